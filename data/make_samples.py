@@ -1,0 +1,109 @@
+"""Write the embedded sample models: python data/make_samples.py
+
+The weights are seeded random numbers. The samples have the structure and cost of real
+networks, and their outputs mean nothing.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+# onnx's defaults run ahead of ONNX Runtime; these load in every release from 1.16 on.
+IR_VERSION, OPSET = 9, 17
+FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
+
+
+class GraphBuilder:
+    """Collects nodes and weights; a node's output is named after the node."""
+
+    def __init__(self, seed: int) -> None:
+        self.random = np.random.default_rng(seed)
+        self.nodes: list[onnx.NodeProto] = []
+        self.weights: list[TensorProto] = []
+
+    def constant(self, value: object, dtype: type = np.float32) -> str:
+        name = f"weight_{len(self.weights)}"
+        self.weights.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        return name
+
+    def weight(self, *shape: int, fan_in: int) -> str:
+        return self.constant(self.random.standard_normal(shape) / np.sqrt(fan_in))
+
+    def add(self, op: str, name: str, *inputs: str, **attributes: object) -> str:
+        node = helper.make_node(op, inputs, [name], name)
+        node.attribute.extend(helper.make_attribute(*pair) for pair in attributes.items())
+        self.nodes.append(node)
+        return name
+
+    def conv(self, name: str, x: str, ins: int, outs: int) -> str:
+        kernel, bias = self.weight(outs, ins, 3, 3, fan_in=ins * 9), self.weight(outs, fan_in=100)
+        return self.add("Conv", name, x, kernel, bias, pads=[1, 1, 1, 1])
+
+    def dense(self, name: str, x: str, ins: int, outs: int) -> str:
+        product = self.add("MatMul", f"{name}/matmul", x, self.weight(ins, outs, fan_in=ins))
+        return self.add("Add", f"{name}/bias", product, self.weight(outs, fan_in=100))
+
+    def model(
+        self, name: str, inputs: list[onnx.ValueInfoProto], outputs: list[onnx.ValueInfoProto]
+    ) -> onnx.ModelProto:
+        graph = helper.make_graph(self.nodes, name, inputs, outputs, self.weights)
+        opsets = [helper.make_opsetid("", OPSET)]
+        model = helper.make_model(
+            graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="ort-workbench"
+        )
+        onnx.checker.check_model(model, full_check=True)
+        return model
+
+
+def refiner() -> onnx.ModelProto:
+    """One step of an image loop: its output has the shape of its input, and can be fed back."""
+    g, width = GraphBuilder(seed=1), 24
+    joined = g.add("Concat", "/join", "image", "guide", axis=1)
+    x = g.add("Relu", "/stem/relu", g.conv("/stem/conv", joined, 8, width))
+    for block in ("/block1", "/block2", "/block3"):
+        y = g.add("Relu", f"{block}/relu", g.conv(f"{block}/conv1", x, width, width))
+        x = g.add("Add", f"{block}/skip", x, g.conv(f"{block}/conv2", y, width, width))
+    change = g.add("Tanh", "/head/tanh", g.conv("/head/conv", x, width, 4))
+    # Mixing in a tenth at a time keeps the values bounded over any number of steps.
+    kept = g.add("Mul", "/mix/keep", "image", g.constant(0.9))
+    g.add("Add", "refined", kept, g.add("Mul", "/mix/change", change, g.constant(0.1)))
+    image, guide, refined = (
+        helper.make_tensor_value_info(name, FLOAT, ["batch", 4, 32, 32])
+        for name in ("image", "guide", "refined")
+    )
+    return g.model("refiner", [image, guide], [refined])
+
+
+def encoder() -> onnx.ModelProto:
+    """A two-layer text encoder with one attention head, token ids and a mask."""
+    g, width, vocabulary = GraphBuilder(seed=2), 48, 500
+    x = g.add("Gather", "/embed", g.weight(vocabulary, width, fan_in=1), "input_ids")
+    mask = g.add("Cast", "/mask/cast", "attention_mask", to=FLOAT)
+    mask = g.add("Unsqueeze", "/mask/rows", mask, g.constant([1], np.int64))
+    mask = g.add("Sub", "/mask/invert", g.constant(1.0), mask)
+    mask = g.add("Mul", "/mask/scale", mask, g.constant(-10000.0))
+    for layer in ("/layer1", "/layer2"):
+        query, key, value = (g.dense(f"{layer}/{part}", x, width, width) for part in "qkv")
+        key = g.add("Transpose", f"{layer}/transpose", key, perm=[0, 2, 1])
+        scores = g.add("MatMul", f"{layer}/scores", query, key)
+        scores = g.add("Mul", f"{layer}/scale", scores, g.constant(width**-0.5))
+        scores = g.add("Add", f"{layer}/masked", scores, mask)
+        scores = g.add("Softmax", f"{layer}/softmax", scores, axis=-1)
+        x = g.add("Add", f"{layer}/skip1", x, g.add("MatMul", f"{layer}/attend", scores, value))
+        hidden = g.add("Relu", f"{layer}/relu", g.dense(f"{layer}/up", x, width, 2 * width))
+        x = g.add("Add", f"{layer}/skip2", x, g.dense(f"{layer}/down", hidden, 2 * width, width))
+        x = g.add("LayerNormalization", f"{layer}/norm", x, g.constant(np.ones(width)))
+    g.add("ReduceMean", "embedding", x, axes=[1], keepdims=0)
+    inputs = [
+        helper.make_tensor_value_info(name, INT64, ["batch", "sequence"])
+        for name in ("input_ids", "attention_mask")
+    ]
+    embedding = helper.make_tensor_value_info("embedding", FLOAT, ["batch", width])
+    return g.model("encoder", inputs, [embedding])
+
+
+if __name__ == "__main__":
+    for make in (refiner, encoder):
+        onnx.save(make(), Path(__file__).parent / "samples" / f"{make.__name__}.onnx")

@@ -1,0 +1,86 @@
+"""Read arguments as Python, the command line and papermill each spell them.
+
+`{"batch": 1}`, `["batch=1"]`, `"batch=1,sequence=16"` and `'{"batch": 1}'` all mean a mapping.
+"""
+
+import ast
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from workbench.errors import WorkbenchError
+
+Names = str | Sequence[str] | None
+Pairs = str | Sequence[str] | Mapping[str, Any] | None
+
+
+def is_unset(value: object) -> bool:
+    return value is None or (isinstance(value, str) and value.strip() in ("", "None", "null"))
+
+
+def _literal(value: Any) -> Any:
+    """Text that spells a list or a mapping becomes one; anything else stays."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                return parse(value.strip())
+            except (ValueError, SyntaxError, TypeError, RecursionError):
+                continue
+    return value
+
+
+def as_list(value: Any) -> list[Any]:
+    """One item or many; text is split at commas."""
+    if is_unset(value):
+        return []
+    value = _literal(value)
+    items: list[Any] = []
+    for item in value if isinstance(value, list | tuple | set) else [value]:
+        items += re.findall(r"[^,\s\[\]]+", item) if isinstance(item, str) else [item]
+    return items
+
+
+def as_pairs(value: Pairs, form: str) -> dict[str, Any]:
+    """A mapping from any spelling of one. `form` shows the right spelling in errors."""
+    if is_unset(value):
+        return {}
+    parsed = _literal(value)
+    if isinstance(parsed, Mapping):
+        return {str(key): item for key, item in parsed.items()}
+    if isinstance(parsed, str):
+        # A comma separates pairs only where another `name=` follows it.
+        parsed = re.split(r",\s*(?=[^,=]+=)", parsed)
+    pairs: dict[str, Any] = {}
+    for text in parsed if isinstance(parsed, Sequence) else [parsed]:
+        key, equals, item = (part.strip() for part in str(text).partition("="))
+        if not (key and equals):
+            raise WorkbenchError(f"Cannot read '{text}'.", f"Write it as {form}.")
+        if pairs.setdefault(key, item) != item:
+            raise WorkbenchError(f"'{key}' is given twice, with two values.", "Keep one of them.")
+    return pairs
+
+
+def as_count(value: Any, what: str, least: int = 1, most: int = 2**31) -> int:
+    if not re.fullmatch(r"\s*\d{1,12}\s*", str(value)) or not least <= int(value) <= most:
+        raise WorkbenchError(
+            f"{what} cannot be '{value}'.", f"Give a whole number from {least} to {most:,}."
+        )
+    return int(value)
+
+
+def as_amount(value: Any, what: str, *, zero_allowed: bool = False) -> float:
+    try:
+        amount = float(value)
+    except (TypeError, ValueError):
+        amount = math.nan
+    if not math.isfinite(amount) or amount < 0 or (amount == 0 and not zero_allowed):
+        wanted = "0 or more" if zero_allowed else "above 0"
+        raise WorkbenchError(f"{what} cannot be '{value}'.", f"Give a number {wanted}.")
+    return amount
+
+
+def as_shape(value: Any, what: str) -> tuple[int, ...]:
+    sizes = re.findall(r"[^xX×,\s()\[\]]+", value) if isinstance(value, str) else as_list(value)
+    return tuple(as_count(size, f"A size in {what}", least=0) for size in sizes)

@@ -1,0 +1,1 @@
+"""What is known about each provider, and fetching plugins and runtimes."""

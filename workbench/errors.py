@@ -1,0 +1,41 @@
+"""Errors that are the user's to mend: each states the fact, then the remedy."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class WorkbenchError(Exception):
+    """The input or the request cannot be served. The command line exits 2 on it."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause}\n{self.remedy}"
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython shows this in place of a traceback through code that is not at fault.
+        return [f"{type(self).__name__}: {self.cause}", self.remedy]
+
+
+class ProviderError(WorkbenchError):
+    """A provider does not run the model. `log` holds what ONNX Runtime wrote meanwhile."""
+
+    def __init__(self, cause: str, remedy: str, log: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.log = log
+
+
+class ProviderUnavailableError(ProviderError):
+    """A provider cannot run any model on this machine."""
+
+
+def choices(given: str, known: Iterable[str]) -> str:
+    """A remedy for an unknown name: the nearest known one, then the list."""
+    names = list(dict.fromkeys(known))
+    by_lower = {name.lower(): name for name in names}
+    near = difflib.get_close_matches(given.lower(), by_lower, n=1)
+    guess = f"Did you mean '{by_lower[near[0]]}'? " if near else ""
+    return f"{guess}Choose from: {', '.join(names[:30])}{', …' if len(names) > 30 else ''}."

@@ -1,0 +1,1 @@
+"""Find a model, read its graph, and make valid inputs for it."""

@@ -1,0 +1,184 @@
+"""What a model file declares: inputs, outputs, operators and external data."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import TensorProto
+
+from workbench.catalog.table import Precision
+from workbench.errors import WorkbenchError
+from workbench.models.uses import Use, input_uses, subgraphs
+
+MAX_GRAPH_BYTES = 2**31  # protobuf's limit; larger models keep their weights in external data
+_HALF_TYPES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
+_QUANTIZING_OPS = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "QAttention"}
+
+Side = int | str | None  # fixed, named or unnamed
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output of the graph."""
+
+    name: str
+    container: str  # "tensor", "sequence", "optional", "map", …
+    element_type: int
+    shape: tuple[Side, ...] | None  # None: even the rank is unknown
+
+    @property
+    def type_name(self) -> str:
+        name = str(TensorProto.DataType.Name(self.element_type)).lower()
+        return {"float": "float32", "double": "float64"}.get(name, name)
+
+
+@dataclass(frozen=True)
+class Graph:
+    path: Path
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    uses: dict[str, Use]
+    operators: Counter[str]
+    precision: Precision
+    external_data: dict[str, int]  # location -> the bytes that it must have
+    compiled_for: str | None
+
+    @property
+    def dim_names(self) -> list[str]:
+        sides = (side for port in self.inputs for side in port.shape or ())
+        return list(dict.fromkeys(side for side in sides if isinstance(side, str)))
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, *(self.path.parent / name for name in sorted(self.external_data))]
+
+    def check_external_data(self) -> None:
+        for location, needed in self.external_data.items():
+            file = self.path.parent / location
+            if not file.is_file():
+                raise WorkbenchError(
+                    f"The model keeps {needed:,} bytes of weights in '{location}', "
+                    f"which is not in {self.path.parent}.",
+                    "Copy or download that file beside the model.",
+                )
+            if (present := file.stat().st_size) < needed:
+                raise WorkbenchError(
+                    f"Incomplete download: {file} has {present} of {needed} bytes.",
+                    "Download or copy it again.",
+                )
+
+
+def read_graph(path: Path) -> Graph:
+    graph = _parse(path).graph
+    graphs = list(subgraphs(graph))
+    nodes = [node for each in graphs for node in each.node]
+    operators = Counter(node.op_type for node in nodes)
+    tensors = list(_tensors(graphs))
+    # An initializer that is also listed as an input is a weight, not something to feed.
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = tuple(_port(value) for value in graph.input if value.name not in weights)
+    outputs = tuple(_port(value) for value in graph.output)
+    types = {port.element_type for port in inputs + outputs} | {t.data_type for t in tensors}
+    precision: Precision = "fp16" if types & _HALF_TYPES else "fp32"
+    return Graph(
+        path=path,
+        inputs=inputs,
+        outputs=outputs,
+        uses=input_uses(graphs, [port.name for port in inputs]),
+        operators=operators,
+        precision="int8" if _QUANTIZING_OPS & set(operators) else precision,
+        external_data=_external_data(path, tensors),
+        compiled_for=_compiled_for(nodes),
+    )
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    try:
+        with path.open("rb") as file:
+            head = file.read(200)
+        if path.stat().st_size >= MAX_GRAPH_BYTES:
+            raise WorkbenchError(
+                f"{path} is larger than 2 GiB, which no ONNX file can be.",
+                "Give the .onnx file itself; a large model keeps its weights in other files.",
+            )
+        model = onnx.load_model_from_string(path.read_bytes())
+    except OSError as error:
+        cause = f"Cannot read {path}: {error.strerror}."
+        raise WorkbenchError(cause, "Check the file's permissions.") from None
+    except DecodeError:
+        raise _not_a_model(path, head) from None
+    if not model.graph.output or not model.ir_version:
+        raise _not_a_model(path, head)
+    return model
+
+
+def _not_a_model(path: Path, head: bytes) -> WorkbenchError:
+    again = "Download or export the model again."
+    if not head:
+        what, remedy = "the file is 0 bytes", again
+    elif head.startswith(b"version https://git-lfs"):
+        what, remedy = "it is a Git LFS pointer", "Run `git lfs pull` in its repository."
+    elif head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+        what, remedy = "it is a saved web page", "Download the file itself, not the page about it."
+    elif head[4:8] == b"ORTM":
+        what, remedy = "it is in the .ort format", "Give the .onnx model that it was made from."
+    elif head.startswith((b"PK\x03\x04", b"\x80\x02", b"GGUF")) or head[8:10] == b'{"':
+        what, remedy = "it is an archive or a checkpoint", "Export the model to ONNX first."
+    elif head.startswith(b"\x08"):
+        what, remedy = "the file looks cut short or damaged", again
+    else:
+        what, remedy = "its content is something else", "Give the path of an .onnx file."
+    return WorkbenchError(f"{path} is not an ONNX model: {what}.", remedy)
+
+
+def _port(value: onnx.ValueInfoProto) -> Port:
+    container = (value.type.WhichOneof("value") or "unknown").removesuffix("_type")
+    tensor = value.type.tensor_type
+    if container in ("sequence", "optional"):
+        tensor = getattr(value.type, f"{container}_type").elem_type.tensor_type
+    shape = tuple(_side(dim) for dim in tensor.shape.dim) if tensor.HasField("shape") else None
+    return Port(value.name, container, tensor.elem_type, shape)
+
+
+def _side(dim: onnx.TensorShapeProto.Dimension) -> Side:
+    if dim.HasField("dim_value"):
+        return int(dim.dim_value) if dim.dim_value >= 0 else None
+    # Two sides both called "?" need not be equal, so that is no name.
+    return None if dim.dim_param in ("", "?", "-1", "None") else str(dim.dim_param)
+
+
+def _tensors(graphs: list[onnx.GraphProto]) -> Iterator[TensorProto]:
+    for graph in graphs:
+        yield from graph.initializer
+        for node in graph.node:
+            yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+
+
+def _external_data(path: Path, tensors: list[TensorProto]) -> dict[str, int]:
+    needed: dict[str, int] = {}
+    for tensor in tensors:
+        if tensor.data_location != TensorProto.EXTERNAL:
+            continue
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        for spelling in (PurePosixPath(location), PureWindowsPath(location)):
+            if spelling.anchor or ".." in spelling.parts or not spelling.parts:
+                raise WorkbenchError(
+                    f"{path} points outside its folder for weights: '{location}'.",
+                    "Save the model again with its external data beside it.",
+                )
+        extent = [entries.get(key, "") for key in ("offset", "length")]
+        end = sum(int(text) for text in extent if text.isdecimal())
+        needed[location] = max(needed.get(location, 0), end)
+    return needed
+
+
+def _compiled_for(nodes: list[onnx.NodeProto]) -> str | None:
+    for node in nodes:
+        if node.op_type == "EPContext":
+            sources = (each.s for each in node.attribute if each.name == "source")
+            return next(sources, b"an unnamed provider").decode(errors="replace")
+    return None

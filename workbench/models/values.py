@@ -1,0 +1,95 @@
+"""Seeded values that are valid for an input, and a second set that differs from the first."""
+
+import math
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from workbench.errors import WorkbenchError
+from workbench.models.graph import Port
+from workbench.models.uses import Use
+from workbench.results.text import dimensions, size
+from workbench.worker.arrays import Array
+
+MAX_GENERATED_BYTES = 2 * 10**9
+_WORDS = np.array(["Alpha", "beta", "Gamma", "delta", "Epsilon", "zeta"], dtype=object)
+_TRIPS = 3
+
+
+def numpy_type(port: Port) -> np.dtype[Any]:
+    feedable = port.container in ("tensor", "sequence", "optional") and port.element_type
+    dtype = np.dtype(helper.tensor_dtype_to_np_dtype(port.element_type)) if feedable else None
+    if dtype is None or dtype.type.__module__ != "numpy":
+        kind = port.container if dtype is None else port.type_name
+        raise WorkbenchError(
+            f"Input '{port.name}' is of type {kind}, which numpy cannot feed.",
+            "Export the model with float32, float16, integer, bool or string tensors as inputs.",
+        )
+    return dtype
+
+
+def generate(
+    port: Port, use: Use, shape: tuple[int, ...], length: int, random: np.random.Generator
+) -> tuple[Any, str]:
+    """Values for an input, and how they were made. `length` is the model's sequence length."""
+    dtype = numpy_type(port)
+    if (needed := math.prod(shape) * dtype.itemsize) > MAX_GENERATED_BYTES:
+        raise WorkbenchError(
+            f"Input '{port.name}' of {dimensions(shape)} would take {size(needed)}; "
+            f"at most {size(MAX_GENERATED_BYTES)} are generated.",
+            "Give smaller sizes with `--dim` or `--shape`.",
+        )
+
+    def tensor() -> tuple[Array, str]:
+        values, how = _values(port, use, shape, length, random)
+        return np.broadcast_to(values, shape).astype(dtype, order="C"), how
+
+    first, how = tensor()
+    if port.container == "sequence":
+        return [first, tensor()[0]], f"two tensors of {how}"
+    return first, how
+
+
+def _values(
+    port: Port, use: Use, shape: tuple[int, ...], length: int, random: np.random.Generator
+) -> tuple[Any, str]:
+    name, dtype = port.name.lower(), numpy_type(port)
+    if port.element_type == TensorProto.STRING:
+        return random.choice(_WORDS, shape), "random words"
+    if "mask" in name or use.role == "scales":
+        return 1, "ones"
+    if dtype.kind == "b":
+        if math.prod(shape) == 1:
+            return False, "false"  # a switch, such as a decoder's `use_cache_branch`
+        return random.random(shape) < 0.5, "random booleans"
+    if "position" in name and shape and dtype.kind in "iu":
+        return np.arange(shape[-1]) % (use.rows or 2**31), "positions 0, 1, 2, …"
+    if use.role == "index":
+        rows = min(use.rows, np.iinfo(dtype).max + 1) if dtype.kind in "iu" else use.rows
+        return random.integers(0, max(rows, 1), shape), f"random ids below {rows:,}"
+    if dtype.kind not in "iu":
+        return random.standard_normal(shape, np.float32), "random normal"
+    if use.role == "shape" and len(shape) == 1 and shape[0]:
+        return [1] * (shape[0] - 1) + [-1], "a guessed shape: ones, then -1"
+    if use.role == "trips":
+        return _TRIPS, f"{_TRIPS} loop steps"
+    if dtype.itemsize == 1:
+        return random.integers(0, np.iinfo(dtype).max, shape, endpoint=True), "random bytes"
+    if "len" in name and len(shape) <= 1:
+        return length, f"the length {length}"
+    if len(shape) > 1:
+        return random.integers(0, 2, shape), "random zeros and ones"
+    return 1, "ones"
+
+
+def vary(values: Any, use: Use, random: np.random.Generator) -> Any:
+    """Another input like the user's own: within its range, and with its controls untouched."""
+    if isinstance(values, list):
+        return [vary(item, use, random) for item in values]
+    if use.role == "index":
+        return random.permutation(values.ravel()).reshape(values.shape)
+    is_data = use.role == "data" and (values.dtype.kind == "f" or values.dtype.itemsize == 1)
+    if not is_data or values.ndim == 0 or values.dtype.kind == "b":
+        return values
+    return np.roll(values, values.size // 3 + 1)

@@ -1,0 +1,1 @@
+"""What every result shares: findings, display, figures and the saved format."""

@@ -1,0 +1,133 @@
+"""The base of every result: data that shows, draws and saves itself."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+
+from workbench.errors import WorkbenchError, choices
+from workbench.files import PathLike, write_file
+from workbench.results.records import Environment, Finding, ModelRecord, Record, by_urgency
+from workbench.results.text import Row, cell_text, dimensions
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from plotly.graph_objects import Figure
+    from rich.console import RenderableType
+
+FORMAT = 1
+
+
+class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
+    """Subclasses give `headline`, `rows` and `_drawings`; the rest follows from those."""
+
+    format: int = FORMAT
+    findings: tuple[Finding, ...] = ()
+    environment: Environment
+    model: ModelRecord | None = None
+
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    @property
+    def headline(self) -> str:
+        """The answer, in a sentence."""
+        raise NotImplementedError
+
+    def rows(self) -> list[Row]:
+        raise NotImplementedError
+
+    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
+        raise NotImplementedError
+
+    @property
+    def context(self) -> str:
+        """What was run, and on what."""
+        parts = []
+        if self.model:
+            shapes = [f"{put.name} {dimensions(put.shape)}" for put in self.model.inputs]
+            shown = ", ".join(shapes[:4]) + (", …" if len(shapes) > 4 else "")
+            parts.append(f"{self.model.name} ({shown or 'no inputs'})")
+        machine = self.environment
+        if machine.onnxruntime:
+            parts.append(f"{machine.wheel} {machine.onnxruntime}")
+            parts.append(f"{machine.processor}, {machine.cores} cores")
+        return cell_text(" · ".join(parts))
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        table = pd.DataFrame(self.rows())
+        return table.set_index(table.columns[0]) if len(table) else table
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        """The names that `plot` takes; the first is its default."""
+        return tuple(self._drawings())
+
+    def plot(self, view: str | None = None) -> "Figure":
+        drawings = self._drawings()
+        if view is not None and view not in drawings:
+            raise WorkbenchError(f"There is no view '{view}'.", choices(view, drawings))
+        return drawings[view or self.views[0]](self)
+
+    def to_json(self) -> bytes:
+        return msgspec.json.encode(self)
+
+    def save(self, path: PathLike) -> Path:
+        """Write the result as JSON, which `workbench.load` reads back."""
+        return write_file(path, self.to_json())
+
+    def with_findings(self, findings: list[Finding]) -> Self:
+        return msgspec.structs.replace(self, findings=by_urgency([*self.findings, *findings]))
+
+    def __rich__(self) -> "RenderableType":
+        from workbench.results.terminal import renderable
+
+        return renderable(self.headline, self.context, self.rows(), self.findings)
+
+    def __repr__(self) -> str:
+        from workbench.results.terminal import as_text
+
+        return as_text(self.__rich__())
+
+    def _repr_html_(self) -> str:
+        from workbench.results.html import summary_html
+
+        return summary_html(self.headline, self.context, self.rows(), self.findings)
+
+
+@functools.cache
+def _processor() -> str:
+    import platform
+
+    try:
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        return next(line.split(":", 1)[1].strip() for line in lines if "model name" in line)
+    except (OSError, StopIteration):
+        return platform.processor() or platform.machine()
+
+
+def current_environment(
+    python: str | None = None, onnxruntime: str | None = None, wheel: str | None = None
+) -> Environment:
+    import os
+    import platform
+    from datetime import UTC, datetime
+
+    from workbench.version import __version__
+
+    return Environment(
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        workbench=__version__,
+        system=f"{platform.system()} {platform.machine()}",
+        processor=_processor(),
+        cores=os.cpu_count() or 1,
+        python=python,
+        onnxruntime=onnxruntime,
+        wheel=wheel,
+    )

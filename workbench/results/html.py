@@ -1,0 +1,32 @@
+"""Results as HTML, for notebooks and reports. Templates escape every value."""
+
+import re
+from collections.abc import Sequence
+
+import jinja2
+from markupsafe import Markup, escape
+
+from workbench.results.records import Finding
+from workbench.results.text import Row, cell_text, plain
+
+
+def _prose(text: str) -> Markup:
+    """Escaped text, with `backticks` set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(plain(text)))))
+
+
+templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("workbench.results"),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    undefined=jinja2.StrictUndefined,
+)
+templates.filters.update(cell=cell_text, prose=_prose)
+
+
+def summary_html(
+    headline: str, context: str, rows: Sequence[Row], findings: Sequence[Finding]
+) -> str:
+    template = templates.get_template("summary.html")
+    return template.render(headline=headline, context=context, rows=rows, findings=findings)

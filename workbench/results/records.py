@@ -1,0 +1,72 @@
+"""The small immutable records that results are made of."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
+
+Severity = Literal["info", "warning", "error"]
+Evidence = Literal["measured", "emulated", "recorded", "estimated"]
+Interval = tuple[float, float]
+Rounds = tuple[tuple[float, ...], ...]
+
+_URGENCY: dict[Severity, int] = {"error": 0, "warning": 1, "info": 2}
+
+
+class Record(msgspec.Struct, frozen=True):
+    pass
+
+
+class Finding(Record, frozen=True):
+    """Something seen, with its figures, and the one thing to do about it."""
+
+    id: str
+    severity: Severity
+    message: str
+    remedy: str
+
+    @property
+    def urgency(self) -> int:
+        return _URGENCY[self.severity]
+
+
+def by_urgency(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(dict.fromkeys(findings), key=lambda finding: finding.urgency))
+
+
+class Environment(Record, frozen=True):
+    """The machine and software behind a result. It holds no user or host name."""
+
+    created: str
+    workbench: str
+    system: str
+    processor: str
+    cores: int
+    python: str | None = None
+    onnxruntime: str | None = None
+    wheel: str | None = None
+
+
+class InputRecord(Record, frozen=True):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    values: str  # how they were made, in words
+
+
+class ModelRecord(Record, frozen=True):
+    name: str
+    file_bytes: int
+    nodes: int
+    inputs: tuple[InputRecord, ...]
+    dims: dict[str, int]
+    assumed: dict[str, int]  # the sizes that nobody gave
+
+
+class Agreement(Record, frozen=True):
+    """How a candidate's outputs compare with the reference's, on two inputs."""
+
+    verdict: Literal["match", "unproven", "differ"]
+    error: float | None  # the worst relative L2 error; None where shapes or NaNs differ
+    tolerance: float
+    detail: str = ""

@@ -1,0 +1,72 @@
+"""Figures and names as people read them."""
+
+import math
+import re
+import shlex
+import subprocess
+import sys
+
+Cell = str | int | float | bool | None
+Row = dict[str, Cell]
+
+_ESCAPE_SEQUENCES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: str) -> str:
+    """Text with nothing in it that a terminal would obey."""
+    return _CONTROLS.sub("", _ESCAPE_SEQUENCES.sub("", text))
+
+
+def shortened(text: str, limit: int) -> str:
+    half = limit // 2
+    return text if len(text) <= limit else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def shell_word(text: str) -> str:
+    """Text as one word of a command that the user will paste."""
+    return subprocess.list2cmdline([text]) if sys.platform == "win32" else shlex.quote(text)
+
+
+def number(value: float) -> str:
+    """Three significant digits, and no exponent unless the value is tiny."""
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
+    if abs(value) < 1e-3:
+        return f"{value:.1e}"
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
+
+
+def duration(ms: float) -> str:
+    if abs(ms) >= 1000:
+        return f"{number(ms / 1000)} s"
+    return f"{number(ms)} ms" if abs(ms) >= 0.1 else f"{number(ms * 1000)} µs"
+
+
+def size(count: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= scale:
+            return f"{number(count / scale)} {unit}"
+    return f"{count:.0f} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def span(interval: tuple[float, float] | None) -> str | None:
+    return f"{number(interval[0])} – {number(interval[1])}" if interval else None
+
+
+def dimensions(shape: tuple[object, ...]) -> str:
+    return "×".join("?" if side is None else str(side) for side in shape) or "scalar"
+
+
+def cell_text(value: Cell) -> str:
+    if value is None:
+        return "–"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, str):
+        return plain(value)
+    return f"{value:,}" if isinstance(value, int) else number(value)

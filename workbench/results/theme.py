@@ -1,0 +1,108 @@
+"""One look for all figures, legible on light and dark pages and to colour-blind readers."""
+
+import html
+from collections.abc import Sequence
+
+import plotly.graph_objects as go
+import plotly.io as pio
+
+from workbench.results.text import plain, shortened
+
+# The Okabe-Ito palette.
+BLUE, SKY, GREEN, ORANGE, VERMILION, PURPLE, YELLOW, GREY = (
+    "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#d9c92e", "#999999",
+)  # fmt: skip
+INK = "#777777"
+PLOTLY_CONFIG = {"displaylogo": False, "showSendToCloud": False, "responsive": True}
+
+_PROVIDER_COLOURS = {
+    "cpu": BLUE,
+    "cuda": GREEN,
+    "tensorrt": YELLOW,
+    "tensorrt-rtx": YELLOW,
+    "webgpu": ORANGE,
+    "qnn": PURPLE,
+    "openvino": SKY,
+    "directml": VERMILION,
+    "coreml": GREEN,
+    "migraphx": VERMILION,
+}
+_AXIS = {"gridcolor": "rgba(128,128,128,0.2)", "zeroline": False, "automargin": True}
+_TEMPLATE = go.layout.Template(
+    layout={
+        "font": {"family": "system-ui, sans-serif", "size": 13, "color": INK},
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
+        "title": {"x": 0.01, "xanchor": "left", "yref": "container", "y": 1, "yanchor": "top"},
+        "xaxis": _AXIS,
+        "yaxis": _AXIS,
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
+        "margin": {"l": 20, "r": 30, "t": 95, "b": 50},
+    }
+)
+_TEMPLATE.layout.title.pad = {"t": 20}
+
+# Plotly's toolbar would otherwise offer to upload the chart.
+pio.renderers["plotly_mimetype"].config.update(PLOTLY_CONFIG)
+
+
+def provider_colour(provider: str) -> str:
+    return _PROVIDER_COLOURS.get(provider, GREY)
+
+
+def label(text: str, limit: int = 60) -> str:
+    """Text for a figure. Plotly reads tags and TeX in labels, so both are disarmed."""
+    return html.escape(shortened(plain(text), limit), quote=False).replace("$", "&#36;")
+
+
+def figure(title: str, note: str, x: str = "", y: str = "", height: int = 380) -> go.Figure:
+    heading = {"text": label(title, 120), "subtitle": {"text": label(note, 170)}}
+    layout = {"title": heading, "xaxis_title": x, "yaxis_title": y, "height": height}
+    return go.Figure(layout={**layout, "template": _TEMPLATE})
+
+
+def bar_figure(title: str, note: str, x: str, names: Sequence[str]) -> go.Figure:
+    """An empty horizontal bar chart. Bars go at y = 0, 1, …, so equal names stay apart."""
+    chart = figure(title, note, x, height=175 + 34 * max(len(names), 2))
+    chart.update_layout(barmode="stack", bargap=0.35)
+    chart.update_yaxes(
+        tickvals=list(range(len(names))),
+        ticktext=[label(name) for name in names],
+        range=[len(names) - 0.5, -0.5],
+        showgrid=False,
+        ticklabelstandoff=8,
+    )
+    return chart.update_xaxes(rangemode="tozero")
+
+
+def add_bars(
+    chart: go.Figure,
+    name: str,
+    values: Sequence[float | None],
+    colour: str | Sequence[str],
+    **style: object,
+) -> None:
+    chart.add_bar(
+        name=label(name),
+        x=list(values),
+        y=list(range(len(values))),
+        orientation="h",
+        marker_color=colour,
+        hovertemplate="%{x:,.4~f}<extra>%{fullData.name}</extra>",
+        **style,
+    )
+
+
+def label_ends(chart: go.Figure, ends: Sequence[float], texts: Sequence[str]) -> None:
+    """Write a text after each bar, and leave room for it."""
+    for row, (end, text) in enumerate(zip(ends, texts, strict=True)):
+        chart.add_annotation(
+            x=end, y=row, text=label(text, 90), showarrow=False, xanchor="left", xshift=6
+        )
+    chart.update_xaxes(range=[0, (max(ends, default=0) or 1) * 1.35])
+
+
+def empty_figure(title: str, reason: str) -> go.Figure:
+    chart = figure(title, reason, height=110)
+    chart.update_layout(margin={"t": 70, "b": 10})
+    return chart.update_xaxes(visible=False).update_yaxes(visible=False)

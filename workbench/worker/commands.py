@@ -1,0 +1,127 @@
+"""What a worker can be asked. Each public method is a command; arrays cross as npz paths.
+
+numpy and onnxruntime are imported inside the commands, since loading them is itself measured.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import runtime, timing, vulkan
+from .plans import RuntimePlan, SessionPlan
+
+if TYPE_CHECKING:
+    from .loop_bench import LoopBench
+    from .sessions import LoadedProvider
+
+
+def _elapsed_ms(start: float) -> float:
+    return (time.perf_counter() - start) * 1000
+
+
+class Commands:
+    provider: LoadedProvider
+    loops: LoopBench
+    model: str
+    session: Any
+    feeds: dict[str, Any]
+
+    def ping(self) -> None:
+        return None
+
+    def locate_modules(self, names: list[str]) -> dict[str, str]:
+        return runtime.locate_modules(names)
+
+    def hardware_gpus(self) -> list[str]:
+        return vulkan.hardware_gpus()
+
+    def load_runtime(self, plan: dict[str, Any]) -> dict[str, Any]:
+        start = time.perf_counter()
+        runtime.load_runtime(RuntimePlan(**plan))
+        return {"ms": _elapsed_ms(start), **runtime.describe_runtime()}
+
+    def load_provider(self, plan: dict[str, Any]) -> dict[str, Any]:
+        from .sessions import LoadedProvider
+
+        start = time.perf_counter()
+        self.provider = LoadedProvider(SessionPlan(**plan))
+        return {"ms": _elapsed_ms(start), "device": self.provider.describe_device()}
+
+    def create_session(self, model: str, options: dict[str, Any]) -> float:
+        start = time.perf_counter()
+        self.model, self.session = model, self.provider.session(model, options)
+        return _elapsed_ms(start)
+
+    def compile(self, model: str, output: str) -> float:
+        start = time.perf_counter()
+        self.provider.compile(model, output)
+        return _elapsed_ms(start)
+
+    def run(self, inputs: str, outputs: str) -> float:
+        from . import arrays
+
+        self.feeds = arrays.load(inputs)
+        names = [output.name for output in self.session.get_outputs()]
+        start = time.perf_counter()
+        values = self.session.run(None, self.feeds)
+        elapsed = _elapsed_ms(start)
+        arrays.save(outputs, dict(zip(names, values)))
+        return elapsed
+
+    def placement(self, folder: str) -> dict[str, dict[str, int]]:
+        """Where the nodes run. On an old ONNX Runtime this needs one earlier `run`."""
+        from .sessions import assigned_nodes, placement_from, profiled_nodes
+
+        assigned = assigned_nodes(self.session)
+        if assigned is not None:
+            return assigned
+        events = profiled_nodes(self.provider, self.model, self._run_once, folder)
+        return placement_from(events)
+
+    def _run_once(self, session: Any) -> None:
+        session.run(None, self.feeds)
+
+    def time(self, seconds: float, most: int | None, strategy: str | None) -> list[float]:
+        """Time plain runs on the inputs of the last `run`, or a loop strategy."""
+        run, feeds = self.session.run, self.feeds
+        call: Callable[[], object] = (
+            self.loops.timed_call(strategy) if strategy else lambda: run(None, feeds)
+        )
+        return timing.time_calls(call, seconds, most)
+
+    def rest(self) -> None:
+        timing.wait_until_quiet()
+
+    def end_profiling(self) -> str:
+        return str(self.session.end_profiling())
+
+    def plan_loop(self, feed: dict[str, str], steps: int, memory_kind: str | None) -> bool:
+        """Returns whether ONNX Runtime could say where each input and output lives."""
+        from .loop_bench import LoopBench
+
+        self.loops = LoopBench(self.provider, self.model, self.session, feed, steps, memory_kind)
+        return self.loops.places_known
+
+    def run_loop(self, strategy: str, inputs: str, outputs: str) -> list[dict[str, Any]]:
+        return self.loops.run_and_record(strategy, inputs, outputs)
+
+    def memcpy_nodes(self, folder: str) -> list[dict[str, Any]]:
+        return self.loops.memcpy_nodes(folder)
+
+    def transfer_ms(self, direction: str, size: int) -> float:
+        return self.loops.transfer_ms(direction, size)
+
+    def execute(self, code: str, variables: str, printed: str) -> None:
+        """Run a notebook cell. What it prints is in the file even if it then crashes."""
+        from . import arrays
+
+        namespace = {**arrays.load(variables), "scratch": Path(printed).parent}
+        linecache.cache["<cell>"] = (len(code), None, code.splitlines(True), "<cell>")
+        file = Path(printed).open("w", buffering=1, encoding="utf-8")  # noqa: SIM115
+        with file, contextlib.redirect_stdout(file):
+            exec(compile(code, "<cell>", "exec"), {"__name__": "__main__", **namespace})

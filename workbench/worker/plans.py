@@ -1,0 +1,41 @@
+"""What the parent tells a worker about its runtime and its session."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+REPLY_MARK = b"workbench-reply:"
+CPU_PROVIDER = "CPUExecutionProvider"
+
+
+class UnavailableError(Exception):
+    """The provider cannot be used in this process, whatever the model."""
+
+
+@dataclass(frozen=True)
+class RuntimePlan:
+    """What must be in place before ONNX Runtime loads."""
+
+    paths: list[str] = field(default_factory=list)
+    environment: dict[str, str] = field(default_factory=dict)
+    libraries: list[str] = field(default_factory=list)
+    plugins: dict[str, str] = field(default_factory=dict)  # module name -> its __init__.py
+    preload_cuda: bool = False
+
+
+@dataclass(frozen=True)
+class SessionPlan:
+    """How to put a model on one provider."""
+
+    provider: str = CPU_PROVIDER
+    options: dict[str, str] = field(default_factory=dict)
+    fallbacks: list[str] = field(default_factory=list)
+    plugin: str | None = None
+    # Option -> the function of the plugin module that gives its value, a library's path.
+    plugin_libraries: dict[str, str] = field(default_factory=dict)
+    device_kinds: list[str] = field(default_factory=lambda: ["GPU", "NPU", "CPU"])
+    emulator_options: dict[str, str] = field(default_factory=dict)
+    # Attributes of SessionOptions; a key with a dot is a config entry.
+    session_options: dict[str, Any] = field(default_factory=dict)
+    dims: dict[str, int] = field(default_factory=dict)

@@ -1,0 +1,159 @@
+"""Create a session on exactly the provider asked for, and read where its nodes went."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import sys
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+
+from .plans import CPU_PROVIDER, SessionPlan, UnavailableError
+
+_ENUM_OPTIONS = {
+    "execution_mode": "ExecutionMode",
+    "execution_order": "ExecutionOrder",
+    "graph_optimization_level": "GraphOptimizationLevel",
+}
+_registered: set[str] = set()
+
+
+class LoadedProvider:
+    """A provider with its libraries loaded and its device chosen: ready to make sessions."""
+
+    def __init__(self, plan: SessionPlan) -> None:
+        self.plan = plan
+        self.device = _plugin_device(plan) if plan.plugin else None
+        self.options = {**self._plugin_options(), **plan.options}
+        if self.device is None and plan.provider not in ort.get_available_providers():
+            raise UnavailableError("this build of ONNX Runtime does not include it")
+
+    def _plugin_options(self) -> dict[str, str]:
+        if self.device is None or self.plan.plugin is None:
+            return {}
+        options = dict(self.plan.emulator_options) if self.device.device.type.name == "CPU" else {}
+        for key, function in self.plan.plugin_libraries.items():
+            if key not in self.plan.options and "backend_type" not in self.plan.options:
+                options[key] = getattr(sys.modules[self.plan.plugin], function)()
+                try:
+                    # Loaded now, or its cost would hide inside session creation.
+                    ctypes.CDLL(options[key])
+                except OSError as error:
+                    raise UnavailableError(str(error)) from error
+        return options
+
+    def describe_device(self) -> dict[str, Any] | None:
+        if self.device is None or self.plan.plugin is None:
+            return None
+        hardware, module = self.device.device, sys.modules[self.plan.plugin]
+        return {
+            "kind": hardware.type.name,
+            "name": hardware.metadata.get("Description") or hardware.vendor,
+            "vendor_id": hardware.vendor_id,
+            "device_id": hardware.device_id,
+            "plugin_version": getattr(module, "__version__", None)
+            or self.device.ep_metadata.get("version", ""),
+        }
+
+    def session_options(self, extra: dict[str, Any]) -> Any:
+        options = ort.SessionOptions()
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        for key, value in {**self.plan.session_options, **extra}.items():
+            _set_option(options, key, value)
+        for name, size in self.plan.dims.items():
+            options.add_free_dimension_override_by_name(name, size)
+        if self.device is not None:
+            options.add_provider_for_devices([self.device], self.options)
+        return options
+
+    def session(self, model: str, extra: dict[str, Any] | None = None) -> Any:
+        # Naming a plugin in `providers=` would silently give a CPU session.
+        chain = None if self.device is not None else self._chain()
+        options = self.session_options(extra or {})
+        session = ort.InferenceSession(model, options, providers=chain, enable_fallback=0)
+        session.disable_fallback()
+        if self.plan.provider not in session.get_providers():
+            raise UnavailableError("ONNX Runtime dropped it and fell back to another provider")
+        return session
+
+    def _chain(self) -> list[Any]:
+        available = ort.get_available_providers()
+        fallbacks = [name for name in (*self.plan.fallbacks, CPU_PROVIDER) if name in available]
+        rest = [name for name in fallbacks if name != self.plan.provider]
+        return [(self.plan.provider, self.options), *rest]
+
+    def compile(self, model: str, output: str) -> None:
+        """Write an EPContext model, with its binary beside it."""
+        if self.device is not None and hasattr(ort, "ModelCompiler"):
+            options = self.session_options({})
+            # The compiler's default, no optimization, also skips the dimension overrides.
+            level = options.graph_optimization_level
+            ort.ModelCompiler(options, model, graph_optimization_level=level).compile_to_file(output)
+        else:
+            keys = {"ep.context_enable": 1, "ep.context_embed_mode": 0}
+            self.session(model, {**keys, "ep.context_file_path": output})
+
+
+def _set_option(options: Any, key: str, value: Any) -> None:
+    if "." in key:
+        options.add_session_config_entry(key, str(int(value) if isinstance(value, bool) else value))
+    elif key in _ENUM_OPTIONS:
+        setattr(options, key, getattr(getattr(ort, _ENUM_OPTIONS[key]), value))
+    else:
+        setattr(options, key, value)
+
+
+def _plugin_device(plan: SessionPlan) -> Any:
+    if not hasattr(ort, "register_execution_provider_library"):
+        raise UnavailableError(f"ONNX Runtime {ort.__version__} is too old for plugin providers")
+
+    def devices() -> list[Any]:
+        return [device for device in ort.get_ep_devices() if device.ep_name == plan.provider]
+
+    # Registering twice raises and then crashes the process, so look first.
+    known = plan.provider in _registered or plan.provider in ort.get_available_providers()
+    if not known and not devices():
+        library = sys.modules[plan.plugin or ""].get_library_path()
+        try:
+            ort.register_execution_provider_library(plan.provider, library)
+        except Exception as error:
+            raise UnavailableError(str(error)) from error
+        _registered.add(plan.provider)
+    for kind in plan.device_kinds:
+        for device in devices():
+            if device.device.type.name == kind:
+                return device
+    raise UnavailableError("its plugin finds no device on this machine")
+
+
+def assigned_nodes(session: Any) -> dict[str, dict[str, int]] | None:
+    """Provider -> operator -> count, or None where ONNX Runtime is too old to say."""
+    if not hasattr(session, "get_provider_graph_assignment_info"):
+        return None
+    placement: dict[str, Counter[str]] = {}
+    for part in session.get_provider_graph_assignment_info():
+        placement.setdefault(part.ep_name, Counter()).update(n.op_type for n in part.get_nodes())
+    return {provider: dict(counts) for provider, counts in placement.items()}
+
+
+def profiled_nodes(
+    provider: LoadedProvider, model: str, drive: Callable[[Any], object], folder: str
+) -> list[dict[str, Any]]:
+    """The node events of whatever `drive` does with a profiled session of its own."""
+    prefix = str(Path(folder) / "nodes")
+    session = provider.session(model, {"enable_profiling": True, "profile_file_prefix": prefix})
+    drive(session)
+    events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
+    return [event for event in events if event["name"].endswith("_kernel_time")]
+
+
+def placement_from(events: list[dict[str, Any]]) -> dict[str, dict[str, int]]:
+    placement: dict[str, Counter[str]] = {}
+    for arguments in {event["name"]: event["args"] for event in events}.values():
+        if not arguments["op_name"].startswith("Memcpy"):
+            placement.setdefault(arguments["provider"], Counter())[arguments["op_name"]] += 1
+    return {provider: dict(counts) for provider, counts in placement.items()}

@@ -1,0 +1,42 @@
+"""The timing loop."""
+
+from __future__ import annotations
+
+import gc
+import time
+from collections.abc import Callable
+
+_MOST_SAMPLES = 500
+_QUIET_POLL_SECONDS = 0.02  # longer than a tick of the CPU clock, which is 16 ms on Windows
+_QUIET_LIMIT_SECONDS = 0.5
+
+
+def time_calls(call: Callable[[], object], seconds: float, most: int | None = None) -> list[float]:
+    """Milliseconds for each call, calling at least once and until `seconds` are spent."""
+    clock, samples = time.perf_counter, []
+    deadline, most = clock() + seconds, most or _MOST_SAMPLES
+    gc.disable()
+    try:
+        while True:
+            start = clock()
+            call()
+            end = clock()
+            samples.append(end - start)
+            if end >= deadline or len(samples) >= most:
+                return [round(sample * 1000, 6) for sample in samples]
+    finally:
+        gc.enable()
+
+
+def wait_until_quiet() -> None:
+    """Return once this process has stopped using the CPU.
+
+    ONNX Runtime's threads spin for a while after a run, which would slow the next candidate.
+    Switching spinning off would change the very thing that is measured.
+    """
+    deadline = time.perf_counter() + _QUIET_LIMIT_SECONDS
+    while time.perf_counter() < deadline:
+        before = time.process_time()
+        time.sleep(_QUIET_POLL_SECONDS)
+        if time.process_time() - before < _QUIET_POLL_SECONDS / 2:
+            return
