@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench.arguments import Pairs, as_count, as_pairs, as_shape, is_unset
+from workbench.arguments import Pairs, as_pairs, as_shape, is_unset
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.models.graph import Graph
 from workbench.models.locate import DEFAULT_MODEL, open_model
-from workbench.models.shapes import settle_sizes
+from workbench.models.shapes import parse_dims, settle_sizes
 from workbench.models.supplied import Inputs, supplied_inputs
 from workbench.models.values import generate, vary
 from workbench.results.records import Finding, InputRecord, ModelRecord
@@ -84,10 +84,7 @@ def workload(
     `model` is a path, `hf:OWNER/REPO/FILE` or `sample:NAME`. `dims` sizes named dimensions,
     `shapes` whole inputs, and `inputs` (an npz file or a dict) replaces generated values.
     """
-    given_dims = {
-        name: as_count(value, f"Dimension '{name}'", least=0)
-        for name, value in as_pairs(dims, "NAME=SIZE").items()
-    }
+    given_dims = parse_dims(dims)
     given_shapes = {
         name: as_shape(value, f"the shape of '{name}'")
         for name, value in as_pairs(shapes, "INPUT=1x3x224x224").items()

@@ -40,12 +40,19 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
     def rows(self) -> list[Row]:
         raise NotImplementedError
 
+    def shown_rows(self) -> list[Row]:
+        """The rows worth showing unasked; `table` has them all."""
+        return self.rows()
+
     def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
         raise NotImplementedError
 
     @property
     def context(self) -> str:
         """What was run, and on what."""
+        return self._setting()
+
+    def _setting(self) -> str:
         parts = []
         if self.model:
             shapes = [f"{put.name} {dimensions(put.shape)}" for put in self.model.inputs]
@@ -88,7 +95,7 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
     def __rich__(self) -> "RenderableType":
         from workbench.results.terminal import renderable
 
-        return renderable(self.headline, self.context, self.rows(), self.findings)
+        return renderable(self.headline, self.context, self.shown_rows(), self.findings)
 
     def __repr__(self) -> str:
         from workbench.results.terminal import as_text
@@ -98,7 +105,7 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
     def _repr_html_(self) -> str:
         from workbench.results.html import summary_html
 
-        return summary_html(self.headline, self.context, self.rows(), self.findings)
+        return summary_html(self.headline, self.context, self.shown_rows(), self.findings)
 
 
 @functools.cache

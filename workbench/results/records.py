@@ -9,6 +9,8 @@ Severity = Literal["info", "warning", "error"]
 Evidence = Literal["measured", "emulated", "recorded", "estimated"]
 Interval = tuple[float, float]
 Rounds = tuple[tuple[float, ...], ...]
+Verdict = Literal["faster", "slower", "same", "undecided"]
+Stop = Literal["tight", "budget", "rounds"]
 
 _URGENCY: dict[Severity, int] = {"error": 0, "warning": 1, "info": 2}
 
@@ -46,6 +48,20 @@ class Environment(Record, frozen=True):
     onnxruntime: str | None = None
     wheel: str | None = None
 
+    @property
+    def on_arm(self) -> bool:
+        return self.system.lower().endswith(("arm64", "aarch64"))
+
+
+class Device(Record, frozen=True):
+    """The device that a plugin provider runs on, as ONNX Runtime describes it."""
+
+    kind: str
+    name: str
+    vendor_id: int
+    device_id: int
+    plugin_version: str
+
 
 class InputRecord(Record, frozen=True):
     name: str
@@ -70,3 +86,11 @@ class Agreement(Record, frozen=True):
     error: float | None  # the worst relative L2 error; None where shapes or NaNs differ
     tolerance: float
     detail: str = ""
+
+
+class Comparison(Record, frozen=True):
+    """A time over a baseline's time, with the 95% interval of that ratio."""
+
+    ratio: float
+    ci: Interval | None
+    verdict: Verdict

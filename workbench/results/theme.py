@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import plotly.graph_objects as go
 import plotly.io as pio
 
-from workbench.results.text import plain, shortened
+from workbench.results.records import Interval
+from workbench.results.text import Row, cell_text, plain, shortened
 
 # The Okabe-Ito palette.
 BLUE, SKY, GREEN, ORANGE, VERMILION, PURPLE, YELLOW, GREY = (
@@ -106,3 +107,25 @@ def empty_figure(title: str, reason: str) -> go.Figure:
     chart = figure(title, reason, height=110)
     chart.update_layout(margin={"t": 70, "b": 10})
     return chart.update_xaxes(visible=False).update_yaxes(visible=False)
+
+
+def whiskers(
+    values: Sequence[float | None], intervals: Sequence[Interval | None]
+) -> dict[str, object]:
+    pairs = list(zip(values, intervals, strict=True))
+    return {
+        "array": [ci[1] - value if value and ci else None for value, ci in pairs],
+        "arrayminus": [value - ci[0] if value and ci else None for value, ci in pairs],
+        "color": INK,
+        "thickness": 1.5,
+    }
+
+
+def table_figure(title: str, rows: Sequence[Row]) -> go.Figure:
+    if not rows:
+        return empty_figure(title, "")
+    style = {"align": "left", "fill_color": "rgba(0,0,0,0)", "line_color": GREY, "height": 28}
+    columns = [[label(cell_text(row[name]), 120) for row in rows] for name in rows[0]]
+    return figure(title, "", height=190 + 46 * len(rows)).add_table(
+        header={"values": list(rows[0]), **style}, cells={"values": columns, **style}
+    )

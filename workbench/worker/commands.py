@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import linecache
+import platform
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -33,6 +34,9 @@ class Commands:
 
     def ping(self) -> None:
         return None
+
+    def python_version(self) -> str:
+        return platform.python_version()
 
     def locate_modules(self, names: list[str]) -> dict[str, str]:
         return runtime.locate_modules(names)
@@ -73,18 +77,14 @@ class Commands:
         arrays.save(outputs, dict(zip(names, values)))
         return elapsed
 
-    def placement(self, folder: str) -> dict[str, dict[str, int]]:
+    def placement(self) -> dict[str, dict[str, int]]:
         """Where the nodes run. On an old ONNX Runtime this needs one earlier `run`."""
-        from .sessions import assigned_nodes, placement_from, profiled_nodes
+        from .sessions import assigned_nodes, profiled_placement
 
         assigned = assigned_nodes(self.session)
         if assigned is not None:
             return assigned
-        events = profiled_nodes(self.provider, self.model, self._run_once, folder)
-        return placement_from(events)
-
-    def _run_once(self, session: Any) -> None:
-        session.run(None, self.feeds)
+        return profiled_placement(self.provider, self.model, self.feeds)
 
     def time(self, seconds: float, most: int | None, strategy: str | None) -> list[float]:
         """Time plain runs on the inputs of the last `run`, or a loop strategy."""
@@ -110,8 +110,8 @@ class Commands:
     def run_loop(self, strategy: str, inputs: str, outputs: str) -> list[dict[str, Any]]:
         return self.loops.run_and_record(strategy, inputs, outputs)
 
-    def memcpy_nodes(self, folder: str) -> list[dict[str, Any]]:
-        return self.loops.memcpy_nodes(folder)
+    def memcpy_nodes(self) -> list[dict[str, Any]]:
+        return self.loops.memcpy_nodes()
 
     def transfer_ms(self, direction: str, size: int) -> float:
         return self.loops.transfer_ms(direction, size)

@@ -68,12 +68,12 @@ class LoopBench:
         loop, inputs = self._strategy(strategy), self.inputs
         return lambda: loop(inputs)
 
-    def memcpy_nodes(self, folder: str) -> list[dict[str, Any]]:
+    def memcpy_nodes(self) -> list[dict[str, Any]]:
         """Copies inside the graph. No binding removes them, and only a profile shows them."""
         steps = 1 if self.loop.keeps_shapes() else self.loop.steps
         loop = dataclasses.replace(self.loop, steps=steps)
         events = profiled_nodes(
-            self.provider, self.model, lambda session: PlainRun(session, loop)(self.inputs), folder
+            self.provider, self.model, lambda session: PlainRun(session, loop)(self.inputs)
         )
         ledger: Counter[tuple[str, str, str, int]] = Counter()
         for event in events:

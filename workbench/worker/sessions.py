@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import json
 import sys
+import tempfile
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 import onnxruntime as ort
 
 from .plans import CPU_PROVIDER, SessionPlan, UnavailableError
+from .trace_text import with_escaped_names
 
 _ENUM_OPTIONS = {
     "execution_mode": "ExecutionMode",
@@ -141,17 +143,26 @@ def assigned_nodes(session: Any) -> dict[str, dict[str, int]] | None:
 
 
 def profiled_nodes(
-    provider: LoadedProvider, model: str, drive: Callable[[Any], object], folder: str
+    provider: LoadedProvider, model: str, drive: Callable[[Any], object]
 ) -> list[dict[str, Any]]:
     """The node events of whatever `drive` does with a profiled session of its own."""
-    prefix = str(Path(folder) / "nodes")
-    session = provider.session(model, {"enable_profiling": True, "profile_file_prefix": prefix})
-    drive(session)
-    events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
+    with tempfile.TemporaryDirectory() as folder:
+        prefix = str(Path(folder) / "nodes")
+        session = provider.session(model, {"enable_profiling": True, "profile_file_prefix": prefix})
+        drive(session)
+        text = Path(session.end_profiling()).read_text("utf-8", "replace")
+    try:
+        events = json.loads(text, strict=False)
+    except ValueError:
+        events = json.loads(with_escaped_names(text), strict=False)
     return [event for event in events if event["name"].endswith("_kernel_time")]
 
 
-def placement_from(events: list[dict[str, Any]]) -> dict[str, dict[str, int]]:
+def profiled_placement(
+    provider: LoadedProvider, model: str, feeds: dict[str, Any]
+) -> dict[str, dict[str, int]]:
+    """Like `assigned_nodes`, from a profile: it misses branches that the inputs do not take."""
+    events = profiled_nodes(provider, model, lambda session: session.run(None, feeds))
     placement: dict[str, Counter[str]] = {}
     for arguments in {event["name"]: event["args"] for event in events}.values():
         if not arguments["op_name"].startswith("Memcpy"):

@@ -1,0 +1,80 @@
+"""A workbench for ONNX Runtime: `import workbench as wb`.
+
+Names are imported on first use, so that a command pays only for what it needs.
+"""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from workbench.version import __version__
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+if TYPE_CHECKING:
+    from workbench.batch.lab import lab
+    from workbench.batch.report import report
+    from workbench.errors import ProviderError, ProviderUnavailableError, WorkbenchError
+    from workbench.interactive.magic import load_ipython_extension
+    from workbench.interactive.panel import selection_panel
+    from workbench.measure.candidates import Candidate
+    from workbench.measure.in_process import session
+    from workbench.models.workload import workload
+    from workbench.saved import load
+    from workbench.selection.experiment import select
+    from workbench.selection.provisioning import providers
+    from workbench.startup.experiment import compile
+    from workbench.traces.experiment import profile
+    from workbench.traces.reading import read_trace
+    from workbench.transfers.experiment import copies
+
+_HOMES = {
+    "Candidate": "measure.candidates",
+    "ProviderError": "errors",
+    "ProviderUnavailableError": "errors",
+    "WorkbenchError": "errors",
+    "compile": "startup.experiment",
+    "copies": "transfers.experiment",
+    "lab": "batch.lab",
+    "load": "saved",
+    "load_ipython_extension": "interactive.magic",
+    "profile": "traces.experiment",
+    "providers": "selection.provisioning",
+    "read_trace": "traces.reading",
+    "report": "batch.report",
+    "select": "selection.experiment",
+    "selection_panel": "interactive.panel",
+    "session": "measure.in_process",
+    "workload": "models.workload",
+}
+
+__all__ = [
+    "Candidate",
+    "ProviderError",
+    "ProviderUnavailableError",
+    "WorkbenchError",
+    "__version__",
+    "compile",
+    "copies",
+    "lab",
+    "load",
+    "load_ipython_extension",
+    "profile",
+    "providers",
+    "read_trace",
+    "report",
+    "select",
+    "selection_panel",
+    "session",
+    "workload",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'workbench' has no attribute '{name}'")
+        return getattr(importlib.import_module(f"workbench.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

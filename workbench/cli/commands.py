@@ -1,0 +1,148 @@
+"""The commands."""
+
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import workbench as wb
+from workbench.cli.options import (
+    Feed,
+    Json,
+    Model,
+    Providers,
+    Python,
+    Steps,
+    show,
+    text,
+    with_settings,
+)
+
+_SAMPLE = "sample:refiner"
+_NOTEBOOK_FAILED = 3
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"ort-workbench {wb.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Measure a model on ONNX Runtime: providers, start-up, copies and traces."""
+
+
+@app.command()
+@with_settings
+def report(
+    model: Model = _SAMPLE,
+    out: Annotated[str, Option(metavar="DIR", help="Where it goes.")] = "workbench-report",
+    fetch: Annotated[bool, Option("--fetch", help="First fetch what this machine needs.")] = False,
+    provider: Providers = None,
+    feed: Feed = None,
+    steps: Steps = None,
+    notebooks: Annotated[
+        str | None, text("--notebooks", "DIR", "Run these notebooks, not the built-in ones.")
+    ] = None,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Run every lesson on a model, and write an HTML report."""
+    result = wb.report(
+        model, provider, out=out, fetch=fetch, feed=feed, steps=steps, notebooks=notebooks, **settings
+    )
+    show(result, as_json)
+    if result.failed:
+        raise typer.Exit(_NOTEBOOK_FAILED)
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def lab(
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="[DIR] [JUPYTER OPTIONS]", help="DIR is workbench-notebooks by default."),
+    ] = None,
+) -> None:
+    """Copy the notebooks to a folder and open JupyterLab."""
+    words = words or []
+    folder = words.pop(0) if words and not words[0].startswith("-") else "workbench-notebooks"
+    raise typer.Exit(wb.lab(folder, jupyter_options=words))
+
+
+@app.command()
+def providers(
+    action: Annotated[str | None, Argument(metavar="[add|remove]")] = None,
+    name: Annotated[str | None, Argument(help="qnn, software-gpu, webgpu or onnxruntime.")] = None,
+    python: Python = None,
+    as_json: Json = False,
+) -> None:
+    """List the providers that run here; fetch or remove one."""
+    show(wb.providers(action, name, python=python), as_json)
+
+
+@app.command()
+@with_settings
+def select(
+    model: Model = _SAMPLE, provider: Providers = None, as_json: Json = False, **settings: Any
+) -> None:
+    """Find which provider really runs a model, and which is fastest."""
+    show(wb.select(model, provider, **settings), as_json)
+
+
+@app.command()
+@with_settings
+def compile(
+    model: Model = _SAMPLE, provider: Providers = None, as_json: Json = False, **settings: Any
+) -> None:
+    """Compile to an EPContext model, and time what it saves at start-up."""
+    show(wb.compile(model, provider, **settings), as_json)
+
+
+@app.command()
+@with_settings
+def copies(
+    model: Model = _SAMPLE,
+    provider: Providers = None,
+    feed: Feed = None,
+    steps: Steps = None,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Count host-device copies with and without IO binding."""
+    show(wb.copies(model, provider, feed=feed, steps=steps, **settings), as_json)
+
+
+@app.command()
+@with_settings
+def profile(
+    model: Model = _SAMPLE,
+    provider: Providers = None,
+    runs: Annotated[str | None, text("--runs", "N", "Runs to record (up to 100).")] = None,
+    out: Annotated[str | None, text("--out", "FILE", "Keep the raw trace there.")] = None,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Record a profiling trace and analyse it."""
+    show(wb.profile(model, provider, runs=runs, out=out, **settings), as_json)
+
+
+@app.command()
+def trace(
+    file: Annotated[str, Argument(help="A trace of ONNX Runtime's profiler.")],
+    as_json: Json = False,
+) -> None:
+    """Analyse a recorded trace."""
+    show(wb.read_trace(file), as_json)

@@ -1,0 +1,78 @@
+"""The arguments and options that commands share."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from workbench.results.base import Result
+
+Model = Annotated[str, Argument(help="A path, hf:OWNER/REPO/FILE or sample:NAME.")]
+Json = Annotated[bool, Option("--json", help="Write the saved result, and nothing else.")]
+
+
+def text(flag: str, form: str, about: str) -> Any:
+    return Option(flag, metavar=form, help=about, show_default=False)
+
+
+Providers = Annotated[
+    list[str] | None, text("--provider", "NAME", "cpu, cuda, webgpu, qnn, … Repeatable.")
+]
+Python = Annotated[str | None, text("--python", "PATH", "Measure this interpreter's ONNX Runtime.")]
+Feed = Annotated[
+    list[str] | None, text("--feed", "OUT=IN", "Loop the model, feeding this output back.")
+]
+Steps = Annotated[str | None, text("--steps", "N", "Steps of that loop (30).")]
+
+_SETTINGS = {
+    "options": Annotated[
+        list[str] | None, text("--option", "PROVIDER.KEY=VALUE", "A provider option. Repeatable.")
+    ],
+    "dims": Annotated[list[str] | None, text("--dim", "NAME=SIZE", "Size of a named dimension.")],
+    "shapes": Annotated[
+        list[str] | None, text("--shape", "INPUT=1x3x224x224", "Shape of a whole input.")
+    ],
+    "inputs": Annotated[str | None, text("--inputs", "FILE.npz", "Real inputs, saved by name.")],
+    "tolerance": Annotated[
+        str | None, text("--tolerance", "X", "Relative L2 error that still counts as right.")
+    ],
+    "python": Python,
+    "budget": Annotated[
+        str | None, text("--budget", "SECONDS", "Time for the timing of each experiment (30).")
+    ],
+    "timeout": Annotated[
+        str | None, text("--timeout", "SECONDS", "When a silent provider counts as hung.")
+    ],
+}
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the shared options in place of the command's `**settings`."""
+    signature = inspect.signature(command)
+    own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+    shared = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in _SETTINGS.items()
+    ]
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        command(**arguments)
+
+    wrapper.__dict__["__signature__"] = signature.replace(parameters=[*own, *shared])
+    wrapper.__annotations__ = {each.name: each.annotation for each in (*own, *shared)}
+    return wrapper
+
+
+def show(result: "Result", as_json: bool) -> None:
+    if as_json:
+        sys.stdout.buffer.write(result.to_json() + b"\n")
+        return
+    from rich.console import Console
+
+    # In a pipe, a wide line serves better than a wrapped cell.
+    Console(width=None if sys.stdout.isatty() else 140, highlight=False).print(result)

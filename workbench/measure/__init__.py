@@ -1,0 +1,1 @@
+"""What every experiment shares: workers, the reference, rounds and statistics."""

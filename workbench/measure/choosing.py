@@ -1,0 +1,61 @@
+"""Pick the one provider that an experiment runs on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from workbench.catalog.table import Provider
+from workbench.errors import ProviderError, ProviderUnavailableError
+from workbench.measure.experiment import Experiment, Trial
+from workbench.measure.findings import agreement_findings, placement_findings
+from workbench.results.records import Finding
+
+
+@dataclass(frozen=True)
+class Need:
+    """What an experiment asks of a provider."""
+
+    suits: Callable[[Provider], bool]
+    subject: str = ""  # what goes unmeasured without such a provider
+    takes_emulators: bool = True
+
+
+def choose(
+    experiment: Experiment, need: Need, allow_unavailable: bool
+) -> tuple[Trial, list[Finding]]:
+    """The first provider that suits and runs the model. Only unnamed ones give way to the CPU."""
+    experiment.reference  # noqa: B018 (a model at fault must not be blamed on a provider)
+    targets = [target for target in experiment.targets if need.suits(target.provider)]
+    if experiment.named:
+        targets += [target for target in experiment.targets if target not in targets]
+    if allow_unavailable or not experiment.named:
+        targets.append(next((t for t in experiment.targets if t.label == "cpu"), experiment.cpu))
+    errors: list[ProviderError] = []
+    for target in targets:
+        try:
+            child = experiment.launch(target)
+            if child.evidence == "emulated" and not (need.takes_emulators or experiment.named):
+                child.close()
+                continue
+            trial = experiment.admit(child)
+        except ProviderError as error:
+            errors.append(error)
+            continue
+        findings = _passed_over(errors, need, experiment.named, need.suits(target.provider))
+        findings += placement_findings(trial) + agreement_findings(trial)
+        return trial, [*experiment.findings, *findings]
+    raise errors[0]
+
+
+def _passed_over(errors: list[ProviderError], need: Need, named: bool, met: bool) -> list[Finding]:
+    if errors and need.subject and not met:
+        # A failure on this model says most; next, a provider that one command would bring.
+        fetchable = [error for error in errors if "workbench providers add" in error.remedy]
+        failed = [error for error in errors if not isinstance(error, ProviderUnavailableError)]
+        error = (failed or fetchable or errors)[0]
+        message = f"{need.subject} could not be measured. {error.cause}"
+        return [Finding("not-measured", "warning", message, error.remedy)]
+    return [
+        Finding("provider-passed-over", "warning", error.cause, error.remedy)
+        for error in errors
+        if named or not isinstance(error, ProviderUnavailableError)
+    ]

@@ -1,0 +1,79 @@
+"""From what ONNX Runtime raised and logged to a cause and a remedy."""
+
+import re
+
+from workbench.catalog.components import SOFTWARE_GPU
+from workbench.errors import ProviderError, ProviderUnavailableError
+from workbench.measure.candidates import Target
+from workbench.measure.client import WorkerError
+from workbench.results.text import shortened
+
+_MISSING_LIBRARY = re.compile(
+    r"([\w.+-]+\.so[\d.]*): cannot open shared object file"
+    r"|depends on \"([\w.+-]+\.dll)\" which is missing"
+    r"|Library not loaded: \S*?([\w.+-]+\.dylib)"
+)
+_SOURCE_LOCATION = re.compile(r"\S+\.(?:cc|cpp|h):\d+ (?:[^()\n]{0,200}\([^\n]{0,400}?\) )?")
+_STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
+
+
+def tidy(message: str) -> str:
+    """ONNX Runtime's message on one line, without its status code and C++ locations."""
+    line = " ".join(shortened(message, 4000).split())
+    return shortened(_SOURCE_LOCATION.sub("", _STATUS.sub("", line)), 400).rstrip(". ")
+
+
+def missing_library(text: str) -> str | None:
+    found = _MISSING_LIBRARY.search(text)
+    return next(name for name in found.groups() if name) if found else None
+
+
+def unavailable(target: Target, why: str, remedy: str, log: str = "") -> ProviderUnavailableError:
+    return ProviderUnavailableError(f"{target.label} is unavailable: {why}.", remedy, log)
+
+
+def failed(target: Target, error: WorkerError) -> ProviderError:
+    return ProviderError(f"{target.label} failed: {tidy(error.cause)}.", error.remedy, error.log)
+
+
+def reason(error: ProviderError) -> str:
+    """The cause without the provider's name, for a row that already shows it."""
+    return re.sub(r"^.*? (?:is unavailable|failed): ", "", error.cause).rstrip(".")
+
+
+def check_installed(target: Target) -> None:
+    provider = target.provider
+    if provider.skip:
+        raise unavailable(target, provider.skip, "Choose another provider.")
+    if not target.runtime.includes(provider) and not target.runtime_plan.plugins:
+        why = f"{target.runtime.wheel} {target.runtime.version} does not include it"
+        why += ", and its plugin is not installed" if provider.plugin else ""
+        raise unavailable(target, why, provider.install)
+
+
+def machine_fault(target: Target, error: WorkerError) -> ProviderUnavailableError | None:
+    """The failure as one of the machine, where it plainly is; None where the model may matter."""
+    provider, text = target.provider, f"{error.cause}\n{error.log}"
+    if error.failure in ("crash", "timeout"):
+        return None
+    if provider.memory == "webgpu" and re.search(r"load Vulkan|[Nn]o \w* ?adapter", text):
+        remedy = "Install your GPU's driver."
+        if SOFTWARE_GPU.supported:
+            remedy = f"Install your GPU's Vulkan driver; without a GPU, `{SOFTWARE_GPU.command}`."
+        return unavailable(target, "no GPU driver was found for it", remedy, error.log)
+    if library := missing_library(text):
+        why = f"the library {library} is missing"
+        return unavailable(target, why, _library_remedy(target, library), error.log)
+    if error.failure == "unavailable":
+        return unavailable(target, tidy(error.cause), provider.install, error.log)
+    return None
+
+
+def _library_remedy(target: Target, library: str) -> str:
+    if re.match(r"libcuda\.|nvcuda\.", library):
+        return "Install the NVIDIA driver; in a container, start it with `--gpus all`."
+    if "nvinfer" in library or "nvonnxparser" in library:
+        return "Install TensorRT, and put its libraries on the library path."
+    if target.provider.uses_cuda:
+        return 'With an NVIDIA GPU, run `pip install "onnxruntime-gpu[cuda,cudnn]"`.'
+    return f"Install {library}, or put its folder on the library path."

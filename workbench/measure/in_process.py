@@ -1,0 +1,57 @@
+"""A plain session in the caller's own process, on the provider asked for or not at all."""
+
+from typing import Any
+
+from workbench.arguments import Pairs, as_pairs
+from workbench.errors import ProviderError
+from workbench.files import PathLike
+from workbench.measure import failures
+from workbench.measure.candidates import Candidate, resolve
+from workbench.measure.launch import check_took_nodes, short_names
+from workbench.measure.probe import probe
+from workbench.measure.runtimes import find_runtime
+from workbench.models.locate import DEFAULT_MODEL, open_model
+from workbench.models.shapes import parse_dims, settle_sizes
+from workbench.models.workload import workload
+from workbench.worker.runtime import load_runtime
+
+
+def session(
+    model: PathLike = DEFAULT_MODEL,
+    provider: str = "cpu",
+    *,
+    options: Pairs = None,
+    session_options: Pairs = None,
+    dims: Pairs = None,
+) -> Any:
+    """An `onnxruntime.InferenceSession` on `provider`. Raises ProviderError, never falls back.
+
+    `options` are the provider's own, as `{"device_id": 1}`. `dims` fixes named dimensions.
+    QNN takes only fixed shapes, so for it the rest get the sizes that `workload` assumes.
+    """
+    graph, fixed = open_model(model), parse_dims(dims)
+    sizes = settle_sizes(graph, fixed, {})
+    candidate = Candidate(
+        provider, as_pairs(options, "KEY=VALUE"), as_pairs(session_options, "KEY=VALUE")
+    )
+    [target] = resolve(candidate, None, find_runtime())
+    if target.provider.name != "cpu":
+        probe(target)  # A provider that crashes on loading does so in a child.
+    plan = target.session_plan(sizes.dims)
+    plan.dims.update(fixed)
+    load_runtime(target.runtime_plan)
+
+    from workbench.worker import sessions
+
+    try:
+        loaded = sessions.LoadedProvider(plan)
+        made = loaded.session(str(graph.path))
+        placement = sessions.assigned_nodes(made)
+        if placement is None and target.provider.name != "cpu":
+            feeds = workload(model, dims=dims).feeds
+            placement = sessions.profiled_placement(loaded, str(graph.path), feeds)
+    except Exception as error:  # ONNX Runtime's errors share no base class
+        cause = f"{target.label} failed: {failures.tidy(str(error))}."
+        raise ProviderError(cause, "Run `workbench select` to see what runs this model.") from error
+    check_took_nodes(target, short_names(placement or {}))
+    return made

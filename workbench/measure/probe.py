@@ -1,0 +1,36 @@
+"""Whether a provider runs anything on this machine. Being listed proves nothing."""
+
+import dataclasses
+
+from workbench.errors import ProviderError, ProviderUnavailableError
+from workbench.measure import failures
+from workbench.measure.candidates import Target
+from workbench.measure.launch import Child
+from workbench.models.workload import workload
+from workbench.results.records import Evidence
+from workbench.worker import arrays
+
+
+def probe(target: Target, timeout: float = 120) -> Evidence:
+    """Run the embedded sample on the target, or raise ProviderUnavailableError."""
+    sample = workload()
+    try:
+        with Child(target, sample.record.dims, timeout) as child:
+            inputs = child.worker.folder / "inputs.npz"
+            arrays.save(inputs, sample.feeds)
+            child.open(sample.path)
+            child.run(inputs)
+            child.placement()
+            return child.evidence
+    except ProviderUnavailableError:
+        raise
+    except ProviderError as error:
+        why = f"it cannot run even the built-in sample ({failures.reason(error)})"
+        remedy = "Check that its device and driver are present, and suit this ONNX Runtime build."
+        raise failures.unavailable(target, why, remedy, error.log) from None
+
+
+def check_runs_anything(target: Target, error: ProviderError, timeout: float) -> None:
+    """After a failure on the user's model: raise if the machine is at fault, not the model."""
+    if not isinstance(error, ProviderUnavailableError) and target.provider.name != "cpu":
+        probe(dataclasses.replace(target, options={}, session_options={}), max(timeout, 60))

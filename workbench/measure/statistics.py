@@ -1,0 +1,68 @@
+"""Medians, intervals and verdicts. A round is the unit, since samples within one correlate."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from workbench.results.records import Comparison, Interval, Verdict
+from workbench.worker.arrays import Array
+
+MARGIN = 0.03
+LEAST_ROUNDS = 3
+LEAST_SAMPLES_FOR_P99 = 1000
+_RESAMPLES = 2000
+# Student's t at 97.5%, by the number of rounds.
+_T = {3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.36, 9: 2.31}
+
+Samples = Sequence[Sequence[float]]
+
+
+def round_medians(rounds: Samples) -> Array:
+    return np.array([np.median(samples) for samples in rounds])
+
+
+def median(rounds: Samples) -> float:
+    return float(np.median(round_medians(rounds)))
+
+
+def interval(values: Sequence[float] | Array) -> Interval | None:
+    """A 95% interval for the median of independent positive values; None for too few."""
+    sample = np.maximum(np.asarray(values, float), 1e-9)
+    if len(sample) < LEAST_ROUNDS:
+        return None
+    resamples = np.random.default_rng(0).choice(sample, (_RESAMPLES, len(sample)))
+    low, high = np.percentile(np.median(resamples, axis=1), [2.5, 97.5])
+    if len(sample) in _T:
+        # On a handful of values the bootstrap is too sure of itself.
+        logs = np.log(sample)
+        reach = _T[len(sample)] * logs.std(ddof=1) / np.sqrt(len(sample))
+        low, high = min(low, np.exp(logs.mean() - reach)), max(high, np.exp(logs.mean() + reach))
+    return float(low), float(high)
+
+
+def median_interval(rounds: Samples) -> Interval | None:
+    return interval(round_medians(rounds))
+
+
+def p99(rounds: Samples) -> float | None:
+    samples = [sample for each in rounds for sample in each]
+    return float(np.percentile(samples, 99)) if len(samples) >= LEAST_SAMPLES_FOR_P99 else None
+
+
+def compare(rounds: Samples, baseline: Samples) -> Comparison:
+    """Time against the baseline's, round by round, so that the machine's drift cancels."""
+    shared = min(len(rounds), len(baseline))
+    ratios = round_medians(rounds[:shared]) / np.maximum(round_medians(baseline[:shared]), 1e-9)
+    bounds = interval(ratios)
+    return Comparison(float(np.median(ratios)), bounds, _verdict(bounds))
+
+
+def _verdict(bounds: Interval | None) -> Verdict:
+    if bounds is None:
+        return "undecided"
+    low, high = bounds
+    if low > 1 + MARGIN:
+        return "slower"
+    if high < 1 / (1 + MARGIN):
+        return "faster"
+    return "same" if low >= 1 / (1 + MARGIN) and high <= 1 + MARGIN else "undecided"

@@ -1,0 +1,54 @@
+"""Read saved results back."""
+
+from typing import Any
+
+import msgspec
+
+from workbench.errors import WorkbenchError
+from workbench.files import PathLike, absolute
+from workbench.results.base import FORMAT, Result
+from workbench.results.text import shortened, size
+from workbench.selection.inventory import Inventory
+from workbench.selection.result import Selection
+from workbench.startup.result import Compilation
+from workbench.traces.result import Profile, Trace
+from workbench.transfers.result import Copies
+
+MAX_BYTES = 500 * 10**6
+KINDS: dict[Any, type[Result]] = {
+    kind.__struct_config__.tag: kind
+    for kind in (Selection, Inventory, Compilation, Copies, Trace, Profile)
+}
+_REMEDY = "Give a file that `result.save(path)` or `--json` wrote."
+
+
+class _Header(msgspec.Struct):
+    format: int
+    kind: str
+
+
+def load(path: PathLike) -> Result:
+    """A result that was saved with `.save(path)` or `--json`. It needs no model and no ORT."""
+    file = absolute(path)
+    try:
+        if file.stat().st_size > MAX_BYTES:
+            raise WorkbenchError(f"{file} is over {size(MAX_BYTES)}, which no result is.", _REMEDY)
+        text = _text(file.read_bytes())
+        header = msgspec.json.decode(text, type=_Header)
+        if header.format > FORMAT or header.kind not in KINDS:
+            raise WorkbenchError(
+                f"{file} holds a result of kind '{shortened(header.kind, 40)}' in format "
+                f"{header.format}; this workbench reads {', '.join(KINDS)} up to format {FORMAT}.",
+                "Upgrade ort-workbench.",
+            )
+        return msgspec.json.decode(text, type=KINDS[header.kind])
+    except OSError as error:
+        raise WorkbenchError(f"Cannot read {file}: {error.strerror}.", _REMEDY) from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        why = shortened(str(error), 200)
+        raise WorkbenchError(f"{file} is not a saved result: {why}.", _REMEDY) from None
+
+
+def _text(content: bytes) -> str:
+    # PowerShell redirects `--json` into UTF-16.
+    return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")

@@ -1,0 +1,1 @@
+"""Which provider really runs the model, and which is fastest?"""

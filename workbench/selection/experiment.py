@@ -1,0 +1,133 @@
+"""Run the model on every candidate, prove where it ran, then time those that are right."""
+
+from typing import Unpack
+
+from msgspec.structs import replace
+
+from workbench.errors import ProviderError, ProviderUnavailableError
+from workbench.files import PathLike
+from workbench.measure import failures, statistics
+from workbench.measure.candidates import Candidates, Target, with_distinct_labels
+from workbench.measure.experiment import Experiment, Settings, Trial
+from workbench.measure.findings import agreement_findings, placement_findings
+from workbench.measure.rounds import InChild, Race, race
+from workbench.models.locate import DEFAULT_MODEL
+from workbench.progress import steps_bar
+from workbench.results.records import Comparison, Finding
+from workbench.selection.findings import selection_findings
+from workbench.selection.result import CandidateResult, Selection
+
+
+def select(
+    model: PathLike = DEFAULT_MODEL, providers: Candidates = None, **settings: Unpack[Settings]
+) -> Selection:
+    """Which provider really runs the model, and which is fastest?
+
+    `providers` holds names or `Candidate`s. By default it is every provider that ONNX Runtime
+    lists; the CPU always takes part. Settings: `dims`, `shapes`, `inputs`, `options`,
+    `tolerance`, `python`, `budget`, `timeout`.
+    """
+    with Experiment(model, providers, settings) as experiment:
+        targets = experiment.targets
+        if all(target.provider.name != "cpu" for target in targets):
+            targets = with_distinct_labels([experiment.cpu, *targets])
+        findings = experiment.findings
+        results: dict[str, CandidateResult] = {}
+        contenders: dict[str, InChild] = {}
+        with steps_bar("Checking providers", len(targets)) as bar:
+            for target in targets:
+                results[target.label], trial = _examine(experiment, target, findings)
+                if trial is not None:
+                    contenders[target.label] = InChild(trial.child)
+                bar.update()
+        timing = race(contenders, experiment.budget) if contenders else Race()
+
+    candidates = _with_timings(results, timing)
+    slower = [c for c in candidates if c.against_fastest and c.against_fastest.verdict == "slower"]
+    has_winner = timing.samples and len(slower) == len(timing.samples) - 1
+    selection = Selection(
+        environment=experiment.runtime.environment,
+        model=experiment.workload.record,
+        winner=_fastest(timing) if has_winner else None,
+        candidates=candidates,
+        stopped=timing.stopped if timing.samples else None,
+    )
+    findings += selection_findings(selection, experiment.named, timing.still_warming)
+    return selection.with_findings(findings)
+
+
+def _examine(
+    experiment: Experiment, target: Target, findings: list[Finding]
+) -> tuple[CandidateResult, Trial | None]:
+    """The candidate's row, and its trial if it has earned a place in the rounds."""
+    row = CandidateResult(
+        label=target.label,
+        provider=target.provider.name,
+        status="skipped",
+        reason=target.provider.skip or "",
+        options=target.options,
+        session_options=target.session_options,
+    )
+    if target.provider.skip:
+        return row, None
+    try:
+        trial = experiment.admit(experiment.launch(target))
+        trial.child.call("rest")
+    except ProviderError as error:
+        return _with_error(row, error), None
+    findings += placement_findings(trial) + agreement_findings(trial)
+    row = replace(
+        row,
+        status="ok",
+        evidence=trial.child.evidence,
+        create_ms=trial.create_ms,
+        first_run_ms=trial.first_run_ms,
+        nodes=trial.nodes,
+        operators=trial.placement,
+        agreement=trial.agreement,
+        device=trial.child.device,
+        log=trial.child.worker.log,
+    )
+    if trial.agreement.verdict == "differ":
+        row = replace(row, status="wrong", reason=trial.agreement.detail)
+    elif row.evidence == "emulated":
+        row = replace(row, reason="a software device, so not timed")
+    else:
+        return row, trial
+    trial.child.close()
+    return row, None
+
+
+def _with_error(row: CandidateResult, error: ProviderError) -> CandidateResult:
+    status = "unavailable" if isinstance(error, ProviderUnavailableError) else "failed"
+    reason = failures.reason(error)
+    return replace(row, status=status, reason=reason, remedy=error.remedy, log=error.log)
+
+
+def _fastest(timing: Race) -> str:
+    """By paired ratios: plain medians can disagree with them when the machine drifts."""
+    samples = timing.samples
+
+    def worst_ratio(label: str) -> float:
+        return max(statistics.compare(samples[label], other).ratio for other in samples.values())
+
+    return min(samples, key=worst_ratio)
+
+
+def _with_timings(results: dict[str, CandidateResult], timing: Race) -> tuple[CandidateResult, ...]:
+    rows = dict(results)
+    for label, error in timing.failures.items():
+        rows[label] = _with_error(rows[label], error)
+    fastest = _fastest(timing) if timing.samples else ""
+    for label, samples in timing.samples.items():
+        rows[label] = replace(
+            rows[label],
+            median_ms=statistics.median(samples),
+            ci_ms=statistics.median_interval(samples),
+            p99_ms=statistics.p99(samples),
+            against_fastest=Comparison(1.0, (1.0, 1.0), "same")
+            if label == fastest
+            else statistics.compare(samples, timing.samples[fastest]),
+            rounds=timing.rounds(label),
+        )
+    return tuple(rows.values())

@@ -1,0 +1,1 @@
+"""Where does start-up time go, and what does a compiled EPContext model save?"""

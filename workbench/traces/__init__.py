@@ -1,0 +1,1 @@
+"""What does the profiling trace say? Reading one needs no ONNX Runtime."""

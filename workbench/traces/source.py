@@ -1,0 +1,74 @@
+"""A recording's text as blocks of UTF-8, whatever its compression and encoding."""
+
+import codecs
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from workbench.errors import WorkbenchError
+from workbench.results.text import size
+
+MAX_BYTES = 8 * 10**9
+BLOCK_BYTES = 2**20
+
+
+def too_large(path: Path, limit: str) -> WorkbenchError:
+    return WorkbenchError(f"{path} holds more than {limit}, the limit.", "Record fewer runs.")
+
+
+def text_blocks(path: Path) -> Iterator[bytes]:
+    blocks = _raw_blocks(path)
+    first = next(blocks, b"")
+    if encoding := _utf16(first):
+        decoder = codecs.getincrementaldecoder(encoding)("replace")
+        yield decoder.decode(first).removeprefix("\ufeff").encode()
+        yield from (decoder.decode(block).encode() for block in blocks)
+    else:
+        yield first.removeprefix(codecs.BOM_UTF8)
+        yield from blocks
+
+
+def _utf16(head: bytes) -> str | None:
+    if head.startswith(codecs.BOM_UTF16_LE) or head[1:4:2] == b"\0\0":
+        return "utf-16-le"
+    if head.startswith(codecs.BOM_UTF16_BE) or head[0:4:2] == b"\0\0":
+        return "utf-16-be"
+    return None
+
+
+def _raw_blocks(path: Path) -> Iterator[bytes]:
+    try:
+        with path.open("rb") as file:
+            if path.stat().st_size > MAX_BYTES:
+                raise too_large(path, size(MAX_BYTES))
+            if file.peek(2)[:2] == b"\x1f\x8b":
+                yield from _unpacked(path, file)
+            else:
+                yield from iter(lambda: file.read(BLOCK_BYTES), b"")
+    except OSError as error:
+        raise WorkbenchError(
+            f"Cannot read {path}: {error.strerror}.",
+            "Give the JSON file that `session.end_profiling()` named.",
+        ) from None
+
+
+def _unpacked(path: Path, file: io.BufferedReader) -> Iterator[bytes]:
+    block, total = bytearray(), 0
+    with gzip.GzipFile(fileobj=file) as archive:
+        try:
+            # Piece by piece, so that an archive that was cut off still gives all that it holds.
+            while piece := archive.read1(BLOCK_BYTES):
+                block += piece
+                if (total := total + len(piece)) > MAX_BYTES:
+                    raise too_large(path, f"{size(MAX_BYTES)} unpacked")
+                if len(block) >= BLOCK_BYTES:
+                    yield bytes(block)
+                    block.clear()
+        except EOFError:
+            pass
+        except (zlib.error, gzip.BadGzipFile) as error:
+            cause = f"{path} is a damaged gzip file: {error}."
+            raise WorkbenchError(cause, "Copy or download it again.") from None
+    yield bytes(block)

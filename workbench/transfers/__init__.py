@@ -1,0 +1,1 @@
+"""What do host-device copies cost, and what does IO binding save?"""
