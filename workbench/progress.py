@@ -12,13 +12,16 @@ _STEPS = "{desc} {bar} {n_fmt}/{total_fmt} [{elapsed}]"
 _SECONDS = "{desc} {bar} {n:.0f} s of at most {total:.0f} s"
 
 
+def bars_wanted() -> bool:
+    watched = sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
+    return watched and os.environ.get("WORKBENCH_PROGRESS") != "0"
+
+
 def _bar(description: str, total: float, **style: Any) -> "tqdm[NoReturn]":
     with warnings.catch_warnings(action="ignore"):
         from tqdm.auto import tqdm
 
-    # None lets tqdm switch itself off where standard error is no terminal.
-    disable = True if os.environ.get("WORKBENCH_PROGRESS") == "0" else None
-    return tqdm(desc=description, total=total, leave=False, disable=disable, **style)
+    return tqdm(desc=description, total=total, leave=False, disable=not bars_wanted(), **style)
 
 
 def steps_bar(description: str, total: int) -> "tqdm[NoReturn]":

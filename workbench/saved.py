@@ -1,12 +1,11 @@
 """Read saved results back."""
 
-from typing import Any
-
 import msgspec
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
 from workbench.results.base import FORMAT, Result
+from workbench.results.report import Report
 from workbench.results.text import shortened, size
 from workbench.selection.inventory import Inventory
 from workbench.selection.result import Selection
@@ -15,10 +14,8 @@ from workbench.traces.result import Profile, Trace
 from workbench.transfers.result import Copies
 
 MAX_BYTES = 500 * 10**6
-KINDS: dict[Any, type[Result]] = {
-    kind.__struct_config__.tag: kind
-    for kind in (Selection, Inventory, Compilation, Copies, Trace, Profile)
-}
+_CLASSES: list[type[Result]] = [Selection, Inventory, Compilation, Copies, Trace, Profile, Report]
+KINDS = {str(each.__struct_config__.tag): each for each in _CLASSES}
 _REMEDY = "Give a file that `result.save(path)` or `--json` wrote."
 
 

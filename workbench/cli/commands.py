@@ -62,7 +62,14 @@ def report(
 ) -> None:
     """Run every lesson on a model, and write an HTML report."""
     result = wb.report(
-        model, provider, out=out, fetch=fetch, feed=feed, steps=steps, notebooks=notebooks, **settings
+        model,
+        provider,
+        out=out,
+        fetch=fetch,
+        feed=feed,
+        steps=steps,
+        notebooks=notebooks,
+        **settings,
     )
     show(result, as_json)
     if result.failed:
@@ -79,7 +86,7 @@ def lab(
     """Copy the notebooks to a folder and open JupyterLab."""
     words = words or []
     folder = words.pop(0) if words and not words[0].startswith("-") else "workbench-notebooks"
-    raise typer.Exit(wb.lab(folder, jupyter_options=words))
+    wb.lab(folder, jupyter_options=words)
 
 
 @app.command()

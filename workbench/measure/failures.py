@@ -56,7 +56,7 @@ def machine_fault(target: Target, error: WorkerError) -> ProviderUnavailableErro
     provider, text = target.provider, f"{error.cause}\n{error.log}"
     if error.failure in ("crash", "timeout"):
         return None
-    if provider.memory == "webgpu" and re.search(r"load Vulkan|[Nn]o \w* ?adapter", text):
+    if provider.memory == "webgpu" and re.search(r"load Vulkan|[Nn]o \w* ?adapter|no device", text):
         remedy = "Install your GPU's driver."
         if SOFTWARE_GPU.supported:
             remedy = f"Install your GPU's Vulkan driver; without a GPU, `{SOFTWARE_GPU.command}`."

@@ -18,7 +18,7 @@ TIGHT = 0.025  # half an interval's width, as a share of its median
 _SAMPLES_PER_TURN = 200
 _ROUNDS_BEFORE_STOPPING = 20
 _ROUNDS_BETWEEN_CHECKS = 5
-MOST_ROUNDS = 1000
+_MOST_ROUNDS = 1000
 _WARM_UP_SHARE = 0.2
 _STILL_WARMING = 0.95
 
@@ -73,7 +73,7 @@ def race(
     contenders: Mapping[str, Contender],
     budget: float,
     *,
-    most_rounds: int = MOST_ROUNDS,
+    most_rounds: int = _MOST_ROUNDS,
     clock: Callable[[], float] = time.monotonic,
 ) -> Race:
     """One that fails is dropped, and the rest go on. Slow ones may overrun the budget."""
@@ -124,7 +124,7 @@ def _turn(contender: Contender, typical_ms: float, alone: bool) -> list[float]:
         return contender.time(TURN_SECONDS, _SAMPLES_PER_TURN)
     # After a rival's turn, caches are cold and threads asleep. A long call hides that by itself.
     if typical_ms < 4000 * TURN_SECONDS:
-        contender.time(TURN_SECONDS / 5, _SAMPLES_PER_TURN)
+        contender.time(TURN_SECONDS / 3, _SAMPLES_PER_TURN)
     samples = contender.time(TURN_SECONDS, _SAMPLES_PER_TURN)
     contender.rest()
     return samples

@@ -126,7 +126,9 @@ def inspect_interpreter(python: PathLike | None = None) -> Interpreter:
     with Worker(command, _SURVEY_SECONDS) as child:
         try:
             version = child.call("python_version")
-            modules = child.call("locate_modules", names=["onnxruntime", *_PLUGINS, *_CUDA_PACKAGES])
+            modules = child.call(
+                "locate_modules", names=["onnxruntime", *_PLUGINS, *_CUDA_PACKAGES]
+            )
         except WorkerError as error:
             last_words = shortened(error.log.splitlines()[-1], 200) if error.log else error.cause
             raise WorkbenchError(

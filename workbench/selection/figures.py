@@ -25,7 +25,9 @@ def latency(result: Selection) -> Figure:
         return theme.empty_figure(title, "No provider could be timed.")
     untimed = [c for c in result.candidates if c not in result.timed and c.status != "skipped"]
     shown = [*result.timed, *untimed]
-    note = f"Measured, copies included. Median and 95% interval; {_STOPS[result.stopped or 'budget']}."
+    note = (
+        f"Measured, copies included. Median and 95% interval; {_STOPS[result.stopped or 'budget']}."
+    )
     chart = theme.bar_figure(title, note, "milliseconds", [each.label for each in shown])
     medians = [each.median_ms for each in shown]
     colours = [theme.provider_colour(each.provider) for each in shown]
@@ -43,7 +45,9 @@ def placement(result: Selection) -> Figure:
     title, ran = "Where the nodes run", [each for each in result.candidates if each.nodes]
     if not ran:
         return theme.empty_figure(title, "No provider ran the model.")
-    note = "From each session's own assignment. Totals differ, since each provider fuses its own way."
+    note = (
+        "From each session's own assignment. Totals differ, since each provider fuses its own way."
+    )
     chart = theme.bar_figure(title, note, "nodes", [each.label for each in ran])
     hosts = dict.fromkeys(name for each in ran for name in each.nodes)
     for host in sorted(hosts, key=lambda name: name == "cpu"):
@@ -95,7 +99,9 @@ def rounds(result: Selection) -> Figure:
     title = "The median of each round"
     if not result.timed:
         return theme.empty_figure(title, "No provider could be timed.")
-    note = "Measured. Candidates take turns, so a change in the machine's pace shows in all of them."
+    note = (
+        "Measured. Candidates take turns, so a change in the machine's pace shows in all of them."
+    )
     chart = theme.figure(title, note, "round", "milliseconds", height=340)
     dashes = ("solid", "dot", "dash", "dashdot")
     for place, each in enumerate(result.timed):

@@ -21,7 +21,9 @@ def selection_findings(selection: Selection, named: bool, warming: list[str]) ->
         remedy = "Run this on a machine that has the device to learn its speed."
         findings.append(Finding("emulated", "info", message, remedy))
     for label in warming:
-        message = f"{label} was still getting faster when its share of the budget for warm-up ended."
+        message = (
+            f"{label} was still getting faster when its share of the budget for warm-up ended."
+        )
         findings.append(Finding("warm-up-unfinished", "warning", message, "Raise `--budget`."))
     return findings
 

@@ -9,7 +9,7 @@ from workbench.catalog.table import Provider, find_provider
 from workbench.errors import WorkbenchError, choices
 from workbench.files import PathLike
 from workbench.measure.candidates import resolve
-from workbench.measure.runtimes import find_runtime, inspect_interpreter
+from workbench.measure.runtimes import Runtime, inspect_interpreter
 from workbench.progress import announce
 from workbench.results.base import current_environment
 from workbench.results.records import Finding
@@ -28,7 +28,9 @@ def providers(
     interpreter = inspect_interpreter(python)
     if action is not None:
         if name is None:
-            raise WorkbenchError("No provider is named.", f"Try `workbench providers {action} qnn`.")
+            raise WorkbenchError(
+                "No provider is named.", f"Try `workbench providers {action} qnn`."
+            )
         component = find_component(name)
         if action == "add":
             fetching.fetch(component, interpreter.python, interpreter.version)
@@ -42,12 +44,15 @@ def providers(
         return Inventory(environment=environment, providers=(), findings=(finding,))
 
 
-def fetch_needed(python: PathLike | None = None) -> None:
-    """A runtime if there is none, and a stand-in for each kind of provider that is missing."""
+def fetch_runtime(python: PathLike | None = None) -> None:
     interpreter = inspect_interpreter(python)
     if not interpreter.has_runtime:
         fetching.fetch(RUNTIME, interpreter.python, interpreter.version)
-    runtime = find_runtime(python)
+
+
+def fetch_stand_ins(runtime: Runtime) -> None:
+    """An emulated provider for each lesson that no provider of this machine could teach."""
+    interpreter = runtime.interpreter
 
     def none_works(suits: Callable[[Provider], object]) -> bool:
         suitable = [t for t in resolve(None, None, runtime) if suits(t.provider)]

@@ -57,7 +57,9 @@ class Selection(Result, frozen=True, kw_only=True, tag="select"):
     def timed(self) -> list[CandidateResult]:
         """The ranked candidates, fastest first."""
         timed = [each for each in self.candidates if each.against_fastest]
-        return sorted(timed, key=lambda each: each.against_fastest.ratio if each.against_fastest else 0)
+        return sorted(
+            timed, key=lambda each: each.against_fastest.ratio if each.against_fastest else 0
+        )
 
     @property
     def contenders(self) -> list[CandidateResult]:

@@ -46,7 +46,9 @@ def _verdict(result: Compilation) -> Finding:
             f"{number(1 / session.ratio)}× as fast. Compiling took {duration(result.compile_ms)}, "
             f"which is paid back after {counted(starts, 'start')}."
         )
-        remedy = "Compile once, at install or first start, and load the compiled model from then on."
+        remedy = (
+            "Compile once, at install or first start, and load the compiled model from then on."
+        )
         return Finding("compile-pays", "info", message, remedy)
     if session.verdict == whole.verdict == "undecided":
         message = f"{result.headline} That difference is within the noise of these processes."

@@ -99,7 +99,10 @@ def read_events(path: Path) -> Events:
     keep = timed & of_use
     return Events(
         labels,
-        *(column[keep] for column in (label, start, duration, thread)),
+        label[keep],
+        start[keep],
+        duration[keep],
+        thread[keep],
         recorded=recorded,
         cut_off=not reader.closed,
         unreadable=reader.unreadable + int((of_use & ~timed).sum()),

@@ -1,9 +1,9 @@
-"""Record a trace, taking turns with a session that has the profiler off."""
+"""Record a trace, and measure how much the profiler distorts it."""
 
-import random
+import math
 import time
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from msgspec.structs import asdict
 
@@ -12,18 +12,20 @@ from workbench.files import PathLike, absolute, writable_folder, write_file
 from workbench.measure import statistics
 from workbench.measure.candidates import Candidates
 from workbench.measure.choosing import Need, choose
-from workbench.measure.experiment import Experiment, Settings, Trial
+from workbench.measure.experiment import Experiment, Settings
 from workbench.measure.launch import Child
-from workbench.measure.rounds import InChild
+from workbench.measure.rounds import InChild, race
 from workbench.models.locate import DEFAULT_MODEL
-from workbench.progress import steps_bar
+from workbench.progress import advance, steps_bar
 from workbench.traces.findings import profile_findings
 from workbench.traces.reading import read_trace
 from workbench.traces.result import Profile
 
 _DEFAULT_RUNS = 100
 _MOST_NODE_EVENTS = 100_000
+_LEAST_RUNS = 3
 _ROUNDS = 10
+_SECONDS_PER_UPDATE = 0.5
 _NEED = Need(lambda provider: provider.accelerator and not provider.builds_engine, "", False)
 
 
@@ -47,20 +49,25 @@ def profile(
         writable_folder(kept.parent)
     with Experiment(model, provider, settings) as experiment:
         trial, findings = choose(experiment, _NEED, allow_unavailable)
+        trial.child.run(experiment.inputs[0])
         trial.child.call("rest")
         recorder = experiment.launch(trial.target)
-        prefix = str(recorder.worker.folder / "trace")
-        recorder.open(experiment.workload.path, enable_profiling=True, profile_file_prefix=prefix)
-        recorder.run(experiment.inputs[0])
-        recorder.call("rest")
-        trial.child.run(experiment.inputs[0])
-        profiled, plain = _take_turns(experiment, trial, recorder, wanted)
-        file = Path(recorder.call("end_profiling"))
+        affordable = max(_LEAST_RUNS, _MOST_NODE_EVENTS // (sum(trial.nodes.values()) or 1))
+        # Runs that were asked for by number are all made; others end with the budget.
+        seconds = math.inf if wanted else experiment.budget / 2
+        file = _record(experiment, recorder, wanted or min(_DEFAULT_RUNS, affordable), seconds)
         trace = read_trace(file)
         if kept:
             write_file(kept, file.read_bytes())
+        # A session of its own: the pauses between turns would show in the trace as slow runs.
+        _open_profiled(experiment, recorder)
+        sides = {"on": InChild(recorder), "off": InChild(trial.child)}
+        timing = race(sides, experiment.budget / 2, most_rounds=_ROUNDS)
+        if timing.failures:
+            raise next(iter(timing.failures.values()))
+        profiled, plain = timing.rounds("on"), timing.rounds("off")
 
-    fields = asdict(trace) | {
+    fields: dict[str, Any] = asdict(trace) | {
         "environment": trial.target.runtime.environment,
         "model": experiment.workload.record,
         "source": kept.name if kept else "",
@@ -71,34 +78,23 @@ def profile(
         provider=trial.target.provider.name,
         unprofiled_ms=statistics.median(plain),
         distortion=statistics.compare(profiled, plain),
-        profiled_rounds=tuple(map(tuple, profiled)),
-        unprofiled_rounds=tuple(map(tuple, plain)),
+        profiled_rounds=profiled,
+        unprofiled_rounds=plain,
     )
     return result.with_findings([*profile_findings(result), *findings])
 
 
-def _take_turns(
-    experiment: Experiment, trial: Trial, recorder: Child, wanted: int | None
-) -> tuple[list[list[float]], list[list[float]]]:
-    """Rounds with the profiler on and off. The recorder has already had its first run."""
-    affordable = max(_ROUNDS + 1, _MOST_NODE_EVENTS // (sum(trial.nodes.values()) or 1))
-    remaining = (wanted or min(_DEFAULT_RUNS, affordable)) - 1
-    turns = [len(range(first, remaining, _ROUNDS)) for first in range(min(_ROUNDS, remaining))]
-    # Runs that were asked for by number are all made; others end with the budget.
-    seconds = experiment.timeout / 2 if wanted else experiment.budget / (4 * _ROUNDS)
-    deadline, shuffler = time.monotonic() + experiment.budget, random.Random(0)
-    profiled: list[list[float]] = []
-    plain: list[list[float]] = []
-    sides = [(InChild(recorder), profiled), (InChild(trial.child), plain)]
-    with steps_bar("Recording", len(turns)) as bar:
-        for count in turns:
-            for contender, rounds in shuffler.sample(sides, 2):
-                samples = contender.time(seconds, count)
-                while wanted and len(samples) < count:
-                    samples += contender.time(seconds, count - len(samples))
-                rounds.append(samples)
-                contender.rest()
-            bar.update()
-            if not wanted and len(plain) >= statistics.LEAST_ROUNDS and time.monotonic() > deadline:
-                break
-    return profiled, plain
+def _open_profiled(experiment: Experiment, recorder: Child) -> None:
+    prefix = str(recorder.worker.folder / "trace")
+    recorder.open(experiment.workload.path, enable_profiling=True, profile_file_prefix=prefix)
+    recorder.run(experiment.inputs[0])
+
+
+def _record(experiment: Experiment, recorder: Child, runs: int, seconds: float) -> Path:
+    _open_profiled(experiment, recorder)
+    done, deadline = 1, time.monotonic() + seconds
+    with steps_bar("Recording", runs) as bar:
+        while done < runs and (done < _LEAST_RUNS or time.monotonic() < deadline):
+            done += len(InChild(recorder).time(_SECONDS_PER_UPDATE, runs - done))
+            advance(bar, done)
+    return Path(recorder.call("end_profiling"))

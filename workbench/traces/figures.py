@@ -41,7 +41,9 @@ def _timeline(trace: Trace, line: Timeline | None, title: str) -> Figure:
     lanes = ["whole run", *(name for name, _ in spent.most_common(_MOST_LANES))]
     lane_of = {name: place for place, name in enumerate(lanes) if place}
     lanes += ["other operators"] * (len(spent) > _MOST_LANES)
-    note = f"{_evidence(trace)} Run {line.run + 1:,} of {trace.runs:,}; hover over a bar for its node."
+    note = (
+        f"{_evidence(trace)} Run {line.run + 1:,} of {trace.runs:,}; hover over a bar for its node."
+    )
     note += f" The {line.left_out:,} shortest are left out." * bool(line.left_out)
     chart = theme.bar_figure(title, note, "milliseconds from the start of the run", lanes)
     whole = trace.run_times[line.run].duration_us / 1000
@@ -86,7 +88,9 @@ def _ranking(trace: Trace, rows: list[Row], column: str, title: str) -> Figure:
     chart = theme.bar_figure(title, note, "milliseconds per run", names)
     times = [float(row["self µs per run"] or 0) / 1000 for row in shown]
     for provider in dict.fromkeys(str(row["provider"]) for row in shown):
-        own = [t if row["provider"] == provider else None for t, row in zip(times, shown, strict=True)]
+        own = [
+            t if row["provider"] == provider else None for t, row in zip(times, shown, strict=True)
+        ]
         colour = theme.provider_colour(provider)
         theme.add_bars(chart, f"on {provider}", own, colour, showlegend=True)
     theme.label_ends(chart, times, [f"{row['% of node time']:.1f}%" for row in shown])
@@ -102,7 +106,10 @@ def runs(trace: Trace) -> Figure:
     note = _evidence(trace) + f" Of each {stride} runs, the slowest is drawn." * (stride > 1)
     chart = theme.figure(title, note, "run", "milliseconds", height=340)
     warm_up, steady = range(trace.warm_up_runs), range(trace.warm_up_runs, trace.runs)
-    for name, places, colour in ("warm-up", warm_up, theme.VERMILION), ("later", steady, theme.BLUE):
+    for name, places, colour in (
+        ("warm-up", warm_up, theme.VERMILION),
+        ("later", steady, theme.BLUE),
+    ):
         groups = (places[first : first + stride] for first in range(0, len(places), stride))
         drawn = [max(group, key=times.__getitem__) for group in groups]
         x, y = [place + 1 for place in drawn], [times[place] for place in drawn]

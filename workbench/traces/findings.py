@@ -26,7 +26,9 @@ def file_findings(events: Events) -> Iterator[Finding]:
         message = f"{counted(events.unreadable, 'event')} could not be read, and are left out."
         yield Finding("events-unreadable", "warning", message, "Totals may be low; record anew.")
     if events.recorded >= EVENT_CAP:
-        message = f"The trace reaches ONNX Runtime's cap of {EVENT_CAP:,} events; later ones are lost."
+        message = (
+            f"The trace reaches ONNX Runtime's cap of {EVENT_CAP:,} events; later ones are lost."
+        )
         yield Finding("event-cap-reached", "warning", message, "Record fewer runs.")
 
 
@@ -62,7 +64,8 @@ def _costs(trace: Trace, launching: bool) -> Iterator[Finding]:
         yield Finding("costliest-operator", "info", message, remedy)
     if trace.unexplained_share > _MUCH_UNEXPLAINED:
         gaps, outside = (
-            sum(getattr(run, part) for run in runs) / len(runs) for part in ("gaps_us", "outside_us")
+            sum(getattr(run, part) for run in runs) / len(runs)
+            for part in ("gaps_us", "outside_us")
         )
         message = (
             f"No node explains {trace.unexplained_share:.0%} of a run: {_time(gaps)} lie between "
@@ -87,7 +90,9 @@ def _warm_up(trace: Trace) -> Iterator[Finding]:
         message = "The trace holds one run, and a first run includes one-time set-up."
         yield Finding("only-first-run", "warning", message, "Record ten runs or more.")
     elif first > _SLOW_FIRST_RUN * trace.typical_us > 0:
-        message = f"The first run took {_time(first)}, {number(first / trace.typical_us)}× a later one."
+        message = (
+            f"The first run took {_time(first)}, {number(first / trace.typical_us)}× a later one."
+        )
         remedy = "Run the model once at start-up, before anybody waits for it."
         yield Finding("slow-first-run", "info", message, remedy)
 

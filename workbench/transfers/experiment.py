@@ -12,7 +12,7 @@ from workbench.measure.candidates import Candidates
 from workbench.measure.choosing import Need, choose
 from workbench.measure.experiment import Experiment, Settings, Trial
 from workbench.measure.launch import Child
-from workbench.measure.rounds import MOST_ROUNDS, InChild, Race, race
+from workbench.measure.rounds import InChild, Race, race
 from workbench.models.locate import DEFAULT_MODEL
 from workbench.transfers.feeding import binding_obstacle, read_loop
 from workbench.transfers.findings import copies_findings
@@ -21,7 +21,7 @@ from workbench.transfers.timing import transfer_times
 from workbench.worker import arrays
 
 _NEED = Need(lambda provider: provider.memory is not None, "Host-device copies")
-_EMULATED_ROUNDS = 5  # Precision is wasted on figures that say nothing about hardware.
+_EMULATED_SECONDS = 5  # Precision is wasted on figures that say nothing about hardware.
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,9 @@ def copies(
         inside = child.call("memcpy_nodes") if memory else []
         ledgers = {name: [*each.ledger, *inside] for name, each in recordings.items()}
         times = transfer_times(child, [row for ledger in ledgers.values() for row in ledger])
-        timing = race(
-            {name: InChild(child, name) for name in recordings},
-            experiment.budget,
-            most_rounds=_EMULATED_ROUNDS if child.evidence == "emulated" else MOST_ROUNDS,
-        )
+        budget = experiment.budget
+        budget = min(budget, _EMULATED_SECONDS) if child.evidence == "emulated" else budget
+        timing = race({name: InChild(child, name) for name in recordings}, budget)
         if timing.failures:
             raise next(iter(timing.failures.values()))
         plain = Reference(recordings["run"].outputs, experiment.reference.random)

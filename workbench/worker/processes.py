@@ -54,3 +54,10 @@ def describe_exit(status: int) -> str:
         with contextlib.suppress(ValueError):
             return f"was ended by {signal.Signals(-status).name}"
     return f"exited with status {status}"
+
+
+def is_root() -> bool:
+    if sys.platform == "win32":
+        return False
+    else:
+        return os.geteuid() == 0

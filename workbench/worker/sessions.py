@@ -94,7 +94,9 @@ class LoadedProvider:
             options = self.session_options({})
             # The compiler's default, no optimization, also skips the dimension overrides.
             level = options.graph_optimization_level
-            ort.ModelCompiler(options, model, graph_optimization_level=level).compile_to_file(output)
+            ort.ModelCompiler(options, model, graph_optimization_level=level).compile_to_file(
+                output
+            )
         else:
             keys = {"ep.context_enable": 1, "ep.context_embed_mode": 0}
             self.session(model, {**keys, "ep.context_file_path": output})

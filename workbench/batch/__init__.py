@@ -1,0 +1,1 @@
+"""Running the notebooks: through papermill into a report, or in JupyterLab."""

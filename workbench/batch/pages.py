@@ -1,0 +1,96 @@
+"""The report's HTML pages. They open offline: nothing in them comes from the network."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import plotly.io as pio
+from markupsafe import Markup
+from nbconvert import HTMLExporter
+from plotly.offline import get_plotlyjs
+from pygments.formatters import HtmlFormatter
+
+from workbench.batch.execution import read_notebook
+from workbench.files import write_file
+from workbench.results.base import Result
+from workbench.results.html import templates
+from workbench.results.report import Report
+from workbench.results.theme import PLOTLY_CONFIG
+
+_SIGNATURE = b'<meta name="generator" content="ort-workbench">'
+_FIGURE = "application/vnd.plotly.v1+json"
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+_FIGURES_PER_LESSON = 2
+
+
+def is_ours(page: Path) -> bool:
+    if not page.is_file():
+        return False
+    with page.open("rb") as file:
+        return _SIGNATURE in file.read(500)
+
+
+def write_report(folder: Path, report: Report, results: Mapping[str, Result]) -> None:
+    library = get_plotlyjs()
+    write_file(folder / "plotly.min.js", library.encode())
+    linked = [each.name for each in report.lessons if (folder / f"{each.name}.ipynb").is_file()]
+    for lesson in (each for each in report.lessons if each.name in linked):
+        page = templates.get_template("lesson.html").render(
+            title=lesson.title,
+            name=lesson.name,
+            body=_notebook_html(folder / f"{lesson.name}.ipynb", linked),
+            code_style=Markup(HtmlFormatter(style="friendly").get_style_defs(".highlight")),
+        )
+        write_file(folder / f"{lesson.name}.html", page.encode(errors="replace"))
+    # The index carries its own copy of the library, so that it can be sent on alone.
+    index = templates.get_template("index.html").render(
+        title=f"ORT Workbench: {report.model.name if report.model else 'report'}",
+        report=report,
+        results=results,
+        linked=linked,
+        figures={name: _main_figures(result) for name, result in results.items()},
+        library=Markup(library),
+    )
+    write_file(folder / "index.html", index.encode(errors="replace"))
+
+
+def _figure_html(figure: Any) -> Markup:
+    layout = figure["layout"]
+    height = layout["height"] if "height" in layout else None  # noqa: SIM401
+    return Markup(
+        pio.to_html(
+            figure,
+            config=dict(PLOTLY_CONFIG),
+            include_plotlyjs=False,
+            full_html=False,
+            default_height=f"{height or 450}px",
+            validate=False,
+        )
+    )
+
+
+def _main_figures(result: Result) -> list[Markup]:
+    drawn = (result.plot(view) for view in result.views[:_FIGURES_PER_LESSON])
+    return [_figure_html(figure) for figure in drawn if figure.data]
+
+
+def _notebook_html(path: Path, lessons: list[str]) -> Markup:
+    notebook = read_notebook(path)
+    notebook.metadata.pop("widgets", None)
+    notebook.cells = [c for c in notebook.cells if "interactive" not in c.metadata.get("tags", ())]
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        # nbconvert would drop figures without a word, and widgets are blank without a kernel.
+        cell.outputs = [each for each in cell.outputs if _WIDGET not in each.get("data", {})]
+        for output in cell.outputs:
+            if figure := output.get("data", {}).get(_FIGURE):
+                output["data"] = {"text/html": str(_figure_html(figure))}
+    exporter = HTMLExporter(
+        template_name="basic",
+        exclude_input_prompt=True,
+        exclude_output_prompt=True,
+        exclude_anchor_links=True,
+    )
+    body, _ = exporter.from_notebook_node(notebook)
+    names = "|".join(map(re.escape, lessons))
+    return Markup(re.sub(rf'href="({names})\.ipynb"', r'href="\1.html"', body))

@@ -1,0 +1,163 @@
+"""Take a model through every lesson, and leave notebooks, results and an HTML report."""
+
+import os
+import re
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from workbench.arguments import Names, Pairs, as_list, as_pairs, is_unset
+from workbench.batch import pages
+from workbench.batch.execution import execute, read_notebook
+from workbench.errors import WorkbenchError
+from workbench.files import PathLike, absolute, bundled, writable_folder
+from workbench.measure.experiment import Experiment, Settings
+from workbench.models.locate import DEFAULT_MODEL, open_model
+from workbench.progress import announce
+from workbench.results.base import Result
+from workbench.results.records import Finding
+from workbench.results.report import Lesson, Report
+from workbench.saved import load
+from workbench.selection.provisioning import fetch_runtime, fetch_stand_ins
+from workbench.transfers.feeding import read_loop
+
+
+def report(
+    model: PathLike = DEFAULT_MODEL,
+    providers: Names = None,
+    *,
+    out: PathLike = "workbench-report",
+    fetch: bool = False,
+    feed: Pairs = None,
+    steps: int | str | None = None,
+    notebooks: PathLike | None = None,
+    **settings: Unpack[Settings],
+) -> Report:
+    """Run the notebooks on a model through papermill, and write `out/index.html`.
+
+    `fetch` first brings what this machine lacks. `notebooks` is a folder of your own notebooks.
+    A notebook that fails does not stop the others: see `.failed`. Settings: as `select`.
+    """
+    sources = _find_notebooks(notebooks)
+    graph = open_model(model)
+    read_loop(graph, feed, steps)
+    folder = writable_folder(out, "Give `--out` a folder that you can write to.")
+    _check_nothing_is_lost(folder, sources)
+    if fetch:
+        fetch_runtime(settings.get("python"))
+    with Experiment(model, providers, settings) as experiment:
+        experiment.reference  # noqa: B018 (a model that cannot run is one error, not four)
+    if fetch:
+        fetch_stand_ins(experiment.runtime)
+
+    parameters = _parameters(model, folder, {**settings, "feed": feed, "steps": steps}, experiment)
+    parameters.update({"providers": as_list(providers)} if as_list(providers) else {})
+    _clear_earlier_report(folder, sources)
+    lessons, results = [], {}
+    for source in sources:
+        lesson, result = _run_lesson(source, folder, parameters)
+        lessons.append(lesson)
+        results.update({lesson.name: result} if result else {})
+    summary = Report(
+        environment=experiment.runtime.environment,
+        model=experiment.workload.record,
+        index=str(folder / "index.html"),
+        lessons=tuple(lessons),
+    )
+    findings = [finding for result in results.values() for finding in result.findings]
+    summary = summary.with_findings([*map(_failure, filter(lambda x: x.error, lessons)), *findings])
+    summary.save(folder / "report.json")
+    pages.write_report(folder, summary, results)
+    return summary
+
+
+def _find_notebooks(notebooks: PathLike | None) -> list[Path]:
+    folder = bundled("notebooks") if notebooks is None else absolute(notebooks)
+    sources = sorted(folder.glob("*.ipynb"))
+    if not sources:
+        raise WorkbenchError(f"{folder} holds no notebook.", "`workbench lab DIR` puts them there.")
+    for source in sources:
+        read_notebook(source)
+        if source.stem in ("index", "report"):
+            raise WorkbenchError(f"The report needs the name of {source}.", "Rename the notebook.")
+    return sources
+
+
+def _check_nothing_is_lost(folder: Path, sources: list[Path]) -> None:
+    """An earlier report may be replaced; the user's own notebooks and pages may not."""
+    index = folder / "index.html"
+    foreign = [index] if index.exists() and not pages.is_ours(index) else []
+    for source in sources:
+        target = folder / source.name
+        if target.exists():
+            written_to = read_notebook(target).metadata.get("papermill", {}).get("output_path")
+            foreign += [target] if not written_to or target.samefile(source) else []
+    if foreign:
+        raise WorkbenchError(
+            f"The report would overwrite {foreign[0]}, which is not from an earlier report.",
+            "Give `--out` another folder.",
+        )
+
+
+def _clear_earlier_report(folder: Path, sources: list[Path]) -> None:
+    """Or a lesson that fails now would show the result of another model."""
+    endings = (".ipynb", ".html", ".json", ".trace.json")
+    stale = [f"{source.stem}{ending}" for source in sources for ending in endings]
+    for name in (*stale, "index.html", "report.json"):
+        (folder / name).unlink(missing_ok=True)
+
+
+def _parameters(
+    model: PathLike, folder: Path, given: dict[str, Any], experiment: Experiment
+) -> dict[str, Any]:
+    """Plain values with whole paths, so that an executed notebook runs again from anywhere."""
+    named = os.fspath(model).startswith(("hf:", "sample:"))
+    parameters = {name: value for name, value in given.items() if not is_unset(value)}
+    parameters.update(model=model if named else str(absolute(model)), output_dir=str(folder))
+    for name in parameters.keys() & {"options", "dims", "shapes", "feed"}:
+        pairs = as_pairs(parameters[name], "NAME=VALUE").items()
+        parameters[name] = {k: list(v) if isinstance(v, tuple) else v for k, v in pairs}
+    if "python" in parameters:
+        parameters["python"] = experiment.runtime.interpreter.python
+    if isinstance(inputs := parameters.get("inputs"), Mapping):
+        arrays = {name: np.asarray(experiment.workload.feeds[name]) for name in inputs}
+        plain: dict[str, Any] = {
+            k: v.astype(str) if v.dtype == "O" else v for k, v in arrays.items()
+        }
+        np.savez(inputs := folder / "report-inputs.npz", **plain)
+    parameters.update({"inputs": str(absolute(inputs))} if inputs else {})
+    return parameters
+
+
+def _run_lesson(
+    source: Path, folder: Path, parameters: dict[str, Any]
+) -> tuple[Lesson, Result | None]:
+    announce(f"Running {source.stem}")
+    start = time.monotonic()
+    error = execute(source, folder / source.name, parameters)
+    seconds, result = round(time.monotonic() - start, 1), None
+    if (saved := folder / f"{source.stem}.json").is_file():
+        try:
+            result = load(saved)
+        except WorkbenchError as problem:
+            error = error or problem.cause
+    cells = read_notebook(source).cells
+    prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    heading = re.search(r"^# (.+)", prose, re.MULTILINE)
+    lesson = Lesson(
+        name=source.stem,
+        title=heading[1] if heading else source.stem,
+        status="failed" if error else "ok",
+        seconds=seconds,
+        answer=result.headline if result else "",
+        error=error,
+    )
+    return lesson, result
+
+
+def _failure(lesson: Lesson) -> Finding:
+    remedy = f"The failing cell is marked in {lesson.name}.html."
+    return Finding("notebook-failed", "error", f"{lesson.name} failed: {lesson.error}", remedy)

@@ -1,0 +1,1 @@
+"""What exists only in a notebook: the `%%isolated` magic and the widget panels."""

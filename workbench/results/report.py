@@ -1,0 +1,52 @@
+"""The answer of `report`: which lessons ran, and where their files are."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+from workbench.results.base import Result
+from workbench.results.records import Record
+from workbench.results.text import Row, counted
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+
+class Lesson(Record, frozen=True, kw_only=True):
+    """Its files are `name` with .ipynb, .html and, if it saved a result, .json."""
+
+    name: str
+    title: str
+    status: Literal["ok", "failed"]
+    seconds: float
+    answer: str = ""
+    error: str = ""
+
+
+class Report(Result, frozen=True, kw_only=True, tag="report"):
+    index: str
+    lessons: tuple[Lesson, ...]
+
+    @property
+    def failed(self) -> list[str]:
+        return [lesson.name for lesson in self.lessons if lesson.status == "failed"]
+
+    @property
+    def headline(self) -> str:
+        ran = f"{counted(len(self.lessons), 'lesson')} ran"
+        return f"{ran}{f', {len(self.failed)} failed' if self.failed else ''}. Open {self.index}"
+
+    def rows(self) -> list[Row]:
+        return [
+            {
+                "lesson": lesson.name,
+                "status": lesson.status,
+                "seconds": lesson.seconds,
+                "answer": lesson.error or lesson.answer,
+            }
+            for lesson in self.lessons
+        ]
+
+    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
+        from workbench.results.theme import table_figure
+
+        return {"table": lambda result: table_figure("Lessons", result.rows())}
