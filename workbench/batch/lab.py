@@ -25,7 +25,7 @@ def lab(folder: PathLike = "workbench-notebooks", *, jupyter_options: Sequence[s
         options.append("--allow-root")
     # Or a `python3` kernel of the user's own, without the workbench, could win.
     os.environ.setdefault("JUPYTER_PREFER_ENV_PATH", "1")
-    LabApp.launch_instance(options)
+    LabApp.launch_instance(options)  # type: ignore[no-untyped-call]
 
 
 def copy_notebooks(folder: PathLike) -> Path:

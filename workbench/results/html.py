@@ -7,7 +7,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from workbench.results.records import Finding
-from workbench.results.text import Row, cell_text, plain
+from workbench.results.text import Row, cell_text, numeric_columns, plain
 
 
 def _prose(text: str) -> Markup:
@@ -22,7 +22,7 @@ templates = jinja2.Environment(
     lstrip_blocks=True,
     undefined=jinja2.StrictUndefined,
 )
-templates.filters.update(cell=cell_text, prose=_prose)
+templates.filters.update(cell=cell_text, prose=_prose, numeric_columns=numeric_columns)
 
 
 def summary_html(

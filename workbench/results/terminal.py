@@ -9,16 +9,18 @@ from rich.table import Table
 from rich.text import Text
 
 from workbench.results.records import Finding
-from workbench.results.text import Row, cell_text, plain
+from workbench.results.text import Row, cell_text, numeric_columns, plain
 
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "cyan"}
 
 
 def _table(rows: Sequence[Row]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for column in rows[0]:
-        numeric = any(type(row[column]) in (int, float) for row in rows)
-        table.add_column(Text(column), justify="right" if numeric else "left", overflow="fold")
+    numeric = numeric_columns(rows)
+    for name in rows[0]:
+        table.add_column(
+            Text(name), justify="right" if name in numeric else "left", overflow="fold"
+        )
     for row in rows:
         table.add_row(*(Text(cell_text(value)) for value in row.values()))
     return table

@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from collections.abc import Sequence
 
 Cell = str | int | float | bool | None
 Row = dict[str, Cell]
@@ -70,3 +71,7 @@ def cell_text(value: Cell) -> str:
     if isinstance(value, str):
         return plain(value)
     return f"{value:,}" if isinstance(value, int) else number(value)
+
+
+def numeric_columns(rows: Sequence[Row]) -> set[str]:
+    return {name for row in rows for name, value in row.items() if type(value) in (int, float)}

@@ -13,7 +13,7 @@ from workbench.results.text import Row, cell_text, plain, shortened
 BLUE, SKY, GREEN, ORANGE, VERMILION, PURPLE, YELLOW, GREY = (
     "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#d9c92e", "#999999",
 )  # fmt: skip
-INK = "#777777"
+INK = "#7b7b7b"
 PLOTLY_CONFIG = {"displaylogo": False, "showSendToCloud": False, "responsive": True}
 
 _PROVIDER_COLOURS = {
@@ -28,7 +28,12 @@ _PROVIDER_COLOURS = {
     "coreml": GREEN,
     "migraphx": VERMILION,
 }
-_AXIS = {"gridcolor": "rgba(128,128,128,0.2)", "zeroline": False, "automargin": True}
+_AXIS = {
+    "gridcolor": "rgba(128,128,128,0.2)",
+    "zeroline": False,
+    "automargin": True,
+    "title": {"font": {"size": 13}, "standoff": 8},
+}
 _TEMPLATE = go.layout.Template(
     layout={
         "font": {"family": "system-ui, sans-serif", "size": 13, "color": INK},
@@ -38,10 +43,12 @@ _TEMPLATE = go.layout.Template(
         "xaxis": _AXIS,
         "yaxis": _AXIS,
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
-        "margin": {"l": 20, "r": 30, "t": 95, "b": 50},
+        "margin": {"l": 20, "r": 30, "t": 104, "b": 50},
     }
 )
-_TEMPLATE.layout.title.pad = {"t": 20}
+_TEMPLATE.layout.title.pad = {"t": 22}
+_TEMPLATE.layout.title.font = {"size": 16, "weight": 600}
+_TEMPLATE.layout.title.subtitle.font = {"size": 12, "weight": 400}
 
 # Plotly's toolbar would otherwise offer to upload the chart.
 pio.renderers["plotly_mimetype"].config.update(PLOTLY_CONFIG)
@@ -64,7 +71,7 @@ def figure(title: str, note: str, x: str = "", y: str = "", height: int = 380) -
 
 def bar_figure(title: str, note: str, x: str, names: Sequence[str]) -> go.Figure:
     """An empty horizontal bar chart. Bars go at y = 0, 1, …, so equal names stay apart."""
-    chart = figure(title, note, x, height=175 + 34 * max(len(names), 2))
+    chart = figure(title, note, x, height=184 + 34 * max(len(names), 2))
     chart.update_layout(barmode="stack", bargap=0.35)
     chart.update_yaxes(
         tickvals=list(range(len(names))),

@@ -1,7 +1,5 @@
 """Figures of a compilation."""
 
-from statistics import median
-
 from plotly.graph_objects import Figure
 
 from workbench.results import theme
@@ -18,14 +16,14 @@ _PHASES = {
 
 
 def phases(result: Compilation) -> Figure:
-    note = f"Each phase's median over {len(result.variants[0].starts)} fresh processes. "
+    note = f"The median of {len(result.variants[0].starts)} fresh processes. "
     note += "The first run is emulated." if result.evidence == "emulated" else "Measured."
     names = [each.name for each in result.variants]
     title = f"From process start to first result on {result.provider}"
     chart = theme.bar_figure(title, note, "milliseconds", names)
     ends = [0.0] * len(names)
     for phase, (name, colour) in _PHASES.items():
-        times = [median(getattr(s, phase) for s in each.starts) for each in result.variants]
+        times = [each.typical(phase) for each in result.variants]
         theme.add_bars(chart, name, times, colour)
         ends = [end + each for end, each in zip(ends, times, strict=True)]
     theme.label_ends(chart, ends, [duration(each.first_result_ms) for each in result.variants])

@@ -35,6 +35,12 @@ class Variant(Record, frozen=True, kw_only=True):
     file_bytes: int
     starts: tuple[Start, ...]
 
+    def typical(self, phase: str) -> float:
+        """A phase of the median process, so that the phases add up to `first_result_ms`."""
+        ranked = sorted(self.starts, key=lambda start: start.total_ms)
+        middle = ranked[(len(ranked) - 1) // 2], ranked[len(ranked) // 2]
+        return float(sum(getattr(start, phase) for start in middle) / 2)
+
 
 class Compilation(Result, frozen=True, kw_only=True, tag="compile"):
     provider: str

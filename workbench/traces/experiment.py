@@ -59,8 +59,12 @@ def profile(
         trace = read_trace(file)
         if kept:
             write_file(kept, file.read_bytes())
-        # A session of its own: the pauses between turns would show in the trace as slow runs.
+        recorder.close()
+        # A process of its own: pauses between turns would show in the trace as slow runs, and
+        # the heap that a finished trace leaves behind slows the next one.
+        recorder = experiment.launch(trial.target)
         _open_profiled(experiment, recorder)
+        recorder.call("rest")
         sides = {"on": InChild(recorder), "off": InChild(trial.child)}
         timing = race(sides, experiment.budget / 2, most_rounds=_ROUNDS)
         if timing.failures:

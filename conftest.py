@@ -1,0 +1,56 @@
+"""Shared by the tests and the notebooks: real providers, fetched once."""
+
+import functools
+import os
+import shutil
+
+import pytest
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ["WORKBENCH_PROGRESS"] = "0"
+
+NOTEBOOK_NEEDS = {"01": "webgpu", "02": "qnn", "03": "webgpu"}
+FETCHED_FOR = {"webgpu": ["software-gpu"], "qnn": ["qnn"]}
+
+
+@functools.cache
+def why_missing(need):
+    """None if this machine has what a marker names, after fetching it where that helps."""
+    import workbench as wb
+
+    if need == "browser":
+        return None if shutil.which("chromium") else "no chromium on PATH"
+    state = provider_states().get(need)
+    if state is None or state.status != "ok":
+        try:
+            for component in FETCHED_FOR[need]:
+                wb.providers("add", component)
+        except wb.WorkbenchError as error:
+            return error.cause
+        provider_states.cache_clear()
+        state = provider_states()[need]
+    return None if state.status == "ok" else state.reason
+
+
+@functools.cache
+def provider_states():
+    import workbench as wb
+
+    return {each.provider: each for each in wb.providers().providers}
+
+
+def pytest_collectstart(collector):
+    # nbval compares text strictly. Figures, widgets and logs differ from run to run.
+    if hasattr(collector, "skip_compare"):
+        figures = ("application/vnd.plotly.v1+json", "application/vnd.jupyter.widget-view+json")
+        collector.skip_compare += ("text/html", "stderr", *figures)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    needs = [mark.name for mark in item.iter_markers() if mark.name in (*FETCHED_FOR, "browser")]
+    if item.path.suffix == ".ipynb" and item.path.name[:2] in NOTEBOOK_NEEDS:
+        needs.append(NOTEBOOK_NEEDS[item.path.name[:2]])
+    for need in needs:
+        if why := why_missing(need):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {need}: {why}")

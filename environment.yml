@@ -1,0 +1,19 @@
+# From the repository's root: micromamba create -f environment.yml (or conda env create)
+name: ort-workbench
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pip
+  - ipywidgets>=8.1
+  - jupyterlab>=4.2
+  - nbval>=0.11
+  - numpy>=1.26
+  - onnx>=1.17
+  - pandas>=2.2
+  - papermill>=2.6
+  - plotly>=6
+  # ONNX Runtime comes from PyPI, where its GPU build and its plugins are published.
+  - pip:
+      - .[gpu]

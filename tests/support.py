@@ -1,0 +1,57 @@
+"""Small models, written in ONNX's text syntax, and other things that tests share."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import psutil
+from onnx import numpy_helper
+
+ROOT = Path(__file__).parent.parent
+QUICK = {"budget": 0.3}
+
+RELU = "g (float[n, 4] x) => (float[n, 4] y) { y = Relu(x) }"
+DENSE = "g (float[1, 64] x) => (float[1, 64] y) { h = MatMul(x, w) y = Tanh(h) }"
+LOOP = """g (int64 trips, float[4] x) => (float[4] y) {
+    y = Loop(trips, , x) <body = step (int64 i, bool go, float[4] v) => (bool on, float[4] w) {
+        on = Identity(go)
+        s = Sin(v)
+        w = Add(s, v)
+    }>
+}"""
+
+
+def write_model(path, graph, *, opset=17, ir=9, external=False, names=(), **weights):
+    header = f'<ir_version: {ir}, opset_import: ["": {opset}, "ai.onnx.ml": 3]>'
+    model = onnx.parser.parse_model(header + graph)
+    model.graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in weights.items())
+    for node, name in zip(model.graph.node, names, strict=False):
+        node.name = name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(model, path, save_as_external_data=external, location="weights.bin", size_threshold=0)
+    return path
+
+
+def dense_model(path, seed=0, **arguments):
+    weight = np.random.default_rng(seed).standard_normal((64, 64), np.float32) / 8
+    return write_model(path, DENSE, w=weight, **arguments)
+
+
+def finding_ids(result):
+    return {finding.id for finding in result.findings}
+
+
+def finding(result, identifier):
+    return next(each for each in result.findings if each.id == identifier)
+
+
+def workers(parent=None):
+    """The live worker processes under this process, or under another."""
+    found = []
+    for child in psutil.Process(parent).children(recursive=True):
+        try:
+            if "worker" in " ".join(child.cmdline()) and child.status() != psutil.STATUS_ZOMBIE:
+                found.append(child)
+        except psutil.Error:
+            continue
+    return found

@@ -1,0 +1,61 @@
+import pytest
+from support import ROOT
+
+RECORDING = ROOT / "data" / "recordings" / "encoder_webgpu.json.gz"
+QUICK = ("--provider", "CPU", "--budget", "0.3")
+
+
+@pytest.mark.parametrize(
+    ("words", "keys", "part", "part_keys"),
+    [
+        (("select", *QUICK), "winner", "candidates", "label provider status reason evidence "
+         "median_ms ci_ms nodes"),
+        (("compile", *QUICK), "artifact ep_context_nodes cache", "variants",
+         "name create_ms first_result_ms"),
+        (("copies", *QUICK), "", "strategies",
+         "name h2d_bytes d2h_bytes copy_ms total_ms matches_reference"),
+        (("profile", *QUICK), "runs", "totals", "run_us node_events node_self_us"),
+        (("trace", RECORDING), "runs", "totals",
+         "run_us node_events node_self_us memcpy_events memcpy_us"),
+    ],
+)  # fmt: skip
+def test_json_has_the_keys_that_scripts_rely_on(cli, words, keys, part, part_keys):
+    result = cli.json(*words)
+    assert (result["format"], result["kind"]) == (1, words[0])
+    assert set(keys.split()) <= set(result)
+    assert set(result["findings"][0]) == {"id", "severity", "message", "remedy"}
+    item = result[part][0] if isinstance(result[part], list) else result[part]
+    assert set(part_keys.split()) <= set(item)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause", "remedy"),
+    [
+        ("select missing.onnx", "There is no file", "Give the path"),
+        ("report missing.onnx", "There is no file", "Give the path"),
+        ("compile notes.txt", "not an ONNX model", "Give the path"),
+        ("select --provider cdua", "no provider 'cdua'", "Did you mean 'cuda'"),
+        ("report --provider cdua", "no provider 'cdua'", "Did you mean 'cuda'"),
+        ("profile --dim btach=2", "no dimension 'btach'", "Did you mean 'batch'"),
+        ("report --dim btach=2", "no dimension 'btach'", "Did you mean 'batch'"),
+        ("report --out notes.txt/report", "Cannot write", "--out"),
+        ("select --budget -1", "budget cannot be", "above 0"),
+        ("select --option device_id=1", "names no provider", "PROVIDER.KEY=VALUE"),
+        ("select --python nowhere", "no Python at", "--python"),
+        ("select sample:refinr", "no model", "Did you mean 'sample:refiner'"),
+        ("trace notes.txt", "not an ONNX Runtime trace", "workbench profile"),
+        ("trace missing.json", "Cannot read", "end_profiling"),
+        ("providers add qqn", "cannot fetch", "Did you mean 'qnn'"),
+    ],
+)
+def test_bad_input_exits_2_with_cause_and_remedy(cli, tmp_path, words, cause, remedy):
+    (tmp_path / "notes.txt").write_text("some notes")
+    done = cli(*words.split(), "--json", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert cause in done.stderr and remedy in done.stderr and "Traceback" not in done.stderr
+    assert [each.name for each in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_a_result_reads_well_in_a_terminal(cli):
+    done = cli("trace", RECORDING)
+    assert done.returncode == 0 and "A traced run takes" in done.stdout and "MatMul" in done.stdout

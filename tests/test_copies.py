@@ -1,0 +1,77 @@
+import pytest
+from support import QUICK, dense_model, finding, finding_ids, write_model
+
+import workbench as wb
+
+
+def traffic(result):
+    assert all(each.matches_reference for each in result.strategies)
+    return {each.name: (each.h2d_bytes, each.d2h_bytes) for each in result.strategies}
+
+
+@pytest.mark.webgpu
+@pytest.mark.parametrize("steps", [1, 2, 5])
+def test_a_loop_moves_exactly_these_bytes(tmp_path, steps):
+    graph = "g (float[100] x, float[100] c) => (float[100] y) { s = Add(x, c) y = Tanh(s) }"
+    model = write_model(tmp_path / "m.onnx", graph)
+    result = wb.copies(model, "webgpu", feed="y=x", steps=steps, **QUICK)
+    assert traffic(result) == {
+        "run": (800 * steps, 400 * steps),
+        "bound": (400 * steps + 400, 400 * steps),
+        "resident": (800, 400),
+    }
+    assert all(each.copy_ms > 0 and each.total_ms > 0 for each in result.strategies)
+    if result.evidence == "emulated":
+        assert not any(name.startswith("binding-") for name in finding_ids(result))
+
+
+@pytest.mark.webgpu
+def test_a_tensor_that_grows_is_counted_at_each_size(tmp_path):
+    graph = "g (float[n] x, float[2] t) => (float[m] y) { y = Concat<axis = 0>(x, t) }"
+    model = write_model(tmp_path / "m.onnx", graph)
+    moved = traffic(wb.copies(model, "webgpu", feed="y=x", steps=3, dims="n=2", **QUICK))
+    assert moved["run"] == (8 + 16 + 24 + 3 * 8, 16 + 24 + 32)
+    assert moved["resident"] == (16, 32)
+
+
+@pytest.mark.webgpu
+def test_memcpy_nodes_count_under_every_strategy(tmp_path):
+    graph = "g (float[100] x) => (float[100] y) { a = Sin(x) b = Cos(a) y = Tanh(b) }"
+    model = write_model(tmp_path / "m.onnx", graph, names=["in", 'a "quoted" \\ name', "out"])
+    options = {"webgpu.forceCpuNodeNames": 'a "quoted" \\ name'}
+    result = wb.copies(model, "webgpu", feed="y=x", steps=4, options=options, **QUICK)
+    assert traffic(result)["resident"] == (400 + 4 * 400, 400 + 4 * 400)
+    assert "2 Memcpy nodes" in finding(result, "memcpy-nodes").message
+
+
+@pytest.mark.webgpu
+def test_without_a_feed_it_is_one_run(tmp_path):
+    result = wb.copies(dense_model(tmp_path / "m.onnx"), "webgpu", **QUICK)
+    assert result.steps == 1 and set(traffic(result).values()) == {(256, 256)}
+
+
+def test_the_cpu_has_no_copies_to_remove():
+    result = wb.copies(provider="cpu", feed={"refined": "image"}, steps=3, **QUICK)
+    assert set(traffic(result).values()) == {(0, 0)}
+    assert "no device copies to remove" in finding(result, "no-device-copies").message
+
+
+def test_strings_cannot_be_bound(tmp_path):
+    graph = "g (string[2] x) => (string[2] y) { y = Identity(x) }"
+    result = wb.copies(write_model(tmp_path / "m.onnx", graph), "cpu", **QUICK)
+    assert list(traffic(result)) == ["run"] and "string" in result.not_applicable["bound"]
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments", "message"),
+    [
+        ("sample:refiner", {"feed": "refind=image"}, "Did you mean 'refined'"),
+        ("sample:refiner", {"feed": "refined=picture"}, "no input 'picture'"),
+        ("sample:refiner", {"feed": "refined=image", "steps": 0}, "whole number"),
+        ("sample:refiner", {"steps": 5}, "--feed"),
+        ("sample:encoder", {"feed": "embedding=input_ids"}, "cannot feed"),
+    ],
+)
+def test_a_loop_that_cannot_be_is_refused(model, arguments, message):
+    with pytest.raises(wb.WorkbenchError, match=message):
+        wb.copies(model, "cpu", **arguments)

@@ -1,0 +1,67 @@
+"""Real pip installs, from a folder of wheels that the test builds."""
+
+import subprocess
+import sys
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import workbench as wb
+from workbench.catalog import fetching
+from workbench.catalog.components import QNN
+
+pytestmark = pytest.mark.skipif(not QNN.supported, reason="there is no QNN for this system")
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch, empty_cache):
+    folder = tmp_path / "wheels"
+    folder.mkdir()
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
+    return folder
+
+
+def publish(index):
+    info = "onnxruntime_qnn-9.0.dist-info"
+    with zipfile.ZipFile(index / "onnxruntime_qnn-9.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("onnxruntime_qnn/__init__.py", "")
+        about = "Name: onnxruntime-qnn\nVersion: 9.0\nRequires-Dist: onnxruntime\n"
+        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\n{about}")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr(f"{info}/RECORD", "")
+
+
+def folders(cache):
+    return [each.name for each in (cache / "providers").iterdir() if each.is_dir()]
+
+
+def test_concurrent_fetches_install_once_and_bring_no_runtime(index, empty_cache, capsys):
+    publish(index)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(fetching.fetch, [QNN] * 3))
+    said = capsys.readouterr().err
+    assert said.count("Licence:") == said.count("Installed:") == 1
+    assert folders(empty_cache) == ["qnn"] and not (QNN.folder() / "onnxruntime").exists()
+    fetching.remove(QNN)
+    assert folders(empty_cache) == []
+
+
+def test_a_failed_fetch_leaves_nothing(index, empty_cache):
+    with pytest.raises(wb.WorkbenchError, match="Could not fetch qnn"):
+        wb.providers("add", "qnn")
+    assert folders(empty_cache) == []
+
+
+def test_a_fetch_that_is_killed_is_not_installed_and_is_cleared_by_the_next(index, empty_cache):
+    publish(index)
+    code = """import os
+from workbench.catalog import components, fetching
+download = fetching._download
+fetching._download = lambda *arguments: (download(*arguments), os._exit(9))
+fetching.fetch(components.QNN)"""
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 9
+    assert not QNN.folder().exists() and len(folders(empty_cache)) == 1
+    fetching.fetch(QNN)
+    assert folders(empty_cache) == ["qnn"]

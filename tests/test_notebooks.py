@@ -1,0 +1,68 @@
+import shutil
+import subprocess
+import sys
+
+import nbformat
+import numpy as np
+import pytest
+from support import QUICK, ROOT
+
+import workbench as wb
+from workbench.interactive.magic import run_isolated
+
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+
+
+@pytest.mark.parametrize("file", NOTEBOOKS, ids=lambda file: file.stem)
+def test_a_notebook_is_committed_with_text_that_nbval_compares(file):
+    cells = [cell for cell in nbformat.read(file, 4).cells if cell.cell_type == "code"]
+    outputs = [output for cell in cells for output in cell.outputs]
+    assert all(cell.execution_count for cell in cells)  # nbval does not compare an unrun cell.
+    assert outputs and {output.get("name") for output in outputs} == {"stdout"}
+    assert cells[0].metadata.tags == ["parameters"]
+    declared = {}
+    exec(cells[0].source, declared)
+    assert {"model", "providers", "dims", "inputs", "budget", "output_dir"} <= set(declared)
+
+
+def test_nbval_fails_on_a_changed_count(tmp_path):
+    notebook = nbformat.read(ROOT / "notebooks" / "04_profiling_traces.ipynb", 4)
+    place = next(
+        n for n, cell in enumerate(notebook.cells) if "runs: 5" in str(cell.get("outputs"))
+    )
+    notebook.cells = notebook.cells[: place + 1]
+    notebook.cells[-1].source = notebook.cells[-1].source.replace("range(5)", "range(6)")
+    nbformat.write(notebook, tmp_path / "changed.ipynb")
+    for name in ("conftest.py", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path)
+    command = [sys.executable, "-m", "pytest", "changed.ipynb"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "1 failed" in done.stdout and "runs: 6" in done.stdout
+
+
+def test_an_isolated_cell_gets_plain_values_and_another_process(capsys):
+    namespace = {"feeds": {"x": np.arange(3)}, "np": np}
+    run_isolated("", "import os\nprint(feeds['x'].sum(), 'np' in dir(), os.getppid())", namespace)
+    assert capsys.readouterr().out.startswith("3 False ")
+
+
+def test_a_crashing_cell_keeps_its_output_and_spares_the_kernel(capsys):
+    with pytest.raises(wb.WorkbenchError, match="child process"):
+        run_isolated("", "import os\nprint('so far')\nos.abort()", {})
+    assert capsys.readouterr().out == "so far\n"
+
+
+def test_a_cell_without_its_provider_can_say_so_and_go_on(empty_cache, capsys):
+    run_isolated("qnn --keep-going", "print('ran')", {})
+    assert "workbench providers add qnn" in capsys.readouterr().out
+
+
+def test_the_panel_measures_what_its_controls_say():
+    panel = wb.selection_panel(providers="cpu", **QUICK)
+    panel.model.value, panel.dims.value = "sample:encoder", "sequence=5"
+    panel.button.click()
+    assert panel.result.model.inputs[0].shape == (1, 5)
+    assert [each.label for each in panel.result.candidates] == ["cpu"]
+    panel.model.value = "<b>missing.onnx"
+    panel.button.click()
+    assert "&lt;b&gt;missing.onnx" in panel.status.value and not panel.button.disabled

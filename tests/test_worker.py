@@ -1,0 +1,111 @@
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import psutil
+import pytest
+from support import QUICK, finding_ids, workers
+
+import workbench as wb
+from workbench.measure.client import MAX_LOG_BYTES, Worker, WorkerError
+from workbench.measure.rounds import InChild
+from workbench.worker import arrays
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+
+
+def execute(child, code):
+    arrays.save(child.folder / "variables.npz", {})
+    files = {"variables": child.folder / "variables.npz", "printed": child.folder / "printed"}
+    child.call("execute", code=code, **files)
+
+
+def test_a_crash_comes_with_what_the_child_wrote():
+    with Worker(sys.executable, 30) as child, pytest.raises(WorkerError) as caught:
+        execute(child, "import ctypes, os; os.write(2, b'last words'); ctypes.string_at(0)")
+    assert caught.value.failure in ("crash", "error")
+    assert "last words" in caught.value.log
+
+
+def test_a_hung_child_is_ended_with_what_it_started():
+    code = "import subprocess, sys; subprocess.run([sys.executable, '-c', 'while 1: pass'])"
+    with Worker(sys.executable, 2) as child:
+        family = []
+        threading.Timer(1.5, lambda: family.extend(psutil.Process(child.pid).children())).start()
+        with pytest.raises(WorkerError, match="no answer within 2 s"):
+            execute(child, code)
+    assert family
+    psutil.wait_procs(family, 2)
+    assert all(not each.is_running() or each.status() == "zombie" for each in family)
+
+
+def test_output_of_libraries_cannot_pass_for_a_reply_or_swamp_the_log():
+    with Worker(sys.executable, 30) as child:
+        execute(child, "import os; os.write(1, b'workbench-reply:{}\\n' * 100_000 + b'end')")
+        assert child.call("python_version") == sys.version.split()[0]
+        assert child.log.endswith("end") and len(child.log) < MAX_LOG_BYTES + 20
+    assert not child.folder.exists()
+
+
+@posix
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("SIGSEGV", "SIGSEGV"),
+        ("SIGKILL", "SIGKILL"),
+        ("SIGINT", "SIGINT"),
+        ("SIGSTOP", "no answer"),
+    ],
+)
+def test_a_candidate_that_dies_while_timed_fails_alone(monkeypatch, name, reason):
+    honest = InChild.time
+
+    def struck(self, *arguments):
+        if self.child.target.label == "victim":
+            psutil.Process(self.child.worker.pid).send_signal(getattr(signal, name))
+        return honest(self, *arguments)
+
+    monkeypatch.setattr(InChild, "time", struck)
+    result = wb.select(providers=["cpu", wb.Candidate("cpu", label="victim")], timeout=3, **QUICK)
+    victim = result.candidate("victim")
+    assert (victim.status, victim.median_ms, result.winner) == ("failed", None, "cpu")
+    assert reason in victim.reason and "provider-failed" in finding_ids(result)
+    assert name != "SIGSEGV" or "Segmentation fault" in victim.log
+    assert not workers()
+
+
+def test_an_interrupt_leaves_no_child(monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(InChild, "time", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        wb.select(providers="cpu")
+    assert not workers()
+
+
+def test_children_die_with_a_parent_that_is_killed():
+    code = (
+        "import sys, time; from workbench.measure.client import Worker\n"
+        "child = Worker(sys.executable, 30); child.call('ping')\n"
+        "print(child.pid, flush=True); time.sleep(60)"
+    )
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as parent:
+        orphan = psutil.Process(int(parent.stdout.readline()))
+        parent.kill()
+    deadline = time.monotonic() + 10
+    while orphan.is_running() and orphan.status() != "zombie" and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not orphan.is_running() or orphan.status() == "zombie"
+
+
+def test_nested_values_cross_without_pickle(tmp_path):
+    value = {"scalar": np.array(1.5, np.float16), "rows": [{1: 0.5}], "text": np.array(["é", ""])}
+    arrays.save(tmp_path / "value.npz", value)
+    back = arrays.load(tmp_path / "value.npz")
+    assert (back["scalar"].shape, back["scalar"].dtype) == ((), np.float16)
+    assert back["rows"] == [{1: 0.5}] and back["text"].tolist() == ["é", ""]
+    assert not arrays.can_save(object())
