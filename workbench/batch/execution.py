@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from jupyter_client.manager import AsyncKernelManager
 from workbench.errors import WorkbenchError
 from workbench.progress import bars_wanted
 from workbench.results.text import plain, shortened
+
+_ASSIGNED = re.compile(r"^(\w+)\s*[:=]", re.MULTILINE)
 
 
 class _OwnKernel(KernelSpecManager):
@@ -48,11 +51,16 @@ def _literal_path(path: Path) -> str:
     return os.fspath(path).replace("{", "{{").replace("}", "}}")
 
 
+def _declared_parameters(path: Path) -> set[str]:
+    cells = [c for c in read_notebook(path).cells if "parameters" in c.metadata.get("tags", ())]
+    return {name for cell in cells for name in _ASSIGNED.findall(cell.source)}
+
+
 def execute(source: Path, target: Path, offered: dict[str, Any]) -> str:
     """Write the executed notebook, given the parameters that it declares. Returns any error."""
     logging.getLogger("papermill").setLevel(logging.ERROR)
     try:
-        declared = papermill.inspect_notebook(_literal_path(source), {"": ""})
+        declared = _declared_parameters(source)
         papermill.execute_notebook(
             _literal_path(source),
             _literal_path(target),

@@ -44,12 +44,12 @@ def report(
     sources = _find_notebooks(notebooks)
     graph = open_model(model)
     read_loop(graph, feed, steps)
-    folder = writable_folder(out, "Give `--out` a folder that you can write to.")
-    _check_nothing_is_lost(folder, sources)
     if fetch:
         fetch_runtime(settings.get("python"))
     with Experiment(model, providers, settings) as experiment:
         experiment.reference  # noqa: B018 (a model that cannot run is one error, not four)
+    folder = writable_folder(out, "Give `--out` a folder that you can write to.")
+    _check_nothing_is_lost(folder, sources)
     if fetch:
         fetch_stand_ins(experiment.runtime)
 

@@ -45,7 +45,7 @@ def placement(result: Selection) -> Figure:
     title, ran = "Where the nodes run", [each for each in result.candidates if each.nodes]
     if not ran:
         return theme.empty_figure(title, "No provider ran the model.")
-    note = "From each session's own assignment. Totals differ, as ONNX Runtime rewrites the graph for each."
+    note = "From each session's assignment. Totals differ, as the graph is rewritten for each."
     chart = theme.bar_figure(title, note, "nodes", [each.label for each in ran])
     hosts = dict.fromkeys(name for each in ran for name in each.nodes)
     for host in sorted(hosts, key=lambda name: name == "cpu"):
@@ -64,7 +64,7 @@ def agreement(result: Selection) -> Figure:
     judged = [(each, each.agreement) for each in result.candidates if each.agreement]
     if not judged:
         return theme.empty_figure(title, "No provider ran the model.")
-    note = "The worst over outputs and two inputs. Left of its tolerance (the tick), a candidate counts as right."
+    note = "The worst over outputs and two inputs. The tick is the candidate's tolerance."
     names = [each.label for each, _ in judged]
     chart = theme.bar_figure(title, note, "relative L2 error", names)
     floor, rows = 1e-9, list(range(len(judged)))
