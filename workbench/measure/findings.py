@@ -6,6 +6,8 @@ from workbench.measure.experiment import Trial
 from workbench.results.records import Finding
 from workbench.results.text import counted, number
 
+_BEARABLE = 0.3  # Beyond this an output is not imprecise but another one.
+
 
 def placement_findings(trial: Trial) -> list[Finding]:
     label, own = trial.target.label, trial.target.provider.name
@@ -39,7 +41,8 @@ def agreement_findings(trial: Trial) -> list[Finding]:
         remedy = "Do not use it for this model."
         if agreement.error is not None:
             message += f" The tolerance is {agreement.tolerance:g}."
-            enough = number(agreement.error * 1.1).replace(",", "")
+        if agreement.error is not None and agreement.error < _BEARABLE:
+            enough = number(agreement.error * 1.1)
             remedy += f" If your task bears that error, give `--tolerance {enough}`."
         return [Finding("outputs-differ", "error", message, remedy)]
     if agreement.verdict == "unproven" and trial.target.provider.name != "cpu":
