@@ -22,7 +22,8 @@ def test_a_notebook_is_committed_with_text_that_nbval_compares(file):
     assert cells[0].metadata.tags == ["parameters"]
     declared = {}
     exec(cells[0].source, declared)
-    assert {"model", "providers", "dims", "inputs", "budget", "output_dir"} <= set(declared)
+    assert {"model", "dims", "inputs", "output_dir"} <= set(declared)
+    assert {"providers", "budget"} <= set(declared) or file.stem == "00_start_here"
 
 
 def test_nbval_fails_on_a_changed_count(tmp_path):

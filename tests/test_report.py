@@ -59,7 +59,8 @@ def test_every_page_draws_offline_and_runs_no_foreign_script(bare):
         for name in ("index", *LESSONS):
             page.goto((out / f"{name}.html").as_uri())
             figures = page.locator(".plotly-graph-div").count()
-            assert figures == page.locator(".js-plotly-plot").count() > 0
+            assert figures == page.locator(".js-plotly-plot").count()
+            assert figures or name == "00_start_here"
             assert page.evaluate("window.hit") is None
         page.goto((out / "index.html").as_uri())
         assert page.locator("h2").first.inner_text() == "Findings"

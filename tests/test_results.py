@@ -11,6 +11,7 @@ import workbench as wb
 from workbench.results.base import FORMAT
 from workbench.results.html import summary_html
 from workbench.results.records import Finding
+from workbench.results.tables import Table
 from workbench.saved import KINDS
 
 SAVED = ROOT / "tests" / "saved"
@@ -81,12 +82,13 @@ def test_json_redirected_by_powershell_loads(tmp_path):
 def test_text_stays_text_in_html():
     evil = "<img src=x onerror=alert(1)>`<b>`"
     assert "<img" not in summary_html(
-        evil, evil, [{evil: evil}], [Finding(evil, "info", evil, evil)]
+        evil, evil, [Table(evil, [{evil: evil}])], [Finding(evil, "info", evil, evil)]
     )
 
 
 def test_the_public_names_are_these():
     promised = """Candidate ProviderError ProviderUnavailableError WorkbenchError __version__
+        doctor explain footprint
         compile copies lab load load_ipython_extension profile providers read_trace report select
         selection_panel session workload"""
     assert set(wb.__all__) == set(promised.split())

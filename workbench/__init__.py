@@ -14,6 +14,9 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 if TYPE_CHECKING:
     from workbench.batch.lab import lab
     from workbench.batch.report import report
+    from workbench.builds.weighing import footprint
+    from workbench.diagnosis.examination import doctor
+    from workbench.diagnosis.explaining import explain
     from workbench.errors import ProviderError, ProviderUnavailableError, WorkbenchError
     from workbench.interactive.magic import load_ipython_extension
     from workbench.interactive.panel import selection_panel
@@ -35,6 +38,9 @@ _HOMES = {
     "WorkbenchError": "errors",
     "compile": "startup.experiment",
     "copies": "transfers.experiment",
+    "doctor": "diagnosis.examination",
+    "explain": "diagnosis.explaining",
+    "footprint": "builds.weighing",
     "lab": "batch.lab",
     "load": "saved",
     "load_ipython_extension": "interactive.magic",
@@ -56,6 +62,9 @@ __all__ = [
     "__version__",
     "compile",
     "copies",
+    "doctor",
+    "explain",
+    "footprint",
     "lab",
     "load",
     "load_ipython_extension",

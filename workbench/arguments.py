@@ -6,12 +6,14 @@
 import ast
 import json
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from workbench.errors import WorkbenchError
 
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 Names = str | Sequence[str] | None
 Pairs = str | Sequence[str] | Mapping[str, Any] | None
 
@@ -40,6 +42,12 @@ def as_list(value: Any) -> list[Any]:
     for item in value if isinstance(value, list | tuple | set) else [value]:
         items += re.findall(r"[^,\s\[\]]+", item) if isinstance(item, str) else [item]
     return items
+
+
+def as_paths(value: Paths) -> list[str]:
+    """Like `as_list`, but a path may hold commas and spaces."""
+    parsed = [] if is_unset(value) else _literal(value)
+    return [str(each) for each in (parsed if isinstance(parsed, list | tuple) else [parsed])]
 
 
 def as_pairs(value: Pairs, form: str) -> dict[str, Any]:

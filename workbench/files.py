@@ -96,3 +96,12 @@ def discard(target: Path) -> None:
 
 def folder_bytes(folder: Path) -> int:
     return sum(file.lstat().st_size for file in folder.rglob("*") if file.is_file())
+
+
+def utf16_encoding(head: bytes) -> str | None:
+    """PowerShell redirects output into UTF-16. Decoding this way keeps any byte order mark."""
+    if head.startswith(b"\xff\xfe") or head[1:4:2] == b"\0\0":
+        return "utf-16-le"
+    if head.startswith(b"\xfe\xff") or head[0:4:2] == b"\0\0":
+        return "utf-16-be"
+    return None

@@ -2,8 +2,10 @@
 
 import msgspec
 
+from workbench.builds.result import Footprint
+from workbench.diagnosis.result import Diagnosis, Explanation
 from workbench.errors import WorkbenchError
-from workbench.files import PathLike, absolute
+from workbench.files import PathLike, absolute, utf16_encoding
 from workbench.results.base import FORMAT, Result
 from workbench.results.report import Report
 from workbench.results.text import shortened, size
@@ -15,6 +17,7 @@ from workbench.transfers.result import Copies
 
 MAX_BYTES = 500 * 10**6
 _CLASSES: list[type[Result]] = [Selection, Inventory, Compilation, Copies, Trace, Profile, Report]
+_CLASSES += [Diagnosis, Explanation, Footprint]
 KINDS = {str(each.__struct_config__.tag): each for each in _CLASSES}
 _REMEDY = "Give a file that `result.save(path)` or `--json` wrote."
 
@@ -30,7 +33,8 @@ def load(path: PathLike) -> Result:
     try:
         if file.stat().st_size > MAX_BYTES:
             raise WorkbenchError(f"{file} is over {size(MAX_BYTES)}, which no result is.", _REMEDY)
-        text = _text(file.read_bytes())
+        content = file.read_bytes()
+        text = content.decode(utf16_encoding(content) or "utf-8").removeprefix("\ufeff")
         header = msgspec.json.decode(text, type=_Header)
         if header.format > FORMAT or header.kind not in KINDS:
             raise WorkbenchError(
@@ -44,8 +48,3 @@ def load(path: PathLike) -> Result:
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         why = shortened(str(error), 200)
         raise WorkbenchError(f"{file} is not a saved result: {why}.", _REMEDY) from None
-
-
-def _text(content: bytes) -> str:
-    # PowerShell redirects `--json` into UTF-16.
-    return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")

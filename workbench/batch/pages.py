@@ -72,7 +72,9 @@ def _figure_html(figure: Any) -> Markup:
 
 def _main_figures(result: Result) -> list[Markup]:
     drawn = (result.plot(view) for view in result.views[:_FIGURES_PER_LESSON])
-    return [_figure_html(figure) for figure in drawn if figure.data]
+    return [
+        _figure_html(figure) for figure in drawn if figure.data and figure.data[0].type != "table"
+    ]
 
 
 def _notebook_html(path: Path, lessons: list[str]) -> Markup:

@@ -21,7 +21,7 @@ from workbench.results.base import Result
 from workbench.results.records import Finding
 from workbench.results.report import Lesson, Report
 from workbench.saved import load
-from workbench.selection.provisioning import fetch_runtime, fetch_stand_ins
+from workbench.selection.provisioning import fetch_runtimes, fetch_stand_ins
 from workbench.transfers.feeding import read_loop
 
 
@@ -45,13 +45,13 @@ def report(
     graph = open_model(model)
     read_loop(graph, feed, steps)
     if fetch:
-        fetch_runtime(settings.get("python"))
+        fetch_runtimes(settings.get("python"))
     with Experiment(model, providers, settings) as experiment:
         experiment.reference  # noqa: B018 (a model that cannot run is one error, not four)
     folder = writable_folder(out, "Give `--out` a folder that you can write to.")
     _check_nothing_is_lost(folder, sources)
     if fetch:
-        fetch_stand_ins(experiment.runtime)
+        fetch_stand_ins(experiment.machine)
 
     parameters = _parameters(model, folder, {**settings, "feed": feed, "steps": steps}, experiment)
     parameters.update({"providers": as_list(providers)} if as_list(providers) else {})
@@ -121,7 +121,9 @@ def _parameters(
         pairs = as_pairs(parameters[name], "NAME=VALUE").items()
         parameters[name] = {k: list(v) if isinstance(v, tuple) else v for k, v in pairs}
     if "python" in parameters:
-        parameters["python"] = experiment.runtime.interpreter.python
+        parameters["python"] = [each.interpreter.python for each in experiment.machine.runtimes]
+    if "plugins" in parameters:
+        parameters["plugins"] = [each.library for each in experiment.machine.plugins]
     if isinstance(inputs := parameters.get("inputs"), Mapping):
         arrays = {name: np.asarray(experiment.workload.feeds[name]) for name in inputs}
         plain: dict[str, Any] = {

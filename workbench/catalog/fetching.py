@@ -10,13 +10,14 @@ from workbench.progress import announce
 from workbench.results.text import size
 
 
-def fetch(component: Component, python: str = sys.executable, version: str | None = None) -> Path:
+def fetch(
+    component: Component,
+    python: str = sys.executable,
+    version: str | None = None,
+    force: bool = False,
+) -> Path:
     """`python` and `version` name the interpreter that a per-Python component must suit."""
-    if not component.supported:
-        raise WorkbenchError(
-            f"There is no {component.name} for this system ({sys.platform}).",
-            f"It exists for: {', '.join(component.systems)}.",
-        )
+    component.check_usable(force)
     target = component.folder(version)
     if target.is_dir():
         return target

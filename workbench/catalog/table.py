@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from workbench.catalog import option_names
+from workbench.catalog.option_names import Option
 from workbench.errors import WorkbenchError, choices
 
 Precision = Literal["fp32", "tf32", "fp16", "int8"]
@@ -16,123 +18,193 @@ class Provider:
     name: str
     ort_name: str
     title: str
-    install: str = "Install an ONNX Runtime build that includes it."
     aliases: tuple[str, ...] = ()
+    skip: str | None = None  # why it is never a candidate
+
+    # How it is added: by name where the build lists it, otherwise as a plugin.
+    wheel: str | None = None
+    install: str = "Install an ONNX Runtime build that includes it."
+    binary: str = "pybind11_state"  # part of the name of the file that holds it
     plugin: str | None = None  # the module of its plugin wheel
+    library: str | None = None  # a plugin that the user gave by path
     plugin_libraries: Mapping[str, str] = field(default_factory=dict)
     device_kinds: tuple[str, ...] = ("GPU", "NPU", "CPU")
-    # Made for an accelerator: on a device of type CPU it is an emulator.
-    accelerator: bool = True
+    uses_cuda: bool = False
+
+    # How it is set up.
+    options: Mapping[str, Option] | None = None  # None: not known, so not checked
+    switch_words: tuple[str, str] = ("0", "1")
     emulator_options: Mapping[str, str] = field(default_factory=dict)
     session_options: Mapping[str, object] = field(default_factory=dict)
+    one_run_at_a_time: bool = False
+    needs_fixed_shapes: bool = False
     fallbacks: tuple[str, ...] = ()
+
+    # What it does.
+    accelerator: bool = True  # so on a device of type CPU it is an emulator
     precision: Precision = "fp32"  # what it computes an fp32 model in, by default
     fp16_switches: tuple[str, ...] = ()  # options that lower that
     memory: str | None = None  # ORT's `device_type`, where it has memory of its own
-    writes_context: bool = False
     builds_engine: bool = False  # creating a session can take many minutes
-    needs_fixed_shapes: bool = False
-    uses_cuda: bool = False
-    skip: str | None = None  # why it is never a candidate
+    writes_context: bool = False
+    # The options that switch its own cache on; {folder} is where that goes.
+    cache_options: Mapping[str, str] = field(default_factory=dict)
+    capture_option: str | None = None  # with a dot, a session config entry
 
 
 _GPU_WHEEL = 'Run `pip install "onnxruntime-gpu[cuda,cudnn]"`, in place of any other ORT wheel.'
+_WORDS = ("False", "True")  # These providers refuse "1".
 
 PROVIDERS = (
-    Provider("cpu", "CPUExecutionProvider", "CPU", accelerator=False),
+    Provider(
+        "cpu", "CPUExecutionProvider", "CPU", wheel="onnxruntime", options={}, accelerator=False
+    ),
     Provider(
         "cuda",
         "CUDAExecutionProvider",
         "CUDA",
+        wheel="onnxruntime-gpu",
         install=_GPU_WHEEL,
+        binary="providers_cuda",
+        uses_cuda=True,
+        options=option_names.CUDA,
         precision="tf32",
         memory="cuda",
-        uses_cuda=True,
+        capture_option="enable_cuda_graph",
     ),
     Provider(
         "tensorrt",
         "TensorrtExecutionProvider",
         "TensorRT",
-        install=_GPU_WHEEL,
         aliases=("trt",),
+        wheel="onnxruntime-gpu",
+        install=_GPU_WHEEL,
+        binary="providers_tensorrt",
+        uses_cuda=True,
+        options=option_names.TENSORRT,
+        switch_words=_WORDS,
         fallbacks=("CUDAExecutionProvider",),
         precision="tf32",
         fp16_switches=("trt_fp16_enable", "trt_bf16_enable"),
         memory="cuda",
-        writes_context=True,
         builds_engine=True,
-        uses_cuda=True,
+        writes_context=True,
+        cache_options={
+            "trt_engine_cache_enable": "True",
+            "trt_engine_cache_path": "{folder}",
+            "trt_timing_cache_enable": "True",
+            "trt_timing_cache_path": "{folder}",
+        },
+        capture_option="trt_cuda_graph_enable",
     ),
     Provider(
         "tensorrt-rtx",
         "NvTensorRTRTXExecutionProvider",
         "TensorRT for RTX",
-        install="Run `pip install --no-deps onnxruntime-ep-nv-tensorrt-rtx-cu13`.",
+        wheel="onnxruntime-ep-nv-tensorrt-rtx-cu13",
+        install="Run `workbench providers add tensorrt-rtx`.",
+        binary="providers_nv_tensorrt_rtx",
         plugin="onnxruntime_ep_nv_tensorrt_rtx",
+        uses_cuda=True,
+        options=option_names.TENSORRT_RTX,
         precision="tf32",
         memory="cuda",
-        writes_context=True,
         builds_engine=True,
-        uses_cuda=True,
+        writes_context=True,
+        cache_options={"nv_runtime_cache_path": "{folder}"},
+        capture_option="enable_cuda_graph",
     ),
     Provider(
         "directml",
         "DmlExecutionProvider",
         "DirectML",
-        install="On Windows, run `pip install onnxruntime-directml`, in place of any other ORT wheel.",  # noqa: E501
+        wheel="onnxruntime-directml",
+        install="On Windows, run `workbench providers add directml`.",
+        options=option_names.DIRECTML,
+        switch_words=_WORDS,
         session_options={"enable_mem_pattern": False, "execution_mode": "ORT_SEQUENTIAL"},
+        one_run_at_a_time=True,
         memory="dml",
+        capture_option="ep.dml.enable_graph_capture",
     ),
     Provider(
         "openvino",
         "OpenVINOExecutionProvider",
         "OpenVINO",
-        install="Run `pip install onnxruntime-openvino`, in place of any other ORT wheel.",
+        wheel="onnxruntime-openvino",
+        install="Run `workbench providers add openvino`.",
+        binary="providers_openvino",
         plugin="onnxruntime_ep_openvino",
+        options=option_names.OPENVINO,
+        switch_words=_WORDS,
         accelerator=False,
         precision="fp16",
-        writes_context=True,
         builds_engine=True,
+        writes_context=True,
+        cache_options={"cache_dir": "{folder}"},
     ),
     Provider(
         "qnn",
         "QNNExecutionProvider",
         "QNN",
+        wheel="onnxruntime-qnn",
         install="Run `workbench providers add qnn`.",
+        binary="providers_qnn",
         plugin="onnxruntime_qnn",
         plugin_libraries={"backend_path": "get_qnn_htp_path"},
         device_kinds=("NPU", "CPU"),
+        options=option_names.QNN,
         # Without a chip to compile for, larger models fail with QNN_COMMON_ERROR_MEM_ALLOC.
         emulator_options={"soc_model": "60"},
-        precision="fp16",
-        writes_context=True,
-        builds_engine=True,
         needs_fixed_shapes=True,
+        precision="fp16",
+        builds_engine=True,
+        writes_context=True,
     ),
     Provider(
         "webgpu",
         "WebGpuExecutionProvider",
         "WebGPU",
+        wheel="onnxruntime-ep-webgpu",
         install="Run `workbench providers add webgpu`.",
+        binary="providers_webgpu",
         plugin="onnxruntime_ep_webgpu",
+        options=option_names.WEBGPU,
         memory="webgpu",
+        capture_option="enableGraphCapture",
     ),
-    Provider("dnnl", "DnnlExecutionProvider", "oneDNN", aliases=("onednn",), accelerator=False),
+    Provider(
+        "dnnl",
+        "DnnlExecutionProvider",
+        "oneDNN",
+        aliases=("onednn",),
+        install="No wheel has it; `workbench footprint --provider dnnl` gives the build line.",
+        binary="providers_dnnl",
+        options=option_names.DNNL,
+        accelerator=False,
+    ),
     Provider(
         "coreml",
         "CoreMLExecutionProvider",
         "CoreML",
+        wheel="onnxruntime",
         install="On macOS, run `pip install onnxruntime`.",
+        options=option_names.COREML,
         precision="fp16",
         builds_engine=True,
+        cache_options={"ModelCacheDirectory": "{folder}"},
     ),
     Provider(
         "migraphx",
         "MIGraphXExecutionProvider",
         "MIGraphX",
+        wheel="onnxruntime-migraphx",
         install="Run `pip install onnxruntime-migraphx`, in place of any other ORT wheel.",
-        fp16_switches=("migraphx_fp16_enable",),
+        binary="providers_migraphx",
+        options=option_names.MIGRAPHX,
+        fp16_switches=("migraphx_fp16_enable", "migraphx_bf16_enable"),
         builds_engine=True,
+        cache_options={"migraphx_model_cache_dir": "{folder}"},
     ),
     Provider(
         "azure",

@@ -22,7 +22,7 @@ def text(flag: str, form: str, about: str) -> Any:
 Providers = Annotated[
     list[str] | None, text("--provider", "NAME", "cpu, cuda, webgpu, qnn, … Repeatable.")
 ]
-Python = Annotated[str | None, text("--python", "PATH", "Measure this interpreter's ONNX Runtime.")]
+Python = Annotated[str | None, text("--python", "PATH", "Look at this interpreter instead.")]
 Feed = Annotated[
     list[str] | None, text("--feed", "OUT=IN", "Loop the model, feeding this output back.")
 ]
@@ -40,7 +40,12 @@ _SETTINGS = {
     "tolerance": Annotated[
         str | None, text("--tolerance", "X", "Relative L2 error that still counts as right.")
     ],
-    "python": Python,
+    "python": Annotated[
+        list[str] | None, text("--python", "PATH", "Measure this interpreter. Repeatable.")
+    ],
+    "plugins": Annotated[
+        list[str] | None, text("--plugin", "LIBRARY", "Register this plugin provider.")
+    ],
     "budget": Annotated[
         str | None, text("--budget", "SECONDS", "Time for the timing of each experiment (30).")
     ],
@@ -75,4 +80,4 @@ def show(result: "Result", as_json: bool) -> None:
     from rich.console import Console
 
     # In a pipe, a wide line serves better than a wrapped cell.
-    Console(width=None if sys.stdout.isatty() else 140, highlight=False).print(result)
+    Console(width=None if sys.stdout.isatty() else 140, highlight=False).print(result, crop=False)

@@ -13,8 +13,8 @@ from workbench.errors import WorkbenchError
 from workbench.measure import failures
 from workbench.measure.candidates import Target, resolve
 from workbench.measure.client import Worker, WorkerError
+from workbench.measure.machine import survey_machine
 from workbench.measure.probe import probe
-from workbench.measure.runtimes import find_runtime
 from workbench.worker import arrays
 
 _USAGE = "%%isolated [PROVIDER] [--log] [--keep-going] [--python PATH] [--timeout SECONDS]"
@@ -56,7 +56,7 @@ def run_isolated(line: str, code: str, namespace: Mapping[str, Any]) -> None:
     timeout = as_amount(arguments.timeout, "The timeout")
     variables = _named_values(code, namespace)
     try:
-        [target] = resolve(arguments.provider, None, find_runtime(arguments.python))
+        [target] = resolve(arguments.provider, None, survey_machine(arguments.python))
         if target.provider.name != "cpu":
             probe(target)
         _execute(target, code, variables, timeout, arguments.log)

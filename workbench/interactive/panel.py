@@ -8,11 +8,11 @@ import ipywidgets as widgets
 from IPython.display import display
 
 from workbench.arguments import Names, as_list, as_pairs
-from workbench.catalog.table import find_provider
+from workbench.catalog.table import describe_provider
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.experiment import Settings
-from workbench.measure.runtimes import find_runtime
+from workbench.measure.machine import survey_machine
 from workbench.models.locate import DEFAULT_MODEL, sample_names
 from workbench.selection.experiment import select
 from workbench.selection.result import Selection
@@ -52,7 +52,7 @@ class SelectionPanel:
         if self.model.value != self._first_model:  # These belong to the first model.
             settings.update({"inputs": None, "shapes": None})
         options = as_pairs(settings.get("options"), "PROVIDER.KEY=VALUE").items()
-        owners = {key: find_provider(key.partition(".")[0]).name for key, _ in options}
+        owners = {key: describe_provider(key.partition(".")[0]).name for key, _ in options}
         settings["options"] = {key: value for key, value in options if owners[key] in self._ticked}
         return settings
 
@@ -85,8 +85,8 @@ def selection_panel(
     model: PathLike = DEFAULT_MODEL, providers: Names = None, **settings: Unpack[Settings]
 ) -> SelectionPanel:
     """Controls for `select`. Nothing is measured until its button is pressed."""
-    runtime = find_runtime(settings.get("python"))
-    named = [find_provider(name, runtime.listed).name for name in as_list(providers)]
-    names = [*(each.name for each in runtime.providers if not each.skip), *named]
+    machine = survey_machine(settings.get("python"), settings.get("plugins"))
+    named = [name if ":" in name else machine.find(name).name for name in as_list(providers)]
+    names = [*(each.name for each in machine.offered_by(machine.main) if not each.skip), *named]
     offered = {name: not named or name in named for name in names}
     return SelectionPanel(os.fspath(model), offered, settings)

@@ -6,10 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.arguments import Pairs, as_list, as_pairs
-from workbench.catalog.table import Precision, Provider, find_provider
+from workbench.arguments import Pairs, as_count, as_list, as_pairs
+from workbench.catalog.options import checked_options, is_on
+from workbench.catalog.table import Precision, Provider
 from workbench.errors import WorkbenchError
-from workbench.measure.runtimes import Runtime
+from workbench.files import PathLike
+from workbench.measure.machine import Machine
+from workbench.measure.runtimes import Runtime, find_runtime
 from workbench.worker.plans import RuntimePlan, SessionPlan
 
 _OPTION_FORM = "PROVIDER.KEY=VALUE, such as cuda.device_id=1"
@@ -20,13 +23,14 @@ class Candidate:
     """One way to run a model. Several may share a provider, to compare its settings.
 
     `options` are the provider's own. `session_options` are attributes of `ort.SessionOptions`,
-    or config entries where the key has a dot.
+    or config entries where the key has a dot. `python` is an interpreter of its own.
     """
 
     provider: str
     options: Mapping[str, Any] = field(default_factory=dict)
     session_options: Mapping[str, Any] = field(default_factory=dict)
     label: str | None = None
+    python: PathLike | None = None
 
 
 Candidates = str | Candidate | Sequence[str | Candidate] | None
@@ -41,6 +45,13 @@ class Target:
     runtime: Runtime
     options: dict[str, str] = field(default_factory=dict)
     session_options: dict[str, Any] = field(default_factory=dict)
+    device_index: int = 0
+
+    @property
+    def from_windows_ml(self) -> bool:
+        at_hand = self.runtime.includes(self.provider) or self.provider.library
+        offered = self.runtime.interpreter.has_from_windows_ml(self.provider)
+        return offered and not at_hand and not self.runtime_plan.plugins
 
     @property
     def runtime_plan(self) -> RuntimePlan:
@@ -53,6 +64,9 @@ class Target:
             options=self.options,
             fallbacks=list(provider.fallbacks),
             plugin=provider.plugin if self.runtime_plan.plugins else None,
+            library=provider.library,
+            from_windows_ml=self.from_windows_ml,
+            device_index=self.device_index,
             plugin_libraries=dict(provider.plugin_libraries),
             device_kinds=list(provider.device_kinds),
             emulator_options=dict(provider.emulator_options),
@@ -63,38 +77,52 @@ class Target:
 
     @property
     def precision(self) -> Precision:
-        switches = (self.options.get(key, "") for key in self.provider.fp16_switches)
-        lowered = any(value.lower() in ("1", "true") for value in switches)
-        return "fp16" if lowered else self.provider.precision
+        if any(is_on(self.options.get(key, "")) for key in self.provider.fp16_switches):
+            return "fp16"
+        return self.provider.precision
 
 
-def resolve(candidates: Candidates, options: Pairs, runtime: Runtime) -> list[Target]:
-    """The targets that the user named or, with none named, all that the runtime offers."""
-    by_provider = _options_by_provider(options, runtime)
+def resolve(candidates: Candidates, options: Pairs, machine: Machine) -> list[Target]:
+    """The targets that the user named or, with none named, all that the machine offers."""
+    by_provider = _options_by_provider(options, machine)
     named = as_list(candidates)
-    if not named:
-        named = [*(provider.name for provider in runtime.providers), *by_provider]
     targets: list[Target] = []
-    for each in named:
-        candidate = each if isinstance(each, Candidate) else Candidate(str(each))
-        provider = find_provider(candidate.provider, runtime.listed)
-        chosen = {**by_provider.get(provider.name, {}), **candidate.options}
-        target = Target(
-            label=candidate.label or provider.name,
-            provider=provider,
-            runtime=runtime,
-            options={key: str(value) for key, value in chosen.items()},
-            session_options=dict(candidate.session_options),
-        )
-        # A name given twice is a slip; two Candidate objects are a comparison.
-        if isinstance(each, Candidate) or target not in targets:
-            targets.append(target)
+    for runtime in machine.runtimes:
+        offered = [each.name for each in machine.offered_by(runtime)]
+        for each in [*(named or [*offered, *by_provider]), *(p.name for p in machine.plugins)]:
+            candidate = each if isinstance(each, Candidate) else Candidate(str(each))
+            if candidate.python and runtime is not machine.main:
+                continue
+            target = _target(candidate, by_provider, machine, runtime)
+            # A name given twice is a slip; two Candidate objects are a comparison.
+            if isinstance(each, Candidate) or target not in targets:
+                targets.append(target)
     for name in by_provider.keys() - {target.provider.name for target in targets}:
         raise WorkbenchError(
             f"An option is given for {name}, which is not among the providers to measure.",
             f"Add `--provider {name}`, or leave the option out.",
         )
     return with_distinct_labels(targets)
+
+
+def _target(
+    candidate: Candidate, by_provider: dict[str, dict[str, Any]], machine: Machine, home: Runtime
+) -> Target:
+    name, numbered, number = candidate.provider.partition(":")
+    provider = machine.find(name)
+    runtime = (find_runtime(candidate.python) if candidate.python else home).serving(provider)
+    chosen = {**by_provider.get(provider.name, {}), **candidate.options}
+    label, index = provider.name, 0
+    if numbered:
+        index = as_count(number, f"The device number in '{candidate.provider}'", 0, 1023)
+        label = f"{label}:{index}"
+        if runtime.includes(provider):  # Built in, it has no device objects but an option.
+            chosen["device_id"], index = index, 0
+    if candidate.python or len(machine.runtimes) > 1:
+        label = f"{label}@{runtime.version}"
+    options = checked_options(provider, chosen, runtime.version, runtime.binaries(provider))
+    session_options = dict(candidate.session_options)
+    return Target(candidate.label or label, provider, runtime, options, session_options, index)
 
 
 def with_distinct_labels(targets: Sequence[Target]) -> list[Target]:
@@ -110,7 +138,7 @@ def with_distinct_labels(targets: Sequence[Target]) -> list[Target]:
     return distinct
 
 
-def _options_by_provider(options: Pairs, runtime: Runtime) -> dict[str, dict[str, Any]]:
+def _options_by_provider(options: Pairs, machine: Machine) -> dict[str, dict[str, Any]]:
     grouped: dict[str, dict[str, Any]] = {}
     for name, value in as_pairs(options, _OPTION_FORM).items():
         provider, _, key = name.partition(".")
@@ -119,5 +147,5 @@ def _options_by_provider(options: Pairs, runtime: Runtime) -> dict[str, dict[str
                 f"The option '{name}' names no provider.", f"Write it as {_OPTION_FORM}."
             )
         entries = {key: value} if key else value
-        grouped.setdefault(find_provider(provider, runtime.listed).name, {}).update(entries)
+        grouped.setdefault(machine.find(provider).name, {}).update(entries)
     return grouped

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from workbench.catalog.table import Provider
 from workbench.errors import ProviderError, ProviderUnavailableError
 from workbench.measure.experiment import Experiment, Trial
-from workbench.measure.findings import agreement_findings, placement_findings
+from workbench.measure.findings import agreement_findings, placement_findings, runtime_findings
 from workbench.results.records import Finding
 
 
@@ -25,7 +25,9 @@ def choose(
     """The first provider that suits and runs the model. Only unnamed ones give way to the CPU."""
     experiment.reference  # noqa: B018 (a model at fault must not be blamed on a provider)
     targets = [target for target in experiment.targets if need.suits(target.provider)]
-    if experiment.named:
+    if not experiment.named:  # A build that was fetched for comparison is not the user's own.
+        targets.sort(key=lambda target: target.runtime is not experiment.runtime)
+    else:
         targets += [target for target in experiment.targets if target not in targets]
     if allow_unavailable or not experiment.named:
         targets.append(next((t for t in experiment.targets if t.label == "cpu"), experiment.cpu))
@@ -41,7 +43,8 @@ def choose(
             errors.append(error)
             continue
         findings = _passed_over(errors, need, experiment.named, need.suits(target.provider))
-        findings += placement_findings(trial) + agreement_findings(trial)
+        findings += placement_findings(target.label, target.provider.name, trial.placement)
+        findings += runtime_findings(trial) + agreement_findings(trial)
         return trial, [*experiment.findings, *findings]
     raise errors[0]
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypedDict
 
-from workbench.arguments import Pairs, as_amount, as_list, is_unset
+from workbench.arguments import Pairs, Paths, as_amount, as_list, is_unset
+from workbench.catalog.recognition import recognise
 from workbench.catalog.table import CPU
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.files import PathLike
@@ -15,8 +16,8 @@ from workbench.measure import failures
 from workbench.measure.agreement import TOLERANCES, Outputs, Reference, relative_error
 from workbench.measure.candidates import Candidates, Target, resolve
 from workbench.measure.launch import Child, Placement
+from workbench.measure.machine import survey_machine
 from workbench.measure.probe import check_runs_anything
-from workbench.measure.runtimes import find_runtime
 from workbench.models.supplied import Inputs
 from workbench.models.workload import workload
 from workbench.results.records import Agreement, Finding
@@ -34,7 +35,8 @@ class Settings(TypedDict, total=False):
     shapes: Pairs
     inputs: Inputs
     tolerance: float | str | None
-    python: PathLike | None
+    python: Paths
+    plugins: Paths
     budget: float | str | None
     timeout: float | str | None
 
@@ -83,9 +85,10 @@ class Experiment:
                 "run it to check the outputs.",
                 "Give the source model that it was compiled from.",
             )
-        self.runtime = find_runtime(settings.get("python"))
+        self.machine = survey_machine(settings.get("python"), settings.get("plugins"))
+        self.runtime = self.machine.main
         self.named = bool(as_list(candidates))
-        self.targets = resolve(candidates, settings.get("options"), self.runtime)
+        self.targets = resolve(candidates, settings.get("options"), self.machine)
         self.cpu = Target("cpu", CPU, self.runtime)
         self._stack = contextlib.ExitStack()
 
@@ -129,9 +132,10 @@ class Experiment:
         if why.startswith(("it gave no answer", "its process")):
             return WorkbenchError(f"The CPU provider failed on {name}: {why}.", error.remedy)
         if not opened:
+            known = [each for each in recognise(error.log) if each.severity == "error"]
             return WorkbenchError(
                 f"ONNX Runtime {self.runtime.version} cannot load {name}: {why}.",
-                "Export the model again for this version of ONNX Runtime, or use a newer one.",
+                known[0].remedy if known else "Export the model again, or upgrade ONNX Runtime.",
             )
         if generated := self.workload.generated:
             guesses = "; ".join(f"{put.name}: {put.values}" for put in generated[:6])

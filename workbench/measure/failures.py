@@ -15,6 +15,12 @@ _MISSING_LIBRARY = re.compile(
 )
 _SOURCE_LOCATION = re.compile(r"\S+\.(?:cc|cpp|h):\d+ (?:[^()\n]{0,200}\([^\n]{0,400}?\) )?")
 _STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
+_REMEDIES = {
+    "too old": "Plugins need ONNX Runtime 1.23 or later.",
+    "numbered from 0": "Give a lower device number.",
+    "finds no device": "Check that this machine has its hardware, with a driver.",
+    "fell back": "`workbench doctor` looks for the cause; the candidate's log may name it too.",
+}
 
 
 def tidy(message: str) -> str:
@@ -45,10 +51,13 @@ def check_installed(target: Target) -> None:
     provider = target.provider
     if provider.skip:
         raise unavailable(target, provider.skip, "Choose another provider.")
-    if not target.runtime.includes(provider) and not target.runtime_plan.plugins:
+    if not target.runtime.includes(provider) and not target.session_plan({}).is_plugin:
         why = f"{target.runtime.wheel} {target.runtime.version} does not include it"
         why += ", and its plugin is not installed" if provider.plugin else ""
-        raise unavailable(target, why, provider.install)
+        remedy = provider.install
+        if provider.ort_name in target.runtime.interpreter.windows_ml:
+            remedy = f"Run `workbench providers add {provider.name}`."
+        raise unavailable(target, why, remedy)
 
 
 def machine_fault(target: Target, error: WorkerError) -> ProviderUnavailableError | None:
@@ -65,15 +74,15 @@ def machine_fault(target: Target, error: WorkerError) -> ProviderUnavailableErro
         why = f"the library {library} is missing"
         return unavailable(target, why, _library_remedy(target, library), error.log)
     if error.failure == "unavailable":
-        return unavailable(target, tidy(error.cause), provider.install, error.log)
+        why = tidy(error.cause)
+        remedy = next((text for part, text in _REMEDIES.items() if part in why), provider.install)
+        return unavailable(target, why, remedy, error.log)
     return None
 
 
 def _library_remedy(target: Target, library: str) -> str:
     if re.match(r"libcuda\.|nvcuda\.", library):
         return "Install the NVIDIA driver; in a container, start it with `--gpus all`."
-    if "nvinfer" in library or "nvonnxparser" in library:
-        return "Install TensorRT, and put its libraries on the library path."
     if target.provider.uses_cuda:
-        return 'With an NVIDIA GPU, run `pip install "onnxruntime-gpu[cuda,cudnn]"`.'
+        return "`workbench doctor` lists all that is missing, with the command that brings it."
     return f"Install {library}, or put its folder on the library path."

@@ -3,35 +3,45 @@
 from collections import Counter
 
 from workbench.measure.experiment import Trial
+from workbench.measure.launch import Placement
 from workbench.results.records import Finding
 from workbench.results.text import counted, number
 
 _BEARABLE = 0.3  # Beyond this an output is not imprecise but another one.
 
 
-def placement_findings(trial: Trial) -> list[Finding]:
-    label, own = trial.target.label, trial.target.provider.name
-    on_cpu = Counter(trial.placement.get("cpu", {}))
-    total = sum(trial.nodes.values())
-    findings = []
-    if own != "cpu" and on_cpu:
-        operators = ", ".join(f"{count} {name}" for name, count in on_cpu.most_common(6))
-        operators += ", …" if len(on_cpu) > 6 else ""
-        message = f"{label} leaves {on_cpu.total()} of {counted(total, 'node')} on the CPU"
-        mostly = on_cpu.total() > total / 2
-        findings.append(
-            Finding(
-                "mostly-on-cpu" if mostly else "nodes-on-cpu",
-                "warning" if mostly else "info",
-                f"{message}: {operators}.",
-                "Shape arithmetic there is harmless; `workbench copies` counts what the rest move.",
-            )
+def placement_findings(label: str, provider: str, placement: Placement) -> list[Finding]:
+    on_cpu = Counter(placement.get("cpu", {}))
+    if provider == "cpu" or not on_cpu:
+        return []
+    total = sum(sum(counts.values()) for counts in placement.values())
+    operators = ", ".join(f"{count} {name}" for name, count in on_cpu.most_common(6))
+    operators += ", …" if len(on_cpu) > 6 else ""
+    message = (
+        f"{label} leaves {on_cpu.total()} of {counted(total, 'node')} on the CPU: {operators}."
+    )
+    remedy = "`workbench select` says for each of them why, and how many bytes it moves."
+    if on_cpu.total() > total / 2:
+        return [Finding("mostly-on-cpu", "warning", message, remedy)]
+    return [Finding("nodes-on-cpu", "info", message, remedy)]
+
+
+def runtime_findings(trial: Trial) -> list[Finding]:
+    """What the workbench did for the provider, and the user's own program must do too."""
+    label, plan = trial.target.label, trial.target.runtime_plan
+    if trial.target.provider.uses_cuda and (plan.preload_cuda or plan.libraries):
+        message = f"{label} ran with NVIDIA's libraries loaded beforehand."
+        remedy = (
+            'Install "onnxruntime-gpu[cuda,cudnn]" and call `onnxruntime.preload_dlls()` in your '
+            "program, or it may fall back to the CPU without a word."
         )
-    if trial.target.runtime_plan.preload_cuda:
-        message = f"{label} was loaded after `onnxruntime.preload_dlls()`."
-        remedy = "Call that in your program too, or it may fall back to the CPU without a word."
-        findings.append(Finding("cuda-preloaded", "info", message, remedy))
-    return findings
+        return [Finding("cuda-preloaded", "info", message, remedy)]
+    runtime = trial.target.runtime
+    if runtime.paths and "onnxruntime" in runtime.interpreter.modules:
+        message = f"{label} ran in a build of its own, {runtime.wheel} {runtime.version}."
+        remedy = f"To use it, install {runtime.wheel} in place of your ONNX Runtime."
+        return [Finding("other-build", "info", message, remedy)]
+    return []
 
 
 def agreement_findings(trial: Trial) -> list[Finding]:

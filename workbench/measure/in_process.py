@@ -3,13 +3,13 @@
 from typing import Any
 
 from workbench.arguments import Pairs, as_pairs
-from workbench.errors import ProviderError
+from workbench.errors import ProviderError, ProviderUnavailableError
 from workbench.files import PathLike
 from workbench.measure import failures
 from workbench.measure.candidates import Candidate, resolve
 from workbench.measure.launch import check_took_nodes, short_names
+from workbench.measure.machine import survey_machine
 from workbench.measure.probe import probe
-from workbench.measure.runtimes import find_runtime
 from workbench.models.locate import DEFAULT_MODEL, open_model
 from workbench.models.shapes import parse_dims, settle_sizes
 from workbench.models.workload import workload
@@ -34,7 +34,13 @@ def session(
     candidate = Candidate(
         provider, as_pairs(options, "KEY=VALUE"), as_pairs(session_options, "KEY=VALUE")
     )
-    [target] = resolve(candidate, None, find_runtime())
+    machine = survey_machine()
+    [target] = resolve(candidate, None, machine)
+    if target.runtime is not machine.main:
+        raise ProviderUnavailableError(
+            f"{target.label} is in a build of its own, which cannot share this process.",
+            f"Install {target.runtime.wheel} in this environment, in place of its ONNX Runtime.",
+        )
     if target.provider.name != "cpu":
         probe(target)  # A provider that crashes on loading does so in a child.
     plan = target.session_plan(sizes.dims)

@@ -55,7 +55,7 @@ class Child:
         return "emulated" if is_emulated(self.target, self.device) else "measured"
 
     @property
-    def _build_timeout(self) -> float:
+    def build_timeout(self) -> float:
         slow = self.target.provider.builds_engine and self.evidence == "measured"
         return self.worker.timeout * (_ENGINE_BUILD_FACTOR if slow else 1)
 
@@ -68,16 +68,16 @@ class Child:
     def open(self, model: Path, **options: Any) -> float:
         """Create the session; returns the milliseconds that took."""
         with self._while_opening():
-            timeout = self._build_timeout
+            timeout = self.build_timeout
             return float(self.worker.call("create_session", timeout, model=model, options=options))
 
     def compile(self, model: Path, output: Path) -> float:
-        return float(self.call("compile", self._build_timeout, model=model, output=output))
+        return float(self.call("compile", self.build_timeout, model=model, output=output))
 
     def run(self, inputs: Path) -> tuple[dict[str, Any], float]:
         """The outputs of one run, and its milliseconds. An engine may be built on the first."""
         outputs = self.worker.folder / "outputs.npz"
-        elapsed = self.call("run", self._build_timeout, inputs=inputs, outputs=outputs)
+        elapsed = self.call("run", self.build_timeout, inputs=inputs, outputs=outputs)
         return arrays.load(outputs), elapsed
 
     def placement(self) -> Placement:

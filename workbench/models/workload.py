@@ -16,6 +16,7 @@ from workbench.models.shapes import parse_dims, settle_sizes
 from workbench.models.supplied import Inputs, supplied_inputs
 from workbench.models.values import generate, vary
 from workbench.results.records import Finding, InputRecord, ModelRecord
+from workbench.results.tables import Table
 from workbench.results.text import Row, counted, dimensions, shell_word, size
 
 SUPPLIED = "supplied"
@@ -52,14 +53,14 @@ class Workload:
         remedy = f"Results hold for these sizes only. Give yours, as in `{flag}`."
         return [Finding("sizes-assumed", "info", message, remedy)]
 
-    def _summary(self) -> tuple[str, str, list[Row], list[Finding]]:
+    def _summary(self) -> tuple[str, str, list[Table], list[Finding]]:
         record = self.record
         rows: list[Row] = [
             {"input": p.name, "type": p.dtype, "shape": dimensions(p.shape), "values": p.values}
             for p in record.inputs
         ]
         about = f"{counted(record.nodes, 'node')}, {size(record.file_bytes)}"
-        return record.name, about, rows, self.findings
+        return record.name, about, [Table("", rows)], self.findings
 
     def __repr__(self) -> str:
         from workbench.results.terminal import as_text, renderable

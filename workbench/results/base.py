@@ -10,6 +10,7 @@ import msgspec
 from workbench.errors import WorkbenchError, choices
 from workbench.files import PathLike, write_file
 from workbench.results.records import Environment, Finding, ModelRecord, Record, by_urgency
+from workbench.results.tables import Table
 from workbench.results.text import Row, cell_text, dimensions
 
 if TYPE_CHECKING:
@@ -40,9 +41,17 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
     def rows(self) -> list[Row]:
         raise NotImplementedError
 
-    def shown_rows(self) -> list[Row]:
-        """The rows worth showing unasked; `table` has them all."""
-        return self.rows()
+    def more_tables(self) -> dict[str, list[Row]]:
+        """Further tables, by title."""
+        return {}
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        """The further tables that have rows. Each shows itself, and has `.frame`."""
+        return {title: Table(title, rows) for title, rows in self.more_tables().items() if rows}
+
+    def shown_tables(self) -> list[Table]:
+        return [Table("", self.rows()), *self.tables.values()]
 
     def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
         raise NotImplementedError
@@ -66,10 +75,7 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
 
     @property
     def table(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        table = pd.DataFrame(self.rows())
-        return table.set_index(table.columns[0]) if len(table) else table
+        return Table("", self.rows()).frame
 
     @property
     def views(self) -> tuple[str, ...]:
@@ -95,7 +101,7 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
     def __rich__(self) -> "RenderableType":
         from workbench.results.terminal import renderable
 
-        return renderable(self.headline, self.context, self.shown_rows(), self.findings)
+        return renderable(self.headline, self.context, self.shown_tables(), self.findings)
 
     def __repr__(self) -> str:
         from workbench.results.terminal import as_text
@@ -105,7 +111,7 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
     def _repr_html_(self) -> str:
         from workbench.results.html import summary_html
 
-        return summary_html(self.headline, self.context, self.shown_rows(), self.findings)
+        return summary_html(self.headline, self.context, self.shown_tables(), self.findings)
 
 
 @functools.cache

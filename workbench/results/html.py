@@ -7,7 +7,8 @@ import jinja2
 from markupsafe import Markup, escape
 
 from workbench.results.records import Finding
-from workbench.results.text import Row, cell_text, numeric_columns, plain
+from workbench.results.tables import Table
+from workbench.results.text import cell_text, numeric_columns, plain
 
 
 def _prose(text: str) -> Markup:
@@ -26,7 +27,7 @@ templates.filters.update(cell=cell_text, prose=_prose, numeric_columns=numeric_c
 
 
 def summary_html(
-    headline: str, context: str, rows: Sequence[Row], findings: Sequence[Finding]
+    headline: str, context: str, tables: Sequence[Table], findings: Sequence[Finding]
 ) -> str:
     template = templates.get_template("summary.html")
-    return template.render(headline=headline, context=context, rows=rows, findings=findings)
+    return template.render(headline=headline, context=context, tables=tables, findings=findings)

@@ -61,6 +61,7 @@ class Device(Record, frozen=True):
     vendor_id: int
     device_id: int
     plugin_version: str
+    alike: int = 1  # how many such devices the provider has
 
 
 class InputRecord(Record, frozen=True):

@@ -4,18 +4,21 @@ import io
 from collections.abc import Sequence
 
 from rich import box
-from rich.console import Console, Group, RenderableType
-from rich.table import Table
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.segment import Segment
+from rich.style import Style
+from rich.table import Table as Grid
 from rich.text import Text
 
 from workbench.results.records import Finding
+from workbench.results.tables import Table
 from workbench.results.text import Row, cell_text, numeric_columns, plain
 
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "cyan"}
 
 
-def _table(rows: Sequence[Row]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+def _table(rows: Sequence[Row]) -> Grid:
+    table = Grid(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     numeric = numeric_columns(rows)
     for name in rows[0]:
         table.add_column(
@@ -26,26 +29,32 @@ def _table(rows: Sequence[Row]) -> Table:
     return table
 
 
-def _findings(findings: Sequence[Finding]) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column()
-    grid.add_column(overflow="fold")
-    for finding in findings:
-        body = Text.assemble(plain(finding.message), (f"\n→ {plain(finding.remedy)}", "dim"))
-        grid.add_row(Text(finding.severity, _SEVERITY_STYLES[finding.severity]), body)
-    return grid
+class _Findings:
+    """A remedy is never wrapped: a command broken over lines could not be pasted."""
+
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        self.findings = findings
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for each in self.findings:
+            yield Text.assemble(
+                (f"{each.severity}: ", _SEVERITY_STYLES[each.severity]), plain(each.message)
+            )
+            yield Segment(f"  → {plain(each.remedy)}\n", Style(dim=True))
 
 
 def renderable(
-    headline: str, context: str, rows: Sequence[Row], findings: Sequence[Finding]
+    headline: str, context: str, tables: Sequence[Table], findings: Sequence[Finding]
 ) -> RenderableType:
-    parts: list[RenderableType] = [Text(plain(headline), "bold")]
+    parts: list[RenderableType] = [Text(plain(headline), "bold")] if headline else []
     parts += [Text(context, "dim")] if context else []
-    parts += [_table(rows)] if rows else []
-    return Group(*parts, _findings(findings))
+    for table in (each for each in tables if each.rows):
+        parts += [Text(table.title, "bold")] if table.title else []
+        parts += [_table(table.shown), *([Text(table.footnote, "dim")] if table.footnote else [])]
+    return Group(*parts, _Findings(findings))
 
 
 def as_text(content: RenderableType) -> str:
     text = io.StringIO()
-    Console(file=text, width=110, color_system=None, force_jupyter=False).print(content)
+    Console(file=text, width=110, color_system=None, force_jupyter=False).print(content, crop=False)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())

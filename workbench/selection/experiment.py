@@ -4,30 +4,43 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
+from workbench.arguments import Names, as_list
 from workbench.errors import ProviderError, ProviderUnavailableError
 from workbench.files import PathLike
 from workbench.measure import failures, statistics
 from workbench.measure.candidates import Candidates, Target, with_distinct_labels
 from workbench.measure.experiment import Experiment, Settings, Trial
-from workbench.measure.findings import agreement_findings, placement_findings
+from workbench.measure.findings import agreement_findings, runtime_findings
 from workbench.measure.rounds import InChild, Race, race
 from workbench.models.locate import DEFAULT_MODEL
 from workbench.progress import steps_bar
 from workbench.results.records import Comparison, Finding
 from workbench.selection.findings import selection_findings
+from workbench.selection.gate import Gate
+from workbench.selection.placement import with_placement
+from workbench.selection.policies import with_choices
 from workbench.selection.result import CandidateResult, Selection
 
 
 def select(
-    model: PathLike = DEFAULT_MODEL, providers: Candidates = None, **settings: Unpack[Settings]
+    model: PathLike = DEFAULT_MODEL,
+    providers: Candidates = None,
+    *,
+    require: Names = None,
+    max_cpu_nodes: int | str | None = None,
+    policies: bool = False,
+    **settings: Unpack[Settings],
 ) -> Selection:
     """Which provider really runs the model, and which is fastest?
 
     `providers` holds names or `Candidate`s. By default it is every provider that ONNX Runtime
-    lists; the CPU always takes part. Settings: `dims`, `shapes`, `inputs`, `options`,
-    `tolerance`, `python`, `budget`, `timeout`.
+    lists; the CPU always takes part. `require` names providers that must run the model, with at
+    most `max_cpu_nodes` left to the CPU: see `.passed`. `policies` also shows what ONNX Runtime's
+    own ways of choosing pick. Settings: `dims`, `shapes`, `inputs`, `options`, `tolerance`,
+    `python`, `plugins`, `budget`, `timeout`.
     """
-    with Experiment(model, providers, settings) as experiment:
+    gate = Gate.read(require, max_cpu_nodes)
+    with Experiment(model, [*as_list(providers), *gate.names], settings) as experiment:
         targets = experiment.targets
         if all(target.provider.name != "cpu" for target in targets):
             targets = with_distinct_labels([experiment.cpu, *targets])
@@ -53,7 +66,9 @@ def select(
         stopped=timing.stopped if timing.samples else None,
     )
     findings += selection_findings(selection, experiment.named, timing.still_warming)
-    return selection.with_findings(findings)
+    if policies:
+        selection = with_choices(selection, experiment.machine, experiment.timeout)
+    return gate.judge(selection, experiment.machine).with_findings(findings)
 
 
 def _examine(
@@ -64,6 +79,7 @@ def _examine(
         label=target.label,
         provider=target.provider.name,
         status="skipped",
+        runtime=f"{target.runtime.wheel} {target.runtime.version}",
         reason=target.provider.skip or "",
         options=target.options,
         session_options=target.session_options,
@@ -75,7 +91,7 @@ def _examine(
         trial.child.call("rest")
     except ProviderError as error:
         return _with_error(row, error), None
-    findings += placement_findings(trial) + agreement_findings(trial)
+    findings += runtime_findings(trial) + agreement_findings(trial)
     row = replace(
         row,
         status="ok",
@@ -88,6 +104,7 @@ def _examine(
         device=trial.child.device,
         log=trial.child.worker.log,
     )
+    row = with_placement(row, trial, experiment)
     if trial.agreement.verdict == "differ":
         row = replace(row, status="wrong", reason=trial.agreement.detail)
     elif row.evidence == "emulated":

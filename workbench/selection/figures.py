@@ -1,11 +1,12 @@
 """Figures of a selection."""
 
+from itertools import accumulate
 from statistics import median
 
 from plotly.graph_objects import Figure
 
 from workbench.results import theme
-from workbench.results.text import duration, number
+from workbench.results.text import counted, duration, number, size
 from workbench.selection.result import CandidateResult, Selection
 
 _STOPS = {
@@ -57,6 +58,42 @@ def placement(result: Selection) -> Figure:
         [" + ".join(f"{count} on {name}" for name, count in each.nodes.items()) for each in ran],
     )
     return chart
+
+
+def partitions(result: Selection) -> Figure:
+    title, ran = "The graph, in order", [each for each in result.candidates if each.partitions]
+    if not ran:
+        return theme.empty_figure(title, "No provider ran the model.")
+    note = "Each block is a stretch of nodes on one provider; hover for its operators."
+    chart = theme.bar_figure(title, note, "nodes, in the order they run", [c.label for c in ran])
+    blocks = [
+        (row, end - part.nodes, part)
+        for row, each in enumerate(ran)
+        for part, end in zip(
+            each.partitions, accumulate(p.nodes for p in each.partitions), strict=True
+        )
+    ]
+    for provider in dict.fromkeys(part.provider for _, _, part in blocks):
+        rows, starts, parts = zip(*(b for b in blocks if b[2].provider == provider), strict=True)
+        chart.add_bar(
+            name=theme.label(f"on {provider}"),
+            y=rows,
+            base=starts,
+            x=[part.nodes for part in parts],
+            hovertext=[theme.label(f"{part.nodes}: {part.operators}", 120) for part in parts],
+            hoverinfo="text",
+            orientation="h",
+            marker_color=theme.provider_colour(provider),
+            showlegend=True,
+        )
+    texts = [
+        counted(len(each.partitions), "partition")
+        + f", {size(sum(node.bytes_crossing for node in each.cpu_nodes))} cross"
+        * bool(each.cpu_nodes)
+        for each in ran
+    ]
+    theme.label_ends(chart, [sum(part.nodes for part in each.partitions) for each in ran], texts)
+    return chart.update_layout(barmode="overlay")
 
 
 def agreement(result: Selection) -> Figure:

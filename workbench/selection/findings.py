@@ -2,17 +2,30 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
+from workbench.measure.findings import placement_findings
 from workbench.measure.rounds import TIGHT
 from workbench.measure.statistics import MARGIN
 from workbench.results.records import Finding
-from workbench.results.text import counted, duration, span
+from workbench.results.text import counted, duration, size, span
 from workbench.selection.result import CandidateResult, Selection
+
+_CPU_NODE_REMEDIES = {
+    "shape": "They are harmless; fixing the shapes folds them away.",
+    "operator": "Replace that operator at export, or move it to the model's start or end.",
+    "opset": "Export the model at an opset for which the provider has that kernel.",
+    "type": "Export that part of the model in a type that the kernel takes.",
+    "declined": "Check the node's attributes and shapes against the provider's documentation.",
+    "unknown": "Look the operator up in the provider's documentation.",
+}
 
 
 def selection_findings(selection: Selection, named: bool, warming: list[str]) -> list[Finding]:
     findings = [*_verdict(selection), *_precision(selection)]
     for candidate in selection.candidates:
         findings += _of_candidate(candidate, named)
+        findings += _of_placement(candidate)
     if emulated := [each.label for each in selection.candidates if each.evidence == "emulated"]:
         message = (
             f"{' and '.join(emulated)} ran on software here. Placement and outputs are real, "
@@ -24,7 +37,7 @@ def selection_findings(selection: Selection, named: bool, warming: list[str]) ->
         message = (
             f"{label} was still getting faster when its share of the budget for warm-up ended."
         )
-        findings.append(Finding("warm-up-unfinished", "warning", message, "Raise `--budget`."))
+        findings.append(Finding("warm-up-unfinished", "info", message, "Raise `--budget`."))
     return findings
 
 
@@ -63,3 +76,21 @@ def _of_candidate(each: CandidateResult, named: bool) -> Iterator[Finding]:
     elif each.status == "failed":
         message = f"{each.label} failed on this model: {each.reason}."
         yield Finding("provider-failed", "warning", message, each.remedy)
+    elif each.device and each.device.alike > 1 and ":" not in each.label:
+        message = f"{each.provider} has {each.device.alike} devices; the first was measured."
+        remedy = f"Compare them with `--provider {each.provider}:0 --provider {each.provider}:1`."
+        yield Finding("several-devices", "info", message, remedy)
+
+
+def _of_placement(each: CandidateResult) -> Iterator[Finding]:
+    for finding in placement_findings(each.label, each.provider, each.operators):
+        if not each.cpu_nodes:
+            yield replace(finding, remedy="Run `workbench copies` to see how many bytes they move.")
+            continue
+        worst = max(each.cpu_nodes, key=lambda node: (node.why != "shape", node.bytes_crossing))
+        moved = sum(node.bytes_crossing for node in each.cpu_nodes)
+        message = f"{finding.message} They make {size(moved)} cross in each run."
+        if worst.why != "shape":
+            message += f" The costliest is '{worst.name}': {worst.detail}."
+        remedy = _CPU_NODE_REMEDIES[worst.why]
+        yield replace(finding, message=message, remedy=remedy)

@@ -57,10 +57,10 @@ class Inventory(Result, frozen=True, kw_only=True, tag="providers"):
 
 def survey(python: PathLike | None = None) -> Inventory:
     from workbench.measure.candidates import resolve
-    from workbench.measure.runtimes import find_runtime
+    from workbench.measure.machine import survey_machine
 
-    runtime = find_runtime(python)
-    targets, states = resolve(None, None, runtime), []
+    machine = survey_machine(python)
+    targets, states = resolve(None, None, machine), []
     with steps_bar("Trying providers", len(targets)) as bar:
         for target in targets:
             states.append(state_of(target))
@@ -70,7 +70,7 @@ def survey(python: PathLike | None = None) -> Inventory:
         for s in states
         if s.status == "unavailable"
     ]
-    inventory = Inventory(environment=runtime.environment, providers=tuple(states))
+    inventory = Inventory(environment=machine.main.environment, providers=tuple(states))
     return inventory.with_findings(findings)
 
 

@@ -3,39 +3,55 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
+from workbench.arguments import Paths, as_paths
 from workbench.catalog import fetching
-from workbench.catalog.components import QNN, RUNTIME, SOFTWARE_GPU, WEBGPU, find_component
-from workbench.catalog.table import Provider, find_provider
+from workbench.catalog.components import (
+    CUDA,
+    QNN,
+    RUNTIME,
+    SOFTWARE_GPU,
+    WEBGPU,
+    Component,
+    cuda_component,
+    find_component,
+)
+from workbench.catalog.cuda_build import cuda_versions
+from workbench.catalog.table import Provider, describe_provider, find_provider
 from workbench.errors import WorkbenchError, choices
 from workbench.files import PathLike
 from workbench.measure.candidates import resolve
-from workbench.measure.runtimes import Runtime, inspect_interpreter
+from workbench.measure.client import Worker
+from workbench.measure.machine import Machine
+from workbench.measure.runtimes import Interpreter, find_runtime, inspect_interpreter
 from workbench.progress import announce
 from workbench.results.base import current_environment
 from workbench.results.records import Finding
 from workbench.selection.inventory import Inventory, state_of, survey
 
+_DOWNLOAD_SECONDS = 3600
+
 
 def providers(
-    action: str | None = None, name: str | None = None, *, python: PathLike | None = None
+    action: str | None = None,
+    name: str | None = None,
+    *,
+    python: PathLike | None = None,
+    force: bool = False,
 ) -> Inventory:
     """Which providers run here? `providers("add", "qnn")` and `"remove"` change the cache first.
 
-    Names: `qnn`, `software-gpu`, `webgpu`, `onnxruntime`.
+    Names: `qnn`, `software-gpu`, `webgpu`, `openvino`, `directml`, `tensorrt-rtx`, `cuda`,
+    `onnxruntime`, and whatever Windows ML offers. `force` fetches without an NVIDIA driver.
     """
     if action is not None and action not in ("add", "remove"):
         raise WorkbenchError(f"There is no action '{action}'.", choices(action, ["add", "remove"]))
     interpreter = inspect_interpreter(python)
-    if action is not None:
-        if name is None:
-            raise WorkbenchError(
-                "No provider is named.", f"Try `workbench providers {action} qnn`."
-            )
-        component = find_component(name)
-        if action == "add":
-            fetching.fetch(component, interpreter.python, interpreter.version)
-        else:
-            fetching.remove(component, interpreter.version)
+    if action is not None and name is None:
+        raise WorkbenchError("No provider is named.", f"Try `workbench providers {action} qnn`.")
+    if action == "add":
+        _add(name or "", interpreter, force)
+    elif action == "remove":
+        fetching.remove(_component(name or "", interpreter), interpreter.version)
     try:
         return survey(python)
     except WorkbenchError as error:  # "None, and here is why" is an answer too.
@@ -44,30 +60,59 @@ def providers(
         return Inventory(environment=environment, providers=(), findings=(finding,))
 
 
-def fetch_runtime(python: PathLike | None = None) -> None:
-    interpreter = inspect_interpreter(python)
-    if not interpreter.has_runtime:
-        fetching.fetch(RUNTIME, interpreter.python, interpreter.version)
+def _add(name: str, interpreter: Interpreter, force: bool) -> None:
+    provider = describe_provider(name)
+    for ort_name in interpreter.windows_ml:
+        if describe_provider(ort_name).name == provider.name:
+            announce(f"Fetching {provider.name} through Windows ML, under its maker's licence.")
+            with Worker(interpreter.python, _DOWNLOAD_SECONDS) as child:
+                child.call("windows_ml_fetch", name=ort_name)
+            return
+    find_component(name).check_usable(force)
+    fetching.fetch(_component(name, interpreter), interpreter.python, interpreter.version, force)
 
 
-def fetch_stand_ins(runtime: Runtime) -> None:
+def _component(name: str, interpreter: Interpreter) -> Component:
+    component = find_component(name)
+    if component is not CUDA:
+        return component
+    runtime = find_runtime(interpreter.python)
+    if versions := cuda_versions(runtime.folder):
+        return cuda_component(*versions)
+    raise WorkbenchError(
+        f"{runtime.wheel} {runtime.version} has no CUDA provider to use these libraries.",
+        find_provider("cuda").install,
+    )
+
+
+def fetch_runtimes(pythons: Paths) -> None:
+    for interpreter in map(inspect_interpreter, as_paths(pythons) or [""]):
+        if not interpreter.has_runtime:
+            fetching.fetch(RUNTIME, interpreter.python, interpreter.version)
+
+
+def fetch_stand_ins(machine: Machine) -> None:
     """An emulated provider for each lesson that no provider of this machine could teach."""
-    interpreter = runtime.interpreter
+    runtime, interpreter = machine.main, machine.main.interpreter
 
     def none_works(suits: Callable[[Provider], object]) -> bool:
-        suitable = [t for t in resolve(None, None, runtime) if suits(t.provider)]
+        suitable = [t for t in resolve(None, None, machine) if suits(t.provider)]
         return all(state_of(target).status != "ok" for target in suitable)
 
     if none_works(lambda provider: provider.memory):
         webgpu = find_provider("webgpu")
-        if not runtime.includes(webgpu) and not interpreter.plugin_file(webgpu.plugin):
+        if not runtime.includes(webgpu) and not interpreter.plugin_file(webgpu):
             with _optional():
                 fetching.fetch(WEBGPU)
         if interpreter.lacks_vulkan_gpu:
             with _optional():
                 fetching.fetch(SOFTWARE_GPU)
-    has_qnn = interpreter.plugin_file(find_provider("qnn").plugin)
-    if QNN.supported and not has_qnn and none_works(lambda provider: provider.writes_context):
+    has_qnn = interpreter.plugin_file(find_provider("qnn"))
+    if (
+        QNN.supported
+        and not has_qnn
+        and none_works(lambda provider: provider.writes_context and provider.accelerator)
+    ):
         with _optional():
             fetching.fetch(QNN)
 

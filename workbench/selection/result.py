@@ -22,10 +22,40 @@ if TYPE_CHECKING:
 Status = Literal["ok", "unavailable", "failed", "wrong", "skipped"]
 
 
+class CpuNode(Record, frozen=True, kw_only=True):
+    """A node that a provider left to the CPU."""
+
+    name: str
+    operator: str
+    why: Literal["shape", "operator", "opset", "type", "declined", "unknown"]
+    detail: str
+    bytes_crossing: int  # in one run, to and from the provider's nodes
+
+
+class Partition(Record, frozen=True, kw_only=True):
+    """Nodes that follow one another on one provider."""
+
+    provider: str
+    nodes: int
+    operators: str
+
+
+class Choice(Record, frozen=True, kw_only=True):
+    """What ONNX Runtime picks for the embedded sample, asked in one way."""
+
+    way: Literal["list", "device", "policy", "delegate"]
+    asked: str
+    picks: str | None  # the provider that took most nodes; None if the session failed
+    evidence: Evidence | None = None
+    is_fastest: bool | None = None  # None where nothing was timed to compare with
+    note: str = ""
+
+
 class CandidateResult(Record, frozen=True, kw_only=True):
     label: str
     provider: str
     status: Status
+    runtime: str = ""  # the wheel and its version
     reason: str = ""
     remedy: str = ""
     evidence: Evidence | None = None
@@ -37,6 +67,8 @@ class CandidateResult(Record, frozen=True, kw_only=True):
     first_run_ms: float | None = None
     nodes: dict[str, int] = {}
     operators: dict[str, dict[str, int]] = {}
+    partitions: tuple[Partition, ...] = ()
+    cpu_nodes: tuple[CpuNode, ...] = ()
     agreement: Agreement | None = None
     device: Device | None = None
     options: dict[str, str] = {}
@@ -49,6 +81,8 @@ class Selection(Result, frozen=True, kw_only=True, tag="select"):
     winner: str | None
     candidates: tuple[CandidateResult, ...]
     stopped: Stop | None = None
+    choices: tuple[Choice, ...] = ()
+    passed: bool | None = None  # whether `require` was met; None without one
 
     def candidate(self, label: str) -> CandidateResult:
         return {each.label: each for each in self.candidates}[label]
@@ -86,9 +120,11 @@ class Selection(Result, frozen=True, kw_only=True, tag="select"):
         return f"{best.label} is fastest: {pace}, and {second.label} takes {ratio}× as long."
 
     def rows(self) -> list[Row]:
+        several_runtimes = len({each.runtime for each in self.candidates}) > 1
         return [
             {
                 "candidate": each.label,
+                **({"runtime": each.runtime} if several_runtimes else {}),
                 "status": each.status,
                 "evidence": each.evidence,
                 "nodes": ", ".join(f"{name} {n}" for name, n in each.nodes.items()) or None,
@@ -99,6 +135,35 @@ class Selection(Result, frozen=True, kw_only=True, tag="select"):
             }
             for each in self.candidates
         ]
+
+    def cpu_node_rows(self) -> list[Row]:
+        return [
+            {
+                "candidate": each.label,
+                "node": node.name,
+                "operator": node.operator,
+                "why": node.detail,
+                "bytes crossing": node.bytes_crossing,
+            }
+            for each in self.candidates
+            for node in sorted(each.cpu_nodes, key=lambda node: -node.bytes_crossing)
+        ]
+
+    def choice_rows(self) -> list[Row]:
+        return [
+            {
+                "way": each.way,
+                "asked for": each.asked,
+                "picks": each.picks,
+                "evidence": each.evidence,
+                "fastest": each.is_fastest,
+                "note": each.note,
+            }
+            for each in self.choices
+        ]
+
+    def more_tables(self) -> dict[str, list[Row]]:
+        return {"Nodes left on the CPU": self.cpu_node_rows(), "Ways to choose": self.choice_rows()}
 
     def _standing(self, candidate: CandidateResult) -> str:
         comparison = candidate.against_fastest
@@ -114,6 +179,7 @@ class Selection(Result, frozen=True, kw_only=True, tag="select"):
         return {
             "latency": figures.latency,
             "placement": figures.placement,
+            "partitions": figures.partitions,
             "agreement": figures.agreement,
             "rounds": figures.rounds,
         }

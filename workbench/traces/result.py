@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 Microseconds = int | float
-_ROWS_SHOWN = 15
 
 
 class Totals(Record, frozen=True):
@@ -126,9 +125,6 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
 
     def rows(self) -> list[Row]:
         return self.grouped(lambda node: {"operator": node.operator, "provider": node.provider})
-
-    def shown_rows(self) -> list[Row]:
-        return self.rows()[:_ROWS_SHOWN]
 
     def node_rows(self) -> list[Row]:
         return self.grouped(

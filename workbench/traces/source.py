@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from workbench.errors import WorkbenchError
+from workbench.files import utf16_encoding
 from workbench.results.text import size
 
 MAX_BYTES = 8 * 10**9
@@ -21,21 +22,13 @@ def too_large(path: Path, limit: str) -> WorkbenchError:
 def text_blocks(path: Path) -> Iterator[bytes]:
     blocks = _raw_blocks(path)
     first = next(blocks, b"")
-    if encoding := _utf16(first):
+    if encoding := utf16_encoding(first):
         decoder = codecs.getincrementaldecoder(encoding)("replace")
         yield decoder.decode(first).removeprefix("\ufeff").encode()
         yield from (decoder.decode(block).encode() for block in blocks)
     else:
         yield first.removeprefix(codecs.BOM_UTF8)
         yield from blocks
-
-
-def _utf16(head: bytes) -> str | None:
-    if head.startswith(codecs.BOM_UTF16_LE) or head[1:4:2] == b"\0\0":
-        return "utf-16-le"
-    if head.startswith(codecs.BOM_UTF16_BE) or head[0:4:2] == b"\0\0":
-        return "utf-16-be"
-    return None
 
 
 def _raw_blocks(path: Path) -> Iterator[bytes]:

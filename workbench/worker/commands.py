@@ -6,6 +6,7 @@ numpy and onnxruntime are imported inside the commands, since loading them is it
 from __future__ import annotations
 
 import contextlib
+import importlib
 import linecache
 import platform
 import time
@@ -13,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import runtime, timing, vulkan
+from . import installation, nvidia, runtime, timing, vulkan, windows_ml
 from .plans import RuntimePlan, SessionPlan
 
 if TYPE_CHECKING:
@@ -35,6 +36,11 @@ class Commands:
     def ping(self) -> None:
         return None
 
+    def import_numpy(self) -> None:
+        """Load what every worker has that is not ONNX Runtime's doing."""
+        for module in ("numpy", "zipfile"):
+            importlib.import_module(module)
+
     def python_version(self) -> str:
         return platform.python_version()
 
@@ -43,6 +49,49 @@ class Commands:
 
     def hardware_gpus(self) -> list[str]:
         return vulkan.hardware_gpus()
+
+    def windows_ml_providers(self) -> dict[str, str]:
+        return windows_ml.provider_states()
+
+    def windows_ml_fetch(self, name: str) -> str:
+        return windows_ml.ready_library(name)
+
+    def describe_installation(self) -> dict[str, Any]:
+        return installation.describe()
+
+    def nvidia_driver(self) -> dict[str, Any] | None:
+        return nvidia.describe_driver()
+
+    def plugin_names(self, library: str) -> list[str]:
+        from .plugins import names_in
+
+        return names_in(library)
+
+    def kernels(self, provider: str, library: str | None) -> list[dict[str, Any]]:
+        from .node_survey import kernels
+
+        return kernels(provider, library)
+
+    def save_unpartitioned(self, model: str, graph: str) -> None:
+        from .node_survey import save_unpartitioned
+
+        save_unpartitioned(self.provider, model, graph)
+
+    def survey_nodes(self, model: str, inputs: str, graph: str | None) -> list[dict[str, Any]]:
+        from . import arrays
+        from .node_survey import survey
+
+        return survey(self.provider, model, arrays.load(inputs), graph)
+
+    def list_devices(self) -> list[dict[str, Any]]:
+        from .choices import list_devices
+
+        return list_devices()
+
+    def choose(self, model: str, way: str, value: Any) -> dict[str, Any]:
+        from .choices import choose
+
+        return choose(model, way, value)
 
     def load_runtime(self, plan: dict[str, Any]) -> dict[str, Any]:
         start = time.perf_counter()
@@ -54,7 +103,8 @@ class Commands:
 
         start = time.perf_counter()
         self.provider = LoadedProvider(SessionPlan(**plan))
-        return {"ms": _elapsed_ms(start), "device": self.provider.describe_device()}
+        elapsed, device = _elapsed_ms(start), self.provider.describe_device()
+        return {"ms": elapsed, "device": device, "options": self.provider.options}
 
     def create_session(self, model: str, options: dict[str, Any]) -> float:
         start = time.perf_counter()

@@ -22,6 +22,7 @@ class RuntimePlan:
     libraries: list[str] = field(default_factory=list)
     plugins: dict[str, str] = field(default_factory=dict)  # module name -> its __init__.py
     preload_cuda: bool = False
+    library_folders: list[str] = field(default_factory=list)  # searched for DLLs, on Windows
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,11 @@ class SessionPlan:
     provider: str = CPU_PROVIDER
     options: dict[str, str] = field(default_factory=dict)
     fallbacks: list[str] = field(default_factory=list)
+    # A plugin comes from one of: a module, a library's path, the catalog of Windows ML.
     plugin: str | None = None
+    library: str | None = None
+    from_windows_ml: bool = False
+    device_index: int = 0
     # Option -> the function of the plugin module that gives its value, a library's path.
     plugin_libraries: dict[str, str] = field(default_factory=dict)
     device_kinds: list[str] = field(default_factory=lambda: ["GPU", "NPU", "CPU"])
@@ -39,3 +44,7 @@ class SessionPlan:
     # Attributes of SessionOptions; a key with a dot is a config entry.
     session_options: dict[str, Any] = field(default_factory=dict)
     dims: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def is_plugin(self) -> bool:
+        return bool(self.plugin or self.library or self.from_windows_ml)

@@ -30,6 +30,10 @@ def load_runtime(plan: RuntimePlan) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     os.environ.update(plan.environment)
     sys.path[:0] = [path for path in plan.paths if path not in sys.path]
+    for folder in plan.library_folders:
+        os.environ["PATH"] = folder + os.pathsep + os.environ.get("PATH", "")
+        if sys.platform == "win32":
+            os.add_dll_directory(folder)
     try:
         for library in plan.libraries:
             ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
@@ -37,7 +41,7 @@ def load_runtime(plan: RuntimePlan) -> Any:
 
         for name, file in plan.plugins.items():
             _import_from(name, file)
-    except (ImportError, OSError) as error:
+    except Exception as error:  # A damaged install raises anything.
         raise UnavailableError(str(error)) from error
     if not hasattr(onnxruntime, "InferenceSession"):
         raise UnavailableError("the onnxruntime package has lost its files")
@@ -63,6 +67,8 @@ def describe_runtime() -> dict[str, Any]:
     return {
         "python": platform.python_version(),
         "onnxruntime": ort.__version__,
-        "wheel": getattr(info, "package_name", None) or getattr(ort, "package_name", "onnxruntime"),
+        "wheel": getattr(info, "package_name", None)
+        or getattr(ort, "package_name", None)
+        or "onnxruntime",
         "listed": ort.get_available_providers(),
     }

@@ -14,6 +14,7 @@ from typing import Any
 import onnxruntime as ort
 
 from .plans import CPU_PROVIDER, SessionPlan, UnavailableError
+from .plugins import describe_device, plugin_devices
 from .trace_text import with_escaped_names
 
 _ENUM_OPTIONS = {
@@ -21,7 +22,6 @@ _ENUM_OPTIONS = {
     "execution_order": "ExecutionOrder",
     "graph_optimization_level": "GraphOptimizationLevel",
 }
-_registered: set[str] = set()
 
 
 class LoadedProvider:
@@ -29,18 +29,19 @@ class LoadedProvider:
 
     def __init__(self, plan: SessionPlan) -> None:
         self.plan = plan
-        self.device = _plugin_device(plan) if plan.plugin else None
+        self.devices = plugin_devices(plan) if plan.is_plugin else []
+        self.device = self.devices[plan.device_index] if self.devices else None
         self.options = {**self._plugin_options(), **plan.options}
         if self.device is None and plan.provider not in ort.get_available_providers():
             raise UnavailableError("this build of ONNX Runtime does not include it")
 
     def _plugin_options(self) -> dict[str, str]:
-        if self.device is None or self.plan.plugin is None:
+        if self.device is None:
             return {}
         options = dict(self.plan.emulator_options) if self.device.device.type.name == "CPU" else {}
-        for key, function in self.plan.plugin_libraries.items():
+        for key, function in self.plan.plugin_libraries.items() if self.plan.plugin else ():
             if key not in self.plan.options and "backend_type" not in self.plan.options:
-                options[key] = getattr(sys.modules[self.plan.plugin], function)()
+                options[key] = getattr(sys.modules[self.plan.plugin or ""], function)()
                 try:
                     # Loaded now, or its cost would hide inside session creation.
                     ctypes.CDLL(options[key])
@@ -49,17 +50,11 @@ class LoadedProvider:
         return options
 
     def describe_device(self) -> dict[str, Any] | None:
-        if self.device is None or self.plan.plugin is None:
+        if self.device is None:
             return None
-        hardware, module = self.device.device, sys.modules[self.plan.plugin]
-        return {
-            "kind": hardware.type.name,
-            "name": hardware.metadata.get("Description") or hardware.vendor,
-            "vendor_id": hardware.vendor_id,
-            "device_id": hardware.device_id,
-            "plugin_version": getattr(module, "__version__", None)
-            or self.device.ep_metadata.get("version", ""),
-        }
+        module = sys.modules.get(self.plan.plugin or "")
+        version = getattr(module, "__version__", None)
+        return {**describe_device(self.device, version), "alike": len(self.devices)}
 
     def session_options(self, extra: dict[str, Any]) -> Any:
         options = ort.SessionOptions()
@@ -111,29 +106,6 @@ def _set_option(options: Any, key: str, value: Any) -> None:
         setattr(options, key, value)
 
 
-def _plugin_device(plan: SessionPlan) -> Any:
-    if not hasattr(ort, "register_execution_provider_library"):
-        raise UnavailableError(f"ONNX Runtime {ort.__version__} is too old for plugin providers")
-
-    def devices() -> list[Any]:
-        return [device for device in ort.get_ep_devices() if device.ep_name == plan.provider]
-
-    # Registering twice raises and then crashes the process, so look first.
-    known = plan.provider in _registered or plan.provider in ort.get_available_providers()
-    if not known and not devices():
-        library = sys.modules[plan.plugin or ""].get_library_path()
-        try:
-            ort.register_execution_provider_library(plan.provider, library)
-        except Exception as error:
-            raise UnavailableError(str(error)) from error
-        _registered.add(plan.provider)
-    for kind in plan.device_kinds:
-        for device in devices():
-            if device.device.type.name == kind:
-                return device
-    raise UnavailableError("its plugin finds no device on this machine")
-
-
 def assigned_nodes(session: Any) -> dict[str, dict[str, int]] | None:
     """Provider -> operator -> count, or None where ONNX Runtime is too old to say."""
     if not hasattr(session, "get_provider_graph_assignment_info"):
@@ -145,12 +117,13 @@ def assigned_nodes(session: Any) -> dict[str, dict[str, int]] | None:
 
 
 def profiled_nodes(
-    provider: LoadedProvider, model: str, drive: Callable[[Any], object]
+    provider: LoadedProvider, model: str, drive: Callable[[Any], object], **options: Any
 ) -> list[dict[str, Any]]:
     """The node events of whatever `drive` does with a profiled session of its own."""
     with tempfile.TemporaryDirectory() as folder:
         prefix = str(Path(folder) / "nodes")
-        session = provider.session(model, {"enable_profiling": True, "profile_file_prefix": prefix})
+        options.update(enable_profiling=True, profile_file_prefix=prefix)
+        session = provider.session(model, options)
         drive(session)
         text = Path(session.end_profiling()).read_text("utf-8", "replace")
     try:

@@ -1,0 +1,38 @@
+"""What ONNX Runtime picks when it is asked in each of its three ways."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnxruntime as ort
+
+from .plugins import describe_device
+from .sessions import assigned_nodes
+
+
+def list_devices() -> list[dict[str, Any]]:
+    devices = ort.get_ep_devices() if hasattr(ort, "get_ep_devices") else []
+    return [{"provider": each.ep_name, "device": describe_device(each)} for each in devices]
+
+
+def choose(model: str, way: str, value: Any) -> dict[str, Any]:
+    """The providers of a session made that way, and how many nodes each took."""
+    options, providers = ort.SessionOptions(), None
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    options.add_free_dimension_override_by_name("batch", 1)
+    if way == "list":
+        providers = value
+    elif way == "device":
+        index, provider_options = value
+        options.add_provider_for_devices([ort.get_ep_devices()[index]], provider_options)
+    elif way == "policy":
+        options.set_provider_selection_policy(getattr(ort.OrtExecutionProviderDevicePolicy, value))
+    else:
+        options.set_provider_selection_policy_delegate(
+            lambda devices, *_: [next(each for each in devices if each.ep_name == value)]
+        )
+    # Fallback stays on, as it is in the programs that choose in these ways.
+    session = ort.InferenceSession(model, options, providers=providers)
+    assigned = assigned_nodes(session)
+    nodes = {name: sum(counts.values()) for name, counts in (assigned or {}).items()}
+    return {"providers": session.get_providers(), "nodes": nodes}

@@ -1,0 +1,67 @@
+"""Register plugin providers, once each, and find their devices."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+
+from . import windows_ml
+from .plans import SessionPlan, UnavailableError
+
+_registered: set[str] = set()
+
+
+def _register(name: str, library: str) -> None:
+    try:
+        ort.register_execution_provider_library(name, library)
+    except Exception as error:
+        raise UnavailableError(str(error)) from error
+
+
+def _all_devices() -> list[Any]:
+    if not hasattr(ort, "register_execution_provider_library"):
+        raise UnavailableError(f"ONNX Runtime {ort.__version__} is too old for plugin providers")
+    return list(ort.get_ep_devices())
+
+
+def names_in(library: str) -> list[str]:
+    """The providers that a library brings. Only registering it tells."""
+    before = {device.ep_name for device in _all_devices()}
+    _register(Path(library).stem, library)
+    return sorted({device.ep_name for device in _all_devices()} - before)
+
+
+def plugin_devices(plan: SessionPlan) -> list[Any]:
+    """The provider's devices of the best kind that it has."""
+
+    def devices() -> list[Any]:
+        return [device for device in _all_devices() if device.ep_name == plan.provider]
+
+    # Registering twice raises and then crashes the process, so look first.
+    if not devices() and plan.provider not in (*_registered, *ort.get_available_providers()):
+        if plan.from_windows_ml:
+            library = windows_ml.ready_library(plan.provider)
+        else:
+            library = plan.library or sys.modules[plan.plugin or ""].get_library_path()
+        _register(plan.provider, library)
+        _registered.add(plan.provider)
+    for kind in plan.device_kinds:
+        if found := [device for device in devices() if device.device.type.name == kind]:
+            if plan.device_index >= len(found):
+                raise UnavailableError(f"it has {len(found)} such device(s), numbered from 0")
+            return found
+    raise UnavailableError("its plugin finds no device on this machine")
+
+
+def describe_device(device: Any, version: str | None = None) -> dict[str, Any]:
+    hardware = device.device
+    return {
+        "kind": hardware.type.name,
+        "name": hardware.metadata.get("Description") or hardware.vendor,
+        "vendor_id": hardware.vendor_id,
+        "device_id": hardware.device_id,
+        "plugin_version": version or device.ep_metadata.get("version", ""),
+    }
