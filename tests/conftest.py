@@ -1,7 +1,9 @@
+import functools
 import json
 import shutil
 import subprocess
 import sys
+import venv
 
 import pytest
 from hypothesis import settings
@@ -46,3 +48,44 @@ class Command:
 @pytest.fixture(scope="session")
 def cli():
     return Command()
+
+
+def pip(*words):
+    subprocess.run([sys.executable, "-m", "pip", "--quiet", *map(str, words)], check=True)
+
+
+@pytest.fixture(scope="session")
+def environment(tmp_path_factory):
+    """Makes a virtual environment with these packages, and returns its Python."""
+
+    def make(*packages, with_pip=False):
+        folder = tmp_path_factory.mktemp("environment")
+        venv.create(folder, with_pip=with_pip)
+        python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+        if packages:
+            pip("--python", python, "install", "--no-compile", *packages)
+        return python
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    """Downloads a real wheel of any system."""
+
+    @functools.cache
+    def download(name, platform):
+        folder = tmp_path_factory.mktemp("wheel")
+        pip(
+            "download",
+            "--no-deps",
+            "--only-binary=:all:",
+            "--platform",
+            platform,
+            "-d",
+            folder,
+            name,
+        )
+        return next(folder.iterdir())
+
+    return download

@@ -43,8 +43,9 @@ def _findings(symptom: Symptom, text: str) -> list[Finding]:
         for match in itertools.islice(_compiled(pattern).finditer(text), _MOST_MATCHES):
             if findings and not any(match.groups()):
                 break  # A vaguer wording of what is known already.
-            message, remedy = (s.format(*match.groups()) for s in (symptom.meaning, symptom.remedy))
-            findings[Finding(symptom.id, symptom.severity, message.replace(" ()", ""), remedy)] = (
-                None
+            message, remedy = (
+                s.format(*match.groups()).replace(" ()", "")
+                for s in (symptom.meaning, symptom.remedy)
             )
+            findings[Finding(symptom.id, symptom.severity, message, remedy)] = None
     return list(findings)[:_MOST_DETAILS]

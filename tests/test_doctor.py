@@ -1,0 +1,159 @@
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import finding, finding_ids
+
+import workbench as wb
+from workbench.catalog.components import has_nvidia_driver
+from workbench.diagnosis.cpu_limits import CpuLimits, cpu_quota
+from workbench.measure.runtimes import find_runtime
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="lays out a Linux environment")
+
+
+def site(python):
+    return next(python.parent.parent.glob("lib/*/site-packages"))
+
+
+def run_remedy(result, identifier):
+    command = re.search(r"`(.+?)`", finding(result, identifier).remedy)[1]
+    subprocess.run(command, shell=True, check=True, capture_output=True)
+
+
+@pytest.fixture
+def gpu_python(environment):
+    """An environment that borrows the installed GPU wheel, and has nothing else of NVIDIA's."""
+    runtime = find_runtime()
+    if runtime.wheel != "onnxruntime-gpu" or has_nvidia_driver():
+        pytest.skip("needs the GPU wheel on a machine without a GPU")
+    python = environment()
+    for each in (
+        *runtime.folder.parent.glob("onnxruntime_gpu-*"),
+        *runtime.folder.parent.glob("numpy*"),
+    ):
+        (site(python) / each.name).symlink_to(each)
+    (site(python) / "onnxruntime").symlink_to(runtime.folder)
+    return python
+
+
+def states(result):
+    return {each.name.partition(".")[0]: each for each in result.libraries["cuda"]}
+
+
+def test_every_library_that_cuda_lacks_is_named_at_once(gpu_python):
+    result = wb.doctor(python=gpu_python)
+    library = next(site(gpu_python).glob("onnxruntime/capi/*providers_cuda.so"))
+    lacking = re.findall(r"(\S+) => not found", subprocess.getoutput(f"ldd '{library}'"))
+    said = " ".join(each.message for each in result.findings)
+    assert len(lacking) > 1 and all(name in said for name in lacking)
+    assert states(result)["libcudnn"].on_demand and "no-driver" in finding_ids(result)
+
+
+def test_absent_off_the_path_and_wrong_version_are_told_apart(gpu_python, monkeypatch):
+    before = states(wb.doctor(python=gpu_python))
+    if any(before[name].state != "absent" for name in ("libcublas", "libcurand", "libcudnn")):
+        pytest.skip("this machine has some of CUDA's libraries")
+    for name in (f"nvidia/cublas/lib/{before['libcublas'].name}", "torch/lib/libcudnn.so.8"):
+        (site(gpu_python) / name).parent.mkdir(parents=True)
+        (site(gpu_python) / name).touch()
+    result = wb.doctor(python=gpu_python)
+    found = [states(result)[name].state for name in ("libcublas", "libcudnn", "libcurand")]
+    assert found == ["off the path", "wrong version", "absent"]
+    folder = re.search(r"LD_LIBRARY_PATH=(.+?):\$", finding(result, "libraries-off-path").remedy)[1]
+    monkeypatch.setenv("LD_LIBRARY_PATH", folder)
+    assert states(wb.doctor(python=gpu_python))["libcublas"].state == "found"
+
+
+DRIVER = """#include <string.h>
+int cuInit(int f) { return 0; }
+int cuDriverGetVersion(int *v) { *v = VERSION; return 0; }
+int cuDeviceGetCount(int *n) { *n = 1; return 0; }
+int cuDeviceGet(int *d, int i) { *d = i; return 0; }
+int cuDeviceGetName(char *s, int n, int d) { strcpy(s, "Some GPU"); return 0; }
+int cuDeviceGetAttribute(int *v, int a, int d) { *v = a == 75 ? GPU / 10 : GPU % 10; return 0; }
+"""
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+@pytest.mark.parametrize(
+    ("version", "gpu", "expected"),
+    [(99000, 86, set()), (12040, 86, {"driver-too-old"}), (99000, 61, {"gpu-not-supported"})],
+)
+def test_the_drivers_answers_are_held_against_the_build(
+    gpu_python, tmp_path, monkeypatch, version, gpu, expected
+):
+    flags = ["-shared", "-fPIC", f"-DVERSION={version}", f"-DGPU={gpu}", "-xc", "-"]
+    subprocess.run(
+        ["cc", *flags, "-o", tmp_path / "libcuda.so.1"], input=DRIVER.encode(), check=True
+    )
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    result = wb.doctor(python=gpu_python)
+    assert finding_ids(result) & {"no-driver", "driver-too-old", "gpu-not-supported"} == expected
+    assert result.driver.gpus[0].capability == gpu
+
+
+def test_it_works_where_there_is_no_runtime(environment, cli):
+    result = cli.json("doctor", "--python", environment())
+    assert "no-runtime" in {each["id"] for each in result["findings"]}
+
+
+@pytest.mark.network
+def test_a_real_wheel_conflict_and_its_aftermath_are_mended_by_the_printed_commands(environment):
+    python = environment("onnxruntime-gpu", with_pip=True)
+
+    def pip(*words):
+        subprocess.run([python, "-m", "pip", "-q", *words], check=True, capture_output=True)
+
+    def has_cuda():
+        return "cuda" in wb.doctor(python=python).facts["providers in the build"]
+
+    pip("install", "onnxruntime")
+    culprit = site(python) / "face_tool-1.0.dist-info"
+    culprit.mkdir()
+    (culprit / "METADATA").write_text(
+        "Name: face_tool\nVersion: 1.0\nRequires-Dist: onnxruntime>=1\n"
+    )
+    result = wb.doctor(python=python)
+    message = finding(result, "wheel-conflict").message
+    assert "onnxruntime won" in message and "pulled in by face-tool" in message and not has_cuda()
+    run_remedy(result, "wheel-conflict")
+    assert has_cuda()
+
+    pip("install", "onnxruntime")
+    pip("uninstall", "-y", "onnxruntime")
+    run_remedy(wb.doctor(python=python), "broken-install")
+    assert has_cuda()
+
+
+@pytest.mark.parametrize(
+    ("files", "quota"),
+    [
+        ({"cgroup": "0::/a/b", "a/b/cpu.max": "max 100000", "a/cpu.max": "150000 100000"}, 1.5),
+        ({"cgroup": "0::/", "cpu.max": "max 100000"}, None),
+        (
+            {
+                "cgroup": "3:cpu,cpuacct:/x",
+                "cpu/cpu.cfs_quota_us": "50",
+                "cpu/cpu.cfs_period_us": "100",
+            },
+            0.5,
+        ),
+        ({"cgroup": "3:cpu:/", "cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, None),
+    ],
+)
+def test_the_quota_is_read_from_both_kinds_of_control_group(tmp_path, files, quota):
+    for name, text in files.items():
+        file = tmp_path / Path("proc/self" if name == "cgroup" else "sys/fs/cgroup") / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text + "\n")
+    assert cpu_quota(tmp_path) == quota
+
+
+def test_a_quota_below_the_pool_gets_a_thread_count():
+    [warning] = CpuLimits(pool=16, affinity=32, quota=2.5).findings()
+    assert "intra_op_num_threads = 2" in warning.remedy
+    assert not list(CpuLimits(pool=4, affinity=8, quota=4).findings())

@@ -1,0 +1,106 @@
+import zipfile
+
+import pytest
+from support import QUICK, finding, finding_ids
+
+import workbench as wb
+from workbench.builds import contents
+from workbench.builds.command import build_command
+from workbench.catalog.cuda_build import Architectures
+from workbench.catalog.nvidia import capability
+
+
+def needs(result, part):
+    library = next(each for each in result.libraries if part in each.name)
+    return {each.name: each for each in library.needs}
+
+
+@pytest.mark.network
+def test_the_real_linux_wheel(wheel):
+    file = wheel("onnxruntime-gpu==1.32.0", "manylinux_2_28_x86_64")
+    result = wb.footprint(file, gpus=["A100", "8.7", "V100", "B200", "GB10"])
+    assert (result.architectures.cubin, result.architectures.ptx) == ((75, 80, 86, 89, 90, 120), ())
+    assert list(result.gpus.values()) == ["native"] * 2 + ["cannot run"] * 3
+    cuda = needs(result, "providers_cuda")
+    assert (cuda["libcublas.so.13"].loading, cuda["libcudnn.so.9"].loading) == (
+        "at once",
+        "on demand",
+    )
+    assert cuda["libc.so.6"].state == "system"
+
+
+@pytest.mark.network
+def test_the_real_windows_wheel(wheel):
+    result = wb.footprint(wheel("onnxruntime-gpu==1.32.0", "win_amd64"), gpus="H100")
+    assert result.architectures.cubin == (75, 80, 86, 89, 120) and result.gpus == {
+        "H100": "cannot run"
+    }
+    assert (
+        needs(result, "providers_cuda")["onnxruntime_providers_shared.dll"].state == "in the build"
+    )
+    assert needs(result, "onnxruntime.dll")["SHELL32.dll"].loading == "delay-loaded"
+    assert {"cublas64_13.dll", "nvinfer_10.dll"} <= set(result.missing)
+    assert result.build_command.startswith("build.bat")
+
+
+@pytest.mark.parametrize(
+    ("targets", "gpu", "verdict"),
+    [
+        (["cubin 80"], 89, "native"),
+        (["cubin 86"], 80, "cannot run"),
+        (["cubin 86"], 90, "cannot run"),
+        (["cubin 90", "ptx 90"], 120, "compiled at start-up"),
+        (["cubin 90a", "ptx 90a"], 120, "cannot run"),
+        (["cubin 100f"], 103, "native"),
+        (["ptx 100f"], 120, "cannot run"),
+        (["ptx 90"], 70, "cannot run"),
+    ],
+)
+def test_which_code_runs_on_which_gpu(targets, gpu, verdict):
+    assert Architectures((), (), tuple(targets), ()).support(gpu) == verdict
+
+
+def test_a_gpu_is_named_in_any_usual_way():
+    assert {capability(each) for each in ("8.6", "86", "sm_86", "GeForce RTX 3090", "a10g")} == {86}
+    with pytest.raises(wb.WorkbenchError, match="compute capability"):
+        capability("my laptop")
+
+
+def test_the_build_line_has_the_providers_and_the_architectures():
+    line = build_command(["tensorrt"], [89, 75], windows=False)
+    assert line.startswith("./build.sh") and "--use_cuda" in line and "--use_tensorrt" in line
+    assert '"CMAKE_CUDA_ARCHITECTURES=75-real;89-real;89-virtual"' in line
+    assert "--use_cuda" not in build_command(["dml"], [], windows=True)
+    with pytest.raises(wb.WorkbenchError, match="only on Windows"):
+        build_command(["directml"], [], windows=False)
+
+
+@pytest.mark.webgpu
+def test_a_run_shows_what_must_ship():
+    result = wb.footprint(model="sample:refiner", providers="webgpu", **QUICK)
+    if "not-measured" in finding_ids(result):
+        pytest.skip("this system does not list loaded libraries")
+    loaded = " ".join(each.name for each in result.loaded)
+    assert "pybind11_state" in loaded and "providers_webgpu" in loaded
+    assert "providers_cuda" not in loaded and "multiarray" not in loaded
+    if result.architectures:
+        assert "providers_cuda" in finding(result, "unused-libraries").message
+
+
+def test_what_is_no_build_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "text.whl").write_text("text")
+    with zipfile.ZipFile(tmp_path / "damaged.whl", "w") as archive:
+        archive.writestr("../../escape.so", b"\x7fELF" + bytes(20))
+    (tmp_path / "empty").mkdir()
+    cases = {
+        "missing": "no file",
+        "text.whl": "as a wheel",
+        "damaged.whl": "damaged",
+        "empty": "no library",
+    }
+    for name, message in cases.items():
+        with pytest.raises(wb.WorkbenchError, match=message):
+            wb.footprint(tmp_path / name)
+    monkeypatch.setattr(contents, "MAX_UNPACKED_BYTES", 10)
+    with pytest.raises(wb.WorkbenchError, match="limit"):
+        wb.footprint(tmp_path / "damaged.whl")
