@@ -25,6 +25,7 @@ def test_openvino_is_ranked_beside_the_cpu_from_a_build_of_its_own():
     result = wb.select("sample:encoder", "openvino", **QUICK)
     cpu, openvino = result.candidates
     assert (openvino.status, openvino.evidence) == ("ok", "measured") and openvino.nodes["openvino"]
+    assert openvino.agreement.tolerance == 1e-4
     assert len(result.timed) == 2 and openvino.runtime.startswith("onnxruntime-openvino")
     if cpu.runtime != openvino.runtime:
         assert "other-build" in finding_ids(result)

@@ -34,10 +34,10 @@ def loaded_for(
             "",
             [Finding("not-measured", "warning", message, "Repeat it on Linux or Windows.")],
         )
-    with Experiment(model, providers or "cpu", settings) as experiment:
-        trial, findings = choose(
-            experiment, Need(lambda each: each.name != "cpu"), allow_unavailable
-        )
+    with Experiment(model, providers, settings) as experiment:
+        # Of those named, any before the CPU; with none named, the CPU.
+        need = Need(lambda provider: (provider.name != "cpu") == experiment.named)
+        trial, findings = choose(experiment, need, allow_unavailable)
         runtime = trial.target.runtime
         with Worker(runtime.interpreter.python, experiment.timeout) as bare:
             bare.call("import_numpy")

@@ -220,6 +220,9 @@ RUNS = (
     Symptom("device-removed", (r"887A000[56]",),
         "Windows reset the GPU: a run took too long, or threads shared a DirectML session.",
         "Use smaller inputs, and one run at a time."),
+    Symptom("profiler-trace", (r"SequentialExecutor::Execute\"", r"\"model_run\""),
+        "This is a trace of the profiler. On a GPU its node times are launches; copies and waiting lie outside them.",
+        "`workbench trace FILE` shows what the nodes explain, and what they do not.", "info"),
     Symptom("profiler-full", (r"Maximum number of events reached",),
         "The profiler stopped at 1,000,000 events.", "Record fewer runs.", "warning"),
 )

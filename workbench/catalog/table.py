@@ -44,6 +44,7 @@ class Provider:
     accelerator: bool = True  # so on a device of type CPU it is an emulator
     precision: Precision = "fp32"  # what it computes an fp32 model in, by default
     fp16_switches: tuple[str, ...] = ()  # options that lower that
+    device_option: str | None = None  # unset or "CPU", it computes in fp32 on the processor
     memory: str | None = None  # ORT's `device_type`, where it has memory of its own
     builds_engine: bool = False  # creating a session can take many minutes
     writes_context: bool = False
@@ -139,6 +140,7 @@ PROVIDERS = (
         switch_words=_WORDS,
         accelerator=False,
         precision="fp16",
+        device_option="device_type",
         builds_engine=True,
         writes_context=True,
         cache_options={"cache_dir": "{folder}"},

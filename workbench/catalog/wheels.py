@@ -12,7 +12,9 @@ from workbench.progress import advance, announce, bytes_bar
 from workbench.results.text import plain, shortened, size
 from workbench.worker.processes import kill_group, own_group
 
-_SIZE = re.compile(r"(?:Downloading|Using cached) \S+\.whl \(([\d.]+) ([kMG]B)\)")
+_SIZE = re.compile(
+    r"(?:Downloading|Using cached) (?:\S*/)?([^\s/-]+)-\S+\.whl \(([\d.]+) ([kMG]B)\)"
+)
 _UNITS = {"kB": 1e3, "MB": 1e6, "GB": 1e9}
 
 
@@ -52,17 +54,18 @@ def _show_progress(process: "subprocess.Popen[bytes]", component: Component, log
             process.wait(0.1)
         return process.returncode is None
 
-    def download_size() -> int:
-        sizes = _SIZE.findall(log.read_text(errors="replace"))
-        return int(sum(float(amount) * _UNITS[unit] for amount, unit in sizes))
-
-    while running() and not download_size():
-        pass
-    if total := download_size():
-        announce(f"  Download: {size(total)}")
-    with bytes_bar(component.name, total) as bar:
+    announced: list[int] = []
+    with bytes_bar(component.name, 0) as bar:
         while running():
-            # pip's own bar needs a terminal; the growing file tells the same.
+            # pip names each wheel's size only when it comes to it.
+            for name, amount, unit in _SIZE.findall(log.read_text(errors="replace"))[
+                len(announced) :
+            ]:
+                announced.append(int(float(amount) * _UNITS[unit]))
+                bar.clear()
+                announce(f"  Download: {size(announced[-1])} ({name})")
+                bar.total = sum(announced)
+            # Its own bar needs a terminal; the growing files tell the same.
             with contextlib.suppress(OSError):
                 arrived = sum(file.stat().st_size for file in log.parent.glob("pip-*/*.whl"))
                 advance(bar, arrived or bar.n)

@@ -42,12 +42,12 @@ def doctor(*, python: PathLike | None = None) -> Diagnosis:
     findings = [*wheel_findings(found, runtime["wheel"] if runtime else None), *limits.findings()]
     findings += _build_findings(found, "cuda" in binaries, driver)
     majors = {name: cuda_major(binary) for name, binary in binaries.items()}
+    if cuda := max(filter(None, majors.values()), default=None):
+        findings += gpus.driver_findings(driver, cuda, found)
     for name, needed in libraries.items():
         # TensorRT comes in the GPU wheel whether it is wanted or not.
         severity: Severity = "info" if name == "tensorrt" else "error" if driver else "warning"
         findings += gpus.library_findings(name, needed, majors[name], found, severity)
-    if cuda := max(filter(None, majors.values()), default=None):
-        findings += gpus.driver_findings(driver, cuda, found)
     findings += gpus.architecture_findings(driver.gpus, code) if driver and code else []
 
     listed = [describe_provider(name).name for name in runtime["listed"]] if runtime else []

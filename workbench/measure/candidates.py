@@ -79,6 +79,9 @@ class Target:
     def precision(self) -> Precision:
         if any(is_on(self.options.get(key, "")) for key in self.provider.fp16_switches):
             return "fp16"
+        option, built_in = self.provider.device_option, self.runtime.includes(self.provider)
+        if option and built_in and self.options.get(option, "CPU") == "CPU":
+            return "fp32"
         return self.provider.precision
 
 
