@@ -3,10 +3,14 @@
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
     from tqdm import tqdm
+
+Bar = AbstractContextManager["tqdm[NoReturn]"]
 
 _STEPS = "{desc} {bar} {n_fmt}/{total_fmt} [{elapsed}]"
 _SECONDS = "{desc} {bar} {n:.0f} s of at most {total:.0f} s"
@@ -17,22 +21,27 @@ def bars_wanted() -> bool:
     return watched and os.environ.get("WORKBENCH_PROGRESS") != "0"
 
 
-def _bar(description: str, total: float, **style: Any) -> "tqdm[NoReturn]":
+@contextmanager
+def _bar(description: str, total: float, **style: Any) -> Iterator["tqdm[NoReturn]"]:
     with warnings.catch_warnings(action="ignore"):
         from tqdm.auto import tqdm
 
-    return tqdm(desc=description, total=total, leave=False, disable=not bars_wanted(), **style)
+    with tqdm(
+        desc=description, total=total, leave=False, disable=not bars_wanted(), **style
+    ) as bar:
+        yield bar
+        advance(bar, bar.total or 0)  # In a notebook, a bar that ends early stays, in red.
 
 
-def steps_bar(description: str, total: int) -> "tqdm[NoReturn]":
+def steps_bar(description: str, total: int) -> Bar:
     return _bar(description, total, bar_format=_STEPS)
 
 
-def seconds_bar(description: str, total: float) -> "tqdm[NoReturn]":
+def seconds_bar(description: str, total: float) -> Bar:
     return _bar(description, total, bar_format=_SECONDS)
 
 
-def bytes_bar(description: str, total: int) -> "tqdm[NoReturn]":
+def bytes_bar(description: str, total: int) -> Bar:
     return _bar(description, total, unit="B", unit_scale=True)
 
 
