@@ -1,9 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
-from support import QUICK, dense_model, finding, finding_ids
+from support import QUICK, dense_model, finding, finding_ids, write_model
 
 import workbench as wb
 from workbench.measure.launch import Child
@@ -19,12 +20,14 @@ def test_a_real_context_model_is_made_reused_and_remade_when_damaged(own_cache, 
     first = wb.compile(model, "qnn", **QUICK)
     operators = [node.op_type for node in onnx.load(first.artifact).graph.node]
     assert (first.cache, first.ep_context_nodes, operators) == ("miss", 1, ["EPContext"])
-    assert [each.name for each in first.variants] == ["source", "compiled"]
-    assert first.agreement.verdict == "match"
+    assert [each.name for each in first.variants] == ["source", "embedded", "compiled"]
+    binaries = [wb.inspect(each.artifact).contexts[0].binary for each in first.variants[1:]]
+    assert binaries == ["embedded", "present"]
     for each in first.variants:
         assert each.create_ms < each.first_result_ms and len(each.starts) >= 3
-        phases = sum(each.typical(name) for name in each.starts[0].__struct_fields__)
-        assert phases == pytest.approx(each.first_result_ms)
+        assert sum(phase.ms for phase in each.phases) == pytest.approx(each.first_result_ms)
+        assert each.peak_bytes > 10**7
+    assert all(phase.ms > 0 for phase in first.variant("source").phases)
 
     second = wb.compile(model, "qnn", **QUICK)
     assert (second.cache, second.artifact) == ("hit", first.artifact)
@@ -40,6 +43,7 @@ def test_other_external_weights_get_another_artifact(own_cache, tmp_path):
     assert models[0].read_bytes() == models[1].read_bytes()
     first, second = (wb.compile(model, "qnn", **QUICK) for model in models)
     assert second.cache == "miss" and first.artifact != second.artifact
+    assert second.cache_reason.endswith("differs in its external weights")
 
 
 @pytest.mark.qnn
@@ -48,26 +52,29 @@ def test_two_compiles_at_once_share_one_artifact(own_cache, tmp_path):
     with ThreadPoolExecutor() as pool:
         results = list(pool.map(lambda _: wb.compile(model, "qnn", **QUICK), range(2)))
     assert sorted(each.cache for each in results) == ["hit", "miss"]
-    assert len(entries(own_cache)) == 1
+    assert len(entries(own_cache)) == 2  # embedded and external
 
 
 @pytest.mark.qnn
 def test_what_does_not_load_back_is_not_published(own_cache, tmp_path, monkeypatch):
     honest = Child.compile
 
-    def losing_the_binary(self, model, output):
-        elapsed = honest(self, model, output)
-        next(output.parent.glob("*.bin")).unlink()
+    def losing_the_end(self, model, output, *arguments):
+        elapsed = honest(self, model, output, *arguments)
+        largest = max(output.parent.iterdir(), key=lambda file: file.stat().st_size)
+        largest.write_bytes(largest.read_bytes()[:100])  # as on a full disk
         return elapsed
 
-    monkeypatch.setattr(Child, "compile", losing_the_binary)
-    result = wb.compile(dense_model(tmp_path / "m.onnx"), "qnn", **QUICK)
-    assert result.artifact is None and "does-not-load-back" in finding_ids(result)
-    assert not entries(own_cache)
+    monkeypatch.setattr(Child, "compile", losing_the_end)
+    result = wb.compile(dense_model(tmp_path / "m.onnx"), "qnn", out=tmp_path / "out", **QUICK)
+    assert {"does-not-load-back", "compile-failed", "nothing-exported"} <= finding_ids(result)
+    assert result.artifact is None and not entries(own_cache) and not (tmp_path / "out").exists()
 
 
-def test_the_cpu_compiles_nothing_and_says_so():
+def test_the_cpu_compiles_nothing_and_has_a_ladder_of_its_own(empty_cache):
     result = wb.compile(provider="cpu", **QUICK)
+    assert [each.name for each in result.variants] == ["source", "optimized", "ort"]
+    assert all(each.new_shape_ms > 0 for each in result.variants)
     assert (result.artifact, result.ep_context_nodes) == (None, 0)
     assert "compiles nothing" in finding(result, "compiles-nothing").message
 
@@ -78,3 +85,58 @@ def test_a_named_provider_must_be_there_unless_that_is_allowed(empty_cache):
     result = wb.compile(provider="qnn", allow_unavailable=True, **QUICK)
     assert result.provider == "cpu"
     assert "workbench providers add qnn" in finding(result, "not-measured").remedy
+
+
+@pytest.mark.qnn
+def test_the_keys_route_exports_a_model_that_stands_alone(own_cache, tmp_path):
+    model, out = dense_model(tmp_path / "source" / "m.onnx", external=True), tmp_path / "out"
+    result = wb.compile(model, "qnn", route="keys", out=out, **QUICK)
+    assert result.variant("compiled").route == "keys" and Path(result.artifact).parent == out
+    assert wb.inspect(result.artifact).contexts[0].binary == "present"
+    (out / "notes.txt").write_text("mine")
+    with pytest.raises(wb.WorkbenchError, match="would replace"):
+        wb.compile(model, "qnn", out=out)
+
+
+def test_an_optimized_copy_carries_its_external_weights(empty_cache, tmp_path):
+    model = dense_model(tmp_path / "source" / "m.onnx", external=True)
+    feeds = wb.workload(model).feeds
+    expected = wb.session(model).run(None, feeds)[0]
+    result = wb.compile(model, "cpu", **QUICK)
+    (tmp_path / "source" / "weights.bin").unlink()
+    copy = wb.session(result.variant("optimized").artifact)
+    assert np.allclose(copy.run(None, feeds)[0], expected, atol=1e-6)
+
+
+@pytest.mark.openvino
+def test_openvinos_own_cache_is_filled_and_found_again(own_cache):
+    first, second = (wb.compile(provider="openvino", **QUICK) for _ in range(2))
+    assert [each.variant("provider-cache").cache for each in (first, second)] == ["miss", "hit"]
+    assert first.variant("provider-cache").file_bytes > 10**5
+    assert first.artifact or "does-not-load-back" in finding_ids(first)
+
+
+@pytest.mark.qnn
+def test_shared_weights_are_published_only_if_they_load_back(own_cache, tmp_path):
+    weight = np.random.default_rng(0).standard_normal((512, 512), np.float32) / 20
+    graph = "g (float[{0}, 512] x) => (float[{0}, 512] y) {{ h = MatMul(x, w) y = Tanh(h) }}"
+    a, b = (write_model(tmp_path / f"{n}.onnx", graph.format(n), w=weight) for n in (1, 4))
+    result = wb.compile(a, "qnn", share_with=b, **QUICK)
+    assert result.sharing.shared_bytes < 0.75 * result.sharing.separate_bytes
+    published = "shared" in {each.variant for each in wb.cache().entries}
+    assert (
+        published == bool(result.sharing.artifact) != ("does-not-load-back" in finding_ids(result))
+    )
+
+
+@pytest.mark.qnn
+def test_a_model_in_many_pieces_is_called_that(own_cache, tmp_path):
+    steps = " ".join(f"a{n} = Sin(x{n}) x{n + 1} = Asinh(a{n})" for n in range(5))
+    model = write_model(tmp_path / "m.onnx", f"g (float[4] x0) => (float[4] x5) {{ {steps} }}")
+    assert "many-fragments" in finding_ids(wb.compile(model, "qnn", **QUICK))
+
+
+@pytest.mark.webgpu
+def test_saved_graphs_stay_on_the_device(own_cache):
+    result = wb.compile("sample:encoder", "webgpu", **QUICK)
+    assert [each.name for each in result.variants] == ["source", "optimized", "ort"]

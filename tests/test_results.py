@@ -88,7 +88,7 @@ def test_text_stays_text_in_html():
 
 def test_the_public_names_are_these():
     promised = """Candidate ProviderError ProviderUnavailableError WorkbenchError __version__
-        doctor explain footprint
+        cache inspect doctor explain footprint
         compile copies lab load load_ipython_extension profile providers read_trace report select
         selection_panel session workload"""
     assert set(wb.__all__) == set(promised.split())

@@ -23,9 +23,11 @@ if TYPE_CHECKING:
     from workbench.measure.candidates import Candidate
     from workbench.measure.in_process import session
     from workbench.models.workload import workload
+    from workbench.preparation.inspection import inspect
     from workbench.saved import load
     from workbench.selection.experiment import select
     from workbench.selection.provisioning import providers
+    from workbench.startup.cache import cache
     from workbench.startup.experiment import compile
     from workbench.traces.experiment import profile
     from workbench.traces.reading import read_trace
@@ -36,6 +38,8 @@ _HOMES = {
     "ProviderError": "errors",
     "ProviderUnavailableError": "errors",
     "WorkbenchError": "errors",
+    "cache": "startup.cache",
+    "inspect": "preparation.inspection",
     "compile": "startup.experiment",
     "copies": "transfers.experiment",
     "doctor": "diagnosis.examination",
@@ -60,11 +64,13 @@ __all__ = [
     "ProviderUnavailableError",
     "WorkbenchError",
     "__version__",
+    "cache",
     "compile",
     "copies",
     "doctor",
     "explain",
     "footprint",
+    "inspect",
     "lab",
     "load",
     "load_ipython_extension",

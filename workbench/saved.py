@@ -6,18 +6,20 @@ from workbench.builds.result import Footprint
 from workbench.diagnosis.result import Diagnosis, Explanation
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, utf16_encoding
+from workbench.preparation.result import Inspection
 from workbench.results.base import FORMAT, Result
 from workbench.results.report import Report
 from workbench.results.text import shortened, size
 from workbench.selection.inventory import Inventory
 from workbench.selection.result import Selection
+from workbench.startup.cache import CacheListing
 from workbench.startup.result import Compilation
 from workbench.traces.result import Profile, Trace
 from workbench.transfers.result import Copies
 
 MAX_BYTES = 500 * 10**6
 _CLASSES: list[type[Result]] = [Selection, Inventory, Compilation, Copies, Trace, Profile, Report]
-_CLASSES += [Diagnosis, Explanation, Footprint]
+_CLASSES += [Diagnosis, Explanation, Footprint, Inspection, CacheListing]
 KINDS = {str(each.__struct_config__.tag): each for each in _CLASSES}
 _REMEDY = "Give a file that `result.save(path)` or `--json` wrote."
 

@@ -50,6 +50,8 @@ class Provider:
     writes_context: bool = False
     # The options that switch its own cache on; {folder} is where that goes.
     cache_options: Mapping[str, str] = field(default_factory=dict)
+    caches_at_run_time: bool = False  # so its cache helps an EPContext model too
+    profile_prefix: str | None = None  # of its options for min, opt and max shapes
     capture_option: str | None = None  # with a dot, a session config entry
 
 
@@ -96,6 +98,7 @@ PROVIDERS = (
             "trt_timing_cache_enable": "True",
             "trt_timing_cache_path": "{folder}",
         },
+        profile_prefix="trt_profile",
         capture_option="trt_cuda_graph_enable",
     ),
     Provider(
@@ -113,6 +116,8 @@ PROVIDERS = (
         builds_engine=True,
         writes_context=True,
         cache_options={"nv_runtime_cache_path": "{folder}"},
+        caches_at_run_time=True,
+        profile_prefix="nv_profile",
         capture_option="enable_cuda_graph",
     ),
     Provider(

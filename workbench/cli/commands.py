@@ -167,10 +167,42 @@ def select(
 @app.command()
 @with_settings
 def compile(
-    model: Model = _SAMPLE, provider: Providers = None, as_json: Json = False, **settings: Any
+    model: Model = _SAMPLE,
+    provider: Providers = None,
+    out: Annotated[str | None, text("--out", "DIR", "Export the artifact with its files.")] = None,
+    route: Annotated[
+        str | None, text("--route", "compiler|keys|tensorrt", "How the EPContext model is made.")
+    ] = None,
+    ranges: Annotated[
+        list[str] | None, text("--range", "NAME=MIN..MAX", "Sizes for TensorRT's shape profiles.")
+    ] = None,
+    share_with: Annotated[
+        list[str] | None, text("--share-with", "MODEL", "Share weights with this model.")
+    ] = None,
+    as_json: Json = False,
+    **settings: Any,
 ) -> None:
-    """Compile to an EPContext model, and time what it saves at start-up."""
+    """Compile a model, and time what each kind of saved model cuts from start-up."""
+    settings.update(out=out, route=route, ranges=ranges, share_with=share_with)
     show(wb.compile(model, provider, **settings), as_json)
+
+
+@app.command()
+def cache(
+    action: Annotated[str | None, Argument(metavar="[prune]")] = None,
+    older_than: Annotated[
+        str | None, text("--older-than", "DAYS", "Prune only what was unused that long.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List the compiled artifacts, or remove them."""
+    show(wb.cache(action, older_than=older_than), as_json)
+
+
+@app.command()
+def inspect(model: Model = _SAMPLE, python: Python = None, as_json: Json = False) -> None:
+    """Describe a model, a compiled one too, without running it."""
+    show(wb.inspect(model, python=python), as_json)
 
 
 @app.command()

@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 
+from workbench.catalog.log_entries import entries
 from workbench.catalog.recognition import recognise, uncoloured
 from workbench.diagnosis import logs
 from workbench.diagnosis.result import Explanation, Gap, Placed
@@ -40,7 +41,7 @@ def explain(file: PathLike = "-") -> Explanation:
     text = uncoloured(_read(file))
     if not text.strip():
         raise WorkbenchError("There is no text to explain.", _REMEDY)
-    log = logs.entries(text)
+    log = entries(text)
     placements, gaps = logs.placements(log, text), list(logs.all_gaps(log))
     findings = [*recognise(text), *_of_placements(placements), *_of_gaps(gaps)]
     explanation = Explanation(

@@ -5,17 +5,15 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
+from workbench.catalog.log_entries import LONGEST_ENTRY, Entry
 from workbench.catalog.table import describe_provider
 from workbench.diagnosis.result import Gap, Placed
 from workbench.results.text import plain, shortened
 
 _MOST_GAPS = 10
 _LEAST_GAP_SECONDS = 0.001
-_LONGEST_ENTRY = 4000
-_STAMP = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(\.\d+)?\s*\[[VIWEF]:\s*onnxruntime")
 _PLACED = re.compile(r"(?:Allnodes|Node\(s\))placedon\[(\w+)\]\.Numberofnodes:(\d+)")
 _LISTED_NODE = re.compile(r"(\w+)\(.*\)")
 _BUILD_ENDS = re.compile(
@@ -26,30 +24,6 @@ _BUILD_GOES_ON = re.compile(
     r"[Tt]imingcacheinuse|[Bb]uildingengine|TimingRunner|Tactic|Autotuning|"
     r"Compilerbackendisused|Graphoptimizationtime"
 )
-
-
-class Entry(NamedTuple):
-    line: int
-    seconds: float
-    text: str  # to the next timestamp, so wrapped lines are whole
-
-    @property
-    def squeezed(self) -> str:
-        return "".join(self.text.split())
-
-
-def entries(text: str) -> list[Entry]:
-    stamps, found, line, counted = list(_STAMP.finditer(text)), [], 1, 0
-    for stamp, following in itertools.zip_longest(stamps, stamps[1:]):
-        line, counted = line + text.count("\n", counted, stamp.start()), stamp.start()
-        try:
-            whole = datetime.fromisoformat(f"{stamp[1]}T{stamp[2]}+00:00").timestamp()
-        except ValueError:
-            continue
-        end = min(following.start() if following else len(text), stamp.end() + _LONGEST_ENTRY)
-        message = text[stamp.end() : end].partition("]")[2].strip()
-        found.append(Entry(line, whole + float(stamp[3] or 0), message))
-    return found
 
 
 def placements(log: list[Entry], text: str) -> tuple[Placed, ...]:
@@ -65,7 +39,7 @@ def placements(log: list[Entry], text: str) -> tuple[Placed, ...]:
                 {"session": max(session, 1), "provider": provider, "nodes": int(header[2])}
             )
             groups[-1]["operators"] = Counter()
-        elif listing and (node := _LISTED_NODE.fullmatch(message[:_LONGEST_ENTRY])):
+        elif listing and (node := _LISTED_NODE.fullmatch(message[:LONGEST_ENTRY])):
             groups[-1]["operators"][node[1]] += 1
         else:
             listing = False

@@ -83,7 +83,7 @@ class Experiment:
             raise WorkbenchError(
                 f"{self.workload.path.name} is already compiled, for {source}, so the CPU cannot "
                 "run it to check the outputs.",
-                "Give the source model that it was compiled from.",
+                "Give the model that it was compiled from; `workbench inspect` reads this one.",
             )
         self.machine = survey_machine(settings.get("python"), settings.get("plugins"))
         self.runtime = self.machine.main
@@ -99,10 +99,13 @@ class Experiment:
         self._stack.close()
 
     @functools.cached_property
+    def scratch(self) -> Path:
+        return Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="workbench-")))
+
+    @functools.cached_property
     def inputs(self) -> list[Path]:
         """The two sets of inputs, as files that a child can load."""
-        folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="workbench-")))
-        files = [folder / "first.npz", folder / "second.npz"]
+        files = [self.scratch / "first.npz", self.scratch / "second.npz"]
         arrays.save(files[0], self.workload.feeds)
         arrays.save(files[1], self.workload.other_feeds)
         return files

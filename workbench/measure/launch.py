@@ -71,8 +71,9 @@ class Child:
             timeout = self.build_timeout
             return float(self.worker.call("create_session", timeout, model=model, options=options))
 
-    def compile(self, model: Path, output: Path) -> float:
-        return float(self.call("compile", self.build_timeout, model=model, output=output))
+    def compile(self, model: Path, output: Path, route: str, embeds: bool) -> float:
+        arguments = {"model": model, "output": output, "route": route, "embeds": embeds}
+        return float(self.call("compile", self.build_timeout, **arguments))
 
     def run(self, inputs: Path) -> tuple[dict[str, Any], float]:
         """The outputs of one run, and its milliseconds. An engine may be built on the first."""

@@ -11,6 +11,7 @@ from onnx import TensorProto
 
 from workbench.catalog.table import Precision
 from workbench.errors import WorkbenchError
+from workbench.models.contexts import Context, read_context
 from workbench.models.uses import Use, input_uses, subgraphs
 
 MAX_GRAPH_BYTES = 2**31  # protobuf's limit; larger models keep their weights in external data
@@ -44,7 +45,12 @@ class Graph:
     operators: Counter[str]
     precision: Precision
     external_data: dict[str, int]  # location -> the bytes that it must have
-    compiled_for: str | None
+    contexts: tuple[Context, ...]
+    metadata: dict[str, str]
+
+    @property
+    def compiled_for(self) -> str | None:
+        return (self.contexts[0].made_by or "an unnamed provider") if self.contexts else None
 
     @property
     def dim_names(self) -> list[str]:
@@ -72,7 +78,8 @@ class Graph:
 
 
 def read_graph(path: Path) -> Graph:
-    graph = _parse(path).graph
+    model = _parse(path)
+    graph = model.graph
     graphs = list(subgraphs(graph))
     nodes = [node for each in graphs for node in each.node]
     operators = Counter(node.op_type for node in nodes)
@@ -91,7 +98,8 @@ def read_graph(path: Path) -> Graph:
         operators=operators,
         precision="int8" if _QUANTIZING_OPS & set(operators) else precision,
         external_data=_external_data(path, tensors),
-        compiled_for=_compiled_for(nodes),
+        contexts=tuple(read_context(n, path.parent) for n in nodes if n.op_type == "EPContext"),
+        metadata={entry.key: entry.value for entry in model.metadata_props},
     )
 
 
@@ -174,11 +182,3 @@ def _external_data(path: Path, tensors: list[TensorProto]) -> dict[str, int]:
         end = sum(int(text) for text in extent if text.isdecimal())
         needed[location] = max(needed.get(location, 0), end)
     return needed
-
-
-def _compiled_for(nodes: list[onnx.NodeProto]) -> str | None:
-    for node in nodes:
-        if node.op_type == "EPContext":
-            sources = (each.s for each in node.attribute if each.name == "source")
-            return next(sources, b"an unnamed provider").decode(errors="replace")
-    return None

@@ -15,12 +15,14 @@ def sample_names() -> list[str]:
     return sorted(f"sample:{file.stem}" for file in (bundled("data") / "samples").glob("*.onnx"))
 
 
-def open_model(model: PathLike) -> Graph:
+def open_model(model: PathLike, *, whole: bool = True) -> Graph:
+    """Unless `whole`, the external weights of a local model may be absent."""
     name = os.fspath(model)
     if name.startswith("hf:"):
         return _from_hub(name)
     graph = read_graph(_sample(name) if name.startswith("sample:") else _local_file(name))
-    graph.check_external_data()
+    if whole:
+        graph.check_external_data()
     return graph
 
 

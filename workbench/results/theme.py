@@ -14,6 +14,7 @@ BLUE, SKY, GREEN, ORANGE, VERMILION, PURPLE, YELLOW, GREY = (
     "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#d9c92e", "#999999",
 )  # fmt: skip
 INK = "#7b7b7b"
+BAR_WIDTH = 0.65  # Overlaid bars need it said, or each series fills the gaps between its own rows.
 PLOTLY_CONFIG = {"displaylogo": False, "showSendToCloud": False, "responsive": True}
 
 _PROVIDER_COLOURS = {
@@ -72,7 +73,7 @@ def figure(title: str, note: str, x: str = "", y: str = "", height: int = 380) -
 def bar_figure(title: str, note: str, x: str, names: Sequence[str]) -> go.Figure:
     """An empty horizontal bar chart. Bars go at y = 0, 1, …, so equal names stay apart."""
     chart = figure(title, note, x, height=184 + 34 * max(len(names), 2))
-    chart.update_layout(barmode="stack", bargap=0.35)
+    chart.update_layout(barmode="stack", bargap=1 - BAR_WIDTH)
     chart.update_yaxes(
         tickvals=list(range(len(names))),
         ticktext=[label(name) for name in names],

@@ -83,6 +83,7 @@ def partitions(result: Selection) -> Figure:
             hovertext=[theme.label(f"{part.nodes}: {part.operators}", 120) for part in parts],
             hoverinfo="text",
             orientation="h",
+            width=theme.BAR_WIDTH,
             marker_color=theme.provider_colour(provider),
             showlegend=True,
         )

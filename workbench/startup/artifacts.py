@@ -1,21 +1,22 @@
 """The cache of compiled models: keyed by content, and checked whenever it is read."""
 
+import contextlib
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from workbench.files import cache_folder
+from workbench.files import cache_folder, cache_root
 from workbench.results.records import Record
 
-MODEL_FILE = "model_ctx.onnx"
-_MANIFEST = "manifest.json"
+MANIFEST = "workbench-manifest.json"
 
 
 class Manifest(Record, frozen=True):
+    model: str  # its name, which is no part of the key
     key: dict[str, Any]
     files: dict[str, str]  # path in the entry -> SHA-256
     compile_ms: float
@@ -27,20 +28,22 @@ def digest(file: Path) -> str:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 
-def _digests(folder: Path) -> dict[str, str]:
-    files = (file for file in folder.rglob("*") if file.is_file() and file.name != _MANIFEST)
+def digests(folder: Path) -> dict[str, str]:
+    files = (file for file in folder.rglob("*") if file.is_file() and file.name != MANIFEST)
     return {file.relative_to(folder).as_posix(): digest(file) for file in files}
 
 
-def seal(folder: Path, key: Mapping[str, Any], compile_ms: float, nodes: int) -> Manifest:
-    manifest = Manifest(dict(key), _digests(folder), compile_ms, nodes)
-    (folder / _MANIFEST).write_bytes(msgspec.json.encode(manifest))
+def seal(
+    folder: Path, model: str, key: Mapping[str, Any], compile_ms: float, nodes: int
+) -> Manifest:
+    manifest = Manifest(model, dict(key), digests(folder), compile_ms, nodes)
+    (folder / MANIFEST).write_bytes(msgspec.json.encode(manifest))
     return manifest
 
 
 @dataclass(frozen=True)
 class Entry:
-    """The place of one compiled model. The folder exists only once it has been verified."""
+    """The place of one artifact. The folder exists only once that has been verified."""
 
     folder: Path
 
@@ -50,17 +53,36 @@ class Entry:
         return cls(cache_folder("compiled") / name)
 
     @property
-    def model(self) -> Path:
-        return self.folder / MODEL_FILE
+    def manifest(self) -> Manifest | None:
+        try:
+            return msgspec.json.decode((self.folder / MANIFEST).read_bytes(), type=Manifest)
+        except (OSError, msgspec.DecodeError, UnicodeError):
+            return None
 
-    def look_up(self) -> tuple[Manifest | None, str]:
+    def look_up(self, model: str, key: Mapping[str, Any]) -> tuple[Manifest | None, str]:
         """The manifest of an intact entry, and why it is a hit or a miss."""
         if not self.folder.is_dir():
-            return None, "nothing is cached for this model, provider, options, sizes and versions"
-        try:
-            manifest = msgspec.json.decode((self.folder / _MANIFEST).read_bytes(), type=Manifest)
-            if manifest.files == _digests(self.folder):
-                return manifest, "model, provider, options, sizes and versions are unchanged"
-        except (OSError, msgspec.DecodeError):
-            pass
+            return None, _why_absent(model, key)
+        with contextlib.suppress(OSError):
+            if (manifest := self.manifest) and manifest.files == digests(self.folder):
+                (self.folder / MANIFEST).touch()  # Pruning goes by the last use.
+                return manifest, "model, provider, options, shapes and versions are unchanged"
         return None, "the cached files were damaged"
+
+
+def entries() -> Iterator[Entry]:
+    folders = sorted((cache_root() / "compiled").glob("[!.]*"))
+    return (Entry(folder) for folder in folders if folder.is_dir())
+
+
+def _why_absent(model: str, key: Mapping[str, Any]) -> str:
+    plain = msgspec.json.decode(msgspec.json.encode(key))
+    differences = [
+        [part for part in plain if known.key.get(part) != plain[part]]
+        for known in filter(None, (entry.manifest for entry in entries()))
+        if all(known.key.get(part) == plain[part] for part in ("provider", "variant"))
+        and (known.model == model or known.key.get("graph") == plain["graph"])
+    ]
+    if nearest := min(filter(None, differences), key=len, default=None):
+        return f"the nearest cached one differs in its {' and '.join(nearest)}"
+    return "nothing is cached for this model on this provider"

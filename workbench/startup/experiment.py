@@ -1,25 +1,35 @@
-"""Compile a model, then time fresh processes from the source and from the compiled model."""
+"""Make every rung of the provider's ladder, then time fresh processes on each."""
 
-import random
-import time
 from pathlib import Path
-from statistics import median
 from typing import Unpack
 
 from msgspec.structs import replace
 
+from workbench.arguments import Pairs, Paths, as_paths, is_unset
+from workbench.errors import ProviderError
 from workbench.files import PathLike, folder_bytes
-from workbench.measure import statistics
-from workbench.measure.candidates import Candidates, Target
+from workbench.measure.candidates import Candidates
 from workbench.measure.choosing import Need, choose
-from workbench.measure.experiment import Experiment, Settings
-from workbench.models.locate import DEFAULT_MODEL
-from workbench.progress import steps_bar
-from workbench.startup.compiling import Artifact, NotCompiledError, compiles_nothing, obtain
+from workbench.measure.experiment import Experiment, Settings, Trial
+from workbench.models.locate import DEFAULT_MODEL, open_model
+from workbench.progress import announce, steps_bar
+from workbench.results.records import Finding
+from workbench.startup import variants
+from workbench.startup.compiling import (
+    Artifact,
+    NotCompiledError,
+    cache_key,
+    compiles_nothing,
+    obtain,
+)
+from workbench.startup.exporting import export, export_folder
 from workbench.startup.findings import startup_findings
-from workbench.startup.result import Compilation, Start, Variant
+from workbench.startup.result import Compilation, Variant
+from workbench.startup.rungs import check_route, ladder
+from workbench.startup.shape_ranges import read_ranges, shape_findings, with_profiles
+from workbench.startup.sharing import share
+from workbench.startup.starts import Loader, time_starts, trace_creations
 
-_MOST_STARTS = 7
 _NEED = Need(lambda provider: provider.writes_context, "EPContext compilation")
 
 
@@ -27,93 +37,107 @@ def compile(
     model: PathLike = DEFAULT_MODEL,
     provider: Candidates = None,
     *,
+    out: PathLike | None = None,
+    route: str | None = None,
+    ranges: Pairs = None,
+    share_with: Paths = None,
     allow_unavailable: bool = False,
     **settings: Unpack[Settings],
 ) -> Compilation:
-    """What does a compiled EPContext model save between process start and first result?
+    """Where does start-up time go, and what does each kind of saved model cut from it?
 
-    Of several providers, the first that compiles is used. With `allow_unavailable`, one that
-    cannot run gives a finding and the CPU's figures instead of an error. Settings: as `select`.
+    Of several providers, the first that compiles is used. `out` is a folder to export to. `route`
+    is "compiler", "keys" or "tensorrt". `ranges`, as {"batch": (1, 8)}, makes TensorRT's shape
+    profiles. `share_with` names models to share weights with. With `allow_unavailable`, a provider
+    that cannot run gives a finding and the CPU's figures, not an error. Settings: as `select`.
     """
+    check_route(route)
+    others = as_paths(share_with)
+    for each in others:
+        open_model(each)
     with Experiment(model, provider, settings) as experiment:
-        trial, findings = choose(experiment, _NEED, allow_unavailable)
+        folder = None if out is None or is_unset(out) else export_folder(out)
+        trial, findings = _choose(experiment, ranges, allow_unavailable)
+        driver = trial.child.call("nvidia_driver") if trial.target.provider.uses_cuda else None
         trial.child.close()
-        target, artifact = trial.target, None
-        try:
-            if not target.provider.writes_context:
-                raise NotCompiledError(compiles_nothing(target.label))
-            artifact = obtain(experiment, trial)
-        except NotCompiledError as refusal:
-            findings.append(refusal.finding)
-        models = {"source": experiment.workload.path}
-        models.update({"compiled": artifact.entry.model} if artifact else {})
-        starts = _time_starts(experiment, target, models)
-
-    result = Compilation(
-        environment=target.runtime.environment,
-        model=experiment.workload.record,
-        provider=target.provider.name,
-        evidence=trial.child.evidence,
-        artifact=None,
-        ep_context_nodes=0,
-        cache="miss",
-        cache_reason="nothing was compiled",
-        variants=(_variant("source", starts["source"], experiment.workload.record.file_bytes),),
-        nodes=trial.nodes,
-    )
-    if artifact:
-        result = _with_artifact(result, artifact, starts["compiled"])
-    return result.with_findings([*startup_findings(result), *findings])
-
-
-def _time_starts(
-    experiment: Experiment, target: Target, models: dict[str, Path]
-) -> dict[str, list[Start]]:
-    starts: dict[str, list[Start]] = {name: [] for name in models}
-    deadline, shuffler = time.monotonic() + experiment.budget, random.Random(0)
-    with steps_bar("Starting fresh processes", _MOST_STARTS * len(models)) as bar:
-        for count in range(1, _MOST_STARTS + 1):
-            for name in shuffler.sample(list(models), len(models)):
-                with experiment.launch(target) as child:
-                    create_ms = child.open(models[name])
-                    _, first_run_ms = child.run(experiment.inputs[0])
-                loading = child.python_ms, child.import_ms, child.provider_ms
-                starts[name].append(Start(*loading, create_ms, first_run_ms))
+        key, artifacts, sharing = cache_key(experiment, trial, driver), {}, None
+        rungs = ladder(trial.target, route)
+        with steps_bar("Compiling", len(rungs)) as bar:
+            for rung in rungs:
+                try:
+                    artifacts[rung.name] = obtain(experiment, trial, rung, key)
+                except NotCompiledError as refusal:
+                    findings.append(refusal.finding)
                 bar.update()
-            if count >= statistics.LEAST_ROUNDS and time.monotonic() > deadline:
-                break
-    return starts
+        if not trial.target.provider.writes_context:
+            findings.append(compiles_nothing(trial.target.label))
+        if others and not trial.target.provider.writes_context:
+            message = f"Only EPContext models share weights, and {trial.target.label} makes none."
+            findings.append(Finding("sharing-failed", "error", message, "Use `--provider qnn`."))
+        elif others:
+            sharing, finding = share(experiment, trial, others, key, settings)
+            findings.append(finding)
+        measured = _measure(experiment, trial, artifacts)
 
-
-def _variant(name: str, starts: list[Start], file_bytes: int) -> Variant:
-    creations, totals = [s.create_ms for s in starts], [s.total_ms for s in starts]
-    return Variant(
-        name=name,
-        create_ms=median(creations),
-        create_ci_ms=statistics.interval(creations),
-        first_result_ms=median(totals),
-        first_result_ci_ms=statistics.interval(totals),
-        file_bytes=file_bytes,
-        starts=tuple(starts),
+    best = variants.best_of(measured)
+    context = artifacts.get("compiled") or artifacts.get("embedded")
+    main = context or artifacts.get(best) or next(iter(artifacts.values()), None)
+    result = Compilation(
+        environment=trial.target.runtime.environment,
+        model=experiment.workload.record,
+        provider=trial.target.provider.name,
+        evidence=trial.child.evidence,
+        artifact=str(context.rung.model(context.entry.folder, Path())) if context else None,
+        ep_context_nodes=context.manifest.ep_context_nodes if context else 0,
+        cache=main.cache if main else "miss",
+        cache_reason=main.reason if main else "nothing was compiled",
+        variants=tuple(measured),
+        nodes=trial.nodes,
+        best=best,
+        sharing=sharing,
     )
+    if folder and main:
+        export(main.entry, folder)
+        exported = str(folder / (main.rung.file or ""))
+        result = replace(result, exported=exported, artifact=exported if context else None)
+    return result.with_findings([*startup_findings(result, bool(folder)), *findings])
 
 
-def _with_artifact(result: Compilation, artifact: Artifact, starts: list[Start]) -> Compilation:
-    source = result.variant("source")
-    compiled = _variant("compiled", starts, folder_bytes(artifact.entry.folder))
-    creations, totals = (
-        [[[getattr(start, phase)] for start in each.starts] for each in (compiled, source)]
-        for phase in ("create_ms", "total_ms")
-    )
-    return replace(
-        result,
-        artifact=str(artifact.entry.model),
-        ep_context_nodes=artifact.manifest.ep_context_nodes,
-        cache=artifact.cache,
-        cache_reason=artifact.reason,
-        compile_ms=artifact.manifest.compile_ms,
-        agreement=artifact.agreement,
-        variants=(source, compiled),
-        create_ratio=statistics.compare(*creations),
-        first_result_ratio=statistics.compare(*totals),
-    )
+def _choose(
+    experiment: Experiment, ranges: Pairs, allow_unavailable: bool
+) -> tuple[Trial, list[Finding]]:
+    workload = experiment.workload
+    read = read_ranges(ranges, workload)
+    missing = {each.label: shape_findings(each, workload, read) for each in experiment.targets}
+    warnings = [f for each in missing.values() for f in each if f.severity == "warning"]
+    for finding in warnings if experiment.named else ():
+        announce(f"{finding.message} {finding.remedy}")  # Compiling can take minutes.
+    experiment.targets = [with_profiles(each, workload, read) for each in experiment.targets]
+    try:
+        trial, findings = choose(experiment, _NEED, allow_unavailable)
+    except ProviderError as error:
+        error.remedy = warnings[0].remedy if warnings and "none of" in error.cause else error.remedy
+        raise
+    return trial, [*findings, *missing.get(trial.target.label, ())]
+
+
+def _measure(experiment: Experiment, trial: Trial, artifacts: dict[str, Artifact]) -> list[Variant]:
+    target, path = trial.target, experiment.workload.path
+    loaders = {"source": Loader(target, path)}
+    for name, each in artifacts.items():
+        loaders[name] = Loader(
+            each.rung.loader(target, each.usable), each.rung.model(each.usable, path)
+        )
+    starts = time_starts(experiment, loaders)
+    source = variants.summarise("source", starts["source"], experiment.workload.record.file_bytes)
+    measured = [source]
+    for name, each in artifacts.items():
+        variant = variants.summarise(name, starts[name], folder_bytes(each.entry.folder))
+        measured.append(variants.against_source(variant, source, each, target))
+    traced = {"source", variants.best_of(measured)}
+    return [
+        variants.with_creations(each, trace_creations(experiment, loaders[each.name]))
+        if each.name in traced
+        else each
+        for each in measured
+    ]

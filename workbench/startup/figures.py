@@ -1,33 +1,64 @@
 """Figures of a compilation."""
 
+from itertools import accumulate
+
 from plotly.graph_objects import Figure
 
 from workbench.results import theme
 from workbench.results.text import duration
-from workbench.startup.result import Compilation
+from workbench.startup.result import Compilation, typical
 
-_PHASES = {
-    "python_ms": ("start Python", theme.GREY),
-    "import_ms": ("import ONNX Runtime", theme.SKY),
-    "provider_ms": ("load the provider", theme.BLUE),
-    "create_ms": ("create the session", theme.VERMILION),
-    "first_run_ms": ("first run", theme.GREEN),
+_COLOURS = {
+    "start Python": theme.GREY,
+    "import ONNX Runtime": theme.SKY,
+    "load the provider": theme.BLUE,
+    "create the session": theme.VERMILION,
+    "read the model": theme.YELLOW,
+    "optimize the graph": theme.ORANGE,
+    "partition and compile": theme.VERMILION,
+    "unattributed": theme.PURPLE,
+    "first run": theme.GREEN,
+}
+_TIMED = {
+    "start Python": "python_ms",
+    "import ONNX Runtime": "import_ms",
+    "load the provider": "provider_ms",
+    "create the session": "create_ms",
+    "first run": "first_run_ms",
 }
 
 
+def _note(result: Compilation) -> str:
+    note = f"The median of {len(result.variants[0].starts)} fresh processes, file cache warm. "
+    return note + ("The first run is emulated." if result.evidence == "emulated" else "Measured.")
+
+
 def phases(result: Compilation) -> Figure:
-    note = f"The median of {len(result.variants[0].starts)} fresh processes. "
-    note += "The first run is emulated." if result.evidence == "emulated" else "Measured."
-    names = [each.name for each in result.variants]
-    title = f"From process start to first result on {result.provider}"
-    chart = theme.bar_figure(title, note, "milliseconds", names)
-    ends = [0.0] * len(names)
-    for phase, (name, colour) in _PHASES.items():
-        times = [each.typical(phase) for each in result.variants]
-        theme.add_bars(chart, name, times, colour)
-        ends = [end + each for end, each in zip(ends, times, strict=True)]
-    theme.label_ends(chart, ends, [duration(each.first_result_ms) for each in result.variants])
+    title, shown = f"From process start to first result on {result.provider}", result.variants
+    chart = theme.bar_figure(title, _note(result), "milliseconds", [each.name for each in shown])
+    for name, field in _TIMED.items():
+        theme.add_bars(chart, name, [typical(list(v.starts), field) for v in shown], _COLOURS[name])
+    totals = [each.first_result_ms for each in shown]
+    theme.label_ends(chart, totals, [duration(total) for total in totals])
     return chart
+
+
+def waterfall(result: Compilation) -> Figure:
+    rows = [
+        (each.name, phase, end)
+        for each in result.variants
+        for phase, end in zip(each.phases, accumulate(p.ms for p in each.phases), strict=True)
+        if each.creations
+    ]
+    note = f"{_note(result)} ≈ is estimated: a share of a logged creation."
+    names = [f"{variant}: {phase.name}" for variant, phase, _ in rows]
+    chart = theme.bar_figure("Where start-up goes", note, "milliseconds from process start", names)
+    style = {"base": [end - phase.ms for _, phase, end in rows], "showlegend": False}
+    colours = [_COLOURS[phase.name] for _, phase, _ in rows]
+    theme.add_bars(chart, "phase", [phase.ms for _, phase, _ in rows], colours, **style)
+    texts = ["≈ " * phase.estimated + duration(phase.ms) for _, phase, _ in rows]
+    theme.label_ends(chart, [end for _, _, end in rows], texts)
+    return chart.update_layout(barmode="overlay", height=185 + 24 * len(rows))
 
 
 def session(result: Compilation) -> Figure:

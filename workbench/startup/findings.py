@@ -1,57 +1,67 @@
 """What a compilation means for the user."""
 
-import math
+from collections.abc import Iterator
 
 from workbench.results.records import Finding
 from workbench.results.text import counted, duration, number
-from workbench.startup.result import Compilation
+from workbench.startup.result import Compilation, Variant
+
+_MANY_FRAGMENTS = 4
+_LOADING = ("import ONNX Runtime", "load the provider")
 
 
-def startup_findings(result: Compilation) -> list[Finding]:
-    if result.artifact is None:
-        return []
-    findings = [
-        _verdict(result),
-        Finding(
-            f"cache-{result.cache}",
-            "info",
+def startup_findings(result: Compilation, export_asked: bool) -> Iterator[Finding]:
+    source, best = result.variant("source"), result.variant(result.best)
+    if best is not source:
+        yield _pays(result, best)
+    elif len(result.variants) > 1:
+        message = f"{result.headline} Saving a compiled or optimized model is not worth it here."
+        yield Finding("compile-not-worth-it", "info", message, "Keep loading the source model.")
+    if result.artifact:
+        message = (
             f"Cache {result.cache}: {result.cache_reason}. The compiled model has "
             f"{counted(result.ep_context_nodes, 'EPContext node')}; it loaded in a new process "
-            "and gave the outputs of its source.",
-            f"Ship `{result.artifact}` together with the files beside it.",
-        ),
-    ]
+            "and gave the outputs of its source."
+        )
+        remedy = f"It is `{result.artifact}`, with the files beside it; `--out DIR` exports them."
+        yield Finding(f"cache-{result.cache}", "info", message, remedy)
+    if export_asked and not result.exported:
+        message = "Nothing was exported, as no variant could be made and verified."
+        yield Finding("nothing-exported", "error", message, "Ship the source model.")
+    if result.ep_context_nodes >= _MANY_FRAGMENTS:
+        message = (
+            f"The model compiled into {result.ep_context_nodes} fragments, with "
+            f"{counted(result.nodes.get('cpu', 0), 'node')} on the CPU between them."
+        )
+        remedy = "`workbench select` names the nodes that split it; fixed shapes often remove them."
+        yield Finding("many-fragments", "warning", message, remedy)
+    loading = sum(phase.ms for phase in best.phases if phase.name in _LOADING)
+    others = max(phase.ms for phase in best.phases if phase.name not in _LOADING)
+    if best is not source and loading > max(others, best.create_ms):
+        message = (
+            f"The {best.name} variant is read, yet loading libraries takes {duration(loading)} of "
+            f"the {duration(best.first_result_ms)} that remain. No cache shortens that."
+        )
+        remedy = "Keep the process alive, or start loading before the model is needed."
+        yield Finding("libraries-dominate", "info", message, remedy)
     if result.evidence == "emulated":
         message = (
-            f"{result.provider} ran on its emulator. Compiling and loading are real; the first "
+            f"{result.provider} ran on software. Compiling and loading are real; the first "
             "run, and with it the time to first result, says nothing about hardware."
         )
         remedy = "Compile again on the device that you ship to, or name its chip in `--option`."
-        findings.append(Finding("emulated", "info", message, remedy))
-    return findings
+        yield Finding("emulated", "info", message, remedy)
 
 
-def _verdict(result: Compilation) -> Finding:
-    session, whole = result.create_ratio, result.first_result_ratio
-    assert session is not None and whole is not None and result.compile_ms is not None
-    source, compiled = result.variant("source"), result.variant("compiled")
-    # An engine may be built in the first run, so either figure can show the gain.
-    if whole.verdict != "slower" and "faster" in (session.verdict, whole.verdict):
-        saved = source.create_ms - compiled.create_ms
-        if session.verdict != "faster":
-            saved = source.first_result_ms - compiled.first_result_ms
-        starts = math.ceil(result.compile_ms / max(saved, 1e-3))
-        message = (
-            f"The compiled model saves {duration(saved)} at each start, and its session is created "
-            f"{number(1 / session.ratio)}× as fast. Compiling took {duration(result.compile_ms)}, "
-            f"which is paid back after {counted(starts, 'start')}."
-        )
-        remedy = (
-            "Compile once, at install or first start, and load the compiled model from then on."
-        )
-        return Finding("compile-pays", "info", message, remedy)
-    if session.verdict == whole.verdict == "undecided":
-        message = f"{result.headline} That difference is within the noise of these processes."
-        return Finding("compile-undecided", "info", message, "Repeat this on a quieter machine.")
-    message = f"{result.headline} Compiling is not worth it here."
-    return Finding("compile-not-worth-it", "info", message, "Keep loading the source model.")
+def _pays(result: Compilation, best: Variant) -> Finding:
+    assert best.saved_ms and best.create_ratio and best.compile_ms and best.pays_after_starts
+    message = (
+        f"The {best.name} variant saves {duration(best.saved_ms)} at each start; its session is "
+        f"created {number(1 / best.create_ratio.ratio)}× as fast. Making it took "
+        f"{duration(best.compile_ms)}, paid back after {counted(best.pays_after_starts, 'start')}."
+    )
+    remedy = "Make it once on each kind of machine, and load it from then on"
+    options = ", ".join(f"{key}={value}" for key, value in best.load_with.items())
+    return Finding(
+        "compile-pays", "info", message, remedy + f", with `{options}`" * bool(options) + "."
+    )

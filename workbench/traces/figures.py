@@ -63,6 +63,7 @@ def _timeline(trace: Trace, line: Timeline | None, title: str) -> Figure:
             ],
             hoverinfo="text",
             orientation="h",
+            width=theme.BAR_WIDTH,
             # The outline keeps a node visible when it is shorter than a pixel.
             marker={"color": colour, "line": {"color": colour, "width": 0.6}},
             showlegend=True,

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import installation, nvidia, runtime, timing, vulkan, windows_ml
+from . import installation, nvidia, processes, runtime, timing, vulkan, windows_ml
 from .plans import RuntimePlan, SessionPlan
 
 if TYPE_CHECKING:
@@ -111,10 +111,30 @@ class Commands:
         self.model, self.session = model, self.provider.session(model, options)
         return _elapsed_ms(start)
 
-    def compile(self, model: str, output: str) -> float:
+    def compile(self, model: str, output: str, route: str, embeds: bool) -> float:
+        from . import compilation
+
         start = time.perf_counter()
-        self.provider.compile(model, output)
+        compilation.ROUTES[route](self.provider, model, output, embeds)
         return _elapsed_ms(start)
+
+    def compile_shared(self, models: list[str], outputs: list[str]) -> float:
+        from . import compilation
+
+        start = time.perf_counter()
+        compilation.sharing_weights(self.provider, models, outputs)
+        return _elapsed_ms(start)
+
+    def compatibility(self, note: str) -> str | None:
+        from . import compilation
+
+        return compilation.compatibility(self.provider, note)
+
+    def close_session(self) -> None:
+        del self.session
+
+    def peak_memory(self) -> int | None:
+        return processes.peak_memory()
 
     def run(self, inputs: str, outputs: str) -> float:
         from . import arrays
@@ -132,7 +152,7 @@ class Commands:
         from .sessions import assigned_nodes, profiled_placement
 
         assigned = assigned_nodes(self.session)
-        if assigned is not None:
+        if assigned:  # Nothing is recorded for a model in the .ort format.
             return assigned
         return profiled_placement(self.provider, self.model, self.feeds)
 

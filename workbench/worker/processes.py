@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 from typing import Any
 
 _PR_SET_PDEATHSIG = 1
@@ -61,3 +63,19 @@ def is_root() -> bool:
         return False
     else:
         return os.geteuid() == 0
+
+
+def peak_memory() -> int | None:
+    """The most bytes of host memory that this process has had resident."""
+    if sys.platform == "win32":
+        counters = (ctypes.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS: two 32-bit fields come first.
+        read = ctypes.windll.kernel32.K32GetProcessMemoryInfo
+        return counters[1] if read(ctypes.c_void_p(-1), counters, ctypes.sizeof(counters)) else None
+    elif sys.platform == "linux":
+        # Not getrusage, whose figure starts at that of the parent.
+        found = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+        return int(found[1]) * 1024 if found else None
+    else:
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

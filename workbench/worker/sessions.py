@@ -83,19 +83,6 @@ class LoadedProvider:
         rest = [name for name in fallbacks if name != self.plan.provider]
         return [(self.plan.provider, self.options), *rest]
 
-    def compile(self, model: str, output: str) -> None:
-        """Write an EPContext model, with its binary beside it."""
-        if self.device is not None and hasattr(ort, "ModelCompiler"):
-            options = self.session_options({})
-            # The compiler's default, no optimization, also skips the dimension overrides.
-            level = options.graph_optimization_level
-            ort.ModelCompiler(options, model, graph_optimization_level=level).compile_to_file(
-                output
-            )
-        else:
-            keys = {"ep.context_enable": 1, "ep.context_embed_mode": 0}
-            self.session(model, {**keys, "ep.context_file_path": output})
-
 
 def _set_option(options: Any, key: str, value: Any) -> None:
     if "." in key:

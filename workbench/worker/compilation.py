@@ -1,0 +1,50 @@
+"""Write EPContext models."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnxruntime as ort
+from onnxruntime.capi import _pybind_state
+
+from .sessions import LoadedProvider
+
+
+def through_compiler(provider: LoadedProvider, model: str, output: str, embeds: bool) -> None:
+    if not hasattr(ort, "ModelCompiler"):
+        raise RuntimeError(f"ONNX Runtime {ort.__version__} has no ModelCompiler")
+    options = provider.session_options({})
+    if provider.device is None:
+        options.add_provider(provider.plan.provider, provider.options)
+    compiler = ort.ModelCompiler(
+        options,
+        model,
+        embed_compiled_data_into_model=embeds,
+        # Its default, no optimization, also skips the dimension overrides.
+        graph_optimization_level=options.graph_optimization_level,
+    )
+    compiler.compile_to_file(output)
+
+
+def _keys(output: str, embeds: bool) -> dict[str, Any]:
+    return {"ep.context_enable": 1, "ep.context_embed_mode": embeds, "ep.context_file_path": output}
+
+
+def through_keys(provider: LoadedProvider, model: str, output: str, embeds: bool) -> None:
+    provider.session(model, _keys(output, embeds))
+
+
+ROUTES = {"compiler": through_compiler, "keys": through_keys}
+
+
+def sharing_weights(provider: LoadedProvider, models: list[str], outputs: list[str]) -> None:
+    """The last session writes the one binary, and until then the others must live."""
+    sessions = []
+    for model, output in zip(models, outputs):
+        keys = {"ep.share_ep_contexts": 1, "ep.stop_share_ep_contexts": output == outputs[-1]}
+        sessions.append(provider.session(model, {**_keys(output, False), **keys}))
+
+
+def compatibility(provider: LoadedProvider, note: str) -> str | None:
+    judge = getattr(_pybind_state, "get_model_compatibility_for_ep_devices", None)
+    return str(judge([provider.device], note).name) if judge and provider.device else None
