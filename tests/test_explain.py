@@ -89,3 +89,8 @@ def test_no_text_a_missing_file_and_too_much_are_refused(monkeypatch):
     for given, message in ((" ", "no text"), ("missing.log", "Cannot read"), ("a " * 99, "limit")):
         with pytest.raises(wb.WorkbenchError, match=message):
             wb.explain(given)
+
+
+def test_a_bracket_before_an_m_is_not_always_a_colour():
+    result = wb.explain("[1;31mtwo nodes with same node name (x[mid])[m")
+    assert "'x[mid]'" in finding(result, "duplicate-node-name").message

@@ -10,6 +10,8 @@ import pytest
 import workbench as wb
 from workbench.catalog import fetching
 from workbench.catalog.components import QNN
+from workbench.measure.machine import survey_machine
+from workbench.selection.provisioning import fetch_needed
 
 pytestmark = pytest.mark.skipif(not QNN.supported, reason="there is no QNN for this system")
 
@@ -64,4 +66,15 @@ fetching.fetch(components.QNN)"""
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 9
     assert not QNN.folder().exists() and len(folders(empty_cache)) == 1
     fetching.fetch(QNN)
+    assert folders(empty_cache) == ["qnn"]
+
+
+def test_a_report_fetches_the_providers_named_and_goes_on_without_one(index, empty_cache, capsys):
+    machine = survey_machine()
+    fetch_needed(machine, ["cpu"])
+    assert not empty_cache.exists()
+    fetch_needed(machine, ["qnn"])
+    assert "Going on without it" in capsys.readouterr().err
+    publish(index)
+    fetch_needed(machine, ["cpu", "QNN"])
     assert folders(empty_cache) == ["qnn"]

@@ -109,3 +109,18 @@ def test_nested_values_cross_without_pickle(tmp_path):
     assert (back["scalar"].shape, back["scalar"].dtype) == ((), np.float16)
     assert back["rows"] == [{1: 0.5}] and back["text"].tolist() == ["é", ""]
     assert not arrays.can_save(object())
+
+
+def test_a_runtime_that_crashes_on_the_model_gives_a_failed_candidate(tmp_path, monkeypatch):
+    hook = """import os, sys
+def crash(event, arguments):
+    if event == "open" and str(arguments[0]).endswith("first.npz"):
+        os.write(2, b"last words")
+        os.abort()
+sys.addaudithook(crash)"""
+    (tmp_path / "sitecustomize.py").write_text(hook)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    result = wb.select(require="webgpu", **QUICK)
+    assert [each.status for each in result.candidates] == ["failed", "skipped"]
+    assert "last words" in result.candidate("cpu").log
+    assert (result.winner, result.passed) == (None, False) and not workers()

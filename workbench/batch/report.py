@@ -21,7 +21,7 @@ from workbench.results.base import Result
 from workbench.results.records import Finding
 from workbench.results.report import Lesson, Report
 from workbench.saved import load
-from workbench.selection.provisioning import fetch_runtimes, fetch_stand_ins
+from workbench.selection.provisioning import fetch_needed, fetch_runtimes
 from workbench.transfers.feeding import read_loop
 
 
@@ -51,7 +51,7 @@ def report(
     folder = writable_folder(out, "Give `--out` a folder that you can write to.")
     _check_nothing_is_lost(folder, sources)
     if fetch:
-        fetch_stand_ins(experiment.machine)
+        fetch_needed(experiment.machine, as_list(providers))
 
     parameters = _parameters(model, folder, {**settings, "feed": feed, "steps": steps}, experiment)
     parameters.update({"providers": as_list(providers)} if as_list(providers) else {})

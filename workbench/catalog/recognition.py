@@ -9,7 +9,7 @@ from workbench.results.records import Finding
 
 # Pasting often loses the escape character and keeps the rest.
 _COLOURS = re.compile(
-    r"\x1b\[[0-9;]*[A-Za-z]|(?:\^\[|\\x1b|\\033|\\u001b|[←�])?\[(?:[01];\d\d|0)?m"
+    r"\x1b\[[0-9;]*[A-Za-z]|(?:\^\[|\\x1b|\\033|\\u001b|[←�])?\[(?:[01];\d\dm|0m|m(?![a-z]))"
 )
 _MOST_DETAILS = 5
 _MOST_MATCHES = 2000

@@ -133,7 +133,7 @@ class Experiment:
     def _model_fault(self, error: ProviderError, opened: bool) -> WorkbenchError:
         name, why = self.workload.record.name, failures.reason(error)
         if why.startswith(("it gave no answer", "its process")):
-            return WorkbenchError(f"The CPU provider failed on {name}: {why}.", error.remedy)
+            return error  # A crash or a hang is the provider's, whatever the model.
         if not opened:
             known = [each for each in recognise(error.log) if each.severity == "error"]
             return WorkbenchError(

@@ -9,7 +9,7 @@ from workbench.files import PathLike
 from workbench.measure.candidates import resolve
 from workbench.measure.launch import Child
 from workbench.measure.machine import survey_machine
-from workbench.models.graph import Graph
+from workbench.models.graph import Graph, Port
 from workbench.models.locate import DEFAULT_MODEL, open_model
 from workbench.preparation.result import Declared, Inspection
 from workbench.results.base import current_environment
@@ -40,7 +40,7 @@ def inspect(model: PathLike = DEFAULT_MODEL, *, python: PathLike | None = None) 
         findings += [*_missing_binaries(graph), finding]
     given = os.fspath(model)
     inputs, outputs = (
-        tuple(Declared(port.name, port.type_name, port.shape) for port in ports)
+        tuple(Declared(port.name, _type_of(port), port.shape) for port in ports)
         for ports in (graph.inputs, graph.outputs)
     )
     return Inspection(
@@ -54,6 +54,12 @@ def inspect(model: PathLike = DEFAULT_MODEL, *, python: PathLike | None = None) 
         contexts=graph.contexts,
         compatibility=verdict,
     ).with_findings(findings)
+
+
+def _type_of(port: Port) -> str:
+    if port.container == "tensor":
+        return port.type_name
+    return f"{port.container} of {port.type_name}" if port.element_type else port.container
 
 
 def _missing_binaries(graph: Graph) -> Iterator[Finding]:

@@ -44,7 +44,10 @@ def select(
         targets = experiment.targets
         if all(target.provider.name != "cpu" for target in targets):
             targets = with_distinct_labels([experiment.cpu, *targets])
-        findings = experiment.findings
+        try:
+            findings = experiment.findings
+        except ProviderError as error:
+            return gate.judge(_without_reference(experiment, targets, error), experiment.machine)
         results: dict[str, CandidateResult] = {}
         contenders: dict[str, InChild] = {}
         with steps_bar("Checking providers", len(targets)) as bar:
@@ -71,19 +74,39 @@ def select(
     return gate.judge(selection, experiment.machine).with_findings(findings)
 
 
-def _examine(
-    experiment: Experiment, target: Target, findings: list[Finding]
-) -> tuple[CandidateResult, Trial | None]:
-    """The candidate's row, and its trial if it has earned a place in the rounds."""
-    row = CandidateResult(
+def _unexamined(target: Target, reason: str) -> CandidateResult:
+    return CandidateResult(
         label=target.label,
         provider=target.provider.name,
         status="skipped",
         runtime=f"{target.runtime.wheel} {target.runtime.version}",
-        reason=target.provider.skip or "",
+        reason=reason,
         options=target.options,
         session_options=target.session_options,
     )
+
+
+def _without_reference(
+    experiment: Experiment, targets: list[Target], error: ProviderError
+) -> Selection:
+    """The CPU crashed or hung, so nothing can be shown to be right."""
+    rows = [_unexamined(target, "the CPU gave no outputs to compare with") for target in targets]
+    cpu = next(place for place, row in enumerate(rows) if row.provider == "cpu")
+    rows[cpu] = _with_error(rows[cpu], error)
+    return Selection(
+        environment=experiment.runtime.environment,
+        model=experiment.workload.record,
+        winner=None,
+        candidates=tuple(rows),
+        findings=(Finding("provider-failed", "error", error.cause, error.remedy),),
+    )
+
+
+def _examine(
+    experiment: Experiment, target: Target, findings: list[Finding]
+) -> tuple[CandidateResult, Trial | None]:
+    """The candidate's row, and its trial if it has earned a place in the rounds."""
+    row = _unexamined(target, target.provider.skip or "")
     if target.provider.skip:
         return row, None
     try:

@@ -7,10 +7,10 @@ from workbench.arguments import Paths, as_paths
 from workbench.catalog import fetching
 from workbench.catalog.components import (
     CUDA,
-    QNN,
+    PLUGINS,
     RUNTIME,
+    SIDE_RUNTIMES,
     SOFTWARE_GPU,
-    WEBGPU,
     Component,
     cuda_component,
     find_component,
@@ -91,30 +91,26 @@ def fetch_runtimes(pythons: Paths) -> None:
             fetching.fetch(RUNTIME, interpreter.python, interpreter.version)
 
 
-def fetch_stand_ins(machine: Machine) -> None:
-    """An emulated provider for each lesson that no provider of this machine could teach."""
-    runtime, interpreter = machine.main, machine.main.interpreter
+def fetch_needed(machine: Machine, named: list[str]) -> None:
+    """The named providers or, with none named, a stand-in for each kind that the lessons lack."""
+    interpreter = machine.main.interpreter
 
     def none_works(suits: Callable[[Provider], object]) -> bool:
         suitable = [t for t in resolve(None, None, machine) if suits(t.provider)]
         return all(state_of(target).status != "ok" for target in suitable)
 
-    if none_works(lambda provider: provider.memory):
-        webgpu = find_provider("webgpu")
-        if not runtime.includes(webgpu) and not interpreter.plugin_file(webgpu):
+    wanted = [machine.find(name.partition(":")[0]) for name in named]
+    if not named and none_works(lambda provider: provider.memory):
+        wanted.append(find_provider("webgpu"))
+    if not named and none_works(lambda provider: provider.writes_context and provider.accelerator):
+        wanted.append(find_provider("qnn"))
+    for provider in wanted:
+        at_hand = machine.main.includes(provider) or interpreter.plugin_file(provider)
+        component = None if at_hand else {**PLUGINS, **SIDE_RUNTIMES}.get(provider.name)
+        needs_driver = provider.memory == "webgpu" and interpreter.lacks_vulkan_gpu
+        for each in filter(None, (component, SOFTWARE_GPU if needs_driver else None)):
             with _optional():
-                fetching.fetch(WEBGPU)
-        if interpreter.lacks_vulkan_gpu:
-            with _optional():
-                fetching.fetch(SOFTWARE_GPU)
-    has_qnn = interpreter.plugin_file(find_provider("qnn"))
-    if (
-        QNN.supported
-        and not has_qnn
-        and none_works(lambda provider: provider.writes_context and provider.accelerator)
-    ):
-        with _optional():
-            fetching.fetch(QNN)
+                fetching.fetch(each, interpreter.python, interpreter.version)
 
 
 @contextlib.contextmanager
