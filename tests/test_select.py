@@ -143,3 +143,12 @@ for name in ("webgpu", "qnn") * 2:
     assert done.returncode == 0, done.stderr
     for name in ("WebGpu", "QNN"):
         assert done.stdout.count(f"{name}ExecutionProvider (1, 4, 32, 32)") == 2
+
+
+@pytest.mark.qnn
+def test_a_match_that_needs_a_wide_tolerance_is_flagged(tmp_path):
+    # In fp16, adding 300 leaves x a resolution of a quarter.
+    graph = "g (float[1, 64] x) => (float[1, 64] y) { a = Add(x, w) r = Relu(a) y = Sub(r, w) }"
+    model = write_model(tmp_path / "m.onnx", graph, w=np.full((1, 64), 300, np.float32))
+    result = wb.select(model, "qnn", tolerance=0.25, **QUICK)
+    assert result.candidate("qnn").status == "ok" and "agreement-loose" in finding_ids(result)

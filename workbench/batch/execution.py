@@ -25,7 +25,8 @@ class _OwnKernel(KernelSpecManager):
     def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
         command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         return KernelSpec(
-            argv=[*command, "--IPKernelApp.log_level=ERROR"],
+            # Its own log would put a traceback on the terminal at every Ctrl-C.
+            argv=[*command, "--IPKernelApp.log_level=CRITICAL"],
             language="python",
             env={"WORKBENCH_PROGRESS": "0"},
         )

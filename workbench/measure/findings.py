@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from workbench.measure.agreement import TOLERANCES
 from workbench.measure.experiment import Trial
 from workbench.measure.launch import Placement
 from workbench.results.records import Finding
@@ -55,6 +56,13 @@ def agreement_findings(trial: Trial) -> list[Finding]:
             enough = number(agreement.error * 1.1)
             remedy += f" If your task bears that error, give `--tolerance {enough}`."
         return [Finding("outputs-differ", "error", message, remedy)]
+    if agreement.error is not None and agreement.error > TOLERANCES["fp16"]:
+        message = (
+            f"{label} is {number(agreement.error)} off the CPU's outputs (relative L2 error), "
+            f"which passes only because the tolerance is {agreement.tolerance:g}."
+        )
+        remedy = "Check your task's accuracy on it with real inputs before you ship."
+        return [Finding("agreement-loose", "warning", message, remedy)]
     if agreement.verdict == "unproven" and trial.target.provider.name != "cpu":
         message = f"That {label} computes the right outputs is unproven: {agreement.detail}."
         remedy = "Give real inputs with `--inputs FILE.npz`, or a smaller `--tolerance`."
