@@ -152,3 +152,12 @@ def test_a_match_that_needs_a_wide_tolerance_is_flagged(tmp_path):
     model = write_model(tmp_path / "m.onnx", graph, w=np.full((1, 64), 300, np.float32))
     result = wb.select(model, "qnn", tolerance=0.25, **QUICK)
     assert result.candidate("qnn").status == "ok" and "agreement-loose" in finding_ids(result)
+
+
+@pytest.mark.webgpu
+def test_a_session_can_be_asked_to_capture_its_graph():
+    code = (
+        "import workbench as wb\n"
+        "print(wb.session(provider='webgpu', options={'enableGraphCapture': 1}).get_providers())"
+    )
+    assert "WebGpu" in subprocess.check_output([sys.executable, "-c", code], text=True)

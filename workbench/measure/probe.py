@@ -13,7 +13,10 @@ from workbench.worker import arrays
 
 def probe(target: Target, timeout: float = 120) -> Evidence:
     """Run the embedded sample on the target, or raise ProviderUnavailableError."""
-    sample = workload()
+    sample, capture = workload(), target.provider.capture_option
+    # A session that captures its graph may refuse a plain run.
+    options = {key: value for key, value in target.options.items() if key != capture}
+    target = dataclasses.replace(target, options=options)
     try:
         with Child(target, sample.record.dims, timeout) as child:
             inputs = child.worker.folder / "inputs.npz"
