@@ -104,6 +104,32 @@ def encoder() -> onnx.ModelProto:
     return g.model("encoder", inputs, [embedding])
 
 
+def decoder() -> onnx.ModelProto:
+    """A two-layer decoder with a KV cache. The prompt attends to all of itself."""
+    g, width, vocabulary = GraphBuilder(seed=3), 48, 200
+    declare = helper.make_tensor_value_info
+    inputs = [declare("input_ids", INT64, ["batch", "sequence"])]
+    outputs = [declare("logits", FLOAT, ["batch", vocabulary])]
+    x = g.add("Gather", "/embed", g.weight(vocabulary, width, fan_in=1), "input_ids")
+    for number in (0, 1):
+        layer = f"/layer{number}"
+        for part in ("key", "value"):
+            past, present = f"past.{number}.{part}", f"present.{number}.{part}"
+            g.add("Concat", present, past, g.dense(f"{layer}/{part}", x, width, width), axis=1)
+            inputs.append(declare(past, FLOAT, ["batch", "past", width]))
+            outputs.append(declare(present, FLOAT, ["batch", "total", width]))
+        keys = g.add("Transpose", f"{layer}/transpose", f"present.{number}.key", perm=[0, 2, 1])
+        scores = g.add("MatMul", f"{layer}/scores", g.dense(f"{layer}/q", x, width, width), keys)
+        scores = g.add("Mul", f"{layer}/scale", scores, g.constant(width**-0.5))
+        scores = g.add("Softmax", f"{layer}/softmax", scores, axis=-1)
+        seen = g.add("MatMul", f"{layer}/attend", scores, f"present.{number}.value")
+        x = g.add("Add", f"{layer}/skip", x, seen)
+        x = g.add("LayerNormalization", f"{layer}/norm", x, g.constant(np.ones(width)))
+    last = g.add("Gather", "/last", x, g.constant(-1, np.int64), axis=1)
+    g.add("MatMul", "logits", last, g.weight(width, vocabulary, fan_in=width))
+    return g.model("decoder", inputs, outputs)
+
+
 if __name__ == "__main__":
-    for make in (refiner, encoder):
+    for make in (refiner, encoder, decoder):
         onnx.save(make(), Path(__file__).parent / "samples" / f"{make.__name__}.onnx")

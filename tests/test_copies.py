@@ -1,5 +1,5 @@
 import pytest
-from support import QUICK, dense_model, finding, finding_ids, write_model
+from support import LOOP, QUICK, dense_model, finding, finding_ids, write_model
 
 import workbench as wb
 
@@ -19,6 +19,7 @@ def test_a_loop_moves_exactly_these_bytes(tmp_path, steps):
         "run": (800 * steps, 400 * steps),
         "bound": (400 * steps + 400, 400 * steps),
         "resident": (800, 400),
+        "captured": (800, 400),
     }
     assert all(each.copy_ms > 0 and each.total_ms > 0 for each in result.strategies)
     if result.evidence == "emulated":
@@ -42,6 +43,29 @@ def test_memcpy_nodes_count_under_every_strategy(tmp_path):
     result = wb.copies(model, "webgpu", feed="y=x", steps=4, options=options, **QUICK)
     assert traffic(result)["resident"] == (400 + 4 * 400, 400 + 4 * 400)
     assert "2 Memcpy nodes" in finding(result, "memcpy-nodes").message
+    inside = [row for row in result.strategy("resident").transfers if row.cause == "Memcpy node"]
+    assert {(row.tensor, row.direction, row.node) for row in inside} == {
+        ("a", "d2h", 'a "quoted" \\ name'),
+        ("b", "h2d", 'a "quoted" \\ name'),
+    }
+    assert 'a "quoted"' in result.not_applicable["captured"]
+
+
+@pytest.mark.webgpu
+def test_a_loop_node_blocks_capture(tmp_path):
+    model = write_model(tmp_path / "m.onnx", LOOP, names=["repeat"])
+    result = wb.copies(model, "webgpu", feed="y=x", steps=2, **QUICK)
+    assert "resident" in traffic(result)
+    assert "control flow in 'repeat'" in result.not_applicable["captured"]
+
+
+@pytest.mark.webgpu
+def test_an_output_whose_shape_depends_on_the_data_is_bound(tmp_path):
+    graph = """g (float[n, 50] x) => (int64[2, m] y, float[n, 50] r, float[k] flat) {
+        r = Relu(x) y = NonZero(r) s = Constant<value = int64[1] {-1}>() flat = Reshape(r, s) }"""
+    result = wb.copies(write_model(tmp_path / "m.onnx", graph), "webgpu", **QUICK)
+    assert list(traffic(result)) == ["run", "bound", "resident"]
+    assert result.also_checked_at_batch == 2 and "reshape-copies" in finding_ids(result)
 
 
 @pytest.mark.webgpu

@@ -40,6 +40,13 @@ def test_resident_tensors_cross_once(name):
     )
 
 
+def test_every_strategy_that_applies_draws_the_same_digits(name):
+    result = wb.copies("sample:diffusion", name, **BUDGET)
+    assert all(each.matches_reference for each in result.strategies)
+    assert result.strategy("resident").total_bytes == result.least_bytes
+    assert name != "cuda" or not result.not_applicable
+
+
 def test_it_compiles_or_says_that_it_does_not(name, own_cache):
     result = wb.compile(provider=name, **BUDGET)
     assert bool(result.ep_context_nodes) != ("compiles-nothing" in finding_ids(result))

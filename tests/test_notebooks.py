@@ -67,3 +67,11 @@ def test_the_panel_measures_what_its_controls_say():
     panel.model.value = "<b>missing.onnx"
     panel.button.click()
     assert "&lt;b&gt;missing.onnx" in panel.status.value and not panel.button.disabled
+
+
+def test_an_isolated_cell_gets_the_functions_that_it_names(tmp_path, capsys):
+    (tmp_path / "cells.py").write_text("k = 2\ndef f(): return k\ndef g(): return f() + 1\n")
+    namespace = {}
+    exec(compile((tmp_path / "cells.py").read_text(), tmp_path / "cells.py", "exec"), namespace)
+    run_isolated("", "print(g())", namespace)
+    assert capsys.readouterr().out == "3\n"

@@ -32,6 +32,10 @@ class ProviderUnavailableError(ProviderError):
     """A provider cannot run any model on this machine."""
 
 
+class DescriptionError(WorkbenchError):
+    """Code of the user's that ran in a child is at fault: a pipeline, or its wiring."""
+
+
 def choices(given: str, known: Iterable[str]) -> str:
     """A remedy for an unknown name: the nearest known one, then the list."""
     names = list(dict.fromkeys(known))

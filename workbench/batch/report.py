@@ -23,6 +23,7 @@ from workbench.results.report import Lesson, Report
 from workbench.saved import load
 from workbench.selection.provisioning import fetch_needed, fetch_runtimes
 from workbench.transfers.feeding import read_loop
+from workbench.transfers.request import pipeline_file
 
 
 def report(
@@ -33,17 +34,22 @@ def report(
     fetch: bool = False,
     feed: Pairs = None,
     steps: int | str | None = None,
+    pipeline: PathLike | None = None,
     notebooks: PathLike | None = None,
     **settings: Unpack[Settings],
 ) -> Report:
     """Run the notebooks on a model through papermill, and write `out/index.html`.
 
     `fetch` first brings what this machine lacks. `notebooks` is a folder of your own notebooks.
+    `feed`, `steps` and `pipeline` are for the lesson on copies.
     A notebook that fails does not stop the others: see `.failed`. Settings: as `select`.
     """
     sources = _find_notebooks(notebooks)
     graph = open_model(model)
-    read_loop(graph, feed, steps)
+    if described := pipeline_file(model if is_unset(pipeline) else DEFAULT_MODEL, pipeline, feed):
+        pipeline = described[0] if described[0].startswith("sample:") else str(described[1])
+    else:
+        read_loop(graph, feed, steps)
     if fetch:
         fetch_runtimes(settings.get("python"))
     with Experiment(model, providers, settings) as experiment:
@@ -53,7 +59,8 @@ def report(
     if fetch:
         fetch_needed(experiment.machine, as_list(providers))
 
-    parameters = _parameters(model, folder, {**settings, "feed": feed, "steps": steps}, experiment)
+    loop = {"feed": feed, "steps": steps, "pipeline": pipeline}
+    parameters = _parameters(model, folder, {**settings, **loop}, experiment)
     parameters.update({"providers": as_list(providers)} if as_list(providers) else {})
     _clear_earlier_report(folder, sources)
     lessons, results = [], {}

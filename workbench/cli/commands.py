@@ -10,6 +10,7 @@ from workbench.cli.options import (
     Feed,
     Json,
     Model,
+    Pipeline,
     Providers,
     Python,
     Steps,
@@ -54,6 +55,7 @@ def report(
     provider: Providers = None,
     feed: Feed = None,
     steps: Steps = None,
+    pipeline: Pipeline = None,
     notebooks: Annotated[
         str | None, text("--notebooks", "DIR", "Run these notebooks, not the built-in ones.")
     ] = None,
@@ -68,6 +70,7 @@ def report(
         fetch=fetch,
         feed=feed,
         steps=steps,
+        pipeline=pipeline,
         notebooks=notebooks,
         **settings,
     )
@@ -212,11 +215,16 @@ def copies(
     provider: Providers = None,
     feed: Feed = None,
     steps: Steps = None,
+    pipeline: Pipeline = None,
+    aliasing: Annotated[
+        bool, Option("--aliasing", help="Also time the operators that only change a shape.")
+    ] = False,
     as_json: Json = False,
     **settings: Any,
 ) -> None:
     """Count host-device copies with and without IO binding."""
-    show(wb.copies(model, provider, feed=feed, steps=steps, **settings), as_json)
+    settings.update(pipeline=pipeline, feed=feed, steps=steps, aliasing=aliasing)
+    show(wb.copies(model, provider, **settings), as_json)
 
 
 @app.command()

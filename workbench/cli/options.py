@@ -26,6 +26,9 @@ Python = Annotated[str | None, text("--python", "PATH", "Look at this interprete
 Feed = Annotated[
     list[str] | None, text("--feed", "OUT=IN", "Loop the model, feeding this output back.")
 ]
+Pipeline = Annotated[
+    str | None, text("--pipeline", "FILE.py", "Count the copies of several models, wired together.")
+]
 Steps = Annotated[str | None, text("--steps", "N", "Steps of that loop (30).")]
 
 _SETTINGS = {

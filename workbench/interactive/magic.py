@@ -3,13 +3,18 @@
 import argparse
 import ast
 import dataclasses
+import functools
+import inspect
 import shlex
 import sys
+import textwrap
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NoReturn
 
 from workbench.arguments import as_amount
 from workbench.errors import WorkbenchError
+from workbench.files import cache_root
 from workbench.measure import failures
 from workbench.measure.candidates import Target, resolve
 from workbench.measure.client import Worker, WorkerError
@@ -42,7 +47,8 @@ def load_ipython_extension(shell: Any) -> None:
     def isolated(line: str, cell: str) -> None:
         """Run the cell in a child process in which PROVIDER's plugin and driver can be loaded.
 
-        Plain values and arrays that the cell names are copied in; nothing is copied out.
+        Plain values, arrays and the notebook's functions that the cell names are copied in;
+        nothing is copied out.
         `scratch` is a folder that lasts as long as the cell. --log shows ONNX Runtime's own log.
         With --keep-going, a failure is printed and the notebook goes on.
         """
@@ -54,25 +60,43 @@ def load_ipython_extension(shell: Any) -> None:
 def run_isolated(line: str, code: str, namespace: Mapping[str, Any]) -> None:
     arguments = _parse(line)
     timeout = as_amount(arguments.timeout, "The timeout")
-    variables = _named_values(code, namespace)
+    variables, definitions = _named_values(code, namespace)
     try:
-        [target] = resolve(arguments.provider, None, survey_machine(arguments.python))
-        if target.provider.name != "cpu":
-            probe(target)
-        _execute(target, code, variables, timeout, arguments.log)
+        target = _proven(arguments.provider, arguments.python, cache_root())
+        _execute(target, (definitions, code), variables, timeout, arguments.log)
     except WorkbenchError as error:
+        _proven.cache_clear()  # The machine may have changed.
         if not arguments.keep_going:
             raise
         print(f"This cell did not finish. {error}")
 
 
-def _named_values(code: str, namespace: Mapping[str, Any]) -> dict[str, Any]:
-    names = {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
-    return {n: namespace[n] for n in names if n in namespace and arrays.can_save(namespace[n])}
+@functools.cache
+def _proven(provider: str, python: str | None, cache: Path) -> Target:
+    [target] = resolve(provider, None, survey_machine(python))
+    if target.provider.name != "cpu":
+        probe(target)
+    return target
+
+
+def _named_values(code: str, namespace: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
+    """The values that the code names, and the source of the notebook's functions that it does."""
+    values, sources, pending = {}, dict[str, str](), [code]
+    while pending:
+        nodes = ast.walk(ast.parse(pending.pop()))
+        for name in {node.id for node in nodes if isinstance(node, ast.Name)} & namespace.keys():
+            value = namespace[name]
+            if inspect.isfunction(value) and value.__globals__ is namespace:
+                if name not in sources and name == value.__name__:
+                    sources[name] = textwrap.dedent(inspect.getsource(value))
+                    pending.append(sources[name])
+            elif arrays.can_save(value):
+                values[name] = value
+    return values, "\n".join(sources.values())
 
 
 def _execute(
-    target: Target, code: str, variables: dict[str, Any], timeout: float, show_log: bool
+    target: Target, code: tuple[str, str], variables: dict[str, Any], timeout: float, show_log: bool
 ) -> None:
     with Worker(target.runtime.interpreter.python, timeout) as child:
         given, printed = child.folder / "variables.npz", child.folder / "printed.txt"
@@ -80,7 +104,9 @@ def _execute(
         printed.touch()
         try:
             child.call("load_runtime", plan=dataclasses.asdict(target.runtime_plan))
-            child.call("execute", code=code, variables=given, printed=printed)
+            child.call(
+                "execute", definitions=code[0], code=code[1], variables=given, printed=printed
+            )
         except WorkerError as error:
             show_log = True
             cause = f"The cell failed in its child process: {failures.tidy(error.cause)}."

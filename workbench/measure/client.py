@@ -21,18 +21,19 @@ from workbench.worker.processes import describe_exit, kill_group, own_group
 MAX_LOG_BYTES = 16_000
 _POLL_SECONDS = 0.2  # On Windows an endless wait cannot be interrupted.
 
-Failure = Literal["error", "unavailable", "crash", "timeout"]
+Failure = Literal["error", "unavailable", "description", "crash", "timeout"]
 
 
 class WorkerError(WorkbenchError):
     """A command failed in the child. `log` is what the child wrote until then."""
 
-    def __init__(self, failure: Failure, cause: str, log: str) -> None:
+    def __init__(self, failure: Failure, cause: str, log: str, remedy: str | None = None) -> None:
         remedies = {
             "timeout": "If the model needs that long, raise `--timeout`.",
             "crash": "Try another version of ONNX Runtime, or smaller inputs if memory ran out.",
         }
-        super().__init__(cause, remedies.get(failure, "Try other options or another provider."))
+        remedy = remedy or remedies.get(failure, "Try other options or another provider.")
+        super().__init__(cause, remedy)
         self.failure, self.log = failure, log
 
 
@@ -81,6 +82,10 @@ class Worker:
         return self._process.pid
 
     @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    @property
     def log(self) -> str:
         """The start and the end of what the child wrote to its output and error streams."""
         half = MAX_LOG_BYTES // 2
@@ -100,8 +105,9 @@ class Worker:
             self._process.stdin.flush()
         reply = json.loads(self._await_reply(timeout))
         if "error" in reply:
-            failure: Failure = "unavailable" if reply["unavailable"] else "error"
-            raise WorkerError(failure, plain(reply["error"]), self.log)
+            raise WorkerError(
+                reply["failure"], plain(reply["error"]), self.log, reply.get("remedy")
+            )
         return reply["value"]
 
     def _await_reply(self, timeout: float) -> bytes:

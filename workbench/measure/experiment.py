@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypedDict
 
 from workbench.arguments import Pairs, Paths, as_amount, as_list, is_unset
 from workbench.catalog.recognition import recognise
-from workbench.catalog.table import CPU
+from workbench.catalog.table import CPU, Precision
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.files import PathLike
 from workbench.measure import failures
@@ -65,13 +66,7 @@ class Experiment:
     """Checks the request when made. As a context, it owns every child that it starts."""
 
     def __init__(self, model: PathLike, candidates: Candidates, settings: Settings) -> None:
-        for unknown in settings.keys() - Settings.__optional_keys__:
-            known = ", ".join(sorted(Settings.__optional_keys__))
-            raise TypeError(f"unexpected keyword argument '{unknown}'; the shared ones are {known}")
-        self.budget = _amount(settings.get("budget"), "The budget") or DEFAULT_BUDGET
-        self.timeout = _amount(settings.get("timeout"), "The timeout") or max(
-            _LEAST_TIMEOUT, 4 * self.budget
-        )
+        self.budget, self.timeout = limits(settings)
         self._tolerance = _amount(settings.get("tolerance"), "The tolerance", zero_allowed=True)
         self.workload = workload(
             model,
@@ -148,10 +143,11 @@ class Experiment:
             )
         return WorkbenchError(f"{name} fails on the given inputs: {why}.", "Check their values.")
 
-    def tolerance(self, target: Target) -> float:
+    def tolerance(self, target: Target, others: Iterable[Precision] = ()) -> float:
         if self._tolerance is not None:
             return self._tolerance
-        return max(TOLERANCES[target.precision], TOLERANCES[self.workload.graph.precision])
+        precisions = (target.precision, self.workload.graph.precision, *others)
+        return max(TOLERANCES[each] for each in precisions)
 
     def admit(self, child: Child) -> Trial:
         """Run the model in the child, and learn where it ran and whether it was right."""
@@ -176,6 +172,17 @@ class Experiment:
             remedy = "Export the model in eval mode, unless it is meant to be random."
             findings.append(Finding("random-outputs", "warning", message, remedy))
         return findings
+
+
+def limits(settings: Settings) -> tuple[float, float]:
+    """The budget and the timeout, in seconds."""
+    for unknown in settings.keys() - Settings.__optional_keys__:
+        known = ", ".join(sorted(Settings.__optional_keys__))
+        raise TypeError(f"unexpected keyword argument '{unknown}'; the shared ones are {known}")
+    budget = _amount(settings.get("budget"), "The budget") or DEFAULT_BUDGET
+    return budget, _amount(settings.get("timeout"), "The timeout") or max(
+        _LEAST_TIMEOUT, 4 * budget
+    )
 
 
 def _amount(value: object, what: str, *, zero_allowed: bool = False) -> float | None:

@@ -3,7 +3,7 @@
 import re
 
 from workbench.catalog.components import SOFTWARE_GPU
-from workbench.errors import ProviderError, ProviderUnavailableError
+from workbench.errors import ProviderError, ProviderUnavailableError, WorkbenchError
 from workbench.measure.candidates import Target
 from workbench.measure.client import WorkerError
 from workbench.results.text import shortened
@@ -42,7 +42,7 @@ def failed(target: Target, error: WorkerError) -> ProviderError:
     return ProviderError(f"{target.label} failed: {tidy(error.cause)}.", error.remedy, error.log)
 
 
-def reason(error: ProviderError) -> str:
+def reason(error: WorkbenchError) -> str:
     """The cause without the provider's name, for a row that already shows it."""
     return re.sub(r"^.*? (?:is unavailable|failed): ", "", error.cause).rstrip(".")
 

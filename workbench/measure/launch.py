@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from workbench.catalog.table import describe_provider
-from workbench.errors import ProviderError
+from workbench.errors import DescriptionError, ProviderError
 from workbench.measure import failures
 from workbench.measure.candidates import Target
 from workbench.measure.client import Worker, WorkerError
@@ -63,6 +63,8 @@ class Child:
         try:
             return self.worker.call(command, timeout, **arguments)
         except WorkerError as error:
+            if error.failure == "description":
+                raise DescriptionError(f"{failures.tidy(error.cause)}.", error.remedy) from None
             raise failures.failed(self.target, error) from None
 
     def open(self, model: Path, **options: Any) -> float:

@@ -31,13 +31,12 @@ class Contender(Protocol):
 
 @dataclass(frozen=True)
 class InChild:
-    """Plain runs, or one loop strategy, in a child that holds a session."""
+    """Plain runs in a child that holds a session."""
 
     child: Child
-    strategy: str | None = None
 
     def time(self, seconds: float, most: int) -> list[float]:
-        return list(self.child.call("time", seconds=seconds, most=most, strategy=self.strategy))
+        return list(self.child.call("time", seconds=seconds, most=most))
 
     def rest(self) -> None:
         self.child.call("rest")

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -17,6 +18,7 @@ from workbench.models.uses import Use, input_uses, subgraphs
 MAX_GRAPH_BYTES = 2**31  # protobuf's limit; larger models keep their weights in external data
 _HALF_TYPES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
 _QUANTIZING_OPS = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "QAttention"}
+_RANDOM_OPS = ("Random", "Multinomial", "Bernoulli")
 
 Side = int | str | None  # fixed, named or unnamed
 
@@ -36,12 +38,25 @@ class Port:
         return {"float": "float32", "double": "float64"}.get(name, name)
 
 
+class Node(NamedTuple):
+    name: str  # "" where the model gives none
+    operator: str
+    domain: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    @property
+    def title(self) -> str:
+        return self.name or f"{self.operator} → {next(filter(None, self.outputs), '')}"
+
+
 @dataclass(frozen=True)
 class Graph:
     path: Path
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     uses: dict[str, Use]
+    nodes: tuple[Node, ...]  # those of subgraphs too
     operators: Counter[str]
     precision: Precision
     external_data: dict[str, int]  # location -> the bytes that it must have
@@ -51,6 +66,10 @@ class Graph:
     @property
     def compiled_for(self) -> str | None:
         return (self.contexts[0].made_by or "an unnamed provider") if self.contexts else None
+
+    @property
+    def may_be_random(self) -> bool:
+        return any(name.startswith(_RANDOM_OPS) for name in self.operators)
 
     @property
     def dim_names(self) -> list[str]:
@@ -95,6 +114,7 @@ def read_graph(path: Path) -> Graph:
         inputs=inputs,
         outputs=outputs,
         uses=input_uses(graphs, [port.name for port in inputs]),
+        nodes=tuple(Node(n.name, n.op_type, n.domain, (*n.input,), (*n.output,)) for n in nodes),
         operators=operators,
         precision="int8" if _QUANTIZING_OPS & set(operators) else precision,
         external_data=_external_data(path, tensors),

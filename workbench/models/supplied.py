@@ -22,7 +22,7 @@ _HOW = "Save the inputs with `numpy.savez(file, input_name=array, …)`, as plai
 
 
 def supplied_inputs(graph: Graph, inputs: PathLike | Mapping[str, Any]) -> dict[str, Any]:
-    arrays = dict(inputs) if isinstance(inputs, Mapping) else _read(inputs)
+    arrays = dict(inputs) if isinstance(inputs, Mapping) else read_arrays(inputs)
     if not arrays:
         raise WorkbenchError("The inputs hold no arrays.", _HOW)
     if list(arrays) == ["arr_0"] and len(graph.inputs) == 1:  # saved without a name
@@ -37,7 +37,7 @@ def supplied_inputs(graph: Graph, inputs: PathLike | Mapping[str, Any]) -> dict[
     return supplied
 
 
-def _read(inputs: PathLike) -> dict[str, Array]:
+def read_arrays(inputs: PathLike) -> dict[str, Array]:
     path = absolute(inputs)
     try:
         if zipfile.is_zipfile(path):

@@ -59,6 +59,11 @@ def provider_colour(provider: str) -> str:
     return _PROVIDER_COLOURS.get(provider, GREY)
 
 
+def faint(colour: str) -> str:
+    red, green, blue = bytes.fromhex(colour[1:])
+    return f"rgba({red},{green},{blue},0.3)"
+
+
 def label(text: str, limit: int = 60) -> str:
     """Text for a figure. Plotly reads tags and TeX in labels, so both are disarmed."""
     return html.escape(shortened(plain(text), limit), quote=False).replace("$", "&#36;")

@@ -1,4 +1,4 @@
-"""Check which outputs feed which inputs, and whether the model's tensors can be bound."""
+"""Check which outputs feed which inputs."""
 
 from workbench.arguments import Pairs, as_count, as_pairs, is_unset
 from workbench.errors import WorkbenchError, choices
@@ -42,11 +42,3 @@ def _may_fit(out: tuple[object, ...] | None, into: tuple[object, ...] | None) ->
         return True
     fixed = [(a, b) for a, b in zip(out, into, strict=False) if type(a) is type(b) is int]
     return len(out) == len(into) and all(a == b for a, b in fixed)
-
-
-def binding_obstacle(graph: Graph) -> str | None:
-    for port in (*graph.inputs, *graph.outputs):
-        if port.container != "tensor" or port.type_name == "string":
-            kind = "string tensor" if port.container == "tensor" else port.container
-            return f"only numeric tensors can be bound, and '{port.name}' is a {kind}"
-    return None

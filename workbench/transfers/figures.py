@@ -6,10 +6,25 @@ from plotly.graph_objects import Figure
 
 from workbench.results import theme
 from workbench.results.text import duration, size
-from workbench.transfers.result import Copies
+from workbench.transfers.result import WAYS, Copies
 
 _MOST_TENSORS = 12
-_STRATEGY_COLOURS = {"run": theme.VERMILION, "bound": theme.SKY, "resident": theme.GREEN}
+_MOST_FLOWS = 8
+STRATEGY_COLOURS = {
+    "run": theme.VERMILION,
+    "bound": theme.SKY,
+    "resident": theme.GREEN,
+    "pinned": theme.BLUE,
+    "stream": theme.YELLOW,
+    "captured": theme.PURPLE,
+}
+WAY_COLOURS = {"h2d": theme.BLUE, "d2h": theme.ORANGE}
+_STRETCHES = {
+    "h2d": ("upload", theme.BLUE),
+    "d2h": ("download", theme.ORANGE),
+    "host": ("host step", theme.PURPLE),
+    "model": ("model", theme.GREEN),
+}
 
 
 def moved(result: Copies) -> Figure:
@@ -23,6 +38,9 @@ def moved(result: Copies) -> Figure:
     theme.add_bars(chart, "device to host", [each.d2h_bytes for each in shown], theme.ORANGE)
     totals = [each.total_bytes for each in shown]
     theme.label_ends(chart, totals, [size(total) for total in totals])
+    least = {"color": theme.INK, "dash": "dot", "width": 1.5}
+    name = f"the least possible: {size(result.least_bytes)}"
+    chart.add_vline(result.least_bytes, line=least, name=name, showlegend=True)
     return chart
 
 
@@ -54,8 +72,9 @@ def tensors(result: Copies) -> Figure:
     by_strategy = {each.name: Counter[str]() for each in result.strategies}
     for strategy in result.strategies:
         for each in strategy.transfers:
-            way = "up" if each.direction == "h2d" else "down"
-            by_strategy[strategy.name][f"{each.tensor} ({way})"] += each.total_bytes
+            by_strategy[strategy.name][f"{each.tensor} ({WAYS[each.direction]})"] += (
+                each.total_bytes
+            )
     overall = sum(by_strategy.values(), Counter[str]())
     if not overall:
         return theme.empty_figure(title, result.headline)
@@ -66,5 +85,111 @@ def tensors(result: Copies) -> Figure:
         values = [moved_bytes[tensor] for tensor in names]
         texts = [size(value) for value in values]
         style = {"text": texts, "textposition": "outside", "cliponaxis": False}
-        theme.add_bars(chart, name, values, _STRATEGY_COLOURS.get(name, theme.GREY), **style)
-    return chart.update_layout(barmode="group", bargap=0.2, height=175 + 64 * len(names))
+        theme.add_bars(chart, name, values, STRATEGY_COLOURS[name], **style)
+    return chart.update_layout(
+        barmode="group", bargap=0.2, height=175 + 20 * len(by_strategy) * len(names)
+    )
+
+
+def timeline(result: Copies) -> Figure:
+    title = "Host and device under each strategy"
+    if not result.has_device_memory:
+        return theme.empty_figure(title, result.headline)
+    note = "Estimated: the order is real; copies are timed alone, and models fill the rest."
+    lanes = [f"{each.name}: {side}" for each in result.strategies for side in ("host", "device")]
+    chart = theme.bar_figure(title, note, "milliseconds", lanes)
+    for kind, (name, colour) in _STRETCHES.items():
+        drawn = [
+            (2 * place + (kind == "model"), each)
+            for place, strategy in enumerate(result.strategies)
+            for each in strategy.timeline
+            if each.kind == kind
+        ]
+        edge = "rgba(255,255,255,0.7)" if kind == "model" else colour
+        chart.add_bar(
+            name=name,
+            base=[each.start_ms for _, each in drawn],
+            x=[each.ms for _, each in drawn],
+            y=[lane for lane, _ in drawn],
+            hovertext=[
+                f"{theme.label(each.name, 90)}<br>{duration(each.ms)}"
+                + f", {size(each.moved_bytes)}" * bool(each.moved_bytes)
+                for _, each in drawn
+            ],
+            hoverinfo="text",
+            orientation="h",
+            width=theme.BAR_WIDTH,
+            marker={"color": colour, "line": {"color": edge, "width": 1}},
+        )
+    for place in range(1, len(result.strategies)):
+        chart.add_hline(2 * place - 0.5, line={"color": theme.GREY, "width": 0.5})
+    return chart.update_layout(barmode="overlay", height=185 + 26 * len(lanes))
+
+
+def flow(result: Copies) -> Figure:
+    title = f"Where the bytes flow in {result.extent}"
+    if not result.strategy("run").total_bytes:
+        return theme.empty_figure(title, result.headline)
+    chart = theme.figure(title, "From the host to the device and back, to one scale.", height=460)
+    labels, colours, flows = list[str](), list[str](), list[tuple[int, int, int, str]]()
+
+    def node(text: str, colour: str) -> int:
+        labels.append(theme.label(text))
+        colours.append(colour)
+        return len(labels) - 1
+
+    for each in {one.name: one for one in (result.strategy("run"), result.leanest)}.values():
+        device = node(f"{each.name}: {size(each.total_bytes)}", STRATEGY_COLOURS[each.name])
+        for direction, colour in WAY_COLOURS.items():
+            moved: Counter[str] = Counter()
+            for row in (row for row in each.transfers if row.direction == direction):
+                moved[row.tensor if len(moved) < _MOST_FLOWS else "others"] += row.total_bytes
+            for tensor, count in moved.items():
+                end = node(f"{tensor} {WAYS[direction]}, {size(count)}", colour)
+                ends = (end, device) if direction == "h2d" else (device, end)
+                flows.append((*ends, count, theme.faint(colour)))
+    link = dict(zip(("source", "target", "value", "color"), zip(*flows, strict=True), strict=True))
+    nodes = {"label": labels, "color": colours, "pad": 14, "thickness": 14, "line": {"width": 0}}
+    font = {"color": theme.INK, "shadow": "none", "size": 12}
+    return chart.add_sankey(
+        node=nodes, link=link, valueformat=",d", valuesuffix=" B", textfont=font
+    )
+
+
+def steps(result: Copies) -> Figure:
+    title = "Copy time as the steps go by"
+    if not result.has_device_memory:
+        return theme.empty_figure(title, result.headline)
+    note = "Estimated: each transfer so far, at the time of one timed alone. Flat: nothing crosses."
+    chart = theme.figure(title, note, "model calls", "milliseconds of copying")
+    for place, each in enumerate(result.strategies):
+        chart.add_scatter(
+            name=each.name,
+            x=[0, *(point.calls for point in each.progress)],
+            y=[0, *(point.copy_ms for point in each.progress)],
+            hovertext=["", *(size(point.moved_bytes) for point in each.progress)],
+            mode="lines",
+            # Strategies that keep tensors resident share one line.
+            line={"color": STRATEGY_COLOURS[each.name], "dash": "dash" if place > 2 else "solid"},
+        )
+    return chart.update_yaxes(rangemode="tozero")
+
+
+def results(result: Copies) -> Figure:
+    title, shown = "The result under each strategy", [s for s in result.strategies if s.preview]
+    if not shown:
+        return theme.empty_figure(title, "It is not a batch of small grey images.")
+    side = len(shown[0].preview)
+    chart = theme.figure(title, "The first images of the batch.", height=110 + 80 * len(shown))
+    pixels = [row for each in shown for row in each.preview]
+    chart.add_heatmap(z=pixels, colorscale="Greys", showscale=False, hoverinfo="skip")
+    chart.update_yaxes(
+        tickvals=[side * place + (side - 1) / 2 for place in range(len(shown))],
+        ticktext=[each.name for each in shown],
+        autorange="reversed",
+        scaleanchor="x",
+        showgrid=False,
+        ticklabelstandoff=8,
+    )
+    chart.update_xaxes(visible=False, constrain="domain", constraintoward="left")
+    return chart.update_layout(margin={"t": 80, "b": 20})

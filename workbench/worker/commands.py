@@ -6,11 +6,11 @@ numpy and onnxruntime are imported inside the commands, since loading them is it
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import linecache
 import platform
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,7 @@ from . import installation, nvidia, processes, runtime, timing, vulkan, windows_
 from .plans import RuntimePlan, SessionPlan
 
 if TYPE_CHECKING:
-    from .loop_bench import LoopBench
+    from .pipelines.bench import Bench
     from .sessions import LoadedProvider
 
 
@@ -28,7 +28,6 @@ def _elapsed_ms(start: float) -> float:
 
 class Commands:
     provider: LoadedProvider
-    loops: LoopBench
     model: str
     session: Any
     feeds: dict[str, Any]
@@ -156,13 +155,10 @@ class Commands:
             return assigned
         return profiled_placement(self.provider, self.model, self.feeds)
 
-    def time(self, seconds: float, most: int | None, strategy: str | None) -> list[float]:
-        """Time plain runs on the inputs of the last `run`, or a loop strategy."""
+    def time(self, seconds: float, most: int | None) -> list[float]:
+        """Time plain runs on the inputs of the last `run`."""
         run, feeds = self.session.run, self.feeds
-        call: Callable[[], object] = (
-            self.loops.timed_call(strategy) if strategy else lambda: run(None, feeds)
-        )
-        return timing.time_calls(call, seconds, most)
+        return timing.time_calls(lambda: run(None, feeds), seconds, most)
 
     def rest(self) -> None:
         timing.wait_until_quiet()
@@ -170,28 +166,20 @@ class Commands:
     def end_profiling(self) -> str:
         return str(self.session.end_profiling())
 
-    def plan_loop(self, feed: dict[str, str], steps: int, memory_kind: str | None) -> bool:
-        """Returns whether ONNX Runtime could say where each input and output lives."""
-        from .loop_bench import LoopBench
+    @functools.cached_property
+    def pipeline(self) -> Bench:
+        from .pipelines.bench import Bench
 
-        self.loops = LoopBench(self.provider, self.model, self.session, feed, steps, memory_kind)
-        return self.loops.places_known
+        return Bench(self.provider, {self.model: self.session} if hasattr(self, "session") else {})
 
-    def run_loop(self, strategy: str, inputs: str, outputs: str) -> list[dict[str, Any]]:
-        return self.loops.run_and_record(strategy, inputs, outputs)
-
-    def memcpy_nodes(self) -> list[dict[str, Any]]:
-        return self.loops.memcpy_nodes()
-
-    def transfer_ms(self, direction: str, size: int) -> float:
-        return self.loops.transfer_ms(direction, size)
-
-    def execute(self, code: str, variables: str, printed: str) -> None:
+    def execute(self, definitions: str, code: str, variables: str, printed: str) -> None:
         """Run a notebook cell. What it prints is in the file even if it then crashes."""
         from . import arrays
 
         namespace = {**arrays.load(variables), "scratch": Path(printed).parent}
+        namespace["__name__"] = "__main__"
         linecache.cache["<cell>"] = (len(code), None, code.splitlines(True), "<cell>")
         file = Path(printed).open("w", buffering=1, encoding="utf-8")  # noqa: SIM115
         with file, contextlib.redirect_stdout(file):
-            exec(compile(code, "<cell>", "exec"), {"__name__": "__main__", **namespace})
+            exec(compile(definitions, "<functions>", "exec"), namespace)
+            exec(compile(code, "<cell>", "exec"), namespace)

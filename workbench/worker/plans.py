@@ -7,6 +7,15 @@ from typing import Any
 
 REPLY_MARK = b"workbench-reply:"
 CPU_PROVIDER = "CPUExecutionProvider"
+LOOPED_MODEL = "model"  # its name, where a pipeline is one model with outputs fed back
+
+
+class DescriptionError(Exception):
+    """The user's own code or wiring is at fault."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause)
+        self.cause, self.remedy = cause, remedy
 
 
 class UnavailableError(Exception):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import faulthandler
 import json
+import operator
 import os
 import queue
 import sys
@@ -11,7 +12,7 @@ import threading
 import traceback
 from typing import Any, BinaryIO
 
-from .plans import REPLY_MARK, UnavailableError
+from .plans import REPLY_MARK, DescriptionError, UnavailableError
 from .processes import tie_to_parent
 
 _GRACE_SECONDS = 30
@@ -33,12 +34,14 @@ def _listen(requests: BinaryIO, inbox: queue.Queue[bytes]) -> None:
 
 def _answer(commands: object, request: dict[str, Any]) -> dict[str, Any]:
     try:
-        return {"value": getattr(commands, request["command"])(**request["arguments"])}
+        return {"value": operator.attrgetter(request["command"])(commands)(**request["arguments"])}
     except UnavailableError as error:
-        return {"error": str(error), "unavailable": True}
+        return {"error": str(error), "failure": "unavailable"}
+    except DescriptionError as error:
+        return {"error": error.cause, "failure": "description", "remedy": error.remedy}
     except Exception as error:
         traceback.print_exc()
-        return {"error": str(error) or type(error).__name__, "unavailable": False}
+        return {"error": str(error) or type(error).__name__, "failure": "error"}
 
 
 def serve() -> None:

@@ -112,12 +112,15 @@ def profiled_nodes(
         options.update(enable_profiling=True, profile_file_prefix=prefix)
         session = provider.session(model, options)
         drive(session)
-        text = Path(session.end_profiling()).read_text("utf-8", "replace")
+        return [event for event in end_profile(session) if event["name"].endswith("_kernel_time")]
+
+
+def end_profile(session: Any) -> list[dict[str, Any]]:
+    text = Path(session.end_profiling()).read_text("utf-8", "replace")
     try:
-        events = json.loads(text, strict=False)
+        return list(json.loads(text, strict=False))
     except ValueError:
-        events = json.loads(with_escaped_names(text), strict=False)
-    return [event for event in events if event["name"].endswith("_kernel_time")]
+        return list(json.loads(with_escaped_names(text), strict=False))
 
 
 def profiled_placement(

@@ -1,0 +1,99 @@
+"""IO binding, with buffers on the host."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from .memory import numpy_type, value_bytes
+from .models import Model
+from .plain import PlainRun
+from .tensor import Tensor
+
+
+class BoundRun(PlainRun):
+    """An input is bound again only when it changes, and outputs reuse their buffers."""
+
+    def __init__(self, models: dict[str, Model], sessions: dict[str, Any] | None = None) -> None:
+        super().__init__(models)
+        self.sessions = {
+            **{name: each.session for name, each in models.items()},
+            **(sessions or {}),
+        }
+        self.bindings = {name: session.io_binding() for name, session in self.sessions.items()}
+        self.bound: dict[str, dict[str, Any]] = {name: {} for name in models}
+        # Free buffers. A tensor returns its own when the pipeline drops it, so a loop ends up
+        # swapping two, and a result that is still held is never overwritten.
+        self.pools: dict[Any, list[Any]] = defaultdict(list)
+        self.run_options: Any = None
+
+    def finish(self) -> None:
+        for bound in self.bound.values():
+            bound.clear()
+
+    def to_host(self, tensor: Tensor, cause: str) -> Any:
+        if tensor.device is None:
+            tensor.lease = None  # Host code may keep the array, so its buffer leaves the pool.
+        return tensor.host
+
+    def call(self, model: Model, feeds: dict[str, Any]) -> dict[str, Tensor]:
+        binding, bound = self.bindings[model.name], self.bound[model.name]
+        if len(feeds) != len(bound):  # An optional input may have gone.
+            binding.clear_binding_inputs()
+            bound.clear()
+        for name, value in feeds.items():
+            if type(value) is not Tensor or bound.get(name) is not value:
+                bound[name] = self.bind_input(binding, model, name, value)
+        outputs = {name: self.bind_output(binding, model, name) for name in model.outputs}
+        self.sessions[model.name].run_with_iobinding(binding, self.run_options)
+        if None in model.layouts.values():
+            for name, value in zip(model.outputs, binding.get_outputs()):
+                if model.layouts[name] is None:
+                    self.take(outputs[name], model, name, value)
+        self.after_call(model, outputs)
+        return outputs
+
+    def bind_input(self, binding: Any, model: Model, name: str, value: Any) -> Any:
+        """Returns what must live while it is bound."""
+        if type(value) is Tensor:
+            array = value.host if value.host is not None else self.to_host(value, "graph input")
+        else:
+            array = model.as_feed(name, value)
+        if name in model.device_inputs:
+            self.note_upload(model.labels[name], value, array)
+        binding.bind_cpu_input(name, array)  # ONNX Runtime uploads now, not at each run.
+        return value
+
+    def bind_output(self, binding: Any, model: Model, name: str) -> Tensor:
+        layout, label = model.layouts[name], model.labels[name]
+        if layout is None:
+            binding.bind_output(name)  # Its shape varies, so ONNX Runtime allocates it.
+            return Tensor(self, label)
+        pool = self.pools["host", layout]
+        buffer = pool.pop() if pool else _host_buffer(*layout)
+        binding.bind_ortvalue_output(name, buffer[1])
+        return Tensor(self, label, buffer[0], None, (pool, buffer))
+
+    def take(self, tensor: Tensor, model: Model, name: str, value: Any) -> None:
+        """Fill in an output that ONNX Runtime allocated."""
+        # Some versions return a view that dies with the value.
+        tensor.host = np.array(value.numpy()) if value_bytes(value) else _empty_like(value)
+
+    def after_call(self, model: Model, outputs: dict[str, Tensor]) -> None:
+        if self.ledger:
+            self.ledger.model_ran(model.name, 0)
+            for name, tensor in outputs.items():
+                if name in model.device_outputs and tensor.device is None:
+                    self.ledger.transfer(tensor.label, "d2h", "graph output", tensor.host.nbytes)
+
+
+def _host_buffer(shape: tuple[int, ...], dtype: Any) -> tuple[Any, Any]:
+    array = np.empty(shape, dtype)
+    return array, ort.OrtValue.ortvalue_from_numpy(array)
+
+
+def _empty_like(value: Any) -> Any:
+    return np.empty(value.shape(), numpy_type(value.data_type()))

@@ -1,0 +1,98 @@
+"""A pipeline as the user describes it: a Python file, or one model with outputs fed back."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..plans import LOOPED_MODEL, DescriptionError
+
+_SHAPE_OF_FILE = "It needs `MODELS = {name: path}`, `inputs(random)` and `pipeline(run, …)`."
+_RESERVED = ("constant", "host", "token")
+
+
+class Loop:
+    """`feed` maps an output to the input that it becomes."""
+
+    def __init__(self, feed: dict[str, str], steps: int) -> None:
+        self.feed, self.steps = feed, steps
+
+    def __call__(self, run: Any, inputs: dict[str, Any]) -> Any:
+        model, outputs = getattr(run, LOOPED_MODEL), {}
+        for _ in range(self.steps):
+            outputs = model(inputs)
+            for source, target in self.feed.items():
+                inputs[target] = outputs[source]
+        return outputs
+
+
+class PipelineFile:
+    def __init__(self, file: str, parameters: dict[str, int]) -> None:
+        self.file, self.parameters = file, parameters
+        sys.dont_write_bytecode = True  # Its folder is the user's.
+        sys.path.append(str(Path(file).parent))
+        with self._blaming_the_file():
+            names = runpy.run_path(file, run_name="pipeline")
+        for name in ("inputs", "pipeline"):
+            if not callable(names.get(name)):
+                raise DescriptionError(f"it defines no function `{name}`", _SHAPE_OF_FILE)
+        self._inputs, self._pipeline = names["inputs"], names["pipeline"]
+        self.models = _checked_models(names.get("MODELS"))
+        self._own_parameters = self._parameters_of(self._pipeline)
+
+    @property
+    def defaults(self) -> dict[str, int]:
+        """The whole numbers that `--dim` and `--steps` may set."""
+        return {**_defaults(self._inputs), **_defaults(self._pipeline)}
+
+    def _parameters_of(self, function: Callable[..., Any]) -> dict[str, int]:
+        return {name: self.parameters.get(name, n) for name, n in _defaults(function).items()}
+
+    def inputs(self, seed: int) -> dict[str, Any]:
+        with self._blaming_the_file():
+            made = self._inputs(np.random.default_rng(seed), **self._parameters_of(self._inputs))
+            if not isinstance(made, dict):
+                raise TypeError(f"`inputs` must return a dict, not a {type(made).__name__}")
+            return {name: np.asarray(value) for name, value in made.items()}
+
+    def __call__(self, run: Any, inputs: dict[str, Any]) -> Any:
+        with self._blaming_the_file():
+            return self._pipeline(run, **inputs, **self._own_parameters)
+
+    @contextlib.contextmanager
+    def _blaming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [frame.lineno for frame in frames if frame.filename == self.file]
+            where = f"line {lines[-1]}: " if lines else ""
+            if isinstance(error, DescriptionError):
+                raise DescriptionError(where + error.cause, error.remedy) from error
+            cause = f"{where}{type(error).__name__}: {error}"
+            raise DescriptionError(cause, "Mend that line." if lines else _SHAPE_OF_FILE) from error
+
+
+def _defaults(function: Callable[..., Any]) -> dict[str, int]:
+    parameters = inspect.signature(function).parameters.values()
+    return {each.name: each.default for each in parameters if type(each.default) is int}
+
+
+def _checked_models(models: Any) -> dict[str, str]:
+    if not isinstance(models, dict) or not models:
+        raise DescriptionError("it names no models", _SHAPE_OF_FILE)
+    for name in models:
+        if not str(name).isidentifier() or name in _RESERVED or name.startswith("_"):
+            raise DescriptionError(
+                f"a model cannot be called '{name}'",
+                f"Give it a name that can follow `run.`, other than {', '.join(_RESERVED)}.",
+            )
+    return {name: str(path) for name, path in models.items()}

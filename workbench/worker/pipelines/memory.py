@@ -1,0 +1,109 @@
+"""Tensors in a device's own memory, and the ways to move them there and back."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from ..arrays import Array
+
+WAIT_BYTES = 4
+_TYPE_NAMES = {"float": "float32", "double": "float64", "string": "object"}
+
+
+def numpy_type(ort_type: str) -> np.dtype[Any]:
+    name = ort_type.rpartition("(")[2].rstrip(")")
+    return np.dtype(_TYPE_NAMES.get(name, name))
+
+
+def value_bytes(value: Any) -> int:
+    return int(math.prod(value.shape())) * numpy_type(value.data_type()).itemsize
+
+
+class DeviceMemory:
+    """The memory of the device that a session runs on; `kind` is ORT's `device_type`."""
+
+    run_options: Any = None
+
+    def __init__(self, session: Any, kind: str, device_id: int) -> None:
+        self.session, self.kind, self.device_id = session, kind, device_id
+        self._marker_on_host = np.zeros(1, np.float32)
+        self._marker = self.allocate([1], np.float32)
+
+    def allocate(self, shape: Sequence[int], dtype: Any) -> Any:
+        if self.kind == "webgpu":
+            create = self.session.create_ortvalue_from_shape_and_type
+        else:
+            create = ort.OrtValue.ortvalue_from_shape_and_type
+        return create(list(shape), np.dtype(dtype).type, self.kind, self.device_id)
+
+    def upload(self, array: Array, value: Any) -> None:
+        if array.size:
+            value.update_inplace(array)
+
+    def download(self, value: Any, into: Array) -> None:
+        if self.kind == "webgpu":
+            ort.copy_tensors([value], [ort.OrtValue.ortvalue_from_numpy(into)])
+        else:
+            np.copyto(into, value.numpy())
+
+    def copy(self, source: Any, target: Any) -> None:
+        target.update_inplace(source)
+
+    def wait(self) -> None:
+        # synchronize_outputs() does not wait on WebGPU. A download does, everywhere.
+        self.download(self._marker, self._marker_on_host)
+
+
+class StagedMemory(DeviceMemory):
+    """Transfers pass through host buffers from `staging`, which a device offers as pinned.
+
+    With a `stream`, uploads and runs are only queued, and the host waits at a download.
+    """
+
+    def __init__(
+        self, session: Any, kind: str, device_id: int, staging: Any, stream: Any = None
+    ) -> None:
+        super().__init__(session, kind, device_id)
+        self._staging, self._stream, self._binding = staging, stream, session.io_binding()
+        self._free: dict[Any, list[tuple[Any, Array]]] = {}
+        self._in_flight: list[tuple[Any, Array]] = []
+        if stream is not None:
+            self.run_options = ort.RunOptions()
+            self.run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+
+    def _stage(self, like: Array) -> tuple[Any, Array]:
+        if free := self._free.get((like.shape, like.dtype)):
+            return free.pop()
+        value = ort.OrtValue.ortvalue_from_shape_and_type(
+            list(like.shape), like.dtype.type, memory_info=self._staging
+        )
+        raw = (ctypes.c_char * like.nbytes).from_address(value.data_ptr())
+        return value, np.frombuffer(memoryview(raw), like.dtype).reshape(like.shape)
+
+    def upload(self, array: Array, value: Any) -> None:
+        if array.size:
+            self._in_flight.append(stage := self._stage(array))
+            np.copyto(stage[1], array)
+            ort.copy_tensors([stage[0]], [value], self._stream)
+
+    def download(self, value: Any, into: Array) -> None:
+        self._in_flight.append(stage := self._stage(into))
+        ort.copy_tensors([value], [stage[0]], self._stream)
+        if self._stream is not None:
+            self._binding.synchronize_outputs()  # A stream has no way to wait of its own.
+        np.copyto(into, stage[1])
+        self._release()
+
+    def _release(self) -> None:
+        """Only now has the device finished with what was staged."""
+        if len(self._free) > 256:  # A growing tensor leaves a buffer of every size.
+            self._free.clear()
+        for stage in self._in_flight:
+            self._free.setdefault((stage[1].shape, stage[1].dtype), []).append(stage)
+        self._in_flight.clear()

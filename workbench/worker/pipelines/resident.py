@@ -1,0 +1,140 @@
+"""IO binding, with tensors that stay on the device."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .bound import BoundRun
+from .memory import WAIT_BYTES, DeviceMemory, numpy_type, value_bytes
+from .models import Layout, Model
+from .tensor import Tensor
+
+# Unfinished work holds host memory: 10,000 small steps left queued on WebGPU took 70 MB.
+_MOST_CALLS_AHEAD = 64
+
+
+class ResidentRun(BoundRun):
+    """A tensor goes up when a device first needs it, and comes down when the host does."""
+
+    def __init__(
+        self, models: dict[str, Model], memory: DeviceMemory, sessions: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__(models, sessions)
+        self.memory, self.run_options, self.calls_ahead = memory, memory.run_options, 0
+
+    def lease(self, layout: Layout) -> tuple[list[Any], Any]:
+        pool = self.pools[layout]
+        return pool, pool.pop() if pool else self.memory.allocate(*layout)
+
+    def to_device(self, model: Model, name: str, fed: Any) -> Tensor:
+        label = model.labels[name]
+        tensor = fed if type(fed) is Tensor else Tensor(self, label, model.as_feed(name, fed))
+        if tensor.device is None:
+            array, layout = tensor.host, model.layouts.get(name)
+            if layout is None:  # A pool would keep a buffer of every size.
+                tensor.lease, tensor.device = None, self.memory.allocate(array.shape, array.dtype)
+            else:
+                tensor.lease = self.lease(layout)
+                tensor.device = tensor.lease[1]
+            self.memory.upload(array, tensor.device)
+            self.note_upload(label, fed, array)
+        return tensor
+
+    def to_host(self, tensor: Tensor, cause: str) -> Any:
+        if tensor.host is None:
+            tensor.host = np.empty(tensor.device.shape(), numpy_type(tensor.device.data_type()))
+            if tensor.host.size:
+                self.memory.download(tensor.device, tensor.host)
+                self.calls_ahead = 0
+            if self.ledger:
+                self.ledger.transfer(tensor.label, "d2h", cause, tensor.host.nbytes)
+        return super().to_host(tensor, cause)
+
+    def bind_input(self, binding: Any, model: Model, name: str, value: Any) -> Any:
+        if name not in model.device_inputs:
+            return super().bind_input(binding, model, name, value)
+        tensor = self.to_device(model, name, value)
+        binding.bind_ortvalue_input(name, tensor.device)
+        return tensor
+
+    def bind_output(self, binding: Any, model: Model, name: str) -> Tensor:
+        if name not in model.device_outputs:
+            return super().bind_output(binding, model, name)
+        layout = model.layouts[name]
+        if layout is None:
+            binding.bind_output(name, self.memory.kind, self.memory.device_id)
+            return Tensor(self, model.labels[name])
+        lease = self.lease(layout)
+        binding.bind_ortvalue_output(name, lease[1])
+        return Tensor(self, model.labels[name], None, lease[1], lease)
+
+    def take(self, tensor: Tensor, model: Model, name: str, value: Any) -> None:
+        if name in model.device_outputs:
+            tensor.device = value
+        else:
+            super().take(tensor, model, name, value)
+
+    def after_call(self, model: Model, outputs: dict[str, Tensor]) -> None:
+        super().after_call(model, outputs)
+        self.calls_ahead += 1
+        if self.calls_ahead >= _MOST_CALLS_AHEAD:
+            self.wait()
+
+    def finish(self) -> None:
+        if self.calls_ahead:
+            self.wait()
+        super().finish()
+
+    def wait(self) -> None:
+        self.memory.wait()
+        self.calls_ahead = 0
+        if self.ledger:
+            self.ledger.transfer("marker", "d2h", "wait", WAIT_BYTES)
+
+
+class CapturedRun(ResidentRun):
+    """A replay reads and writes the addresses that it was captured with.
+
+    So each captured model has fixed slots, and tensors are copied in and out on the device.
+    """
+
+    def __init__(
+        self, models: dict[str, Model], memory: DeviceMemory, sessions: dict[str, Any]
+    ) -> None:
+        super().__init__(models, memory, sessions)
+        self.slots = {name: self._bind_slots(models[name]) for name in sessions}
+
+    def _bind_slots(self, model: Model) -> dict[str, Any]:
+        binding, slots = self.bindings[model.name], {}
+        for name, layout in model.layouts.items():
+            assert layout is not None
+            slots[name] = self.memory.allocate(*layout)
+            if name in model.inputs:
+                binding.bind_ortvalue_input(name, slots[name])
+            else:
+                binding.bind_ortvalue_output(name, slots[name])
+        return slots
+
+    def call(self, model: Model, feeds: dict[str, Any]) -> dict[str, Tensor]:
+        if model.name not in self.slots:
+            return super().call(model, feeds)
+        slots, placed = self.slots[model.name], self.bound[model.name]
+        for name, value in feeds.items():
+            if name in model.device_inputs and placed.get(name) is not value:
+                placed[name] = self.to_device(model, name, value)
+                self._copy(model.labels[name], placed[name].device, slots[name])
+        self.sessions[model.name].run_with_iobinding(self.bindings[model.name])
+        outputs = {}
+        for name in model.outputs:
+            lease = self.lease(model.layouts[name] or ((), None))
+            outputs[name] = Tensor(self, model.labels[name], None, lease[1], lease)
+            self._copy(model.labels[name], slots[name], lease[1])
+        self.after_call(model, outputs)
+        return outputs
+
+    def _copy(self, label: str, source: Any, target: Any) -> None:
+        self.memory.copy(source, target)
+        if self.ledger:
+            self.ledger.transfer(label, "d2d", "capture slot", value_bytes(source))

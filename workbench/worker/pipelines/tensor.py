@@ -1,0 +1,78 @@
+"""What a pipeline passes around, wherever a strategy keeps it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from .plain import PlainRun
+
+
+class Tensor(np.lib.mixins.NDArrayOperatorsMixin):
+    """Immutable. Used as an array it comes to the host, which the ledger notes as a host step."""
+
+    __slots__ = ("device", "host", "label", "lease", "runner")
+
+    def __init__(
+        self,
+        runner: PlainRun,
+        label: str,
+        host: Any = None,
+        device: Any = None,
+        lease: tuple[list[Any], Any] | None = None,
+    ) -> None:
+        self.runner, self.label, self.host, self.device = runner, label, host, device
+        self.lease = lease  # a pool, and the buffer that returns to it
+
+    def __del__(self) -> None:
+        if self.lease is not None:
+            self.lease[0].append(self.lease[1])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.host.shape if self.device is None else self.device.shape())
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def read(self) -> Any:
+        value = self.runner.to_host(self, "host step")
+        if isinstance(value, np.ndarray):
+            value = value.view()
+            value.flags.writeable = False  # A write would miss the device's copy.
+        return value
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self.read(), dtype) if copy else np.asarray(self.read(), dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(each, Tensor) for each in options.get("out", ())):
+            del options["out"]  # `x += y` gives a new array.
+        return getattr(ufunc, method)(*map(as_plain, inputs), **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.read(), name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.read()[key]
+
+    def __bool__(self) -> bool:
+        return bool(self.read())
+
+    def __int__(self) -> int:
+        return int(self.read().item())
+
+    def __float__(self) -> float:
+        return float(self.read().item())
+
+
+def as_plain(value: Any) -> Any:
+    return value.read() if isinstance(value, Tensor) else value
