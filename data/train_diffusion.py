@@ -1,6 +1,6 @@
 """Train the diffusion sample on scikit-learn's digits: python data/train_diffusion.py
 
-It needs scikit-learn, and about three minutes on one core. Images become 32 principal
+It needs scikit-learn, and about two minutes on one core. Images become 32 principal
 components; a small network learns the straight path from noise to those (rectified flow).
 """
 

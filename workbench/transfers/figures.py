@@ -8,8 +8,8 @@ from workbench.results import theme
 from workbench.results.text import duration, size
 from workbench.transfers.result import WAYS, Copies
 
-_MOST_TENSORS = 12
-_MOST_FLOWS = 8
+_MOST_TENSORS = 6
+_LEAST_FLOW = 0.04
 STRATEGY_COLOURS = {
     "run": theme.VERMILION,
     "bound": theme.SKY,
@@ -130,30 +130,36 @@ def flow(result: Copies) -> Figure:
     title = f"Where the bytes flow in {result.extent}"
     if not result.strategy("run").total_bytes:
         return theme.empty_figure(title, result.headline)
-    chart = theme.figure(title, "From the host to the device and back, to one scale.", height=460)
-    labels, colours, flows = list[str](), list[str](), list[tuple[int, int, int, str]]()
-
-    def node(text: str, colour: str) -> int:
-        labels.append(theme.label(text))
-        colours.append(colour)
-        return len(labels) - 1
-
-    for each in {one.name: one for one in (result.strategy("run"), result.leanest)}.values():
-        device = node(f"{each.name}: {size(each.total_bytes)}", STRATEGY_COLOURS[each.name])
+    note = "From the host, through the device, and back. Each strategy has a scale of its own."
+    shown = list({each.name: each for each in (result.strategy("run"), result.leanest)}.values())
+    chart = theme.figure(title, note, height=440)
+    lower = 0.7 * max(shown[-1].total_bytes / sum(each.total_bytes for each in shown), 0.1)
+    bands = [(lower + 0.15, 1), (0, lower)] if len(shown) > 1 else [(0, 1)]
+    for each, band in zip(shown, bands, strict=True):
+        labels, colours = [f"{each.name}: {size(each.total_bytes)}"], [STRATEGY_COLOURS[each.name]]
+        link: dict[str, list[object]] = {"source": [], "target": [], "value": [], "color": []}
         for direction, colour in WAY_COLOURS.items():
             moved: Counter[str] = Counter()
             for row in (row for row in each.transfers if row.direction == direction):
-                moved[row.tensor if len(moved) < _MOST_FLOWS else "others"] += row.total_bytes
+                named = row.total_bytes > _LEAST_FLOW * each.total_bytes and len(moved) < 5
+                moved[row.tensor if named else "the rest"] += row.total_bytes
             for tensor, count in moved.items():
-                end = node(f"{tensor} {WAYS[direction]}, {size(count)}", colour)
-                ends = (end, device) if direction == "h2d" else (device, end)
-                flows.append((*ends, count, theme.faint(colour)))
-    link = dict(zip(("source", "target", "value", "color"), zip(*flows, strict=True), strict=True))
-    nodes = {"label": labels, "color": colours, "pad": 14, "thickness": 14, "line": {"width": 0}}
-    font = {"color": theme.INK, "shadow": "none", "size": 12}
-    return chart.add_sankey(
-        node=nodes, link=link, valueformat=",d", valuesuffix=" B", textfont=font
-    )
+                ends = (len(labels), 0) if direction == "h2d" else (0, len(labels))
+                for column, value in zip(
+                    link.values(), (*ends, count, theme.faint(colour)), strict=True
+                ):
+                    column.append(value)
+                labels.append(theme.label(f"{tensor} {WAYS[direction]}, {size(count)}"))
+                colours.append(colour)
+        chart.add_sankey(
+            node={"label": labels, "color": colours, "pad": 14, "line": {"width": 0}},
+            link=link,
+            domain={"y": band},
+            valueformat=",d",
+            valuesuffix=" B",
+            textfont={"color": theme.INK, "shadow": "none", "size": 12},
+        )
+    return chart.update_layout(margin={"t": 80, "b": 20})
 
 
 def steps(result: Copies) -> Figure:
@@ -179,9 +185,10 @@ def results(result: Copies) -> Figure:
     title, shown = "The result under each strategy", [s for s in result.strategies if s.preview]
     if not shown:
         return theme.empty_figure(title, "It is not a batch of small grey images.")
-    side = len(shown[0].preview)
+    side = len(shown[0].preview) + 2
     chart = theme.figure(title, "The first images of the batch.", height=110 + 80 * len(shown))
-    pixels = [row for each in shown for row in each.preview]
+    blank = (0.0,) * len(shown[0].preview[0])
+    pixels = [row for each in shown for row in (blank, *each.preview, blank)]
     chart.add_heatmap(z=pixels, colorscale="Greys", showscale=False, hoverinfo="skip")
     chart.update_yaxes(
         tickvals=[side * place + (side - 1) / 2 for place in range(len(shown))],

@@ -6,6 +6,7 @@ from workbench.transfers.result import WAYS, Copies, Transfer
 
 def further_tables(result: Copies) -> dict[str, list[Row]]:
     shown = result.strategies
+    leanest_first = sorted(shown, key=lambda each: each is not result.leanest)
     tokens: list[Row] = [
         {
             "strategy": each.name,
@@ -18,7 +19,7 @@ def further_tables(result: Copies) -> dict[str, list[Row]]:
     ]
     return {
         "Tokens": tokens,
-        "Ledger": [_entry(each.name, row) for each in shown for row in each.transfers],
+        "Ledger": [_entry(each.name, row) for each in leanest_first for row in each.transfers],
         "Not in the totals": [_entry(each.name, row) for each in shown for row in each.set_apart],
         "Saving against plain run": _savings(result) if result.has_device_memory else [],
         "Operators that change a shape": [
