@@ -6,6 +6,7 @@ channels:
 dependencies:
   - python=3.12
   - pip
+  - anywidget>=0.9
   - ipywidgets>=8.1
   - jupyterlab>=4.2
   - nbval>=0.11

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from workbench.errors import ProviderError, ProviderUnavailableError, WorkbenchError
     from workbench.interactive.magic import load_ipython_extension
     from workbench.interactive.panel import selection_panel
+    from workbench.interactive.trace_panel import trace_panel
     from workbench.measure.candidates import Candidate
     from workbench.measure.in_process import session
     from workbench.models.workload import workload
@@ -55,6 +56,7 @@ _HOMES = {
     "select": "selection.experiment",
     "selection_panel": "interactive.panel",
     "session": "measure.in_process",
+    "trace_panel": "interactive.trace_panel",
     "workload": "models.workload",
 }
 
@@ -81,6 +83,7 @@ __all__ = [
     "select",
     "selection_panel",
     "session",
+    "trace_panel",
     "workload",
 ]
 

@@ -14,12 +14,13 @@ from workbench.selection.inventory import Inventory
 from workbench.selection.result import Selection
 from workbench.startup.cache import CacheListing
 from workbench.startup.result import Compilation
+from workbench.traces.difference import TraceDifference
 from workbench.traces.result import Profile, Trace
 from workbench.transfers.result import Copies
 
 MAX_BYTES = 500 * 10**6
 _CLASSES: list[type[Result]] = [Selection, Inventory, Compilation, Copies, Trace, Profile, Report]
-_CLASSES += [Diagnosis, Explanation, Footprint, Inspection, CacheListing]
+_CLASSES += [Diagnosis, Explanation, Footprint, Inspection, CacheListing, TraceDifference]
 KINDS = {str(each.__struct_config__.tag): each for each in _CLASSES}
 _REMEDY = "Give a file that `result.save(path)` or `--json` wrote."
 

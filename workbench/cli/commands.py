@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import workbench as wb
 from workbench.cli.options import (
+    Csv,
     Feed,
     Json,
     Model,
@@ -234,17 +235,24 @@ def profile(
     provider: Providers = None,
     runs: Annotated[str | None, text("--runs", "N", "Runs to record (up to 100).")] = None,
     out: Annotated[str | None, text("--out", "FILE", "Keep the raw trace there.")] = None,
+    csv: Csv = None,
     as_json: Json = False,
     **settings: Any,
 ) -> None:
     """Record a profiling trace and analyse it."""
-    show(wb.profile(model, provider, runs=runs, out=out, **settings), as_json)
+    show(wb.profile(model, provider, runs=runs, out=out, **settings), as_json, csv)
 
 
 @app.command()
 def trace(
-    file: Annotated[str, Argument(help="A trace of ONNX Runtime's profiler.")],
+    file: Annotated[str, Argument(help="From ONNX Runtime, trtexec or Nsight Systems.")],
+    other: Annotated[str | None, Argument(help="A later recording, to compare with.")] = None,
+    model: Annotated[str | None, text("--model", "MODEL", "Map fused names to its nodes.")] = None,
+    perfetto: Annotated[
+        str | None, text("--perfetto", "FILE", "Write a cleaned trace for ui.perfetto.dev.")
+    ] = None,
+    csv: Csv = None,
     as_json: Json = False,
 ) -> None:
-    """Analyse a recorded trace."""
-    show(wb.read_trace(file), as_json)
+    """Analyse a recording, or compare two."""
+    show(wb.read_trace(file, other, model=model, perfetto=perfetto), as_json, csv)

@@ -23,6 +23,7 @@ Providers = Annotated[
     list[str] | None, text("--provider", "NAME", "cpu, cuda, webgpu, qnn, … Repeatable.")
 ]
 Python = Annotated[str | None, text("--python", "PATH", "Look at this interpreter instead.")]
+Csv = Annotated[str | None, text("--csv", "DIR", "Write every table there, as CSV.")]
 Feed = Annotated[
     list[str] | None, text("--feed", "OUT=IN", "Loop the model, feeding this output back.")
 ]
@@ -76,7 +77,9 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
-def show(result: "Result", as_json: bool) -> None:
+def show(result: "Result", as_json: bool, csv: str | None = None) -> None:
+    if csv:
+        result.save_csv(csv)
     if as_json:
         sys.stdout.buffer.write(result.to_json() + b"\n")
         return

@@ -1,5 +1,6 @@
 """What a model file declares: inputs, outputs, operators and external data."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -44,6 +45,7 @@ class Node(NamedTuple):
     domain: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    scope: tuple[str, ...] = ()  # its module's path, where PyTorch's exporter recorded one
 
     @property
     def title(self) -> str:
@@ -114,7 +116,7 @@ def read_graph(path: Path) -> Graph:
         inputs=inputs,
         outputs=outputs,
         uses=input_uses(graphs, [port.name for port in inputs]),
-        nodes=tuple(Node(n.name, n.op_type, n.domain, (*n.input,), (*n.output,)) for n in nodes),
+        nodes=tuple(map(_node, nodes)),
         operators=operators,
         precision="int8" if _QUANTIZING_OPS & set(operators) else precision,
         external_data=_external_data(path, tensors),
@@ -160,6 +162,14 @@ def _not_a_model(path: Path, head: bytes) -> WorkbenchError:
     else:
         what, remedy = "its content is something else", "Give the path of an .onnx file."
     return WorkbenchError(f"{path} is not an ONNX model: {what}.", remedy)
+
+
+def _node(node: onnx.NodeProto) -> Node:
+    notes = {entry.key: entry.value for entry in node.metadata_props}
+    # From the whole model down to the node: ['', 'encoder', 'encoder.0', 'linear_3']
+    scopes = re.findall(r"'([^']*)'", notes.get("pkg.torch.onnx.name_scopes", ""))[:-1]
+    scope = tuple(filter(None, scopes[-1].split("."))) if scopes else ()
+    return Node(node.name, node.op_type, node.domain, (*node.input,), (*node.output,), scope)
 
 
 def _port(value: onnx.ValueInfoProto) -> Port:

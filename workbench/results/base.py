@@ -1,6 +1,7 @@
 """The base of every result: data that shows, draws and saves itself."""
 
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -94,6 +95,13 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
     def save(self, path: PathLike) -> Path:
         """Write the result as JSON, which `workbench.load` reads back."""
         return write_file(path, self.to_json())
+
+    def save_csv(self, folder: PathLike) -> list[Path]:
+        """Write each table whole: the main one as KIND.csv, the others as KIND-TITLE.csv."""
+        tables = {"": Table("", self.rows()), **self.tables}
+        names = ("-".join([self.kind, *re.findall(r"\w+", title.lower())]) for title in tables)
+        pairs = zip(names, tables.values(), strict=True)
+        return [write_file(Path(folder) / f"{name}.csv", table.to_csv()) for name, table in pairs]
 
     def with_findings(self, findings: list[Finding]) -> Self:
         return msgspec.structs.replace(self, findings=by_urgency([*self.findings, *findings]))

@@ -1,9 +1,11 @@
 """A table that shows itself."""
 
+import csv
+import io
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from workbench.results.text import Row
+from workbench.results.text import Cell, Row, plain
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -11,14 +13,23 @@ if TYPE_CHECKING:
 _ROWS_SHOWN = 40
 
 
+def _no_formula(value: Cell) -> Cell:
+    """A spreadsheet would run text that starts like a formula."""
+    if not isinstance(value, str):
+        return value
+    text = plain(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 @dataclass(frozen=True, repr=False)
 class Table:
     title: str
     rows: list[Row]
+    most_shown: int = _ROWS_SHOWN
 
     @property
     def shown(self) -> list[Row]:
-        return self.rows[:_ROWS_SHOWN]
+        return self.rows[: self.most_shown]
 
     @property
     def footnote(self) -> str:
@@ -31,6 +42,12 @@ class Table:
 
         frame = pd.DataFrame(self.rows)
         return frame.set_index(frame.columns[0]) if self.rows else frame
+
+    def to_csv(self) -> bytes:
+        text = io.StringIO()
+        lines = [*self.rows[:1], *(row.values() for row in self.rows)]
+        csv.writer(text).writerows(map(_no_formula, line) for line in lines)
+        return text.getvalue().encode("utf-8-sig", "replace")  # Excel needs the mark.
 
     def __repr__(self) -> str:
         from workbench.results.terminal import as_text, renderable

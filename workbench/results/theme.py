@@ -125,10 +125,12 @@ def empty_figure(title: str, reason: str) -> go.Figure:
 def whiskers(
     values: Sequence[float | None], intervals: Sequence[Interval | None]
 ) -> dict[str, object]:
-    pairs = list(zip(values, intervals, strict=True))
+    pairs = [
+        (v, ci) if v is not None and ci else None for v, ci in zip(values, intervals, strict=True)
+    ]
     return {
-        "array": [ci[1] - value if value and ci else None for value, ci in pairs],
-        "arrayminus": [value - ci[0] if value and ci else None for value, ci in pairs],
+        "array": [pair and max(pair[1][1] - pair[0], 0) for pair in pairs],
+        "arrayminus": [pair and max(pair[0] - pair[1][0], 0) for pair in pairs],
         "color": INK,
         "thickness": 1.5,
     }

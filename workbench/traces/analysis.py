@@ -1,21 +1,16 @@
-"""From the event table to runs, self times and timelines."""
+"""From the event table to runs and self times: what every view of a recording starts from."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.results.base import current_environment
 from workbench.traces.events import Events, Kind, Label
 from workbench.traces.intervals import covered, enclosing, nesting
-from workbench.traces.result import Microseconds, Node, Run, Span, Timeline, Totals, Trace
 from workbench.worker.arrays import Array
 
-MOST_SPANS = 3000
 _STILL_WARMING = 1.5
-
-
-def _us(value: float) -> Microseconds:
-    return int(value) if float(value).is_integer() else round(float(value), 3)
+_MOST_CELLS = 4_000_000
 
 
 def count_warm_up(durations: Sequence[float] | Array) -> int:
@@ -30,100 +25,91 @@ def count_warm_up(durations: Sequence[float] | Array) -> int:
 class Analysis:
     def __init__(self, events: Events) -> None:
         self.events = events
-        runs = events.rows_of(Kind.RUN)
-        self.runs = runs[np.argsort(events.start[runs], kind="stable")]
-        self.warm_up = count_warm_up(events.duration[self.runs])
-        # The arrays below have one entry per node event.
-        rows = events.rows_of(Kind.NODE)
-        self.label, self.start = events.label[rows], events.start[rows]
-        self.duration, self.thread = events.duration[rows], events.thread[rows]
-        self.self_time, self.depth = nesting(self.start, self.duration, self.thread)
-        self.run = self._run_of(rows)
-        self.is_memcpy = np.array([each.is_memcpy for each in events.labels])[self.label]
+        self.on_host = events.recorder == "ort"  # Other recorders time the device itself.
+        self.runs = self._by_start(events.rows_of(Kind.RUN))
+        self.run_duration = events.duration[self.runs]
+        self.warm_up = count_warm_up(self.run_duration) if self.on_host else 0
+        # The arrays below have one entry per event of work, in order of their start.
+        work = [Kind.NODE] if self.on_host else [Kind.NODE, Kind.COPY]
+        self.rows = rows = self._by_start(events.rows_of(*work))
+        self.start, self.duration = events.start[rows], events.duration[rows]
+        self.self_time, self.depth = self.duration, np.zeros(len(rows), np.int32)
+        if self.on_host:
+            self.self_time, self.depth = nesting(self.start, self.duration, events.thread[rows])
+        self.run = self.run_of(rows)
+        self.steady = self.is_steady(self.run)
+        present = np.bincount(events.label[rows], minlength=len(events.labels)) > 0
+        self.nodes: list[Label] = [events.labels[each] for each in np.flatnonzero(present)]
+        self.node: Array = (np.cumsum(present) - 1)[events.label[rows]]  # index into `nodes`
+        self.is_memcpy = np.array([each.is_memcpy for each in self.nodes], bool)[self.node]
 
-    def _run_of(self, rows: Array) -> Array:
+    def _by_start(self, rows: Array) -> Array:
+        return rows[np.argsort(self.events.start[rows], kind="stable")]
+
+    @property
+    def steady_count(self) -> int:
+        """What sums are divided by, to be per run."""
+        return max(len(self.runs) - self.warm_up, 1)
+
+    def run_of(self, rows: Array) -> Array:
         events, runs = self.events, self.runs
-        ends = events.start[runs] + events.duration[runs]
+        ends = events.start[runs] + self.run_duration
         start, thread = events.start[rows], events.thread[rows]
         return enclosing(start, thread, events.start[runs], ends, events.thread[runs])
 
-    def trace(self, source: str) -> Trace:
-        nodes, place_of = self._nodes()
-        durations = self.events.duration[self.runs]
-        by_pace = self.warm_up + np.argsort(durations[self.warm_up :], kind="stable")
-        typical = int(by_pace[(len(by_pace) - 1) // 2]) if len(by_pace) else None
-        loading: dict[str, Microseconds] = {}
-        for row in self.events.rows_of(Kind.LOADING):
-            name = self.events.labels[self.events.label[row]].name
-            loading[name] = loading.get(name, 0) + _us(self.events.duration[row])
-        return Trace(
-            environment=current_environment(),
-            source=source,
-            events=self.events.recorded,
-            runs=len(self.runs),
-            warm_up_runs=self.warm_up,
-            totals=Totals(
-                run_us=_us(durations.sum()),
-                node_events=len(self.label),
-                node_self_us=_us(self.self_time.sum()),
-                memcpy_events=int(self.is_memcpy.sum()),
-                memcpy_us=_us(self.self_time[self.is_memcpy].sum()),
-            ),
-            loading_us=loading,
-            run_times=self._run_times(),
-            nodes=nodes,
-            typical_timeline=None if typical is None else self._timeline(typical, place_of),
-            first_timeline=None if typical is None else self._timeline(0, place_of),
-        )
+    def is_steady(self, run: Array) -> Array:
+        # Nodes of a run that never finished would swell the time per run.
+        return run >= self.warm_up if len(self.runs) else np.ones(len(run), bool)
 
-    def _run_times(self) -> tuple[Run, ...]:
-        events, count = self.events, len(self.runs)
-        whole, copies = events.duration[self.runs], self.is_memcpy
+    def after_warm_up(self, rows: Array) -> Array:
+        """For the device's events, which may outlast the run that launched them."""
+        if not self.warm_up:
+            return rows
+        later: Array = self.events.start[rows] >= self.events.start[self.runs[self.warm_up]]
+        return np.compress(later, rows)
+
+    def by_node(self, chosen: Array) -> Array:
+        return np.bincount(self.node[chosen], self.self_time[chosen], len(self.nodes))
+
+    @functools.cached_property
+    def typical_run(self) -> int | None:
+        by_pace = self.warm_up + np.argsort(self.run_duration[self.warm_up :], kind="stable")
+        return int(by_pace[(len(by_pace) - 1) // 2]) if len(by_pace) else None
+
+    @functools.cached_property
+    def parts(self) -> Array:
+        """For each run: nodes, Memcpy nodes, gaps in the executor, and time outside it."""
+        events, count, whole, copies = (
+            self.events,
+            len(self.runs),
+            self.run_duration,
+            self.is_memcpy,
+        )
         busy = np.minimum(covered(self.start, self.duration, self.run, count), whole)
         copying = covered(self.start[copies], self.duration[copies], self.run[copies], count)
         copying = np.minimum(copying, busy)
         rows = events.rows_of(Kind.EXECUTOR)
-        executing = covered(events.start[rows], events.duration[rows], self._run_of(rows), count)
+        executing = covered(events.start[rows], events.duration[rows], self.run_of(rows), count)
         executing = np.clip(executing, busy, whole)
-        parts = busy - copying, copying, executing - busy, whole - executing
-        table = np.column_stack([events.start[self.runs], whole, *parts])
-        return tuple(Run(*map(_us, row)) for row in table.tolist())
+        return np.column_stack([busy - copying, copying, executing - busy, whole - executing])
 
-    def _nodes(self) -> tuple[tuple[Node, ...], dict[Label, int]]:
-        labels = self.events.labels
-        warming = (self.run >= 0) & (self.run < self.warm_up)
-        # Nodes of a run that never finished would swell the time per run.
-        steady = self.run >= self.warm_up if len(self.runs) else ~warming
-        sums = np.column_stack(
-            [
-                np.bincount(self.label[steady], minlength=len(labels)),
-                np.bincount(self.label[steady], self.self_time[steady], len(labels)),
-                np.bincount(self.label[warming], self.self_time[warming], len(labels)),
-            ]
-        )
-        merged: dict[Label, Array] = {}
-        for number in np.unique(self.label):
-            merged[labels[number]] = merged.get(labels[number], 0) + sums[number]
-        ranked = sorted(merged, key=lambda label: -merged[label][1])
-        nodes = tuple(
-            Node(label.name, label.operator, label.provider, int(events), _us(own), _us(warm))
-            for label in ranked
-            for events, own, warm in [merged[label]]
-        )
-        return nodes, {label: place for place, label in enumerate(ranked)}
+    @functools.cached_property
+    def per_run(self) -> Array:
+        """Self time by run after warm-up and by node. Of very many runs, an even sample."""
+        if not len(self.runs):
+            return self.by_node(self.steady)[None]
+        width = max(len(self.nodes), 1)
+        stride = -(-self.steady_count // max(_MOST_CELLS // width, 1))
+        place, skipped = np.divmod(self.run - self.warm_up, stride)
+        chosen, height = self.steady & (skipped == 0), -(-self.steady_count // stride)
+        cells = place[chosen] * width + self.node[chosen]
+        table = np.bincount(cells, self.self_time[chosen], height * width).reshape(height, width)
+        return table[:, : len(self.nodes)]
 
-    def _timeline(self, run: int, place_of: dict[Label, int]) -> Timeline:
-        rows = np.flatnonzero(self.run == run)
-        kept = np.sort(rows[np.argsort(-self.duration[rows], kind="stable")[:MOST_SPANS]])
-        origin = self.events.start[self.runs[run]]
-        spans = tuple(
-            Span(
-                node=place_of[self.events.labels[self.label[row]]],
-                start_us=_us(self.start[row] - origin),
-                duration_us=_us(self.duration[row]),
-                depth=int(self.depth[row]),
-                thread=int(self.thread[row]),
-            )
-            for row in kept
-        )
-        return Timeline(run, spans, len(rows) - len(kept))
+    @functools.cached_property
+    def shape_groups(self) -> tuple[Array, Array, Array, Array]:
+        """Each pair of node and shapes: its node, shape and first event; each event's pair."""
+        count = len(self.events.shapes)
+        pairs = self.node * count + self.events.shape[self.rows]
+        found, first, member = np.unique(pairs, return_index=True, return_inverse=True)
+        return found // count, found % count, first, member

@@ -1,27 +1,29 @@
-"""The event table: one row per event, in columns."""
+"""The event table: one row per event, in columns, whatever recorded it."""
 
 import enum
-from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from workbench.catalog.table import describe_provider
-from workbench.traces.ort_json import Arguments, EventReader, not_a_trace
-from workbench.traces.source import too_large
 from workbench.worker.arrays import Array
 
-MAX_EVENTS = 4_000_000
+Recorder = Literal["ort", "trtexec-profile", "trtexec-times", "nsys"]
+DIRECTIONS = {"h2d": "host to device", "d2h": "device to host", "d2d": "on the device"}
 
 
 class Kind(enum.IntEnum):
     OTHER = 0
-    NODE = 1
+    NODE = 1  # or, from a recorder that knows no nodes, a layer or a kernel
     RUN = 2
     EXECUTOR = 3
     LOADING = 4
-    DEVICE = 5  # timed on the device, so never added to node time
+    KERNEL = 5  # a node's work on the device, and so never added to node time
+    COPY = 6  # timed on the device; its operator is the direction
+    WAIT = 7
+    CALL = 8  # into a driver, on the host
 
 
 class Label(NamedTuple):
@@ -31,79 +33,81 @@ class Label(NamedTuple):
     name: str
     operator: str = ""
     provider: str = ""
+    detail: str = ""  # a kernel's node, or a copy's kind of host memory
 
     @property
     def is_memcpy(self) -> bool:
-        return self.kind == Kind.NODE and self.operator.startswith("Memcpy")
+        return self.kind == Kind.COPY or self.operator.startswith("Memcpy")
 
 
 @dataclass(frozen=True)
 class Events:
+    recorder: Recorder
     labels: list[Label]
     label: Array  # index into `labels`
     start: Array  # microseconds
     duration: Array
-    thread: Array
+    thread: Array  # index into `threads`
+    threads: list[str]
+    amount: Array  # a copy's bytes, or the allocator's after a node; -1 where unknown
+    high_water: Array  # the most that the allocator has had in use; -1 where unknown
+    shape: Array  # index into `shapes`
+    shapes: list[bytes]  # a node's inputs, as JSON that is decoded only when shown
     recorded: int  # events in the file, those of no use included
+    repeats: int = 1  # how many events each row is the mean of
+    pool: dict[int, list[int]] = field(default_factory=dict)  # by label, as in `Part.pool`
     cut_off: bool = False
     unreadable: int = 0
 
-    def rows_of(self, kind: Kind) -> Array:
-        return np.flatnonzero(np.array([each.kind == kind for each in self.labels])[self.label])
+    @functools.cached_property
+    def kind(self) -> Array:
+        kinds: Array = np.array([each.kind for each in self.labels], np.int8)[self.label]
+        return kinds
+
+    def rows_of(self, *kinds: Kind) -> Array:
+        wanted = np.zeros(len(Kind), bool)
+        wanted[list(kinds)] = True
+        return np.flatnonzero(wanted[self.kind])
 
 
-_SESSION_KINDS = {"model_run": Kind.RUN, "SequentialExecutor::Execute": Kind.EXECUTOR}
+Entry = tuple[Label, float, float, str, int]  # start, duration, thread and amount
 
 
-def _label(category: str, name: str, arguments: Arguments | None) -> Label:
-    arguments = arguments or Arguments()
-    if category == "Node" and name.endswith("_kernel_time"):
-        provider = describe_provider(arguments.provider).name or "unknown"
-        return Label(Kind.NODE, name.removesuffix("_kernel_time"), arguments.op_name, provider)
-    if category == "Session":
-        loads = name.startswith(("model_loading", "session_initialization"))
-        return Label(_SESSION_KINDS.get(name, Kind.LOADING if loads else Kind.OTHER), name)
-    if category in ("Kernel", "Api"):
-        return Label(Kind.DEVICE, name, arguments.op_name)
-    return Label(Kind.OTHER, name)
-
-
-class _Numbering(dict[object, int]):
-    def __missing__(self, key: object) -> int:
-        self[key] = len(self)
-        return len(self) - 1
-
-
-def read_events(path: Path) -> Events:
-    reader, keys, threads = EventReader(path), _Numbering(), _Numbering()
-    parts: list[tuple[Array, ...]] = []
-    recorded = 0
-    for batch in reader:
-        if (recorded := recorded + len(batch)) > MAX_EVENTS:
-            raise too_large(path, f"{MAX_EVENTS:,} events")
-        parts.append(
-            (
-                np.array([keys[each.cat, each.name, each.args] for each in batch], np.int32),
-                np.array([each.ts for each in batch], np.float64),
-                np.array([each.dur for each in batch], np.float64),
-                np.array([threads[each.tid] for each in batch], np.int32),
-            )
+def tabulate(
+    recorder: Recorder, entries: Iterable[Entry], repeats: int = 1, cut_off: bool = False
+) -> Events:
+    labels, threads = dict[Label, int](), dict[str, int]()
+    numbered = (
+        (
+            labels.setdefault(what, len(labels)),
+            start,
+            took,
+            threads.setdefault(where, len(threads)),
+            n,
         )
-    labels = [_label(*key) for key in keys]  # type: ignore[misc]
-    if all(each.kind in (Kind.OTHER, Kind.DEVICE) for each in labels):
-        why = "it has none of ONNX Runtime's events" if recorded else "it holds no whole event"
-        raise not_a_trace(path, why)
-    label, start, duration, thread = (np.concatenate(column) for column in zip(*parts, strict=True))
-    timed = (duration >= 0) & (duration < 2**53) & (np.abs(start) < 2**53)
-    of_use = np.array([each.kind != Kind.OTHER for each in labels])[label]
-    keep = timed & of_use
-    return Events(
-        labels,
-        label[keep],
-        start[keep],
-        duration[keep],
-        thread[keep],
-        recorded=recorded,
-        cut_off=not reader.closed,
-        unreadable=reader.unreadable + int((of_use & ~timed).sum()),
+        for what, start, took, where, n in entries
     )
+    table = np.fromiter(numbered, np.dtype((np.float64, 5)))
+    recorded, table = len(table), table[is_timed(table[:, 1], table[:, 2])]
+    return Events(
+        recorder=recorder,
+        labels=list(labels),
+        label=table[:, 0].astype(np.int32),
+        start=table[:, 1],
+        duration=table[:, 2],
+        thread=table[:, 3].astype(np.int32),
+        threads=list(threads),
+        amount=np.clip(np.nan_to_num(table[:, 4], nan=-1), -1, 2**53).astype(np.int64),
+        high_water=np.full(len(table), -1),
+        shape=np.zeros(len(table), np.int32),
+        shapes=[b""],
+        recorded=recorded,
+        repeats=repeats,
+        cut_off=cut_off,
+        unreadable=recorded - len(table),
+    )
+
+
+def is_timed(start: Array, duration: Array) -> Array:
+    timed: Array = (duration >= 0) & (duration < 2**53) & (np.abs(start) < 2**53)
+    return timed

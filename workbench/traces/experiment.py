@@ -17,8 +17,11 @@ from workbench.measure.launch import Child
 from workbench.measure.rounds import InChild, race
 from workbench.models.locate import DEFAULT_MODEL
 from workbench.progress import advance, steps_bar
+from workbench.traces.analysis import Analysis
 from workbench.traces.findings import profile_findings
-from workbench.traces.reading import read_trace
+from workbench.traces.formats.recognition import read_events
+from workbench.traces.origins import optimized_graph, origins
+from workbench.traces.reading import with_findings
 from workbench.traces.result import Profile
 
 _DEFAULT_RUNS = 100
@@ -56,7 +59,9 @@ def profile(
         # Runs that were asked for by number are all made; others end with the budget.
         seconds = math.inf if wanted else experiment.budget / 2
         file = _record(experiment, recorder, wanted or min(_DEFAULT_RUNS, affordable), seconds)
-        trace = read_trace(file)
+        analysis, graph = Analysis(read_events(file)), experiment.workload.graph
+        found = origins(analysis.nodes, graph, optimized_graph(recorder, graph))
+        trace = with_findings(analysis, file.name, found)
         if kept:
             write_file(kept, file.read_bytes())
         recorder.close()
@@ -76,6 +81,8 @@ def profile(
         "model": experiment.workload.record,
         "source": kept.name if kept else "",
         "evidence": recorder.evidence,
+        # The distortion is measured here, so no estimate of it is needed.
+        "findings": tuple(each for each in trace.findings if each.id != "profiler-distortion"),
     }
     result = Profile(
         **fields,

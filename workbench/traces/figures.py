@@ -1,106 +1,150 @@
 """Figures of a trace."""
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Sequence
 
 from plotly.graph_objects import Figure
 
 from workbench.results import theme
-from workbench.results.text import Row, counted, duration
-from workbench.traces.result import Timeline, Trace
+from workbench.results.text import counted, duration, size
+from workbench.traces.difference import Change, TraceDifference
+from workbench.traces.result import Trace
 
 _MOST_BARS = 15
-_MOST_LANES = 14
+_MOST_LEAVES = 1500
 _MOST_POINTS = 5000
-_NO_RUN = "The trace holds no finished run."
+_NO_RUN = "The recording holds no separate runs."
+_VERDICT_COLOURS = {
+    "slower": theme.VERMILION,
+    "faster": theme.GREEN,
+    "added": theme.ORANGE,
+    "removed": theme.SKY,
+    "unproven": theme.YELLOW,
+}
 _PARTS = {
     "nodes_us": ("nodes", theme.BLUE),
-    "memcpy_us": ("Memcpy nodes", theme.VERMILION),
+    "memcpy_us": ("Memcpy", theme.VERMILION),
     "gaps_us": ("unexplained: between nodes", theme.GREY),
     "outside_us": ("unexplained: outside the executor", theme.YELLOW),
 }
 
 
 def _evidence(trace: Trace) -> str:
-    return f"{trace.evidence.capitalize()}, profiler on."
-
-
-def timeline(trace: Trace) -> Figure:
-    return _timeline(trace, trace.typical_timeline, "A typical run, node by node")
-
-
-def first_run(trace: Trace) -> Figure:
-    return _timeline(trace, trace.first_timeline, "The first run, node by node")
-
-
-def _timeline(trace: Trace, line: Timeline | None, title: str) -> Figure:
-    if line is None:
-        return theme.empty_figure(title, _NO_RUN)
-    spent: Counter[str] = Counter()
-    for span in line.spans:
-        spent[trace.nodes[span.node].operator] += round(span.duration_us)
-    lanes = ["whole run", *(name for name, _ in spent.most_common(_MOST_LANES))]
-    lane_of = {name: place for place, name in enumerate(lanes) if place}
-    lanes += ["other operators"] * (len(spent) > _MOST_LANES)
-    note = (
-        f"{_evidence(trace)} Run {line.run + 1:,} of {trace.runs:,}; hover over a bar for its node."
-    )
-    note += f" The {line.left_out:,} shortest are left out." * bool(line.left_out)
-    chart = theme.bar_figure(title, note, "milliseconds from the start of the run", lanes)
-    whole = trace.run_times[line.run].duration_us / 1000
-    theme.add_bars(chart, "whole run", [whole], theme.GREY, showlegend=False)
-    for provider in dict.fromkeys(trace.nodes[span.node].provider for span in line.spans):
-        pairs = [(s, trace.nodes[s.node]) for s in line.spans]
-        pairs = [(span, node) for span, node in pairs if node.provider == provider]
-        colour = theme.provider_colour(provider)
-        chart.add_bar(
-            name=theme.label(f"on {provider}"),
-            base=[span.start_us / 1000 for span, _ in pairs],
-            x=[span.duration_us / 1000 for span, _ in pairs],
-            y=[lane_of.get(node.operator, len(lanes) - 1) for _, node in pairs],
-            hovertext=[
-                f"{theme.label(node.name, 90)}<br>{duration(span.duration_us / 1000)}"
-                for span, node in pairs
-            ],
-            hoverinfo="text",
-            orientation="h",
-            width=theme.BAR_WIDTH,
-            # The outline keeps a node visible when it is shorter than a pixel.
-            marker={"color": colour, "line": {"color": colour, "width": 0.6}},
-            showlegend=True,
-        )
-    return chart.update_layout(barmode="overlay", height=185 + 27 * max(len(lanes), 2))
+    return f"{trace.evidence.capitalize()}{', profiler on' * (trace.recorder == 'ort')}."
 
 
 def operators(trace: Trace) -> Figure:
-    return _ranking(trace, trace.rows(), "operator", "Time by operator")
+    return ranking(trace, "operator")
 
 
 def nodes(trace: Trace) -> Figure:
-    return _ranking(trace, trace.node_rows(), "node", "The costliest nodes")
+    return ranking(trace, "node")
 
 
-def _ranking(trace: Trace, rows: list[Row], column: str, title: str) -> Figure:
+def shapes(trace: Trace) -> Figure:
+    return ranking(trace, "shape")
+
+
+def ranking(trace: Trace, grouping: str, provider: str | None = None) -> Figure:
+    title = f"Time by {grouping}"
+    rows = [
+        row for row in trace.by(grouping).rows if provider in (None, row.get("provider", provider))
+    ]
     if not rows:
-        return theme.empty_figure(title, "The trace holds no node.")
+        return theme.empty_figure(title, f"The recording holds no {grouping}.")
     shown = rows[:_MOST_BARS]
     note = f"{_evidence(trace)} Self time, warm-up apart."
     note += f" The top {len(shown)} of {len(rows):,}." * (len(rows) > len(shown))
-    names = [str(row[column]) for row in shown]
-    chart = theme.bar_figure(title, note, "milliseconds per run", names)
-    times = [float(row["self µs per run"] or 0) / 1000 for row in shown]
-    for provider in dict.fromkeys(str(row["provider"]) for row in shown):
+    note += " Whiskers span 90% of the runs." * ("5% µs" in shown[0])
+    names = [
+        str(row.get(grouping) or f"{row['operator']}: {row.get('inputs', '')}") for row in shown
+    ]
+    chart = theme.bar_figure(title, note, f"milliseconds {trace.per}", names)
+
+    def column(name: str) -> list[float]:
+        return [float(row.get(name) or 0) / 1000 for row in shown]
+
+    times, highs = column(f"self µs {trace.per}"), column("95% µs")
+    spreads = [
+        (low, high) if high else None for low, high in zip(column("5% µs"), highs, strict=True)
+    ]
+    for name in dict.fromkeys(row.get("provider") for row in shown):
         own = [
-            t if row["provider"] == provider else None for t, row in zip(times, shown, strict=True)
+            t if row.get("provider") == name else None for t, row in zip(times, shown, strict=True)
         ]
-        colour = theme.provider_colour(provider)
-        theme.add_bars(chart, f"on {provider}", own, colour, showlegend=True)
-    theme.label_ends(chart, times, [f"{row['% of node time']:.1f}%" for row in shown])
+        colour = theme.provider_colour(str(name)) if name else theme.BLUE
+        style = {"showlegend": bool(name), "error_x": theme.whiskers(own, spreads)}
+        theme.add_bars(chart, f"on {name}" if name else "", own, colour, **style)
+    ends = list(map(max, times, highs))
+    theme.label_ends(chart, ends, [f"{row['% of node time']:.1f}%" for row in shown])
     return chart.update_layout(height=185 + 27 * max(len(shown), 2))
+
+
+def modules(trace: Trace) -> Figure:
+    title = "Time by module"
+    if not any(node.self_us for node in trace.nodes):
+        return theme.empty_figure(title, "The recording holds no node.")
+    spent: dict[tuple[str, ...], float] = defaultdict(float)
+    colours = {}
+    for place, node in enumerate(trace.nodes):
+        # A leaf is marked apart from a module of the same name.
+        path = (
+            (*(node.module or [node.operator]), f" {node.operator}")
+            if place < _MOST_LEAVES
+            else ("the rest",)
+        )
+        colours[path] = theme.provider_colour(node.provider)
+        for length in range(len(path) + 1):
+            spent[path[:length]] += node.self_us / trace.steady_count / 1000
+    ids = {path: str(number) for number, path in enumerate(spent)}
+    note = f"{_evidence(trace)} Self time {trace.per}, by the paths in node names. Click to go in."
+    parents = {path[:-1] for path in spent if path}
+    return (
+        theme.figure(title, note, height=440)
+        .add_icicle(
+            ids=list(ids.values()),
+            labels=[theme.label(path[-1].strip() if path else "all", 40) for path in spent],
+            parents=[ids[path[:-1]] if path else "" for path in spent],
+            values=[0 if path in parents else ms for path, ms in spent.items()],
+            hovertext=[duration(ms) for ms in spent.values()],
+            hoverinfo="label+text+percent root",
+            marker={"colors": [theme.faint(colours.get(path, theme.GREY)) for path in spent]},
+            textfont={"color": theme.INK},
+            tiling={"orientation": "v", "pad": 1},
+            maxdepth=7,
+        )
+        .update_layout(margin={"t": 90, "b": 10})
+    )
+
+
+def memory(trace: Trace) -> Figure:
+    title = "Memory in use"
+    if not trace.memory:
+        return theme.empty_figure(title, "Only recent versions of ONNX Runtime record it.")
+    note = (
+        f"{_evidence(trace)} The allocator's figure after each node; dotted, its peak within one."
+    )
+    chart = theme.figure(title, note, "milliseconds from the start of the recording", "MB")
+    for each in trace.memory:
+        colour, by = theme.provider_colour(each.provider), next(iter(each.peak_nodes), "")
+        chart.add_scatter(
+            name=theme.label(
+                f"{each.provider}: peak {size(each.peak_bytes)}, raised most by {by}", 100
+            ),
+            x=[time / 1000 for time in each.times_us],
+            y=[count / 1e6 for count in each.in_use],
+            mode="lines",
+            line={"color": colour, "shape": "hv", "width": 1},
+            showlegend=True,
+        )
+        chart.add_hline(each.peak_bytes / 1e6, line={"color": colour, "dash": "dot", "width": 1})
+    highest = max(each.peak_bytes for each in trace.memory) / 1e6
+    return chart.update_yaxes(range=[0, 1.08 * highest])
 
 
 def runs(trace: Trace) -> Figure:
     title = "Every run, in order"
-    if not trace.runs:
+    if not trace.run_times:
         return theme.empty_figure(title, _NO_RUN)
     times = [run.duration_us / 1000 for run in trace.run_times]
     stride = -(-trace.runs // _MOST_POINTS)
@@ -122,7 +166,7 @@ def runs(trace: Trace) -> Figure:
 
 def accounting(trace: Trace) -> Figure:
     title = "What the nodes explain"
-    if not trace.runs:
+    if not trace.run_times:
         return theme.empty_figure(title, _NO_RUN)
     groups = {f"mean of {counted(len(trace.steady_runs), 'later run')}": trace.steady_runs}
     groups = {"first run": trace.run_times[:1], **(groups if trace.warm_up_runs else {})}
@@ -137,3 +181,26 @@ def accounting(trace: Trace) -> Figure:
     means = [total / len(group) for total, group in zip(totals, groups.values(), strict=True)]
     theme.label_ends(chart, [100] * len(groups), [duration(mean / 1000) for mean in means])
     return chart.update_xaxes(range=[0, 115], tickvals=[0, 25, 50, 75, 100])
+
+
+def changed_nodes(result: TraceDifference) -> Figure:
+    return _changes(result, result.nodes, "What changed, by node")
+
+
+def changed_operators(result: TraceDifference) -> Figure:
+    return _changes(result, result.operators, "What changed, by operator")
+
+
+def _changes(result: TraceDifference, changes: Sequence[Change], title: str) -> Figure:
+    shown = changes[:_MOST_BARS]
+    note = f"From {result.before.source} to {result.after.source}. Whiskers: 99% intervals."
+    chart = theme.bar_figure(
+        title, note, "milliseconds more per run", [each.name for each in shown]
+    )
+    intervals = [each.ci_us and (each.ci_us[0] / 1000, each.ci_us[1] / 1000) for each in shown]
+    for verdict in dict.fromkeys(each.verdict for each in shown):
+        own = [each.change_us / 1000 if each.verdict == verdict else None for each in shown]
+        style = {"showlegend": True, "error_x": theme.whiskers(own, intervals)}
+        theme.add_bars(chart, verdict, own, _VERDICT_COLOURS.get(verdict, theme.GREY), **style)
+    chart.update_xaxes(zeroline=True, zerolinecolor=theme.INK)
+    return chart.update_layout(barmode="relative", height=185 + 27 * max(len(shown), 2))

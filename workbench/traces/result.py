@@ -4,77 +4,48 @@ from collections.abc import Callable
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
+from workbench.errors import WorkbenchError, choices
 from workbench.results.base import Result
-from workbench.results.records import Comparison, Evidence, Record, Rounds
+from workbench.results.records import Comparison, Evidence, Rounds
+from workbench.results.tables import Table
 from workbench.results.text import Row, counted, duration
+from workbench.traces import tables
+from workbench.traces.records import (
+    Activity,
+    Memory,
+    Microseconds,
+    Node,
+    Pool,
+    Run,
+    ShapeTime,
+    SlowRun,
+    Timeline,
+    Totals,
+)
 
 if TYPE_CHECKING:
-    import pandas as pd
     from plotly.graph_objects import Figure
 
-Microseconds = int | float
-
-
-class Totals(Record, frozen=True):
-    """Over the whole file, warm-up included."""
-
-    run_us: Microseconds
-    node_events: int
-    node_self_us: Microseconds
-    memcpy_events: int
-    memcpy_us: Microseconds
-
-
-class Run(Record, frozen=True, gc=False):
-    """One run. Its last four parts add up to its duration."""
-
-    start_us: Microseconds
-    duration_us: Microseconds
-    nodes_us: Microseconds
-    memcpy_us: Microseconds
-    gaps_us: Microseconds  # in the executor, between nodes
-    outside_us: Microseconds  # outside the executor: boundary copies, and waiting for a device
-
-    @property
-    def unexplained_us(self) -> Microseconds:
-        return self.gaps_us + self.outside_us
-
-
-class Node(Record, frozen=True):
-    """`events` and `self_us` cover the runs after warm-up."""
-
-    name: str
-    operator: str
-    provider: str
-    events: int
-    self_us: Microseconds
-    warm_up_us: Microseconds
-
-
-class Span(Record, frozen=True, array_like=True, gc=False):
-    node: int  # index into `Trace.nodes`
-    start_us: Microseconds  # from the start of the run
-    duration_us: Microseconds
-    depth: int
-    thread: int
-
-
-class Timeline(Record, frozen=True):
-    run: int
-    spans: tuple[Span, ...]
-    left_out: int  # the shortest, where a run has very many
+_ROWS_AT_A_GLANCE = 10
 
 
 class Trace(Result, frozen=True, kw_only=True, tag="trace"):
     source: str
+    recorder: str  # ort, trtexec-profile, trtexec-times or nsys
     evidence: Evidence = "recorded"
     events: int
     runs: int
     warm_up_runs: int
     totals: Totals
     loading_us: dict[str, Microseconds]
-    run_times: tuple[Run, ...]
+    run_times: tuple[Run, ...]  # none where the file has only sums
     nodes: tuple[Node, ...]  # costliest first
+    shapes: tuple[ShapeTime, ...]
+    slow_runs: tuple[SlowRun, ...]
+    activities: tuple[Activity, ...]
+    memory: tuple[Memory, ...]
+    pool: Pool | None
+    overview: Timeline
     typical_timeline: Timeline | None
     first_timeline: Timeline | None
 
@@ -83,71 +54,86 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
         return self.run_times[self.warm_up_runs :]
 
     @property
+    def steady_count(self) -> int:
+        return max(self.runs - self.warm_up_runs, 1)
+
+    @property
+    def per(self) -> str:
+        """What the tables' times are for."""
+        return "per run" if self.runs else "in all"
+
+    @property
     def typical_us(self) -> float:
-        return median(run.duration_us for run in self.steady_runs) if self.runs else 0
+        if not self.run_times:
+            return sum(node.self_us for node in self.nodes) / self.steady_count
+        return median([run.duration_us for run in self.steady_runs])
 
     @property
     def unexplained_share(self) -> float:
-        total = sum(run.duration_us for run in self.steady_runs)
-        return sum(run.unexplained_us for run in self.steady_runs) / total if total else 0
+        runs = self.steady_runs
+        total = sum([run.duration_us for run in runs])
+        return sum([run.gaps_us + run.outside_us for run in runs]) / total if total else 0
 
     @property
     def headline(self) -> str:
+        totals, pace = self.totals, duration(self.typical_us / 1000)
+        if self.recorder == "nsys":
+            return (
+                f"The GPU ran {counted(totals.node_events, 'kernel')} for "
+                f"{duration(totals.node_self_us / 1000)}, and copied {totals.memcpy_events:,} "
+                f"times for {duration(totals.memcpy_us / 1000)}, "
+                f"in {duration(self.overview.end_us / 1000)}."
+            )
+        if self.recorder == "trtexec-profile":
+            layers = counted(len(self.nodes), "layer")
+            return f"{layers} take {pace} together, as a mean of {counted(self.runs, 'run')}."
         if not self.runs:
             return "The trace holds no finished run."
+        if self.recorder == "trtexec-times":
+            return f"An inference takes {pace} with its copies ({counted(self.runs, 'run')})."
         warm_up = f" after {counted(self.warm_up_runs, 'warm-up run')}" * bool(self.warm_up_runs)
         return (
-            f"A traced run takes {duration(self.typical_us / 1000)} "
-            f"({counted(len(self.steady_runs), 'run')}{warm_up}); "
+            f"A traced run takes {pace} ({counted(self.steady_count, 'run')}{warm_up}); "
             f"nodes explain {1 - self.unexplained_share:.0%} of it."
         )
 
     @property
     def context(self) -> str:
-        return f"{self.source} · {counted(self.events, 'event')} · {self.evidence}"
-
-    def grouped(self, key: Callable[[Node], Row]) -> list[Row]:
-        """Self time per run after warm-up, summed over the nodes that `key` gives equal columns."""
-        groups: dict[tuple[Any, ...], list[Node]] = {}
-        for node in self.nodes:
-            groups.setdefault(tuple(key(node).items()), []).append(node)
-        runs, total = len(self.steady_runs) or 1, sum(node.self_us for node in self.nodes) or 1
-        spent = {columns: sum(n.self_us for n in nodes) for columns, nodes in groups.items()}
-        return [
-            {
-                **dict(columns),
-                "nodes": len(groups[columns]),
-                "self µs per run": spent[columns] / runs,
-                "% of node time": 100 * spent[columns] / total,
-            }
-            for columns in sorted(spent, key=lambda columns: -spent[columns])
-        ]
-
-    def rows(self) -> list[Row]:
-        return self.grouped(lambda node: {"operator": node.operator, "provider": node.provider})
-
-    def node_rows(self) -> list[Row]:
-        return self.grouped(
-            lambda node: {"node": node.name, "operator": node.operator, "provider": node.provider}
+        return (
+            f"{self.source} · {self.recorder} · {counted(self.events, 'event')} · {self.evidence}"
         )
 
-    @property
-    def node_table(self) -> "pd.DataFrame":
-        """Like `table`, with one row per node."""
-        import pandas as pd
+    def by(self, grouping: str) -> Table:
+        """Self time after warm-up by `operator`, `node`, `provider`, `shape` or `module`."""
+        if grouping not in tables.GROUPINGS:
+            remedy = choices(grouping, tables.GROUPINGS)
+            raise WorkbenchError(f"There is no grouping '{grouping}'.", remedy)
+        return Table(f"By {grouping}", tables.GROUPINGS[grouping](self))
 
-        return pd.DataFrame(self.node_rows()).drop(columns="nodes", errors="ignore")
+    def rows(self) -> list[Row]:
+        return self.by("operator").rows
+
+    def more_tables(self) -> dict[str, list[Row]]:
+        return tables.further_tables(self)
+
+    def shown_tables(self) -> list[Table]:
+        main, *further = super().shown_tables()
+        return [main, *(Table(each.title, each.rows, _ROWS_AT_A_GLANCE) for each in further)]
 
     def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
-        from workbench.traces import figures
+        from workbench.traces import figures, timeline_figures
 
         return {
-            "timeline": figures.timeline,
+            "timeline": timeline_figures.typical,
             "operators": figures.operators,
             "nodes": figures.nodes,
+            "shapes": figures.shapes,
+            "modules": figures.modules,
             "runs": figures.runs,
             "accounting": figures.accounting,
-            "first-run": figures.first_run,
+            "memory": figures.memory,
+            "overview": timeline_figures.overview,
+            "first-run": timeline_figures.first_run,
         }
 
 

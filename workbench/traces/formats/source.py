@@ -12,15 +12,38 @@ from workbench.files import utf16_encoding
 from workbench.results.text import size
 
 MAX_BYTES = 8 * 10**9
+MAX_EVENTS = 4_000_000
 BLOCK_BYTES = 2**20
+_GZIP = b"\x1f\x8b"
 
 
 def too_large(path: Path, limit: str) -> WorkbenchError:
     return WorkbenchError(f"{path} holds more than {limit}, the limit.", "Record fewer runs.")
 
 
+def not_a_trace(path: Path, why: str) -> WorkbenchError:
+    return WorkbenchError(
+        f"{path} is not an ONNX Runtime trace, nor from trtexec or Nsight Systems: {why}.",
+        "Record one with `workbench profile MODEL --out FILE`, or with `enable_profiling` "
+        "and `session.end_profiling()`.",
+    )
+
+
+def is_gzip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == _GZIP
+
+
+def byte_range(path: Path, start: int, end: int) -> Iterator[bytes]:
+    with path.open("rb", buffering=0) as file:
+        file.seek(start)
+        while start < end and (block := file.read(min(BLOCK_BYTES, end - start))):
+            start += len(block)
+            yield block
+
+
 def text_blocks(path: Path) -> Iterator[bytes]:
-    blocks = _raw_blocks(path)
+    blocks = raw_blocks(path)
     first = next(blocks, b"")
     if encoding := utf16_encoding(first):
         decoder = codecs.getincrementaldecoder(encoding)("replace")
@@ -31,12 +54,14 @@ def text_blocks(path: Path) -> Iterator[bytes]:
         yield from blocks
 
 
-def _raw_blocks(path: Path) -> Iterator[bytes]:
+def raw_blocks(path: Path) -> Iterator[bytes]:
     try:
+        if path.exists() and not path.is_dir() and not path.is_file():
+            raise WorkbenchError(f"{path} is a pipe or a device.", "Save the recording as a file.")
         with path.open("rb") as file:
             if path.stat().st_size > MAX_BYTES:
                 raise too_large(path, size(MAX_BYTES))
-            if file.peek(2)[:2] == b"\x1f\x8b":
+            if file.peek(2)[:2] == _GZIP:
                 yield from _unpacked(path, file)
             else:
                 yield from iter(lambda: file.read(BLOCK_BYTES), b"")

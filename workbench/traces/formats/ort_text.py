@@ -1,5 +1,7 @@
 """Decode the JSON of ONNX Runtime's profiler a block at a time, saving what is whole."""
 
+import codecs
+import contextlib
 import json
 import re
 from collections.abc import Iterator
@@ -7,21 +9,33 @@ from pathlib import Path
 
 import msgspec
 
-from workbench.errors import WorkbenchError
+from workbench.files import utf16_encoding
 from workbench.results.text import size
-from workbench.traces.source import text_blocks, too_large
+from workbench.traces.formats.source import byte_range, is_gzip, not_a_trace, text_blocks, too_large
 from workbench.worker.trace_text import with_escaped_names
 
 MAX_EVENT_BYTES = 16 * 10**6
 _BARE_LIST = re.compile(rb"\s*\[\s*")
 _WRAPPED_LIST = re.compile(rb'"traceEvents"\s*:\s*\[\s*')
 _EVENT_OPENING = re.compile(rb'\{\s*"\w+"')
+_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 _SEPARATORS = re.compile(r"[\s,]*")
 
 
-class Arguments(msgspec.Struct, frozen=True, gc=False):
+class Arguments(msgspec.Struct, gc=False):
+    """Only what is used. Raw text costs next to nothing until it is decoded."""
+
     op_name: str = ""
     provider: str = ""
+    parent_name: str = ""
+    shapes: str | None = None  # of a WebGPU dispatch
+    mem_bytes_in_use: float = -1
+    mem_in_use_peak: float = -1
+    input_type_shape: msgspec.Raw = msgspec.Raw()
+    thread_scheduling_stats: msgspec.Raw = msgspec.Raw()
+
+
+NO_ARGUMENTS = Arguments()
 
 
 class Event(msgspec.Struct, gc=False):
@@ -37,56 +51,74 @@ _decode = msgspec.json.Decoder(list[Event], strict=False).decode
 _decode_one = json.JSONDecoder(strict=False).raw_decode
 
 
-def not_a_trace(path: Path, why: str) -> WorkbenchError:
-    return WorkbenchError(
-        f"{path} is not an ONNX Runtime trace: {why}.",
-        "Record one with `workbench profile MODEL --out FILE`, or with `enable_profiling` "
-        "and `session.end_profiling()`.",
-    )
+def event_boundaries(path: Path, parts: int) -> list[int]:
+    """Offsets that cut a file into stretches of whole events; none if it must be read in order."""
+    length, head = path.stat().st_size, next(byte_range(path, 0, 100))
+    if is_gzip(path) or utf16_encoding(head):
+        return []
+    opening, edges = _opening(_from_first_event(path, next(text_blocks(path)))), {0, length}
+    for part in range(1, parts):
+        start = length * part // parts
+        if cut := _last_boundary(next(byte_range(path, start, length)), opening):
+            edges.add(start + cut)
+    return sorted(edges)
+
+
+def _from_first_event(path: Path, head: bytes) -> bytes:
+    if not head.strip():
+        raise not_a_trace(path, "it is empty, as when the process was killed")
+    is_object = head.lstrip().startswith(b"{")
+    start = _WRAPPED_LIST.search(head) if is_object else _BARE_LIST.match(head)
+    if start is None:
+        raise not_a_trace(path, "it is other JSON" if is_object else "it is not JSON")
+    if head[start.end() : start.end() + 1] not in (b"{", b"]", b""):
+        raise not_a_trace(path, "it holds no events")
+    return head[start.end() :]
+
+
+def _opening(text: bytes) -> bytes:
+    """Every event opens as the first does, however the file was laid out."""
+    found = _EVENT_OPENING.match(text)
+    return found[0] if found else b"{"
 
 
 class EventReader:
     """Iterates over lists of events. Afterwards `closed` and `unreadable` tell of damage."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, start: int = 0, end: int | None = None) -> None:
         self.path, self.closed, self.unreadable = path, False, 0
+        self._start, self._end = start, end
 
     def __iter__(self) -> Iterator[list[Event]]:
-        blocks = text_blocks(self.path)
-        pending = self._from_first_event(next(blocks))
-        found = _EVENT_OPENING.match(pending)
-        # Every event opens as the first does, however the file was laid out.
-        opening = found[0] if found else b"{"
+        whole = self._end is None
+        blocks = (
+            text_blocks(self.path) if whole else byte_range(self.path, self._start, self._end or 0)
+        )
+        pending = next(blocks)
+        if self._start == 0:
+            pending = _from_first_event(self.path, pending.removeprefix(codecs.BOM_UTF8))
+        opening = _opening(pending)
         for block in blocks:
             pending += block
             if cut := _last_boundary(pending, opening):
-                yield self._events(pending[:cut].rstrip()[:-1], opening)
+                yield self._events(pending, cut, opening)
                 pending = pending[cut:]
             if self.closed:
                 return
             if len(pending) > MAX_EVENT_BYTES:
                 raise too_large(self.path, f"{size(MAX_EVENT_BYTES)} in one event")
         if cut := _last_boundary(pending, opening):
-            yield self._events(pending[:cut].rstrip()[:-1], opening)
+            yield self._events(pending, cut, opening)
         if not self.closed:
             yield self._salvage(pending[cut:], opening, is_last=True)
 
-    def _from_first_event(self, head: bytes) -> bytes:
-        if not head.strip():
-            raise not_a_trace(self.path, "it is empty, as when the process was killed")
-        is_object = head.lstrip().startswith(b"{")
-        start = _WRAPPED_LIST.search(head) if is_object else _BARE_LIST.match(head)
-        if start is None:
-            raise not_a_trace(self.path, "it is other JSON" if is_object else "it is not JSON")
-        if head[start.end() : start.end() + 1] not in (b"{", b"]", b""):
-            raise not_a_trace(self.path, "it holds no events")
-        return head[start.end() :]
-
-    def _events(self, text: bytes, opening: bytes) -> list[Event]:
-        try:
-            return _decode(b"[" + text + b"]")
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            return self._salvage(text, opening, is_last=False)
+    def _events(self, pending: bytes, cut: int, opening: bytes) -> list[Event]:
+        text = b"".join((b"[", memoryview(pending)[: pending.rfind(b",", 0, cut)], b"]"))
+        with contextlib.suppress(*_UNREADABLE):
+            return _decode(text)
+        with contextlib.suppress(*_UNREADABLE):
+            return _decode(with_escaped_names(text.decode(errors="replace")))
+        return self._salvage(text[1:-1], opening, is_last=False)
 
     def _salvage(self, content: bytes, opening: bytes, is_last: bool) -> list[Event]:
         """The slow way, event by event: mend what can be mended and count the rest."""
@@ -121,8 +153,8 @@ def _mended(text: str) -> tuple[Event | None, int]:
             continue
         length = len(text) - (len(spelling) - end)
         try:
-            return msgspec.convert(value, Event, strict=False), length
-        except (msgspec.ValidationError, UnicodeError):
+            return _decode(json.dumps([value]))[0], length
+        except _UNREADABLE:
             return None, length
     return None, len(text)
 

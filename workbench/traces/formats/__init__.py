@@ -1,0 +1,1 @@
+"""One reader for each kind of recording. All of them give the same event table."""

@@ -1,0 +1,122 @@
+"""The parts of an analysed recording. Times are in microseconds."""
+
+from workbench.results.records import Record
+
+Microseconds = int | float
+
+
+def microseconds(value: float) -> Microseconds:
+    return int(value) if float(value).is_integer() else round(float(value), 3)
+
+
+class Totals(Record, frozen=True):
+    """Over the whole file, warm-up included."""
+
+    run_us: Microseconds
+    node_events: int
+    node_self_us: Microseconds
+    memcpy_events: int
+    memcpy_us: Microseconds
+    kernel_events: int = 0  # timed on the device
+    kernel_us: Microseconds = 0
+
+
+class Run(Record, frozen=True, gc=False):
+    """One run. Its last four parts add up to its duration."""
+
+    start_us: Microseconds
+    duration_us: Microseconds
+    nodes_us: Microseconds
+    memcpy_us: Microseconds
+    gaps_us: Microseconds  # in the executor, between nodes
+    outside_us: Microseconds  # outside the executor: boundary copies, and waiting for a device
+
+    @property
+    def unexplained_us(self) -> Microseconds:
+        return self.gaps_us + self.outside_us
+
+
+class Node(Record, frozen=True, kw_only=True):
+    """All but `warm_up_us` covers the runs after warm-up."""
+
+    name: str
+    operator: str
+    provider: str
+    events: int
+    self_us: Microseconds
+    warm_up_us: Microseconds
+    spread_us: tuple[Microseconds, ...]  # in one run: the 5th percentile, median and 95th
+    device_us: Microseconds | None = None  # its kernels, where they were recorded
+    inputs: str = ""  # the shapes that took most time
+    module: tuple[str, ...] = ()
+    made_from: tuple[str, ...] = ()  # the model's own nodes, where the model was given
+    pool_share: float | None = None  # of its time, in calls that used the thread pool
+
+
+class ShapeTime(Record, frozen=True):
+    operator: str
+    inputs: str
+    events: int
+    self_us: Microseconds
+
+
+class SlowRun(Record, frozen=True):
+    run: int
+    duration_us: Microseconds
+    excess_us: Microseconds  # over the median
+    causes: dict[str, Microseconds]  # a node or a part of the run -> its own excess
+    new_shapes: bool
+
+
+class Activity(Record, frozen=True, kw_only=True):
+    """Kernels, copies, waits or driver calls of one name, over the whole file."""
+
+    kind: str
+    name: str
+    direction: str | None = None
+    memory: str | None = None  # a copy's host side: pageable, pinned or managed
+    events: int
+    total_us: Microseconds
+    total_bytes: int | None = None
+
+
+class Memory(Record, frozen=True, kw_only=True):
+    """What one provider's allocator had in use after each node."""
+
+    provider: str
+    peak_bytes: int  # inside nodes too, where that was recorded
+    peak_run: int | None
+    peak_nodes: dict[str, int]  # the nodes that raised the peak most in that run -> by how much
+    times_us: tuple[Microseconds, ...]
+    in_use: tuple[int, ...]
+
+
+class Pool(Record, frozen=True):
+    threads: int
+    parallel_share: float  # of node time, in calls that used the pool
+    waiting_share: float  # of node time, the calling thread waiting for the others
+
+
+class Span(Record, frozen=True, array_like=True, gc=False):
+    name: str
+    operator: str
+    start_us: Microseconds  # from the timeline's origin
+    duration_us: Microseconds
+
+
+class Lane(Record, frozen=True, kw_only=True):
+    """Its events or, where there are too many to draw, the busy share of equal slices."""
+
+    name: str
+    provider: str
+    spans: tuple[Span, ...] = ()
+    busy: tuple[float, ...] = ()
+
+
+class Timeline(Record, frozen=True, kw_only=True):
+    run: int | None
+    start_us: Microseconds  # from its origin: the run's start, or else the recording's
+    end_us: Microseconds
+    events: int
+    lanes: tuple[Lane, ...]
+    lanes_left_out: int = 0
