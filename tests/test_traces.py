@@ -1,40 +1,18 @@
-import gzip
+import csv
+import itertools
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import LOOP, QUICK, RELU, ROOT, finding_ids, write_model
+from support import LOOP, QUICK, RELU, finding, finding_ids, write_model
+from traces import RECORDING, event, read, runs_of
 
 import workbench as wb
-from workbench.traces import events as event_table
-from workbench.traces import source
+from workbench.traces import origins
 from workbench.traces.intervals import nesting
-
-RECORDING = ROOT / "data" / "recordings" / "encoder_webgpu.json.gz"
-PUBLIC = ROOT.parent / "shared" / "recordings" / "ort"
-
-
-def event(name, start, duration, thread=1, operator="Add"):
-    row = {"cat": "Session", "tid": thread, "dur": duration, "ts": start, "name": name, "args": {}}
-    if name not in ("model_run", "SequentialExecutor::Execute"):
-        arguments = {"op_name": operator, "provider": "CPUExecutionProvider"}
-        row.update(cat="Node", name=f"{name}_kernel_time", args=arguments)
-    return row
-
-
-def read(tmp_path, content):
-    file = tmp_path / "trace.json"
-    file.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
-    return wb.read_trace(file)
-
-
-@pytest.fixture(scope="module")
-def text():
-    return gzip.decompress(RECORDING.read_bytes()).decode()
+from workbench.traces.timelines import SLICES, busy_shares
 
 
 def test_every_part_of_a_run_is_accounted_for(tmp_path):
@@ -90,61 +68,6 @@ def test_self_time_is_what_the_children_leave(tree):
     assert set(nesting(start, duration, np.zeros(len(rows), int))[0]) == {7}
 
 
-LAYOUTS = {
-    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
-    "BOM": lambda text: text.encode("utf-8-sig"),
-    "UTF-16": lambda text: text.encode("utf-16"),
-    "UTF-16 unmarked": lambda text: text.encode("utf-16-be"),
-    "one line": lambda text: json.dumps(json.loads(text), separators=(",", ":")).encode(),
-    "pretty": lambda text: json.dumps(json.loads(text), indent=2, sort_keys=True).encode(),
-    "wrapped": lambda text: f'{{"a": 1, "traceEvents": {text}, "z": [{{"cat": 1}}]}}'.encode(),
-    "raw names": lambda text: text.replace('"name" :"/', '"name" :"a "b" \\c/').encode(),
-}
-
-
-@pytest.mark.parametrize("block", [5000, 2**20])
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, monkeypatch, text, layout, block):
-    expected = wb.read_trace(RECORDING)
-    monkeypatch.setattr(source, "BLOCK_BYTES", block)
-    trace = read(tmp_path, LAYOUTS[layout](text))
-    assert (trace.totals, trace.events) == (expected.totals, len(json.loads(text)))
-    assert finding_ids(trace) == finding_ids(expected)
-
-
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_a_cut_off_file_gives_what_is_whole(tmp_path, text, pack):
-    content = pack(text.encode())
-    trace = read(tmp_path, content[: len(content) * 2 // 3])
-    assert "trace-cut-off" in finding_ids(trace) and "events-unreadable" not in finding_ids(trace)
-    assert 0 < trace.runs < wb.read_trace(RECORDING).runs
-
-
-@pytest.mark.parametrize(
-    "content",
-    [b"", b"[]", b"[1, 2]", b'{"a": 1}', b'[{"a": 1}]', b"text", b"[{" + b'"a":[' * 10**5],
-)
-def test_what_is_no_trace_is_refused(tmp_path, content):
-    with pytest.raises(wb.WorkbenchError, match="not an ONNX Runtime trace"):
-        read(tmp_path, content)
-
-
-def test_limits_hold_for_gzip_too(tmp_path, monkeypatch):
-    with pytest.raises(wb.WorkbenchError, match="in one event"):
-        read(tmp_path, gzip.compress(b'[{"cat": "' + b" " * 10**8, 1))
-    monkeypatch.setattr(event_table, "MAX_EVENTS", 100)
-    with pytest.raises(wb.WorkbenchError, match="100 events"):
-        wb.read_trace(RECORDING)
-
-
-def test_reading_needs_no_runtime_and_no_heavy_library():
-    code = (
-        "import sys, workbench as wb; wb.read_trace(sys.argv[1]).to_json()\n"
-        "print({'onnxruntime', 'onnx', 'pandas', 'plotly'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code, RECORDING]).strip() == b"set()"
-
-
 def test_a_recorded_loop_is_not_counted_beside_its_body(tmp_path):
     model, inputs = write_model(tmp_path / "m.onnx", LOOP), {"trips": np.array(50)}
     result = wb.profile(model, "cpu", runs=6, inputs=inputs, out=tmp_path / "raw.json", **QUICK)
@@ -161,22 +84,193 @@ def test_a_hostile_node_name_stays_text(tmp_path):
     assert "<img" not in json.dumps(json.loads(result.plot("nodes").to_json()))
 
 
-@pytest.mark.skipif(not PUBLIC.is_dir(), reason="the public GPU recordings are not here")
-@pytest.mark.parametrize(
-    ("name", "runs", "totals"),
-    [
-        ("cuda_memcpy_groupnorm", 1, (12919, 40, 3566, 11, 318)),
-        ("cuda_loop", 1, (2426, 11, 2384, 0, 0)),
-        ("cuda_if", 1, (98, 1, 46, 0, 0)),
-        ("cuda_no_nodes", 1, (34, 0, 0, 0, 0)),
-        ("dml_groupnorm", 1, (13679, 29, 11019, 0, 0)),
-        ("openvino_cpu_mixed", 1, (479, 4, 420, 0, 0)),
-        ("trt_loop_fused", 1, (2363, 1, 1991, 0, 0)),
-        ("trt_load_only", 0, (0, 0, 0, 0, 0)),
-        ("old_systolic_resnet", 1, (35225, 77, 32640, 0, 0)),
-    ],
+intervals = st.lists(
+    st.tuples(st.integers(0, 300), st.integers(0, 80), st.integers(1, 3)), max_size=12
 )
-def test_recordings_from_real_gpus(name, runs, totals):
-    trace = wb.read_trace(PUBLIC / f"{name}.json")
-    assert (trace.runs, trace.totals) == (runs, type(trace.totals)(*totals))
-    assert all(trace.plot(view).layout.title.text for view in trace.views)
+
+
+@given(intervals, intervals)
+def test_any_events_are_accounted_for_and_export_as_a_tree(tmp_path_factory, nodes, runs):
+    folder = tmp_path_factory.mktemp("trace")
+    events = [event("n", *each, operator=["Add", "MemcpyToHost"][each[0] % 2]) for each in nodes]
+    events += [event("model_run", *each) for each in [(0, 5, 1), *runs]]
+    trace = read(folder, events, perfetto=folder / "clean.json")
+    for run in trace.run_times:
+        parts = (run.nodes_us, run.memcpy_us, run.gaps_us, run.outside_us)
+        assert min(parts) >= 0 and sum(parts) == run.duration_us
+    exported = json.loads((folder / "clean.json").read_text())["traceEvents"]
+    slices = [(e["tid"], e["ts"], e["ts"] + e["dur"]) for e in exported if e["ph"] == "X"]
+    assert len(slices) == len(events)
+    for (one, a, b), (other, c, d) in itertools.permutations(slices, 2):
+        assert not (one == other and a < c < b < d)
+
+
+@given(st.lists(st.tuples(st.integers(0, 50), st.integers(0, 50)), min_size=1, max_size=9))
+def test_slices_hold_exactly_the_time_of_their_events(steps):
+    gap, duration = np.array(steps, float).T
+    start = np.cumsum(gap + duration) - duration
+    assert busy_shares(start, duration, 0, 999).sum() * 999 / SLICES == pytest.approx(
+        duration.sum()
+    )
+
+
+def test_the_spread_and_the_cause_of_a_slow_run(tmp_path):
+    trace = read(tmp_path, runs_of([[("a", 100), ("b", 900 if n == 7 else 50)] for n in range(30)]))
+    assert trace.nodes[0].spread_us == (100, 100, 100)
+    [slow] = trace.slow_runs
+    assert (slow.run, slow.excess_us, slow.causes) == (7, 850, {"b": 850})
+
+
+def test_time_is_grouped_by_module_shape_and_provider(tmp_path):
+    wide = {"input_type_shape": [{"float": [2, 3]}, {"int64": []}]}
+    run = [("/x/a", 10, wide), ("fused /x/b/MatMulAddFusion", 30), ("/y/z/c", 60, {"on": "CUDA"})]
+    trace = read(tmp_path, runs_of([run] * 3))
+
+    def times(grouping, column):
+        return {row[column]: row["self µs per run"] for row in trace.by(grouping).rows}
+
+    assert times("module", "module") == {"/y/z": 60, "/x": 40}
+    assert times("provider", "provider") == {"cuda": 60, "cpu": 40}
+    assert times("shape", "inputs") == {"float 2×3, int64 scalar": 10}
+
+
+def test_the_peak_of_memory_and_the_use_of_the_pool(tmp_path):
+    def node(name, in_use, peak, blocks):
+        main = {"block_size": blocks, "Wait": 10 * len(blocks)}
+        stats = {"main_thread": main, "sub_threads": {"7": {}, "8": {}}}
+        memory = {"mem_bytes_in_use": str(in_use), "mem_in_use_peak": str(peak)}
+        return name, 50, {**memory, "thread_scheduling_stats": stats}
+
+    run = [node("a", 100, 100, []), node("b", 300, 900, [4]), node("c", 200, 900, [])]
+    trace = read(tmp_path, runs_of([[*run, ("d", 50, {"thread_scheduling_stats": ""})]]))
+    [memory] = trace.memory
+    assert (memory.peak_bytes, memory.peak_nodes) == (900, {"b": 800, "a": 100})
+    assert memory.in_use == (100, 300, 200)
+    assert (trace.pool.threads, trace.pool.parallel_share) == (3, pytest.approx(1 / 3))
+
+
+GPU = {"on": "CUDA"}
+SEQUENCES = {
+    "cpu-islands": [("a", 10, GPU), ("b", 70), ("c", 20, GPU)],
+    "memcpy-round-trips": [
+        ("down", 60, {**GPU, "operator": "MemcpyToHost"}),
+        ("up", 10, {**GPU, "operator": "MemcpyFromHost"}),
+        ("a", 30, GPU),
+    ],
+    "missed-fusions": [
+        *((name, 10, {"operator": name}) for name in ("ReduceMean", "Sub", "Pow")),
+        *((f"{n}2", 10, {"operator": n}) for n in ("ReduceMean", "Add", "Sqrt", "Div")),
+        ("a", 30, {"operator": "Sin"}),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", SEQUENCES)
+def test_a_finding_gives_its_cost(tmp_path, name):
+    trace = read(tmp_path, runs_of([SEQUENCES[name]] * 4))
+    assert "70.0 µs (70% of a run)" in finding(trace, name).message
+    assert not finding_ids(trace) & (SEQUENCES.keys() - {name})
+
+
+@pytest.mark.parametrize(("waiting", "is_bound"), [(0, True), (5000, False)])
+def test_a_graph_is_launch_bound_only_if_the_host_does_not_wait(tmp_path, waiting, is_bound):
+    trace = read(tmp_path, runs_of([[(f"n{n}", 8, GPU) for n in range(40)]] * 4, waiting))
+    assert ("launch-bound" in finding_ids(trace)) == is_bound
+
+
+@pytest.mark.parametrize(("first_call", "retunes"), [(5000, True), (None, False)])
+def test_retuning_is_told_from_a_larger_input(tmp_path, first_call, retunes):
+    sizes = [1, 1, 1, 9, 9, 9, 1, 9]
+    times = [first_call if n == 3 and first_call else 100 * size for n, size in enumerate(sizes)]
+    runs = [
+        [("a", t, {"input_type_shape": [{"float": [s]}]})]
+        for s, t in zip(sizes, times, strict=True)
+    ]
+    assert ("retuning-on-new-shapes" in finding_ids(read(tmp_path, runs_of(runs)))) == retunes
+
+
+def compared(tmp_path, slow_down=lambda node: 1, rename=str):
+    random = np.random.default_rng(1)
+    for file, factor, name in (("a.json", lambda node: 1, str), ("b.json", slow_down, rename)):
+        runs = [
+            [
+                (name(f"trt_123456789_{n}"), round(100 * factor(n) * random.lognormal(0, 0.2)))
+                for n in range(12)
+            ]
+            for _ in range(60)
+        ]
+        (tmp_path / file).write_text(json.dumps(runs_of(runs)))
+    return wb.read_trace(tmp_path / "a.json", tmp_path / "b.json")
+
+
+def test_noise_and_a_new_hash_are_no_change(tmp_path):
+    result = compared(tmp_path, rename=lambda name: name.replace("123456789", "987654321000"))
+    assert {each.verdict for each in result.nodes} == {"noise"} and len(result.nodes) == 12
+
+
+def test_one_slower_node_stands_out_even_on_a_slower_machine(tmp_path):
+    result = compared(tmp_path, lambda node: 4 if node == 5 else 1.5)
+    assert [each.name for each in result.slower] == ["trt_#_5"]
+    assert result.common_factor == pytest.approx(1.5, rel=0.05) and result.run.verdict == "slower"
+
+
+def test_single_runs_prove_nothing(tmp_path):
+    for name, time in (("a", 100), ("b", 300)):
+        (tmp_path / name).write_text(json.dumps(runs_of([[("n", time)]])))
+    result = wb.read_trace(tmp_path / "a", tmp_path / "b")
+    assert result.nodes[0].verdict == "unproven" and "noise-unknown" in finding_ids(result)
+
+
+def test_fused_nodes_are_mapped_back_with_and_without_onnx_runtime(tmp_path, monkeypatch):
+    raw = tmp_path / "raw.json"
+    profile = wb.profile("sample:refiner", "cpu", runs=3, out=raw, **QUICK)
+    groups = {node.made_from for node in profile.nodes}
+    assert {("/stem/conv", "/stem/relu"), ("/block1/conv1", "/block1/relu")} <= groups
+    own = [node.name for node in wb.workload("sample:refiner").graph.nodes]
+    assert sorted(name for group in groups for name in group) == sorted(own)
+    assert {node.made_from for node in wb.read_trace(raw, model="sample:refiner").nodes} == groups
+    monkeypatch.setattr(origins, "optimized_graph", lambda *_: None)
+    by_name = wb.read_trace(raw, model="sample:refiner")
+    assert ("/stem/conv", "/stem/relu") in {node.made_from for node in by_name.nodes}
+    assert "model-not-matched" in finding_ids(wb.read_trace(raw, model="sample:encoder"))
+
+
+def test_names_stay_text_in_csv_and_in_every_figure(tmp_path, cli):
+    read(tmp_path, runs_of([[("=SUM(A1)/<img>/x", 5, {"operator": "@<img>"})]] * 4))
+    file = tmp_path / "trace.json"
+    assert cli("trace", file, "--csv", tmp_path / "tables").returncode == 0
+    with (tmp_path / "tables" / "trace-by-node.csv").open(encoding="utf-8-sig") as text:
+        [row] = csv.DictReader(text)
+    assert (row["node"], row["operator"]) == ("'=SUM(A1)/<img>/x", "'@<img>")
+    for result in (wb.read_trace(file), wb.read_trace(file, file)):
+        drawn = [json.dumps(json.loads(result.plot(view).to_json())) for view in result.views]
+        assert "<img" not in "".join([*drawn, result._repr_html_()])
+
+
+def test_the_cleaned_trace_reads_back_and_never_replaces_its_source(tmp_path):
+    clean = tmp_path / "clean.json"
+    trace = wb.read_trace(RECORDING, perfetto=clean)
+    again = wb.read_trace(clean)
+    assert (again.runs, again.totals.node_events) == (trace.runs, trace.totals.node_events)
+    with pytest.raises(wb.WorkbenchError, match="the recording itself"):
+        wb.read_trace(clean, perfetto=clean)
+
+
+def test_many_events_are_summed_until_the_panel_zooms_in(tmp_path):
+    read(tmp_path, runs_of([[("a", 10), ("b", 30, GPU)]] * 2000))
+    panel = wb.trace_panel(tmp_path / "trace.json")
+
+    def bars():
+        return [
+            text
+            for each in panel.timeline.select_traces({"type": "bar"})
+            for text in each.hovertext
+        ]
+
+    assert not bars() and len(panel.timeline.to_json()) < 50_000
+    panel.timeline.layout.xaxis.range = (0, 0.1)
+    assert 2 < len(bars()) < 12
+    panel.run.value, panel.provider.value = 5, "cuda"
+    assert sorted(text.partition("<")[0] for text in bars()) == ["b", "model_run"]
+    panel.describe("b")
+    assert "cuda" in panel.details.value

@@ -9,6 +9,7 @@ from plotly.graph_objects import Figure, FigureWidget
 
 from workbench.arguments import is_unset
 from workbench.files import PathLike, absolute
+from workbench.interactive.audience import is_headless
 from workbench.results import theme
 from workbench.results.html import summary_html
 from workbench.results.tables import Table
@@ -27,6 +28,11 @@ class TracePanel:
 
     def __init__(self, analysis: Analysis, result: Trace) -> None:
         self._analysis, self.result, self._redrawing = analysis, result, False
+        self._is_static = is_headless()  # A live figure would add megabytes to a saved notebook.
+        if not self._is_static:
+            self._build(analysis, result)
+
+    def _build(self, analysis: Analysis, result: Trace) -> None:
         self.run = widgets.BoundedIntText(
             0, min=0, max=len(analysis.runs), description="Run (0: all)"
         )
@@ -90,7 +96,8 @@ class TracePanel:
         self.details.value = summary_html("", "", [Table("", facts[1:])], [])
 
     def _repr_mimebundle_(self, **arguments: Any) -> Any:
-        return self.widget._repr_mimebundle_(**arguments)
+        shown = self.result.plot("overview") if self._is_static else self.widget
+        return shown._repr_mimebundle_(**arguments)
 
 
 def _replace(shown: FigureWidget, drawn: Figure) -> None:

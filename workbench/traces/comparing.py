@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +22,7 @@ _LEAST_RUNS, _BLOCKS = 4, 8
 _T_99 = {4: 5.84, 5: 4.60, 6: 4.03, 7: 3.71, 8: 3.50}  # Student's t, by the number of blocks
 _LEAST_RATIO, _LEAST_US, _LEAST_SHARE = 1.1, 2, 0.005
 _BEYOND_THE_REST, _NODES_FOR_A_FACTOR, _MEASURABLE_US = 1.25, 5, 5
+_UNREAL = ("noise", "with the rest")
 # Hashes, and counters that depend on what else the process has done.
 _VOLATILE = re.compile(r"\d{8,}|(?=[a-f]*\d)[0-9a-f]{12,}|(?<=_token_)\d+|(?<=subgraph_)\d+")
 
@@ -58,14 +59,15 @@ def compare_traces(analyses: Sequence[Analysis], sources: Sequence[str]) -> Trac
         )
         for source, each in zip(sources, analyses, strict=True)
     )
+    by_node = _changes(nodes, factor, least_us)
     result = TraceDifference(
         environment=current_environment(),
         before=before,
         after=after,
         run=_change("run", runs[0], runs[1], None, least_us),
         common_factor=factor,
-        nodes=_changes(nodes, factor, least_us),
-        operators=_changes(operators, factor, least_us),
+        nodes=by_node,
+        operators=_confirmed(_changes(operators, factor, least_us), by_node, factor),
     )
     damage = [
         replace(finding, message=f"{source}: {finding.message}")
@@ -110,8 +112,24 @@ def _changes(
         _change(name, sides[0].get(name), sides[1].get(name), factor, least_us)
         for name in {**sides[0], **sides[1]}
     ]
-    unreal = ("noise", "with the rest")
-    return tuple(sorted(changes, key=lambda each: (each.verdict in unreal, -abs(each.change_us))))
+    return _ranked(changes)
+
+
+def _ranked(changes: Iterable[Change]) -> tuple[Change, ...]:
+    return tuple(sorted(changes, key=lambda each: (each.verdict in _UNREAL, -abs(each.change_us))))
+
+
+def _confirmed(
+    operators: Sequence[Change], nodes: Sequence[Change], factor: float | None
+) -> tuple[Change, ...]:
+    """Between processes, cheap operators drift together by more than the typical node does."""
+    changed = {each.operator for each in nodes if each.verdict not in _UNREAL}
+
+    def is_doubtful(each: Change) -> bool:
+        low, high = sorted((each.before_us * (factor or 1), each.after_us))
+        return each.verdict in ("slower", "faster") and each.name not in changed and high < 2 * low
+
+    return _ranked(replace(c, verdict="with the rest") if is_doubtful(c) else c for c in operators)
 
 
 def _change(

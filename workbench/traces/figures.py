@@ -20,6 +20,7 @@ _VERDICT_COLOURS = {
     "added": theme.ORANGE,
     "removed": theme.SKY,
     "unproven": theme.YELLOW,
+    "with the rest": theme.PURPLE,
 }
 _PARTS = {
     "nodes_us": ("nodes", theme.BLUE),
@@ -139,7 +140,9 @@ def memory(trace: Trace) -> Figure:
         )
         chart.add_hline(each.peak_bytes / 1e6, line={"color": colour, "dash": "dot", "width": 1})
     highest = max(each.peak_bytes for each in trace.memory) / 1e6
-    return chart.update_yaxes(range=[0, 1.08 * highest])
+    lowest = min(min(each.in_use) for each in trace.memory) / 1e6  # The weights are always there.
+    room = 0.1 * (highest - lowest or highest)
+    return chart.update_yaxes(range=[max(lowest - room, 0), highest + room])
 
 
 def runs(trace: Trace) -> Figure:

@@ -40,7 +40,8 @@ class Costing:
 
     def __call__(self, microseconds: float) -> str:
         share = self.share(microseconds)
-        return f"{_time(microseconds)} ({share:.{0 if share >= 0.01 else 2}%} of {self.whole})"
+        part = f"{share:.0%}" if share >= 0.01 else "under 1%"
+        return f"{_time(microseconds)} ({part} of {self.whole})"
 
 
 def costing(trace: Trace) -> Costing:
@@ -73,7 +74,8 @@ def trace_findings(trace: Trace, analysis: Analysis, cost: Costing) -> Iterator[
     providers = sorted({node.provider for node in trace.nodes}) if analysis.on_host else []
     launching = [each for each in providers if describe_provider(each).memory]
     if (rows := trace.rows()) and (spent := float(rows[0][f"self µs {trace.per}"] or 0)):
-        message = f"{rows[0]['operator']} on {rows[0]['provider']} costs most: {cost(spent)}."
+        message = f"{rows[0]['operator']} on {rows[0]['provider']} costs most: {_time(spent)} "
+        message += f"{trace.per}, {rows[0]['% of node time']:.0f}% of all node time."
         remedy = "Start there; nothing else can gain more than its own share."
         remedy = "Confirm it with device times before you act on it." if launching else remedy
         yield Finding("costliest-operator", "info", message, remedy)

@@ -11,7 +11,7 @@ _ROUNDING_US = 2  # Start and duration are each cut to whole microseconds.
 def nesting(start: Array, duration: Array, thread: Array) -> tuple[Array, Array]:
     """Each interval's self time and depth. One is nested in another of its thread that holds it."""
     parent, depth = np.full(len(start), -1), np.zeros(len(start), np.int32)
-    if not len(start):
+    if (start[1:] >= (start + duration)[:-1]).all():  # one after another, as most are
         return duration, depth
     begin = _apart(start, duration, thread)
     # Of two equal intervals the parent is the later in the file, as events come on completion.
@@ -64,6 +64,8 @@ def covered(start: Array, duration: Array, group: Array, groups: int) -> Array:
     start, duration, group = start[inside], duration[inside], group[inside]
     if not len(start):
         return np.zeros(groups)
+    if (start[1:] >= (start + duration)[:-1]).all():
+        return np.bincount(group, duration, groups)
     begin = _apart(start, duration, group)
     order = np.argsort(begin, kind="stable")
     begin, end = begin[order], begin[order] + duration[order]

@@ -77,6 +77,7 @@ def origins(traced: Iterable[Label], graph: Graph, optimized: Graph | None) -> O
     for label in (each for each in traced if each.operator in _FOLDING):
         twin = running.get((label.name, label.operator))
         if not twin or not model.writer.keys() & set(twin.outputs):
+            found[label.name][:0] = model.claim_source(found[label.name])
             takes_a_sum = not twin or len(twin.inputs) > 3
             found[label.name] += model.claim_folded(found[label.name], takes_a_sum)
     for label in traced:
@@ -129,6 +130,17 @@ class _Model:
         place = int(number) if number.isascii() and number.isdecimal() and len(number) < 9 else -1
         found = self.counted[place : place + 1] if place >= 0 else []
         return [node for node in found if not node.name and node.operator == operator]
+
+    def claim_source(self, nodes: list[Node]) -> list[Node]:
+        """A convolution may be named after the last node that was folded into it."""
+        earlier: list[Node] = []
+        while (first := (earlier or nodes)[:1]) and first[0].operator in _FOLDED:
+            writers = [self.writer[name] for name in first[0].inputs if name in self.writer]
+            foldable = [each for each in writers if each.operator in _FOLDED | _FOLDING]
+            if not (more := self.claim(foldable[:1])):
+                break
+            earlier = more + earlier
+        return earlier
 
     def claim_folded(self, nodes: list[Node], takes_a_sum: bool) -> list[Node]:
         folded: list[Node] = []

@@ -45,7 +45,9 @@ def draw(line: Timeline, title: str, trace: Trace) -> Figure:
     _add_spans(chart, line)
     chart.update_xaxes(range=[line.start_us / 1000, max(line.end_us, line.start_us + 1) / 1000])
     chart.update_yaxes(fixedrange=True)
-    return chart.update_layout(barmode="overlay", height=195 + 36 * max(len(names), 2))
+    legend = {"yref": "container", "y": 0, "yanchor": "bottom"}
+    chart.update_layout(barmode="overlay", legend=legend, margin={"t": 80})
+    return chart.update_layout(height=205 + 36 * max(len(names), 2))
 
 
 def _add_slices(chart: Figure, line: Timeline) -> None:

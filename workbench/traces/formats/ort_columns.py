@@ -66,7 +66,8 @@ class _Columns:
             for e, a in zip(events, arguments, strict=True)
         ]
         columns["label"].fromlist(labels)
-        columns["shape"].fromlist([shapes[bytes(each.input_type_shape)] for each in arguments])
+        # Adding to nothing is the quickest way from raw text to bytes, which can be hashed.
+        columns["shape"].fromlist([shapes[b"" + each.input_type_shape] for each in arguments])
         columns["thread"].fromlist([threads[each.tid] for each in events])
         columns["start"].fromlist([each.ts for each in events])
         columns["duration"].fromlist([each.dur for each in events])

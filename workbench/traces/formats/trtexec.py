@@ -78,7 +78,7 @@ def _inferences(rows: list[_Row]) -> Iterator[Entry]:
         up, compute, down = (1000 * each for each in parts)
         start, whole = 1000 * row.start_compute_ms - up, up + compute + down
         # Inferences overlap, and those of one lane must not.
-        lane = next((n for n, end in enumerate(busy_until) if end < start - 3), len(busy_until))
+        lane = next((n for n, end in enumerate(busy_until) if end <= start), len(busy_until))
         lane = min(lane, _MOST_STREAMS)
         busy_until[lane : lane + 1] = [start + whole]
         where = f"lane {lane + 1}"
