@@ -19,7 +19,7 @@ from common import MINILM
 
 import workbench as wb
 
-ROUNDS = 3
+ROUNDS = 4
 PEER = """import sys, argparse
 from onnxruntime.transformers import profile_result_processor as tool
 tool.process_results(sys.argv[1], argparse.Namespace(threshold=0.01, kernel_time_only=False))"""

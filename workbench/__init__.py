@@ -18,12 +18,15 @@ if TYPE_CHECKING:
     from workbench.diagnosis.examination import doctor
     from workbench.diagnosis.explaining import explain
     from workbench.errors import ProviderError, ProviderUnavailableError, WorkbenchError
+    from workbench.interactive.graph_view import view_graph
     from workbench.interactive.magic import load_ipython_extension
     from workbench.interactive.panel import selection_panel
     from workbench.interactive.trace_panel import trace_panel
     from workbench.measure.candidates import Candidate
     from workbench.measure.in_process import session
     from workbench.models.workload import workload
+    from workbench.preparation.divergence import diverge
+    from workbench.preparation.experiment import prepare
     from workbench.preparation.inspection import inspect
     from workbench.saved import load
     from workbench.selection.experiment import select
@@ -57,6 +60,9 @@ _HOMES = {
     "selection_panel": "interactive.panel",
     "session": "measure.in_process",
     "trace_panel": "interactive.trace_panel",
+    "prepare": "preparation.experiment",
+    "diverge": "preparation.divergence",
+    "view_graph": "interactive.graph_view",
     "workload": "models.workload",
 }
 
@@ -69,6 +75,7 @@ __all__ = [
     "cache",
     "compile",
     "copies",
+    "diverge",
     "doctor",
     "explain",
     "footprint",
@@ -76,6 +83,7 @@ __all__ = [
     "lab",
     "load",
     "load_ipython_extension",
+    "prepare",
     "profile",
     "providers",
     "read_trace",
@@ -84,6 +92,7 @@ __all__ = [
     "selection_panel",
     "session",
     "trace_panel",
+    "view_graph",
     "workload",
 ]
 

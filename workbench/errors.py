@@ -32,6 +32,10 @@ class ProviderUnavailableError(ProviderError):
     """A provider cannot run any model on this machine."""
 
 
+class UnloadableError(WorkbenchError):
+    """ONNX Runtime refuses the model, whatever the provider and the inputs."""
+
+
 class DescriptionError(WorkbenchError):
     """Code of the user's that ran in a child is at fault: a pipeline, or its wiring."""
 

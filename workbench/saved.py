@@ -6,6 +6,7 @@ from workbench.builds.result import Footprint
 from workbench.diagnosis.result import Diagnosis, Explanation
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, utf16_encoding
+from workbench.preparation.prepared import Divergence, Preparation
 from workbench.preparation.result import Inspection
 from workbench.results.base import FORMAT, Result
 from workbench.results.report import Report
@@ -21,6 +22,7 @@ from workbench.transfers.result import Copies
 MAX_BYTES = 500 * 10**6
 _CLASSES: list[type[Result]] = [Selection, Inventory, Compilation, Copies, Trace, Profile, Report]
 _CLASSES += [Diagnosis, Explanation, Footprint, Inspection, CacheListing, TraceDifference]
+_CLASSES += [Preparation, Divergence]
 KINDS = {str(each.__struct_config__.tag): each for each in _CLASSES}
 _REMEDY = "Give a file that `result.save(path)` or `--json` wrote."
 

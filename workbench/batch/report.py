@@ -3,7 +3,6 @@
 import os
 import re
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -15,6 +14,7 @@ from workbench.batch.execution import execute, read_notebook
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, bundled, writable_folder
 from workbench.measure.experiment import Experiment, Settings
+from workbench.measure.session_options import shared_options
 from workbench.models.locate import DEFAULT_MODEL, open_model
 from workbench.progress import announce
 from workbench.results.base import Result
@@ -24,6 +24,7 @@ from workbench.saved import load
 from workbench.selection.provisioning import fetch_needed, fetch_runtimes
 from workbench.transfers.feeding import read_loop
 from workbench.transfers.request import pipeline_file
+from workbench.worker.plans import CUSTOM_OPS
 
 
 def report(
@@ -131,8 +132,14 @@ def _parameters(
         parameters["python"] = [each.interpreter.python for each in experiment.machine.runtimes]
     if "plugins" in parameters:
         parameters["plugins"] = [each.library for each in experiment.machine.plugins]
-    if isinstance(inputs := parameters.get("inputs"), Mapping):
-        arrays = {name: np.asarray(experiment.workload.feeds[name]) for name in inputs}
+    if "custom_ops" in parameters:
+        parameters["custom_ops"] = experiment.cpu.session_options.get(CUSTOM_OPS)
+    if "session_options" in parameters:
+        parameters["session_options"] = shared_options(parameters["session_options"], None)
+    if not isinstance(inputs := parameters.get("inputs"), str | os.PathLike | None):
+        work = experiment.workload
+        supplied = [put.name for put in work.record.inputs if put not in work.generated]
+        arrays = {name: np.asarray(work.feeds[name]) for name in supplied}
         plain: dict[str, Any] = {
             k: v.astype(str) if v.dtype == "O" else v for k, v in arrays.items()
         }

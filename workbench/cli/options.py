@@ -24,6 +24,9 @@ Providers = Annotated[
 ]
 Python = Annotated[str | None, text("--python", "PATH", "Look at this interpreter instead.")]
 Csv = Annotated[str | None, text("--csv", "DIR", "Write every table there, as CSV.")]
+CustomOps = Annotated[
+    list[str] | None, text("--custom-ops", "LIBRARY", "Register these operators.")
+]
 Feed = Annotated[
     list[str] | None, text("--feed", "OUT=IN", "Loop the model, feeding this output back.")
 ]
@@ -40,7 +43,9 @@ _SETTINGS = {
     "shapes": Annotated[
         list[str] | None, text("--shape", "INPUT=1x3x224x224", "Shape of a whole input.")
     ],
-    "inputs": Annotated[str | None, text("--inputs", "FILE.npz", "Real inputs, saved by name.")],
+    "inputs": Annotated[
+        str | None, text("--inputs", "FILE", "Real inputs: .npz, .npy or a folder.")
+    ],
     "tolerance": Annotated[
         str | None, text("--tolerance", "X", "Relative L2 error that still counts as right.")
     ],
@@ -50,6 +55,11 @@ _SETTINGS = {
     "plugins": Annotated[
         list[str] | None, text("--plugin", "LIBRARY", "Register this plugin provider.")
     ],
+    "session_options": Annotated[
+        list[str] | None,
+        text("--session-option", "KEY=VALUE", "Of SessionOptions, or a config entry."),
+    ],
+    "custom_ops": CustomOps,
     "budget": Annotated[
         str | None, text("--budget", "SECONDS", "Time for the timing of each experiment (30).")
     ],

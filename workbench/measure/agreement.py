@@ -52,6 +52,39 @@ class Reference:
         return Agreement("match", worst, tolerance)
 
 
+def cosine(reference: Reference, candidate: Sequence[Outputs]) -> float | None:
+    """The worst over outputs and inputs, each flattened. What is not float must be equal."""
+    found = [
+        _cosine(expected[name], actual.get(name))
+        for expected, actual in zip(reference.outputs, candidate, strict=True)
+        for name in expected.keys() - reference.random
+    ]
+    return min(found, default=None)
+
+
+def _cosine(expected: Any, actual: Any) -> float:
+    if (error := relative_error(expected, actual)) in (0, math.inf):
+        return float(error == 0)
+    if isinstance(expected, Mapping):
+        return _cosine(np.array([*expected.values()]), np.array([actual[key] for key in expected]))
+    if isinstance(expected, list):
+        return min(map(_cosine, expected, actual))
+    if np.asarray(expected).dtype.kind != "f":
+        return 1 - error  # the share of labels that are the same
+    wanted, got = (np.asarray(each, np.float64).ravel() for each in (expected, actual))
+    counted = np.isfinite(wanted) & ~((np.abs(wanted) >= 1e9) & (wanted == got))
+    wanted, got = wanted[counted], got[counted]
+    if len(wanted) == 1:  # Any two numbers of one sign are parallel.
+        return max(1 - error, 0)
+    norms = np.linalg.norm(wanted) * np.linalg.norm(got)
+    return float(wanted @ got / norms) if norms else 0.0
+
+
+def has_nan(outputs: Outputs) -> bool:
+    tensors = (each for each in outputs.values() if isinstance(each, np.ndarray))
+    return any(each.dtype.kind == "f" and np.isnan(each).any() for each in tensors)
+
+
 def relative_error(expected: Any, actual: Any) -> float:
     """The relative L2 error; infinite where structure, text or NaNs differ."""
     try:

@@ -1,5 +1,6 @@
 """What a model file declares: inputs, outputs, operators and external data."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +15,10 @@ from onnx import TensorProto
 from workbench.catalog.table import Precision
 from workbench.errors import WorkbenchError
 from workbench.models.contexts import Context, read_context
-from workbench.models.uses import Use, input_uses, subgraphs
+from workbench.models.ort_format import is_ort_format, parse_ort_format
+from workbench.models.repairs import stale_casts
+from workbench.models.uses import Use, Uses, subgraphs
+from workbench.models.weightless import parse_without_weights
 
 MAX_GRAPH_BYTES = 2**31  # protobuf's limit; larger models keep their weights in external data
 _HALF_TYPES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
@@ -35,8 +39,13 @@ class Port:
 
     @property
     def type_name(self) -> str:
-        name = str(TensorProto.DataType.Name(self.element_type)).lower()
-        return {"float": "float32", "double": "float64"}.get(name, name)
+        return type_name(self.element_type)
+
+
+def type_name(element_type: int) -> str:
+    known = element_type in TensorProto.DataType.values()
+    name = str(TensorProto.DataType.Name(element_type)).lower() if known else f"type {element_type}"
+    return {"float": "float32", "double": "float64"}.get(name, name)
 
 
 class Node(NamedTuple):
@@ -48,8 +57,24 @@ class Node(NamedTuple):
     scope: tuple[str, ...] = ()  # its module's path, where PyTorch's exporter recorded one
 
     @property
+    def is_random(self) -> bool:
+        return self.operator.startswith(_RANDOM_OPS)
+
+    @property
     def title(self) -> str:
         return self.name or f"{self.operator} → {next(filter(None, self.outputs), '')}"
+
+
+class Body(NamedTuple):
+    """A branch or a loop's body. Nodes go by their titles."""
+
+    owner: str
+    attribute: str
+    nodes: tuple[str, ...]
+
+    @property
+    def title(self) -> str:
+        return f"{self.attribute} of '{self.owner}'"
 
 
 @dataclass(frozen=True)
@@ -64,6 +89,16 @@ class Graph:
     external_data: dict[str, int]  # location -> the bytes that it must have
     contexts: tuple[Context, ...]
     metadata: dict[str, str]
+    is_ort_format: bool
+    ir_version: int
+    opsets: dict[str, int]  # the default domain is ""
+    functions: frozenset[str]  # the model's own, as `domain:name`
+    parameters: Counter[str]  # by type
+    outer_nodes: int  # how many of `nodes` come first, as those of the main graph
+    bodies: tuple[Body, ...]
+    overridable: tuple[str, ...]  # weights that are also listed as inputs
+    duplicate_names: tuple[str, ...]
+    stale_casts: tuple[str, ...]
 
     @property
     def compiled_for(self) -> str | None:
@@ -71,7 +106,19 @@ class Graph:
 
     @property
     def may_be_random(self) -> bool:
-        return any(name.startswith(_RANDOM_OPS) for name in self.operators)
+        return any(node.is_random for node in self.nodes)
+
+    @property
+    def shape_nodes(self) -> int:
+        """How many nodes read a shape, or compute with nothing but shapes and constants."""
+        from_data, from_shapes, count = {port.name for port in self.inputs}, set[str](), 0
+        for node in self.nodes:
+            if node.operator not in ("Shape", "Size") and from_data.intersection(node.inputs):
+                from_data.update(node.outputs)
+            elif node.operator in ("Shape", "Size") or from_shapes.intersection(node.inputs):
+                from_shapes.update(node.outputs)
+                count += 1
+        return count
 
     @property
     def dim_names(self) -> list[str]:
@@ -99,7 +146,7 @@ class Graph:
 
 
 def read_graph(path: Path) -> Graph:
-    model = _parse(path)
+    model, is_ort = parse(path)
     graph = model.graph
     graphs = list(subgraphs(graph))
     nodes = [node for each in graphs for node in each.node]
@@ -107,25 +154,45 @@ def read_graph(path: Path) -> Graph:
     tensors = list(_tensors(graphs))
     # An initializer that is also listed as an input is a weight, not something to feed.
     weights = {tensor.name for tensor in graph.initializer}
-    inputs = tuple(_port(value) for value in graph.input if value.name not in weights)
-    outputs = tuple(_port(value) for value in graph.output)
+    fed, uses = [value for value in graph.input if value.name not in weights], Uses(graphs)
+    inputs, outputs = tuple(map(_port, fed)), tuple(map(_port, graph.output))
     types = {port.element_type for port in inputs + outputs} | {t.data_type for t in tensors}
+    types |= {a.i for n in nodes if n.op_type == "Cast" for a in n.attribute if a.name == "to"}
     precision: Precision = "fp16" if types & _HALF_TYPES else "fp32"
+    names = [Counter(node.name for node in each.node if node.name) for each in graphs]
     return Graph(
         path=path,
         inputs=inputs,
         outputs=outputs,
-        uses=input_uses(graphs, [port.name for port in inputs]),
+        uses={value.name: uses.of(value) for value in fed},
         nodes=tuple(map(_node, nodes)),
         operators=operators,
         precision="int8" if _QUANTIZING_OPS & set(operators) else precision,
         external_data=_external_data(path, tensors),
         contexts=tuple(read_context(n, path.parent) for n in nodes if n.op_type == "EPContext"),
         metadata={entry.key: entry.value for entry in model.metadata_props},
+        is_ort_format=is_ort,
+        ir_version=model.ir_version,
+        opsets={_domain(each.domain): each.version for each in model.opset_import},
+        functions=frozenset(f"{_domain(each.domain)}:{each.name}" for each in model.functions),
+        parameters=_parameters(tensors, nodes),
+        outer_nodes=len(graph.node),
+        bodies=tuple(
+            Body(
+                _node(node).title, each.name, tuple(_node(n).title for n in each.g.node if n.input)
+            )
+            for node in nodes
+            for each in node.attribute
+            if each.HasField("g")
+        ),
+        overridable=tuple(value.name for value in graph.input if value.name in weights),
+        duplicate_names=tuple(name for each in names for name, n in each.items() if n > 1),
+        stale_casts=tuple(_node(node).title for each in graphs for node, _ in stale_casts(each)),
     )
 
 
-def _parse(path: Path) -> onnx.ModelProto:
+def parse(path: Path) -> tuple[onnx.ModelProto, bool]:
+    """The model without its large weights, and whether the file is in the .ort format."""
     try:
         with path.open("rb") as file:
             head = file.read(200)
@@ -134,7 +201,7 @@ def _parse(path: Path) -> onnx.ModelProto:
                 f"{path} is larger than 2 GiB, which no ONNX file can be.",
                 "Give the .onnx file itself; a large model keeps its weights in other files.",
             )
-        model = onnx.load_model_from_string(path.read_bytes())
+        model = parse_ort_format(path) if is_ort_format(head) else parse_without_weights(path)
     except OSError as error:
         cause = f"Cannot read {path}: {error.strerror}."
         raise WorkbenchError(cause, "Check the file's permissions.") from None
@@ -142,7 +209,27 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise _not_a_model(path, head) from None
     if not model.graph.output or not model.ir_version:
         raise _not_a_model(path, head)
-    return model
+    return model, is_ort_format(head)
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _parameters(tensors: list[TensorProto], nodes: list[onnx.NodeProto]) -> Counter[str]:
+    # These operators pack several weights into each byte.
+    bits = {
+        node.input[1]: next((each.i for each in node.attribute if each.name == "bits"), 4)
+        for node in nodes
+        if node.op_type == "MatMulNBits" and len(node.input) > 1
+    }
+    counts: Counter[str] = Counter()
+    for tensor in tensors:
+        count, packed = math.prod(tensor.dims), bits.get(tensor.name)
+        counts[f"int{packed}" if packed else type_name(tensor.data_type)] += (
+            count * 8 // (packed or 8)
+        )
+    return counts
 
 
 def _not_a_model(path: Path, head: bytes) -> WorkbenchError:
@@ -153,11 +240,9 @@ def _not_a_model(path: Path, head: bytes) -> WorkbenchError:
         what, remedy = "it is a Git LFS pointer", "Run `git lfs pull` in its repository."
     elif head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
         what, remedy = "it is a saved web page", "Download the file itself, not the page about it."
-    elif head[4:8] == b"ORTM":
-        what, remedy = "it is in the .ort format", "Give the .onnx model that it was made from."
     elif head.startswith((b"PK\x03\x04", b"\x80\x02", b"GGUF")) or head[8:10] == b'{"':
         what, remedy = "it is an archive or a checkpoint", "Export the model to ONNX first."
-    elif head.startswith(b"\x08"):
+    elif head.startswith(b"\x08") or is_ort_format(head):
         what, remedy = "the file looks cut short or damaged", again
     else:
         what, remedy = "its content is something else", "Give the path of an .onnx file."
@@ -169,7 +254,9 @@ def _node(node: onnx.NodeProto) -> Node:
     # From the whole model down to the node: ['', 'encoder', 'encoder.0', 'linear_3']
     scopes = re.findall(r"'([^']*)'", notes.get("pkg.torch.onnx.name_scopes", ""))[:-1]
     scope = tuple(filter(None, scopes[-1].split("."))) if scopes else ()
-    return Node(node.name, node.op_type, node.domain, (*node.input,), (*node.output,), scope)
+    return Node(
+        node.name, node.op_type, _domain(node.domain), (*node.input,), (*node.output,), scope
+    )
 
 
 def _port(value: onnx.ValueInfoProto) -> Port:

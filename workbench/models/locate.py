@@ -37,7 +37,7 @@ def _local_file(name: str) -> Path:
     if os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a name that is too long)
         return path
     is_folder = os.path.isdir(path)  # noqa: PTH112
-    nearby = sorted(file.name for file in (path if is_folder else path.parent).glob("*.onnx"))
+    nearby = sorted(file.name for file in (path if is_folder else path.parent).glob("*.o[nr]*"))
     remedy = "Give the path of an .onnx file, `hf:OWNER/REPO/FILE` or `sample:NAME`."
     raise WorkbenchError(
         f"{path} is a folder, not a model file." if is_folder else f"There is no file {path}.",

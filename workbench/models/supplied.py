@@ -1,11 +1,18 @@
-"""Inputs that the user supplies: an npz file, or a mapping of arrays."""
+"""Inputs that the user supplies: files, folders, mappings, lists of those, or a function."""
 
+import inspect
+import itertools
+import re
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
@@ -15,18 +22,101 @@ from workbench.models.values import numpy_type
 from workbench.results.text import size
 from workbench.worker.arrays import Array
 
-Inputs = PathLike | Mapping[str, Any] | None
+Feeds = Mapping[str, Any]
+Inputs = PathLike | Feeds | Iterable[Feeds] | Callable[..., Any] | None
 
 MAX_UNPACKED_BYTES = 8 * 10**9
+MOST_SETS = 1000
 _HOW = "Save the inputs with `numpy.savez(file, input_name=array, …)`, as plain arrays."
 
 
-def supplied_inputs(graph: Graph, inputs: PathLike | Mapping[str, Any]) -> dict[str, Any]:
-    arrays = dict(inputs) if isinstance(inputs, Mapping) else read_arrays(inputs)
-    if not arrays:
+def supplied_sets(graph: Graph, inputs: Inputs, most: int = MOST_SETS) -> list[dict[str, Any]]:
+    """One or more sets of inputs by name, each in the model's own types."""
+    sets = [_typed(graph, each) for each in itertools.islice(_sets(graph, inputs, most), most)]
+    if not sets or not all(sets):
         raise WorkbenchError("The inputs hold no arrays.", _HOW)
+    return sets
+
+
+def _sets(graph: Graph, inputs: Any, most: int) -> Iterable[Any]:
+    if callable(inputs):
+        counts = _takes_a_number(inputs)
+        first = inputs(*[0] * counts)
+        if not isinstance(first, Mapping | np.ndarray):
+            return _sets(graph, first, most)
+        return itertools.chain([first], (inputs(*[n] * counts) for n in range(1, min(most, 16))))
+    if isinstance(inputs, Mapping | np.ndarray):
+        return [inputs]
+    if isinstance(inputs, str) or hasattr(inputs, "__fspath__"):
+        return _from_disk(graph, absolute(inputs))
+    if not isinstance(inputs, Iterable):
+        raise WorkbenchError(f"A {type(inputs).__name__} cannot be inputs.", _HOW)
+    return inputs
+
+
+def _takes_a_number(function: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return any(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+
+
+def _in_order(files: Iterable[Path]) -> list[Path]:
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(12), file.name))
+
+
+def _from_disk(graph: Graph, path: Path) -> Iterable[Feeds]:
+    names = [port.name for port in graph.inputs]
+    if not path.is_dir():
+        if path.suffix == ".pb":
+            return [_test_data(graph, [path])]
+        arrays = read_arrays(path)
+        return [
+            {path.stem: arrays["arr_0"]} if path.stem in names and "arr_0" in arrays else arrays
+        ]
+    if tensors := _in_order(path.glob("input_*.pb")):
+        return [_test_data(graph, tensors)]
+    loose = _in_order(path.glob("*.npy"))
+    if named := [file for file in loose if file.stem in names]:
+        return [{file.stem: read_arrays(file)["arr_0"] for file in named}]
+    if parts := _in_order([*path.glob("test_data_set_*"), *path.glob("*.npz")]) or loose:
+        return (each for part in parts for each in _from_disk(graph, part))
+    remedy = "Give a folder of .npz files, of NAME.npy files, or of ONNX test data (input_0.pb)."
+    raise WorkbenchError(f"{path} holds no inputs.", remedy)
+
+
+def _test_data(graph: Graph, files: list[Path]) -> Feeds:
+    """Such tensors often have no name, and then go by their order."""
+    ports, feeds = {port.name: port for port in graph.inputs}, {}
+    if len(files) > len(ports):
+        cause = f"{files[0].parent} has {len(files)} inputs, and the model takes {len(ports)}."
+        raise WorkbenchError(cause, "Give the test data of this model.")
+    for file, port in zip(files, graph.inputs, strict=False):
+        is_sequence = port.container == "sequence"
+        stored: Any = onnx.SequenceProto() if is_sequence else onnx.TensorProto()
+        try:
+            stored.ParseFromString(file.read_bytes())
+            tensors = stored.tensor_values if is_sequence else [stored]
+            if any(each.data_location == each.EXTERNAL for each in tensors):
+                raise ValueError("it points at another file")
+            values = [numpy_helper.to_array(each) for each in tensors]
+        except (OSError, DecodeError, ValueError, TypeError, KeyError) as error:
+            cause = f"{file} is not a whole ONNX tensor: {error}."
+            raise WorkbenchError(cause, "Write it with `onnx.save_tensor`, or use .npz.") from None
+        feeds[stored.name if stored.name in ports else port.name] = (
+            values if is_sequence else values[0]
+        )
+    return feeds
+
+
+def _typed(graph: Graph, given: Any) -> dict[str, Any]:
+    arrays = {"arr_0": given} if isinstance(given, np.ndarray) else given
+    if not isinstance(arrays, Mapping):
+        cause = f"A set of inputs cannot be a {type(given).__name__}."
+        raise WorkbenchError(cause, "Give a dict of arrays by the inputs' names.")
     if list(arrays) == ["arr_0"] and len(graph.inputs) == 1:  # saved without a name
         arrays = {graph.inputs[0].name: arrays["arr_0"]}
+    if "arr_0" in arrays and all(port.name != "arr_0" for port in graph.inputs):
+        names = ", ".join(port.name for port in graph.inputs)
+        raise WorkbenchError(f"The arrays have no names, and the model takes {names}.", _HOW)
     supplied: dict[str, Any] = {}
     for name, values in arrays.items():
         port = find_input(graph, name)

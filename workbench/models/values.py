@@ -1,6 +1,7 @@
 """Seeded values that are valid for an input, and a second set that differs from the first."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from onnx import TensorProto, helper
 
 from workbench.errors import WorkbenchError
 from workbench.models.graph import Port
+from workbench.models.guesses import Guess
 from workbench.models.uses import Use
 from workbench.results.text import dimensions, size
 from workbench.worker.arrays import Array
@@ -29,10 +31,20 @@ def numpy_type(port: Port) -> np.dtype[Any]:
     return dtype
 
 
-def generate(
-    port: Port, use: Use, shape: tuple[int, ...], length: int, random: np.random.Generator
-) -> tuple[Any, str]:
-    """Values for an input, and how they were made. `length` is the model's sequence length."""
+@dataclass(frozen=True)
+class Setting:
+    """What the values of one input may depend on."""
+
+    shapes: dict[str, tuple[int, ...]]  # of all inputs
+    length: int  # of the model's sequence
+    past: int  # the length of its cache
+    guess: Guess
+    random: np.random.Generator
+
+
+def generate(port: Port, use: Use, setting: Setting) -> tuple[Any, str]:
+    """Values for an input, and how they were made."""
+    shape = setting.shapes[port.name]
     dtype = numpy_type(port)
     if (needed := math.prod(shape) * dtype.itemsize) > MAX_GENERATED_BYTES:
         raise WorkbenchError(
@@ -42,7 +54,7 @@ def generate(
         )
 
     def tensor() -> tuple[Array, str]:
-        values, how = _values(port, use, shape, length, random)
+        values, how = _values(port, use, setting)
         return np.broadcast_to(values, shape).astype(dtype, order="C"), how
 
     first, how = tensor()
@@ -51,33 +63,48 @@ def generate(
     return first, how
 
 
-def _values(
-    port: Port, use: Use, shape: tuple[int, ...], length: int, random: np.random.Generator
-) -> tuple[Any, str]:
-    name, dtype = port.name.lower(), numpy_type(port)
+def _values(port: Port, use: Use, setting: Setting) -> tuple[Any, str]:
+    name, dtype, shape = port.name.lower(), numpy_type(port), setting.shapes[port.name]
+    random, whole = setting.random, setting.past + setting.length
     if port.element_type == TensorProto.STRING:
         return random.choice(_WORDS, shape), "random words"
-    if "mask" in name or use.role == "scales":
+    if dtype.kind in "iub" and setting.guess.integers != "by use" and use.role != "index":
+        fill = {"zeros": 0, "ones": 1, "length": setting.length}[setting.guess.integers]
+        return fill, f"all {fill}"
+    is_mask = "mask" in name or (use.role == "mask" and math.prod(shape) > 1)
+    if (is_mask and use.role != "index") or use.role in ("scales", "count"):
         return 1, "ones"
     if dtype.kind == "b":
-        if math.prod(shape) == 1:
-            return False, "false"  # a switch, such as a decoder's `use_cache_branch`
+        if math.prod(shape) == 1:  # a switch, such as a decoder's `use_cache_branch`
+            return bool(setting.past), str(bool(setting.past)).lower()
         return random.random(shape) < 0.5, "random booleans"
     if "position" in name and shape and dtype.kind in "iu":
-        return np.arange(shape[-1]) % (use.rows or 2**31), "positions 0, 1, 2, …"
+        positions = (setting.past + np.arange(shape[-1])) % (use.rows or 2**31)
+        return positions, f"positions from {setting.past}"
     if use.role == "index":
         rows = min(use.rows, np.iinfo(dtype).max + 1) if dtype.kind in "iu" else use.rows
         return random.integers(0, max(rows, 1), shape), f"random ids below {rows:,}"
     if dtype.kind not in "iu":
+        if setting.guess.floats == "unit" or not shape or shape == (1,):  # One alone is a factor.
+            return random.uniform(0.1, 1, shape), "random, from 0.1 to 1"
         return random.standard_normal(shape, np.float32), "random normal"
-    if use.role == "shape" and len(shape) == 1 and shape[0]:
+    if use.role in ("shape", "sizes") and len(shape) == 1 and shape[0]:
+        subject = setting.shapes.get(use.subject, (1, 3, *[setting.guess.image] * 2))
+        if use.role == "sizes":
+            return (*[1] * shape[0], *subject)[-shape[0] :], "guessed sizes"
+        if use.subject in setting.shapes and len(subject) == shape[0]:
+            return subject, f"a guessed shape: that of {use.subject}"
         return [1] * (shape[0] - 1) + [-1], "a guessed shape: ones, then -1"
     if use.role == "trips":
         return _TRIPS, f"{_TRIPS} loop steps"
+    if use.role == "last position":
+        return whole - 1, f"the position {whole - 1}"
     if dtype.itemsize == 1:
         return random.integers(0, np.iinfo(dtype).max, shape, endpoint=True), "random bytes"
-    if "len" in name and len(shape) <= 1:
-        return length, f"the length {length}"
+    if (use.role == "length" or "len" in name) and len(shape) <= 1:
+        return whole, f"the length {whole}"
+    if name in ("sr", "sample_rate", "sampling_rate"):
+        return 16_000, "16,000"
     if len(shape) > 1:
         return random.integers(0, 2, shape), "random zeros and ones"
     return 1, "ones"
@@ -89,7 +116,9 @@ def vary(values: Any, use: Use, random: np.random.Generator) -> Any:
         return [vary(item, use, random) for item in values]
     if use.role == "index":
         return random.permutation(values.ravel()).reshape(values.shape)
-    is_data = use.role == "data" and (values.dtype.kind == "f" or values.dtype.itemsize == 1)
+    is_data = use.role in ("data", "cache") and (
+        values.dtype.kind == "f" or values.dtype.itemsize == 1
+    )
     if not is_data or values.ndim == 0 or values.dtype.kind == "b":
         return values
-    return np.roll(values, values.size // 3 + 1)
+    return np.roll(values, random.integers(1, max(values.size, 2)))

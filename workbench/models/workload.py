@@ -1,6 +1,8 @@
 """A model together with two different, valid sets of inputs."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,15 +13,18 @@ from workbench.arguments import Pairs, as_pairs, as_shape, is_unset
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.models.graph import Graph
+from workbench.models.guesses import GUESSES, Guess
 from workbench.models.locate import DEFAULT_MODEL, open_model
-from workbench.models.shapes import parse_dims, settle_sizes
-from workbench.models.supplied import Inputs, supplied_inputs
-from workbench.models.values import generate, vary
+from workbench.models.obstacles import cautions
+from workbench.models.shapes import lengths, parse_dims, settle_sizes
+from workbench.models.supplied import Inputs, supplied_sets
+from workbench.models.values import Setting, generate, vary
 from workbench.results.records import Finding, InputRecord, ModelRecord
 from workbench.results.tables import Table
 from workbench.results.text import Row, counted, dimensions, shell_word, size
 
 SUPPLIED = "supplied"
+_MOST_SETS = 16
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -28,6 +33,8 @@ class Workload:
     record: ModelRecord
     feeds: dict[str, Any]
     other_feeds: dict[str, Any]
+    request: "_Request"
+    guess: Guess
 
     @property
     def path(self) -> Path:
@@ -37,8 +44,32 @@ class Workload:
     def generated(self) -> list[InputRecord]:
         return [put for put in self.record.inputs if put.values != SUPPLIED]
 
+    def other_guesses(self) -> Iterator["Workload"]:
+        """The same request under each later guess that changes something."""
+        seen = {self.record.inputs}
+        for guess in GUESSES[1:]:
+            with contextlib.suppress(WorkbenchError):  # too large to generate
+                made = self.request.workload(guess)
+                if made.record.inputs not in seen:
+                    seen.add(made.record.inputs)
+                    yield made
+
+    def more_feeds(self, count: int, seed: int) -> list[dict[str, Any]]:
+        """Further sets of these shapes: the user's own if there are more, or else new ones."""
+        return [self.request.feeds(self.guess, seed + n, 2 + n)[0] for n in range(count)]
+
     @property
     def findings(self) -> list[Finding]:
+        found = [*cautions(self.graph), *self._assumed()]
+        if guessed := [put for put in self.generated if "guessed" in put.values]:
+            listed = "; ".join(
+                f"{put.name}: {np.ravel(self.feeds[put.name]).tolist()}" for put in guessed
+            )
+            message = f"These inputs are shapes, and were guessed: {listed}."
+            found.append(Finding("shape-guessed", "info", message, "Give yours with `--inputs`."))
+        return found
+
+    def _assumed(self) -> list[Finding]:
         assumed = self.record.assumed
         if not assumed:
             return []
@@ -83,40 +114,62 @@ def workload(
     """Open a model and make its inputs: `.path` and `.feeds` are ready for ONNX Runtime.
 
     `model` is a path, `hf:OWNER/REPO/FILE` or `sample:NAME`. `dims` sizes named dimensions,
-    `shapes` whole inputs, and `inputs` (an npz file or a dict) replaces generated values.
+    `shapes` whole inputs, and `inputs` (a file, a folder, a dict or a function) gives real values.
     """
     given_dims = parse_dims(dims)
     given_shapes = {
         name: as_shape(value, f"the shape of '{name}'")
         for name, value in as_pairs(shapes, "INPUT=1x3x224x224").items()
     }
-    graph = open_model(model)
-    supplied = {} if inputs is None or is_unset(inputs) else supplied_inputs(graph, inputs)
-    sizes = settle_sizes(graph, given_dims, _with_supplied(given_shapes, supplied))
-    length = next((shape[1] for shape in sizes.shapes.values() if len(shape) > 1), 1)
+    graph, given = open_model(model), os.fspath(model)
+    sets = [{}] if is_unset(inputs) else supplied_sets(graph, inputs, _MOST_SETS)
+    shapes_of = [_with_supplied({}, each) for each in sets]
+    # Sessions and buffers are made for one set of shapes.
+    alike = [each for each, own in zip(sets, shapes_of, strict=True) if own == shapes_of[0]]
+    name = given if given.startswith(("hf:", "sample:")) else graph.path.name
+    request = _Request(graph, name, given_dims, _with_supplied(given_shapes, sets[0]), alike)
+    return request.workload(GUESSES[0])
 
-    random = np.random.default_rng(0)
-    feeds, other_feeds, records = {}, {}, []
-    for port in (port for port in graph.inputs if port.name in sizes.shapes):
-        name, use, shape = port.name, graph.uses[port.name], sizes.shapes[port.name]
-        if name in supplied:
-            feeds[name], how = supplied[name], SUPPLIED
-            other_feeds[name] = vary(feeds[name], use, random)
-        else:
-            feeds[name], how = generate(port, use, shape, length, random)
-            other_feeds[name], _ = generate(port, use, shape, length, random)
-        records.append(InputRecord(name, port.type_name, shape, how))
 
-    given = os.fspath(model)
-    record = ModelRecord(
-        name=given if given.startswith(("hf:", "sample:")) else graph.path.name,
-        file_bytes=sum(file.stat().st_size for file in graph.files),
-        nodes=graph.operators.total(),
-        inputs=tuple(records),
-        dims=sizes.dims,
-        assumed=sizes.assumed,
-    )
-    return Workload(graph, record, feeds, other_feeds)
+@dataclass(frozen=True)
+class _Request:
+    graph: Graph
+    name: str
+    dims: dict[str, int]
+    shapes: dict[str, tuple[int, ...]]
+    supplied: list[dict[str, Any]]
+
+    def workload(self, guess: Guess) -> Workload:
+        graph, sizes = self.graph, settle_sizes(self.graph, self.dims, self.shapes, guess)
+        (feeds, how), (other_feeds, _) = (self.feeds(guess, n, n) for n in (0, 1))
+        record = ModelRecord(
+            name=self.name,
+            file_bytes=sum(file.stat().st_size for file in graph.files),
+            nodes=graph.operators.total(),
+            inputs=tuple(
+                InputRecord(port.name, port.type_name, sizes.shapes[port.name], how[port.name])
+                for port in graph.inputs
+                if port.name in feeds
+            ),
+            dims=sizes.dims,
+            assumed=sizes.assumed,
+        )
+        return Workload(graph, record, feeds, other_feeds, self, guess)
+
+    def feeds(self, guess: Guess, seed: int, number: int) -> tuple[dict[str, Any], dict[str, str]]:
+        """The user's set of that number, or a rearrangement of one; the rest is generated."""
+        graph, shapes = self.graph, settle_sizes(self.graph, self.dims, self.shapes, guess).shapes
+        setting = Setting(shapes, *lengths(graph, shapes), guess, np.random.default_rng(seed))
+        supplied, feeds, how = self.supplied[number % len(self.supplied)], {}, {}
+        for port in (port for port in graph.inputs if port.name in shapes):
+            name, use = port.name, graph.uses[port.name]
+            if name not in supplied:
+                feeds[name], how[name] = generate(port, use, setting)
+            elif number < len(self.supplied):
+                feeds[name], how[name] = supplied[name], SUPPLIED
+            else:
+                feeds[name], how[name] = vary(supplied[name], use, setting.random), SUPPLIED
+        return feeds, how
 
 
 def _with_supplied(

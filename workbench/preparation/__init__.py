@@ -1,1 +1,1 @@
-"""What is this model?"""
+"""What is this model, and how is it made ready for a device?"""

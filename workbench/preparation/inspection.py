@@ -3,14 +3,20 @@
 import os
 from collections.abc import Iterator
 
-from workbench.catalog.table import describe_provider
+from workbench.arguments import Paths
+from workbench.catalog.table import CPU, describe_provider
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
-from workbench.measure.candidates import resolve
+from workbench.measure.candidates import Target, resolve
 from workbench.measure.launch import Child
+from workbench.measure.limits import runtime_limits
 from workbench.measure.machine import survey_machine
+from workbench.measure.runtimes import find_runtime, python_command
+from workbench.measure.session_options import shared_options
 from workbench.models.graph import Graph, Port
 from workbench.models.locate import DEFAULT_MODEL, open_model
+from workbench.models.obstacles import REPAIRABLE, Limits, cautions, obstacles
+from workbench.preparation.outline import refusal
 from workbench.preparation.result import Declared, Inspection
 from workbench.results.base import current_environment
 from workbench.results.records import Finding, Severity
@@ -27,13 +33,18 @@ _VERDICTS: dict[str, tuple[Severity, str]] = {
 }
 
 
-def inspect(model: PathLike = DEFAULT_MODEL, *, python: PathLike | None = None) -> Inspection:
-    """Inputs, outputs and operators; for a compiled model, what made it and what it lacks."""
-    graph, findings = open_model(model, whole=False), []
-    try:
-        graph.check_external_data()
-    except WorkbenchError as error:
-        findings.append(Finding("external-data-missing", "error", error.cause, error.remedy))
+def inspect(
+    model: PathLike = DEFAULT_MODEL, *, python: PathLike | None = None, custom_ops: Paths = None
+) -> Inspection:
+    """What a model holds, and every reason that it would not load. Its weights are not read."""
+    graph = open_model(model, whole=False)
+    known, findings = _obstacles(graph, python, custom_ops)
+    loads = None if known is None else not findings
+    findings += cautions(graph)
+    if "float16" in {*graph.parameters, *(port.type_name for port in graph.inputs)}:
+        message = "It is in fp16, which the CPU provider computes in fp32: that hides an overflow."
+        remedy = "`workbench select` checks the range of every tensor."
+        findings.append(Finding("fp16-unchecked", "info", message, remedy))
     verdict = None
     if graph.contexts:
         verdict, finding = _compatibility(graph, python)
@@ -44,16 +55,53 @@ def inspect(model: PathLike = DEFAULT_MODEL, *, python: PathLike | None = None) 
         for ports in (graph.inputs, graph.outputs)
     )
     return Inspection(
-        environment=current_environment(),
+        environment=current_environment(
+            onnxruntime=known.version if known else None, wheel="ONNX Runtime"
+        ),
         name=given if given.startswith(("hf:", "sample:")) else graph.path.name,
         file_bytes=graph.path.stat().st_size,
         inputs=inputs,
         outputs=outputs,
         operators=dict(graph.operators.most_common()),
+        is_ort_format=graph.is_ort_format,
+        ir_version=graph.ir_version,
+        opsets={domain or "ai.onnx": version for domain, version in graph.opsets.items()},
+        supported={"IR": known.ir, **{k or "ai.onnx": v for k, v in known.opsets.items()}}
+        if known
+        else {},
+        subgraph_nodes=len(graph.nodes) - graph.outer_nodes,
+        parameters=dict(graph.parameters.most_common()),
+        loads=None if graph.contexts or (graph.is_ort_format and loads) else loads,
         external_data=graph.external_data,
         contexts=graph.contexts,
         compatibility=verdict,
     ).with_findings(findings)
+
+
+def _obstacles(
+    graph: Graph, python: PathLike | None, custom_ops: Paths
+) -> tuple[Limits | None, list[Finding]]:
+    options, python = shared_options(None, custom_ops), python_command(python)
+    try:
+        target = Target("cpu", CPU, find_runtime(python), session_options=options)
+    except WorkbenchError as error:
+        message = f"Whether it loads was not checked. {error.cause}"
+        return None, [
+            *obstacles(graph, None),
+            Finding("not-checked", "warning", message, error.remedy),
+        ]
+    with Child(target, {}, _SECONDS) as child:
+        known = runtime_limits(child)
+        found = list(obstacles(graph, known, bool(options)))
+        hidden_by = {each.id for each in found} - REPAIRABLE - {"external-data-missing"}
+        if not (hidden_by or graph.contexts or graph.is_ort_format) and (
+            why := refusal(child, graph, known.ir)
+        ):
+            remedy = "Export the model again; if a kernel is missing, another provider may have it."
+            found.append(
+                Finding("does-not-load", "error", f"On the CPU it is refused: {why}.", remedy)
+            )
+    return known, found
 
 
 def _type_of(port: Port) -> str:

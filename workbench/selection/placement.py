@@ -33,7 +33,7 @@ class _Node:
 
 
 def with_placement(row: CandidateResult, trial: Trial, experiment: Experiment) -> CandidateResult:
-    if len(row.nodes) <= 1:
+    if len(row.nodes) <= 1 or experiment.workload.graph.is_ort_format:
         whole = tuple(_partition(name, Counter(counts)) for name, counts in row.operators.items())
         return replace(row, partitions=whole)
     compiler = trial.target.provider.name if trial.target.provider.builds_engine else None

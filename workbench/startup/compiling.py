@@ -17,6 +17,7 @@ from workbench.models.graph import read_graph
 from workbench.results.records import Agreement, Finding, Severity
 from workbench.startup.artifacts import Entry, Manifest, digest, digests, seal
 from workbench.startup.rungs import CACHE_FOLDER, Rung, tensorrt_obstacle, tensorrt_options
+from workbench.worker.plans import CUSTOM_OPS
 
 _WEIGHTS_APART = "session.optimized_model_external_initializers_file_name"
 
@@ -54,6 +55,9 @@ def cache_key(experiment: Experiment, trial: Trial, driver: Any) -> dict[str, An
         "provider": target.provider.name,
         "provider version": [trial.child.device and trial.child.device.plugin_version, library],
         "options": [target.options, target.session_options],
+        "custom operators": [
+            digest(Path(file)) for file in target.session_options.get(CUSTOM_OPS, ())
+        ],
         "shapes": {put.name: list(put.shape) for put in experiment.workload.record.inputs},
         "device": [msgspec.to_builtins(trial.child.device), machine.system, machine.processor],
         "driver": [driver, target.runtime.interpreter.vulkan_gpus],

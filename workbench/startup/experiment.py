@@ -106,6 +106,7 @@ def compile(
 def _choose(
     experiment: Experiment, ranges: Pairs, allow_unavailable: bool
 ) -> tuple[Trial, list[Finding]]:
+    experiment.reference  # noqa: B018 (it settles the sizes)
     workload = experiment.workload
     read = read_ranges(ranges, workload)
     missing = {each.label: shape_findings(each, workload, read) for each in experiment.targets}

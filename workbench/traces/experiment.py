@@ -20,7 +20,7 @@ from workbench.progress import advance, steps_bar
 from workbench.traces.analysis import Analysis
 from workbench.traces.findings import profile_findings
 from workbench.traces.formats.recognition import read_events
-from workbench.traces.origins import optimized_graph, origins
+from workbench.traces.origins import optimized_graph, origins, unexercised
 from workbench.traces.reading import with_findings
 from workbench.traces.result import Profile
 
@@ -61,7 +61,7 @@ def profile(
         file = _record(experiment, recorder, wanted or min(_DEFAULT_RUNS, affordable), seconds)
         analysis, graph = Analysis(read_events(file)), experiment.workload.graph
         found = origins(analysis.nodes, graph, optimized_graph(recorder, graph))
-        trace = with_findings(analysis, file.name, found)
+        trace = with_findings(analysis, file.name, found).with_findings(unexercised(graph, found))
         if kept:
             write_file(kept, file.read_bytes())
         recorder.close()

@@ -45,10 +45,22 @@ def origins_in(model: PathLike, analysis: Analysis) -> tuple[Origins, list[Findi
     found = origins(analysis.nodes, graph, optimized)
     own = [each for each in analysis.nodes if not each.operator.startswith(_ADDED_BY_ORT)]
     if len(found) >= len(own) / 2:
-        return found, []
+        return found, unexercised(graph, found)
     message = f"Only {len(found)} of the trace's {len(own)} nodes were found in {graph.path.name}."
     remedy = "Check that it is the model that was traced. A compiled partition names no nodes."
     return found, [Finding("model-not-matched", "warning", message, remedy)]
+
+
+def unexercised(graph: Graph, found: Origins) -> list[Finding]:
+    ran = {title for titles, _ in found.values() for title in titles}
+    idle = [
+        body.title
+        for body in graph.bodies
+        if body.owner in ran and body.nodes and not ran.intersection(body.nodes)
+    ]
+    message = f"These never ran, so the trace says nothing of them: {', '.join(idle[:8])}."
+    remedy = "Give `--inputs` that take those branches."
+    return [Finding("branches-not-exercised", "warning", message, remedy)] if idle else []
 
 
 def optimized_graph(child: Child, graph: Graph) -> Graph | None:

@@ -11,11 +11,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from workbench.arguments import Pairs, as_count, is_unset
-from workbench.catalog.table import CPU
 from workbench.errors import DescriptionError, WorkbenchError, choices
 from workbench.files import PathLike
-from workbench.measure.candidates import Candidates, Target
-from workbench.measure.experiment import Experiment, Settings, limits
+from workbench.measure.candidates import Candidates
+from workbench.measure.experiment import Experiment, Settings, limits, reference_target
 from workbench.measure.launch import Child
 from workbench.measure.machine import survey_machine
 from workbench.models.locate import open_model
@@ -59,8 +58,11 @@ def loop_setup(
     model: PathLike, provider: Candidates, feed: Pairs, steps: Any, settings: Settings, folder: Path
 ) -> Setup:
     experiment = Experiment(model, provider, settings)
+    pairs, count = read_loop(experiment.workload.graph, feed, steps)
+    with contextlib.ExitStack() as unless_it_runs:
+        unless_it_runs.enter_context(experiment).reference  # noqa: B018 (it settles the inputs)
+        unless_it_runs.pop_all()
     work = experiment.workload
-    pairs, count = read_loop(work.graph, feed, steps)
     pipeline = Pipeline(work.record.name, {LOOPED_MODEL: work.graph}, {"steps": count}, feed=pairs)
     case = Case(pipeline, _saved(folder / "inputs", [work.feeds, work.other_feeds]))
     ports = [port for port in work.graph.inputs if port.container == "tensor" and port.shape]
@@ -84,7 +86,10 @@ def file_setup(
         remedy = "Give its `inputs` function a parameter, and set that with `--dim NAME=SIZE`."
         raise WorkbenchError("`--shape` does not apply to a pipeline.", remedy)
     runtime = survey_machine(settings.get("python")).main
-    with Child(Target("cpu", CPU, runtime), {}, limits(settings)[1]) as child, blaming(name):
+    with (
+        Child(reference_target(runtime, settings), {}, limits(settings)[1]) as child,
+        blaming(name),
+    ):
         described = child.call("pipeline.describe", file=file)
         parameters = _parameters(described["parameters"], settings.get("dims"), steps)
         graphs = {
@@ -143,6 +148,7 @@ def _made_case(child: Child, pipeline: Pipeline, supplied: Any, stem: Path) -> C
         child.call("pipeline.make_inputs", None, seed=seed, inputs=file, **given)
         sets.append(arrays.load(file))
     if not is_unset(supplied):
+        supplied = supplied() if callable(supplied) else supplied
         real = dict(supplied) if isinstance(supplied, Mapping) else read_arrays(supplied)
         for key, value in real.items():
             if key not in sets[0]:

@@ -10,6 +10,7 @@ import functools
 import importlib
 import linecache
 import platform
+import runpy
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -146,6 +147,25 @@ class Commands:
         arrays.save(outputs, dict(zip(names, values)))
         return elapsed
 
+    def limits(self, probes: str) -> dict[str, Any]:
+        from .introspection import limits
+
+        return limits(probes)
+
+    def inner_tensors(self, inputs: str, samples: str | None) -> dict[str, float]:
+        from .introspection import inner_tensors
+
+        return inner_tensors(self.session, inputs, samples)
+
+    def call_function(self, module: str, function: str, arguments: dict[str, Any]) -> Any:
+        """For work that needs more than numpy and ONNX Runtime, such as converting a model."""
+        names = (
+            runpy.run_path(module)
+            if module.endswith(".py")
+            else vars(importlib.import_module(module))
+        )
+        return names[function](**arguments)
+
     def placement(self) -> dict[str, dict[str, int]]:
         """Where the nodes run. On an old ONNX Runtime this needs one earlier `run`."""
         from .sessions import assigned_nodes, profiled_placement
@@ -172,7 +192,7 @@ class Commands:
 
         return Bench(self.provider, {self.model: self.session} if hasattr(self, "session") else {})
 
-    def execute(self, definitions: str, code: str, variables: str, printed: str) -> None:
+    def execute(self, code: str, variables: str, printed: str, definitions: str = "") -> None:
         """Run a notebook cell. What it prints is in the file even if it then crashes."""
         from . import arrays
 

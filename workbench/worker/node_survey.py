@@ -8,7 +8,7 @@ from typing import Any
 import onnxruntime as ort
 from onnxruntime.capi import _pybind_state
 
-from .plans import SessionPlan
+from .plans import CUSTOM_OPS, SessionPlan
 from .sessions import LoadedProvider, profiled_nodes
 
 
@@ -28,7 +28,9 @@ def _options(provider: LoadedProvider, graph: str | None) -> dict[str, Any]:
 
 def save_unpartitioned(provider: LoadedProvider, model: str, graph: str) -> None:
     """The graph as providers are offered it."""
-    LoadedProvider(SessionPlan(dims=provider.plan.dims)).session(model, _options(provider, graph))
+    libraries = {CUSTOM_OPS: provider.plan.session_options.get(CUSTOM_OPS, [])}
+    plan = SessionPlan(dims=provider.plan.dims, session_options=libraries)
+    LoadedProvider(plan).session(model, _options(provider, graph))
 
 
 def survey(

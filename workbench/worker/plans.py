@@ -7,6 +7,7 @@ from typing import Any
 
 REPLY_MARK = b"workbench-reply:"
 CPU_PROVIDER = "CPUExecutionProvider"
+CUSTOM_OPS = "custom_op_libraries"  # among the session options
 LOOPED_MODEL = "model"  # its name, where a pipeline is one model with outputs fed back
 
 

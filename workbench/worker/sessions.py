@@ -13,7 +13,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from .plans import CPU_PROVIDER, SessionPlan, UnavailableError
+from .plans import CPU_PROVIDER, CUSTOM_OPS, SessionPlan, UnavailableError
 from .plugins import describe_device, plugin_devices
 from .trace_text import with_escaped_names
 
@@ -71,6 +71,9 @@ class LoadedProvider:
         # Naming a plugin in `providers=` would silently give a CPU session.
         chain = None if self.device is not None else self._chain()
         options = self.session_options(extra or {})
+        with Path(model).open("rb") as file:
+            if file.read(8)[4:] == b"ORTM":  # ONNX Runtime would go by the file's ending.
+                options.add_session_config_entry("session.load_model_format", "ORT")
         session = ort.InferenceSession(model, options, providers=chain, enable_fallback=0)
         session.disable_fallback()
         if self.plan.provider not in session.get_providers():
@@ -85,7 +88,10 @@ class LoadedProvider:
 
 
 def _set_option(options: Any, key: str, value: Any) -> None:
-    if "." in key:
+    if key == CUSTOM_OPS:
+        for library in value:
+            options.register_custom_ops_library(library)
+    elif "." in key:
         options.add_session_config_entry(key, str(int(value) if isinstance(value, bool) else value))
     elif key in _ENUM_OPTIONS:
         setattr(options, key, getattr(getattr(ort, _ENUM_OPTIONS[key]), value))

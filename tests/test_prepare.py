@@ -1,0 +1,147 @@
+import importlib.util
+
+import numpy as np
+import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+from support import LOOP, QUICK, ROOT, dense_model, finding, finding_ids, write_model
+
+import workbench as wb
+from workbench.models.graph import read_graph
+from workbench.preparation import converters, publishing, storage
+
+OVERFLOWS = """g (float[1, 8] x) => (float[1, 8] y) {
+    big = Mul(x, gain) sq = Mul(big, big) ms = ReduceMean<axes = [1]>(sq) rms = Sqrt(ms)
+    y = Div(big, rms) }"""
+NAMES = ["scale", "square", "mean", "root", "normalise"]
+
+
+@pytest.fixture
+def overflows(tmp_path):
+    return write_model(tmp_path / "m.onnx", OVERFLOWS, names=NAMES, gain=np.array(400, np.float32))
+
+
+def test_mixed_precision_is_right_in_true_fp16(overflows, tmp_path):
+    result = wb.prepare(overflows, fp16=True, out=tmp_path / "half.onnx", **QUICK)
+    assert "'square'" in finding(result, "fp16-overflow").message
+    assert result.step("fp16").note == "3 kept in fp32: square, mean, root"
+    feeds = wb.workload(overflows).feeds
+    exact, half = (
+        ReferenceEvaluator(str(m)).run(None, feeds)[0] for m in (overflows, tmp_path / "half.onnx")
+    )
+    assert np.allclose(exact, half, rtol=5e-3)
+
+
+def test_an_fp16_model_is_never_certified_by_the_cpu(overflows, tmp_path):
+    converters.to_fp16(str(overflows), naive := str(tmp_path / "naive.onnx"), False, [])
+    overflow = finding(wb.select(naive, "cpu", **QUICK), "fp16-overflow")
+    assert "'square'" in overflow.message and overflow.severity == "error"
+
+
+def test_fp16_of_a_loop_with_narrow_inputs_and_outputs(tmp_path):
+    model = write_model(tmp_path / "m.onnx", LOOP)
+    step = wb.prepare(model, fp16=True, keep_io_types=False, out=tmp_path, **QUICK).step("fp16")
+    assert step.status == "ok" and wb.workload(step.path).feeds["x"].dtype == np.float16
+
+
+def test_a_repaired_copy_is_checked_and_the_original_left_alone(tmp_path):
+    model = dense_model(tmp_path / "m.onnx", ir=99, names=["twin", "twin"])
+    before = model.read_bytes()
+    step = wb.prepare(model, repair=True, out=tmp_path, **QUICK).step("repaired")
+    assert step.agreement.verdict == "match" and wb.inspect(step.path).loads
+    with pytest.raises(wb.WorkbenchError, match="not a copy"):
+        wb.prepare(model, repair=True, out=model, **QUICK)
+    assert model.read_bytes() == before
+
+
+def test_fixed_shapes_let_the_shape_nodes_fold_away(tmp_path, cli):
+    graph = """g (float[n, 2, 3] x) => (float[n, 6] y) {
+        s = Shape(x) rows = Gather(s, first) to = Concat<axis = 0>(rows, rest)
+        r = Reshape(x, to) y = Tanh(r) }"""
+    model = write_model(tmp_path / "m.onnx", graph, first=np.array([0]), rest=np.array([-1]))
+    words = [
+        "--ir",
+        "8",
+        "--opset",
+        "18",
+        "--fix-shapes",
+        "--fold",
+        "--dim",
+        "n=5",
+        "--budget",
+        "0.2",
+        "--out",
+    ]
+    steps = cli.json("prepare", model, *words, tmp_path / "out")["steps"]
+    assert [(s["name"], s["status"], s["shape_nodes"]) for s in steps] == [
+        *((name, "ok", 3) for name in ("original", "restamped", "opset", "fixed")),
+        ("folded", "ok", 0),
+    ]
+    last = read_graph(tmp_path / "out" / "m.folded.onnx")
+    assert (last.opsets, last.outputs[0].shape) == ({"": 18}, (5, 6))
+
+
+def test_int8_both_ways_side_by_side(tmp_path):
+    model = dense_model(tmp_path / "m.onnx")
+    real = {"x": np.random.default_rng(1).standard_normal((40, 64), np.float32)}
+    result = wb.prepare(model, int8="dynamic,static", calibration=real, out=None, **QUICK)
+    original, *small = result.steps
+    assert all(
+        s.file_bytes < original.file_bytes / 2 and 0 < s.error < 0.1 and s.median_ms for s in small
+    )
+    assert small[1].note == "calibrated on 40 inputs"
+
+
+def test_a_step_that_fails_leaves_the_others(tmp_path):
+    result = wb.prepare("sample:encoder", opset=9, fuse=True, out=tmp_path, **QUICK)
+    assert [each.status for each in result.steps] == ["ok", "failed", "ok"]
+    assert [file.name for file in tmp_path.iterdir()] == ["encoder.fused.onnx"]
+
+
+def test_weights_past_the_limit_of_one_file_travel_beside_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "LARGEST_SINGLE_FILE", 100)
+    storage.save(storage.load(dense_model(tmp_path / "m.onnx")), str(tmp_path / "a.onnx"))
+    moved = publishing.publish(read_graph(tmp_path / "a.onnx"), tmp_path / "far" / "b.onnx")
+    assert read_graph(moved).external_data == {"b.onnx.data": 16384}
+    assert storage.load(moved).graph.initializer == onnx.load(tmp_path / "m.onnx").graph.initializer
+
+
+def test_the_first_node_that_diverges(tmp_path):
+    graph = "g (float[64] x) => (float[64] y) { a = Sin(x) b = %s(a) y = Tanh(b) }"
+    one, other = (
+        write_model(tmp_path / f"{name}.onnx", graph % name, names=["in", "middle", "out"])
+        for name in ("Relu", "Abs")
+    )
+    assert wb.diverge(one, other).first_node == "middle"
+    assert wb.diverge(one, one).first_node is None
+
+
+@pytest.mark.webgpu
+def test_a_provider_that_really_computes_in_fp16_diverges_at_the_overflow(overflows, tmp_path):
+    converters.to_fp16(str(overflows), naive := str(tmp_path / "naive.onnx"), True, [])
+    assert wb.diverge(overflows, naive, "webgpu").first_node == "square"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"int8": "statik"}, "Did you mean 'static'"),
+        ({"per_channel": True}, "--int8"),
+        ({"fp16": True, "keep_fp32": "Convv"}, "Did you mean 'Conv'"),
+        ({"fp16": True, "int8": "dynamic", "out": "one.onnx"}, "several models"),
+    ],
+)
+def test_a_plan_that_cannot_be_is_refused(arguments, message):
+    with pytest.raises(wb.WorkbenchError, match=message):
+        wb.prepare(**{"out": None, **arguments})
+
+
+def test_export_from_pytorch_or_the_command_that_installs_it(tmp_path):
+    source = f"{ROOT / 'data' / 'examples' / 'torch_models.py'}:detector"
+    if importlib.util.find_spec("torch") is None:
+        with pytest.raises(wb.WorkbenchError, match=r"ort-workbench\[torch\]"):
+            wb.prepare(source, out=tmp_path)
+        return
+    result = wb.prepare(source, out=tmp_path, **QUICK)
+    assert "export-differs" not in finding_ids(result)
+    assert read_graph(tmp_path / "detector.exported.onnx").inputs[0].shape == ("batch", 3, 320, 320)

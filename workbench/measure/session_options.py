@@ -1,0 +1,56 @@
+"""The user's own session options and custom-op libraries, checked before any session."""
+
+from typing import Any
+
+from workbench.arguments import Pairs, Paths, as_count, as_pairs, as_paths
+from workbench.catalog.options import is_on
+from workbench.errors import WorkbenchError, choices
+from workbench.files import absolute
+from workbench.worker.plans import CUSTOM_OPS
+
+_NUMBERS = (
+    "intra_op_num_threads",
+    "inter_op_num_threads",
+    "log_severity_level",
+    "log_verbosity_level",
+)
+_SWITCHES = (
+    "enable_cpu_mem_arena",
+    "enable_mem_pattern",
+    "enable_mem_reuse",
+    "use_deterministic_compute",
+)
+_NAMED = {
+    "graph_optimization_level": (
+        "ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_LAYOUT",
+        "ORT_ENABLE_ALL",
+    ),
+    "execution_mode": ("ORT_SEQUENTIAL", "ORT_PARALLEL"),
+    "execution_order": ("DEFAULT", "PRIORITY_BASED", "MEMORY_EFFICIENT"),
+}  # fmt: skip
+_WORDS = ("1", "0", "true", "false", "on", "off", "yes", "no")
+
+
+def shared_options(given: Pairs, libraries: Paths) -> dict[str, Any]:
+    options = {key: _value(key, value) for key, value in as_pairs(given, "KEY=VALUE").items()}
+    files = [absolute(each) for each in as_paths(libraries)]
+    for file in (file for file in files if not file.is_file()):
+        remedy = "Give `--custom-ops` a .so, .dll or .dylib file."
+        raise WorkbenchError(f"There is no file {file}.", remedy)
+    return options | ({CUSTOM_OPS: [str(file) for file in files]} if files else {})
+
+
+def _value(key: str, value: Any) -> Any:
+    if "." in key:  # a config entry, which only ONNX Runtime knows
+        return value
+    text = str(getattr(value, "name", value))
+    if key in _NUMBERS:
+        return as_count(text, key, 0, 4096)
+    allowed = _WORDS if key in _SWITCHES else _NAMED.get(key)
+    if allowed is None:
+        known = (*_NUMBERS, *_SWITCHES, *_NAMED)
+        raise WorkbenchError(f"There is no session option '{key}'.", choices(key, known))
+    by_lower = {each.lower(): each for each in allowed}
+    if text.lower() not in by_lower:
+        raise WorkbenchError(f"{key} cannot be '{text}'.", choices(text, allowed))
+    return is_on(text) if allowed is _WORDS else by_lower[text.lower()]

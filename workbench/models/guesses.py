@@ -1,0 +1,28 @@
+"""What to assume of inputs that nobody gave: the likeliest guess first, then others to try."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Guess:
+    batch: int = 1
+    image: int = 224
+    sequence: int = 16
+    past: int = 0
+    floats: Literal["normal", "unit"] = "normal"
+    integers: Literal["by use", "zeros", "ones", "length"] = "by use"
+
+
+GUESSES = (
+    Guess(),
+    Guess(floats="unit"),
+    Guess(sequence=1, past=4),
+    Guess(integers="zeros"),
+    Guess(integers="ones"),
+    Guess(integers="length"),
+    # Multiples of 64 and of 14, then what well-known networks are built for.
+    *(Guess(image=side) for side in (256, 640, 512, 384, 448, 299, 518, 1024, 32, 28)),
+    *(Guess(sequence=length) for length in (1, 128, 77, 512, 3000, 16_000)),
+    Guess(batch=2),
+)

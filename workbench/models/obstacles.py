@@ -1,0 +1,102 @@
+"""Every reason that can be seen in a graph for ONNX Runtime to refuse it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from workbench.errors import WorkbenchError
+from workbench.models.graph import Graph
+from workbench.results.records import Finding
+from workbench.results.text import counted, shell_word
+
+REPAIRABLE = {"ir-too-new", "unused-domain", "duplicate-names", "stale-cast"}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What one ONNX Runtime loads."""
+
+    version: str
+    ir: int
+    opsets: dict[str, int]
+    operators: frozenset[str] | None  # as `domain:name`; None where it cannot say
+
+
+def obstacles(
+    graph: Graph, limits: Limits | None, has_custom_ops: bool = False
+) -> Iterator[Finding]:
+    try:
+        graph.check_external_data()
+    except WorkbenchError as error:
+        yield Finding("external-data-missing", "error", error.cause, error.remedy)
+    if graph.is_ort_format:
+        return  # ONNX Runtime wrote it, so only loading it can tell.
+    repair = f"`workbench prepare {shell_word(str(graph.path))} --repair` writes a"
+    if limits:
+        yield from _too_new(graph, limits, repair)
+    if graph.duplicate_names:
+        message = f"Nodes share a name: {_listed(graph.duplicate_names)}."
+        yield Finding("duplicate-names", "error", message, f"{repair} renamed copy.")
+    if graph.stale_casts:
+        message = (
+            f"The Cast {_listed(graph.stale_casts)} gives another type than its output is declared "
+            "as. A converter relabelled the tensor and missed the node."
+        )
+        yield Finding("stale-cast", "error", message, f"{repair} repaired copy.")
+    if limits and limits.operators is not None and not has_custom_ops:
+        names = (f"{node.domain}:{node.operator}" for node in graph.nodes)
+        unknown = Counter(
+            n for n in names if n not in limits.operators and n not in graph.functions
+        )
+        if unknown:
+            listed = ", ".join(f"{name.lstrip(':')} ({n})" for name, n in unknown.most_common(50))
+            count = counted(len(unknown), "operator")
+            message = f"ONNX Runtime {limits.version} lacks {count}: {listed}."
+            remedy = "Give their library with `--custom-ops LIBRARY`, or export without them."
+            yield Finding("unknown-operators", "error", message, remedy)
+
+
+def _too_new(graph: Graph, limits: Limits, repair: str) -> Iterator[Finding]:
+    runtime, used = f"ONNX Runtime {limits.version}", {node.domain for node in graph.nodes}
+    if graph.ir_version > limits.ir:
+        message = f"The model has IR version {graph.ir_version}; {runtime} reads up to {limits.ir}."
+        yield Finding("ir-too-new", "error", message, f"{repair} restamped copy, and checks it.")
+    for domain, version in graph.opsets.items():
+        if version > (most := limits.opsets.get(domain, version)):
+            message = (
+                f"The model imports {domain or 'ai.onnx'} at opset {version}; "
+                f"{runtime} supports up to {most}."
+            )
+            if domain in used or not domain:
+                remedy = f"Upgrade ONNX Runtime, or export again at opset {most} or lower."
+                yield Finding("opset-too-new", "error", message, remedy)
+            else:
+                message += " No node uses that domain."
+                yield Finding(
+                    "unused-domain", "error", message, f"{repair} copy without the import."
+                )
+
+
+def cautions(graph: Graph) -> Iterator[Finding]:
+    """What loads, and yet deserves a word."""
+    if names := graph.overridable:
+        message = (
+            f"{counted(len(names), 'weight')} also listed as inputs ({_listed(names)}). They are "
+            "not fed, and ONNX Runtime cannot fold them as constants."
+        )
+        remedy = "`workbench prepare --repair` makes them plain weights."
+        yield Finding("weights-as-inputs", "info", message, remedy)
+    if "ZipMap" in graph.operators:
+        message = "ZipMap turns an output into a list of dicts, which is slow and stays on the CPU."
+        remedy = "Export without it: `options={'zipmap': False}` in skl2onnx."
+        yield Finding("zipmap-output", "info", message, remedy)
+    if graph.is_ort_format:
+        message = (
+            "The file is in the .ort format. It can be run, timed and profiled; views of its "
+            "partitions and inner tensors, and conversions, are unavailable."
+        )
+        yield Finding("ort-format", "info", message, "For those, give the .onnx model.")
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    return ", ".join(f"'{name}'" for name in names[:5]) + ", …" * (len(names) > 5)

@@ -1,0 +1,86 @@
+"""Edits to a model's labels that leave its arithmetic alone."""
+
+import copy
+import graphlib
+from collections.abc import Iterator
+
+import onnx
+
+from workbench.models.uses import subgraphs
+
+_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+
+
+def stale_casts(graph: onnx.GraphProto) -> Iterator[tuple[onnx.NodeProto, int]]:
+    """Each Cast whose output is declared as another float type, and that type."""
+    declared = {v.name: v.type.tensor_type.elem_type for v in (*graph.value_info, *graph.output)}
+    for node in (node for node in graph.node if node.op_type == "Cast" and node.output):
+        target = next((each.i for each in node.attribute if each.name == "to"), 0)
+        wanted = declared.get(node.output[0], target)
+        if wanted != target and wanted in _FLOATS and target in _FLOATS:
+            yield node, wanted
+
+
+def repair(model: onnx.ModelProto, most_ir: int) -> list[str]:
+    """Mend the model in place. Returns what was done."""
+    graphs, done = list(subgraphs(model.graph)), []
+    if model.ir_version > most_ir:
+        done.append(f"IR version {model.ir_version} restamped as {most_ir}")
+        model.ir_version = most_ir
+    done += [f"unused domain {name} dropped" for name in drop_unused_domains(model)]
+    for graph in graphs:
+        for node, wanted in stale_casts(graph):
+            next(each for each in node.attribute if each.name == "to").i = wanted
+            done.append(f"Cast '{node.name or node.output[0]}' given its declared type")
+    if count := sum(name_nodes(graph, unnamed_too=False) for graph in graphs):
+        done.append(f"{count} renamed of the nodes that shared a name")
+    weights = {tensor.name for tensor in model.graph.initializer}
+    if listed := [value for value in model.graph.input if value.name in weights]:
+        for value in listed:
+            model.graph.input.remove(value)
+        model.ir_version = max(model.ir_version, 4)  # Before that, weights had to be inputs.
+        done.append(f"{len(listed)} of the inputs made plain weights")
+    return done
+
+
+def drop_unused_domains(model: onnx.ModelProto) -> list[str]:
+    bodies: list[onnx.GraphProto | onnx.FunctionProto] = [*subgraphs(model.graph), *model.functions]
+    used = {"", "ai.onnx", *(node.domain for body in bodies for node in body.node)}
+    unused = [each for each in model.opset_import if each.domain not in used]
+    for each in unused:
+        model.opset_import.remove(each)
+    return [each.domain for each in unused]
+
+
+def name_nodes(graph: onnx.GraphProto, unnamed_too: bool = True) -> int:
+    """Give each node a name of its own. Returns how many got a new one."""
+    seen, count = set(), 0
+    for node in graph.node:
+        if node.name in seen if node.name else unnamed_too:
+            node.name = f"{node.name or node.op_type} → {next(filter(None, node.output), '')}"
+            count += 1
+        seen.add(node.name)
+    return count
+
+
+def tidy_order(graph: onnx.GraphProto) -> None:
+    """Put each node after those that it reads, and drop those that nothing reads."""
+    nodes = list(graph.node)
+    writer = {name: place for place, node in enumerate(nodes) for name in node.output if name}
+
+    def sources(node: onnx.NodeProto) -> list[int]:
+        # A body may read any tensor of the graph around it.
+        bodies = [inner for a in node.attribute if a.HasField("g") for inner in subgraphs(a.g)]
+        names = [*node.input, *(name for body in bodies for n in body.node for name in n.input)]
+        names += [value.name for body in bodies for value in body.output]
+        return [writer[name] for name in names if name in writer]
+
+    reads, pending = {}, [writer[value.name] for value in graph.output if value.name in writer]
+    while pending:
+        if (place := pending.pop()) not in reads:
+            reads[place] = sources(nodes[place])
+            pending += reads[place]
+    order = graphlib.TopologicalSorter(dict(sorted(reads.items()))).static_order()
+    ordered = [copy.deepcopy(nodes[place]) for place in order]
+    graph.ClearField("node")
+    graph.node.extend(ordered)

@@ -1,0 +1,33 @@
+"""Run a converter in a child of its own: it may take gigabytes, or crash."""
+
+import dataclasses
+from typing import Any
+
+from workbench.catalog.table import CPU
+from workbench.errors import WorkbenchError
+from workbench.measure.client import Worker, WorkerError
+from workbench.measure.failures import tidy
+from workbench.measure.runtimes import Runtime, find_runtime
+
+_SECONDS = 3600
+_MODULE = "workbench.preparation.converters"
+
+
+class ConversionError(WorkbenchError):
+    """A converter gave up on the model."""
+
+
+class Converter:
+    def __init__(self, runtime: Runtime | None = None) -> None:
+        """`runtime` must be this interpreter's, since the converters need the onnx package."""
+        self._runtime = runtime or find_runtime()
+
+    def __call__(self, function: str, **arguments: Any) -> str:
+        with Worker(self._runtime.interpreter.python, _SECONDS) as child:
+            try:
+                child.call("load_runtime", plan=dataclasses.asdict(self._runtime.plan(CPU)))
+                given = {"module": _MODULE, "function": function, "arguments": arguments}
+                return str(child.call("call_function", None, **given) or "")
+            except WorkerError as error:
+                remedy = "Leave that step out, or export the model again with it."
+                raise ConversionError(f"{tidy(error.cause)}.", remedy) from None

@@ -1,0 +1,73 @@
+"""What `prepare` is asked to do, read and checked before any work."""
+
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from workbench.arguments import Names, Pairs, as_count, as_list, as_paths, is_unset
+from workbench.errors import WorkbenchError, choices
+from workbench.models.supplied import Inputs
+
+_INT8_KINDS = ("dynamic", "static")
+
+
+class Steps(TypedDict, total=False):
+    """The keyword arguments of `prepare`; docs/preparation.md explains each."""
+
+    repair: bool
+    ir: int | str | None
+    opset: int | str | None
+    fix_shapes: bool
+    fold: bool
+    fuse: bool
+    fp16: bool
+    keep_io_types: bool
+    keep_fp32: Names
+    int8: Names
+    calibration: Inputs
+    per_channel: bool
+    reduce_range: bool
+    dynamic_axes: Pairs
+
+
+@dataclass(frozen=True)
+class Plan:
+    repair: bool = False
+    ir: int | None = None
+    opset: int | None = None
+    fix_shapes: bool = False
+    fold: bool = False
+    fuse: bool = False
+    fp16: bool = False
+    keep_io_types: bool = True
+    keep_fp32: tuple[str, ...] = ()
+    int8: tuple[str, ...] = ()
+    calibration: Inputs = None
+    per_channel: bool = False
+    reduce_range: bool = False
+    dynamic_axes: Pairs = None
+
+    @classmethod
+    def take_from(cls, arguments: dict[str, Any]) -> "Plan":
+        """Removes its own keys from `arguments`."""
+        given = {key: arguments.pop(key) for key in Steps.__optional_keys__ & arguments.keys()}
+        given = {key: value for key, value in given.items() if not is_unset(value)}
+        for key in given.keys() & {"ir", "opset"}:
+            given[key] = as_count(given[key], f"The {key} version", 3, 999)
+        kinds = [] if given.get("int8") is False else as_list(given.get("int8"))
+        given["int8"] = tuple(dict.fromkeys("dynamic" if kind is True else kind for kind in kinds))
+        for kind in (kind for kind in given["int8"] if kind not in _INT8_KINDS):
+            raise WorkbenchError(f"int8 cannot be '{kind}'.", choices(str(kind), _INT8_KINDS))
+        given["keep_fp32"] = tuple(as_paths(given.get("keep_fp32")))
+        plan = cls(**given)
+        if plan.calibration is not None and "static" not in plan.int8:
+            raise WorkbenchError("Only static quantization calibrates.", "Add `--int8 static`.")
+        if (plan.per_channel or plan.reduce_range) and not plan.int8:
+            raise WorkbenchError("That option is one of quantization.", "Add `--int8 dynamic`.")
+        if (plan.keep_fp32 or not plan.keep_io_types) and not plan.fp16:
+            raise WorkbenchError("That option is one of the fp16 step.", "Add `--fp16`.")
+        return plan
+
+    @property
+    def is_empty(self) -> bool:
+        steps = (self.repair, self.ir, self.opset, self.fix_shapes, self.fold, self.fuse, self.fp16)
+        return not any((*steps, self.int8))
