@@ -11,14 +11,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import common  # noqa: F401 (it sets the environment)
 import numpy as np
 import psutil
+from common import InProcess
 
 import workbench as wb
 from workbench.measure import statistics
 from workbench.measure.rounds import race
-from workbench.worker.timing import time_calls, wait_until_quiet
 
 PUBLISHED_RATIO = 75  # NVIDIA, for the copy time of Stable Diffusion 3.5 over 30 steps
 SAMPLE = wb.workload("sample:diffusion").path.with_suffix(".py")
@@ -39,17 +38,6 @@ def savings(pipeline: str, **arguments: Any) -> None:
             f"{each.tokens_per_second:.2f} tokens/s, the first after {each.first_token_ms:.0f} ms"
         )
         print(f"    {each.name:9}{pace}")
-
-
-class InProcess:
-    def __init__(self, call: Callable[[], object]) -> None:
-        self.call = call
-
-    def time(self, seconds: float, most: int) -> list[float]:
-        return time_calls(self.call, seconds, most)
-
-    def rest(self) -> None:
-        wait_until_quiet()
 
 
 def by_hand(sessions: dict[str, Any], inputs: dict[str, Any]) -> Callable[[], Any]:

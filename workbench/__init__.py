@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from workbench.traces.experiment import profile
     from workbench.traces.reading import read_trace
     from workbench.transfers.experiment import copies
+    from workbench.tuning.experiment import tune
 
 _HOMES = {
     "Candidate": "measure.candidates",
@@ -63,6 +64,7 @@ _HOMES = {
     "prepare": "preparation.experiment",
     "diverge": "preparation.divergence",
     "view_graph": "interactive.graph_view",
+    "tune": "tuning.experiment",
     "workload": "models.workload",
 }
 
@@ -92,6 +94,7 @@ __all__ = [
     "selection_panel",
     "session",
     "trace_panel",
+    "tune",
     "view_graph",
     "workload",
 ]

@@ -18,11 +18,12 @@ from workbench.startup.result import Compilation
 from workbench.traces.difference import TraceDifference
 from workbench.traces.result import Profile, Trace
 from workbench.transfers.result import Copies
+from workbench.tuning.result import Tuning
 
 MAX_BYTES = 500 * 10**6
 _CLASSES: list[type[Result]] = [Selection, Inventory, Compilation, Copies, Trace, Profile, Report]
 _CLASSES += [Diagnosis, Explanation, Footprint, Inspection, CacheListing, TraceDifference]
-_CLASSES += [Preparation, Divergence]
+_CLASSES += [Preparation, Divergence, Tuning]
 KINDS = {str(each.__struct_config__.tag): each for each in _CLASSES}
 _REMEDY = "Give a file that `result.save(path)` or `--json` wrote."
 

@@ -52,6 +52,7 @@ class Provider:
     cache_options: Mapping[str, str] = field(default_factory=dict)
     caches_at_run_time: bool = False  # so its cache helps an EPContext model too
     profile_prefix: str | None = None  # of its options for min, opt and max shapes
+    worth_trying: tuple[tuple[str, str], ...] = ()  # options that may gain, and lose no precision
     capture_option: str | None = None  # with a dot, a session config entry
 
 
@@ -73,6 +74,11 @@ PROVIDERS = (
         options=option_names.CUDA,
         precision="tf32",
         memory="cuda",
+        worth_trying=(
+            ("cudnn_conv_algo_search", "HEURISTIC"),
+            ("prefer_nhwc", "1"),
+            ("use_tf32", "0"),
+        ),
         capture_option="enable_cuda_graph",
     ),
     Provider(
@@ -99,6 +105,7 @@ PROVIDERS = (
             "trt_timing_cache_path": "{folder}",
         },
         profile_prefix="trt_profile",
+        worth_trying=(("trt_builder_optimization_level", "5"),),
         capture_option="trt_cuda_graph_enable",
     ),
     Provider(
@@ -164,6 +171,10 @@ PROVIDERS = (
         # Without a chip to compile for, larger models fail with QNN_COMMON_ERROR_MEM_ALLOC.
         emulator_options={"soc_model": "60"},
         needs_fixed_shapes=True,
+        worth_trying=(
+            ("htp_performance_mode", "burst"),
+            ("htp_graph_finalization_optimization_mode", "3"),
+        ),
         precision="fp16",
         builds_engine=True,
         writes_context=True,
@@ -178,6 +189,7 @@ PROVIDERS = (
         plugin="onnxruntime_ep_webgpu",
         options=option_names.WEBGPU,
         memory="webgpu",
+        worth_trying=(("preferredLayout", "NCHW"), ("validationMode", "disabled")),
         capture_option="enableGraphCapture",
     ),
     Provider(

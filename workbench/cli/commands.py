@@ -11,6 +11,7 @@ from workbench.cli.options import (
     CustomOps,
     Feed,
     Json,
+    MinCosine,
     Model,
     Pipeline,
     Providers,
@@ -296,6 +297,32 @@ def profile(
 ) -> None:
     """Record a profiling trace and analyse it."""
     show(wb.profile(model, provider, runs=runs, out=out, **settings), as_json, csv)
+
+
+@app.command()
+@with_settings
+def tune(
+    model: Model = _SAMPLE,
+    provider: Providers = None,
+    out: Annotated[str, Option(metavar="DIR", help="Where the recipe goes.")] = "workbench-recipe",
+    objective: Annotated[
+        str | None, text("--objective", "NAME", "latency, p99, throughput, startup or memory.")
+    ] = None,
+    min_cosine: MinCosine = None,
+    fps: Annotated[
+        str | None, text("--fps", "N", "Exit 1 unless p99 fits this frame rate.")
+    ] = None,
+    pre: Annotated[str | None, text("--pre", "FILE.py:FUNCTION", "Makes a frame's inputs.")] = None,
+    post: Annotated[str | None, text("--post", "FILE.py:FUNCTION", "Takes its outputs.")] = None,
+    as_json: Json = False,
+    **settings: Any,
+) -> None:
+    """Find the best way to run a model, and write it as verified plain code."""
+    settings.update(objective=objective, min_cosine=min_cosine, fps=fps, pre=pre, post=post)
+    result = wb.tune(model, provider, out=out, **settings)
+    show(result, as_json)
+    if result.fits is False:
+        raise typer.Exit(_GATE_FAILED)
 
 
 @app.command()

@@ -27,6 +27,7 @@ Csv = Annotated[str | None, text("--csv", "DIR", "Write every table there, as CS
 CustomOps = Annotated[
     list[str] | None, text("--custom-ops", "LIBRARY", "Register these operators.")
 ]
+MinCosine = Annotated[str | None, text("--min-cosine", "X", "Allow fp16 and int8 down to this.")]
 Feed = Annotated[
     list[str] | None, text("--feed", "OUT=IN", "Loop the model, feeding this output back.")
 ]

@@ -40,6 +40,7 @@ class Setting:
     past: int  # the length of its cache
     guess: Guess
     random: np.random.Generator
+    pads: bool  # Masks of all ones would hide a conversion that mishandles them.
 
 
 def generate(port: Port, use: Use, setting: Setting) -> tuple[Any, str]:
@@ -72,6 +73,8 @@ def _values(port: Port, use: Use, setting: Setting) -> tuple[Any, str]:
         fill = {"zeros": 0, "ones": 1, "length": setting.length}[setting.guess.integers]
         return fill, f"all {fill}"
     is_mask = "mask" in name or (use.role == "mask" and math.prod(shape) > 1)
+    if is_mask and use.role != "index" and setting.pads and len(shape) == 2 and shape[1] >= 4:
+        return np.arange(shape[1]) < shape[1] * 3 // 4, "ones, then padding"
     if (is_mask and use.role != "index") or use.role in ("scales", "count"):
         return 1, "ones"
     if dtype.kind == "b":

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,9 +54,9 @@ class Workload:
                     seen.add(made.record.inputs)
                     yield made
 
-    def more_feeds(self, count: int, seed: int) -> list[dict[str, Any]]:
-        """Further sets of these shapes: the user's own if there are more, or else new ones."""
-        return [self.request.feeds(self.guess, seed + n, 2 + n)[0] for n in range(count)]
+    def numbered_feeds(self, numbers: Iterable[int]) -> list[dict[str, Any]]:
+        """Sets of these shapes: the user's own while they last, then new ones. 0 is `feeds`."""
+        return [self.request.feeds(self.guess, number)[0] for number in numbers]
 
     @property
     def findings(self) -> list[Finding]:
@@ -141,7 +141,7 @@ class _Request:
 
     def workload(self, guess: Guess) -> Workload:
         graph, sizes = self.graph, settle_sizes(self.graph, self.dims, self.shapes, guess)
-        (feeds, how), (other_feeds, _) = (self.feeds(guess, n, n) for n in (0, 1))
+        (feeds, how), (other_feeds, _) = (self.feeds(guess, n) for n in (0, 1))
         record = ModelRecord(
             name=self.name,
             file_bytes=sum(file.stat().st_size for file in graph.files),
@@ -156,10 +156,11 @@ class _Request:
         )
         return Workload(graph, record, feeds, other_feeds, self, guess)
 
-    def feeds(self, guess: Guess, seed: int, number: int) -> tuple[dict[str, Any], dict[str, str]]:
+    def feeds(self, guess: Guess, number: int) -> tuple[dict[str, Any], dict[str, str]]:
         """The user's set of that number, or a rearrangement of one; the rest is generated."""
         graph, shapes = self.graph, settle_sizes(self.graph, self.dims, self.shapes, guess).shapes
-        setting = Setting(shapes, *lengths(graph, shapes), guess, np.random.default_rng(seed))
+        random = np.random.default_rng(number)
+        setting = Setting(shapes, *lengths(graph, shapes), guess, random, pads=number % 4 > 1)
         supplied, feeds, how = self.supplied[number % len(self.supplied)], {}, {}
         for port in (port for port in graph.inputs if port.name in shapes):
             name, use = port.name, graph.uses[port.name]

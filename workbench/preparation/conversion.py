@@ -1,6 +1,7 @@
 """Run a converter in a child of its own: it may take gigabytes, or crash."""
 
 import dataclasses
+import functools
 from typing import Any
 
 from workbench.catalog.table import CPU
@@ -18,9 +19,9 @@ class ConversionError(WorkbenchError):
 
 
 class Converter:
-    def __init__(self, runtime: Runtime | None = None) -> None:
-        """`runtime` must be this interpreter's, since the converters need the onnx package."""
-        self._runtime = runtime or find_runtime()
+    @functools.cached_property
+    def _runtime(self) -> Runtime:
+        return find_runtime()  # This interpreter's, since the converters need the onnx package.
 
     def __call__(self, function: str, **arguments: Any) -> str:
         with Worker(self._runtime.interpreter.python, _SECONDS) as child:

@@ -91,12 +91,18 @@ def fold(source: str, target: str, libraries: list[str]) -> str:
 
 
 def fuse(source: str, target: str) -> str:
+    from onnxruntime.transformers.fusion_options import FusionOptions
     from onnxruntime.transformers.optimizer import optimize_by_fusion
 
     best, best_counts = None, Counter[str]()
-    for kind in _TRANSFORMER_KINDS:  # Its patterns differ by family, and the model names none.
+    # Its patterns differ by family, and the model names none. Inferring shapes is slow.
+    for kind, infers in (("bert", False), *((kind, True) for kind in _TRANSFORMER_KINDS)):
+        options = FusionOptions(kind)
+        options.enable_shape_inference = infers
+        if kind == "bert":
+            options.use_raw_attention_mask()  # Its default is right only for padding at the end.
         with contextlib.suppress(Exception):
-            fused = optimize_by_fusion(load(source), kind)
+            fused = optimize_by_fusion(load(source), kind, optimization_options=options)
             counts = +Counter(fused.get_fused_operator_statistics())
             if best is None or counts.total() > best_counts.total():
                 best, best_counts = fused, counts
@@ -105,6 +111,9 @@ def fuse(source: str, target: str) -> str:
     if best is None or not best_counts:
         save(load(source), target)
         return "no transformer block was recognised"
+    if all(each.domain != "com.microsoft" for each in best.model.opset_import):
+        best.model.opset_import.add(domain="com.microsoft", version=1)
+    repairs.drop_unused_domains(best.model)
     repairs.tidy_order(best.model.graph)
     save(best.model, target)
     return ", ".join(f"{count} {name}" for name, count in best_counts.most_common())

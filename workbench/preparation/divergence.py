@@ -43,7 +43,7 @@ def diverge(
         if (names := {port.name for port in first.inputs}) != {port.name for port in second.inputs}:
             raise WorkbenchError("The two models take other inputs.", f"Both need {sorted(names)}.")
         findings = experiment.findings
-        workshop = Workshop(experiment, Converter(experiment.runtime), "")
+        workshop = Workshop(experiment, Converter(), "")
         checked = workshop.check(Variant("other", second), target)
         checked.child.close()
         tensors = tensor_errors(workshop, second, target)

@@ -38,7 +38,7 @@ def prepare(
 ) -> Preparation:
     """Write converted copies of a model, each checked against the original.
 
-    Steps, in this order: `repair`, `ir=N`, `opset=N`, `fix_shapes`, `fold`, `fuse`; then, side by
+    Steps, in this order: `repair`, `ir=N`, `opset=N`, `fuse`, `fix_shapes`, `fold`; then, side by
     side, `fp16` and `int8=["dynamic", "static"]`. With none it repairs and folds. `model` may be
     `FILE.py:FUNCTION`, to export from PyTorch. `out` is a folder, an .onnx file for the last step
     alone, or None to keep nothing. They run on the CPU, or on `provider`. Settings: as `select`.

@@ -4,7 +4,6 @@ from plotly.graph_objects import Figure
 
 from workbench.preparation.prepared import Divergence, Preparation
 from workbench.results import theme
-from workbench.results.text import cell_text, duration, size
 
 _FLOOR = 1e-8  # where a log axis draws an error of nothing
 
@@ -14,27 +13,12 @@ def trade_offs(result: Preparation) -> Figure:
     note = f"On {result.provider}, {result.evidence}. Vermilion: beyond its tolerance."
     chart = theme.bar_figure("Size, time and error", note, "MB", [each.name for each in steps])
     colours = [theme.BLUE if each.status == "ok" else theme.VERMILION for each in steps]
-    columns = {
-        "MB": [((s.file_bytes or 0) / 1e6, size(s.file_bytes or 0)) for s in steps],
-        "milliseconds a run": [
-            (s.median_ms or 0, duration(s.median_ms) if s.median_ms else "not timed") for s in steps
-        ],
-        "relative L2 error": [(s.error or 0, cell_text(s.error)) for s in steps],
+    columns: dict[str, list[float | None]] = {
+        "MB": [(each.file_bytes or 0) / 1e6 for each in steps],
+        "milliseconds a run": [each.median_ms for each in steps],
+        "relative L2 error": [each.error for each in steps],
     }
-    for place, (title, cells) in enumerate(columns.items()):
-        values, axis = [value for value, _ in cells], str(place + 1) * bool(place)
-        style = {
-            "text": [text for _, text in cells],
-            "textposition": "outside",
-            "xaxis": f"x{axis}",
-        }
-        theme.add_bars(chart, title, values, colours, showlegend=False, cliponaxis=False, **style)
-        layout = {"title": title, "domain": [place / 3, place / 3 + 0.29], "anchor": "y"}
-        chart.layout[f"xaxis{axis}"] = {
-            **layout,
-            "range": [0, 1.5 * (max(values) or 1)],
-            "nticks": 4,
-        }
+    theme.add_columns(chart, columns, colours)
     return chart
 
 

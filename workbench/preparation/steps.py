@@ -70,9 +70,10 @@ class StepRun:
                 plan.opset,
                 lambda v: shop.make("opset", v, "convert_opset", version=plan.opset),
             ),
+            # Before shapes are folded away, since its patterns look for their nodes.
+            "fused": (plan.fuse, lambda v: shop.make("fused", v, "fuse")),
             "fixed": (plan.fix_shapes, shop.fixed),
             "folded": (plan.fold, shop.folded),
-            "fused": (plan.fuse, lambda v: shop.make("fused", v, "fuse")),
             "fp16": (plan.fp16, lambda v: shop.fp16(v, plan.keep_io_types, plan.keep_fp32)),
             "int8-dynamic": ("dynamic" in plan.int8, lambda v: shop.int8(v, "dynamic", *options)),
             "int8-static": ("static" in plan.int8, lambda v: shop.int8(v, "static", *options)),

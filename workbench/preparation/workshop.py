@@ -20,7 +20,7 @@ from workbench.results.records import Agreement, Finding
 from workbench.worker import arrays
 from workbench.worker.plans import CUSTOM_OPS
 
-_GENERATED_FOR_CALIBRATION, _CALIBRATION_SEED = 8, 1000
+_SETS_FOR_CALIBRATION = 8
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Workshop:
     def _calibration(self, given: Inputs) -> list[Path]:
         work = self.experiment.workload
         if given is None:
-            sets = work.more_feeds(_GENERATED_FOR_CALIBRATION, _CALIBRATION_SEED)
+            sets = work.numbered_feeds(range(2, 2 + _SETS_FOR_CALIBRATION))
         else:
             sets = [
                 {**work.feeds, **part}

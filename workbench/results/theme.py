@@ -1,7 +1,7 @@
 """One look for all figures, legible on light and dark pages and to colour-blind readers."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import plotly.graph_objects as go
 import plotly.io as pio
@@ -105,6 +105,25 @@ def add_bars(
         hovertemplate="%{x:,.4~f}<extra>%{fullData.name}</extra>",
         **style,
     )
+
+
+def add_columns(
+    chart: go.Figure, columns: Mapping[str, Sequence[float | None]], colours: Sequence[str]
+) -> None:
+    """Several quantities side by side for the same rows, each on an axis of its own."""
+    width = 1 / len(columns)
+    for place, (title, values) in enumerate(columns.items()):
+        axis, texts = str(place + 1) * bool(place), [cell_text(value) for value in values]
+        style = {"text": texts, "textposition": "outside", "xaxis": f"x{axis}", "cliponaxis": False}
+        add_bars(chart, title, [each or 0 for each in values], colours, showlegend=False, **style)
+        chart.layout[f"xaxis{axis}"] = {
+            "title": title,
+            "domain": [place * width, (place + 0.9) * width],
+            "anchor": "y",
+            "range": [0, 1.6 * (max(filter(None, values), default=0) or 1)],
+            "nticks": 3,
+        }
+    chart.update_layout(margin={"t": 80}, uniformtext={"minsize": 12, "mode": "show"})
 
 
 def label_ends(chart: go.Figure, ends: Sequence[float], texts: Sequence[str]) -> None:

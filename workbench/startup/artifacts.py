@@ -13,6 +13,7 @@ from workbench.files import cache_folder, cache_root
 from workbench.results.records import Record
 
 MANIFEST = "workbench-manifest.json"
+_REMADE = ("__pycache__/", "compiled-")  # by a recipe, as it is used
 
 
 class Manifest(Record, frozen=True):
@@ -30,7 +31,8 @@ def digest(file: Path) -> str:
 
 def digests(folder: Path) -> dict[str, str]:
     files = (file for file in folder.rglob("*") if file.is_file() and file.name != MANIFEST)
-    return {file.relative_to(folder).as_posix(): digest(file) for file in files}
+    named = {file.relative_to(folder).as_posix(): file for file in files}
+    return {name: digest(file) for name, file in named.items() if not name.startswith(_REMADE)}
 
 
 def seal(

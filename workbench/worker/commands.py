@@ -20,6 +20,7 @@ from .plans import RuntimePlan, SessionPlan
 
 if TYPE_CHECKING:
     from .pipelines.bench import Bench
+    from .recipes import RecipeBench
     from .sessions import LoadedProvider
 
 
@@ -191,6 +192,12 @@ class Commands:
         from .pipelines.bench import Bench
 
         return Bench(self.provider, {self.model: self.session} if hasattr(self, "session") else {})
+
+    @functools.cached_property
+    def recipe(self) -> RecipeBench:
+        from .recipes import RecipeBench
+
+        return RecipeBench()
 
     def execute(self, code: str, variables: str, printed: str, definitions: str = "") -> None:
         """Run a notebook cell. What it prints is in the file even if it then crashes."""

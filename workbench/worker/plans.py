@@ -8,6 +8,11 @@ from typing import Any
 REPLY_MARK = b"workbench-reply:"
 CPU_PROVIDER = "CPUExecutionProvider"
 CUSTOM_OPS = "custom_op_libraries"  # among the session options
+ENUM_OPTIONS = {
+    "execution_mode": "ExecutionMode",
+    "execution_order": "ExecutionOrder",
+    "graph_optimization_level": "GraphOptimizationLevel",
+}
 LOOPED_MODEL = "model"  # its name, where a pipeline is one model with outputs fed back
 
 

@@ -13,15 +13,9 @@ from typing import Any
 
 import onnxruntime as ort
 
-from .plans import CPU_PROVIDER, CUSTOM_OPS, SessionPlan, UnavailableError
+from .plans import CPU_PROVIDER, CUSTOM_OPS, ENUM_OPTIONS, SessionPlan, UnavailableError
 from .plugins import describe_device, plugin_devices
 from .trace_text import with_escaped_names
-
-_ENUM_OPTIONS = {
-    "execution_mode": "ExecutionMode",
-    "execution_order": "ExecutionOrder",
-    "graph_optimization_level": "GraphOptimizationLevel",
-}
 
 
 class LoadedProvider:
@@ -93,8 +87,8 @@ def _set_option(options: Any, key: str, value: Any) -> None:
             options.register_custom_ops_library(library)
     elif "." in key:
         options.add_session_config_entry(key, str(int(value) if isinstance(value, bool) else value))
-    elif key in _ENUM_OPTIONS:
-        setattr(options, key, getattr(getattr(ort, _ENUM_OPTIONS[key]), value))
+    elif key in ENUM_OPTIONS:
+        setattr(options, key, getattr(getattr(ort, ENUM_OPTIONS[key]), value))
     else:
         setattr(options, key, value)
 
