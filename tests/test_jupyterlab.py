@@ -5,11 +5,14 @@ import shutil
 import subprocess
 import sys
 import time
+import urllib.error
+import urllib.request
 
 import nbformat
 import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from support import workers
 from traces import read, runs_of
 
 pytestmark = pytest.mark.browser
@@ -52,6 +55,7 @@ def run_in_lab(lab, request):
             notebook = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
             nbformat.write(notebook, folder / name)
             page = browser.new_page(viewport={"width": 1300, "height": 1500})
+            page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
             page.set_default_timeout(PATIENCE)
             page.goto(address.replace("/lab?", f"/lab/tree/{name}?reset&"))
             status = "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus"
@@ -87,3 +91,46 @@ def test_the_trace_panel_zooms_to_detail_and_shows_a_clicked_node(run_in_lab, tm
     expect(page.locator("table.wb-table")).to_contain_text("<b>second", timeout=PATIENCE)
     page.get_by_label("Group by").select_option("module")
     expect(page.locator(".js-plotly-plot").last).to_contain_text("Time by module", timeout=PATIENCE)
+
+
+def test_a_panel_runs_follows_its_controls_and_cancels(run_in_lab, lab):
+    page = run_in_lab('import workbench as wb\nwb.panel("select", providers="cpu", budget=0.3)')
+    run, cancel = (page.get_by_role("button", name=name, exact=True) for name in ("Run", "Cancel"))
+    chart, output = page.locator(".js-plotly-plot"), page.locator(".jp-OutputArea").first
+    run.click()
+    expect(output).to_contain_text("image 1×4×32×32", timeout=PATIENCE)
+    expect(chart).to_be_visible(timeout=PATIENCE)
+    first = chart.inner_text()
+    page.get_by_label("Sizes").fill("batch=6")
+    page.keyboard.press("Tab")
+    run.click()
+    expect(output).to_contain_text("image 6×4×32×32", timeout=PATIENCE)
+    expect(chart).not_to_have_text(first, use_inner_text=True, timeout=PATIENCE)
+    page.screenshot(path="/tmp/a.png")
+    page.get_by_label("Sizes").fill("batch=4000")
+    page.keyboard.press("Tab")
+    run.click()
+    deadline = time.monotonic() + 30
+    while not (measuring := workers(lab[2].pid)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    cancel.click()
+    expect(output).to_contain_text("Cancelled.", timeout=PATIENCE)
+    expect(run).to_be_enabled()
+    psutil.wait_procs(measuring, 5)
+    assert measuring and not workers(lab[2].pid)
+
+
+def test_the_graph_opens_in_netron(run_in_lab):
+    page = run_in_lab("import workbench as wb\nwb.view_graph()")
+    expect(page.frame_locator(".jp-OutputArea iframe").get_by_text("Conv").first).to_be_attached(
+        timeout=PATIENCE
+    )
+
+
+def test_the_lab_listens_on_loopback_and_wants_its_token(lab):
+    _, address, server = lab
+    listening = {each.laddr.ip for each in server.net_connections() if each.status == "LISTEN"}
+    assert listening and listening <= {"127.0.0.1", "::1"}
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with pytest.raises(urllib.error.HTTPError, match="403"):
+        direct.open(address.partition("/lab")[0] + "/api/contents")

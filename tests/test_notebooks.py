@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -36,7 +37,7 @@ def test_nbval_fails_on_a_changed_count(tmp_path):
     nbformat.write(notebook, tmp_path / "changed.ipynb")
     for name in ("conftest.py", "pyproject.toml"):
         shutil.copy(ROOT / name, tmp_path)
-    command = [sys.executable, "-m", "pytest", "changed.ipynb"]
+    command = [sys.executable, "-m", "pytest", "-n0", "changed.ipynb"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "1 failed" in done.stdout and "runs: 6" in done.stdout
 
@@ -58,15 +59,29 @@ def test_a_cell_without_its_provider_can_say_so_and_go_on(empty_cache, capsys):
     assert "workbench providers add qnn" in capsys.readouterr().out
 
 
-def test_the_panel_measures_what_its_controls_say():
-    panel = wb.selection_panel(providers="cpu", **QUICK)
-    panel.model.value, panel.dims.value = "sample:encoder", "sequence=5"
-    panel.button.click()
-    assert panel.result.model.inputs[0].shape == (1, 5)
+def test_a_panel_measures_what_its_controls_say():
+    panel = wb.panel("select", providers="cpu", **QUICK)
+    panel.fields["model"].value, panel.fields["dims"].value = "sample:encoder", "sequence=5"
+    panel.run_button.click()
+    panel.wait()
+    assert panel.result.model.inputs[0].shape == (1, 5) and panel.figure.outputs
     assert [each.label for each in panel.result.candidates] == ["cpu"]
-    panel.model.value = "<b>missing.onnx"
-    panel.button.click()
-    assert "&lt;b&gt;missing.onnx" in panel.status.value and not panel.button.disabled
+    panel.fields["model"].value = "<b>missing.onnx"
+    panel.run_button.click()
+    panel.wait()
+    assert "&lt;b&gt;missing.onnx" in panel.status.value and not panel.run_button.disabled
+
+
+@pytest.mark.parametrize("file", NOTEBOOKS, ids=lambda file: file.stem)
+def test_each_lesson_has_its_parts_and_its_solutions_pass_their_checks(file, capsys, own_cache):
+    text = "\n".join(cell.source for cell in nbformat.read(file, 4).cells)
+    assert all(part in text for part in ("You will learn", "Predict", "wb.panel(", "## Summary"))
+    found = re.findall(r'wb.check\("(.+?)", None\).+?```python\n(.+?)```', text, re.DOTALL)
+    for exercise, solution in found:
+        exec(solution, namespace := {"wb": wb})
+        for answer in (namespace["answer"], "something else"):
+            wb.check(exercise, answer)
+    assert [line[:5] for line in capsys.readouterr().out.splitlines()] == ["Right", "Not y"] * 2
 
 
 def test_an_isolated_cell_gets_the_functions_that_it_names(tmp_path, capsys):

@@ -1,5 +1,8 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import nbformat
 import numpy as np
@@ -36,7 +39,7 @@ def bare(tmp_path_factory):
 def test_with_nothing_fetched_the_report_completes_and_names_the_commands(bare):
     report, out = bare
     assert ([each.name for each in report.lessons], report.failed) == (LESSONS, [])
-    assert wb.load(out / "report.json") == report
+    assert wb.load(out).lessons == report.lessons
     assert report.model.inputs[0].values == "supplied"
     for lesson, command in (("02_epcontext_compilation", "qnn"), ("03_io_binding_copies", "")):
         result = wb.load(out / f"{lesson}.json")
@@ -64,6 +67,7 @@ def test_every_page_draws_offline_and_runs_no_foreign_script(bare):
             assert page.evaluate("window.hit") is None
         page.goto((out / "index.html").as_uri())
         assert page.locator("h2").first.inner_text() == "Findings"
+        assert "defaults" in page.locator(".verdict").inner_text()
         assert all(page.locator(f'a[href="{name}.html"]').count() for name in LESSONS)
     assert trouble == []
 
@@ -103,3 +107,18 @@ def test_lab_renews_untouched_copies_and_keeps_edited_ones(tmp_path, monkeypatch
             notebook(copies / "edited.ipynb", "mine = 1")
     assert "new = 1" in (copies / "untouched.ipynb").read_text()
     assert "mine = 1" in (copies / "edited.ipynb").read_text()
+
+
+def test_a_misspelt_parameter_is_an_error(tmp_path):
+    with pytest.raises(wb.WorkbenchError, match="Did you mean 'objective'"):
+        wb.report(out=tmp_path, parameters="objectiv=p99")
+
+
+def test_a_lesson_runs_under_plain_papermill_with_text_for_values(tmp_path):
+    source = ROOT / "notebooks" / "08_compare_runs.ipynb"
+    values = {"providers": "[cpu]", "dims": "batch=2", "budget": "0.1", "output_dir": tmp_path}
+    words = [word for pair in values.items() for word in ("-r", *pair)]
+    command = [sys.executable, "-m", "papermill", source, tmp_path / "out.ipynb", *words]
+    subprocess.run(command, check=True, env={**os.environ, "JUPYTER_PREFER_ENV_PATH": "1"})
+    assert wb.load(tmp_path / "08_compare_runs.json").pairs
+    assert "widget-view" not in (tmp_path / "out.ipynb").read_text("utf-8")

@@ -12,15 +12,18 @@ from workbench.version import __version__
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
+    from workbench.batch.compare import compare
     from workbench.batch.lab import lab
     from workbench.batch.report import report
+    from workbench.batch.sweeping.sweep import sweep
     from workbench.builds.weighing import footprint
     from workbench.diagnosis.examination import doctor
     from workbench.diagnosis.explaining import explain
     from workbench.errors import ProviderError, ProviderUnavailableError, WorkbenchError
+    from workbench.interactive.exercises import check
     from workbench.interactive.graph_view import view_graph
     from workbench.interactive.magic import load_ipython_extension
-    from workbench.interactive.panel import selection_panel
+    from workbench.interactive.panel import panel
     from workbench.interactive.trace_panel import trace_panel
     from workbench.measure.candidates import Candidate
     from workbench.measure.in_process import session
@@ -58,13 +61,16 @@ _HOMES = {
     "read_trace": "traces.reading",
     "report": "batch.report",
     "select": "selection.experiment",
-    "selection_panel": "interactive.panel",
+    "panel": "interactive.panel",
     "session": "measure.in_process",
     "trace_panel": "interactive.trace_panel",
     "prepare": "preparation.experiment",
     "diverge": "preparation.divergence",
     "view_graph": "interactive.graph_view",
     "tune": "tuning.experiment",
+    "compare": "batch.compare",
+    "sweep": "batch.sweeping.sweep",
+    "check": "interactive.exercises",
     "workload": "models.workload",
 }
 
@@ -75,6 +81,8 @@ __all__ = [
     "WorkbenchError",
     "__version__",
     "cache",
+    "check",
+    "compare",
     "compile",
     "copies",
     "diverge",
@@ -85,14 +93,15 @@ __all__ = [
     "lab",
     "load",
     "load_ipython_extension",
+    "panel",
     "prepare",
     "profile",
     "providers",
     "read_trace",
     "report",
     "select",
-    "selection_panel",
     "session",
+    "sweep",
     "trace_panel",
     "tune",
     "view_graph",

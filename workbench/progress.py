@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 Bar = AbstractContextManager["tqdm[NoReturn]"]
 
+PROGRESS_MARK = "workbench-progress:"
 _STEPS = "{desc} {bar} {n_fmt}/{total_fmt} [{elapsed}]"
 _SECONDS = "{desc} {bar} {n:.0f} s of at most {total:.0f} s"
 
@@ -26,8 +27,11 @@ def _bar(description: str, total: float, **style: Any) -> Iterator["tqdm[NoRetur
     with warnings.catch_warnings(action="ignore"):
         from tqdm.auto import tqdm
 
+    as_lines = os.environ.get("WORKBENCH_PROGRESS") == "lines"  # for a panel to read
+    if as_lines:
+        style = {"bar_format": f"\n{PROGRESS_MARK}{{percentage:.0f}} {{desc}}\n", "ncols": 1000}
     with tqdm(
-        desc=description, total=total, leave=False, disable=not bars_wanted(), **style
+        desc=description, total=total, leave=False, disable=not (as_lines or bars_wanted()), **style
     ) as bar:
         yield bar
         advance(bar, bar.total or 0)  # In a notebook, a bar that ends early stays, in red.

@@ -1,13 +1,17 @@
 """Read saved results back."""
 
+import json
+
 import msgspec
 
 from workbench.builds.result import Footprint
+from workbench.comparing.result import RunComparison
 from workbench.diagnosis.result import Diagnosis, Explanation
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, utf16_encoding
 from workbench.preparation.prepared import Divergence, Preparation
 from workbench.preparation.result import Inspection
+from workbench.privacy import with_home_restored
 from workbench.results.base import FORMAT, Result
 from workbench.results.report import Report
 from workbench.results.text import shortened, size
@@ -15,6 +19,7 @@ from workbench.selection.inventory import Inventory
 from workbench.selection.result import Selection
 from workbench.startup.cache import CacheListing
 from workbench.startup.result import Compilation
+from workbench.sweeps.result import Sweep
 from workbench.traces.difference import TraceDifference
 from workbench.traces.result import Profile, Trace
 from workbench.transfers.result import Copies
@@ -23,9 +28,10 @@ from workbench.tuning.result import Tuning
 MAX_BYTES = 500 * 10**6
 _CLASSES: list[type[Result]] = [Selection, Inventory, Compilation, Copies, Trace, Profile, Report]
 _CLASSES += [Diagnosis, Explanation, Footprint, Inspection, CacheListing, TraceDifference]
-_CLASSES += [Preparation, Divergence, Tuning]
+_CLASSES += [Preparation, Divergence, Tuning, Sweep, RunComparison]
 KINDS = {str(each.__struct_config__.tag): each for each in _CLASSES}
-_REMEDY = "Give a file that `result.save(path)` or `--json` wrote."
+_REMEDY = "Give a file that `result.save(path)` or `--json` wrote, or a report's or sweep's folder."
+_SUMMARIES = ("sweep.json", "report.json")
 
 
 class _Header(msgspec.Struct):
@@ -34,8 +40,10 @@ class _Header(msgspec.Struct):
 
 
 def load(path: PathLike) -> Result:
-    """A result that was saved with `.save(path)` or `--json`. It needs no model and no ORT."""
+    """A saved result, or the folder of a report or sweep. It needs no model and no ORT."""
     file = absolute(path)
+    if file.is_dir():
+        file = next((file / name for name in _SUMMARIES if (file / name).is_file()), file)
     try:
         if file.stat().st_size > MAX_BYTES:
             raise WorkbenchError(f"{file} is over {size(MAX_BYTES)}, which no result is.", _REMEDY)
@@ -48,9 +56,11 @@ def load(path: PathLike) -> Result:
                 f"{header.format}; this workbench reads {', '.join(KINDS)} up to format {FORMAT}.",
                 "Upgrade ort-workbench.",
             )
+        if '"~' in text:
+            text = json.dumps(with_home_restored(json.loads(text)))
         return msgspec.json.decode(text, type=KINDS[header.kind])
     except OSError as error:
         raise WorkbenchError(f"Cannot read {file}: {error.strerror}.", _REMEDY) from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         why = shortened(str(error), 200)
         raise WorkbenchError(f"{file} is not a saved result: {why}.", _REMEDY) from None

@@ -15,8 +15,10 @@ from workbench.batch.execution import read_notebook
 from workbench.files import write_file
 from workbench.results.base import Result
 from workbench.results.html import templates
-from workbench.results.report import Report
+from workbench.results.report import Lesson, Report
 from workbench.results.theme import PLOTLY_CONFIG
+from workbench.sweeps.result import Sweep
+from workbench.tuning.result import Tuning
 
 _SIGNATURE = b'<meta name="generator" content="ort-workbench">'
 _FIGURE = "application/vnd.plotly.v1+json"
@@ -36,23 +38,43 @@ def write_report(folder: Path, report: Report, results: Mapping[str, Result]) ->
     write_file(folder / "plotly.min.js", library.encode())
     linked = [each.name for each in report.lessons if (folder / f"{each.name}.ipynb").is_file()]
     for lesson in (each for each in report.lessons if each.name in linked):
-        page = templates.get_template("lesson.html").render(
-            title=lesson.title,
-            name=lesson.name,
-            body=_notebook_html(folder / f"{lesson.name}.ipynb", linked),
-            code_style=Markup(HtmlFormatter(style="friendly").get_style_defs(".highlight")),
-        )
-        write_file(folder / f"{lesson.name}.html", page.encode(errors="replace"))
+        write_lesson(folder, lesson, linked)
     # The index carries its own copy of the library, so that it can be sent on alone.
     index = templates.get_template("index.html").render(
         title=f"ORT Workbench: {report.model.name if report.model else 'report'}",
         report=report,
         results=results,
         linked=linked,
+        verdict=next((each for each in results.values() if isinstance(each, Tuning)), None),
         figures={name: _main_figures(result) for name, result in results.items()},
         library=Markup(library),
     )
     write_file(folder / "index.html", index.encode(errors="replace"))
+
+
+def write_lesson(folder: Path, lesson: Lesson, linked: list[str], to_index: str = "") -> None:
+    page = templates.get_template("lesson.html").render(
+        title=lesson.title,
+        name=lesson.name,
+        to_index=to_index,
+        body=_notebook_html(folder / f"{lesson.name}.ipynb", linked),
+        code_style=Markup(HtmlFormatter(style="friendly").get_style_defs(".highlight")),
+    )
+    write_file(folder / f"{lesson.name}.html", page.encode(errors="replace"))
+
+
+def write_sweep(folder: Path, sweep: Sweep) -> None:
+    write_file(folder / "plotly.min.js", get_plotlyjs().encode())
+    page = templates.get_template("sweep.html").render(
+        title=f"ORT Workbench: {sweep.name}",
+        sweep=sweep,
+        rows=sweep.rows(),
+        figures=_main_figures(sweep),
+        paged={
+            c.id for c in sweep.cells if (folder / "cells" / c.id / f"{c.notebook}.html").exists()
+        },
+    )
+    write_file(folder / "index.html", page.encode(errors="replace"))
 
 
 def _figure_html(figure: Any) -> Markup:
@@ -95,4 +117,5 @@ def _notebook_html(path: Path, lessons: list[str]) -> Markup:
     )
     body, _ = exporter.from_notebook_node(notebook)
     names = "|".join(map(re.escape, lessons))
-    return Markup(re.sub(rf'href="({names})\.ipynb"', r'href="\1.html"', body))
+    body = re.sub(rf'href="({names})\.ipynb"', r'href="\1.html"', body)
+    return Markup(re.sub(r'<a href="\d\d_\w+\.ipynb">(.*?)</a>', r"\1", body))  # lessons not run

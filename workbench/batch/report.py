@@ -1,8 +1,6 @@
 """Take a model through every lesson, and leave notebooks, results and an HTML report."""
 
 import os
-import re
-import time
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -10,17 +8,16 @@ import numpy as np
 
 from workbench.arguments import Names, Pairs, as_list, as_pairs, is_unset
 from workbench.batch import pages
-from workbench.batch.execution import execute, read_notebook
-from workbench.errors import WorkbenchError
+from workbench.batch.execution import declared_parameters, find_lesson, read_notebook, run_lesson
+from workbench.errors import WorkbenchError, choices
 from workbench.files import PathLike, absolute, bundled, writable_folder
 from workbench.measure.experiment import Experiment, Settings
 from workbench.measure.session_options import shared_options
 from workbench.models.locate import DEFAULT_MODEL, open_model
+from workbench.privacy import keeping_private
 from workbench.progress import announce
-from workbench.results.base import Result
 from workbench.results.records import Finding
 from workbench.results.report import Lesson, Report
-from workbench.saved import load
 from workbench.selection.provisioning import fetch_needed, fetch_runtimes
 from workbench.transfers.feeding import read_loop
 from workbench.transfers.request import pipeline_file
@@ -36,16 +33,23 @@ def report(
     feed: Pairs = None,
     steps: int | str | None = None,
     pipeline: PathLike | None = None,
+    min_cosine: float | str | None = None,
+    parameters: Pairs = None,
     notebooks: PathLike | None = None,
+    lessons: Names = None,
+    teaching: bool = False,
+    keep_private: bool = False,
     **settings: Unpack[Settings],
 ) -> Report:
     """Run the notebooks on a model through papermill, and write `out/index.html`.
 
-    `fetch` first brings what this machine lacks. `notebooks` is a folder of your own notebooks.
-    `feed`, `steps` and `pipeline` are for the lesson on copies.
-    A notebook that fails does not stop the others: see `.failed`. Settings: as `select`.
+    `fetch` first brings what this machine lacks. `feed`, `steps` and `pipeline` are for the lesson
+    on copies, `min_cosine` for tuning, and `parameters` sets any other that a notebook declares.
+    `notebooks` is a folder of your own, and `lessons` picks some. `teaching` also runs the longer
+    demonstrations. A notebook that fails stops no other: see `.failed`. Settings: as `select`.
     """
-    sources = _find_notebooks(notebooks)
+    sources = _find_notebooks(notebooks, lessons)
+    more = _declared_only(as_pairs(parameters, "NAME=VALUE"), sources)
     graph = open_model(model)
     if described := pipeline_file(model if is_unset(pipeline) else DEFAULT_MODEL, pipeline, feed):
         pipeline = described[0] if described[0].startswith("sample:") else str(described[1])
@@ -60,31 +64,50 @@ def report(
     if fetch:
         fetch_needed(experiment.machine, as_list(providers))
 
-    loop = {"feed": feed, "steps": steps, "pipeline": pipeline}
-    parameters = _parameters(model, folder, {**settings, **loop}, experiment)
-    parameters.update({"providers": as_list(providers)} if as_list(providers) else {})
+    own = {"feed": feed, "steps": steps, "pipeline": pipeline, "min_cosine": min_cosine}
+    offered = _parameters(model, folder, {**settings, **own}, experiment)
+    offered |= more | ({"providers": as_list(providers)} if as_list(providers) else {})
     _clear_earlier_report(folder, sources)
-    lessons, results = [], {}
-    for source in sources:
-        lesson, result = _run_lesson(source, folder, parameters)
-        lessons.append(lesson)
-        results.update({lesson.name: result} if result else {})
-    summary = Report(
-        environment=experiment.runtime.environment,
-        model=experiment.workload.record,
-        index=str(folder / "index.html"),
-        lessons=tuple(lessons),
-    )
-    findings = [finding for result in results.values() for finding in result.findings]
-    summary = summary.with_findings([*map(_failure, filter(lambda x: x.error, lessons)), *findings])
-    summary.save(folder / "report.json")
-    pages.write_report(folder, summary, results)
+    with keeping_private(keep_private):
+        ran, results = [], {}
+        for source in sources:
+            announce(f"Running {source.stem}")
+            lesson, result = run_lesson(
+                source, folder, offered, "everything" if teaching else "the model"
+            )
+            ran.append(lesson)
+            results.update({lesson.name: result} if result else {})
+        summary = Report(
+            environment=experiment.runtime.environment,
+            model=experiment.workload.record,
+            index=str(folder / "index.html"),
+            lessons=tuple(ran),
+        )
+        findings = [finding for result in results.values() for finding in result.findings]
+        summary = summary.with_findings(
+            [*(_failure(each) for each in ran if each.error), *findings]
+        )
+        summary.save(folder / "report.json")
+        pages.write_report(folder, summary.shareable(), results)
     return summary
 
 
-def _find_notebooks(notebooks: PathLike | None) -> list[Path]:
+def _declared_only(given: dict[str, Any], sources: list[Path]) -> dict[str, Any]:
+    """papermill would only warn of a misspelt parameter, and go on with the default."""
+    declared = sorted({name for source in sources for name in declared_parameters(source)})
+    for name in given.keys() - declared:
+        raise WorkbenchError(f"No notebook has a parameter '{name}'.", choices(name, declared))
+    for name in given.keys() & {"model", "output_dir", "providers", *Settings.__optional_keys__}:
+        raise WorkbenchError(
+            f"'{name}' has an option of its own.", "See `workbench report --help`."
+        )
+    return given
+
+
+def _find_notebooks(notebooks: PathLike | None, lessons: Names) -> list[Path]:
     folder = bundled("notebooks") if notebooks is None else absolute(notebooks)
-    sources = sorted(folder.glob("*.ipynb"))
+    named = {find_lesson(str(name), folder) for name in as_list(lessons)}
+    sources = sorted(named or folder.glob("*.ipynb"))
     if not sources:
         raise WorkbenchError(f"{folder} holds no notebook.", "`workbench lab DIR` puts them there.")
     for source in sources:
@@ -146,32 +169,6 @@ def _parameters(
         np.savez(inputs := folder / "report-inputs.npz", **plain)
     parameters.update({"inputs": str(absolute(inputs))} if inputs else {})
     return parameters
-
-
-def _run_lesson(
-    source: Path, folder: Path, parameters: dict[str, Any]
-) -> tuple[Lesson, Result | None]:
-    announce(f"Running {source.stem}")
-    start = time.monotonic()
-    error = execute(source, folder / source.name, parameters)
-    seconds, result = round(time.monotonic() - start, 1), None
-    if (saved := folder / f"{source.stem}.json").is_file():
-        try:
-            result = load(saved)
-        except WorkbenchError as problem:
-            error = error or problem.cause
-    cells = read_notebook(source).cells
-    prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
-    heading = re.search(r"^# (.+)", prose, re.MULTILINE)
-    lesson = Lesson(
-        name=source.stem,
-        title=heading[1] if heading else source.stem,
-        status="failed" if error else "ok",
-        seconds=seconds,
-        answer=result.headline if result else "",
-        error=error,
-    )
-    return lesson, result
 
 
 def _failure(lesson: Lesson) -> Finding:

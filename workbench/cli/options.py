@@ -28,6 +28,9 @@ CustomOps = Annotated[
     list[str] | None, text("--custom-ops", "LIBRARY", "Register these operators.")
 ]
 MinCosine = Annotated[str | None, text("--min-cosine", "X", "Allow fp16 and int8 down to this.")]
+KeepPrivate = Annotated[
+    bool, Option("--keep-private", help="Leave home folders, user and host names in.")
+]
 Feed = Annotated[
     list[str] | None, text("--feed", "OUT=IN", "Loop the model, feeding this output back.")
 ]

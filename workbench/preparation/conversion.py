@@ -19,12 +19,15 @@ class ConversionError(WorkbenchError):
 
 
 class Converter:
+    def __init__(self, seconds: float = _SECONDS) -> None:
+        self._seconds = seconds
+
     @functools.cached_property
     def _runtime(self) -> Runtime:
         return find_runtime()  # This interpreter's, since the converters need the onnx package.
 
     def __call__(self, function: str, **arguments: Any) -> str:
-        with Worker(self._runtime.interpreter.python, _SECONDS) as child:
+        with Worker(self._runtime.interpreter.python, self._seconds) as child:
             try:
                 child.call("load_runtime", plan=dataclasses.asdict(self._runtime.plan(CPU)))
                 given = {"module": _MODULE, "function": function, "arguments": arguments}

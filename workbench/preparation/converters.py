@@ -90,13 +90,14 @@ def fold(source: str, target: str, libraries: list[str]) -> str:
     return ""
 
 
-def fuse(source: str, target: str) -> str:
+def fuse(source: str, target: str, quickly: bool = False) -> str:
     from onnxruntime.transformers.fusion_options import FusionOptions
     from onnxruntime.transformers.optimizer import optimize_by_fusion
 
     best, best_counts = None, Counter[str]()
     # Its patterns differ by family, and the model names none. Inferring shapes is slow.
-    for kind, infers in (("bert", False), *((kind, True) for kind in _TRANSFORMER_KINDS)):
+    slower = [] if quickly else [(kind, True) for kind in _TRANSFORMER_KINDS]
+    for kind, infers in (("bert", False), *slower):
         options = FusionOptions(kind)
         options.enable_shape_inference = infers
         if kind == "bert":

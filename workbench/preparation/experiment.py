@@ -9,6 +9,7 @@ from workbench.arguments import is_unset
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, writable_folder
 from workbench.measure.candidates import Candidates
+from workbench.measure.choosing import Need, choose
 from workbench.measure.experiment import Experiment, Settings, limits, reference_target
 from workbench.measure.launch import Child
 from workbench.measure.limits import runtime_limits
@@ -34,6 +35,7 @@ def prepare(
     provider: Candidates = None,
     *,
     out: PathLike | None = "workbench-prepared",
+    allow_unavailable: bool = False,
     **arguments: Unpack[_Arguments],
 ) -> Preparation:
     """Write converted copies of a model, each checked against the original.
@@ -69,7 +71,12 @@ def prepare(
             writable_folder(destination.parent if destination.suffix == ".onnx" else destination)
         path = model if start.name == "original" else start.graph.path
         with Experiment(path, provider or "cpu", settings) as experiment:
-            run = StepRun(Workshop(experiment, convert, stem), experiment.targets[0], original)
+            target, findings = experiment.targets[0], experiment.findings
+            if any(each.provider.name != "cpu" for each in experiment.targets):
+                trial, findings = choose(experiment, Need(lambda _: True), allow_unavailable)
+                target = trial.target
+                trial.child.close()
+            run = StepRun(Workshop(experiment, convert, stem), target, original, findings)
             result = run.all_steps(start, plan)
             return run.published(result, destination)
 

@@ -37,7 +37,7 @@ def preparation_findings(result: Preparation, on_generated_inputs: bool) -> Iter
 def _trouble(step: Step) -> Iterator[Finding]:
     if step.status == "failed":
         message = f"The {step.name} step failed: {step.note}."
-        yield Finding("step-failed", "error", message, "Later steps went on without it.")
+        yield Finding("step-failed", "warning", message, "Later steps went on without it.")
     elif step.agreement and step.agreement.verdict == "differ":
         message = f"The {step.name} model differs from the original: {step.agreement.detail}."
         message += f" The first node beyond the tolerance is '{step.diverges_at}'." * bool(
@@ -52,7 +52,7 @@ def _trouble(step: Step) -> Iterator[Finding]:
             )
             if step.agreement.error:
                 remedy += f" `--tolerance {number(step.agreement.error * 1.1)}` would pass."
-        yield Finding("step-differs", "error", message, remedy)
+        yield Finding("step-differs", "warning" if step.is_lossy else "error", message, remedy)
     elif step.agreement and step.agreement.verdict == "unproven" and step.name != "original":
         message = f"That the {step.name} model is right is unproven: {step.agreement.detail}."
         yield Finding("step-unproven", "warning", message, "Check it on real inputs.")

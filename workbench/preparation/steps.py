@@ -20,7 +20,7 @@ from workbench.preparation.prepared import Preparation, Step
 from workbench.preparation.publishing import check_free, publish
 from workbench.preparation.workshop import Checked, Variant, Workshop
 from workbench.progress import steps_bar
-from workbench.results.records import Agreement
+from workbench.results.records import Agreement, Finding
 from workbench.worker import arrays
 
 _LARGEST_TO_EVALUATE = 50 * 10**6  # onnx's evaluator is plain numpy.
@@ -28,9 +28,11 @@ _MOST_BYTES_SIDE_BY_SIDE = 4 * 10**9
 
 
 class StepRun:
-    def __init__(self, workshop: Workshop, target: Target, original: Graph | None) -> None:
+    def __init__(
+        self, workshop: Workshop, target: Target, original: Graph | None, findings: list[Finding]
+    ) -> None:
         self.workshop, self.experiment, self.target = workshop, workshop.experiment, target
-        self.original, self.findings = original, self.experiment.findings
+        self.original, self.findings = original, findings
         self.steps: dict[str, Step] = {}
         self.made: dict[str, tuple[Variant, Checked]] = {}
 

@@ -10,6 +10,7 @@ import msgspec
 
 from workbench.errors import WorkbenchError, choices
 from workbench.files import PathLike, write_file
+from workbench.privacy import FILE_KEYS, Scrubber
 from workbench.results.records import Environment, Finding, ModelRecord, Record, by_urgency
 from workbench.results.tables import Table
 from workbench.results.text import Row, cell_text, dimensions
@@ -90,11 +91,19 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
         return drawings[view or self.views[0]](self)
 
     def to_json(self) -> bytes:
-        return msgspec.json.encode(self)
+        """Without home folders and names, but for the keys that give a script its files."""
+        return Scrubber().json(msgspec.json.encode(self), FILE_KEYS)
 
-    def save(self, path: PathLike) -> Path:
+    def shareable(self) -> Self:
+        """A copy without home folders, user names and host names."""
+        content = msgspec.json.encode(self)
+        cleaned = Scrubber().json(content)
+        return self if cleaned is content else msgspec.json.decode(cleaned, type=type(self))
+
+    def save(self, path: PathLike, *, keep_private: bool = False) -> Path:
         """Write the result as JSON, which `workbench.load` reads back."""
-        return write_file(path, self.to_json())
+        content = msgspec.json.encode(self)
+        return write_file(path, content if keep_private else Scrubber().json(content))
 
     def save_csv(self, folder: PathLike) -> list[Path]:
         """Write each table whole: the main one as KIND.csv, the others as KIND-TITLE.csv."""

@@ -95,3 +95,18 @@ class Comparison(Record, frozen=True):
     ratio: float
     ci: Interval | None
     verdict: Verdict
+
+
+class Measurement(Record, frozen=True, kw_only=True):
+    """One figure of a result, in the form that sweeps and comparisons share."""
+
+    kind: str
+    subject: str  # a candidate, variant, strategy or step
+    metric: str  # ends in its unit
+    provider: str | None = None
+    status: str = "ok"
+    value: float | None = None
+    ci: Interval | None = None
+    spread: Interval | None = None  # where the figure of another run could well lie
+    evidence: Evidence | None = None
+    nodes: dict[str, int] = {}

@@ -17,17 +17,19 @@ INK = "#7b7b7b"
 BAR_WIDTH = 0.65  # Overlaid bars need it said, or each series fills the gaps between its own rows.
 PLOTLY_CONFIG = {"displaylogo": False, "showSendToCloud": False, "responsive": True}
 
+# Those that can meet on one machine have Okabe-Ito colours where these last; then Paul Tol's.
 _PROVIDER_COLOURS = {
     "cpu": BLUE,
     "cuda": GREEN,
     "tensorrt": YELLOW,
-    "tensorrt-rtx": YELLOW,
+    "tensorrt-rtx": "#999933",
     "webgpu": ORANGE,
     "qnn": PURPLE,
     "openvino": SKY,
     "directml": VERMILION,
-    "coreml": GREEN,
-    "migraphx": VERMILION,
+    "coreml": "#44aa99",
+    "migraphx": "#aa4499",
+    "dnnl": "#7766cc",
 }
 _AXIS = {
     "gridcolor": "rgba(128,128,128,0.2)",

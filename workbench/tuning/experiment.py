@@ -132,7 +132,7 @@ def _search(
     first, *others = hardware or emulated
     defaults = Configuration(first, original)
     search = Search(bench, objective, defaults, deadline)
-    moves = Moves(bench, Workshop(experiment, Converter(), "model"), objective)
+    moves = Moves(bench, Workshop(experiment, Converter(experiment.timeout), "model"), objective)
     passed_over = [
         Move(each.label, left_out="a software device says nothing of speed")
         for each in emulated

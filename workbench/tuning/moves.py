@@ -58,7 +58,7 @@ class Moves:
 
     def fusion(self, best: Configuration) -> Iterator[Move]:
         def make(name: str) -> Configuration:
-            self._fused = self.workshop.make(name, best.model, "fuse")
+            self._fused = self.workshop.make(name, best.model, "fuse", quickly=True)
             return best.changed(name, model=self._fused)
 
         why = self._unconvertible()

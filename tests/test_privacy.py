@@ -1,0 +1,41 @@
+import getpass
+import json
+import socket
+
+import pytest
+from support import dense_model
+
+import workbench as wb
+from workbench.privacy import Scrubber
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    (home := tmp_path / "people" / "alice").mkdir(parents=True)
+    for name, value in {"HOME": home, "USERPROFILE": home, "LOGNAME": "alice"}.items():
+        monkeypatch.setenv(name, str(value))
+    assert getpass.getuser() == "alice"
+    return home
+
+
+def test_names_go_and_what_only_looks_like_them_stays(home, tmp_path, monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "rig-7.example")
+    (tmp_path / "of-alice").mkdir()
+    text = f"{home}/m.onnx {tmp_path}/of-alice/x alice@rig-7 /alice/Conv malice rig-70"
+    expected = f"~/m.onnx {tmp_path}/of-USER/x USER@HOST /alice/Conv malice rig-70"
+    assert Scrubber().text(text) == expected
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_a_report_holds_no_home_folder_unless_asked(home, keep):
+    model, out = dense_model(home / "m.onnx"), home / "report"
+    assert not wb.report(model, "cpu", out=out, lessons="02", budget=0.1, keep_private=keep).failed
+    telling = [file.name for file in out.iterdir() if b"people/alice" in file.read_bytes()]
+    assert bool(telling) == keep, telling
+
+
+def test_a_script_still_gets_paths_that_open(home, tmp_path):
+    result = wb.prepare(dense_model(home / "m.onnx"), out=home / "out", budget=0.1)
+    assert json.loads(result.to_json())["steps"][1]["path"] == result.steps[1].path
+    saved = result.save(tmp_path / "saved.json")
+    assert b"alice" not in saved.read_bytes() and wb.load(saved) == result

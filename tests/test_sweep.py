@@ -1,0 +1,226 @@
+import itertools
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+
+import nbformat
+import pandas as pd
+import psutil
+import pytest
+from msgspec.structs import replace
+from nbformat.v4 import new_code_cell, new_notebook
+from support import ROOT, dense_model
+
+import workbench as wb
+from workbench.batch.sweeping import cells
+
+PARAMETERS = "model = None\nproviders = None\ndims = None\nlog = None"
+NOTES_ITSELF = """import os, pathlib, time
+batch = (dims or {}).get("batch")
+with open(log, "a") as file:
+    print(batch, os.path.exists(model) and os.path.getsize(model), os.environ.get("WHO"), file=file)
+assert batch != 13, "unlucky"
+while batch == 99 and not os.path.exists(log + ".go"):
+    time.sleep(0.05)"""
+
+
+@pytest.fixture
+def grid(tmp_path):
+    parts = [
+        new_code_cell(PARAMETERS, metadata={"tags": ["parameters"]}),
+        new_code_cell(NOTES_ITSELF),
+    ]
+    nbformat.write(new_notebook(cells=parts), tmp_path / "note.ipynb")
+    shutil.copy(wb.workload().path, tmp_path / "m.onnx")
+
+    def write(batches, more=""):
+        shapes = [{"batch": batch} for batch in batches]
+        text = f"notebooks: note.ipynb\nmodels: [m.onnx]\nshapes: {shapes}\n{more}\n"
+        (tmp_path / "grid.yaml").write_text(f"{text}parameters: {{log: '{tmp_path / 'log'}'}}")
+        return tmp_path / "grid.yaml"
+
+    return write
+
+
+def logged(folder, column=0):
+    lines = (folder / "log").read_text().splitlines() if (folder / "log").exists() else []
+    return [line.split()[column] for line in lines]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def test_it_goes_on_after_a_failure_resumes_after_a_kill_and_redoes_a_changed_model(
+    grid, tmp_path, cli
+):
+    file = grid([13, 1, 99])
+    killed = psutil.Popen(
+        [sys.executable, "-m", "workbench", "sweep", file], stderr=subprocess.DEVNULL
+    )
+    wait_for(lambda: "99" in logged(tmp_path))
+    with pytest.raises(wb.WorkbenchError, match="Another sweep"):
+        wb.sweep(file)
+    for process in [*killed.children(recursive=True), killed][::-1]:
+        process.kill()
+    (tmp_path / "log.go").touch()
+    done = cli("sweep", file, "--json")
+    assert [cell["status"] for cell in json.loads(done.stdout)["cells"]] == ["failed", "ok", "ok"]
+    assert (done.returncode, logged(tmp_path)) == (3, ["13", "1", "99", "99"])
+    assert wb.sweep(grid([1])).reused == 1
+    with (tmp_path / "m.onnx").open("ab") as model:
+        model.write(b"\x32\x01a")  # a doc string
+    assert wb.sweep(grid([1])).reused == 0 and logged(tmp_path)[4:] == ["1"]
+
+
+def test_a_lesson_gives_a_tidy_table_and_an_index(tmp_path):
+    dense_model(tmp_path / "=m.onnx")
+    text = "models: ['=m.onnx']\nproviders: [CPU, migraphx]\nshapes: {x: 1x64}"
+    text += "\nparameters: {budget: 0.2}"
+    (tmp_path / "grid.yaml").write_text(text, "utf-16")
+    result, out = wb.sweep(tmp_path / "grid.yaml"), tmp_path / "grid-results"
+    assert [cell.status for cell in result.cells] == ["ok", "unavailable"] and wb.load(
+        out
+    ) == result
+    table = pd.read_parquet(out / "results.parquet")
+    assert table.loc[0, ["model", "shapes", "provider", "metric"]].tolist() == [
+        "=m.onnx",
+        "x=1x64",
+        "cpu",
+        "latency_ms",
+    ]
+    assert table.value[0] > 0 and pd.read_csv(out / "results.csv").model[0] == "'=m.onnx"
+    [link] = re.findall(r'href="(cells/.+?)"', (out / "index.html").read_text("utf-8"))
+    assert (out / link).is_file() and wb.compare(out, out, max_regression="1%").passed
+
+
+def test_a_saved_sweep_folder_opens_and_compares():
+    folder = ROOT / "tests" / "saved" / "format-1"
+    assert wb.load(folder).kind == "sweep" and wb.compare(folder, folder).pairs
+
+
+def test_a_thousand_finished_cells_are_resumed_without_running_any(grid, tmp_path):
+    file = grid(range(100, 1100))
+    for cell in wb.sweep(file, dry_run=True).cells:
+        cells.record(replace(cell, status="ok"), tmp_path / "grid-results" / "cells" / cell.id)
+    assert wb.sweep(file).reused == 1000 and not logged(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "models: [sample:refiner]\nprovidres: [cpu]",
+            "line 2: there is no key.*\nDid you mean 'providers'",
+        ),
+        ("models: [sample:refiner]\nproviders:\n- cpu\n- cdua", "line 4: .*\nDid you mean 'cuda'"),
+        ("models: sample:refiner\nparameters:\n  budgte: 1", "line 3: .*\nDid you mean 'budget'"),
+        ("models: sample:refiner\nparameters:\n  budget: soon", "line 3: The budget cannot"),
+        ("models: sample:refiner\nshapes:\n- bacth: 1", "line 3: .*\nDid you mean 'batch'"),
+        (
+            "notebooks: 01_provider_selction\nmodels: sample:refiner",
+            "line 1: .*\nDid you mean '01_",
+        ),
+        ("\nmodels: [gone.onnx]", "line 2: There is no file"),
+        ("models: a\nmodels: b", "line 2: 'models' is given twice"),
+        ("models: [a\n\tb: c", "line 2: "),
+        ("models: !!python/object/apply:os.abort []", "no model is named"),
+        ("models: &a [*a]", "levels"),
+        ("[" * 5000, "too deep"),
+        ("", "no model is named"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_the_file_is_checked_first_with_line_and_nearest_key(tmp_path, text, message):
+    (tmp_path / "grid.yaml").write_text(text)
+    with pytest.raises(wb.WorkbenchError, match=message):
+        wb.sweep(tmp_path / "grid.yaml")
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A real scheduler and two workers. Only "rich" has the fetched providers."""
+    dask, quiet = [sys.executable, "-m", "dask"], {"stderr": subprocess.DEVNULL}
+    options = ["--host", "127.0.0.1", "--no-dashboard"]
+    file = tmp_path / "scheduler.json"
+    started = {
+        "scheduler": psutil.Popen(
+            [
+                *dask,
+                "scheduler",
+                *options,
+                "--port",
+                "0",
+                "--dashboard-address",
+                "127.0.0.1:0",
+                "--scheduler-file",
+                file,
+            ],
+            **quiet,
+        )
+    }
+    try:
+        wait_for(lambda: file.exists() and file.read_text().endswith("}"))
+        address = json.loads(file.read_text())["address"]
+        for name in ("rich", "poor"):
+            environment = {**os.environ, "WHO": name}
+            if name == "poor":
+                environment["WORKBENCH_CACHE"] = str(tmp_path / "poor")
+            words = ["worker", address, *options, "--no-nanny", "--nthreads", "2", "--name", name]
+            started[name] = psutil.Popen([*dask, *words], env=environment, **quiet)
+        from distributed import Client
+
+        with Client(address, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield address, started
+    finally:
+        for process in (each for each in started.values() if each.poll() is None):
+            for each in [*process.children(recursive=True), process]:
+                each.kill()
+
+
+@pytest.mark.qnn
+def test_a_cluster_routes_by_provider_compares_a_fleet_and_survives_a_lost_worker(
+    cluster, grid, tmp_path
+):
+    address, processes = cluster
+    fleet = wb.sweep(grid([1], "providers: [cpu, qnn]"), scheduler=address, every_machine=True)
+    assert {(cell.providers, cell.machine): cell.status for cell in fleet.cells} == {
+        ("cpu", "poor"): "ok",
+        ("cpu", "rich"): "ok",
+        ("qnn", "poor"): "unavailable",
+        ("qnn", "rich"): "ok",
+    }
+    ran = sorted((cell for cell in fleet.cells if cell.started), key=lambda cell: cell.started)
+    assert all(a.started + a.seconds <= b.started + 0.1 for a, b in itertools.pairwise(ran))
+    assert set(logged(tmp_path, 1)) == {str((tmp_path / "m.onnx").stat().st_size)}
+    executed = tmp_path / "grid-results" / "cells" / ran[0].id / "note.ipynb"
+    assert str(tmp_path / "m.onnx") not in executed.read_text()  # The model travelled.
+
+    command = [
+        sys.executable,
+        "-m",
+        "workbench",
+        "sweep",
+        grid([99]),
+        "--scheduler",
+        address,
+        "--json",
+    ]
+    sweeping = subprocess.Popen(command, stdout=subprocess.PIPE)
+    wait_for(lambda: "99" in logged(tmp_path))
+    lost = processes[logged(tmp_path, 2)[-1]]
+    for process in [lost, *lost.children(recursive=True)]:
+        process.kill()
+    (tmp_path / "log.go").touch()
+    [cell] = json.loads(sweeping.communicate(timeout=120)[0])["cells"]
+    assert (cell["status"], cell["attempts"]) == ("ok", 2)
+    assert cell["machine"] == logged(tmp_path, 2)[-1] != logged(tmp_path, 2)[-2]

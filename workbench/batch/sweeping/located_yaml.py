@@ -1,0 +1,106 @@
+"""YAML in which every value remembers its line, so that an error can name it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+
+from workbench.errors import WorkbenchError, choices
+from workbench.files import utf16_encoding
+from workbench.results.text import shortened, size
+
+MAX_BYTES, MOST_VALUES, DEEPEST = 10**6, 100_000, 20
+
+
+@dataclass(frozen=True)
+class Located:
+    value: Any  # a scalar, a list of Located, or a dict of them
+    line: int
+    file: str
+
+    def refuse(self, cause: str, remedy: str) -> NoReturn:
+        raise WorkbenchError(f"{self.file}, line {self.line}: {cause}", remedy)
+
+    @property
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: each.plain for key, each in self.value.items()}
+        return [each.plain for each in self.value] if isinstance(self.value, list) else self.value
+
+    @property
+    def items(self) -> list["Located"]:
+        """A single value stands for a list of one."""
+        return self.value if isinstance(self.value, list) else [] if self.value is None else [self]
+
+    def mapping(self, what: str, known: Collection[str] | None = None) -> dict[str, "Located"]:
+        if not isinstance(self.value, dict | None):
+            self.refuse(f"a mapping of {what}s belongs here.", "Write them as `name: value`.")
+        for key, each in (self.value or {}).items():
+            if known is not None and key not in known:
+                each.refuse(f"there is no {what} '{key}'.", choices(key, known))
+        return dict(self.value or {})
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.value, dict | list | None):
+            self.refuse("a name or a path belongs here.", "Put it in quotes if it has a colon.")
+        return str(self.value)
+
+
+def read_yaml(path: Path) -> Located:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise WorkbenchError(f"{path} is over {size(MAX_BYTES)}.", "Give a sweep's YAML file.")
+        text = content.decode(utf16_encoding(content) or "utf-8").removeprefix("\ufeff")
+        loader = yaml.SafeLoader(text)
+        root = loader.get_single_node()
+        return _Reader(path.name, loader).read(root, 0) if root else Located(None, 1, path.name)
+    except OSError as error:
+        raise WorkbenchError(f"Cannot read {path}: {error.strerror}.", "Check its name.") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        remedy = "Indent with spaces, and put Windows paths in single quotes."
+        Located(None, line, path.name).refuse(f"{error.problem}.", remedy)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        why = (
+            "it is nested too deep"
+            if isinstance(error, RecursionError)
+            else shortened(str(error), 120)
+        )
+        raise WorkbenchError(f"{path} is not YAML: {why}.", "Save it as UTF-8 text.") from None
+
+
+class _Reader:
+    def __init__(self, file: str, loader: yaml.SafeLoader) -> None:
+        self._file, self._loader, self._count = file, loader, 0
+
+    def read(self, node: yaml.Node, depth: int, line: int | None = None) -> Located:
+        here = Located(None, line or node.start_mark.line + 1, self._file)
+        self._count += 1  # An alias counts each time that it is used.
+        if self._count > MOST_VALUES or depth > DEEPEST:
+            here.refuse(
+                f"over {MOST_VALUES:,} values, or {DEEPEST} levels.", "Write it more plainly."
+            )
+        value: Any
+        if isinstance(node, yaml.SequenceNode):
+            value = [self.read(each, depth + 1) for each in node.value]
+        elif isinstance(node, yaml.MappingNode):
+            value = {}
+            own = [str(key.value) for key, _ in node.value]
+            self._loader.flatten_mapping(node)
+            for key, each in node.value:
+                name = str(key.value)
+                located = self.read(each, depth + 1, key.start_mark.line + 1)
+                if name in value and own.count(name) > 1:
+                    located.refuse(f"'{name}' is given twice.", "Keep one of them.")
+                value[name] = located
+        else:
+            value = self._loader.construct_object(node)
+            # YAML would read the shape 0x3 as a number, and a folder's name as a date.
+            if not isinstance(value, str | int | float | None) or "x" in node.value.lower():
+                value = node.value
+        return Located(value, here.line, self._file)

@@ -1,0 +1,1 @@
+"""A grid of notebook runs, on one machine or on many."""
