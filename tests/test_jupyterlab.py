@@ -15,6 +15,8 @@ from playwright.sync_api import expect, sync_playwright
 from support import workers
 from traces import read, runs_of
 
+from workbench.models.locate import open_model
+
 pytestmark = pytest.mark.browser
 PATIENCE = 60_000
 
@@ -96,7 +98,7 @@ def test_the_trace_panel_zooms_to_detail_and_shows_a_clicked_node(run_in_lab, tm
 def test_a_panel_runs_follows_its_controls_and_cancels(run_in_lab, lab):
     page = run_in_lab('import workbench as wb\nwb.panel("select", providers="cpu", budget=0.3)')
     run, cancel = (page.get_by_role("button", name=name, exact=True) for name in ("Run", "Cancel"))
-    chart, output = page.locator(".js-plotly-plot"), page.locator(".jp-OutputArea").first
+    chart, output = page.locator(".jp-RenderedPlotly"), page.locator(".jp-OutputArea").first
     run.click()
     expect(output).to_contain_text("image 1×4×32×32", timeout=PATIENCE)
     expect(chart).to_be_visible(timeout=PATIENCE)
@@ -106,7 +108,6 @@ def test_a_panel_runs_follows_its_controls_and_cancels(run_in_lab, lab):
     run.click()
     expect(output).to_contain_text("image 6×4×32×32", timeout=PATIENCE)
     expect(chart).not_to_have_text(first, use_inner_text=True, timeout=PATIENCE)
-    page.screenshot(path="/tmp/a.png")
     page.get_by_label("Sizes").fill("batch=4000")
     page.keyboard.press("Tab")
     run.click()
@@ -120,11 +121,13 @@ def test_a_panel_runs_follows_its_controls_and_cancels(run_in_lab, lab):
     assert measuring and not workers(lab[2].pid)
 
 
-def test_the_graph_opens_in_netron(run_in_lab):
-    page = run_in_lab("import workbench as wb\nwb.view_graph()")
-    expect(page.frame_locator(".jp-OutputArea iframe").get_by_text("Conv").first).to_be_attached(
-        timeout=PATIENCE
-    )
+def test_the_graph_opens_in_netron_through_a_link(run_in_lab, tmp_path):
+    link = tmp_path / "linked.onnx"
+    link.symlink_to(open_model("sample:refiner").path)
+    page = run_in_lab(f"import workbench as wb\nwb.view_graph({str(link)!r})")
+    frame = page.frame_locator(".jp-OutputArea iframe")
+    frame.locator("#message-button").filter(has_text="Accept").click()
+    expect(frame.locator("#canvas")).to_contain_text("Conv", timeout=PATIENCE)
 
 
 def test_the_lab_listens_on_loopback_and_wants_its_token(lab):

@@ -86,9 +86,8 @@ def test_a_lesson_gives_a_tidy_table_and_an_index(tmp_path):
     text += "\nparameters: {budget: 0.2}"
     (tmp_path / "grid.yaml").write_text(text, "utf-16")
     result, out = wb.sweep(tmp_path / "grid.yaml"), tmp_path / "grid-results"
-    assert [cell.status for cell in result.cells] == ["ok", "unavailable"] and wb.load(
-        out
-    ) == result
+    assert [cell.status for cell in result.cells] == ["ok", "unavailable"]
+    assert wb.load(out).cells == result.shareable().cells
     table = pd.read_parquet(out / "results.parquet")
     assert table.loc[0, ["model", "shapes", "provider", "metric"]].tolist() == [
         "=m.onnx",
