@@ -1,0 +1,53 @@
+"""The manual keeps up with the product."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+import typer
+
+import workbench as wb
+from workbench.cli.commands import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = "\n".join(page.read_text("utf-8") for page in PAGES)
+
+
+def test_every_finding_is_in_the_manual():
+    sources = (file.read_text("utf-8") for file in (ROOT / "workbench").rglob("*.py"))
+    identifiers = {
+        node.args[0].value
+        for source in sources
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.Call)
+        and getattr(node.func, "id", "") == "Finding"
+        and isinstance(node.args[0], ast.Constant)
+    }
+    assert len(identifiers) > 100
+    assert {each for each in identifiers if f"`{each}`" not in MANUAL} == set()
+
+
+def test_every_command_and_option_is_in_the_manual():
+    reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
+    for name, command in typer.main.get_command(app).commands.items():
+        assert f"`{name}" in reference
+        spellings = [[*each.opts, *each.secondary_opts] for each in command.params]
+        flags = [each for each in spellings if each[0].startswith("--")]
+        assert [each for each in flags if not any(flag in MANUAL for flag in each)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / (file or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in {each.lower().replace(" ", "-") for each in headings}
+
+
+def test_the_example_sweep_is_valid(tmp_path):
+    planned = wb.sweep(ROOT / "data" / "examples" / "sweep.yaml", out=tmp_path, dry_run=True)
+    assert len(planned.cells) == 16
