@@ -11,6 +11,9 @@ from typer import Argument, Option
 if TYPE_CHECKING:
     from workbench.results.base import Result
 
+SAMPLE = "sample:refiner"
+GATE_FAILED, NOTEBOOK_FAILED = 1, 3  # exit statuses
+
 Model = Annotated[str, Argument(help="A path, hf:OWNER/REPO/FILE or sample:NAME.")]
 Json = Annotated[bool, Option("--json", help="Write the saved result, and nothing else.")]
 
