@@ -14,7 +14,7 @@ dependencies:
   - onnx>=1.17
   - pandas>=2.2
   - papermill>=2.6
-  - plotly>=6
+  - plotly>=6.3
   # ONNX Runtime comes from PyPI, where its GPU build and its plugins are published.
   - pip:
       - .[gpu]

@@ -145,3 +145,10 @@ def test_export_from_pytorch_or_the_command_that_installs_it(tmp_path):
     result = wb.prepare(source, out=tmp_path, **QUICK)
     assert "export-differs" not in finding_ids(result)
     assert read_graph(tmp_path / "detector.exported.onnx").inputs[0].shape == ("batch", 3, 320, 320)
+
+
+def test_folding_adds_no_nodes():
+    original, folded = wb.prepare(
+        "sample:encoder", out=None, fix_shapes=True, fold=True, budget=0.1
+    ).steps[::2]
+    assert folded.status == "ok" and folded.nodes <= original.nodes

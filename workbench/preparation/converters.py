@@ -78,6 +78,8 @@ def fold(source: str, target: str, libraries: list[str]) -> str:
             "graph_optimization_level": "ORT_ENABLE_BASIC",
             "optimized_model_filepath": str(Path(folder) / "folded.onnx"),
             "session.optimized_model_external_initializers_file_name": "folded.bin",
+            # It would add Reshapes around each MatMul, and hide those from quantization.
+            "optimization.disable_specified_optimizers": "MatMulAddFusion",
         }
         LoadedProvider(SessionPlan(session_options={CUSTOM_OPS: libraries})).session(
             source, options

@@ -41,8 +41,9 @@ def times(result: Sweep) -> Figure:
     rows = {name: place for place, name in enumerate(every[:_MOST_ROWS])}
     note = "Measured, with 95% intervals. Cells ran apart, so small differences may be drift."
     note += f" The first {len(rows)} of {len(every):,}." * (len(every) > len(rows))
+    title = metric.removesuffix("_ms").replace("_", " ").capitalize()
     chart = theme.bar_figure(
-        f"{metric} across the grid", note, "milliseconds (log scale)", list(rows)
+        f"{title} across the grid", note, "milliseconds (log scale)", list(rows)
     )
     for provider in dict.fromkeys(each.provider or "" for _, each in named):
         own = [
@@ -58,4 +59,6 @@ def times(result: Sweep) -> Figure:
             error_x=theme.whiskers(values, [each.ci for _, each in own]),
             showlegend=True,
         )
-    return chart.update_xaxes(type="log", dtick="D2").update_yaxes(showgrid=True)
+    return chart.update_xaxes(type="log", dtick="D2", minorloglabels="complete").update_yaxes(
+        showgrid=True
+    )

@@ -163,7 +163,9 @@ def runs(trace: Trace) -> Figure:
         x, y = [place + 1 for place in drawn], [times[place] for place in drawn]
         chart.add_scatter(name=name, x=x, y=y, mode="markers", marker_color=colour)
     if max(times) > 20 * min(times) > 0:
-        return chart.update_yaxes(type="log", dtick="D2", title="milliseconds (log scale)")
+        return chart.update_yaxes(
+            type="log", dtick="D2", minorloglabels="complete", title="milliseconds (log scale)"
+        )
     return chart.update_yaxes(rangemode="tozero")
 
 

@@ -38,8 +38,9 @@ def steps(result: Tuning) -> Figure:
 
 def trade_offs(result: Tuning) -> Figure:
     tried = [each for each in result.attempts if each.latency_ms is not None]
-    note = f"{result.evidence.capitalize()}, one reading each. Green: adopted. Red: wrong."
-    chart = theme.bar_figure("Trade-offs", note, "", [each.name for each in tried])
+    note = f"{result.evidence.capitalize()}, one reading each."
+    names = [e.name + f" ({e.outcome})" * (e.outcome in ("adopted", "wrong")) for e in tried]
+    chart = theme.bar_figure("Trade-offs", note, "", names)
     columns: dict[str, list[float | None]] = {
         "ms a run": [each.latency_ms for each in tried],
         "ms to the first result": [each.start_ms for each in tried],
