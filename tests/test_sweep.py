@@ -223,3 +223,10 @@ def test_a_cluster_routes_by_provider_compares_a_fleet_and_survives_a_lost_worke
     [cell] = json.loads(sweeping.communicate(timeout=120)[0])["cells"]
     assert (cell["status"], cell["attempts"]) == ("ok", 2)
     assert cell["machine"] == logged(tmp_path, 2)[-1] != logged(tmp_path, 2)[-2]
+
+
+def test_a_tls_address_without_certificates_names_the_settings(tmp_path):
+    (tmp_path / "grid.yaml").write_text("models: [sample:encoder]")
+    with pytest.raises(wb.WorkbenchError, match="needs certificates") as refusal:
+        wb.sweep(tmp_path / "grid.yaml", scheduler="tls://127.0.0.1:1")
+    assert "TLS__CA_FILE" in refusal.value.remedy

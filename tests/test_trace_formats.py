@@ -189,3 +189,9 @@ def test_recordings_from_nvidias_tools():
     assert (v100.totals.kernel_events, v100.totals.memcpy_events) == (1, 0)
     names = {"profile_mobilenet": 6610, "profile_mobilenet_old": 4216, "times_resnet": 263}
     assert {n: wb.read_trace(PUBLIC / "trtexec" / f"{n}.json").runs for n in names} == names
+
+
+def test_a_trtexec_layer_without_a_name_keeps_its_time(tmp_path):
+    rows = '[{"count": 2.0}, {"name": "Conv_1", "timeMs": 4}, {"timeMs": 6}]'
+    (tmp_path / "profile.json").write_text(rows)
+    assert wb.read_trace(tmp_path / "profile.json").totals.node_self_us == 10_000

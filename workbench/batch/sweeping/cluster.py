@@ -43,10 +43,15 @@ class _Machine:
 class Cluster:
     def __init__(self, address: str) -> None:
         try:
-            from distributed import Client
+            from distributed import Client, Security
         except ImportError:
             remedy = 'Run `pip install "ort-workbench[cluster]"`, here and on every worker.'
             raise WorkbenchError("A sweep on a cluster needs Dask.", remedy) from None
+        if address.startswith("tls://") and not getattr(Security(), "tls_ca_file", None):
+            raise WorkbenchError(
+                f"{address} needs certificates, and Dask has been given none.",
+                "Set DASK_DISTRIBUTED__COMM__TLS__CA_FILE, …__CLIENT__CERT and …__CLIENT__KEY.",
+            )
         try:
             self._client = Client(address, timeout=10, set_as_default=False)
         except (OSError, ValueError, TypeError, RuntimeError) as error:

@@ -14,7 +14,7 @@ _MOST_STREAMS = 64
 
 
 class _Row(msgspec.Struct, rename="camel", gc=False):
-    count: int | None = None
+    count: float | None = None
     name: str | None = None
     time_ms: float = -1
     start_compute_ms: float = 0
@@ -45,7 +45,7 @@ def read_trtexec(path: Path) -> Events:
         return tabulate("trtexec-times", _inferences(rows), cut_off=cut_off)
     if not any(row.name is not None and row.time_ms >= 0 for row in rows):
         raise not_a_trace(path, "it is other JSON")
-    count = min(max(rows[0].count or 1, 1), 10**12)
+    count = int(min(max(rows[0].count or 1, 1), 10**12))
     return tabulate("trtexec-profile", _layers(rows, count), count, cut_off)
 
 
@@ -53,9 +53,9 @@ def _layers(rows: list[_Row], count: int) -> Iterator[Entry]:
     """One mean run, with the layers end to end."""
     now = 0.0
     for row in rows:
-        if row.name is not None:
-            mean = row.time_ms * 1000 / count
-            yield Label(Kind.NODE, row.name, _operator(row.name), "tensorrt"), now, mean, "", -1
+        if row.name is not None or row.time_ms >= 0:
+            name, mean = row.name or "unnamed", row.time_ms * 1000 / count
+            yield Label(Kind.NODE, name, _operator(name), "tensorrt"), now, mean, "", -1
             now += max(mean, 0)
 
 
