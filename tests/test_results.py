@@ -93,3 +93,14 @@ def test_the_public_names_are_these():
         panel compare sweep check session trace_panel workload tune prepare diverge view_graph"""
     assert set(wb.__all__) == set(promised.split())
     assert all(callable(getattr(wb, name)) for name in wb.__all__ if name != "__version__")
+
+
+def test_drawing_builds_no_iri_grammar_and_jsonschema_can_still_use_it():
+    pytest.importorskip("rfc3987_syntax")
+    script = (
+        "import sys, workbench.results.theme, jsonschema;"
+        "print('rfc3987_syntax' in sys.modules,"
+        " *(jsonschema.FormatChecker().conforms(text, 'iri') for text in ('a:b', ' ')))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["False", "True", "False"], done.stderr

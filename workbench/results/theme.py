@@ -6,8 +6,11 @@ from collections.abc import Mapping, Sequence
 import plotly.graph_objects as go
 import plotly.io as pio
 
+from workbench.results.quick_imports import defer_iri_grammar
 from workbench.results.records import Interval
 from workbench.results.text import Row, cell_text, plain, shortened
+
+defer_iri_grammar()
 
 # The Okabe-Ito palette.
 BLUE, SKY, GREEN, ORANGE, VERMILION, PURPLE, YELLOW, GREY = (
