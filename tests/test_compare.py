@@ -24,7 +24,7 @@ def selection(ms=10, reach=0.02, environment=(), **changes):
     [
         ({"ms": 10.2}, "noise", True),
         ({"ms": 11, "reach": 0.2}, "noise", True),
-        ({"ms": 10.4, "reach": 0.001}, "slower", True),
+        ({"ms": 10.4, "reach": 0.001}, "noise", True),
         ({"ms": 11}, "slower", False),
         ({"ms": 8}, "faster", True),
         ({"status": "unavailable", "median_ms": None}, "broken", False),
@@ -34,6 +34,14 @@ def selection(ms=10, reach=0.02, environment=(), **changes):
 def test_noise_is_told_from_change(after, verdict, passed):
     result = wb.compare(selection(), selection(**after), max_regression="5%")
     assert (result.pairs[0].verdict, result.passed) == (verdict, passed)
+
+
+def test_a_slowdown_within_the_gate_passes_and_an_unexplained_one_says_so():
+    result = wb.compare(selection(), selection(ms=11), max_regression="20%")
+    assert (result.pairs[0].verdict, result.passed) == ("slower", True)
+    assert "busy machine" in result.headline
+    upgraded = selection(ms=11, environment={"onnxruntime": "9.9"})
+    assert "busy machine" not in wb.compare(selection(), upgraded).headline
 
 
 def test_changes_of_environment_and_placement_are_named():

@@ -11,7 +11,6 @@ from workbench.comparing.measurements import measurements
 from workbench.comparing.result import Difference, Pair, RunComparison, Verdict
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
-from workbench.measure.statistics import MARGIN
 from workbench.results.base import Result, current_environment
 from workbench.results.records import Environment, Finding, Measurement, ModelRecord
 from workbench.results.report import Report
@@ -19,6 +18,7 @@ from workbench.results.text import dimensions
 from workbench.saved import load
 from workbench.sweeps.result import Sweep
 
+_APART = 1.05  # Two sessions of one model differ by this much, however steady each is.
 _ORDER: tuple[Verdict, ...] = ("broken", "slower", "changed", "mended", "faster", "noise")
 
 
@@ -183,9 +183,9 @@ def _pair(name: str, old: Measurement, new: Measurement) -> Pair:
         verdict = "same" if old.value == new.value else "noise" if old.ci else "changed"
     elif ratio is not None and old.evidence == new.evidence == "measured":
         verdict = "noise"
-        if old.spread and new.spread and ratio > 1 + MARGIN and new.spread[0] > old.spread[1]:
+        if old.spread and new.spread and ratio > _APART and new.spread[0] > old.spread[1]:
             verdict = "slower"
-        elif old.spread and new.spread and ratio < 1 - MARGIN and new.spread[1] < old.spread[0]:
+        elif old.spread and new.spread and ratio < 1 / _APART and new.spread[1] < old.spread[0]:
             verdict = "faster"
     return Pair(name=name, before=old, after=new, ratio=ratio, verdict=verdict)
 

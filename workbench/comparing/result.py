@@ -53,7 +53,9 @@ class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
             if worst.verdict == "broken"
             else f"takes {number(worst.ratio or 0)}× as long"
         )
-        return f"{len(worse)} of {compared} got worse. {worst.name} {how}."
+        explained = self.environment_changes or self.placement_changes or worst.verdict == "broken"
+        doubt = "" if explained else " No recorded setting differs, so rule out a busy machine."
+        return f"{len(worse)} of {compared} got worse. {worst.name} {how}.{doubt}"
 
     @property
     def context(self) -> str:
