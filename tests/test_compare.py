@@ -44,6 +44,11 @@ def test_a_slowdown_within_the_gate_passes_and_an_unexplained_one_says_so():
     assert "busy machine" not in wb.compare(selection(), upgraded).headline
 
 
+def test_a_repeat_reports_drift_and_fails_no_gate():
+    result = wb.compare(selection(ms=12.5), selection(), max_regression="5%", is_repeat=True)
+    assert "up to 25.0%" in result.headline and result.passed is None and not result.findings
+
+
 def test_changes_of_environment_and_placement_are_named():
     after = selection(environment={"onnxruntime": "9.9"}, nodes={"cpu": 1})
     result = wb.compare(selection(), after)

@@ -37,13 +37,15 @@ def compare(
     after: PathLike | Result,
     *,
     max_regression: float | str | None = None,
+    is_repeat: bool = False,
 ) -> RunComparison:
     """What changed between two reports, sweeps or results: environment, placement and times.
 
     `max_regression`, as "5%" or 0.05, sets a gate: see `.passed`. It fails on a time that is that
-    much slower beyond the noise, and on whatever ran before and no longer does.
+    much slower beyond the noise, and on whatever ran before and no longer does. With `is_repeat`
+    you state that nothing changed: then there is no gate, and the answer is the machine's drift.
     """
-    limit = _share(max_regression)
+    limit = None if is_repeat else _share(max_regression)
     (first, old), (second, new) = _open(before, "before"), _open(after, "after")
     pairs, settings, placements = (
         list[Pair](),
@@ -98,6 +100,7 @@ def compare(
             n for n, m in names[1].items() if n not in names[0] and m.metric != "status"
         ),
         max_regression=limit,
+        is_repeat=is_repeat,
         regressions=regressions,
         passed=None if limit is None else not regressions,
     )

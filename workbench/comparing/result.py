@@ -38,9 +38,17 @@ class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
     max_regression: float | None  # as a share: 0.05
     regressions: tuple[str, ...]  # the pairs that fail that gate
     passed: bool | None  # None without a gate
+    is_repeat: bool = False
 
     @property
     def headline(self) -> str:
+        ratios = [p.ratio for p in self.pairs if p.ratio and p.before.metric.endswith("_ms")]
+        if self.is_repeat and ratios:
+            drift = max(max(ratio, 1 / ratio) for ratio in ratios) - 1
+            return (
+                f"Measured twice with nothing changed, times differ by up to {drift:.1%}. "
+                "A gate on this machine must allow more than that."
+            )
         worse = [each for each in self.pairs if each.verdict in ("broken", "slower")]
         compared = counted(len(self.pairs), "figure")
         if not worse:
