@@ -36,7 +36,7 @@ print((time.perf_counter() - start) * 1000)
 """
 KEY_AND_INSPECT = """
 import sys, workbench as wb
-from workbench.startup.artifacts import digest
+from workbench.files import digest
 from workbench.worker.processes import peak_memory
 wb.inspect(sys.argv[1])
 [digest(file) for file in wb.workload(sys.argv[1]).graph.files]

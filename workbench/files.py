@@ -1,5 +1,6 @@
 """Where the workbench keeps things, and writing that is never left half done."""
 
+import hashlib
 import os
 import shutil
 import tempfile
@@ -105,3 +106,8 @@ def utf16_encoding(head: bytes) -> str | None:
     if head.startswith(b"\xfe\xff") or head[0:4:2] == b"\0\0":
         return "utf-16-be"
     return None
+
+
+def digest(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()

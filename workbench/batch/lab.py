@@ -1,13 +1,12 @@
 """Copy the notebooks to a folder, and open JupyterLab there."""
 
-import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
-from workbench.files import PathLike, bundled, writable_folder, write_file
+from workbench.files import PathLike, bundled, digest, writable_folder, write_file
 from workbench.progress import announce
 from workbench.worker.processes import is_root
 
@@ -37,13 +36,9 @@ def copy_notebooks(folder: PathLike) -> Path:
         copied = {}
     for source in sorted(bundled("notebooks").glob("*.ipynb")):
         copy, content = target / source.name, source.read_bytes()
-        if not copy.exists() or _digest(copy) in (copied.get(source.name), _digest(source)):
-            copied[source.name] = _digest(write_file(copy, content))
+        if not copy.exists() or digest(copy) in (copied.get(source.name), digest(source)):
+            copied[source.name] = digest(write_file(copy, content))
         else:
             announce(f"Kept your edited {source.name}.")
     write_file(target / _RECORD, msgspec.json.encode(copied))
     return target
-
-
-def _digest(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from workbench.files import cache_folder, cache_root
+from workbench.files import cache_folder, cache_root, digest
 from workbench.results.records import Record
 
 MANIFEST = "workbench-manifest.json"
@@ -22,11 +22,6 @@ class Manifest(Record, frozen=True):
     files: dict[str, str]  # path in the entry -> SHA-256
     compile_ms: float
     ep_context_nodes: int
-
-
-def digest(file: Path) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def digests(folder: Path) -> dict[str, str]:

@@ -9,13 +9,13 @@ from typing import Any, Literal
 import msgspec
 
 from workbench.errors import ProviderError, WorkbenchError
-from workbench.files import discard, locked, workspace
+from workbench.files import digest, discard, locked, workspace
 from workbench.measure import failures
 from workbench.measure.agreement import Reference
 from workbench.measure.experiment import Experiment, Trial
 from workbench.models.graph import read_graph
 from workbench.results.records import Agreement, Finding, Severity
-from workbench.startup.artifacts import Entry, Manifest, digest, digests, seal
+from workbench.startup.artifacts import Entry, Manifest, digests, seal
 from workbench.startup.rungs import CACHE_FOLDER, Rung, tensorrt_obstacle, tensorrt_options
 from workbench.worker.plans import CUSTOM_OPS
 

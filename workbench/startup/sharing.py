@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import ProviderError
-from workbench.files import discard, folder_bytes, locked, workspace
+from workbench.files import digest, discard, folder_bytes, locked, workspace
 from workbench.measure import failures
 from workbench.measure.agreement import Reference
 from workbench.measure.candidates import Target
@@ -15,7 +15,7 @@ from workbench.measure.launch import Child
 from workbench.models.locate import open_model
 from workbench.results.records import Finding
 from workbench.results.text import size
-from workbench.startup.artifacts import Entry, digest, seal
+from workbench.startup.artifacts import Entry, seal
 from workbench.startup.compiling import storage_error
 from workbench.startup.result import Sharing
 

@@ -1,6 +1,5 @@
 """What the search may try next. Each stage offers rivals to the best configuration so far."""
 
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ from workbench.catalog.options import release
 from workbench.preparation.workshop import Variant, Workshop
 from workbench.tuning.bench import Bench
 from workbench.tuning.configuration import Configuration, Saved
+from workbench.worker.processes import usable_cores
 
 _TRANSFORMER_OPERATORS = {"Softmax", "Erf"}
 _NO_TOLERANCE = "it is lossy, and no tolerance was given"
@@ -23,10 +23,6 @@ class Move:
     make: Callable[[str], Configuration] | None = None
     left_out: str | None = None
     family: str | None = None
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Moves:

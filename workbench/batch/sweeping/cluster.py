@@ -18,10 +18,10 @@ from workbench.batch.sweeping import remote
 from workbench.batch.sweeping.cells import needs, why_unavailable
 from workbench.batch.sweeping.grid import Job
 from workbench.errors import WorkbenchError
+from workbench.files import digest
 from workbench.privacy import keeps_private
 from workbench.results.records import Finding
 from workbench.results.text import shortened
-from workbench.startup.artifacts import digest
 from workbench.sweeps.result import Cell
 from workbench.version import __version__
 

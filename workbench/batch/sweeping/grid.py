@@ -16,10 +16,10 @@ from workbench.batch.execution import declared_parameters, find_lesson, read_not
 from workbench.batch.sweeping.located_yaml import Located, read_yaml
 from workbench.catalog.table import find_provider
 from workbench.errors import WorkbenchError, choices
+from workbench.files import digest
 from workbench.measure.experiment import limits
 from workbench.models.graph import Graph
 from workbench.models.locate import open_model
-from workbench.startup.artifacts import digest
 from workbench.sweeps.result import Cell
 
 MOST_CELLS = 100_000

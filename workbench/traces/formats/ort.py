@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +16,7 @@ from workbench.traces.formats import ort_columns, source
 from workbench.traces.formats.ort_columns import COLUMN_TYPES, Numbering, Part, read_part
 from workbench.traces.formats.ort_text import event_boundaries
 from workbench.worker.arrays import Array
+from workbench.worker.processes import usable_cores
 
 BYTES_PER_CORE = 40 * 10**6  # Below that, starting a process costs more than it saves.
 _MOST_CORES = 4
@@ -73,8 +73,7 @@ def read_ort(path: Path) -> Events:
 
 
 def _read_parts(path: Path) -> list[Part]:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    cores = min(usable or 1, _MOST_CORES, path.stat().st_size // BYTES_PER_CORE)
+    cores = min(usable_cores(), _MOST_CORES, path.stat().st_size // BYTES_PER_CORE)
     if cores < 2 or not (edges := event_boundaries(path, cores)):
         return [read_part(path)]
     stretches = list(itertools.pairwise(edges))
