@@ -17,7 +17,7 @@ from common import InProcess
 
 import workbench as wb
 from workbench.measure import statistics
-from workbench.measure.rounds import race
+from workbench.measure.interleave import race
 
 PUBLISHED_RATIO = 75  # NVIDIA, for the copy time of Stable Diffusion 3.5 over 30 steps
 SAMPLE = wb.workload("sample:diffusion").path.with_suffix(".py")
@@ -94,16 +94,16 @@ def runner_and_memory() -> None:
 
     # These import ONNX Runtime, which `session` has only now set up.
     from workbench.worker.pipelines.description import PipelineFile
-    from workbench.worker.pipelines.ledger import Ledger
     from workbench.worker.pipelines.memory import DeviceMemory
     from workbench.worker.pipelines.models import Model
     from workbench.worker.pipelines.plain import PlainRun
     from workbench.worker.pipelines.resident import ResidentRun
+    from workbench.worker.pipelines.transfer_log import TransferLog
 
     def resident(**parameters: int) -> tuple[Callable[[], Any], dict[str, Any]]:
         models = {name: Model(name, "", each, "", True) for name, each in sessions.items()}
         description, plain = PipelineFile(str(SAMPLE), parameters), PlainRun(models)
-        inputs, plain.ledger = description.inputs(0), Ledger(1)
+        inputs, plain.ledger = description.inputs(0), TransferLog(1)
         plain(PipelineFile(str(SAMPLE), {"steps": 1}), inputs)  # Buffers get their sizes.
         runner = ResidentRun(models, DeviceMemory(sessions["denoiser"], "webgpu", 0))
         return lambda: runner(description, inputs)["images"], inputs

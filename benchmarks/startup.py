@@ -16,8 +16,8 @@ import onnx
 from common import MINILM
 
 import workbench as wb
-from workbench.catalog.components import QNN
 from workbench.measure.experiment import Experiment
+from workbench.runtime.components import QNN
 
 ROUNDS, LARGE_BYTES = 11, 2_500_000_000
 DIMS = {"batch_size": 1, "sequence_length": 16}

@@ -15,7 +15,7 @@ from common import MINILM
 
 from workbench.measure import statistics as method
 from workbench.measure.experiment import Experiment
-from workbench.measure.rounds import InChild, race
+from workbench.measure.interleave import InChild, race
 
 SESSIONS, SECONDS = 7, 5
 

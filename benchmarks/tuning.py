@@ -21,7 +21,7 @@ from common import MINILM, InProcess
 
 import workbench as wb
 from workbench.measure import statistics
-from workbench.measure.rounds import race
+from workbench.measure.interleave import race
 
 MIN_COSINE, RACE_SECONDS = 0.97, 15
 OLIVE = """

@@ -17,7 +17,7 @@ from onnx import helper, numpy_helper
 
 import workbench as wb
 from workbench.measure.experiment import Experiment
-from workbench.measure.rounds import InChild, race
+from workbench.measure.interleave import InChild, race
 from workbench.measure.statistics import compare
 
 WIDTH = 128

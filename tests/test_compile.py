@@ -7,7 +7,7 @@ import pytest
 from support import QUICK, dense_model, finding, finding_ids, write_model
 
 import workbench as wb
-from workbench.measure.launch import Child
+from workbench.measure.process import Child
 
 
 def entries(cache):

@@ -8,9 +8,9 @@ import pytest
 from support import finding, finding_ids
 
 import workbench as wb
-from workbench.catalog.components import has_nvidia_driver
-from workbench.diagnosis.cpu_limits import CpuLimits, cpu_quota
-from workbench.measure.runtimes import find_runtime
+from workbench.commands.doctor.cpu_limits import CpuLimits, cpu_quota
+from workbench.runtime.components import has_nvidia_driver
+from workbench.runtime.runtimes import find_runtime
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="lays out a Linux environment")
 

@@ -6,7 +6,7 @@ import pytest
 from support import RELU, ROOT, finding, finding_ids, write_model
 
 import workbench as wb
-from workbench.diagnosis import explaining
+from workbench.commands.explain import run as explaining
 
 # Kind, then a message of ONNX Runtime's or a part of one.
 KNOWN = [

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import workbench as wb
-from workbench.catalog import fetching
-from workbench.catalog.components import QNN
-from workbench.measure.machine import survey_machine
-from workbench.selection.provisioning import fetch_needed
+from workbench.commands.providers.run import fetch_needed
+from workbench.runtime import fetching
+from workbench.runtime.components import QNN
+from workbench.runtime.machine import survey_machine
 
 pytestmark = pytest.mark.skipif(not QNN.supported, reason="there is no QNN for this system")
 
@@ -59,7 +59,8 @@ def test_a_failed_fetch_leaves_nothing(index, empty_cache):
 def test_a_fetch_that_is_killed_is_not_installed_and_is_cleared_by_the_next(index, empty_cache):
     publish(index)
     code = """import os
-from workbench.catalog import components, fetching
+from workbench.runtime import components
+from workbench.runtime import fetching
 download = fetching._download
 fetching._download = lambda *arguments: (download(*arguments), os._exit(9))
 fetching.fetch(components.QNN)"""

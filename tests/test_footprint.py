@@ -4,10 +4,10 @@ import pytest
 from support import QUICK, finding, finding_ids
 
 import workbench as wb
-from workbench.builds import contents
-from workbench.builds.command import build_command
-from workbench.catalog.cuda_build import Architectures
-from workbench.catalog.nvidia import capability
+from workbench.analysis.binaries.cuda_build import Architectures
+from workbench.analysis.binaries.nvidia import capability
+from workbench.commands.footprint import contents
+from workbench.commands.footprint.build_line import build_command
 
 
 def needs(result, part):

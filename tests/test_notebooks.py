@@ -9,7 +9,7 @@ import pytest
 from support import QUICK, ROOT
 
 import workbench as wb
-from workbench.interactive.magic import run_isolated
+from workbench.notebook.magic import run_isolated
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 

@@ -7,7 +7,7 @@ import pytest
 from support import QUICK, ROOT, finding, finding_ids, write_model
 
 import workbench as wb
-from workbench.transfers.link import fitted
+from workbench.commands.copies.link import fitted
 
 STEP = "g (float[n, 4] x, float[n, 4] c) => (float[n, 4] y) { s = Add(x, c) y = Sin(s) }"
 HEAD = """import numpy as np

@@ -7,8 +7,9 @@ from onnx.reference import ReferenceEvaluator
 from support import LOOP, QUICK, ROOT, dense_model, finding, finding_ids, write_model
 
 import workbench as wb
+from workbench.analysis.convert import converters, storage
+from workbench.commands.prepare import publishing
 from workbench.models.graph import read_graph
-from workbench.preparation import converters, publishing, storage
 
 OVERFLOWS = """g (float[1, 8] x) => (float[1, 8] y) {
     big = Mul(x, gain) sq = Mul(big, big) ms = ReduceMean<axes = [1]>(sq) rms = Sqrt(ms)

@@ -3,9 +3,9 @@ import zipfile
 import pytest
 
 import workbench as wb
-from workbench.catalog.options import checked_options
-from workbench.catalog.table import PROVIDERS, find_provider
-from workbench.measure.machine import survey_machine
+from workbench.eps.options import checked_options
+from workbench.eps.table import PROVIDERS, find_provider
+from workbench.runtime.machine import survey_machine
 
 
 def check(name, version="1.32.0", binaries=(), **options):

@@ -11,8 +11,8 @@ import workbench as wb
 from workbench.results.base import FORMAT
 from workbench.results.html import summary_html
 from workbench.results.records import Finding
+from workbench.results.saved import KINDS
 from workbench.results.tables import Table
-from workbench.saved import KINDS
 
 SAVED = ROOT / "tests" / "saved"
 SAMPLES = sorted(SAVED.glob("format-*/*.json"))

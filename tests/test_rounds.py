@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workbench.measure import statistics
-from workbench.measure.rounds import race
+from workbench.measure.interleave import race
 
 
 class Machine:

@@ -11,7 +11,7 @@ import pytest
 from support import QUICK, finding, finding_ids
 
 import workbench as wb
-from workbench.catalog.components import has_nvidia_driver
+from workbench.runtime.components import has_nvidia_driver
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def test_a_provider_comes_through_a_catalog_like_that_of_windows_ml(
         f"LIBRARY = {json.dumps(str(webgpu_library))}\n{CATALOG}"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    monkeypatch.setattr("workbench.measure.runtimes.Interpreter.plugin_file", lambda *_: None)
+    monkeypatch.setattr("workbench.runtime.runtimes.Interpreter.plugin_file", lambda *_: None)
     before = wb.select(providers="webgpu", **QUICK)
     assert "providers add webgpu" in finding(before, "provider-unavailable").remedy
     assert not (tmp_path / "downloaded").exists()

@@ -10,12 +10,12 @@ import pytest
 from support import QUICK, RELU, ROOT, dense_model, finding_ids, write_model
 
 import workbench as wb
-from workbench.catalog.options import checked_options
+from workbench.commands.compile import variants as rungs
+from workbench.commands.compile.shape_ranges import read_ranges, shape_findings, with_profiles
+from workbench.eps.options import checked_options
 from workbench.measure.candidates import resolve
-from workbench.measure.machine import survey_machine
-from workbench.startup import rungs
-from workbench.startup.artifacts import MANIFEST
-from workbench.startup.shape_ranges import read_ranges, shape_findings, with_profiles
+from workbench.results.artifacts import MANIFEST
+from workbench.runtime.machine import survey_machine
 
 PUBLIC = ROOT.parent / "shared" / "recordings" / "epcontext"
 
@@ -61,7 +61,7 @@ def test_tensorrts_own_route_keeps_its_rules(target):
 
 def test_a_killed_compile_serves_nothing_and_pruning_goes_by_last_use(empty_cache, tmp_path, cli):
     model = dense_model(tmp_path / "m.onnx")
-    code = """import os, sys, workbench as wb, workbench.startup.compiling as compiling
+    code = """import os, sys, workbench as wb, workbench.commands.compile.compiling as compiling
 compiling.seal = lambda *_: os._exit(9)
 wb.compile(sys.argv[1], "cpu")"""
     assert subprocess.run([sys.executable, "-c", code, model]).returncode == 9

@@ -16,7 +16,7 @@ from nbformat.v4 import new_code_cell, new_notebook
 from support import ROOT, dense_model
 
 import workbench as wb
-from workbench.batch.sweeping import cells
+from workbench.batch.sweep import runs as cells
 
 PARAMETERS = "model = None\nproviders = None\ndims = None\nlog = None"
 NOTES_ITSELF = """import os, pathlib, time

@@ -10,8 +10,8 @@ from support import ROOT, finding, finding_ids
 from traces import RECORDING, event, read, runs_of
 
 import workbench as wb
-from workbench.traces import findings
-from workbench.traces.formats import ort, source
+from workbench.analysis.traces.formats import ort, source
+from workbench.commands.trace import findings
 
 PUBLIC = ROOT.parent / "shared" / "recordings"
 public = pytest.mark.skipif(not PUBLIC.is_dir(), reason="the public GPU recordings are not here")

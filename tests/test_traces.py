@@ -10,9 +10,9 @@ from support import LOOP, QUICK, RELU, finding, finding_ids, write_model
 from traces import RECORDING, event, read, runs_of
 
 import workbench as wb
-from workbench.traces import origins
-from workbench.traces.intervals import nesting
-from workbench.traces.timelines import SLICES, busy_shares
+from workbench.analysis.traces import origins
+from workbench.analysis.traces.intervals import nesting
+from workbench.analysis.traces.timelines import SLICES, busy_shares
 
 
 def test_every_part_of_a_run_is_accounted_for(tmp_path):

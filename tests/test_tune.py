@@ -9,18 +9,18 @@ import numpy as np
 import onnx
 import pytest
 from support import QUICK, RELU, ROOT, dense_model, finding, finding_ids, write_model
+from workbench.tuning import experiment as tuning
 
 import workbench as wb
+from workbench.commands.tune.configuration import Configuration
+from workbench.commands.tune.confirmation import Shipped, ship
+from workbench.commands.tune.recipes import Bench
+from workbench.commands.tune.runner import Running
+from workbench.commands.tune.steps import SearchStep, SearchSteps
 from workbench.measure.candidates import Candidate
+from workbench.measure.converter import Variant
 from workbench.measure.experiment import Experiment
-from workbench.preparation.workshop import Variant
 from workbench.results.records import Comparison
-from workbench.tuning import experiment as tuning
-from workbench.tuning.bench import Bench
-from workbench.tuning.configuration import Configuration
-from workbench.tuning.confirmation import Shipped, ship
-from workbench.tuning.moves import Move, Moves
-from workbench.tuning.running import Running
 
 STEPS = ROOT / "data" / "examples" / "detection.py"
 
@@ -45,7 +45,7 @@ def rigged(monkeypatch):
 
         monkeypatch.setattr(Running, "cost", cost)
         monkeypatch.setattr(tuning, "confirm", confirm)
-        monkeypatch.setattr(Moves, "stages", property(lambda moves: stage(moves)))
+        monkeypatch.setattr(SearchSteps, "stages", property(lambda moves: stage(moves)))
 
     return rig
 
@@ -100,7 +100,7 @@ def test_what_is_right_only_on_the_inputs_of_the_search_is_not_shipped(rigged, t
 
     def stage(best):
         model = Variant("other", wb.workload(other).graph)
-        return [Move("abs", lambda name: best.changed(name, model=model))]
+        return [SearchStep("abs", lambda name: best.changed(name, model=model))]
 
     rigged({"abs": 0.1}, lambda _: [stage])
     inputs = [{"x": sign * np.arange(4.0)[None]} for sign in (1, -1)]
@@ -129,7 +129,7 @@ def test_each_objective_is_measured(tmp_path, objective, monkeypatch):
             )
         ]
 
-    monkeypatch.setattr(Moves, "stages", property(first_stage))
+    monkeypatch.setattr(SearchSteps, "stages", property(first_stage))
     model = write_model(tmp_path / "m.onnx", RELU)
     result = wb.tune(model, "cpu", objective=objective, budget=2, out=tmp_path / "out")
     assert result.attempts[1].cost > 0 and result.attempts[1].outcome not in ("failed", "wrong")
@@ -138,7 +138,7 @@ def test_each_objective_is_measured(tmp_path, objective, monkeypatch):
 @pytest.mark.parametrize(("fps", "status"), [(5, 0), (5000, 1)])
 def test_a_frame_budget_counts_the_users_own_steps(tmp_path, cli, fps, status, monkeypatch):
     words = ["--pre", f"{STEPS}:before", "--post", f"{STEPS}:after", "--provider", "cpu"]
-    monkeypatch.setattr("workbench.tuning.frames._LEAST_FRAMES", 1)
+    monkeypatch.setattr("workbench.commands.tune.frames._LEAST_FRAMES", 1)
     if status:
         done = cli(
             "tune", "sample:detector", *words, "--fps", fps, "--budget", 0.1, "--json", cwd=tmp_path

@@ -10,8 +10,8 @@ import pytest
 from support import QUICK, finding_ids, workers
 
 import workbench as wb
-from workbench.measure.client import MAX_LOG_BYTES, Worker, WorkerError
-from workbench.measure.rounds import InChild
+from workbench.measure.interleave import InChild
+from workbench.runtime.client import MAX_LOG_BYTES, Worker, WorkerError
 from workbench.worker import arrays
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
@@ -89,7 +89,7 @@ def test_an_interrupt_leaves_no_child(monkeypatch):
 
 def test_children_die_with_a_parent_that_is_killed():
     code = (
-        "import sys, time; from workbench.measure.client import Worker\n"
+        "import sys, time; from workbench.runtime.client import Worker\n"
         "child = Worker(sys.executable, 30); child.call('ping')\n"
         "print(child.pid, flush=True); time.sleep(60)"
     )

@@ -12,65 +12,65 @@ from workbench.version import __version__
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from workbench.batch.compare import compare
+    from workbench.batch.compare.run import compare
     from workbench.batch.lab import lab
-    from workbench.batch.report import report
-    from workbench.batch.sweeping.sweep import sweep
-    from workbench.builds.weighing import footprint
-    from workbench.diagnosis.examination import doctor
-    from workbench.diagnosis.explaining import explain
+    from workbench.batch.report.run import report
+    from workbench.batch.sweep.run import sweep
+    from workbench.commands.cache.run import cache
+    from workbench.commands.compile.run import compile
+    from workbench.commands.copies.run import copies
+    from workbench.commands.diverge.run import diverge
+    from workbench.commands.doctor.run import doctor
+    from workbench.commands.explain.run import explain
+    from workbench.commands.footprint.run import footprint
+    from workbench.commands.inspect.run import inspect
+    from workbench.commands.prepare.run import prepare
+    from workbench.commands.profile.run import profile
+    from workbench.commands.providers.run import providers
+    from workbench.commands.select.run import select
+    from workbench.commands.trace.run import read_trace
+    from workbench.commands.tune.run import tune
     from workbench.errors import ProviderError, ProviderUnavailableError, WorkbenchError
-    from workbench.interactive.exercises import check
-    from workbench.interactive.graph_view import view_graph
-    from workbench.interactive.magic import load_ipython_extension
-    from workbench.interactive.panel import panel
-    from workbench.interactive.trace_panel import trace_panel
     from workbench.measure.candidates import Candidate
     from workbench.measure.in_process import session
     from workbench.models.workload import workload
-    from workbench.preparation.divergence import diverge
-    from workbench.preparation.experiment import prepare
-    from workbench.preparation.inspection import inspect
-    from workbench.saved import load
-    from workbench.selection.experiment import select
-    from workbench.selection.provisioning import providers
-    from workbench.startup.cache import cache
-    from workbench.startup.experiment import compile
-    from workbench.traces.experiment import profile
-    from workbench.traces.reading import read_trace
-    from workbench.transfers.experiment import copies
-    from workbench.tuning.experiment import tune
+    from workbench.notebook.exercises import check
+    from workbench.notebook.graph_view import view_graph
+    from workbench.notebook.magic import load_ipython_extension
+    from workbench.notebook.panel import panel
+    from workbench.notebook.trace_panel import trace_panel
+    from workbench.results.saved import load
 
 _HOMES = {
     "Candidate": "measure.candidates",
     "ProviderError": "errors",
     "ProviderUnavailableError": "errors",
     "WorkbenchError": "errors",
-    "cache": "startup.cache",
-    "inspect": "preparation.inspection",
-    "compile": "startup.experiment",
-    "copies": "transfers.experiment",
-    "doctor": "diagnosis.examination",
-    "explain": "diagnosis.explaining",
-    "footprint": "builds.weighing",
+    "cache": "commands.cache.run",
+    "inspect": "commands.inspect.run",
+    "compile": "commands.compile.run",
+    "copies": "commands.copies.run",
+    "doctor": "commands.doctor.run",
+    "explain": "commands.explain.run",
+    "footprint": "commands.footprint.run",
     "lab": "batch.lab",
-    "load": "saved",
-    "load_ipython_extension": "interactive.magic",
-    "profile": "traces.experiment",
-    "providers": "selection.provisioning",
-    "read_trace": "traces.reading",
-    "report": "batch.report",
-    "select": "selection.experiment",
-    "panel": "interactive.panel",
+    "load": "results.saved",
+    "load_ipython_extension": "notebook.magic",
+    "profile": "commands.profile.run",
+    "providers": "commands.providers.run",
+    "read_trace": "commands.trace.run",
+    "report": "batch.report.run",
+    "select": "commands.select.run",
+    "panel": "notebook.panel",
     "session": "measure.in_process",
-    "trace_panel": "interactive.trace_panel",
-    "prepare": "preparation.experiment",
-    "diverge": "preparation.divergence",
-    "view_graph": "interactive.graph_view",
-    "tune": "tuning.experiment",
-    "compare": "batch.compare",
-    "sweep": "batch.sweeping.sweep",
-    "check": "interactive.exercises",
+    "trace_panel": "notebook.trace_panel",
+    "prepare": "commands.prepare.run",
+    "diverge": "commands.diverge.run",
+    "view_graph": "notebook.graph_view",
+    "tune": "commands.tune.run",
+    "compare": "batch.compare.run",
+    "sweep": "batch.sweep.run",
+    "check": "notebook.exercises",
     "workload": "models.workload",
 }
 

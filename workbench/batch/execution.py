@@ -13,14 +13,14 @@ import papermill
 from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 
+from workbench.batch.report.result import Lesson
 from workbench.errors import WorkbenchError, choices
 from workbench.files import bundled, write_file
 from workbench.privacy import Scrubber
 from workbench.progress import bars_wanted
 from workbench.results.base import Result
-from workbench.results.report import Lesson
+from workbench.results.saved import load
 from workbench.results.text import plain, shortened
-from workbench.saved import load
 
 # Cells tagged `teaching` work on samples, whatever the model.
 Extent = Literal["everything", "the model", "measurements"]

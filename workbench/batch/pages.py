@@ -12,13 +12,13 @@ from plotly.offline import get_plotlyjs
 from pygments.formatters import HtmlFormatter
 
 from workbench.batch.execution import read_notebook
+from workbench.batch.report.result import Lesson, Report
+from workbench.batch.sweep.result import Sweep
+from workbench.commands.tune.result import Tuning
 from workbench.files import write_file
 from workbench.results.base import Result
 from workbench.results.html import templates
-from workbench.results.report import Lesson, Report
 from workbench.results.theme import PLOTLY_CONFIG
-from workbench.sweeps.result import Sweep
-from workbench.tuning.result import Tuning
 
 _SIGNATURE = b'<meta name="generator" content="ort-workbench">'
 _FIGURE = "application/vnd.plotly.v1+json"

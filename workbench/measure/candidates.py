@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.arguments import Pairs, as_count, as_list, as_pairs
-from workbench.catalog.options import checked_options, is_on
-from workbench.catalog.table import Precision, Provider
+from workbench.eps.options import checked_options, is_on
+from workbench.eps.table import Precision, Provider
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
-from workbench.measure.machine import Machine
-from workbench.measure.runtimes import Runtime, find_runtime
-from workbench.worker.plans import RuntimePlan, SessionPlan
+from workbench.runtime.machine import Machine
+from workbench.runtime.runtimes import Runtime, find_runtime
+from workbench.worker.protocol import RuntimePlan, SessionPlan
 
 _OPTION_FORM = "PROVIDER.KEY=VALUE, such as cuda.device_id=1"
 

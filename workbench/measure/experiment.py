@@ -11,22 +11,22 @@ from pathlib import Path
 from typing import Self, TypedDict
 
 from workbench.arguments import Pairs, Paths, as_amount, as_list, is_unset
-from workbench.catalog.table import CPU, Precision
+from workbench.eps.table import CPU, Precision
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.agreement import TOLERANCES, Outputs, Reference, has_nan, relative_error
-from workbench.measure.blame import unfit_inputs, unloadable
 from workbench.measure.candidates import Candidates, Target, resolve
+from workbench.measure.explain_failure import unfit_inputs, unloadable
 from workbench.measure.inner_tensors import measure_ranges
-from workbench.measure.launch import Child, Placement
-from workbench.measure.machine import survey_machine
 from workbench.measure.probe import check_runs_anything
-from workbench.measure.runtimes import Runtime
+from workbench.measure.process import Child, Placement
 from workbench.measure.session_options import shared_options
 from workbench.models.guesses import GUESSES
 from workbench.models.supplied import Inputs
 from workbench.models.workload import Workload, workload
 from workbench.results.records import Agreement, Finding
+from workbench.runtime.machine import survey_machine
+from workbench.runtime.runtimes import Runtime
 from workbench.worker import arrays
 
 DEFAULT_BUDGET = 30.0

@@ -2,11 +2,11 @@
 
 import re
 
-from workbench.catalog.components import SOFTWARE_GPU
 from workbench.errors import ProviderError, ProviderUnavailableError, WorkbenchError
 from workbench.measure.candidates import Target
-from workbench.measure.client import WorkerError
 from workbench.results.text import shortened
+from workbench.runtime.client import WorkerError
+from workbench.runtime.components import SOFTWARE_GPU
 
 _MISSING_LIBRARY = re.compile(
     r"([\w.+-]+\.so[\d.]*): cannot open shared object file"

@@ -4,7 +4,7 @@ from collections import Counter
 
 from workbench.measure.agreement import TOLERANCES
 from workbench.measure.experiment import Trial
-from workbench.measure.launch import Placement
+from workbench.measure.process import Placement
 from workbench.results.records import Finding
 from workbench.results.text import counted, number
 

@@ -7,12 +7,12 @@ from workbench.errors import ProviderError, ProviderUnavailableError
 from workbench.files import PathLike
 from workbench.measure import failures
 from workbench.measure.candidates import Candidate, resolve
-from workbench.measure.launch import check_took_nodes, short_names
-from workbench.measure.machine import survey_machine
 from workbench.measure.probe import probe
+from workbench.measure.process import check_took_nodes, short_names
 from workbench.models.locate import DEFAULT_MODEL, open_model
 from workbench.models.shapes import parse_dims, settle_sizes
 from workbench.models.workload import workload
+from workbench.runtime.machine import survey_machine
 from workbench.worker.runtime import load_runtime
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 
-from workbench.measure.launch import Child
+from workbench.measure.process import Child
 from workbench.models.graph import Graph, Node
 from workbench.results.records import Finding, Severity
 from workbench.results.text import number

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto, helper
 
-from workbench.measure.launch import Child
+from workbench.measure.process import Child
 from workbench.models.obstacles import Limits
 from workbench.worker import arrays
 

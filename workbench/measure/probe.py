@@ -5,7 +5,7 @@ import dataclasses
 from workbench.errors import ProviderError, ProviderUnavailableError
 from workbench.measure import failures
 from workbench.measure.candidates import Target
-from workbench.measure.launch import Child
+from workbench.measure.process import Child
 from workbench.models.workload import workload
 from workbench.results.records import Evidence
 from workbench.worker import arrays

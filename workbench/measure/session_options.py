@@ -3,10 +3,10 @@
 from typing import Any
 
 from workbench.arguments import Pairs, Paths, as_count, as_pairs, as_paths
-from workbench.catalog.options import is_on
+from workbench.eps.options import is_on
 from workbench.errors import WorkbenchError, choices
 from workbench.files import absolute
-from workbench.worker.plans import CUSTOM_OPS
+from workbench.worker.protocol import CUSTOM_OPS
 
 _NUMBERS = (
     "intra_op_num_threads",

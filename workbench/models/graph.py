@@ -12,7 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
-from workbench.catalog.table import Precision
+from workbench.eps.table import Precision
 from workbench.errors import WorkbenchError
 from workbench.models.contexts import Context, read_context
 from workbench.models.ort_format import is_ort_format, parse_ort_format
@@ -29,7 +29,7 @@ Side = int | str | None  # fixed, named or unnamed
 
 
 @dataclass(frozen=True)
-class Port:
+class TensorInfo:
     """An input or an output of the graph."""
 
     name: str
@@ -80,8 +80,8 @@ class Body(NamedTuple):
 @dataclass(frozen=True)
 class Graph:
     path: Path
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
     uses: dict[str, Use]
     nodes: tuple[Node, ...]  # those of subgraphs too
     operators: Counter[str]
@@ -259,13 +259,13 @@ def _node(node: onnx.NodeProto) -> Node:
     )
 
 
-def _port(value: onnx.ValueInfoProto) -> Port:
+def _port(value: onnx.ValueInfoProto) -> TensorInfo:
     container = (value.type.WhichOneof("value") or "unknown").removesuffix("_type")
     tensor = value.type.tensor_type
     if container in ("sequence", "optional"):
         tensor = getattr(value.type, f"{container}_type").elem_type.tensor_type
     shape = tuple(_side(dim) for dim in tensor.shape.dim) if tensor.HasField("shape") else None
-    return Port(value.name, container, tensor.elem_type, shape)
+    return TensorInfo(value.name, container, tensor.elem_type, shape)
 
 
 def _side(dim: onnx.TensorShapeProto.Dimension) -> Side:

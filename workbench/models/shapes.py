@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from workbench.arguments import Pairs, as_count, as_pairs
 from workbench.errors import WorkbenchError, choices
-from workbench.models.graph import Graph, Port, Side
+from workbench.models.graph import Graph, Side, TensorInfo
 from workbench.models.guesses import GUESSES, Guess
 from workbench.results.text import dimensions
 
@@ -46,7 +46,7 @@ def settle_sizes(
     masks = [p for p in ports if graph.uses[p.name].role == "mask" or "mask" in p.name.lower()]
     settled = dict(shapes)
 
-    def size(port: Port, axis: int, side: Side, rank: int) -> int:
+    def size(port: TensorInfo, axis: int, side: Side, rank: int) -> int:
         if isinstance(side, int) or side in known:
             return side if isinstance(side, int) else known[side or ""]
         if cached and port in masks and axis == rank - 1 and axis:
@@ -76,14 +76,14 @@ def lengths(graph: Graph, shapes: dict[str, tuple[int, ...]]) -> tuple[int, int]
     return next((shape[1] for shape in fed if len(shape) > 1), 1), past
 
 
-def find_input(graph: Graph, name: str) -> Port:
+def find_input(graph: Graph, name: str) -> TensorInfo:
     ports = {port.name: port for port in graph.inputs}
     if name not in ports:
         raise WorkbenchError(f"The model has no input '{name}'.", choices(name, ports))
     return ports[name]
 
 
-def _learn(port: Port, shape: tuple[int, ...], known: dict[str, int]) -> None:
+def _learn(port: TensorInfo, shape: tuple[int, ...], known: dict[str, int]) -> None:
     if port.shape is None:
         return
     pairs = list(zip(port.shape, shape, strict=False))
@@ -108,7 +108,7 @@ def _sum(name: str, known: dict[str, int]) -> int | None:
     return sum(sizes) if min(sizes) >= 0 else None
 
 
-def _cache_axis(graph: Graph, port: Port) -> int | None:
+def _cache_axis(graph: Graph, port: TensorInfo) -> int | None:
     use, shape = graph.uses[port.name], port.shape or ()
     is_open = [axis for axis, side in enumerate(shape) if axis and not isinstance(side, int)]
     if use.role == "cache" and shape and use.axis % len(shape) in is_open:
@@ -117,7 +117,7 @@ def _cache_axis(graph: Graph, port: Port) -> int | None:
     return next(iter(named or is_open), None) if "past" in port.name.lower() else None
 
 
-def _guess(graph: Graph, port: Port, axis: int, rank: int, name: str, guess: Guess) -> int:
+def _guess(graph: Graph, port: TensorInfo, axis: int, rank: int, name: str, guess: Guess) -> int:
     dictated = graph.uses[port.name].sizes
     if size := dictated.get(axis) or dictated.get(axis - rank):
         return size

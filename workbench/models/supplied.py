@@ -16,7 +16,7 @@ from onnx import numpy_helper
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
-from workbench.models.graph import Graph, Port
+from workbench.models.graph import Graph, TensorInfo
 from workbench.models.shapes import find_input
 from workbench.models.values import numpy_type
 from workbench.results.text import size
@@ -150,7 +150,7 @@ def read_arrays(inputs: PathLike) -> dict[str, Array]:
         raise WorkbenchError(cause, _HOW) from None
 
 
-def _converted(port: Port, values: Any) -> Array:
+def _converted(port: TensorInfo, values: Any) -> Array:
     """The values in the type that the model declares, if that loses nothing but precision."""
     array, wanted = np.asarray(values), numpy_type(port)
     is_text = array.dtype.kind in "OUS"

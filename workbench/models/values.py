@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from workbench.errors import WorkbenchError
-from workbench.models.graph import Port
+from workbench.models.graph import TensorInfo
 from workbench.models.guesses import Guess
 from workbench.models.uses import Use
 from workbench.results.text import dimensions, size
@@ -19,7 +19,7 @@ _WORDS = np.array(["Alpha", "beta", "Gamma", "delta", "Epsilon", "zeta"], dtype=
 _TRIPS = 3
 
 
-def numpy_type(port: Port) -> np.dtype[Any]:
+def numpy_type(port: TensorInfo) -> np.dtype[Any]:
     feedable = port.container in ("tensor", "sequence", "optional") and port.element_type
     dtype = np.dtype(helper.tensor_dtype_to_np_dtype(port.element_type)) if feedable else None
     if dtype is None or dtype.type.__module__ != "numpy":
@@ -43,7 +43,7 @@ class Setting:
     pads: bool  # Masks of all ones would hide a conversion that mishandles them.
 
 
-def generate(port: Port, use: Use, setting: Setting) -> tuple[Any, str]:
+def generate(port: TensorInfo, use: Use, setting: Setting) -> tuple[Any, str]:
     """Values for an input, and how they were made."""
     shape = setting.shapes[port.name]
     dtype = numpy_type(port)
@@ -64,7 +64,7 @@ def generate(port: Port, use: Use, setting: Setting) -> tuple[Any, str]:
     return first, how
 
 
-def _values(port: Port, use: Use, setting: Setting) -> tuple[Any, str]:
+def _values(port: TensorInfo, use: Use, setting: Setting) -> tuple[Any, str]:
     name, dtype, shape = port.name.lower(), numpy_type(port), setting.shapes[port.name]
     random, whole = setting.random, setting.past + setting.length
     if port.element_type == TensorProto.STRING:

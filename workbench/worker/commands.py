@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import installation, nvidia, processes, runtime, timing, vulkan, windows_ml
-from .plans import RuntimePlan, SessionPlan
+from .protocol import RuntimePlan, SessionPlan
 
 if TYPE_CHECKING:
     from .pipelines.bench import Bench

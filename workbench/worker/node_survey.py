@@ -8,7 +8,7 @@ from typing import Any
 import onnxruntime as ort
 from onnxruntime.capi import _pybind_state
 
-from .plans import CUSTOM_OPS, SessionPlan
+from .protocol import CUSTOM_OPS, SessionPlan
 from .sessions import LoadedProvider, profiled_nodes
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import onnxruntime as ort
 
 from . import windows_ml
-from .plans import SessionPlan, UnavailableError
+from .protocol import SessionPlan, UnavailableError
 
 _registered: set[str] = set()
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from . import arrays, timing
-from .plans import DescriptionError
+from .protocol import DescriptionError
 
 _WARM_UP_FRAMES = 10
 

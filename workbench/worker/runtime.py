@@ -9,7 +9,7 @@ import platform
 import sys
 from typing import Any
 
-from .plans import RuntimePlan, UnavailableError
+from .protocol import RuntimePlan, UnavailableError
 
 
 def _import_from(name: str, file: str) -> None:

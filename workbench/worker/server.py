@@ -12,8 +12,8 @@ import threading
 import traceback
 from typing import Any, BinaryIO
 
-from .plans import REPLY_MARK, DescriptionError, UnavailableError
 from .processes import tie_to_parent
+from .protocol import REPLY_MARK, DescriptionError, UnavailableError
 
 _GRACE_SECONDS = 30
 

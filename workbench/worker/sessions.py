@@ -13,8 +13,8 @@ from typing import Any
 
 import onnxruntime as ort
 
-from .plans import CPU_PROVIDER, CUSTOM_OPS, ENUM_OPTIONS, SessionPlan, UnavailableError
 from .plugins import describe_device, plugin_devices
+from .protocol import CPU_PROVIDER, CUSTOM_OPS, ENUM_OPTIONS, SessionPlan, UnavailableError
 from .trace_text import with_escaped_names
 
 

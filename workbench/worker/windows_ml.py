@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 
-from .plans import UnavailableError
+from .protocol import UnavailableError
 
 
 def provider_states() -> dict[str, str]:

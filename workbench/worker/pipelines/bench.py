@@ -11,17 +11,17 @@ from typing import Any
 import onnxruntime as ort
 
 from .. import arrays, timing
-from ..plans import SessionPlan, UnavailableError
+from ..protocol import SessionPlan, UnavailableError
 from ..sessions import LoadedProvider, assigned_nodes, profiled_placement
 from . import link
 from .bound import BoundRun
 from .description import Loop, PipelineFile
-from .ledger import Ledger
 from .memcpy import MemcpyWatch
 from .memory import DeviceMemory, StagedMemory
 from .models import Model
 from .plain import Description, PlainRun
 from .resident import CapturedRun, ResidentRun
+from .transfer_log import TransferLog
 
 
 @dataclasses.dataclass
@@ -129,7 +129,7 @@ class Bench:
             if watch:
                 watches[model.name].see(feeds, results)
 
-        ledger = runner.ledger = Ledger(self._calls)
+        ledger = runner.ledger = TransferLog(self._calls)
         runner.observer = observe
         try:
             arrays.save(outputs, runner(self.description, self._inputs))

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..plans import LOOPED_MODEL, DescriptionError
+from ..protocol import LOOPED_MODEL, DescriptionError
 
 _SHAPE_OF_FILE = "It needs `MODELS = {name: path}`, `inputs(random)` and `pipeline(run, …)`."
 _RESERVED = ("constant", "host", "token")

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ..sessions import LoadedProvider, end_profile
-from .ledger import byte_size
 from .models import Model
+from .transfer_log import byte_size
 
 _DIRECTIONS = {"MemcpyFromHost": "h2d", "MemcpyToHost": "d2h"}
 _MOST_SHAPES = 64

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..plans import DescriptionError
+from ..protocol import DescriptionError
 from .memory import numpy_type
 
 Layout = tuple[tuple[int, ...], Any]  # shape and dtype

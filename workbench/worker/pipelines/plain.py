@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..plans import DescriptionError
-from .ledger import Ledger, byte_size
+from ..protocol import DescriptionError
 from .models import Model
 from .tensor import Tensor, as_plain
+from .transfer_log import TransferLog, byte_size
 
 Description = Callable[[Any, dict[str, Any]], Any]
 Observer = Callable[[Model, dict[str, Any], dict[str, Any]], None]
@@ -64,7 +64,7 @@ class PlainRun:
 
     def __init__(self, models: dict[str, Model]) -> None:
         self.models = models
-        self.ledger: Ledger | None = None
+        self.ledger: TransferLog | None = None
         self.observer: Observer | None = None
         self.token_times: list[float] = []
         self.run = Run(self)

@@ -1,0 +1,1 @@
+"""What commands share and that needs no session."""

@@ -1,0 +1,128 @@
+"""Would the system's loader find a library, and if not, where else is it?"""
+
+import contextlib
+import functools
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+from workbench.analysis.binaries.cuda_build import loaded_on_demand
+from workbench.analysis.binaries.headers import Binary, read_binary
+from workbench.analysis.binaries.nvidia import is_driver, split_library
+from workbench.errors import WorkbenchError
+from workbench.results.records import Record
+
+State = Literal["found", "off the path", "wrong version", "absent"]
+
+_SYSTEM = re.compile(
+    r"lib(c|m|dl|rt|pthread|util|gcc_s|stdc\+\+)\.so.*|ld-linux.*|(api|ext)-ms-win-.*|python3\d*\.dll|"
+    r"(kernel32|advapi32|user32|shell32|ole32|oleaut32|ntdll|dbghelp|setupapi|dxgi|dxcore|d3d1[12]|"
+    r"bcrypt|ws2_32|shlwapi|cfgmgr32|version|crypt32|iphlpapi|ucrtbase)\.dll",
+    re.IGNORECASE,
+)
+_IN_PACKAGES = (
+    "nvidia/*/lib", "nvidia/*/bin", "nvidia/*/bin/*", "torch/lib", "tensorrt_libs", "openvino/libs",
+)  # fmt: skip
+_TOOLKITS = (
+    "usr/local/cuda*/lib64", "usr/local/cuda*/lib", "opt/cuda/lib64", "usr/lib/wsl/lib",
+    "Program Files/NVIDIA GPU Computing Toolkit/CUDA/*/bin", "Program Files/NVIDIA/CUDNN/*/bin/*",
+)  # fmt: skip
+
+
+class Library(Record, frozen=True):
+    name: str
+    state: State
+    found: str | None = None  # the file; for a wrong version, the one that is there instead
+    on_demand: bool = False  # opened only when an operator needs it
+
+
+def is_system(name: str) -> bool:
+    return bool(_SYSTEM.fullmatch(name))
+
+
+class Loader:
+    def __init__(self, package_folders: Sequence[Path] = (), prefix: Path | None = None) -> None:
+        self.package_folders, self.prefix = package_folders, prefix
+        self._listings: dict[Path, dict[str, Path]] = {}
+
+    def _listing(self, folder: Path) -> dict[str, Path]:
+        if folder not in self._listings:
+            try:
+                self._listings[folder] = {file.name.lower(): file for file in folder.iterdir()}
+            except OSError:
+                self._listings[folder] = {}
+        return self._listings[folder]
+
+    @functools.cached_property
+    def _on_path(self) -> list[dict[str, Path]]:
+        variable = "PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH"
+        folders = [Path(each) for each in os.environ.get(variable, "").split(os.pathsep) if each]
+        defaults = [self._listing(Path(each)) for each in ("/usr/lib64", "/usr/lib")]
+        return [*map(self._listing, folders), _loader_cache(), *defaults]
+
+    @functools.cached_property
+    def _off_path(self) -> list[dict[str, Path]]:
+        folders = [f for root in self.package_folders for p in _IN_PACKAGES for f in root.glob(p)]
+        folders += [self.prefix / "lib", self.prefix / "Library" / "bin"] if self.prefix else []
+        root = Path(Path.cwd().anchor)
+        folders += [folder for pattern in _TOOLKITS for folder in sorted(root.glob(pattern))]
+        return [self._listing(folder) for folder in folders]
+
+    def locate(self, name: str, own_folders: Iterable[Path] = ()) -> Library:
+        on_path = [*map(self._listing, own_folders), *self._on_path]
+        if file := _first(on_path, name):
+            return Library(name, "found", str(file))
+        if file := _first(self._off_path, name):
+            return Library(name, "off the path", str(file))
+        stem, version = split_library(name.lower())
+        for listing in (*on_path, *self._off_path) if version else ():
+            for other in (each for each in listing if stem in each):
+                other_stem, other_version = split_library(other)
+                if other_stem == stem and other_version not in (None, version):
+                    return Library(name, "wrong version", str(listing[other]))
+        return Library(name, "absent")
+
+    def closure(self, binary: Binary) -> list[Library]:
+        """All that a provider needs beyond the system and its own package, however indirectly."""
+        libraries: dict[str, Library] = {}
+        pending = [binary]
+        while pending:
+            for library in self._direct(pending.pop(0), binary.path.parent):
+                if library.name not in libraries:
+                    libraries[library.name] = library
+                    usable = library.state in ("found", "off the path") and not is_driver(
+                        library.name
+                    )
+                    with contextlib.suppress(WorkbenchError):  # Damaged: the loader will say so.
+                        deeper = read_binary(Path(library.found or "")) if usable else None
+                        pending += [deeper] if deeper else []
+        return list(libraries.values())
+
+    def _direct(self, binary: Binary, package: Path) -> Iterator[Library]:
+        later = [*binary.delay_loaded, *loaded_on_demand(binary)]
+        for name in (*binary.needs, *later):
+            # A plugin makes its short names when it is first imported.
+            shipped = any(each.startswith(name.lower()) for each in self._listing(package))
+            if not is_system(name) and not shipped:
+                found = self.locate(name, binary.search_folders)
+                yield Library(found.name, found.state, found.found, name in later)
+
+
+def _first(listings: list[dict[str, Path]], name: str) -> Path | None:
+    files = (listing.get(name.lower()) for listing in listings)
+    return next((file for file in files if file and file.exists()), None)
+
+
+def _loader_cache() -> dict[str, Path]:
+    ldconfig = shutil.which("ldconfig") or shutil.which("/sbin/ldconfig")
+    if ldconfig is None:
+        return {}
+    listed = subprocess.run([ldconfig, "-p"], capture_output=True, check=False).stdout
+    # "(libc6)" alone is a 32-bit library.
+    entries = re.findall(r"^\s*(\S+) \(libc6,[^)]*\) => (.+)$", os.fsdecode(listed), re.MULTILINE)
+    return {name.lower(): Path(file) for name, file in reversed(entries)}

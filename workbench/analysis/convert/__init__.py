@@ -1,0 +1,1 @@
+"""Model converters. They run in a child process."""

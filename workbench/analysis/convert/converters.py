@@ -1,0 +1,216 @@
+"""Each conversion, by the ecosystem's own converter. These run in a child process.
+
+Each takes the path of a model and of its result, and returns what it has to say.
+"""
+
+import contextlib
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx.version_converter
+from onnx import TensorProto
+
+from workbench.analysis.convert.storage import is_large, load, save
+from workbench.models import repairs
+from workbench.models.uses import subgraphs
+from workbench.worker import arrays
+from workbench.worker.protocol import CUSTOM_OPS, SessionPlan
+
+_TRANSFORMER_KINDS = ("bert", "vit", "gpt2")
+_WEIGHTED = ["MatMul", "Gemm", "Attention", "LSTM", "Gather", "EmbedLayerNormalization"]
+
+
+def repair(source: str, target: str, most_ir: int) -> str:
+    done = repairs.repair(model := load(source), most_ir)
+    save(model, target)
+    return "; ".join(done) or "nothing needed repair"
+
+
+def restamp(source: str, target: str, version: int) -> str:
+    model = load(source)
+    before, model.ir_version = model.ir_version, version
+    save(model, target)
+    return f"IR version {before} → {version}"
+
+
+def convert_opset(source: str, target: str, version: int) -> str:
+    model = load(source)
+    before = next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    if is_large(model):  # The converter takes it as one message, so the weights must be apart.
+        save(model, target)
+        model = onnx.load(target, load_external_data=False)
+        onnx.save(onnx.version_converter.convert_version(model, version), target)
+    else:
+        save(onnx.version_converter.convert_version(model, version), target)
+    return f"opset {before} → {version}"
+
+
+def fix_shapes(source: str, target: str, shapes: dict[str, list[int]], dims: dict[str, int]) -> str:
+    from onnxruntime.tools import onnx_model_utils as tools
+
+    model = load(source)
+    for name, size in dims.items():
+        tools.make_dim_param_fixed(model.graph, name, size)
+    for value in (
+        v for v in model.graph.input if v.name in shapes and v.type.HasField("tensor_type")
+    ):
+        fixed = onnx.helper.make_tensor_type_proto(
+            value.type.tensor_type.elem_type, shapes[value.name]
+        )
+        value.type.CopyFrom(fixed)
+    tools.remove_invalid_dim_values(model.graph)
+    with contextlib.suppress(Exception):  # Outputs may stay open.
+        tools.fix_output_shapes(model)
+    save(model, target)
+    return ", ".join(f"{name} {'×'.join(map(str, shape))}" for name, shape in shapes.items())
+
+
+def fold(source: str, target: str, libraries: list[str]) -> str:
+    """The basic level folds constants, and writes only standard operators."""
+    from workbench.worker.sessions import LoadedProvider
+
+    with tempfile.TemporaryDirectory() as folder:
+        options = {
+            "graph_optimization_level": "ORT_ENABLE_BASIC",
+            "optimized_model_filepath": str(Path(folder) / "folded.onnx"),
+            "session.optimized_model_external_initializers_file_name": "folded.bin",
+            # It would add Reshapes around each MatMul, and hide those from quantization.
+            "optimization.disable_specified_optimizers": "MatMulAddFusion",
+        }
+        LoadedProvider(SessionPlan(session_options={CUSTOM_OPS: libraries})).session(
+            source, options
+        )
+        model = load(options["optimized_model_filepath"])
+    if any(node.name.startswith("InsertedPrecisionFreeCast") for node in model.graph.node):
+        raise ValueError("folding on the CPU would turn its fp16 into fp32; fold the fp32 model")
+    repairs.drop_unused_domains(model)
+    save(model, target)
+    return ""
+
+
+def fuse(source: str, target: str, quickly: bool = False) -> str:
+    from onnxruntime.transformers.fusion_options import FusionOptions
+    from onnxruntime.transformers.optimizer import optimize_by_fusion
+
+    best, best_counts = None, Counter[str]()
+    # Its patterns differ by family, and the model names none. Inferring shapes is slow.
+    slower = [] if quickly else [(kind, True) for kind in _TRANSFORMER_KINDS]
+    for kind, infers in (("bert", False), *slower):
+        options = FusionOptions(kind)
+        options.enable_shape_inference = infers
+        if kind == "bert":
+            options.use_raw_attention_mask()  # Its default is right only for padding at the end.
+        with contextlib.suppress(Exception):
+            fused = optimize_by_fusion(load(source), kind, optimization_options=options)
+            counts = +Counter(fused.get_fused_operator_statistics())
+            if best is None or counts.total() > best_counts.total():
+                best, best_counts = fused, counts
+        if any("Attention" in name for name in best_counts):
+            break
+    if best is None or not best_counts:
+        save(load(source), target)
+        return "no transformer block was recognised"
+    if all(each.domain != "com.microsoft" for each in best.model.opset_import):
+        best.model.opset_import.add(domain="com.microsoft", version=1)
+    repairs.drop_unused_domains(best.model)
+    repairs.tidy_order(best.model.graph)
+    save(best.model, target)
+    return ", ".join(f"{count} {name}" for name, count in best_counts.most_common())
+
+
+def to_fp16(source: str, target: str, keep_io_types: bool, keep: list[str]) -> str:
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    model = load(source)
+    for graph in subgraphs(model.graph):
+        repairs.name_nodes(graph)  # The converter goes by names.
+    if is_large(model):
+        inferred = f"{target}.inferred"
+        onnx.shape_inference.infer_shapes_path(source, inferred)
+        model.graph.value_info.extend(onnx.load(inferred, "protobuf", False).graph.value_info)
+        Path(inferred).unlink()
+    own = {node.name for node in model.graph.node}
+    model = convert_float_to_float16(
+        model,
+        keep_io_types=keep_io_types,
+        node_block_list=keep,
+        disable_shape_infer=is_large(model),
+    )
+    _bypass_round_trips(model.graph, own)
+    repairs.repair(model, model.ir_version)
+    for graph in list(subgraphs(model.graph))[::-1]:
+        repairs.tidy_order(graph)
+    save(model, target)
+    return (
+        f"{len(keep)} kept in fp32: {', '.join(keep[:6])}{', …' * (len(keep) > 6)}" if keep else ""
+    )
+
+
+def _bypass_round_trips(graph: onnx.GraphProto, own: set[str]) -> None:
+    """Between two nodes kept in fp32 the converter casts down and up, which would overflow."""
+    added = [node for node in graph.node if node.op_type == "Cast" and node.name not in own]
+    down = {n.output[0]: n.input[0] for n in added if n.attribute[0].i == TensorProto.FLOAT16}
+    for node in (n for n in added if n.attribute[0].i == TensorProto.FLOAT and n.input[0] in down):
+        node.op_type, node.input[0] = "Identity", down[node.input[0]]
+        node.ClearField("attribute")
+
+
+def to_int8(
+    source: str, target: str, calibration: list[str], per_channel: bool, reduce_range: bool
+) -> str:
+    """Static with calibration inputs, and otherwise dynamic."""
+    from onnxruntime import quantization
+
+    model = load(source)
+    operators, large = {node.op_type for node in model.graph.node}, is_large(model)
+    is_convolutional = "Conv" in operators and not operators & {"Softmax", "Attention", "LSTM"}
+    with tempfile.TemporaryDirectory() as folder:
+        # It writes beside its input, which may be the user's or read-only.
+        copy, result = (str(Path(folder) / name) for name in ("copy.onnx", "int8.onnx"))
+        repairs.repair(model, model.ir_version)
+        save(model, copy)
+        del model
+        options = {"per_channel": per_channel, "reduce_range": reduce_range}
+        options["use_external_data_format"] = large
+        extra = {"DefaultTensorType": TensorProto.FLOAT, "MatMulConstBOnly": True}
+        if calibration:
+            quantization.quantize_static(
+                copy,
+                result,
+                _Calibration(calibration),
+                # In a convolutional network all of it, so that tensors stay in int8 throughout.
+                op_types_to_quantize=None if is_convolutional else ["Conv", "MatMul", "Gemm"],
+                activation_type=quantization.QuantType.QUInt8,
+                extra_options=extra,
+                **options,
+            )
+        else:  # Dynamic convolutions are slower than those in fp32.
+            quantization.quantize_dynamic(copy, result, _WEIGHTED, extra_options=extra, **options)
+        model = load(result)
+    repairs.drop_unused_domains(model)
+    count = sum("Quantize" in n.op_type or n.op_type == "QAttention" for n in model.graph.node)
+    save(model, target)
+    if not count and not any("Dequantize" in node.op_type for node in model.graph.node):
+        return "it has no weight that this kind of quantization takes"
+    return f"calibrated on {len(calibration)} inputs" if calibration else ""
+
+
+class _Calibration:
+    def __init__(self, files: list[str]) -> None:
+        self._feeds: Iterator[Any] = map(arrays.load, files)
+
+    def get_next(self) -> Any:
+        return next(self._feeds, None)
+
+
+def evaluate(source: str, inputs: list[str], outputs: str) -> None:
+    """The outputs by onnx's own evaluator, for an original that ONNX Runtime refuses."""
+    from onnx.reference import ReferenceEvaluator
+
+    evaluator = ReferenceEvaluator(load(source))
+    results = [evaluator.run(None, arrays.load(file)) for file in inputs]
+    arrays.save(outputs, [dict(zip(evaluator.output_names, each, strict=True)) for each in results])

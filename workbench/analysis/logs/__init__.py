@@ -1,0 +1,1 @@
+"""Reading ONNX Runtime's errors and logs."""

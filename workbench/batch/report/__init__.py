@@ -1,0 +1,1 @@
+"""Every notebook on one model, as HTML."""

@@ -1,0 +1,106 @@
+"""The answer of `sweep`."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+from workbench.results.base import Result
+from workbench.results.records import Environment, Measurement, ModelRecord, Record
+from workbench.results.text import Row, counted
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+Status = Literal["ok", "failed", "unavailable", "pending"]
+AXES = ("notebook", "model", "providers", "shapes", "runtime", "machine")
+
+
+class Cell(Record, frozen=True, kw_only=True):
+    """One run of one notebook. Its files are in cells/ID."""
+
+    id: str
+    notebook: str
+    model: str
+    providers: str = ""
+    shapes: str = ""
+    runtime: str = ""
+    machine: str = ""
+    status: Status = "pending"
+    answer: str = ""
+    error: str = ""
+    started: float | None = None  # seconds since 1970
+    seconds: float | None = None
+    attempts: int = 0
+    environment: Environment | None = None
+    workload: ModelRecord | None = None
+    figures: tuple[Measurement, ...] = ()
+
+
+class Sweep(Result, frozen=True, kw_only=True, tag="sweep"):
+    name: str
+    index: str
+    on_every_machine: bool
+    cells: tuple[Cell, ...]
+    reused: int  # cells that an earlier run had finished
+
+    @property
+    def failed(self) -> list[Cell]:
+        return [cell for cell in self.cells if cell.status == "failed"]
+
+    def labels(self) -> dict[str, str]:
+        """A name for each cell that another sweep of this grid shares, whatever it ran on."""
+        several = len({cell.runtime for cell in self.cells}) > 1
+        axes = [*AXES[:4], *["runtime"] * several, *["machine"] * self.on_every_machine]
+        return {
+            c.id: " · ".join(filter(None, (getattr(c, axis) for axis in axes))) for c in self.cells
+        }
+
+    @property
+    def headline(self) -> str:
+        counts = ", ".join(
+            f"{n:,} {status}" for status, n in Counter(c.status for c in self.cells).items()
+        )
+        reused = f" ({self.reused:,} from before)" * bool(self.reused)
+        return f"{counted(len(self.cells), 'cell')}{reused}: {counts}. Open {self.index}"
+
+    @property
+    def context(self) -> str:
+        return self.name
+
+    def rows(self) -> list[Row]:
+        axes = [axis for axis in AXES if any(getattr(cell, axis) for cell in self.cells)]
+        return [
+            {
+                **{axis: getattr(c, axis) for axis in axes},
+                "status": c.status,
+                "answer": c.error or c.answer,
+            }
+            for c in self.cells
+        ]
+
+    def tidy_rows(self) -> list[Row]:
+        """One row for each figure, and one for a cell that has none."""
+        return [
+            {
+                "cell": cell.id,
+                **{axis: getattr(cell, axis) for axis in AXES},
+                "onnxruntime": cell.environment.onnxruntime if cell.environment else None,
+                "cell_status": cell.status,
+                **{
+                    key: getattr(each, key, None)
+                    for key in ("subject", "provider", "status", "metric")
+                },
+                "value": None if each is None or each.value is None else float(each.value),
+                "ci_low": each.ci[0] if each and each.ci else None,
+                "ci_high": each.ci[1] if each and each.ci else None,
+                "evidence": each.evidence if each else None,
+                "error": cell.error,
+            }
+            for cell in self.cells
+            for each in cell.figures or (None,)
+        ]
+
+    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
+        from workbench.batch.sweep.plots import times
+
+        return {"times": times}

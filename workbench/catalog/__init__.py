@@ -1,1 +1,0 @@
-"""What is known about each provider, and fetching plugins and runtimes."""

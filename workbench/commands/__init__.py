@@ -1,0 +1,1 @@
+"""One folder for each command: run, result, findings and plots."""

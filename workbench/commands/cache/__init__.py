@@ -1,0 +1,1 @@
+"""What does the cache of compiled models hold?"""

@@ -1,0 +1,67 @@
+"""What a compilation means for the user."""
+
+from collections.abc import Iterator
+
+from workbench.commands.compile.result import Compilation, Variant
+from workbench.results.records import Finding
+from workbench.results.text import counted, duration, number
+
+_MANY_FRAGMENTS = 4
+_LOADING = ("import ONNX Runtime", "load the provider")
+
+
+def startup_findings(result: Compilation, export_asked: bool) -> Iterator[Finding]:
+    source, best = result.variant("source"), result.variant(result.best)
+    if best is not source:
+        yield _pays(result, best)
+    elif len(result.variants) > 1:
+        message = f"{result.headline} Saving a compiled or optimized model is not worth it here."
+        yield Finding("compile-not-worth-it", "info", message, "Keep loading the source model.")
+    if result.artifact:
+        message = (
+            f"Cache {result.cache}: {result.cache_reason}. The compiled model has "
+            f"{counted(result.ep_context_nodes, 'EPContext node')}; it loaded in a new process "
+            "and gave the outputs of its source."
+        )
+        remedy = f"It is `{result.artifact}`, with the files beside it; `--out DIR` exports them."
+        yield Finding(f"cache-{result.cache}", "info", message, remedy)
+    if export_asked and not result.exported:
+        message = "Nothing was exported, as no variant could be made and verified."
+        yield Finding("nothing-exported", "error", message, "Ship the source model.")
+    if result.ep_context_nodes >= _MANY_FRAGMENTS:
+        message = (
+            f"The model compiled into {result.ep_context_nodes} fragments, with "
+            f"{counted(result.nodes.get('cpu', 0), 'node')} on the CPU between them."
+        )
+        remedy = "`workbench select` names the nodes that split it; fixed shapes often remove them."
+        yield Finding("many-fragments", "warning", message, remedy)
+    loading = sum(phase.ms for phase in best.phases if phase.name in _LOADING)
+    others = max(phase.ms for phase in best.phases if phase.name not in _LOADING)
+    if best is not source and loading > max(others, best.create_ms):
+        message = (
+            f"The {best.name} variant is read, yet loading libraries takes {duration(loading)} of "
+            f"the {duration(best.first_result_ms)} that remain. No cache shortens that."
+        )
+        remedy = "Keep the process alive, or start loading before the model is needed."
+        yield Finding("libraries-dominate", "info", message, remedy)
+    if result.evidence == "emulated":
+        message = (
+            f"{result.provider} ran on software. Compiling and loading are real; the first "
+            "run, and with it the time to first result, says nothing about hardware."
+        )
+        remedy = "Compile again on the device that you ship to, or name its chip in `--option`."
+        yield Finding("emulated", "info", message, remedy)
+
+
+def _pays(result: Compilation, best: Variant) -> Finding:
+    assert best.saved_ms and best.create_ratio and best.compile_ms and best.pays_after_starts
+    message = (
+        f"The {best.name} variant saves {duration(best.saved_ms)} at each start; its session is "
+        f"created {number(1 / best.create_ratio.ratio)}× as fast. Making it took "
+        f"{duration(best.compile_ms)}, paid back after {counted(best.pays_after_starts, 'start')}."
+    )
+    remedy = "Make it once on each kind of machine, and load it from then on"
+    options = ", ".join(f"{key}={value}" for key, value in best.load_with.items())
+    return Finding(
+        "compile-pays", "info", message, remedy + f", with `{options}`" * bool(options) + "."
+    )

@@ -1,0 +1,169 @@
+"""The answer of `compile`."""
+
+from collections.abc import Callable
+from statistics import mean
+from typing import TYPE_CHECKING, Any, Literal
+
+from workbench.results.base import Result
+from workbench.results.records import Agreement, Comparison, Evidence, Interval, Record
+from workbench.results.text import Row, duration, span
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+
+class Start(Record, frozen=True):
+    """One fresh process. The first five phases make the time to its first result."""
+
+    python_ms: float
+    import_ms: float
+    provider_ms: float
+    create_ms: float
+    first_run_ms: float
+    new_shape_ms: float | None = None
+    peak_bytes: int | None = None  # of host memory, up to the first result
+
+    @property
+    def total_ms(self) -> float:
+        before_session = self.python_ms + self.import_ms + self.provider_ms
+        return before_session + self.create_ms + self.first_run_ms
+
+
+class Creation(Record, frozen=True):
+    """One session, created with its log and profiler on."""
+
+    total_ms: float
+    read_ms: float
+    optimize_ms: float
+    partition_ms: float
+
+    @property
+    def shares(self) -> tuple[float, ...]:
+        """Of reading, optimizing, partitioning, and the rest."""
+        parts = self.read_ms, self.optimize_ms, self.partition_ms
+        whole = max(self.total_ms, sum(parts))
+        return (*(part / whole for part in parts), 1 - sum(parts) / whole)
+
+
+class Phase(Record, frozen=True):
+    name: str
+    ms: float
+    ci_ms: Interval | None
+    estimated: bool = False  # a share of a traced creation, times the timed one
+
+
+class Variant(Record, frozen=True, kw_only=True):
+    name: str
+    create_ms: float
+    create_ci_ms: Interval | None
+    first_result_ms: float  # from the start of the process
+    first_result_ci_ms: Interval | None
+    new_shape_ms: float | None = None
+    peak_bytes: int | None = None
+    file_bytes: int
+    phases: tuple[Phase, ...]  # they add up to first_result_ms
+    starts: tuple[Start, ...]
+    creations: tuple[Creation, ...] = ()
+    # The rest is for all but the source.
+    artifact: str | None = None
+    route: str | None = None
+    cache: Literal["hit", "miss"] | None = None
+    cache_reason: str = ""
+    compile_ms: float | None = None
+    agreement: Agreement | None = None  # with the source
+    create_ratio: Comparison | None = None  # over the source
+    first_result_ratio: Comparison | None = None
+    saved_ms: float | None = None  # at each start; None unless it is surely faster
+    pays_after_starts: int | None = None
+    load_with: dict[str, Any] = {}  # the options that it needs
+
+
+def typical(starts: list[Start], phase: str) -> float:
+    """A phase of the median process, so that the phases add up to the median."""
+    ranked = sorted(starts, key=lambda start: start.total_ms)
+    middle = ranked[(len(ranked) - 1) // 2], ranked[len(ranked) // 2]
+    return float(mean(getattr(start, phase) for start in middle))
+
+
+class Sharing(Record, frozen=True, kw_only=True):
+    models: tuple[str, ...]
+    separate_bytes: int
+    shared_bytes: int
+    artifact: str | None
+
+
+class Compilation(Result, frozen=True, kw_only=True, tag="compile"):
+    provider: str
+    evidence: Evidence
+    artifact: str | None  # the EPContext model; other rungs have theirs in `variants`
+    ep_context_nodes: int
+    cache: Literal["hit", "miss"]
+    cache_reason: str
+    variants: tuple[Variant, ...]
+    nodes: dict[str, int]
+    best: str  # the variant to load
+    file_cache: Literal["warm"] = "warm"  # Every file has just been read or written.
+    exported: str | None = None
+    sharing: Sharing | None = None
+
+    def variant(self, name: str) -> Variant:
+        return {each.name: each for each in self.variants}[name]
+
+    @property
+    def headline(self) -> str:
+        source, best = self.variant("source"), self.variant(self.best)
+        if best is source:
+            first = duration(source.first_result_ms)
+            return (
+                f"On {self.provider} nothing starts surely faster than the source model: {first}."
+            )
+        return (
+            f"With the {best.name} variant on {self.provider}, a session takes "
+            f"{duration(best.create_ms)} against {duration(source.create_ms)}, and the first "
+            f"result {duration(best.first_result_ms)} against {duration(source.first_result_ms)}."
+        )
+
+    def rows(self) -> list[Row]:
+        return [
+            {
+                "variant": each.name,
+                "session ms": each.create_ms,
+                f"first result ms ({self.evidence})": each.first_result_ms,
+                "95% interval": span(each.first_result_ci_ms),
+                "at a new shape ms": each.new_shape_ms,
+                "peak MB": each.peak_bytes and each.peak_bytes / 1e6,
+                "disk MB": each.file_bytes / 1e6,
+                "compile ms": each.compile_ms,
+                "pays after starts": each.pays_after_starts,
+            }
+            for each in self.variants
+        ]
+
+    def more_tables(self) -> dict[str, list[Row]]:
+        phases: list[Row] = [
+            {
+                "variant": each.name,
+                "phase": phase.name,
+                "ms": phase.ms,
+                "95% interval": span(phase.ci_ms),
+                "estimated": phase.estimated,
+            }
+            for each in self.variants
+            for phase in each.phases
+            if each.creations
+        ]
+        cache: list[Row] = [
+            {"variant": each.name, "cache": each.cache, "why": each.cache_reason}
+            for each in self.variants
+            if each.cache
+        ]
+        return {"Phases, with a warm file cache": phases, "Cache": cache}
+
+    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
+        from workbench.commands.compile import plots
+
+        return {
+            "phases": plots.phases,
+            "waterfall": plots.waterfall,
+            "session": plots.session,
+        }

@@ -1,0 +1,102 @@
+"""Open dimensions, settled before a provider compiles for them."""
+
+import dataclasses
+
+from workbench.arguments import Pairs, as_count, as_pairs
+from workbench.errors import WorkbenchError, choices
+from workbench.measure.candidates import Target
+from workbench.models.graph import TensorInfo
+from workbench.models.workload import Workload
+from workbench.results.records import Finding
+
+Ranges = dict[str, tuple[int, int]]
+_ENDS = ("min", "opt", "max")
+
+
+def read_ranges(ranges: Pairs, workload: Workload) -> Ranges:
+    """Name -> least and most. The size that is measured is the optimum between them."""
+    dims, read = workload.record.dims, {}
+    for name, value in as_pairs(ranges, "NAME=MIN..MAX").items():
+        if name not in dims:
+            raise WorkbenchError(
+                f"The model's inputs have no dimension '{name}'.", choices(name, dims)
+            )
+        ends = value if isinstance(value, list | tuple) else str(value).split("..")
+        sizes = [as_count(each, f"An end of the range of '{name}'", least=0) for each in ends]
+        if len(sizes) != 2 or not sizes[0] <= dims[name] <= sizes[1]:
+            raise WorkbenchError(
+                f"The range '{value}' of '{name}' does not hold its size, {dims[name]}.",
+                f"Write `--range {name}=MIN..MAX`, and give the usual size with `--dim`.",
+            )
+        read[name] = sizes[0], sizes[1]
+    return read
+
+
+def _open_inputs(workload: Workload) -> list[TensorInfo]:
+    fed = (port for port in workload.graph.inputs if port.name in workload.feeds)
+    return [p for p in fed if p.shape is None or not all(isinstance(s, int) for s in p.shape)]
+
+
+def with_profiles(target: Target, workload: Workload, ranges: Ranges) -> Target:
+    """TensorRT needs least, usual and most shapes of every open input, or builds as it runs."""
+    prefix, ports = target.provider.profile_prefix, _open_inputs(workload)
+    if prefix is None or not ports or any(":" in port.name for port in ports):
+        return target
+    keys = [f"{prefix}_{end}_shapes" for end in _ENDS]
+    if any(key in target.options for key in keys):
+        given = {
+            k: {p.partition(":")[0] for p in target.options.get(k, "").split(",")} for k in keys
+        }
+        lacking = [f"{p.name} in {k}" for k in keys for p in ports if p.name not in given[k]]
+        if lacking:
+            raise WorkbenchError(
+                f"The shape profiles of {target.label} lack {', '.join(lacking)}.",
+                "Give all three for every open input, or use `--range NAME=MIN..MAX` instead.",
+            )
+        return target
+    shapes = {put.name: put.shape for put in workload.record.inputs}
+
+    def sides(port: TensorInfo, end: int) -> str:
+        names = port.shape or (None,) * len(shapes[port.name])
+        bounds = (
+            (*ranges.get(str(name), (size, size)), size)
+            for name, size in zip(names, shapes[port.name], strict=True)
+        )
+        return "x".join(str((least, usual, most)[end]) for least, most, usual in bounds)
+
+    profiles = {
+        key: ",".join(f"{port.name}:{sides(port, end)}" for port in ports)
+        for end, key in enumerate(keys)
+    }
+    return dataclasses.replace(target, options={**target.options, **profiles})
+
+
+def shape_findings(target: Target, workload: Workload, ranges: Ranges) -> list[Finding]:
+    """What is missing for compiling on this target."""
+    provider, ports, findings = target.provider, _open_inputs(workload), []
+    unnamed = [port.name for port in ports if port.shape is None or None in port.shape]
+    if provider.needs_fixed_shapes and unnamed:
+        message = (
+            f"{target.label} needs fixed shapes, and only a named dimension can be fixed. "
+            f"These inputs have one without a name: {', '.join(unnamed)}."
+        )
+        remedy = "Name or fix those dimensions at export."
+        findings.append(Finding("unnamed-dimensions", "warning", message, remedy))
+    if provider.profile_prefix and (odd := [port.name for port in ports if ":" in port.name]):
+        message = f"{target.label} cannot read a shape profile for a name with a colon: {odd[0]}."
+        findings.append(Finding("profile-impossible", "warning", message, "Rename that input."))
+    if ranges and not provider.profile_prefix:
+        message = f"{target.label} takes no shape profiles, so the ranges were not used."
+        remedy = "Leave out `--range`; it serves TensorRT and TensorRT for RTX."
+        findings.append(Finding("ranges-unused", "info", message, remedy))
+    has_own_profiles = f"{provider.profile_prefix}_min_shapes" in target.options and not ranges
+    free = ranges if provider.profile_prefix else {}
+    pinned = [f"{name}={size}" for name, size in workload.record.dims.items() if name not in free]
+    if pinned and (
+        provider.needs_fixed_shapes or (provider.profile_prefix and not has_own_profiles)
+    ):
+        message = f"The model is compiled for {', '.join(pinned)}, and takes no other size."
+        remedy = "Compile once for each size, or pad the inputs."
+        remedy = "Allow more with `--range NAME=MIN..MAX`." if provider.profile_prefix else remedy
+        findings.append(Finding("sizes-fixed", "info", message, remedy))
+    return findings

@@ -1,0 +1,103 @@
+"""Compile several models into one binary, in which they share their weights."""
+
+import contextlib
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from workbench.commands.compile.compiling import storage_error
+from workbench.commands.compile.result import Sharing
+from workbench.errors import ProviderError
+from workbench.files import digest, discard, folder_bytes, locked, workspace
+from workbench.measure import failures
+from workbench.measure.agreement import Reference
+from workbench.measure.candidates import Target
+from workbench.measure.experiment import Experiment, Settings, Trial
+from workbench.measure.process import Child
+from workbench.models.locate import open_model
+from workbench.results.artifacts import Entry, seal
+from workbench.results.records import Finding
+from workbench.results.text import size
+
+_SHARED = {"ep.share_ep_contexts": 1}
+
+
+def share(
+    first: Experiment, trial: Trial, others: list[str], key: dict[str, Any], settings: Settings
+) -> tuple[Sharing | None, Finding]:
+    with contextlib.ExitStack() as stack:
+        group = [first, *(stack.enter_context(_beside(first, each, settings)) for each in others)]
+        files = [file for each in group[1:] for file in each.workload.graph.files]
+        key = {**key, "variant": "shared", "other models": [digest(file) for file in files]}
+        entry = Entry.for_key(key)
+        try:
+            with locked(entry.folder), workspace(entry.folder) as scratch:
+                return _share(group, trial.target, entry, key, scratch)
+        except ProviderError as error:
+            message = f"Weights cannot be shared here: {failures.reason(error)}."
+            return None, Finding("sharing-failed", "error", message, "Compile each by itself.")
+        except OSError as error:
+            raise storage_error(error) from None
+
+
+def _beside(first: Experiment, model: str, settings: Settings) -> Experiment:
+    names = open_model(model).dim_names
+    dims = {name: size for name, size in first.workload.record.dims.items() if name in names}
+    own: Settings = {**settings, "dims": dims, "shapes": None, "inputs": None, "options": None}
+    return Experiment(model, "cpu", own)
+
+
+def _share(
+    group: list[Experiment], target: Target, entry: Entry, key: dict[str, Any], scratch: Path
+) -> tuple[Sharing, Finding]:
+    first, names = group[0], [f"model{n + 1}_ctx.onnx" for n in range(len(group))]
+    apart, made, moved = scratch / "apart", scratch / "made", scratch / "moved"
+    apart.mkdir()
+    made.mkdir()
+    for each, name in zip(group, names, strict=True):
+        with each.launch(target) as child:
+            child.compile(each.workload.path, apart / name, "keys", False)
+    dims = {name: size for each in group for name, size in each.workload.record.dims.items()}
+    with Child(target, dims, first.timeout) as child:
+        models, outputs = [each.workload.path for each in group], [made / name for name in names]
+        elapsed = child.call("compile_shared", child.build_timeout, models=models, outputs=outputs)
+    made.rename(moved)
+    sizes = folder_bytes(apart), folder_bytes(moved)
+    fault = _fault(group, target, [moved / name for name in names])
+    message = (
+        f"Sharing weights, the {len(group)} models take {size(sizes[1])}, against {size(sizes[0])}"
+    )
+    result = Sharing(
+        models=tuple(each.workload.record.name for each in group),
+        separate_bytes=sizes[0],
+        shared_bytes=sizes[1],
+        artifact=None if fault else str(entry.folder),
+    )
+    if fault:
+        remedy = "Ship them compiled separately. Nothing was put in the cache."
+        message += f"; but the shared context does not load back: {fault}."
+        return result, Finding("does-not-load-back", "error", message, remedy)
+    seal(moved, first.workload.record.name, key, elapsed, len(group))
+    discard(entry.folder)
+    moved.rename(entry.folder)
+    remedy = f"Ship all of `{entry.folder}`, and set `ep.share_ep_contexts` on each session."
+    return result, Finding("weights-shared", "info", f"{message}.", remedy)
+
+
+def _fault(group: list[Experiment], target: Target, compiled: list[Path]) -> str | None:
+    loader = dataclasses.replace(target, session_options={**target.session_options, **_SHARED})
+    for each, model in zip(group, compiled, strict=True):
+        source = each.admit(each.launch(target))
+        source.child.close()
+        try:
+            with each.launch(loader) as child:
+                child.open(model)
+                outputs = [child.run(inputs)[0] for inputs in each.inputs]
+        except ProviderError as error:
+            return failures.reason(error)
+        agreement = Reference(source.outputs, each.reference.random).judge(
+            outputs, each.tolerance(target)
+        )
+        if agreement.verdict == "differ":
+            return agreement.detail
+    return None

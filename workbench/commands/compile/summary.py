@@ -1,0 +1,103 @@
+"""From fresh starts to a variant's figures."""
+
+import math
+from statistics import mean, median
+
+from msgspec.structs import replace
+
+from workbench.commands.compile.compiling import Artifact
+from workbench.commands.compile.result import Creation, Phase, Start, Variant, typical
+from workbench.measure import statistics
+from workbench.measure.candidates import Target
+from workbench.results.records import Comparison
+
+_BEFORE_SESSION = {
+    "python_ms": "start Python",
+    "import_ms": "import ONNX Runtime",
+    "provider_ms": "load the provider",
+}
+_IN_SESSION = ("read the model", "optimize the graph", "partition and compile", "unattributed")
+
+
+def summarise(name: str, starts: list[Start], file_bytes: int) -> Variant:
+    creations, totals = [s.create_ms for s in starts], [s.total_ms for s in starts]
+    reshaped = [s.new_shape_ms for s in starts if s.new_shape_ms is not None]
+    peaks = [s.peak_bytes for s in starts if s.peak_bytes]
+    return Variant(
+        name=name,
+        create_ms=median(creations),
+        create_ci_ms=statistics.interval(creations),
+        first_result_ms=median(totals),
+        first_result_ci_ms=statistics.interval(totals),
+        new_shape_ms=median(reshaped) if reshaped else None,
+        peak_bytes=round(median(peaks)) if peaks else None,
+        file_bytes=file_bytes,
+        phases=_phases(starts, ()),
+        starts=tuple(starts),
+    )
+
+
+def with_creations(variant: Variant, creations: tuple[Creation, ...]) -> Variant:
+    return replace(variant, creations=creations, phases=_phases(list(variant.starts), creations))
+
+
+def _phases(starts: list[Start], creations: tuple[Creation, ...]) -> tuple[Phase, ...]:
+    def timed(name: str, field: str) -> Phase:
+        return Phase(
+            name, typical(starts, field), statistics.interval([getattr(s, field) for s in starts])
+        )
+
+    session = [timed("create the session", "create_ms")]
+    if creations:
+        shares = zip(*(each.shares for each in creations), strict=True)
+        times = [[share * session[0].ms for share in each] for each in shares]
+        session = [
+            Phase(name, mean(each), statistics.interval(each) if min(each) > 0 else None, True)
+            for name, each in zip(_IN_SESSION, times, strict=True)
+        ]
+    before = [timed(name, field) for field, name in _BEFORE_SESSION.items()]
+    return (*before, *session, timed("first run", "first_run_ms"))
+
+
+def against_source(
+    variant: Variant, source: Variant, artifact: Artifact, target: Target
+) -> Variant:
+    def compare(*fields: str) -> Comparison:
+        ours, theirs = (
+            [[sum(getattr(start, field) for field in fields)] for start in each.starts]
+            for each in (variant, source)
+        )
+        return statistics.compare(ours, theirs)
+
+    # A rung changes these two; an engine may be built in either. The rest would only add noise.
+    session, own = compare("create_ms"), compare("create_ms", "first_run_ms")
+    saved = None
+    if own.verdict == "faster":
+        saved = median(s.create_ms + s.first_run_ms for s in source.starts) * (1 - own.ratio)
+    elif session.verdict == "faster" and own.ratio < 1:
+        saved = source.create_ms * (1 - session.ratio)
+    rung, folder = artifact.rung, artifact.entry.folder
+    loader = rung.loader(target, folder)
+    return replace(
+        variant,
+        artifact=str(folder / rung.file if rung.file else folder),
+        route=rung.route,
+        cache=artifact.cache,
+        cache_reason=artifact.reason,
+        compile_ms=artifact.manifest.compile_ms,
+        agreement=artifact.agreement,
+        create_ratio=session,
+        first_result_ratio=compare("total_ms"),
+        saved_ms=saved,
+        pays_after_starts=math.ceil(artifact.manifest.compile_ms / saved) if saved else None,
+        load_with={**loader.options, **loader.session_options},
+    )
+
+
+def best_of(variants: list[Variant]) -> str:
+    """The one that saves most. Within a fifth of that, an external context is simplest to keep."""
+    best = max(variants, key=lambda each: each.saved_ms or 0)
+    close = [
+        each.name for each in variants if (each.saved_ms or 0) > 0.8 * (best.saved_ms or math.inf)
+    ]
+    return "compiled" if "compiled" in close else best.name

@@ -1,0 +1,1 @@
+"""At which node do two models or providers first disagree?"""

@@ -1,0 +1,144 @@
+"""Examine an interpreter and its machine. Nothing here needs ONNX Runtime to work."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from workbench.analysis.binaries.cuda_build import architectures, cuda_major
+from workbench.analysis.binaries.headers import Binary, read_binary
+from workbench.analysis.binaries.loader import Loader
+from workbench.commands.doctor import gpus
+from workbench.commands.doctor.cpu_limits import cpu_limits
+from workbench.commands.doctor.installation import Installation, Package, wheel_findings
+from workbench.commands.doctor.result import Diagnosis, Driver
+from workbench.eps.table import PROVIDERS, describe_provider
+from workbench.errors import WorkbenchError
+from workbench.files import PathLike
+from workbench.results.base import current_environment
+from workbench.results.records import Finding, Severity
+from workbench.runtime.client import Worker, WorkerError
+from workbench.runtime.components import RUNTIME
+from workbench.runtime.runtimes import python_command
+
+_SECONDS = 30
+_PLUGINS = [each.plugin for each in PROVIDERS if each.plugin]
+
+
+def doctor(*, python: PathLike | None = None) -> Diagnosis:
+    """What is wrong with this ONNX Runtime installation, and which command mends it?"""
+    command = python_command(python)
+    with ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(_driver, command)
+        found, modules, runtime = _installation(command)
+        binaries = _provider_binaries(modules, runtime["listed"] if runtime else None)
+        code = architectures(binaries["cuda"]) if "cuda" in binaries else None
+        driver = asking.result()
+    loader, limits = Loader(found.folders, found.prefix), cpu_limits()
+    libraries = {name: tuple(loader.closure(binary)) for name, binary in binaries.items()}
+
+    findings = [*wheel_findings(found, runtime["wheel"] if runtime else None), *limits.findings()]
+    findings += _build_findings(found, "cuda" in binaries, driver)
+    majors = {name: cuda_major(binary) for name, binary in binaries.items()}
+    if cuda := max(filter(None, majors.values()), default=None):
+        findings += gpus.driver_findings(driver, cuda, found)
+    for name, needed in libraries.items():
+        # TensorRT comes in the GPU wheel whether it is wanted or not.
+        severity: Severity = "info" if name == "tensorrt" else "error" if driver else "warning"
+        findings += gpus.library_findings(name, needed, majors[name], found, severity)
+    findings += gpus.architecture_findings(driver.gpus, code) if driver and code else []
+
+    listed = [describe_provider(name).name for name in runtime["listed"]] if runtime else []
+    facts = {
+        "Python": found.version,
+        "wheels": ", ".join(f"{each.name} {each.version}" for each in found.wheels) or "none",
+        "import": found.import_error or "works",
+        "providers in the build": ", ".join(listed) or "none",
+        "plugins": ", ".join(each.name for each in PROVIDERS if each.plugin in modules) or "none",
+        **({"CUDA build": f"CUDA {majors['cuda']}; {code}"} if code else {}),
+        "NVIDIA driver": _describe(driver),
+        "CPUs": str(limits),
+    }
+    version, wheel = (runtime["onnxruntime"], runtime["wheel"]) if runtime else (None, None)
+    environment = current_environment(found.version, version, wheel)
+    diagnosis = Diagnosis(environment=environment, facts=facts, libraries=libraries, driver=driver)
+    return diagnosis.with_findings(findings)
+
+
+def _installation(python: str) -> tuple[Installation, dict[str, str], dict[str, Any] | None]:
+    with Worker(python, _SECONDS) as child:
+        try:
+            facts = child.call("describe_installation")
+            modules = child.call("locate_modules", names=["onnxruntime", *_PLUGINS])
+        except WorkerError as error:
+            raise WorkbenchError(
+                f"{python} cannot be examined: {error.cause}.",
+                "Give `--python` an interpreter of version 3.9 or later.",
+            ) from None
+        runtime, problem = None, None
+        try:
+            runtime = child.call("load_runtime", plan={})
+        except WorkerError as error:
+            problem = " ".join(error.cause.split())
+            problem += " (built for numpy 1)" * ("_ARRAY_API" in error.log)
+    found = Installation(
+        python=python,
+        version=facts["python"],
+        prefix=Path(facts["prefix"]),
+        folders=[Path(each) for each in facts["folders"]],
+        has_pip=facts["has_pip"],
+        packages=msgspec.convert(facts["packages"], list[Package]),
+        module=modules.get("onnxruntime"),
+        import_error=problem,
+    )
+    return found, modules, runtime
+
+
+def _driver(python: str) -> Driver | None:
+    with Worker(python, _SECONDS) as child, contextlib.suppress(WorkerError):
+        if facts := child.call("nvidia_driver"):
+            return msgspec.convert(facts, Driver)
+    return gpus.driver_from_smi()
+
+
+def _provider_binaries(modules: dict[str, str], listed: list[str] | None) -> dict[str, Binary]:
+    """Those of the providers in use: after a conflict, the losing wheel's files lie about."""
+    package = Path(modules.get("onnxruntime") or "")
+    capi = (package if package.is_dir() else package.parent) / "capi"
+    binaries = {}
+    for provider in (each for each in PROVIDERS if each.binary.startswith("providers_")):
+        built_in = "onnxruntime" in modules and (listed is None or provider.ort_name in listed)
+        folders = [capi] if built_in else []
+        folders += [Path(modules[provider.plugin]).parent] if provider.plugin in modules else []
+        for file in (f for each in folders for f in each.glob(f"*onnxruntime_{provider.binary}.*")):
+            with contextlib.suppress(WorkbenchError):  # A damaged wheel is a finding of its own.
+                binaries.update({provider.name: binary} if (binary := read_binary(file)) else {})
+    return binaries
+
+
+def _build_findings(found: Installation, has_cuda: bool, driver: Driver | None) -> list[Finding]:
+    has_gpu = bool(driver and driver.gpus)
+    if found.module is None and not found.wheels:
+        fetched = RUNTIME.folder(found.version).is_dir()
+        message = (
+            "This Python has no ONNX Runtime." + " The workbench uses a fetched one." * fetched
+        )
+        command = found.pip("install", "onnxruntime-gpu" if has_gpu else "onnxruntime")
+        return [
+            Finding("no-runtime", "warning" if fetched else "error", message, f"Run `{command}`.")
+        ]
+    if has_gpu and not has_cuda and [each.name for each in found.wheels] == ["onnxruntime"]:
+        message = "There is an NVIDIA GPU, and this build of ONNX Runtime has no CUDA provider."
+        install = found.pip("install", '"onnxruntime-gpu[cuda,cudnn]"')
+        remedy = f"Run `{found.pip('uninstall', 'onnxruntime')} && {install}`."
+        return [Finding("cpu-build-beside-gpu", "warning", message, remedy)]
+    return []
+
+
+def _describe(driver: Driver | None) -> str:
+    if driver is None:
+        return "none"
+    names = ", ".join(f"{gpu.name} ({gpu.capability / 10})" for gpu in driver.gpus) or "no GPU"
+    return "CUDA {}.{}; {}".format(*driver.cuda or (0, 0), names)

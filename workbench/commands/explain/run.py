@@ -1,0 +1,115 @@
+"""Explain a pasted error or a whole log, with no model and no ONNX Runtime."""
+
+import io
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator
+
+from workbench.analysis.logs import verbose as logs
+from workbench.analysis.logs.entries import entries
+from workbench.analysis.logs.recognition import recognise, uncoloured
+from workbench.commands.doctor.result import Explanation, Gap, Placed
+from workbench.errors import WorkbenchError
+from workbench.files import PathLike, absolute, utf16_encoding
+from workbench.results.base import current_environment
+from workbench.results.records import Finding
+from workbench.results.text import counted, duration, size
+
+MAX_BYTES = 64 * 10**6
+_LOOKS_LIKE_A_FILE = re.compile(r"\S*[./\\]\S*")
+_REMEDY = "Give a log's file, or pipe the text in: `workbench explain -`."
+_PHASES = {
+    "tensorrt-builder": (
+        "Creating TensorRT's builder",
+        "An engine cache does not spare that; an EPContext model does: see `workbench compile`.",
+    ),
+    "tensorrt-engine-build": (
+        "Building TensorRT engines",
+        "Set `trt_engine_cache_enable` and shape profiles, or use `workbench compile`.",
+    ),
+    "tensorrt-engine-load": (
+        "Loading TensorRT engines",
+        "The cache was used; only a smaller engine loads faster.",
+    ),
+}
+
+
+def explain(file: PathLike = "-") -> Explanation:
+    """What does this error or log mean? Give a file, the text itself, or "-" for standard input."""
+    text = uncoloured(_read(file))
+    if not text.strip():
+        raise WorkbenchError("There is no text to explain.", _REMEDY)
+    log = entries(text)
+    placements, gaps = logs.placements(log, text), list(logs.all_gaps(log))
+    findings = [*recognise(text), *_of_placements(placements), *_of_gaps(gaps)]
+    explanation = Explanation(
+        environment=current_environment(),
+        recognised=bool(findings),
+        placements=placements,
+        gaps=logs.longest(gaps),
+    )
+    unknown = Finding(
+        "unrecognised",
+        "info",
+        "Nothing in this text is recognised, so its cause is not known.",
+        "Paste the whole output, made with `ort.set_default_logger_severity(0)`.",
+    )
+    return explanation.with_findings(findings or [unknown])
+
+
+def _read(file: PathLike) -> str:
+    is_file = os.path.isfile(os.path.expanduser(file))  # noqa: PTH111, PTH113 (it may be a whole log)
+    if (
+        isinstance(file, str)
+        and file != "-"
+        and not is_file
+        and not _LOOKS_LIKE_A_FILE.fullmatch(file)
+    ):
+        return _decoded(io.BytesIO(file.encode(errors="replace")).read(MAX_BYTES + 1))
+    if file == "-":
+        return _decoded(sys.stdin.buffer.read(MAX_BYTES + 1))
+    try:
+        with absolute(file).open("rb") as content:
+            return _decoded(content.read(MAX_BYTES + 1))
+    except OSError as error:
+        raise WorkbenchError(f"Cannot read {file}: {error.strerror}.", _REMEDY) from None
+
+
+def _decoded(content: bytes) -> str:
+    if len(content) > MAX_BYTES:
+        raise WorkbenchError(
+            f"The text is over {size(MAX_BYTES)}, the limit.", "Keep the part around the error."
+        )
+    text = content.decode(utf16_encoding(content) or "utf-8", "replace")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _of_placements(placements: tuple[Placed, ...]) -> Iterator[Finding]:
+    sessions = list(dict.fromkeys(each.session for each in placements))
+    for session in sessions[:10]:
+        own = [each for each in placements if each.session == session]
+        where = ", ".join(f"{counted(each.nodes, 'node')} on {each.provider}" for each in own[:10])
+        message = f"{f'Session {session}' if len(sessions) > 1 else 'The session'} has {where}."
+        remedy = "`workbench select MODEL` says why a node stays on the CPU."
+        if all(each.provider == "cpu" for each in own):
+            remedy = "If you expected a GPU, it is not used: run `workbench doctor`."
+        yield Finding("node-placement", "info", message, remedy)
+
+
+def _of_gaps(gaps: list[Gap]) -> Iterator[Finding]:
+    spent: Counter[str] = Counter()
+    for gap in gaps:
+        spent[gap.phase] += round(gap.seconds * 1000)
+    for phase, (activity, remedy) in _PHASES.items():
+        if spent[phase]:
+            yield Finding(phase, "info", f"{activity} took {duration(spent[phase])}.", remedy)
+    longest = max(gaps, key=lambda gap: gap.seconds, default=None)
+    if longest and longest.phase == "other" and longest.seconds >= 1:
+        message = (
+            f"The longest pause is {duration(longest.seconds * 1000)}, before line {longest.line}, "
+            f"after: {longest.before}"
+        )
+        remedy = "Your own program may have been at work then; `workbench compile` times start-up."
+        yield Finding("longest-pause", "info", message, remedy)

@@ -1,0 +1,1 @@
+"""What is in an ONNX Runtime build, and what must ship?"""

@@ -1,0 +1,56 @@
+"""The libraries that a process really loads to run a model."""
+
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from workbench.analysis.binaries.loader import is_system
+from workbench.commands.footprint.result import Loaded
+from workbench.files import PathLike
+from workbench.measure.candidates import Candidates
+from workbench.measure.choosing import Need, choose
+from workbench.measure.experiment import Experiment, Settings
+from workbench.results.records import Finding
+from workbench.runtime.client import Worker
+
+
+def _mapped(child: Worker) -> set[Path]:
+    process: Any = psutil.Process(child.pid)
+    # On Windows a virtual environment's python.exe only starts the real one.
+    processes = [process, *process.children()]
+    files = {Path(region.path) for each in processes for region in each.memory_maps()}
+    return {f for f in files if f.suffix.lower() in (".so", ".dll", ".pyd") or ".so." in f.name}
+
+
+def loaded_for(
+    model: PathLike, providers: Candidates, settings: Settings, allow_unavailable: bool
+) -> tuple[tuple[Loaded, ...], str, list[Finding]]:
+    """Those beyond what Python and numpy load, the label of the provider, and findings."""
+    if not hasattr(psutil.Process, "memory_maps"):
+        message = "This system does not list a process's libraries, so the model was not run."
+        return (
+            (),
+            "",
+            [Finding("not-measured", "warning", message, "Repeat it on Linux or Windows.")],
+        )
+    with Experiment(model, providers, settings) as experiment:
+        # Of those named, any before the CPU; with none named, the CPU.
+        need = Need(lambda provider: (provider.name != "cpu") == experiment.named)
+        trial, findings = choose(experiment, need, allow_unavailable)
+        runtime = trial.target.runtime
+        with Worker(runtime.interpreter.python, experiment.timeout) as bare:
+            bare.call("import_numpy")
+            files = _mapped(trial.child.worker) - _mapped(bare)
+
+    def origin(file: Path) -> Any:
+        if file.is_relative_to(runtime.folder.resolve()):
+            return "the build"
+        return "the system" if is_system(file.name) else "a plugin or driver"
+
+    loaded = [
+        Loaded(name=file.name, file_bytes=file.stat().st_size, origin=origin(file))
+        for file in files
+        if file.exists() and file.parent.name not in ("lib-dynload", "DLLs")  # Python's own
+    ]
+    return tuple(sorted(loaded, key=lambda each: -each.file_bytes)), trial.target.label, findings

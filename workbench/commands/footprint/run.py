@@ -1,0 +1,123 @@
+"""Weigh an ONNX Runtime build."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Unpack
+
+from msgspec.structs import replace
+
+from workbench.analysis.binaries.cuda_build import architectures
+from workbench.analysis.binaries.loader import Loader
+from workbench.analysis.binaries.nvidia import capability
+from workbench.arguments import Names, Paths, as_list, as_paths, is_unset
+from workbench.commands.footprint import contents
+from workbench.commands.footprint.build_line import build_command
+from workbench.commands.footprint.result import Dependency, Footprint
+from workbench.errors import WorkbenchError, choices
+from workbench.files import PathLike, absolute
+from workbench.measure.experiment import Settings
+from workbench.results.base import current_environment
+from workbench.results.records import Finding
+from workbench.results.text import size
+from workbench.runtime.runtimes import find_runtime
+
+
+def footprint(
+    path: PathLike | None = None,
+    *,
+    gpus: Paths = None,
+    providers: Names = None,
+    system: str | None = None,
+    model: PathLike | None = None,
+    allow_unavailable: bool = False,
+    **settings: Unpack[Settings],
+) -> Footprint:
+    """What is in this ONNX Runtime build, and what must ship?
+
+    `path` is a wheel, folder or library; by default, the installed build. `gpus`, such as "8.6" or
+    "RTX 4090", are checked against it. They and `providers` make a build line for `system`
+    ("linux" or "windows"). `model` is run here, to see what really loads. Settings: as `select`.
+    """
+    wanted = {gpu.strip(): capability(gpu) for each in as_paths(gpus) for gpu in each.split(",")}
+    if system not in (None, "linux", "windows"):
+        raise WorkbenchError(
+            f"There is no system '{system}'.", choices(system or "", ["linux", "windows"])
+        )
+    environment = current_environment()
+    if path is None or is_unset(path):
+        runtime = find_runtime(next(iter(as_paths(settings.get("python"))), None))
+        build, source = runtime.folder, f"{runtime.wheel} {runtime.version}"
+        environment = runtime.environment
+    elif model is None:
+        build, source = absolute(path), absolute(path).name
+    else:
+        raise WorkbenchError(
+            "A model runs on an installed build, not on one given by path.",
+            "Install that build, and name its interpreter with `--python`.",
+        )
+    with contents.opened(build) as (binaries, total):
+        libraries = contents.describe(binaries, Loader([build.parent], Path(sys.prefix)))
+        cuda = [binary for name, binary in binaries.items() if "providers_cuda" in name]
+        code = architectures(cuda[0]) if cuda else None
+    windows = system == "windows" if system else libraries[0].format == "PE"
+    names = [name.partition(":")[0] for name in as_list(providers)]
+    needs = [each for library in libraries for each in library.needs]
+    result = Footprint(
+        environment=environment,
+        source=source,
+        total_bytes=total,
+        libraries=libraries,
+        missing=tuple(dict.fromkeys(_missing(needs))),
+        architectures=code,
+        gpus={name: code.support(gpu) if code else "cannot run" for name, gpu in wanted.items()},
+        build_command=build_command(names, [*wanted.values()], windows)
+        if wanted or (names and model is None)
+        else None,
+    )
+    if model is not None:
+        from workbench.commands.footprint.loading import loaded_for
+
+        loaded, label, findings = loaded_for(model, providers, settings, allow_unavailable)
+        result = replace(result, loaded=loaded, loaded_for=label).with_findings(findings)
+    return result.with_findings(list(_findings(result)))
+
+
+def _missing(needs: Sequence[Dependency]) -> Iterator[str]:
+    for each in needs:
+        yield from [each.name] if each.state in ("missing", "external") else _missing(each.needs)
+
+
+def _findings(result: Footprint) -> Iterator[Finding]:
+    if result.libraries[0].format == "Mach-O":
+        message = (
+            "This is a macOS build: its libraries are weighed, but what they need is not read."
+        )
+        yield Finding("dependencies-not-read", "info", message, "Run `otool -L` on them.")
+    if result.missing:
+        message = f"These are needed, and not in the build: {', '.join(result.missing)}."
+        remedy = "Ship those of the providers that you use; the driver's come with the driver."
+        yield Finding("external-libraries", "info", message, remedy)
+    for name, verdict in result.gpus.items():
+        has = f"This build has {result.architectures or 'no CUDA provider'}"
+        if verdict == "cannot run":
+            message = f"{name} cannot run it. {has}."
+            yield Finding(
+                "gpu-not-supported", "error", message, "Use another version, or build one."
+            )
+        elif verdict != "native":
+            message = f"On {name} it is compiled at start-up, which is slow. {has}."
+            remedy = "Keep the folder in CUDA_CACHE_PATH persistent, or build for that GPU."
+            yield Finding("gpu-needs-compilation", "warning", message, remedy)
+    if result.build_command:
+        message = "A build from source holds only these providers, and code only for these GPUs."
+        remedy = f"In a clone of ONNX Runtime, run `{result.build_command}`."
+        yield Finding("build-command", "info", message, remedy)
+    used = {each.name for each in result.loaded}
+    unused = [each for each in result.libraries if each.name.rpartition("/")[2] not in used]
+    if used and unused:
+        names = ", ".join(each.name.rpartition("/")[2] for each in unused[:6])
+        spare = size(sum(each.file_bytes for each in unused))
+        message = f"On {result.loaded_for}, this model never loads {spare} of the build: {names}."
+        remedy = "Leave them out of what you ship, and test the result with real inputs."
+        yield Finding("unused-libraries", "info", message, remedy)

@@ -1,0 +1,98 @@
+"""The answer of `inspect`."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from workbench.eps.precisions import runs_on
+from workbench.models.contexts import Context
+from workbench.results.base import Result
+from workbench.results.records import Record
+from workbench.results.text import Row, counted, dimensions, size
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+
+class Declared(Record, frozen=True):
+    name: str
+    dtype: str
+    shape: tuple[int | str | None, ...] | None
+
+
+class Inspection(Result, frozen=True, kw_only=True, tag="inspect"):
+    name: str
+    file_bytes: int
+    inputs: tuple[Declared, ...]
+    outputs: tuple[Declared, ...]
+    operators: dict[str, int]
+    subgraph_nodes: int  # of those, the ones inside If, Loop and Scan
+    parameters: dict[str, int]  # by type
+    is_ort_format: bool
+    ir_version: int
+    opsets: dict[str, int]
+    supported: dict[str, int]  # the most that this ONNX Runtime takes: "IR", and by domain
+    loads: bool | None  # on the CPU; None where that could not be told
+    external_data: dict[str, int]  # file -> the bytes that it must have
+    contexts: tuple[Context, ...]
+    compatibility: str | None  # ONNX Runtime's verdict on a compiled model, for this machine
+
+    @property
+    def headline(self) -> str:
+        total = size(self.file_bytes + sum(self.external_data.values()))
+        text = f"{self.name}: {counted(sum(self.operators.values()), 'node')}"
+        text += f" ({self.subgraph_nodes:,} in subgraphs)" * bool(self.subgraph_nodes)
+        text += f", {counted(sum(self.parameters.values()), 'parameter')}, {total}"
+        text += "; it does not load" * (self.loads is False)
+        if self.contexts:
+            maker = self.contexts[0].made_by or "an unnamed provider"
+            text += f"; {counted(len(self.contexts), 'partition')} compiled by {maker}"
+        return f"{text}."
+
+    def rows(self) -> list[Row]:
+        return [
+            {
+                "name": each.name,
+                "is": side,
+                "type": each.dtype,
+                "shape": "any rank" if each.shape is None else dimensions(each.shape),
+            }
+            for side, declared in (("input", self.inputs), ("output", self.outputs))
+            for each in declared
+        ]
+
+    def more_tables(self) -> dict[str, list[Row]]:
+        partitions: list[Row] = [
+            {
+                "partition": each.partition,
+                "SDK": each.sdk_version or None,
+                "hardware": each.hardware or "not recorded",
+                "binary": each.binary,
+                "file": each.file,
+                "bytes": each.binary_bytes,
+            }
+            for each in self.contexts
+        ]
+        operators: list[Row] = [
+            {"operator": name, "nodes": n} for name, n in self.operators.items()
+        ]
+        versions: list[Row] = [
+            {"of": name, "the model's": version, "supported up to": self.supported.get(name)}
+            for name, version in {"IR": self.ir_version, **self.opsets}.items()
+        ]
+        precisions: list[Row] = [
+            {"type": name, "parameters": count, "providers, by their documentation": runs_on(name)}
+            for name, count in self.parameters.items()
+        ]
+        files: list[Row] = [{"file": name, "bytes": n} for name, n in self.external_data.items()]
+        return {
+            "Versions": versions,
+            "Precisions": precisions,
+            "External data": files,
+            "Compiled partitions": partitions,
+            "Operators": operators,
+        }
+
+    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
+        from workbench.results.theme import table_figure
+
+        return {"table": lambda result: table_figure(result.headline, result.rows())}

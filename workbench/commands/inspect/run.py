@@ -1,0 +1,143 @@
+"""Describe a model from its graph alone, without its external weights or its provider."""
+
+import os
+from collections.abc import Iterator
+
+from workbench.arguments import Paths
+from workbench.commands.inspect.outline import refusal
+from workbench.commands.inspect.result import Declared, Inspection
+from workbench.eps.table import CPU, describe_provider
+from workbench.errors import WorkbenchError
+from workbench.files import PathLike
+from workbench.measure.candidates import Target, resolve
+from workbench.measure.limits import runtime_limits
+from workbench.measure.process import Child
+from workbench.measure.session_options import shared_options
+from workbench.models.graph import Graph, TensorInfo
+from workbench.models.locate import DEFAULT_MODEL, open_model
+from workbench.models.obstacles import REPAIRABLE, Limits, cautions, obstacles
+from workbench.results.base import current_environment
+from workbench.results.records import Finding, Severity
+from workbench.runtime.machine import survey_machine
+from workbench.runtime.runtimes import find_runtime, python_command
+
+_SECONDS = 120
+_VERDICTS: dict[str, tuple[Severity, str]] = {
+    "EP_SUPPORTED_OPTIMAL": ("info", "it suits this machine's device"),
+    "EP_SUPPORTED_PREFER_RECOMPILATION": (
+        "warning",
+        "it runs here, but was made for another device",
+    ),
+    "EP_UNSUPPORTED": ("error", "this machine's device cannot run it"),
+    "EP_NOT_APPLICABLE": ("info", "the provider gives no verdict, so only loading it can tell"),
+}
+
+
+def inspect(
+    model: PathLike = DEFAULT_MODEL, *, python: PathLike | None = None, custom_ops: Paths = None
+) -> Inspection:
+    """What a model holds, and every reason that it would not load. Its weights are not read."""
+    graph = open_model(model, whole=False)
+    known, findings = _obstacles(graph, python, custom_ops)
+    loads = None if known is None else not findings
+    findings += cautions(graph)
+    if "float16" in {*graph.parameters, *(port.type_name for port in graph.inputs)}:
+        message = "It is in fp16, which the CPU provider computes in fp32: that hides an overflow."
+        remedy = "`workbench select` checks the range of every tensor."
+        findings.append(Finding("fp16-unchecked", "info", message, remedy))
+    verdict = None
+    if graph.contexts:
+        verdict, finding = _compatibility(graph, python)
+        findings += [*_missing_binaries(graph), finding]
+    given = os.fspath(model)
+    inputs, outputs = (
+        tuple(Declared(port.name, _type_of(port), port.shape) for port in ports)
+        for ports in (graph.inputs, graph.outputs)
+    )
+    return Inspection(
+        environment=current_environment(
+            onnxruntime=known.version if known else None, wheel="ONNX Runtime"
+        ),
+        name=given if given.startswith(("hf:", "sample:")) else graph.path.name,
+        file_bytes=graph.path.stat().st_size,
+        inputs=inputs,
+        outputs=outputs,
+        operators=dict(graph.operators.most_common()),
+        is_ort_format=graph.is_ort_format,
+        ir_version=graph.ir_version,
+        opsets={domain or "ai.onnx": version for domain, version in graph.opsets.items()},
+        supported={"IR": known.ir, **{k or "ai.onnx": v for k, v in known.opsets.items()}}
+        if known
+        else {},
+        subgraph_nodes=len(graph.nodes) - graph.outer_nodes,
+        parameters=dict(graph.parameters.most_common()),
+        loads=None if graph.contexts or (graph.is_ort_format and loads) else loads,
+        external_data=graph.external_data,
+        contexts=graph.contexts,
+        compatibility=verdict,
+    ).with_findings(findings)
+
+
+def _obstacles(
+    graph: Graph, python: PathLike | None, custom_ops: Paths
+) -> tuple[Limits | None, list[Finding]]:
+    options, python = shared_options(None, custom_ops), python_command(python)
+    try:
+        target = Target("cpu", CPU, find_runtime(python), session_options=options)
+    except WorkbenchError as error:
+        message = f"Whether it loads was not checked. {error.cause}"
+        return None, [
+            *obstacles(graph, None),
+            Finding("not-checked", "warning", message, error.remedy),
+        ]
+    with Child(target, {}, _SECONDS) as child:
+        known = runtime_limits(child)
+        found = list(obstacles(graph, known, bool(options)))
+        hidden_by = {each.id for each in found} - REPAIRABLE - {"external-data-missing"}
+        if not (hidden_by or graph.contexts or graph.is_ort_format) and (
+            why := refusal(child, graph, known.ir)
+        ):
+            remedy = "Export the model again; if a kernel is missing, another provider may have it."
+            found.append(
+                Finding("does-not-load", "error", f"On the CPU it is refused: {why}.", remedy)
+            )
+    return known, found
+
+
+def _type_of(port: TensorInfo) -> str:
+    if port.container == "tensor":
+        return port.type_name
+    return f"{port.container} of {port.type_name}" if port.element_type else port.container
+
+
+def _missing_binaries(graph: Graph) -> Iterator[Finding]:
+    for each in graph.contexts:
+        if each.binary == "missing":
+            message = (
+                f"The binary of a compiled partition is missing: {each.file or each.partition}."
+            )
+            remedy = "Put it beside the model, or compile again from the source model."
+            yield Finding("context-binary-missing", "error", message, remedy)
+        elif each.binary in ("outside the folder", "a link"):
+            message = f"The binary '{each.file}' is {each.binary}, and was not followed."
+            severity: Severity = "warning" if each.binary == "a link" else "error"
+            yield Finding(
+                "context-binary-elsewhere", severity, message, "Keep it beside the model."
+            )
+
+
+def _compatibility(graph: Graph, python: PathLike | None) -> tuple[str | None, Finding]:
+    maker, verdict = graph.contexts[0].made_by, None
+    why = "the model records nothing for ONNX Runtime to judge"
+    if note := graph.metadata.get(f"ep_compatibility_info.{maker}"):
+        try:
+            [target] = resolve([describe_provider(maker).name], None, survey_machine(python))[:1]
+            with Child(target, {}, _SECONDS) as child:
+                verdict = child.call("compatibility", note=note)
+            why = "its provider has no device to ask"
+        except WorkbenchError as error:
+            why = error.cause.rstrip(".")
+    severity, meaning = _VERDICTS.get(verdict or "", ("info", f"unknown, as {why}"))
+    message = f"Compatibility{f' ({verdict})' * bool(verdict)}: {meaning}."
+    remedy = "To be sure, compile the source model on the machine that will run it."
+    return verdict, Finding("compatibility", severity, message, remedy)

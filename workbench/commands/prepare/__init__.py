@@ -1,0 +1,1 @@
+"""What do conversions gain, and what do they break?"""

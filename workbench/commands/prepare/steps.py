@@ -1,0 +1,190 @@
+"""Take a plan's steps in turn, checking and timing the result of each."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from workbench.commands.diverge.run import first_difference
+from workbench.commands.prepare.findings import preparation_findings
+from workbench.commands.prepare.plan import Plan
+from workbench.commands.prepare.publishing import check_free, publish
+from workbench.commands.prepare.result import Preparation, Step
+from workbench.errors import ProviderError, WorkbenchError
+from workbench.measure import failures, statistics
+from workbench.measure.agreement import Reference, cosine
+from workbench.measure.candidates import Target
+from workbench.measure.converter import Checked, ModelConverter, Variant
+from workbench.measure.interleave import InChild, race
+from workbench.models.graph import Graph
+from workbench.progress import steps_bar
+from workbench.results.records import Agreement, Finding
+from workbench.runtime.conversion import ConversionError
+from workbench.worker import arrays
+
+_LARGEST_TO_EVALUATE = 50 * 10**6  # onnx's evaluator is plain numpy.
+_MOST_BYTES_SIDE_BY_SIDE = 4 * 10**9
+
+
+class StepRun:
+    def __init__(
+        self,
+        converter: ModelConverter,
+        target: Target,
+        original: Graph | None,
+        findings: list[Finding],
+    ) -> None:
+        self.converter, self.experiment, self.target = converter, converter.experiment, target
+        self.original, self.findings = original, findings
+        self.steps: dict[str, Step] = {}
+        self.made: dict[str, tuple[Variant, Checked]] = {}
+
+    def all_steps(self, start: Variant, plan: Plan) -> Preparation:
+        self._add(start, self.converter.check(start, self.target))
+        if start.name == "repaired":
+            self.steps["repaired"] = replace(self.steps["repaired"], agreement=self._by_onnx())
+        latest, makers = start, list(self._makers(plan))
+        with steps_bar("Converting", len(makers)) as bar:
+            for name, make in makers:
+                variant = self._try(name, make, latest)
+                latest = variant if variant and not variant.is_lossy else latest
+                bar.update()
+        if not plan.fp16 and start.graph.precision == "fp32":
+            with contextlib.suppress(ProviderError):
+                remedy = "If you convert it, use `--fp16`, which keeps such nodes in fp32."
+                self.findings += filter(
+                    None, [self.converter.ranges(start.graph).finding("info", remedy)]
+                )
+        self._time()
+        record = self.experiment.workload.record
+        if self.original and start.name != "original":
+            record = replace(record, name=self.original.path.name)
+        return Preparation(
+            environment=self.target.runtime.environment,
+            model=record,
+            provider=self.target.provider.name,
+            evidence=self.made[start.name][1].child.evidence,
+            steps=tuple(self.steps.values()),
+        )
+
+    def _makers(self, plan: Plan) -> Iterator[tuple[str, Callable[[Variant], Variant]]]:
+        shop, options = self.converter, (plan.per_channel, plan.reduce_range, plan.calibration)
+        makers: dict[str, tuple[object, Callable[[Variant], Variant]]] = {
+            "restamped": (plan.ir, lambda v: shop.make("restamped", v, "restamp", version=plan.ir)),
+            "opset": (
+                plan.opset,
+                lambda v: shop.make("opset", v, "convert_opset", version=plan.opset),
+            ),
+            # Before shapes are folded away, since its patterns look for their nodes.
+            "fused": (plan.fuse, lambda v: shop.make("fused", v, "fuse")),
+            "fixed": (plan.fix_shapes, shop.fixed),
+            "folded": (plan.fold, shop.folded),
+            "fp16": (plan.fp16, lambda v: shop.fp16(v, plan.keep_io_types, plan.keep_fp32)),
+            "int8-dynamic": ("dynamic" in plan.int8, lambda v: shop.int8(v, "dynamic", *options)),
+            "int8-static": ("static" in plan.int8, lambda v: shop.int8(v, "static", *options)),
+        }
+        return ((name, make) for name, (wanted, make) in makers.items() if wanted)
+
+    def _try(
+        self, name: str, make: Callable[[Variant], Variant], source: Variant
+    ) -> Variant | None:
+        """The variant, if later steps may build on it."""
+        try:
+            variant = make(source)
+            checked = self.converter.check(variant, self.target)
+        except (ConversionError, ProviderError) as error:
+            self.steps[name] = Step(name=name, status="failed", note=failures.reason(error))
+            return None
+        self._add(variant, checked)
+        if checked.agreement.verdict != "differ":
+            return variant
+        with contextlib.suppress(ProviderError):
+            node = first_difference(
+                self.converter, variant.graph, self.target, checked.agreement.tolerance
+            )
+            self.steps[name] = replace(self.steps[name], diverges_at=node)
+        return None
+
+    def _add(self, variant: Variant, checked: Checked) -> None:
+        graph, reference = variant.graph, self.experiment.reference
+        is_wrong = checked.agreement.verdict == "differ" or any(
+            f.severity == "error" for f in variant.findings
+        )
+        self.made[variant.name] = variant, checked
+        self.findings += variant.findings
+        self.steps[variant.name] = Step(
+            name=variant.name,
+            status="differs" if is_wrong else "ok",
+            note=variant.note,
+            file_bytes=sum(file.stat().st_size for file in graph.files),
+            nodes=len(graph.nodes) - graph.operators["Constant"],
+            shape_nodes=graph.shape_nodes,
+            agreement=checked.agreement,
+            cosine=cosine(reference, checked.outputs),
+        )
+        if sum(step.file_bytes or 0 for step in self.steps.values()) > _MOST_BYTES_SIDE_BY_SIDE:
+            for _, each in self.made.values():
+                each.child.close()
+
+    def _by_onnx(self) -> Agreement:
+        """A repaired model is the experiment's reference, so something else must vouch for it."""
+        assert self.original is not None
+        experiment, file = self.experiment, self.experiment.scratch / "evaluated.npz"
+        tolerance, random = experiment.tolerance(self.target), experiment.reference.random
+        with contextlib.suppress(ProviderError), experiment.launch(experiment.cpu) as child:
+            child.open(self.original.path)
+            outputs = [child.run(inputs)[0] for inputs in experiment.inputs]
+            return Reference(outputs, random).judge(experiment.reference.outputs, tolerance)
+        if experiment.workload.record.file_bytes <= _LARGEST_TO_EVALUATE:
+            with contextlib.suppress(ConversionError):
+                given = {"source": self.original.path, "inputs": experiment.inputs, "outputs": file}
+                self.converter.convert("evaluate", **given)
+                return Reference(arrays.load(file), random).judge(
+                    experiment.reference.outputs, tolerance
+                )
+        return Agreement("unproven", None, tolerance, "the original runs nowhere")
+
+    def _time(self) -> None:
+        children = {name: checked.child for name, (_, checked) in self.made.items()}
+        timed = {
+            n: InChild(c)
+            for n, c in children.items()
+            if c.evidence == "measured" and c.worker.is_alive
+        }
+        if len(timed) < 2:
+            return
+        timing = race(timed, self.experiment.budget)
+        baseline = timing.samples.get(next(iter(self.steps)))
+        for name, samples in timing.samples.items():
+            self.steps[name] = replace(
+                self.steps[name],
+                median_ms=statistics.median(samples),
+                ci_ms=statistics.median_interval(samples),
+                against_first=statistics.compare(samples, baseline) if baseline else None,
+                rounds=timing.rounds(name),
+            )
+
+    def published(self, result: Preparation, destination: Path | None) -> Preparation:
+        """A lossy model is written whatever its error; any other only if it matches."""
+        kept = [
+            variant
+            for name, (variant, _) in self.made.items()
+            if name != "original" and (variant.is_lossy or self.steps[name].status == "ok")
+        ]
+        targets = {v.name: destination / v.graph.path.name for v in kept} if destination else {}
+        if destination and destination.suffix == ".onnx":
+            is_whole = kept and kept[-1].name == result.steps[-1].name
+            targets = {kept[-1].name: destination} if is_whole else {}
+        if not kept and (failed := next((s for s in result.steps if s.status == "failed"), None)):
+            cause = f"The {failed.name} step failed: {failed.note}."
+            raise WorkbenchError(cause, "Leave that step out, or export the model again with it.")
+        for target in targets.values():
+            check_free(target, self.original.files if self.original else [])
+        paths = {
+            name: str(publish(self.made[name][0].graph, path)) for name, path in targets.items()
+        }
+        steps = tuple(replace(step, path=paths.get(step.name)) for step in result.steps)
+        result = replace(result, steps=steps)
+        generated = bool(self.experiment.workload.generated)
+        return result.with_findings([*preparation_findings(result, generated), *self.findings])

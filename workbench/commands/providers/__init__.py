@@ -1,0 +1,1 @@
+"""Which providers run on this machine?"""

@@ -1,0 +1,121 @@
+"""List providers, add and remove them, and fetch whichever this machine needs."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from workbench.analysis.binaries.cuda_build import cuda_versions
+from workbench.arguments import Paths, as_paths
+from workbench.commands.providers.result import Inventory, state_of, survey
+from workbench.eps.table import Provider, describe_provider, find_provider
+from workbench.errors import WorkbenchError, choices
+from workbench.files import PathLike
+from workbench.measure.candidates import resolve
+from workbench.progress import announce
+from workbench.results.base import current_environment
+from workbench.results.records import Finding
+from workbench.runtime import fetching
+from workbench.runtime.client import Worker
+from workbench.runtime.components import (
+    CUDA,
+    PLUGINS,
+    RUNTIME,
+    SIDE_RUNTIMES,
+    SOFTWARE_GPU,
+    Component,
+    cuda_component,
+    find_component,
+)
+from workbench.runtime.machine import Machine
+from workbench.runtime.runtimes import Interpreter, find_runtime, inspect_interpreter
+
+_DOWNLOAD_SECONDS = 3600
+
+
+def providers(
+    action: str | None = None,
+    name: str | None = None,
+    *,
+    python: PathLike | None = None,
+    force: bool = False,
+) -> Inventory:
+    """Which providers run here? `providers("add", "qnn")` and `"remove"` change the cache first.
+
+    Names: `qnn`, `software-gpu`, `webgpu`, `openvino`, `directml`, `tensorrt-rtx`, `cuda`,
+    `onnxruntime`, and whatever Windows ML offers. `force` fetches without an NVIDIA driver.
+    """
+    if action is not None and action not in ("add", "remove"):
+        raise WorkbenchError(f"There is no action '{action}'.", choices(action, ["add", "remove"]))
+    interpreter = inspect_interpreter(python)
+    if action is not None and name is None:
+        raise WorkbenchError("No provider is named.", f"Try `workbench providers {action} qnn`.")
+    if action == "add":
+        _add(name or "", interpreter, force)
+    elif action == "remove":
+        fetching.remove(_component(name or "", interpreter), interpreter.version)
+    try:
+        return survey(python)
+    except WorkbenchError as error:  # "None, and here is why" is an answer too.
+        finding = Finding("no-runtime", "error", error.cause, error.remedy)
+        environment = current_environment(interpreter.version)
+        return Inventory(environment=environment, providers=(), findings=(finding,))
+
+
+def _add(name: str, interpreter: Interpreter, force: bool) -> None:
+    provider = describe_provider(name)
+    for ort_name in interpreter.windows_ml:
+        if describe_provider(ort_name).name == provider.name:
+            announce(f"Fetching {provider.name} through Windows ML, under its maker's licence.")
+            with Worker(interpreter.python, _DOWNLOAD_SECONDS) as child:
+                child.call("windows_ml_fetch", name=ort_name)
+            return
+    find_component(name).check_usable(force)
+    fetching.fetch(_component(name, interpreter), interpreter.python, interpreter.version, force)
+
+
+def _component(name: str, interpreter: Interpreter) -> Component:
+    component = find_component(name)
+    if component is not CUDA:
+        return component
+    runtime = find_runtime(interpreter.python)
+    if versions := cuda_versions(runtime.folder):
+        return cuda_component(*versions)
+    raise WorkbenchError(
+        f"{runtime.wheel} {runtime.version} has no CUDA provider to use these libraries.",
+        find_provider("cuda").install,
+    )
+
+
+def fetch_runtimes(pythons: Paths) -> None:
+    for interpreter in map(inspect_interpreter, as_paths(pythons) or [""]):
+        if not interpreter.has_runtime:
+            fetching.fetch(RUNTIME, interpreter.python, interpreter.version)
+
+
+def fetch_needed(machine: Machine, named: list[str]) -> None:
+    """The named providers or, with none named, a stand-in for each kind that the lessons lack."""
+    interpreter = machine.main.interpreter
+
+    def none_works(suits: Callable[[Provider], object]) -> bool:
+        suitable = [t for t in resolve(None, None, machine) if suits(t.provider)]
+        return all(state_of(target).status != "ok" for target in suitable)
+
+    wanted = [machine.find(name.partition(":")[0]) for name in named]
+    if not named and none_works(lambda provider: provider.memory):
+        wanted.append(find_provider("webgpu"))
+    if not named and none_works(lambda provider: provider.writes_context and provider.accelerator):
+        wanted.append(find_provider("qnn"))
+    for provider in wanted:
+        at_hand = machine.main.includes(provider) or interpreter.plugin_file(provider)
+        component = None if at_hand else {**PLUGINS, **SIDE_RUNTIMES}.get(provider.name)
+        needs_driver = provider.memory == "webgpu" and interpreter.lacks_vulkan_gpu
+        for each in filter(None, (component, SOFTWARE_GPU if needs_driver else None)):
+            with _optional():
+                fetching.fetch(each, interpreter.python, interpreter.version)
+
+
+@contextlib.contextmanager
+def _optional() -> Iterator[None]:
+    try:
+        yield
+    except WorkbenchError as error:
+        announce(f"{error.cause} Going on without it.")

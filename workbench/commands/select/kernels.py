@@ -1,0 +1,91 @@
+"""Why a provider has no kernel for a node, read from its kernel registry."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import onnx
+
+from workbench.eps.table import describe_provider
+from workbench.errors import ProviderError
+from workbench.measure.experiment import Experiment, Trial
+
+Why = Literal["shape", "operator", "opset", "type", "declined", "unknown"]
+_OPEN_ENDED = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Registry:
+    provider: str
+    kernels: list[dict[str, Any]]
+    compiles: bool
+
+    def why_not(self, node: onnx.NodeProto, opset: int, types: list[str]) -> tuple[Why, str]:
+        """`types` are those of the node's inputs, then its outputs, as the profiler names them."""
+        if not self.kernels:
+            if self.compiles:
+                return "declined", f"{self.provider}'s compiler does not take this {node.op_type}"
+            return "unknown", f"{self.provider}'s kernel registry could not be read"
+        own = [
+            k for k in self.kernels if (k["operator"], k["domain"]) == (node.op_type, node.domain)
+        ]
+        if not own:
+            return "operator", f"{self.provider} has no kernel for {node.op_type}"
+        try:
+            schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
+        except onnx.defs.SchemaError:
+            return "unknown", f"{self.provider} has a {node.op_type} kernel, but none that fits"
+        fitting = [k for k in own if _covers(k["versions"], schema.since_version)]
+        if not fitting:
+            versions = {number for k in own for number in k["versions"] if number != _OPEN_ENDED}
+            return "opset", (
+                f"{self.provider} has no {node.op_type} kernel for opset {opset}; "
+                f"it has them for versions {min(versions)} to {max(versions)}"
+            )
+        bound = _type_parameters(node, schema, types)
+        refused = [{t for name, t in bound if not _takes(k, name, t)} for k in fitting]
+        if all(refused):
+            fewest = min(refused, key=len)
+            kinds = " and ".join(sorted(fewest))
+            return "type", f"{self.provider} has no {node.op_type} kernel for {kinds}"
+        return "declined", f"{self.provider} has a kernel, but declined this node or was told to"
+
+
+def _covers(versions: list[int], version: int) -> bool:
+    first, last = versions
+    # An open-ended kernel serves only the version that it was written for.
+    return version == first or (last != _OPEN_ENDED and first <= version <= last)
+
+
+def _takes(kernel: dict[str, Any], parameter: str, kind: str) -> bool:
+    return parameter not in kernel["types"] or f"tensor({kind})" in kernel["types"][parameter]
+
+
+def _type_parameters(node: onnx.NodeProto, schema: Any, types: list[str]) -> list[tuple[str, str]]:
+    formal = [
+        declared[min(place, len(declared) - 1)].type_str
+        for names, declared in ((node.input, schema.inputs), (node.output, schema.outputs))
+        for place, name in enumerate(names)
+        if name and declared
+    ]
+    # The profiler leaves out what is no tensor, and then nothing lines up.
+    return list(zip(formal, types, strict=True)) if len(formal) == len(types) else []
+
+
+def read_registry(trial: Trial, experiment: Experiment) -> Registry:
+    """That of the last provider before the CPU. Reading can crash, so children of its own do it."""
+    target = trial.target
+    if target.provider.fallbacks:
+        last = describe_provider(target.provider.fallbacks[-1])
+        target = dataclasses.replace(target, provider=last, options={})
+    provider = target.provider
+    # CUDA's library is also a plugin, whose registry can be read where TensorRT's are missing.
+    as_plugin = target.runtime.binaries(provider)[:1] if provider.name == "cuda" else []
+    for library in () if provider.builds_engine else (None, *as_plugin):
+        try:
+            with experiment.launch(target) as child:
+                if kernels := child.call("kernels", provider=provider.ort_name, library=library):
+                    return Registry(provider.name, kernels, compiles=False)
+        except ProviderError:
+            continue
+    return Registry(provider.name, [], provider.builds_engine)

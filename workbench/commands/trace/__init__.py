@@ -1,0 +1,1 @@
+"""What does a recorded trace say? Reading one needs no ONNX Runtime."""

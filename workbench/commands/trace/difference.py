@@ -1,0 +1,98 @@
+"""The answer of `read_trace` for two recordings."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+from workbench.analysis.traces.records import Totals
+from workbench.results.base import Result
+from workbench.results.records import Interval, Record
+from workbench.results.text import Row, counted, duration, number
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+Verdict = Literal["slower", "faster", "with the rest", "noise", "unproven", "added", "removed"]
+
+
+class Side(Record, frozen=True):
+    source: str
+    runs: int
+    totals: Totals
+
+
+class Change(Record, frozen=True, kw_only=True):
+    """The median time in a run, in each recording."""
+
+    name: str
+    operator: str = ""
+    providers: str = ""
+    before_us: float
+    after_us: float
+    ci_us: Interval | None  # of the difference; None with too few runs
+    verdict: Verdict
+
+    @property
+    def change_us(self) -> float:
+        return self.after_us - self.before_us
+
+
+class TraceDifference(Result, frozen=True, kw_only=True, tag="trace-difference"):
+    before: Side
+    after: Side
+    run: Change
+    common_factor: float | None  # by which the typical node changed
+    nodes: tuple[Change, ...]  # real changes first, each group by size
+    operators: tuple[Change, ...]
+
+    @property
+    def slower(self) -> list[Change]:
+        return [each for each in self.nodes if each.verdict == "slower"]
+
+    @property
+    def headline(self) -> str:
+        run = self.run
+        text = (
+            f"A run went from {duration(run.before_us / 1000)} to {duration(run.after_us / 1000)}"
+        )
+        text += f" ({number(run.after_us / run.before_us)}×)" if run.before_us else ""
+        if run.ci_us is None:
+            return f"{text}, with too few runs to tell change from noise."
+        text += ", which is within the noise" * (run.verdict == "noise")
+        if not self.slower:
+            return f"{text}. No node got slower by itself."
+        worst = self.slower[0]
+        return (
+            f"{text}. {counted(len(self.slower), 'node')} got slower, most of all '{worst.name}' "
+            f"(+{duration(worst.change_us / 1000)})."
+        )
+
+    @property
+    def context(self) -> str:
+        sides = (
+            f"{each.source} ({counted(each.runs, 'run')})" for each in (self.before, self.after)
+        )
+        return " → ".join(sides) + " · recorded"
+
+    def rows(self) -> list[Row]:
+        return [
+            {"node": each.name, "operator": each.operator, "provider": each.providers, **_row(each)}
+            for each in self.nodes
+        ]
+
+    def more_tables(self) -> dict[str, list[Row]]:
+        return {"By operator": [{"operator": each.name, **_row(each)} for each in self.operators]}
+
+    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
+        from workbench.commands.trace import plots
+
+        return {"nodes": plots.changed_nodes, "operators": plots.changed_operators}
+
+
+def _row(change: Change) -> Row:
+    return {
+        "µs before": change.before_us,
+        "µs after": change.after_us,
+        "change": change.change_us,
+        "± (99%)": (change.ci_us[1] - change.ci_us[0]) / 2 if change.ci_us else None,
+        "verdict": change.verdict,
+    }

@@ -1,0 +1,207 @@
+"""What a recording means for the user. Every finding gives its cost."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.analysis.traces.analysis import Analysis
+from workbench.analysis.traces.events import Events, Kind
+from workbench.analysis.traces.intervals import covered
+from workbench.commands.trace.result import Profile, Trace
+from workbench.commands.trace.summary import causes, usual_costs
+from workbench.eps.table import describe_provider
+from workbench.results.records import Finding, Severity
+from workbench.results.text import counted, duration, number, size
+
+EVENT_CAP = 1_000_000  # ONNX Runtime stops recording there, and leaves no mark.
+_MUCH, _MUCH_UNEXPLAINED = 0.1, 0.25
+_SLOW_FIRST_RUN = 3
+_MUCH_DISTORTION = 1.2
+_MANY_LAUNCHES, _SHORT_US, _TINY_US = 20, 50, 10
+
+
+def _time(microseconds: float) -> str:
+    return duration(microseconds / 1000)
+
+
+@dataclass(frozen=True)
+class Costing:
+    """Words a time as a part of the whole."""
+
+    whole_us: float
+    whole: str
+
+    def share(self, microseconds: float) -> float:
+        return microseconds / self.whole_us if self.whole_us else 0
+
+    def severity(self, microseconds: float) -> Severity:
+        return "warning" if self.share(microseconds) >= _MUCH else "info"
+
+    def __call__(self, microseconds: float) -> str:
+        share = self.share(microseconds)
+        part = f"{share:.0%}" if share >= 0.01 else "under 1%"
+        return f"{_time(microseconds)} ({part} of {self.whole})"
+
+
+def costing(trace: Trace) -> Costing:
+    if trace.runs:
+        return Costing(trace.typical_us, "a run")
+    return Costing(trace.overview.end_us, "the recording")
+
+
+def file_findings(events: Events) -> Iterator[Finding]:
+    if events.cut_off:
+        message = f"The file is cut off. Its {counted(events.recorded, 'whole event')} were read."
+        yield Finding("trace-cut-off", "warning", message, "Copy the file again, or record anew.")
+    if events.unreadable:
+        message = f"{counted(events.unreadable, 'event')} could not be read, and are left out."
+        yield Finding("events-unreadable", "warning", message, "Totals may be low; record anew.")
+    from_devices = len(events.rows_of(Kind.KERNEL, Kind.COPY, Kind.CALL))  # added past the cap
+    if events.recorder == "ort" and events.recorded + events.unreadable - from_devices >= EVENT_CAP:
+        message = (
+            f"The trace reaches ONNX Runtime's cap of {EVENT_CAP:,} events; later ones are lost."
+        )
+        yield Finding("event-cap-reached", "warning", message, "Record fewer runs.")
+
+
+def trace_findings(trace: Trace, analysis: Analysis, cost: Costing) -> Iterator[Finding]:
+    if analysis.on_host and not trace.runs:
+        message = "The trace holds no finished run: the session was loaded, or failed to load."
+        remedy = "Call `session.run` before `session.end_profiling()`."
+        yield Finding("no-runs", "warning", message, remedy)
+        return
+    providers = sorted({node.provider for node in trace.nodes}) if analysis.on_host else []
+    launching = [each for each in providers if describe_provider(each).memory]
+    if (rows := trace.rows()) and (spent := float(rows[0][f"self µs {trace.per}"] or 0)):
+        message = f"{rows[0]['operator']} on {rows[0]['provider']} costs most: {_time(spent)} "
+        message += f"{trace.per}, {rows[0]['% of node time']:.0f}% of all node time."
+        remedy = "Start there; nothing else can gain more than its own share."
+        remedy = "Confirm it with device times before you act on it." if launching else remedy
+        yield Finding("costliest-operator", "info", message, remedy)
+    yield from _launch_bound(trace, analysis, launching, cost)
+    yield from _pageable(trace, cost)
+    if analysis.on_host:
+        yield from _unexplained(analysis, bool(launching), cost)
+        yield from _warm_up(trace, analysis, cost)
+        yield from _pool(trace, cost)
+    if launching:
+        message = (
+            f"On {' and '.join(launching)} a node's time is that of launching it. The device works "
+            "later, and whichever call waits next absorbs that time."
+        )
+        remedy = "Do not rank these nodes by it; use a device profiler, such as Nsight Systems."
+        remedy = "Rank them by their device time." if trace.totals.kernel_events else remedy
+        yield Finding("host-side-times", "warning", message, remedy)
+
+
+def _launch_bound(
+    trace: Trace, analysis: Analysis, launching: list[str], cost: Costing
+) -> Iterator[Finding]:
+    """Many short pieces of work, and a device that waits for the host to send the next."""
+    events = analysis.events
+    kernels = events.rows_of(Kind.NODE if events.recorder == "nsys" else Kind.KERNEL)
+    kernels, runs = analysis.after_warm_up(kernels), analysis.steady_count
+    if len(kernels) >= _MANY_LAUNCHES * runs:
+        start, took = events.start[kernels], events.duration[kernels]
+        busy = covered(start, took, np.zeros(len(kernels), int), 1)[0] / runs
+        gaps = np.diff(np.sort(start)) - took[np.argsort(start)][:-1]
+        between = gaps[(gaps > 0) & (gaps < 10 * _SHORT_US)].sum() / runs  # Longer is no launch.
+        if np.median(took) > _SHORT_US or between < busy:
+            return
+        message = (
+            f"The device works for {_time(busy)} and idles for {cost(between)} in short gaps "
+            f"between kernels, whose median is {_time(np.median(took))}."
+        )
+    else:
+        launches = [
+            n for n in trace.nodes if n.provider in launching and "Memcpy" not in n.operator
+        ]
+        count = sum(node.events for node in launches) / runs
+        if count < _MANY_LAUNCHES or trace.runs == 1:  # A first run compiles as it launches.
+            return
+        spent = sum(node.self_us for node in launches) / runs
+        spent += analysis.parts[analysis.warm_up :, 2].mean()
+        if cost.share(spent) < 0.7 or spent / count > _SHORT_US:
+            return
+        message = (
+            f"Launching {number(count)} nodes takes {cost(spent)}, and the host hardly waits "
+            "afterwards: the device probably idles."
+        )
+    remedy = "Capture the graph (`workbench copies` tries it), fuse nodes, or use a larger batch."
+    yield Finding("launch-bound", "warning", message, remedy)
+
+
+def _pageable(trace: Trace, cost: Costing) -> Iterator[Finding]:
+    if copies := [each for each in trace.activities if each.memory == "pageable"]:
+        spent = sum(each.total_us for each in copies)
+        message = (
+            f"Pageable host memory is in {sum(each.events for each in copies):,} of the copies, "
+            f"{size(sum(each.total_bytes or 0 for each in copies))} in all: {cost(spent)}."
+        )
+        remedy = "Pinned buffers copy faster and let the host go on; that pays for large copies."
+        yield Finding("pageable-copies", cost.severity(spent), message, remedy)
+
+
+def _unexplained(analysis: Analysis, launching: bool, cost: Costing) -> Iterator[Finding]:
+    *explained, gaps, outside = analysis.parts[analysis.warm_up :].mean(axis=0)
+    share = (gaps + outside) / ((sum(explained) + gaps + outside) or 1)
+    if share > _MUCH_UNEXPLAINED:
+        message = (
+            f"No node explains {share:.0%} of a run: {_time(gaps)} lie between "
+            f"nodes, and {_time(outside)} outside the executor."
+        )
+        remedy = "Between small nodes, that is mostly the profiler; compare with a run without it."
+        if outside > gaps:
+            remedy = "Copying inputs and outputs and waiting lie outside; see `workbench copies`."
+        yield Finding("unexplained-time", "info", message, remedy)
+    steady = analysis.self_time[analysis.steady]
+    if len(steady) and not launching and np.median(steady) < _TINY_US and cost.share(gaps) > _MUCH:
+        message = (
+            f"Half the nodes take under {_TINY_US} µs, about what recording one costs. The "
+            f"profiler adds an estimated {cost(gaps)}: the time between nodes."
+        )
+        remedy = "Read the trace for shares; `workbench profile` measures the distortion."
+        yield Finding("profiler-distortion", "warning", message, remedy)
+
+
+def _warm_up(trace: Trace, analysis: Analysis, cost: Costing) -> Iterator[Finding]:
+    first = trace.run_times[0].duration_us
+    if trace.runs == 1:
+        message = "The trace holds one run, and a first run includes one-time set-up."
+        yield Finding("only-first-run", "warning", message, "Record ten runs or more.")
+    elif first > _SLOW_FIRST_RUN * cost.whole_us > 0:
+        worst = causes(analysis, 0, usual_costs(analysis)).items()
+        message = (
+            f"The first run took {_time(first)}, {number(first / cost.whole_us)}× a later one. "
+            f"Most of that is in {', '.join(f'{name} (+{_time(us)})' for name, us in worst)}."
+        )
+        remedy = "Run the model once at start-up, before anybody waits for it."
+        yield Finding("slow-first-run", "info", message, remedy)
+
+
+def _pool(trace: Trace, cost: Costing) -> Iterator[Finding]:
+    on_cpu = sum(n.self_us for n in trace.nodes if n.provider == "cpu") / trace.steady_count
+    if (pool := trace.pool) and pool.threads > 1 and cost.share(on_cpu) > 0.5:
+        message = (
+            f"Nodes that use the pool of {pool.threads} threads take {pool.parallel_share:.0%} of "
+            f"the CPU's node time. Waiting for other threads costs "
+            f"{cost(pool.waiting_share * on_cpu)}."
+        )
+        remedy = "Time fewer threads too: they can be as fast, and leave cores free."
+        yield Finding("thread-pool", "info", message, remedy)
+
+
+def profile_findings(profile: Profile) -> Iterator[Finding]:
+    if profile.evidence == "emulated":
+        message = f"{profile.provider} ran on software; its times say nothing about hardware."
+        yield Finding("emulated", "info", message, "Repeat this on the device.")
+    distortion = profile.distortion
+    message = (
+        f"With the profiler on, a run takes {number(distortion.ratio)}× the "
+        f"{duration(profile.unprofiled_ms)} that it takes without"
+    )
+    message += "." if distortion.verdict == "slower" else ", which is within the noise."
+    heavy = distortion.verdict == "slower" and distortion.ratio > _MUCH_DISTORTION
+    remedy = "Read the trace for shares, and take latency from `workbench select`."
+    yield Finding("profiler-distortion", "warning" if heavy else "info", message, remedy)

@@ -1,0 +1,1 @@
+"""Which configuration is best, and what plain code runs it?"""

@@ -1,0 +1,35 @@
+"""One way to run a model: all that a recipe needs to know."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from workbench.measure.candidates import Target
+from workbench.measure.converter import Variant
+
+Saved = Literal["context", "cache", "optimized"]
+
+
+@dataclass(frozen=True)
+class Configuration:
+    target: Target
+    model: Variant
+    steps: tuple[str, ...] = ()  # how it differs from the defaults, in words
+    is_lossy: bool = False
+    binds: bool = False  # fixed device buffers
+    saved: Saved | None = None  # what is kept from one start to the next
+    batch: int = 1  # times the user's own
+    callers: int = 1
+
+    def changed(self, step: str, **changes: Any) -> "Configuration":
+        return dataclasses.replace(self, steps=(*self.steps, step), **changes)
+
+    def with_options(self, step: str, own: dict[str, str], **changes: Any) -> "Configuration":
+        target = dataclasses.replace(self.target, options={**self.target.options, **own})
+        return self.changed(step, target=target, **changes)
+
+    def with_session(self, step: str, given: dict[str, Any], **changes: Any) -> "Configuration":
+        options = {**self.target.session_options, **given}
+        return self.changed(
+            step, target=dataclasses.replace(self.target, session_options=options), **changes
+        )

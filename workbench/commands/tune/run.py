@@ -1,0 +1,213 @@
+"""Search for the best configuration, confirm it, and write it as a recipe."""
+
+import time
+from typing import Any, Unpack
+
+from workbench.arguments import as_amount, is_unset
+from workbench.commands.compile.exporting import export, export_folder
+from workbench.commands.tune.configuration import Configuration
+from workbench.commands.tune.confirmation import Shipped, confirm, ship
+from workbench.commands.tune.findings import tuning_findings
+from workbench.commands.tune.frames import FrameLoop
+from workbench.commands.tune.recipes import Bench
+from workbench.commands.tune.result import OBJECTIVES, Tuning
+from workbench.commands.tune.script import SCRIPT
+from workbench.commands.tune.search import Search
+from workbench.commands.tune.steps import SearchStep, SearchSteps
+from workbench.errors import ProviderError, WorkbenchError, choices
+from workbench.files import PathLike
+from workbench.measure import failures
+from workbench.measure.candidates import Candidates, Target
+from workbench.measure.converter import ModelConverter, Variant
+from workbench.measure.experiment import Experiment, Settings, limits
+from workbench.models.locate import DEFAULT_MODEL
+from workbench.progress import advance, announce, seconds_bar
+from workbench.results.artifacts import Entry, seal
+from workbench.results.records import Finding
+from workbench.runtime.conversion import Converter
+from workbench.runtime.machine import survey_machine
+
+_ALIASES = {"median": "latency", "start-up": "startup"}
+
+
+def tune(
+    model: PathLike = DEFAULT_MODEL,
+    providers: Candidates = None,
+    *,
+    out: PathLike = "workbench-recipe",
+    objective: str | None = None,
+    min_cosine: float | str | None = None,
+    fps: float | str | None = None,
+    pre: str | None = None,
+    post: str | None = None,
+    allow_unavailable: bool = False,
+    **settings: Unpack[Settings],
+) -> Tuning:
+    """Find the best way to run a model here, and write it to `out` as verified plain code.
+
+    `objective` is latency, p99, throughput, startup or memory. fp16 and int8 are tried only with
+    `min_cosine` or `tolerance`. `fps` judges a paced frame loop, with `pre` and `post` given as
+    FILE.py:FUNCTION. `budget` is for the search; interrupted, it goes on with the best so far.
+    Settings: as `select`.
+    """
+    budget, timeout = limits(settings)
+    began, loop = time.monotonic(), FrameLoop.read(fps, pre, post)
+    goal, least = _objective(objective, loop), _min_cosine(min_cosine)
+    if loop and is_unset(settings.get("inputs")):
+        settings["inputs"] = loop.inputs(survey_machine(settings.get("python")).main, timeout)
+    with Experiment(model, providers, settings) as experiment:
+        findings, folder = experiment.findings, export_folder(out)
+        bench = Bench(experiment, least)
+        with bench.stack:
+            search, is_timed, interrupted = _search(bench, goal, began + budget, allow_unavailable)
+            bench.stack.close()
+            shipped = _last_that_ships(bench, search, findings)
+            defaults, versus, pairs = search.adopted[0], None, list[tuple[float, float]]()
+            if is_timed and shipped.configuration is not defaults:
+                versus, pairs = confirm(bench, shipped, defaults, goal, max(budget / 2, 5))
+                only_saves = shipped.configuration.saved and len(shipped.configuration.steps) == 1
+                if versus.verdict != "faster" and not (only_saves and goal != "startup"):
+                    del search.adopted[1:]
+                    shipped = _last_that_ships(bench, search, findings)
+            frames = None
+            if loop and is_timed:
+                frames = loop.measure(
+                    bench.start(shipped.script, shipped.configuration, True), budget
+                )
+        seal(shipped.script.parent, experiment.workload.record.name, {}, 0, 0)
+        export(Entry(shipped.script.parent), folder)
+
+    target, is_same = shipped.configuration.target, is_timed and versus is None
+    result = Tuning(
+        environment=target.runtime.environment,
+        model=experiment.workload.record,
+        objective=goal,
+        provider=target.provider.name,
+        baseline=defaults.target.provider.name,
+        evidence="measured" if is_timed else "emulated",
+        steps=shipped.configuration.steps,
+        speedup=1 / versus.ratio if versus else 1.0 if is_same else None,
+        speedup_ci=(1 / versus.ci[1], 1 / versus.ci[0])
+        if versus and versus.ci
+        else (1.0, 1.0)
+        if is_same
+        else None,
+        pairs=tuple(pairs),
+        recipe=str(folder / SCRIPT),
+        is_lossy=shipped.configuration.is_lossy,
+        error=shipped.quality.error,
+        cosine=shipped.quality.cosine,
+        frames=frames,
+        fits=None if loop is None else bool(frames and frames.fits),
+        attempts=tuple(search.log),
+        interrupted=interrupted,
+        seconds=time.monotonic() - began,
+    )
+    return result.with_findings([*tuning_findings(result, shipped, bench), *findings])
+
+
+def _objective(given: str | None, loop: FrameLoop | None) -> str:
+    name = ("p99" if loop else "latency") if is_unset(given) else str(given).lower()
+    if (name := _ALIASES.get(name, name)) not in OBJECTIVES:
+        raise WorkbenchError(f"There is no objective '{given}'.", choices(name, OBJECTIVES))
+    if loop and name == "throughput":
+        raise WorkbenchError("A frame loop runs one input at a time.", "Leave out `--objective`.")
+    return name
+
+
+def _min_cosine(given: Any) -> float | None:
+    least = None if is_unset(given) else as_amount(given, "The least cosine")
+    if least is not None and least > 1:
+        raise WorkbenchError(f"A cosine cannot be {given}.", "Give one up to 1, such as 0.99.")
+    return least
+
+
+def _search(
+    bench: Bench, objective: str, deadline: float, allow_unavailable: bool
+) -> tuple[Search, bool, bool]:
+    """The search, whether it could time anything, and whether it was interrupted."""
+    experiment = bench.experiment
+    hardware, emulated, refused = _sort_providers(bench, allow_unavailable)
+    original, is_timed = Variant("original", experiment.workload.graph), bool(hardware)
+    first, *others = hardware or emulated
+    defaults = Configuration(first, original)
+    search = Search(bench, objective, defaults, deadline)
+    moves = SearchSteps(
+        bench, ModelConverter(experiment, Converter(experiment.timeout), "model"), objective
+    )
+    passed_over = [
+        SearchStep(each.label, left_out="a software device says nothing of speed")
+        for each in emulated
+        if each is not first
+    ]
+
+    def on(target: Target) -> SearchStep:
+        return SearchStep(target.label, lambda name: defaults.changed(name, target=target))
+
+    try:
+        with seconds_bar("Searching", experiment.budget) as bar:
+            search.stage([*refused, *passed_over, *(map(on, others) if is_timed else ())])
+            for stage in moves.stages if is_timed else (moves.binding, moves.precompiled):
+                # Untimed, it takes only what cannot cost speed.
+                offered = (m for m in stage(search.best) if is_timed or m.name != "graph capture")
+                search.stage(offered, is_timed)
+                advance(bar, experiment.budget - (deadline - time.monotonic()))
+    except KeyboardInterrupt:
+        announce("Interrupted. Checking the best so far; interrupt again to give up.")
+        return search, is_timed, True
+    return search, is_timed, False
+
+
+def _sort_providers(
+    bench: Bench, allow_unavailable: bool
+) -> tuple[list[Target], list[Target], list[SearchStep]]:
+    """Those that run the model rightly on hardware, those on software, and the rest."""
+    experiment, hardware, emulated, refused = bench.experiment, list[Target](), list[Target](), []
+    errors: list[WorkbenchError] = []
+    for target in (each for each in experiment.targets if not each.provider.skip):
+        try:
+            if target.from_windows_ml:
+                raise failures.unavailable(
+                    target, "a recipe cannot load it from Windows ML", "Install its plugin."
+                )
+            is_emulated = _examine(bench, target)
+        except ProviderError as error:
+            errors.append(error)
+            refused.append(SearchStep(target.label, left_out=failures.reason(error)))
+        else:
+            (emulated if is_emulated else hardware).append(target)
+    if not hardware and not emulated:
+        if not allow_unavailable:
+            raise (
+                errors[0] if errors else WorkbenchError("No provider runs nodes.", "Name another.")
+            )
+        hardware.append(experiment.cpu)
+    return hardware, emulated, refused
+
+
+def _examine(bench: Bench, target: Target) -> bool:
+    """Whether it is emulated. Raises ProviderError unless it runs the model rightly."""
+    experiment = bench.experiment
+    if target.provider.name == "cpu":
+        return False
+    with experiment.launch(target) as child:
+        bench.devices[target.label] = child.device
+        if child.evidence == "measured" or experiment.named:
+            agreement = experiment.admit(child).agreement
+            if agreement.verdict == "differ":
+                raise ProviderError(
+                    f"{target.label} failed: {agreement.detail}.", "Choose another provider."
+                )
+        return child.evidence == "emulated"
+
+
+def _last_that_ships(bench: Bench, search: Search, findings: list[Finding]) -> Shipped:
+    for configuration in reversed(search.adopted):
+        if isinstance(shipped := ship(bench, configuration), Shipped):
+            return shipped
+        name = configuration.steps[-1] if configuration.steps else "the defaults"
+        message = f"'{name}' was dropped: from a moved copy and on unseen inputs, {shipped}."
+        findings.append(
+            Finding("dropped-at-last-check", "warning", message, "The recipe does without it.")
+        )
+    raise WorkbenchError(message, "`workbench select` shows what runs this model rightly.")

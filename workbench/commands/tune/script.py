@@ -1,0 +1,115 @@
+"""Write a configuration as a script. The search runs these very scripts."""
+
+import json
+import pprint
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from workbench.commands.tune.configuration import Configuration
+from workbench.measure.agreement import Outputs
+from workbench.results.records import Device
+from workbench.worker.protocol import CUSTOM_OPS, ENUM_OPTIONS
+
+SCRIPT = "recipe.py"
+
+
+def _literal(value: Any) -> str:
+    """Names from a model stay data, whatever they hold."""
+    if isinstance(value, str):
+        return json.dumps(value) if value.isascii() else ascii(value)
+    text = pprint.pformat(value, width=88, sort_dicts=False)
+    return text.encode("ascii", "backslashreplace").decode()
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    trim_blocks=True,
+    keep_trailing_newline=True,
+    undefined=jinja2.StrictUndefined,
+)
+_templates.filters["literal"] = _literal
+
+
+def write_recipe(
+    folder: Path,
+    configuration: Configuration,
+    device: Device | None,
+    example: tuple[dict[str, Any], Outputs],
+    dims: dict[str, int],
+    *,
+    stands_alone: bool,
+) -> Path:
+    """Unless it `stands_alone`, the script points at the model and libraries where they lie."""
+    target, graph = configuration.target, configuration.model.graph
+    provider, plan = target.provider, target.session_plan(dims)
+    folder.mkdir(parents=True)
+
+    def placed(file: Path, name: Path) -> str:
+        if not stands_alone:
+            return str(file)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, folder / name)
+        return name.as_posix()
+
+    # Under a folder of their own, so that no name of the user's can meet one of the recipe's.
+    files = [placed(file, "model" / file.relative_to(graph.path.parent)) for file in graph.files]
+    settings = [_setting(*pair) for pair in plan.session_options.items() if pair[0] != CUSTOM_OPS]
+    for library in map(Path, plan.session_options.get(CUSTOM_OPS, ())):
+        name = _literal(placed(library, Path("libraries") / library.name))
+        settings.append(f"register_custom_ops_library(str(HERE / {name}))")
+    settings += [
+        f"add_free_dimension_override_by_name({_literal(k)}, {v})" for k, v in plan.dims.items()
+    ]
+    settings += [_setting("session.load_model_format", "ORT")] * graph.is_ort_format
+    settings += [_setting("session.record_ep_graph_assignment_info", 1)] * (provider.name != "cpu")
+    on_software = device is not None and device.kind == "CPU"
+    text = _templates.get_template(f"{SCRIPT}.j2").render(
+        model=files[0],
+        files=files,
+        provider=provider.ort_name,
+        on_cpu=provider.name == "cpu",
+        wheel=provider.wheel if provider.name != "cpu" else None,
+        options={**(plan.emulator_options if on_software else {}), **plan.options},
+        fallbacks=[*plan.fallbacks, "CPUExecutionProvider"] if provider.name != "cpu" else [],
+        settings=settings,
+        is_plugin=device is not None,
+        plugin=plan.plugin,
+        plugin_libraries={
+            key: function
+            for key, function in plan.plugin_libraries.items()
+            if plan.plugin and not {key, "backend_type"} & plan.options.keys()
+        },
+        library=plan.library,
+        device_kind=device and device.kind,
+        device_index=plan.device_index,
+        device_id=int(plan.options.get("device_id", 0)),
+        uses_cuda=provider.uses_cuda,
+        memory=provider.memory,
+        cache_options=provider.cache_options,
+        saved=configuration.saved,
+        binds=configuration.binds,
+        locks=configuration.binds or provider.one_run_at_a_time,
+        fixed=configuration.binds or bool(plan.dims) or "fixed shapes" in configuration.steps,
+        callers=configuration.callers,
+        inputs=_layouts(example[0]),
+        outputs=_layouts(example[1]),
+    )
+    (folder / SCRIPT).write_text(text, "ascii")
+    return folder / SCRIPT
+
+
+def _setting(key: str, value: Any) -> str:
+    if "." in key:
+        text = str(int(value) if isinstance(value, bool) else value)
+        return f"add_session_config_entry({_literal(key)}, {_literal(text)})"
+    is_enum = key in ENUM_OPTIONS and str(value).isidentifier()
+    assert key.isidentifier()
+    return f"{key} = ort.{ENUM_OPTIONS[key]}.{value}" if is_enum else f"{key} = {_literal(value)}"
+
+
+def _layouts(values: Outputs) -> dict[str, tuple[str, list[int]]]:
+    tensors = {name: each for name, each in values.items() if hasattr(each, "dtype")}
+    return {name: (each.dtype.name, list(each.shape)) for name, each in tensors.items()}

@@ -1,0 +1,71 @@
+"""Check provider options before use. ONNX Runtime ignores a wrong one, or falls back over it."""
+
+import json
+import mmap
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from workbench.eps.option_names import Option
+from workbench.eps.table import Provider
+from workbench.errors import WorkbenchError, choices
+
+_SWITCHES = {"1": 1, "true": 1, "on": 1, "yes": 1, "0": 0, "false": 0, "off": 0, "no": 0}
+
+
+def release(version: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in re.findall(r"\d+", version)[:2])
+
+
+def checked_options(
+    provider: Provider, given: Mapping[str, Any], version: str, binaries: Iterable[Path] = ()
+) -> dict[str, str]:
+    """The options as the provider spells them. `binaries` may know names newer than the table."""
+    checked = {}
+    for name, value in given.items():
+        text = json.dumps(value) if isinstance(value, Mapping) else str(value)
+        option = Option() if provider.options is None else provider.options.get(name)
+        if option is None and not _in_binary(name, binaries):
+            raise WorkbenchError(
+                f"{provider.name} has no option '{name}'.",
+                choices(name, provider.options) if provider.options else "It takes no options.",
+            )
+        if option and release(option.since) > release(version):
+            raise WorkbenchError(
+                f"The option {name} of {provider.name} needs ONNX Runtime {option.since}; "
+                f"this is {version}.",
+                "Upgrade ONNX Runtime, or leave the option out.",
+            )
+        checked[name] = _spelt(provider, name, option or Option(), text)
+    return checked
+
+
+def is_on(value: str) -> bool:
+    return _SWITCHES.get(value.lower()) == 1
+
+
+def _spelt(provider: Provider, name: str, option: Option, text: str) -> str:
+    allowed = {value.lower(): value for value in option.values}
+    if option.kind == "switch":
+        allowed = {word: provider.switch_words[state] for word, state in _SWITCHES.items()}
+    cause = f"The option {name} of {provider.name} cannot be '{text}'."
+    if allowed and text.lower() not in allowed:
+        raise WorkbenchError(cause, choices(text, allowed.values()))
+    if option.kind == "number" and not re.fullmatch(r"-?[0-9]+", text):
+        raise WorkbenchError(cause, "Give a whole number.")
+    return allowed.get(text.lower(), text)
+
+
+def _in_binary(name: str, binaries: Iterable[Path]) -> bool:
+    # A binary holds many plain words, so only a compound name counts.
+    if not re.fullmatch(r"[A-Za-z][a-z0-9]*(_\w+|[A-Z]\w+)", name):
+        return False
+    for binary in (each for each in binaries if each.stat().st_size):
+        with (
+            binary.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+        ):
+            if any(data.find(before + name.encode() + b"\0") >= 0 for before in (b"\0", b"er.")):
+                return True
+    return False

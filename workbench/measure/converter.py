@@ -1,0 +1,169 @@
+"""Make variants of one model, and hold each against the original."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import ProviderError, WorkbenchError, choices
+from workbench.measure.agreement import TOLERANCES, Outputs
+from workbench.measure.candidates import Target
+from workbench.measure.experiment import Experiment
+from workbench.measure.inner_tensors import Ranges, measure_ranges
+from workbench.measure.process import Child
+from workbench.models.graph import Graph, read_graph
+from workbench.models.supplied import Inputs, supplied_sets
+from workbench.models.values import numpy_type
+from workbench.results.records import Agreement, Finding
+from workbench.runtime.conversion import ConversionError, Converter
+from workbench.worker import arrays
+from workbench.worker.protocol import CUSTOM_OPS
+
+_SETS_FOR_CALIBRATION = 8
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    graph: Graph
+    note: str = ""
+    is_lossy: bool = False
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Checked:
+    child: Child
+    outputs: list[Outputs]
+    agreement: Agreement
+
+
+class ModelConverter:
+    """Its files lie in the experiment's scratch folder, and go with it."""
+
+    def __init__(self, experiment: Experiment, convert: Converter, stem: str) -> None:
+        self.experiment, self.convert, self._stem, self._count = experiment, convert, stem, 0
+
+    def make(self, name: str, source: Variant, function: str, **arguments: Any) -> Variant:
+        self._count += 1
+        (folder := self.experiment.scratch / f"variant-{self._count}").mkdir()
+        target = folder / f"{self._stem}.{name}.onnx"
+        note = self.convert(function, source=source.graph.path, target=target, **arguments)
+        return Variant(name, read_graph(target), note, function in ("to_fp16", "to_int8"))
+
+    def fixed(self, source: Variant) -> Variant:
+        record = self.experiment.workload.record
+        shapes = {put.name: put.shape for put in record.inputs}
+        return self.make("fixed", source, "fix_shapes", shapes=shapes, dims=record.dims)
+
+    def folded(self, source: Variant) -> Variant:
+        libraries = self.experiment.cpu.session_options.get(CUSTOM_OPS, [])
+        return self.make("folded", source, "fold", libraries=libraries)
+
+    def ranges(self, graph: Graph) -> Ranges:
+        with self.experiment.launch(self.experiment.cpu) as child:
+            return measure_ranges(child, graph, self.inputs_for(graph))
+
+    def fp16(
+        self, source: Variant, keep_io_types: bool = True, keep: tuple[str, ...] = ()
+    ) -> Variant:
+        """Mixed precision where plain fp16 would overflow. `keep` names nodes or operators."""
+        nodes = source.graph.nodes
+        if source.graph.precision == "fp16":
+            raise ConversionError("it is in fp16 already.", "Give the fp32 model.")
+        for name in set(keep) - {word for node in nodes for word in (node.title, node.operator)}:
+            remedy = choices(name, [*source.graph.operators, *(node.title for node in nodes)])
+            raise WorkbenchError(f"The model has no node or operator '{name}'.", remedy)
+        ranges = self.ranges(source.graph)
+        asked = [node.title for node in nodes if node.title in keep or node.operator in keep]
+        kept = list(dict.fromkeys([*ranges.needing_fp32, *asked]))
+        made = self.make("fp16", source, "to_fp16", keep_io_types=keep_io_types, keep=kept)
+        remedy = f"The fp16 model keeps these in fp32: {', '.join(kept[:12])}."
+        made.findings.extend(filter(None, [ranges.finding("warning", remedy)]))
+        after = self.ranges(made.graph)
+        infinite = {name: value for name, value in after.largest.items() if value == np.inf}
+        remedy = "Keep the inputs and outputs in fp32, or name more nodes with `--keep-fp32`."
+        made.findings.extend(filter(None, [Ranges(made.graph, infinite).finding("error", remedy)]))
+        return made
+
+    def int8(
+        self,
+        source: Variant,
+        kind: str,
+        per_channel: bool = False,
+        reduce_range: bool = False,
+        calibration: Inputs = None,
+    ) -> Variant:
+        files = self._calibration(calibration) if kind == "static" else []
+        options = {"per_channel": per_channel, "reduce_range": reduce_range}
+        made = self.make(f"int8-{kind}", source, "to_int8", calibration=files, **options)
+        if files and calibration is None and self.experiment.workload.generated:
+            message = (
+                "The static model was calibrated on generated inputs, whose ranges are not real."
+            )
+            remedy = "Give `--calibration` a folder of real inputs before you ship it."
+            made.findings.append(Finding("calibration-generated", "warning", message, remedy))
+        return made
+
+    def _calibration(self, given: Inputs) -> list[Path]:
+        work = self.experiment.workload
+        if given is None:
+            sets = work.numbered_feeds(range(2, 2 + _SETS_FOR_CALIBRATION))
+        else:
+            sets = [
+                {**work.feeds, **part}
+                for each in supplied_sets(work.graph, given)
+                for part in _rows(each, work.feeds)
+            ]
+        files = [self.experiment.scratch / f"calibration-{n}.npz" for n in range(len(sets))]
+        for file, feeds in zip(files, sets, strict=True):
+            arrays.save(file, feeds)
+        return files
+
+    def inputs_for(self, graph: Graph) -> list[Path]:
+        """The experiment's inputs, in fp16 where this variant takes them so."""
+        work = self.experiment.workload
+        if [p.element_type for p in graph.inputs] == [p.element_type for p in work.graph.inputs]:
+            return self.experiment.inputs
+        types = {port.name: numpy_type(port) for port in graph.inputs if port.container == "tensor"}
+        files = [self.experiment.scratch / f"narrow-{n}.npz" for n in range(2)]
+        for file, feeds in zip(files, (work.feeds, work.other_feeds), strict=True):
+            arrays.save(
+                file, {k: v.astype(types[k]) if k in types else v for k, v in feeds.items()}
+            )
+        return files
+
+    def check(self, variant: Variant, target: Target) -> Checked:
+        """Leaves the child open, on the first inputs. Raises ProviderError."""
+        child = self.experiment.launch(target)
+        try:
+            child.open(variant.graph.path)
+            second, first = (child.run(file)[0] for file in self.inputs_for(variant.graph)[::-1])
+            child.placement()
+            child.call("rest")
+        except ProviderError:
+            child.close()
+            raise
+        tolerance = self.experiment.tolerance(target, [variant.graph.precision])
+        if variant.name == "fused" and self.experiment.given_tolerance is None:
+            tolerance = max(
+                tolerance, 10 * TOLERANCES["fp32"]
+            )  # Fused kernels sum in another order.
+        outputs: list[Outputs] = [first, second]
+        return Checked(child, outputs, self.experiment.reference.judge(outputs, tolerance))
+
+
+def _rows(given: dict[str, Any], like: dict[str, Any]) -> list[dict[str, Any]]:
+    """Many examples stacked in one array become runs of the measured batch."""
+    first = next(iter(given))
+    count = len(given[first]) if np.ndim(given[first]) else 0
+    if not all(np.ndim(each) and len(each) == count for each in given.values()):
+        return [given]
+    if np.ndim(given[first]) > np.ndim(like[first]):
+        return [{name: each[row] for name, each in given.items()} for row in range(count)]
+    batch = len(like[first]) or 1
+    starts = range(0, count - batch + 1, batch)
+    return [{name: each[row : row + batch] for name, each in given.items()} for row in starts] or [
+        given
+    ]

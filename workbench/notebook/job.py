@@ -1,0 +1,90 @@
+"""Run one public function in a process of its own, so that it can be cancelled at any moment."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from workbench.errors import WorkbenchError
+from workbench.progress import PROGRESS_MARK
+from workbench.results.base import Result
+from workbench.results.saved import load
+from workbench.results.text import shortened
+from workbench.worker import arrays
+from workbench.worker.processes import describe_exit, kill_group, own_group, tie_to_parent
+
+
+class Job:
+    def __init__(self, function: str, arguments: dict[str, Any]) -> None:
+        self._function, self._arguments = function, arguments
+        self._process: subprocess.Popen[bytes] | None = None
+        self._lock, self._cancelled = threading.Lock(), False
+
+    def run(self, on_progress: Callable[[float, str], None]) -> Result | None:
+        """Blocks. None if it was cancelled."""
+        with tempfile.TemporaryDirectory(
+            prefix="workbench-", ignore_cleanup_errors=True
+        ) as scratch:
+            folder = Path(scratch)
+            try:
+                arrays.save(folder / "arguments.npz", self._arguments)
+            except TypeError as error:
+                raise WorkbenchError(
+                    f"In a panel, {error}.", "Give files or plain values."
+                ) from None
+            # Whatever a cancelled job leaves goes with this folder.
+            environment = {**os.environ, **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), scratch)}
+            environment.update(
+                WORKBENCH_PROGRESS="lines", WORKBENCH_KEEP_PRIVATE="1", PYTHONUTF8="1"
+            )
+            command = [sys.executable, "-m", __name__, self._function, scratch]
+            with self._lock:
+                if self._cancelled:
+                    return None
+                pipes: Any = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+                self._process = subprocess.Popen(command, env=environment, **pipes, **own_group())
+            with self._process as process:
+                last_words = _follow(process, on_progress)
+            return None if self._cancelled else _answer(folder, process.returncode, last_words)
+
+    def cancel(self) -> None:
+        with self._lock:
+            self._cancelled = True
+            if self._process and self._process.poll() is None:
+                kill_group(self._process)  # Its workers end when their parent does.
+
+
+def _follow(process: "subprocess.Popen[bytes]", on_progress: Callable[[float, str], None]) -> str:
+    last_words = ""
+    for raw in process.stdout or ():
+        line = raw.decode(errors="replace").strip()
+        if line.startswith(PROGRESS_MARK):
+            share, _, text = line.removeprefix(PROGRESS_MARK).partition(" ")
+            on_progress(float(share) / 100, text)
+        last_words = line or last_words
+    return last_words
+
+
+def _answer(folder: Path, status: int, last_words: str) -> Result:
+    if (folder / "error.json").exists():
+        raise WorkbenchError(*json.loads((folder / "error.json").read_bytes()))
+    if not (folder / "result.json").exists():
+        cause = f"The measurement {describe_exit(status)}: {shortened(last_words, 300)}"
+        raise WorkbenchError(cause, "Call the function in a cell to see more.")
+    return load(folder / "result.json")
+
+
+if __name__ == "__main__":
+    tie_to_parent()
+    place = Path(sys.argv[2])
+    try:
+        getattr(sys.modules["workbench"], sys.argv[1])(**arrays.load(place / "arguments.npz")).save(
+            place / "result.json"
+        )
+    except WorkbenchError as refusal:
+        (place / "error.json").write_text(json.dumps([refusal.cause, refusal.remedy]))

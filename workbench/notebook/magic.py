@@ -1,0 +1,118 @@
+"""`%%isolated`: run a cell of plain ONNX Runtime code in a child process."""
+
+import argparse
+import ast
+import dataclasses
+import functools
+import inspect
+import shlex
+import sys
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+from workbench.arguments import as_amount
+from workbench.errors import WorkbenchError
+from workbench.files import cache_root
+from workbench.measure import failures
+from workbench.measure.candidates import Target, resolve
+from workbench.measure.probe import probe
+from workbench.runtime.client import Worker, WorkerError
+from workbench.runtime.machine import survey_machine
+from workbench.worker import arrays
+
+_USAGE = "%%isolated [PROVIDER] [--log] [--keep-going] [--python PATH] [--timeout SECONDS]"
+_MOST_PRINTED = 10**6
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise WorkbenchError(f"%%isolated: {message}.", f"Write {_USAGE}.")
+
+
+def _parse(line: str) -> argparse.Namespace:
+    parser = _Parser(add_help=False)
+    parser.add_argument("provider", nargs="?", default="cpu")
+    parser.add_argument("--log", action="store_true")
+    parser.add_argument("--keep-going", action="store_true")
+    parser.add_argument("--python")
+    parser.add_argument("--timeout", default="600")
+    return parser.parse_args([word.strip("\"'") for word in shlex.split(line, posix=False)])
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext workbench` calls this, and gains `%%isolated`."""
+
+    def isolated(line: str, cell: str) -> None:
+        """Run the cell in a child process in which PROVIDER's plugin and driver can be loaded.
+
+        Plain values, arrays and the notebook's functions that the cell names are copied in;
+        nothing is copied out.
+        `scratch` is a folder that lasts as long as the cell. --log shows ONNX Runtime's own log.
+        With --keep-going, a failure is printed and the notebook goes on.
+        """
+        run_isolated(line, cell, shell.user_ns)
+
+    shell.register_magic_function(isolated, "cell")
+
+
+def run_isolated(line: str, code: str, namespace: Mapping[str, Any]) -> None:
+    arguments = _parse(line)
+    timeout = as_amount(arguments.timeout, "The timeout")
+    variables, definitions = _named_values(code, namespace)
+    try:
+        target = _proven(arguments.provider, arguments.python, cache_root())
+        _execute(target, (definitions, code), variables, timeout, arguments.log)
+    except WorkbenchError as error:
+        _proven.cache_clear()  # The machine may have changed.
+        if not arguments.keep_going:
+            raise
+        print(f"This cell did not finish. {error}")
+
+
+@functools.cache
+def _proven(provider: str, python: str | None, cache: Path) -> Target:
+    [target] = resolve(provider, None, survey_machine(python))
+    if target.provider.name != "cpu":
+        probe(target)
+    return target
+
+
+def _named_values(code: str, namespace: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
+    """The values that the code names, and the source of the notebook's functions that it does."""
+    values, sources, pending = {}, dict[str, str](), [code]
+    while pending:
+        nodes = ast.walk(ast.parse(pending.pop()))
+        for name in {node.id for node in nodes if isinstance(node, ast.Name)} & namespace.keys():
+            value = namespace[name]
+            if inspect.isfunction(value) and value.__globals__ is namespace:
+                if name not in sources and name == value.__name__:
+                    sources[name] = textwrap.dedent(inspect.getsource(value))
+                    pending.append(sources[name])
+            elif arrays.can_save(value):
+                values[name] = value
+    return values, "\n".join(sources.values())
+
+
+def _execute(
+    target: Target, code: tuple[str, str], variables: dict[str, Any], timeout: float, show_log: bool
+) -> None:
+    with Worker(target.runtime.interpreter.python, timeout) as child:
+        given, printed = child.folder / "variables.npz", child.folder / "printed.txt"
+        arrays.save(given, variables)
+        printed.touch()
+        try:
+            child.call("load_runtime", plan=dataclasses.asdict(target.runtime_plan))
+            child.call(
+                "execute", definitions=code[0], code=code[1], variables=given, printed=printed
+            )
+        except WorkerError as error:
+            show_log = True
+            cause = f"The cell failed in its child process: {failures.tidy(error.cause)}."
+            raise WorkbenchError(cause, "The kernel is unharmed; the log says more.") from None
+        finally:
+            with printed.open(encoding="utf-8", errors="replace") as text:
+                print(text.read(_MOST_PRINTED), end="")
+            if show_log and child.log:
+                print(child.log, file=sys.stderr)

@@ -1,1 +1,0 @@
-"""What is this model, and how is it made ready for a device?"""

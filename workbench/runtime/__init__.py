@@ -1,0 +1,1 @@
+"""Finding interpreters and builds, fetching, and the client of the worker."""

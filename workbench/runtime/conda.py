@@ -1,0 +1,46 @@
+"""Install the software Vulkan driver from conda-forge, with no conda on the machine."""
+
+import asyncio
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from workbench.progress import announce
+from workbench.results.text import shortened, size
+from workbench.runtime.components import VULKAN_MANIFEST, Component
+
+
+def install_vulkan_driver(component: Component, folder: Path, scratch: Path) -> None:
+    try:
+        _run(component, folder, scratch)
+    except Exception as error:  # rattler's errors share no base class
+        raise component.failure(shortened(" ".join(str(error).split()), 300)) from None
+    manifest = json.loads(next(folder.glob("share/vulkan/icd.d/lvp_icd*.json")).read_text())
+    manifest["ICD"]["library_path"] = f"./lib/{Path(manifest['ICD']['library_path']).name}"
+    (folder / VULKAN_MANIFEST).write_text(json.dumps(manifest))
+
+
+def _run(component: Component, folder: Path, scratch: Path) -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return asyncio.run(_install(component, folder, scratch))
+    # A notebook's thread already runs an event loop.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, _install(component, folder, scratch)).result()
+
+
+async def _install(component: Component, folder: Path, scratch: Path) -> None:
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"],
+        component.packages,
+        gateway=rattler.Gateway(cache_dir=scratch / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    announce(f"  Download: {size(sum(record.size or 0 for record in records))}")
+    await rattler.install(
+        records, folder, cache_dir=scratch / "packages", show_progress=sys.stderr.isatty()
+    )

@@ -1,0 +1,66 @@
+"""Fetch a component into the cache: whole, or not at all."""
+
+import sys
+from pathlib import Path
+
+from workbench.errors import WorkbenchError
+from workbench.files import cache_folder, discard, folder_bytes, locked, workspace
+from workbench.progress import announce
+from workbench.results.text import size
+from workbench.runtime.components import Component
+
+
+def fetch(
+    component: Component,
+    python: str = sys.executable,
+    version: str | None = None,
+    force: bool = False,
+) -> Path:
+    """`python` and `version` name the interpreter that a per-Python component must suit."""
+    component.check_usable(force)
+    target = component.folder(version)
+    if target.is_dir():
+        return target
+    cache_folder("providers")
+    with locked(target):
+        if target.is_dir():  # Another process fetched it while this one waited.
+            return target
+        announce(f"Fetching {component.name}: {component.title}.\n  Licence: {component.licence}")
+        try:
+            with workspace(target) as scratch:
+                _download(component, scratch / "files", scratch, python)
+                (scratch / "files").rename(target)
+        except OSError as error:
+            raise WorkbenchError(
+                f"Could not store {component.name}: {error}.",
+                "Free some space, or set WORKBENCH_CACHE to another folder.",
+            ) from None
+    announce(f"  Installed: {size(folder_bytes(target))} in {target}")
+    return target
+
+
+def _download(component: Component, folder: Path, scratch: Path, python: str) -> None:
+    if component.from_conda:
+        from workbench.runtime.conda import install_vulkan_driver
+
+        install_vulkan_driver(component, folder, scratch)
+    else:
+        from workbench.runtime.wheels import install_wheels
+
+        install_wheels(component, folder, scratch, python if component.per_python else None)
+
+
+def remove(component: Component, version: str | None = None) -> None:
+    target = component.folder(version)
+    if not target.is_dir():
+        announce(f"{component.name} is not in the cache.")
+        return
+    try:
+        with locked(target):
+            discard(target)
+    except OSError as error:
+        raise WorkbenchError(
+            f"Could not remove {target}: {error.strerror}.",
+            "Close the notebooks and programs that use it, then try again.",
+        ) from None
+    announce(f"Removed {component.name} from the cache.")

@@ -1,1 +1,0 @@
-"""A grid of notebook runs, on one machine or on many."""

@@ -1,1 +1,0 @@
-"""What does the profiling trace say? Reading one needs no ONNX Runtime."""

@@ -1,1 +1,0 @@
-"""Combine the other answers into one configuration, and ship it as plain code."""
