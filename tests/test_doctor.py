@@ -9,7 +9,7 @@ from support import finding, finding_ids
 
 import workbench as wb
 from workbench.commands.doctor.cpu_limits import CpuLimits, cpu_quota
-from workbench.runtime.components import has_nvidia_driver
+from workbench.eps.download import has_nvidia_driver
 from workbench.runtime.runtimes import find_runtime
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="lays out a Linux environment")

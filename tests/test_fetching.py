@@ -9,10 +9,11 @@ import pytest
 
 import workbench as wb
 from workbench.commands.providers.run import fetch_needed
+from workbench.eps.qnn import PROVIDER
 from workbench.runtime import fetching
-from workbench.runtime.components import QNN
 from workbench.runtime.machine import survey_machine
 
+QNN = PROVIDER.download
 pytestmark = pytest.mark.skipif(not QNN.supported, reason="there is no QNN for this system")
 
 
@@ -63,7 +64,7 @@ from workbench.runtime import components
 from workbench.runtime import fetching
 download = fetching._download
 fetching._download = lambda *arguments: (download(*arguments), os._exit(9))
-fetching.fetch(components.QNN)"""
+fetching.fetch(components.find_component('qnn'))"""
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 9
     assert not QNN.folder().exists() and len(folders(empty_cache)) == 1
     fetching.fetch(QNN)

@@ -3,8 +3,8 @@ import zipfile
 import pytest
 
 import workbench as wb
+from workbench.eps import PROVIDERS, find_provider
 from workbench.eps.options import checked_options
-from workbench.eps.table import PROVIDERS, find_provider
 from workbench.runtime.machine import survey_machine
 
 

@@ -11,7 +11,7 @@ import pytest
 from support import QUICK, finding, finding_ids
 
 import workbench as wb
-from workbench.runtime.components import has_nvidia_driver
+from workbench.eps.download import has_nvidia_driver
 
 
 @pytest.fixture

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from workbench.errors import ProviderError, ProviderUnavailableError, WorkbenchError
     from workbench.measure.candidates import Candidate
     from workbench.measure.in_process import session
+    from workbench.measure.settings import Settings
     from workbench.models.workload import workload
     from workbench.notebook.exercises import check
     from workbench.notebook.graph_view import view_graph
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Candidate": "measure.candidates",
+    "Settings": "measure.settings",
     "ProviderError": "errors",
     "ProviderUnavailableError": "errors",
     "WorkbenchError": "errors",
@@ -78,6 +80,7 @@ __all__ = [
     "Candidate",
     "ProviderError",
     "ProviderUnavailableError",
+    "Settings",
     "WorkbenchError",
     "__version__",
     "cache",

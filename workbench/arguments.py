@@ -92,3 +92,13 @@ def as_amount(value: Any, what: str, *, zero_allowed: bool = False) -> float:
 def as_shape(value: Any, what: str) -> tuple[int, ...]:
     sizes = re.findall(r"[^xX×,\s()\[\]]+", value) if isinstance(value, str) else as_list(value)
     return tuple(as_count(size, f"A size in {what}", least=0) for size in sizes)
+
+
+def as_dims(dims: Pairs) -> dict[str, int]:
+    pairs = as_pairs(dims, "NAME=SIZE").items()
+    return {name: as_count(size, f"Dimension '{name}'", least=0) for name, size in pairs}
+
+
+def as_shapes(shapes: Pairs) -> dict[str, tuple[int, ...]]:
+    pairs = as_pairs(shapes, "INPUT=1x3x224x224").items()
+    return {name: as_shape(value, f"the shape of '{name}'") for name, value in pairs}

@@ -1,4 +1,4 @@
-"""Errors that are the user's to mend: each states the fact, then the remedy."""
+"""Errors that are the user's to fix: each states the fact, then the remedy."""
 
 import difflib
 from collections.abc import Iterable
@@ -18,6 +18,10 @@ class WorkbenchError(Exception):
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of a traceback through code that is not at fault.
         return [f"{type(self).__name__}: {self.cause}", self.remedy]
+
+
+class UnknownArgumentError(WorkbenchError, TypeError):
+    """A keyword that the function does not take."""
 
 
 class ProviderError(WorkbenchError):

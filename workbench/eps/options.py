@@ -7,8 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from workbench.eps.option_names import Option
-from workbench.eps.table import Provider
+from workbench.eps.provider import Option, Provider
 from workbench.errors import WorkbenchError, choices
 
 _SWITCHES = {"1": 1, "true": 1, "on": 1, "yes": 1, "0": 0, "false": 0, "off": 0, "no": 0}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.eps.table import Precision
+from workbench.eps.provider import Precision
 from workbench.results.records import Agreement
 from workbench.results.text import dimensions, number
 from workbench.worker.arrays import Array

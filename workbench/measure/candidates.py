@@ -8,7 +8,7 @@ from typing import Any
 
 from workbench.arguments import Pairs, as_count, as_list, as_pairs
 from workbench.eps.options import checked_options, is_on
-from workbench.eps.table import Precision, Provider
+from workbench.eps.provider import Precision, Provider
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.runtime.machine import Machine

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from workbench.eps.table import Provider
+from workbench.eps import Provider
 from workbench.errors import ProviderError, ProviderUnavailableError
 from workbench.measure.experiment import Experiment, Trial
 from workbench.measure.findings import agreement_findings, placement_findings, runtime_findings

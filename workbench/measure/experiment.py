@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Self, TypedDict
 
 from workbench.arguments import Pairs, Paths, as_amount, as_list, is_unset
-from workbench.eps.table import CPU, Precision
+from workbench.eps import CPU
+from workbench.eps.provider import Precision
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.agreement import TOLERANCES, Outputs, Reference, has_nan, relative_error

@@ -65,7 +65,7 @@ def machine_fault(target: Target, error: WorkerError) -> ProviderUnavailableErro
     provider, text = target.provider, f"{error.cause}\n{error.log}"
     if error.failure in ("crash", "timeout"):
         return None
-    if provider.memory == "webgpu" and re.search(r"load Vulkan|[Nn]o \w* ?adapter|no device", text):
+    if provider.uses_vulkan and re.search(r"load Vulkan|[Nn]o \w* ?adapter|no device", text):
         remedy = "Install your GPU's driver."
         if SOFTWARE_GPU.supported:
             remedy = f"Install your GPU's Vulkan driver; without a GPU, `{SOFTWARE_GPU.command}`."

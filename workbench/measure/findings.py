@@ -63,7 +63,7 @@ def agreement_findings(trial: Trial) -> list[Finding]:
         )
         remedy = "Check your task's accuracy on it with real inputs before you ship."
         return [Finding("agreement-loose", "warning", message, remedy)]
-    if agreement.verdict == "unproven" and trial.target.provider.name != "cpu":
+    if agreement.verdict == "unproven" and not trial.target.provider.is_cpu:
         message = f"That {label} computes the right outputs is unproven: {agreement.detail}."
         remedy = "Give real inputs with `--inputs FILE.npz`, or a smaller `--tolerance`."
         return [Finding("agreement-unproven", "warning", message, remedy)]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from workbench.arguments import Pairs, as_pairs
+from workbench.arguments import Pairs, as_dims, as_pairs
 from workbench.errors import ProviderError, ProviderUnavailableError
 from workbench.files import PathLike
 from workbench.measure import failures
@@ -10,7 +10,7 @@ from workbench.measure.candidates import Candidate, resolve
 from workbench.measure.probe import probe
 from workbench.measure.process import check_took_nodes, short_names
 from workbench.models.locate import DEFAULT_MODEL, open_model
-from workbench.models.shapes import parse_dims, settle_sizes
+from workbench.models.shapes import settle_sizes
 from workbench.models.workload import workload
 from workbench.runtime.machine import survey_machine
 from workbench.worker.runtime import load_runtime
@@ -29,7 +29,7 @@ def session(
     `options` are the provider's own, as `{"device_id": 1}`. `dims` fixes named dimensions.
     QNN takes only fixed shapes, so for it the rest get the sizes that `workload` assumes.
     """
-    graph, fixed = open_model(model), parse_dims(dims)
+    graph, fixed = open_model(model), as_dims(dims)
     sizes = settle_sizes(graph, fixed, {})
     candidate = Candidate(
         provider, as_pairs(options, "KEY=VALUE"), as_pairs(session_options, "KEY=VALUE")
@@ -41,7 +41,7 @@ def session(
             f"{target.label} is in a build of its own, which cannot share this process.",
             f"Install {target.runtime.wheel} in this environment, in place of its ONNX Runtime.",
         )
-    if target.provider.name != "cpu":
+    if not target.provider.is_cpu:
         probe(target)  # A provider that crashes on loading does so in a child.
     plan = target.session_plan(sizes.dims)
     plan.dims.update(fixed)
@@ -53,7 +53,7 @@ def session(
         loaded = sessions.LoadedProvider(plan)
         made = loaded.session(str(graph.path))
         placement = sessions.assigned_nodes(made)
-        if placement is None and target.provider.name != "cpu":
+        if placement is None and not target.provider.is_cpu:
             feeds = workload(model, dims=dims).feeds
             placement = sessions.profiled_placement(loaded, str(graph.path), feeds)
     except Exception as error:  # ONNX Runtime's errors share no base class

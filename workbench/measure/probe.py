@@ -35,5 +35,5 @@ def probe(target: Target, timeout: float = 120) -> Evidence:
 
 def check_runs_anything(target: Target, error: ProviderError, timeout: float) -> None:
     """After a failure on the user's model: raise if the machine is at fault, not the model."""
-    if not isinstance(error, ProviderUnavailableError) and target.provider.name != "cpu":
+    if not isinstance(error, ProviderUnavailableError) and not target.provider.is_cpu:
         probe(dataclasses.replace(target, options={}, session_options={}), max(timeout, 60))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from workbench.eps.table import describe_provider
+from workbench.eps import describe_provider
 from workbench.errors import DescriptionError, ProviderError
 from workbench.measure import failures
 from workbench.measure.candidates import Target
@@ -101,7 +101,7 @@ class Child:
 
 def is_emulated(target: Target, device: Device | None) -> bool:
     provider = target.provider
-    if provider.memory == "webgpu" and target.runtime.interpreter.lacks_vulkan_gpu:
+    if provider.uses_vulkan and target.runtime.interpreter.lacks_vulkan_gpu:
         return True
     if device is not None:
         on_cpu = device.kind == "CPU" or device.vendor_id == _MICROSOFT_SOFTWARE_ADAPTER
@@ -116,7 +116,7 @@ def short_names(placement: Placement) -> Placement:
 
 def check_took_nodes(target: Target, placement: Placement, log: str = "") -> None:
     # A graph that folds away to constants has no nodes, and only the CPU can claim that.
-    if target.provider.name not in placement and (placement or target.provider.name != "cpu"):
+    if target.provider.name not in placement and (placement or not target.provider.is_cpu):
         others = " and ".join(placement) or "the CPU"
         needs_sizes = target.provider.needs_fixed_shapes
         raise ProviderError(

@@ -5,7 +5,6 @@ from typing import Any
 from workbench.arguments import Pairs, Paths, as_count, as_pairs, as_paths
 from workbench.eps.options import is_on
 from workbench.errors import WorkbenchError, choices
-from workbench.files import absolute
 from workbench.worker.protocol import CUSTOM_OPS
 
 _NUMBERS = (
@@ -31,13 +30,13 @@ _NAMED = {
 _WORDS = ("1", "0", "true", "false", "on", "off", "yes", "no")
 
 
+def parse_session_options(given: Pairs) -> dict[str, Any]:
+    return {key: _value(key, value) for key, value in as_pairs(given, "KEY=VALUE").items()}
+
+
 def shared_options(given: Pairs, libraries: Paths) -> dict[str, Any]:
-    options = {key: _value(key, value) for key, value in as_pairs(given, "KEY=VALUE").items()}
-    files = [absolute(each) for each in as_paths(libraries)]
-    for file in (file for file in files if not file.is_file()):
-        remedy = "Give `--custom-ops` a .so, .dll or .dylib file."
-        raise WorkbenchError(f"There is no file {file}.", remedy)
-    return options | ({CUSTOM_OPS: [str(file) for file in files]} if files else {})
+    files = list(as_paths(libraries))
+    return parse_session_options(given) | ({CUSTOM_OPS: files} if files else {})
 
 
 def _value(key: str, value: Any) -> Any:

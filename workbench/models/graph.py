@@ -12,7 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
-from workbench.eps.table import Precision
+from workbench.eps.provider import Precision
 from workbench.errors import WorkbenchError
 from workbench.models.contexts import Context, read_context
 from workbench.models.ort_format import is_ort_format, parse_ort_format

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 
-from workbench.arguments import Pairs, as_count, as_pairs
 from workbench.errors import WorkbenchError, choices
 from workbench.models.graph import Graph, Side, TensorInfo
 from workbench.models.guesses import GUESSES, Guess
@@ -18,11 +17,6 @@ class Sizes:
     shapes: dict[str, tuple[int, ...]]
     dims: dict[str, int]
     assumed: dict[str, int]  # by dimension name, or as `input[axis]`
-
-
-def parse_dims(dims: Pairs) -> dict[str, int]:
-    pairs = as_pairs(dims, "NAME=SIZE").items()
-    return {name: as_count(size, f"Dimension '{name}'", least=0) for name, size in pairs}
 
 
 def settle_sizes(

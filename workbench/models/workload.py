@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from workbench.arguments import Pairs, as_pairs, as_shape, is_unset
+from workbench.arguments import Pairs, as_dims, as_pairs, as_shape, is_unset
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.models.graph import Graph
 from workbench.models.guesses import GUESSES, Guess
 from workbench.models.locate import DEFAULT_MODEL, open_model
 from workbench.models.obstacles import cautions
-from workbench.models.shapes import lengths, parse_dims, settle_sizes
+from workbench.models.shapes import lengths, settle_sizes
 from workbench.models.supplied import Inputs, supplied_sets
 from workbench.models.values import Setting, generate, vary
 from workbench.results.records import Finding, InputRecord, ModelRecord
@@ -116,7 +116,7 @@ def workload(
     `model` is a path, `hf:OWNER/REPO/FILE` or `sample:NAME`. `dims` sizes named dimensions,
     `shapes` whole inputs, and `inputs` (a file, a folder, a dict or a function) gives real values.
     """
-    given_dims = parse_dims(dims)
+    given_dims = as_dims(dims)
     given_shapes = {
         name: as_shape(value, f"the shape of '{name}'")
         for name, value in as_pairs(shapes, "INPUT=1x3x224x224").items()

@@ -74,7 +74,7 @@ def run_isolated(line: str, code: str, namespace: Mapping[str, Any]) -> None:
 @functools.cache
 def _proven(provider: str, python: str | None, cache: Path) -> Target:
     [target] = resolve(provider, None, survey_machine(python))
-    if target.provider.name != "cpu":
+    if not target.provider.is_cpu:
         probe(target)
     return target
 

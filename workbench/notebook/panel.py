@@ -9,7 +9,7 @@ import ipywidgets as widgets
 import plotly.io as pio
 
 from workbench.arguments import Names, as_list, as_pairs
-from workbench.eps.table import describe_provider
+from workbench.eps import describe_provider
 from workbench.errors import WorkbenchError, choices
 from workbench.files import PathLike
 from workbench.models.locate import DEFAULT_MODEL, sample_names

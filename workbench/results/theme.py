@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import plotly.graph_objects as go
 import plotly.io as pio
 
+from workbench.eps import describe_provider
 from workbench.results.quick_imports import defer_iri_grammar
 from workbench.results.records import Interval
 from workbench.results.text import Row, cell_text, plain, shortened
@@ -20,20 +21,6 @@ INK = "#7b7b7b"
 BAR_WIDTH = 0.65  # Overlaid bars need it said, or each series fills the gaps between its own rows.
 PLOTLY_CONFIG = {"displaylogo": False, "showSendToCloud": False, "responsive": True}
 
-# Those that can meet on one machine have Okabe-Ito colours where these last; then Paul Tol's.
-_PROVIDER_COLOURS = {
-    "cpu": BLUE,
-    "cuda": GREEN,
-    "tensorrt": YELLOW,
-    "tensorrt-rtx": "#999933",
-    "webgpu": ORANGE,
-    "qnn": PURPLE,
-    "openvino": SKY,
-    "directml": VERMILION,
-    "coreml": "#44aa99",
-    "migraphx": "#aa4499",
-    "dnnl": "#7766cc",
-}
 _AXIS = {
     "gridcolor": "rgba(128,128,128,0.2)",
     "zeroline": False,
@@ -61,7 +48,7 @@ pio.renderers["plotly_mimetype"].config.update(PLOTLY_CONFIG)
 
 
 def provider_colour(provider: str) -> str:
-    return _PROVIDER_COLOURS.get(provider, GREY)
+    return describe_provider(provider).colour
 
 
 def faint(colour: str) -> str:

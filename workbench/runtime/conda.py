@@ -6,9 +6,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from workbench.eps.download import Component
 from workbench.progress import announce
 from workbench.results.text import shortened, size
-from workbench.runtime.components import VULKAN_MANIFEST, Component
+from workbench.runtime.components import VULKAN_MANIFEST
 
 
 def install_vulkan_driver(component: Component, folder: Path, scratch: Path) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from typing import Any
 
-from workbench.eps.table import CPU
+from workbench.eps import CPU
 from workbench.errors import WorkbenchError
 from workbench.measure.failures import tidy
 from workbench.runtime.client import Worker, WorkerError

@@ -3,11 +3,11 @@
 import sys
 from pathlib import Path
 
+from workbench.eps.download import Component
 from workbench.errors import WorkbenchError
 from workbench.files import cache_folder, discard, folder_bytes, locked, workspace
 from workbench.progress import announce
 from workbench.results.text import size
-from workbench.runtime.components import Component
 
 
 def fetch(
@@ -40,14 +40,14 @@ def fetch(
 
 
 def _download(component: Component, folder: Path, scratch: Path, python: str) -> None:
-    if component.from_conda:
+    if component.kind == "driver":
         from workbench.runtime.conda import install_vulkan_driver
 
         install_vulkan_driver(component, folder, scratch)
     else:
         from workbench.runtime.wheels import install_wheels
 
-        install_wheels(component, folder, scratch, python if component.per_python else None)
+        install_wheels(component, folder, scratch, python if component.kind == "build" else None)
 
 
 def remove(component: Component, version: str | None = None) -> None:

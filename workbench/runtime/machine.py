@@ -4,12 +4,11 @@ import dataclasses
 from dataclasses import dataclass
 
 from workbench.arguments import Paths, as_paths
-from workbench.eps.table import PROVIDERS, Provider, describe_provider, find_provider
+from workbench.eps import PROVIDERS, Provider, describe_provider, find_provider
 from workbench.errors import WorkbenchError
 from workbench.files import absolute
 from workbench.results.text import shortened
 from workbench.runtime.client import Worker, WorkerError
-from workbench.runtime.components import SIDE_RUNTIMES
 from workbench.runtime.runtimes import Runtime, find_runtime, in_table_order
 
 _REGISTER_SECONDS = 120
@@ -26,7 +25,7 @@ class Machine:
         return self.runtimes[0]
 
     def offered_by(self, runtime: Runtime) -> list[Provider]:
-        beside = [find_provider(name) for name in SIDE_RUNTIMES if self.with_side_runtimes]
+        beside = PROVIDERS if self.with_side_runtimes else []
         fetched = [each for each in beside if runtime.serving(each) is not runtime]
         return in_table_order([*runtime.providers, *fetched, *self.plugins])
 
@@ -49,8 +48,9 @@ def _providers_in(path: str, runtime: Runtime) -> list[Provider]:
     remedy = "Give `--plugin` the library of a plugin provider: a .so, .dll or .dylib file."
     if not library.is_file():
         raise WorkbenchError(f"There is no file {library}.", remedy)
-    # It may be WebGPU under any name, which shows a device only with a driver in place.
-    plan = dataclasses.replace(runtime.plan(find_provider("webgpu")), plugins={})
+    # A plugin on Vulkan shows a device only with a driver in place.
+    plan = runtime.plan(next(each for each in PROVIDERS if each.uses_vulkan))
+    plan = dataclasses.replace(plan, plugins={})
     with Worker(runtime.interpreter.python, _REGISTER_SECONDS) as child:
         try:
             child.call("load_runtime", plan=dataclasses.asdict(plan))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from workbench.analysis.binaries.cuda_build import fetched_cuda_libraries
 from workbench.arguments import is_unset
-from workbench.eps.table import CPU, PROVIDERS, Provider, describe_provider
+from workbench.eps import CPU, PROVIDERS, Provider, describe_provider
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
 from workbench.results.base import current_environment
@@ -20,9 +20,7 @@ from workbench.results.records import Environment
 from workbench.results.text import shortened
 from workbench.runtime.client import Worker, WorkerError
 from workbench.runtime.components import (
-    PLUGINS,
     RUNTIME,
-    SIDE_RUNTIMES,
     SOFTWARE_GPU,
     VULKAN_MANIFEST,
 )
@@ -57,7 +55,7 @@ class Interpreter:
         module = provider.plugin
         if module is None or module in self.modules:
             return self.modules.get(module or "")
-        if component := PLUGINS.get(provider.name):
+        if component := provider.fetched("plugin"):
             fetched = component.folder() / module / "__init__.py"
             if fetched.is_file():
                 return str(fetched)
@@ -92,7 +90,7 @@ class Runtime:
         interpreter = self.interpreter
         found = [describe_provider(name) for name in (*self.listed, *interpreter.windows_ml)]
         for provider in PROVIDERS:
-            component = PLUGINS.get(provider.name)
+            component = provider.fetched("plugin")
             anywhere = component and component.supported and not component.needs_nvidia
             if anywhere or interpreter.plugin_file(provider):
                 found.append(provider)
@@ -103,7 +101,7 @@ class Runtime:
 
     def serving(self, provider: Provider) -> "Runtime":
         """This runtime or, for a provider that it lacks, the build fetched for that."""
-        component = SIDE_RUNTIMES.get(provider.name)
+        component = provider.fetched("build")
         if component is None or self.includes(provider):
             return self
         folder = component.folder(self.interpreter.version)
@@ -126,7 +124,8 @@ class Runtime:
     def plan(self, provider: Provider) -> RuntimePlan:
         has_cuda_packages = any(name in self.interpreter.modules for name in _CUDA_PACKAGES)
         plan = RuntimePlan(self.paths, preload_cuda=provider.uses_cuda and has_cuda_packages)
-        plan.library_folders.extend(str(each) for each in self.folder.parent.glob("openvino/libs"))
+        for folder in filter(None, (each.library_folder for each in PROVIDERS)):
+            plan.library_folders.extend(map(str, self.folder.parent.glob(folder)))
         at_hand = self.includes(provider) or provider.library
         if provider.plugin and not at_hand and (file := self.interpreter.plugin_file(provider)):
             plan.plugins[provider.plugin] = file
@@ -134,23 +133,22 @@ class Runtime:
             fetched = fetched_cuda_libraries(self.folder)
             plan.libraries.extend(map(str, fetched))
             plan.library_folders.extend(dict.fromkeys(str(each.parent) for each in fetched))
-        if provider.memory == "webgpu" and self.interpreter.lacks_vulkan_gpu:
-            plan = _with_software_driver(plan, SOFTWARE_GPU.folder())
+        if provider.uses_vulkan and self.interpreter.lacks_vulkan_gpu:
+            plan = _with_software_driver(plan, provider, SOFTWARE_GPU.folder())
         return plan
 
 
 def in_table_order(providers: Iterable[Provider]) -> list[Provider]:
-    order = {provider.name: place for place, provider in enumerate(PROVIDERS)}
     unique = {provider.name: provider for provider in providers}
-    return sorted(unique.values(), key=lambda provider: order.get(provider.name, len(order)))
+    return sorted(unique.values(), key=lambda provider: provider.rank)
 
 
-def _with_software_driver(plan: RuntimePlan, driver: Path) -> RuntimePlan:
+def _with_software_driver(plan: RuntimePlan, provider: Provider, driver: Path) -> RuntimePlan:
     if not driver.is_dir():
         return plan
     manifest = str(driver / VULKAN_MANIFEST)
     environment = {
-        "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1",
+        **({provider.software_switch: "1"} if provider.software_switch else {}),
         "VK_ICD_FILENAMES": manifest,
         "VK_DRIVER_FILES": manifest,
         "XDG_RUNTIME_DIR": os.environ.get("XDG_RUNTIME_DIR") or tempfile.gettempdir(),

@@ -7,9 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from workbench.eps.download import Component
 from workbench.progress import advance, announce, bytes_bar
 from workbench.results.text import plain, shortened, size
-from workbench.runtime.components import Component
 from workbench.worker.processes import kill_group, own_group
 
 _SIZE = re.compile(

@@ -4,14 +4,16 @@ import mmap
 import struct
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from workbench.analysis.binaries.headers import Binary, read_binary
-from workbench.analysis.binaries.nvidia import split_library
+from workbench.analysis.binaries.nvidia import pip_package, split_library
+from workbench.eps import PROVIDERS
+from workbench.eps.download import Component
 from workbench.files import cache_root
 from workbench.results.records import Record
-from workbench.runtime.components import cuda_component
 
 Support = Literal["native", "compiled at start-up", "cannot run"]
 
@@ -53,6 +55,13 @@ def loaded_on_demand(binary: Binary) -> list[str]:
     form = "lib{}.so.{}" if binary.format == "ELF" else "{}64_{}.dll"
     wanted = {"cudnn": 9, "cufft": major - 1}
     return [form.format(stem, version) for stem, version in wanted.items() if stem not in linked]
+
+
+def cuda_component(major: int, cudnn: int) -> Component:
+    parts = ("cublas", "cudart", "cufft", "curand", "nvrtc", "nvJitLink")
+    packages = [pip_package(part, major) for part in parts] + [pip_package("cudnn", major, cudnn)]
+    [libraries] = filter(None, (each.fetched("libraries") for each in PROVIDERS if each.uses_cuda))
+    return replace(libraries, packages=tuple(filter(None, packages)), edition=f"-{major}")
 
 
 def fetched_cuda_libraries(package: Path) -> list[Path]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.analysis.logs.entries import LONGEST_ENTRY, Entry
 from workbench.commands.doctor.result import Gap, Placed
-from workbench.eps.table import describe_provider
+from workbench.eps import describe_provider
 from workbench.results.text import plain, shortened
 
 _MOST_GAPS = 10

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from workbench.analysis.traces.analysis import Analysis
 from workbench.analysis.traces.events import Label
 from workbench.commands.trace.summary import Origins
-from workbench.eps.table import CPU
+from workbench.eps import CPU
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.candidates import Target

@@ -15,7 +15,7 @@ from workbench.arguments import as_count, as_paths, as_shape
 from workbench.batch.execution import declared_parameters, find_lesson, read_notebook
 from workbench.batch.sweep.located_yaml import Located, read_yaml
 from workbench.batch.sweep.result import Cell
-from workbench.eps.table import find_provider
+from workbench.eps import find_provider
 from workbench.errors import WorkbenchError, choices
 from workbench.files import digest
 from workbench.measure.experiment import limits

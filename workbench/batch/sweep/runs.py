@@ -16,7 +16,7 @@ from workbench.batch.execution import run_lesson
 from workbench.batch.measurements import measurements
 from workbench.batch.sweep.grid import Job
 from workbench.batch.sweep.result import Cell
-from workbench.eps.table import PROVIDERS
+from workbench.eps import PROVIDERS
 from workbench.errors import WorkbenchError
 from workbench.files import write_file
 from workbench.measure import failures

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from workbench.arguments import Pairs, as_count, is_unset
+from workbench.arguments import Pairs, as_count, as_dims, is_unset
 from workbench.commands.copies.feeding import MOST_STEPS, read_loop
 from workbench.commands.copies.request import Pipeline
 from workbench.errors import DescriptionError, WorkbenchError, choices
@@ -19,7 +19,6 @@ from workbench.measure.candidates import Candidates
 from workbench.measure.experiment import Experiment, Settings, limits, reference_target
 from workbench.measure.process import Child
 from workbench.models.locate import open_model
-from workbench.models.shapes import parse_dims
 from workbench.models.supplied import read_arrays
 from workbench.results.records import InputRecord, ModelRecord
 from workbench.runtime.machine import survey_machine
@@ -130,7 +129,7 @@ def file_setup(
 
 
 def _parameters(defaults: dict[str, int], dims: Pairs, steps: Any) -> dict[str, int]:
-    given = parse_dims(dims)
+    given = as_dims(dims)
     if not is_unset(steps):
         given["steps"] = as_count(steps, "The number of steps", most=MOST_STEPS)
     for key in given.keys() - defaults.keys():

@@ -3,7 +3,7 @@
 from typing import Any
 
 from workbench.commands.copies.inside import Memcpy
-from workbench.eps.table import Provider
+from workbench.eps import Provider
 from workbench.models.graph import Graph
 
 _CONTROL_FLOW = ("If", "Loop", "Scan")

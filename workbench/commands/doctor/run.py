@@ -14,7 +14,7 @@ from workbench.commands.doctor import gpus
 from workbench.commands.doctor.cpu_limits import cpu_limits
 from workbench.commands.doctor.installation import Installation, Package, wheel_findings
 from workbench.commands.doctor.result import Diagnosis, Driver
-from workbench.eps.table import PROVIDERS, describe_provider
+from workbench.eps import PROVIDERS, describe_provider
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.results.base import current_environment

@@ -36,7 +36,7 @@ def loaded_for(
         )
     with Experiment(model, providers, settings) as experiment:
         # Of those named, any before the CPU; with none named, the CPU.
-        need = Need(lambda provider: (provider.name != "cpu") == experiment.named)
+        need = Need(lambda provider: (not provider.is_cpu) == experiment.named)
         trial, findings = choose(experiment, need, allow_unavailable)
         runtime = trial.target.runtime
         with Worker(runtime.interpreter.python, experiment.timeout) as bare:

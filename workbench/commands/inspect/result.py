@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from workbench.eps.precisions import runs_on
+from workbench.eps import runs_on
 from workbench.models.contexts import Context
 from workbench.results.base import Result
 from workbench.results.records import Record

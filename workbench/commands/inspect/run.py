@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from workbench.arguments import Paths
 from workbench.commands.inspect.outline import refusal
 from workbench.commands.inspect.result import Declared, Inspection
-from workbench.eps.table import CPU, describe_provider
+from workbench.eps import CPU, describe_provider
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.candidates import Target, resolve

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from workbench.arguments import Pairs, as_pairs
-from workbench.eps.table import CPU
+from workbench.eps import CPU
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
 from workbench.measure.failures import tidy

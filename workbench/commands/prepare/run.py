@@ -72,7 +72,7 @@ def prepare(
         path = model if start.name == "original" else start.graph.path
         with Experiment(path, provider or "cpu", settings) as experiment:
             target, findings = experiment.targets[0], experiment.findings
-            if any(each.provider.name != "cpu" for each in experiment.targets):
+            if any(not each.provider.is_cpu for each in experiment.targets):
                 trial, findings = choose(experiment, Need(lambda _: True), allow_unavailable)
                 target = trial.target
                 trial.child.close()

@@ -3,10 +3,11 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from workbench.analysis.binaries.cuda_build import cuda_versions
+from workbench.analysis.binaries.cuda_build import cuda_component, cuda_versions
 from workbench.arguments import Paths, as_paths
 from workbench.commands.providers.result import Inventory, state_of, survey
-from workbench.eps.table import Provider, describe_provider, find_provider
+from workbench.eps import PROVIDERS, Provider, describe_provider, find_provider
+from workbench.eps.download import Component
 from workbench.errors import WorkbenchError, choices
 from workbench.files import PathLike
 from workbench.measure.candidates import resolve
@@ -15,20 +16,15 @@ from workbench.results.base import current_environment
 from workbench.results.records import Finding
 from workbench.runtime import fetching
 from workbench.runtime.client import Worker
-from workbench.runtime.components import (
-    CUDA,
-    PLUGINS,
-    RUNTIME,
-    SIDE_RUNTIMES,
-    SOFTWARE_GPU,
-    Component,
-    cuda_component,
-    find_component,
-)
+from workbench.runtime.components import RUNTIME, SOFTWARE_GPU, find_component
 from workbench.runtime.machine import Machine
 from workbench.runtime.runtimes import Interpreter, find_runtime, inspect_interpreter
 
 _DOWNLOAD_SECONDS = 3600
+_NEEDED_BY_LESSONS: tuple[Callable[[Provider], object], ...] = (
+    lambda provider: provider.memory,
+    lambda provider: provider.writes_context and provider.accelerator,
+)
 
 
 def providers(
@@ -74,14 +70,14 @@ def _add(name: str, interpreter: Interpreter, force: bool) -> None:
 
 def _component(name: str, interpreter: Interpreter) -> Component:
     component = find_component(name)
-    if component is not CUDA:
+    if component.kind != "libraries":
         return component
     runtime = find_runtime(interpreter.python)
     if versions := cuda_versions(runtime.folder):
         return cuda_component(*versions)
     raise WorkbenchError(
         f"{runtime.wheel} {runtime.version} has no CUDA provider to use these libraries.",
-        find_provider("cuda").install,
+        find_provider(name).install,
     )
 
 
@@ -100,14 +96,13 @@ def fetch_needed(machine: Machine, named: list[str]) -> None:
         return all(state_of(target).status != "ok" for target in suitable)
 
     wanted = [machine.find(name.partition(":")[0]) for name in named]
-    if not named and none_works(lambda provider: provider.memory):
-        wanted.append(find_provider("webgpu"))
-    if not named and none_works(lambda provider: provider.writes_context and provider.accelerator):
-        wanted.append(find_provider("qnn"))
+    on_software = [each for each in PROVIDERS if each.software_switch or each.emulator_options]
+    for suits in () if named else _NEEDED_BY_LESSONS:
+        wanted += filter(suits, on_software) if none_works(suits) else ()
     for provider in wanted:
         at_hand = machine.main.includes(provider) or interpreter.plugin_file(provider)
-        component = None if at_hand else {**PLUGINS, **SIDE_RUNTIMES}.get(provider.name)
-        needs_driver = provider.memory == "webgpu" and interpreter.lacks_vulkan_gpu
+        component = None if at_hand else provider.fetched("plugin") or provider.fetched("build")
+        needs_driver = provider.uses_vulkan and interpreter.lacks_vulkan_gpu
         for each in filter(None, (component, SOFTWARE_GPU if needs_driver else None)):
             with _optional():
                 fetching.fetch(each, interpreter.python, interpreter.version)

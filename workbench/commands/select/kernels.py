@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import onnx
 
-from workbench.eps.table import describe_provider
+from workbench.eps import describe_provider
 from workbench.errors import ProviderError
 from workbench.measure.experiment import Experiment, Trial
 
@@ -79,8 +79,8 @@ def read_registry(trial: Trial, experiment: Experiment) -> Registry:
         last = describe_provider(target.provider.fallbacks[-1])
         target = dataclasses.replace(target, provider=last, options={})
     provider = target.provider
-    # CUDA's library is also a plugin, whose registry can be read where TensorRT's are missing.
-    as_plugin = target.runtime.binaries(provider)[:1] if provider.name == "cuda" else []
+    # As a plugin, its registry can be read even where another provider's libraries are missing.
+    as_plugin = target.runtime.binaries(provider)[:1] if provider.is_also_plugin else []
     for library in () if provider.builds_engine else (None, *as_plugin):
         try:
             with experiment.launch(target) as child:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from workbench.commands.select.kernels import Registry, read_registry
 from workbench.commands.select.result import CandidateResult, CpuNode, Partition
-from workbench.eps.table import describe_provider
+from workbench.eps import describe_provider
 from workbench.errors import ProviderError
 from workbench.measure.experiment import Experiment, Trial
 

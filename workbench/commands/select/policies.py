@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from workbench.commands.select.result import Choice, Selection
-from workbench.eps.table import describe_provider
+from workbench.eps import describe_provider
 from workbench.measure import failures
 from workbench.measure.candidates import Target, resolve
 from workbench.measure.process import is_emulated

@@ -42,7 +42,7 @@ def select(
     gate = Gate.read(require, max_cpu_nodes)
     with Experiment(model, [*as_list(providers), *gate.names], settings) as experiment:
         targets = experiment.targets
-        if all(target.provider.name != "cpu" for target in targets):
+        if all(not target.provider.is_cpu for target in targets):
             targets = with_distinct_labels([experiment.cpu, *targets])
         try:
             findings = experiment.findings

@@ -10,7 +10,7 @@ from workbench.analysis.traces.events import Events, Kind
 from workbench.analysis.traces.intervals import covered
 from workbench.commands.trace.result import Profile, Trace
 from workbench.commands.trace.summary import causes, usual_costs
-from workbench.eps.table import describe_provider
+from workbench.eps import describe_provider
 from workbench.results.records import Finding, Severity
 from workbench.results.text import counted, duration, number, size
 

@@ -10,7 +10,7 @@ import numpy as np
 from workbench.analysis.traces.analysis import Analysis
 from workbench.analysis.traces.events import Label
 from workbench.commands.trace.findings import Costing
-from workbench.eps.table import describe_provider
+from workbench.eps import describe_provider
 from workbench.results.records import Finding
 from workbench.results.text import counted
 

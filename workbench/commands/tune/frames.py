@@ -8,7 +8,7 @@ from typing import Any
 from workbench.arguments import as_amount, is_unset
 from workbench.commands.tune.result import Frames
 from workbench.commands.tune.runner import Running
-from workbench.eps.table import CPU
+from workbench.eps import CPU
 from workbench.errors import WorkbenchError
 from workbench.files import absolute
 from workbench.measure.failures import tidy

@@ -188,7 +188,7 @@ def _sort_providers(
 def _examine(bench: Bench, target: Target) -> bool:
     """Whether it is emulated. Raises ProviderError unless it runs the model rightly."""
     experiment = bench.experiment
-    if target.provider.name == "cpu":
+    if target.provider.is_cpu:
         return False
     with experiment.launch(target) as child:
         bench.devices[target.label] = child.device

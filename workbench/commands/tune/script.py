@@ -64,16 +64,16 @@ def write_recipe(
         f"add_free_dimension_override_by_name({_literal(k)}, {v})" for k, v in plan.dims.items()
     ]
     settings += [_setting("session.load_model_format", "ORT")] * graph.is_ort_format
-    settings += [_setting("session.record_ep_graph_assignment_info", 1)] * (provider.name != "cpu")
+    settings += [_setting("session.record_ep_graph_assignment_info", 1)] * (not provider.is_cpu)
     on_software = device is not None and device.kind == "CPU"
     text = _templates.get_template(f"{SCRIPT}.j2").render(
         model=files[0],
         files=files,
         provider=provider.ort_name,
-        on_cpu=provider.name == "cpu",
-        wheel=provider.wheel if provider.name != "cpu" else None,
+        on_cpu=provider.is_cpu,
+        wheel=provider.wheel if not provider.is_cpu else None,
         options={**(plan.emulator_options if on_software else {}), **plan.options},
-        fallbacks=[*plan.fallbacks, "CPUExecutionProvider"] if provider.name != "cpu" else [],
+        fallbacks=[*plan.fallbacks, "CPUExecutionProvider"] if not provider.is_cpu else [],
         settings=settings,
         is_plugin=device is not None,
         plugin=plan.plugin,

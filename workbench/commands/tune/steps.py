@@ -112,7 +112,7 @@ class SearchSteps:
         return SearchStep("fused, " * fuses + name, make, family=f"int8 {fuses}")
 
     def threads(self, best: Configuration) -> Iterator[SearchStep]:
-        if best.target.provider.name != "cpu" or best.callers > 1:
+        if not best.target.provider.is_cpu or best.callers > 1:
             why = (
                 "the callers share the cores" if best.callers > 1 else "it runs off the CPU's pool"
             )
@@ -194,8 +194,8 @@ class SearchSteps:
 
     def callers(self, best: Configuration) -> Iterator[SearchStep]:
         provider = best.target.provider
-        count = usable_cores() if provider.name == "cpu" else 2
-        threads = {"intra_op_num_threads": 1} if provider.name == "cpu" else {}
+        count = usable_cores() if provider.is_cpu else 2
+        threads = {"intra_op_num_threads": 1} if provider.is_cpu else {}
         why = "it takes one run at a time" if provider.one_run_at_a_time else None
         yield SearchStep(
             f"{count} concurrent runs",
@@ -205,9 +205,9 @@ class SearchSteps:
 
     def precompiled(self, best: Configuration) -> Iterator[SearchStep]:
         provider = best.target.provider
-        # TensorRT dumps a context by a route of its own; its engine cache serves as well.
+        # A recipe knows only ONNX Runtime's route to a context; the provider's cache serves too.
         ways: dict[Saved, object] = {
-            "context": provider.writes_context and provider.name != "tensorrt",
+            "context": provider.writes_context and not provider.context_options,
             "cache": provider.cache_options,
             "optimized": not provider.builds_engine and not self._unconvertible(),
         }

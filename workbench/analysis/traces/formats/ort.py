@@ -14,7 +14,7 @@ from workbench.analysis.traces.events import DIRECTIONS, Events, Kind, Label, is
 from workbench.analysis.traces.formats import ort_columns, source
 from workbench.analysis.traces.formats.ort_columns import COLUMN_TYPES, Numbering, Part, read_part
 from workbench.analysis.traces.formats.ort_text import event_boundaries
-from workbench.eps.table import describe_provider
+from workbench.eps import describe_provider
 from workbench.worker.arrays import Array
 from workbench.worker.processes import usable_cores
 

@@ -1,0 +1,66 @@
+"""Something that can be fetched into the cache, and where it lies."""
+
+import platform
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from workbench.errors import WorkbenchError
+from workbench.files import cache_root
+
+_SYSTEM_NAMES = {"linux": "Linux", "win32": "Windows", "darwin": "macOS"}
+
+
+@dataclass(frozen=True)
+class Component:
+    name: str
+    title: str
+    licence: str
+    packages: tuple[str, ...]
+    kind: Literal["plugin", "build", "libraries", "driver"]  # a driver comes from conda-forge
+    systems: tuple[str, ...] = ("linux", "win32", "darwin")
+    x86_only: bool = False
+    needs_nvidia: bool = False
+    edition: str = ""  # where several can lie side by side
+
+    @property
+    def supported(self) -> bool:
+        on_x86 = platform.machine().lower() in ("x86_64", "amd64")
+        return sys.platform in self.systems and (on_x86 or not self.x86_only)
+
+    def check_usable(self, force: bool) -> None:
+        if not self.supported:
+            systems = " and ".join(_SYSTEM_NAMES[name] for name in self.systems)
+            systems += " on x86-64" if self.x86_only else ""
+            raise WorkbenchError(
+                f"There is no {self.name} for {platform.system()} on {platform.machine()}: "
+                f"it exists for {systems}.",
+                "`workbench providers` lists what runs here.",
+            )
+        if self.needs_nvidia and not force and not has_nvidia_driver():
+            raise WorkbenchError(
+                f"This machine cannot use {self.name}: it has no NVIDIA driver.",
+                "Install the driver first. To prepare an image for another machine, add `--force`.",
+            )
+
+    def folder(self, python: str | None = None) -> Path:
+        """It exists only when complete. `python` is the version that it must suit."""
+        version = ".".join((python or platform.python_version()).split(".")[:2])
+        name = f"{self.name}-py{version}" if self.kind == "build" else self.name + self.edition
+        return cache_root() / "providers" / name
+
+    @property
+    def command(self) -> str:
+        return f"workbench providers add {self.name}"
+
+    def failure(self, why: str) -> WorkbenchError:
+        return WorkbenchError(
+            f"Could not fetch {self.name}: {why}",
+            f"Check the network and proxy settings, then run `{self.command}`.",
+        )
+
+
+def has_nvidia_driver() -> bool:
+    return bool(shutil.which("nvidia-smi")) or Path("/dev/nvidiactl").exists()

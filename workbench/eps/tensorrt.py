@@ -1,0 +1,83 @@
+"""NVIDIA GPUs, through engines that TensorRT builds."""
+
+from workbench.eps.provider import INSTALL_GPU_WHEEL, WORDS_ONLY, Provider, options_of
+
+PROVIDER = Provider(
+    "tensorrt",
+    "TensorrtExecutionProvider",
+    "TensorRT",
+    aliases=("trt",),
+    wheel="onnxruntime-gpu",
+    install=INSTALL_GPU_WHEEL,
+    binary="providers_tensorrt",
+    uses_cuda=True,
+    options={
+        **options_of("has_user_compute_stream user_compute_stream", "text"),
+        **options_of(
+            """device_id trt_builder_optimization_level trt_dla_core
+            trt_max_partition_iterations trt_max_workspace_size trt_min_subgraph_size
+            trt_auxiliary_streams""",
+            "number",
+        ),
+        **options_of(
+            """trt_build_heuristics_enable trt_context_memory_sharing_enable
+            trt_cuda_graph_enable trt_detailed_build_log trt_dla_enable trt_dump_subgraphs
+            trt_engine_cache_enable trt_engine_decryption_enable
+            trt_force_sequential_engine_build trt_force_timing_cache trt_fp16_enable
+            trt_int8_enable trt_int8_use_native_calibration_table
+            trt_layer_norm_fp32_fallback trt_sparsity_enable trt_timing_cache_enable""",
+            "switch",
+        ),
+        **options_of(
+            """trt_engine_cache_path trt_engine_decryption_lib_path trt_extra_plugin_lib_paths
+            trt_int8_calibration_table_name trt_profile_max_shapes trt_profile_min_shapes
+            trt_profile_opt_shapes trt_tactic_sources""",
+            "text",
+        ),
+        **options_of("trt_dump_ep_context_model", "switch", "1.17"),
+        **options_of("trt_ep_context_embed_mode", "number", "1.17"),
+        **options_of(
+            "trt_engine_cache_prefix trt_ep_context_file_path trt_timing_cache_path", "text", "1.17"
+        ),
+        **options_of(
+            "trt_engine_hw_compatible trt_weight_stripped_engine_enable", "switch", "1.18"
+        ),
+        **options_of("trt_onnx_model_folder_path", "text", "1.18"),
+        **options_of("trt_op_types_to_exclude", "text", "1.21"),
+        **options_of("trt_preview_features", "text", "1.22"),
+        **options_of("trt_bf16_enable trt_load_user_initializer", "switch", "1.23"),
+    },
+    switch_words=WORDS_ONLY,
+    fallbacks=("CUDAExecutionProvider",),
+    precision="tf32",
+    fp16_switches=("trt_fp16_enable", "trt_bf16_enable"),
+    memory="cuda",
+    builds_engine=True,
+    writes_context=True,
+    cache_options={
+        "trt_engine_cache_enable": "True",
+        "trt_engine_cache_path": "{folder}",
+        "trt_timing_cache_enable": "True",
+        "trt_timing_cache_path": "{folder}",
+    },
+    profile_prefix="trt_profile",
+    worth_trying=(("trt_builder_optimization_level", "5"),),
+    capture_option="trt_cuda_graph_enable",
+    rank=2,
+    colour="#d9c92e",
+    build_flags="--use_tensorrt --tensorrt_home TENSORRT_HOME",
+    weight_types={
+        "float16": "",
+        "bfloat16": "from Ampere on",
+        "float8": "from Ada on",
+        "float4": "from Blackwell on",
+        "int8": "",
+    },
+    context_options={
+        "trt_dump_ep_context_model": "True",
+        "trt_ep_context_file_path": "{file}",
+        "trt_ep_context_embed_mode": "{embeds}",
+        "trt_engine_cache_enable": "True",
+        "trt_engine_cache_path": "engines",  # It must be relative, and lands beside the model.
+    },
+)

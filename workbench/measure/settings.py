@@ -1,0 +1,124 @@
+"""The options that measuring commands share. A field here is also a flag, a notebook
+parameter, a key of a sweep file and a setting of the panels."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+from workbench.arguments import Paths, as_amount, as_dims, as_pairs, as_paths, as_shapes, is_unset
+from workbench.errors import UnknownArgumentError, WorkbenchError, choices
+from workbench.files import absolute
+from workbench.measure.session_options import parse_session_options
+from workbench.worker.protocol import CUSTOM_OPS
+
+if TYPE_CHECKING:
+    from workbench.models.supplied import Inputs
+
+OPTION_FORM = "PROVIDER.KEY=VALUE"
+_LEAST_TIMEOUT = 60.0
+
+
+@dataclass(frozen=True)
+class Setting:
+    """How one field is spelt and read. `parse` also takes what it returns."""
+
+    flag: str
+    form: str
+    about: str
+    parse: Callable[[Any], Any]
+    is_repeatable: bool
+
+
+def _setting(flag: str, form: str, about: str, parse: Callable[[Any], Any], default: Any) -> Any:
+    """A default that is a type makes an empty collection, and the flag repeatable."""
+    metadata = {"setting": Setting(flag, form, about, parse, isinstance(default, type))}
+    if isinstance(default, type):
+        return dataclasses.field(default_factory=default, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def _whole_path(value: Any) -> Any:
+    return str(absolute(value)) if isinstance(value, str | os.PathLike) else value
+
+
+def _libraries(flag: str) -> Callable[[Paths], list[str]]:
+    def parse(given: Paths) -> list[str]:
+        files = [str(absolute(each)) for each in as_paths(given)]
+        for file in (file for file in files if not os.path.isfile(file)):  # noqa: PTH113
+            remedy = f"Give `{flag}` a library: a .so, .dll or .dylib file."
+            raise WorkbenchError(f"There is no file {file}.", remedy)
+        return files
+
+    return parse
+
+
+def _amount(what: str, *, zero_allowed: bool = False) -> Callable[[Any], float]:
+    return lambda value: as_amount(value, what, zero_allowed=zero_allowed)
+
+
+# fmt: off
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """Checked once, by `parse`. Any measuring function takes it as `**settings`."""
+
+    dims: dict[str, int] = _setting(
+        "--dim", "NAME=SIZE", "Size of a named dimension.", as_dims, dict)
+    shapes: dict[str, tuple[int, ...]] = _setting(
+        "--shape", "INPUT=1x3x224x224", "Shape of a whole input.", as_shapes, dict)
+    inputs: "Inputs" = _setting(
+        "--inputs", "FILE", "Real inputs: .npz, .npy or a folder.", _whole_path, None)
+    options: dict[str, Any] = _setting(
+        "--option", OPTION_FORM, "A provider option.", lambda v: as_pairs(v, OPTION_FORM), dict)
+    session_options: dict[str, Any] = _setting(
+        "--session-option", "KEY=VALUE", "Of SessionOptions, or a config entry.",
+        parse_session_options, dict)
+    custom_ops: list[str] = _setting(
+        "--custom-ops", "LIBRARY", "Register these operators.", _libraries("--custom-ops"), list)
+    tolerance: float | None = _setting(
+        "--tolerance", "X", "Relative L2 error that still counts as right.",
+        _amount("The tolerance", zero_allowed=True), None)
+    python: list[str] = _setting(
+        "--python", "PATH", "Measure this interpreter.", as_paths, list)
+    plugins: list[str] = _setting(
+        "--plugin", "LIBRARY", "Register this plugin provider.", _libraries("--plugin"), list)
+    budget: float = _setting(
+        "--budget", "SECONDS", "Time for the timing of each experiment (30).",
+        _amount("The budget"), 30.0)
+    timeout: float | None = _setting(
+        "--timeout", "SECONDS", "When a silent provider counts as hung.",
+        _amount("The timeout"), None)
+    # fmt: on
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        """From any spelling that Python, the command line or papermill gives."""
+        for name in given.keys() - SETTINGS.keys():
+            raise UnknownArgumentError(f"There is no argument '{name}'.", choices(name, SETTINGS))
+        return cls(**{k: SETTINGS[k].parse(v) for k, v in given.items() if not is_unset(v)})
+
+    @classmethod
+    def from_namespace(cls, namespace: Mapping[str, Any]) -> Self:
+        """From a notebook's `globals()`, in which its parameters cell has set them."""
+        return cls.parse({name: namespace[name] for name in SETTINGS if name in namespace})
+
+    def keys(self) -> list[str]:
+        """The fields that are set."""
+        empty = (name for name in SETTINGS if self[name] is None or self[name] is False)
+        unset = {*empty, *(n for n, s in SETTINGS.items() if s.is_repeatable and not self[n])}
+        return [name for name in SETTINGS if name not in unset]
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
+
+    @property
+    def timeout_seconds(self) -> float:
+        return self.timeout or max(_LEAST_TIMEOUT, 4 * self.budget)
+
+    @property
+    def all_session_options(self) -> dict[str, Any]:
+        return self.session_options | ({CUSTOM_OPS: self.custom_ops} if self.custom_ops else {})
+
+
+SETTINGS: dict[str, Setting] = {f.name: f.metadata["setting"] for f in dataclasses.fields(Settings)}
