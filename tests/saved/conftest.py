@@ -1,0 +1,3 @@
+"""The samples are data: their notebooks are not tests."""
+
+collect_ignore_glob = ["*-folder"]
