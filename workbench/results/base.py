@@ -1,19 +1,31 @@
 """The base of every result: data that shows, draws and saves itself."""
 
 import functools
+import importlib.util
+import os
+import platform
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import msgspec
 
 from workbench.errors import WorkbenchError, choices
 from workbench.files import PathLike, write_file
 from workbench.privacy import FILE_KEYS, Scrubber
-from workbench.results.records import Environment, Finding, ModelRecord, Record, by_urgency
+from workbench.results.records import (
+    Environment,
+    Finding,
+    Measurement,
+    ModelRecord,
+    Record,
+    by_urgency,
+)
 from workbench.results.tables import Table
 from workbench.results.text import Row, cell_text, dimensions
+from workbench.version import __version__
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +36,9 @@ FORMAT = 1
 
 
 class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
-    """Subclasses give `headline`, `rows` and `_drawings`; the rest follows from those."""
+    """Subclasses give `headline` and `rows`, and `VIEWS` in a plots.py beside their module."""
+
+    _plots: ClassVar[str] = ".plots"
 
     format: int = FORMAT
     findings: tuple[Finding, ...] = ()
@@ -55,8 +69,16 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
     def shown_tables(self) -> list[Table]:
         return [Table("", self.rows()), *self.tables.values()]
 
-    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
-        raise NotImplementedError
+    def measurements(self) -> list[Measurement]:
+        """Its times and sizes, in the form that sweeps tabulate and `compare` pairs up."""
+        return []
+
+    def _measured(self, subject: str, metric: str, value: float | None, **own: Any) -> Measurement:
+        """With the result's provider and evidence, unless `own` gives others."""
+        shared: dict[str, Any] = {key: getattr(self, key, None) for key in ("provider", "evidence")}
+        return Measurement(
+            kind=self.kind, subject=subject, metric=metric, value=value, **(shared | own)
+        )
 
     @property
     def context(self) -> str:
@@ -79,16 +101,25 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
     def table(self) -> "pd.DataFrame":
         return Table("", self.rows()).frame
 
+    def _views(self) -> dict[str, Callable[[Any], "Figure"]]:
+        """Imported on first use: only who draws pays for plotly."""
+        folder = type(self).__module__.rpartition(".")[0]
+        if importlib.util.find_spec(self._plots, folder):
+            return dict(importlib.import_module(self._plots, folder).VIEWS)
+        from workbench.results.theme import table_figure
+
+        return {"table": lambda result: table_figure(result.headline, result.rows())}
+
     @property
     def views(self) -> tuple[str, ...]:
         """The names that `plot` takes; the first is its default."""
-        return tuple(self._drawings())
+        return tuple(self._views())
 
     def plot(self, view: str | None = None) -> "Figure":
-        drawings = self._drawings()
-        if view is not None and view not in drawings:
-            raise WorkbenchError(f"There is no view '{view}'.", choices(view, drawings))
-        return drawings[view or self.views[0]](self)
+        views = self._views()
+        if view is not None and view not in views:
+            raise WorkbenchError(f"There is no view '{view}'.", choices(view, views))
+        return views[view or next(iter(views))](self)
 
     def to_json(self) -> bytes:
         """Without home folders and names, but for the keys that give a script its files."""
@@ -133,8 +164,6 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
 
 @functools.cache
 def _processor() -> str:
-    import platform
-
     try:
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         return next(line.split(":", 1)[1].strip() for line in lines if "model name" in line)
@@ -145,12 +174,6 @@ def _processor() -> str:
 def current_environment(
     python: str | None = None, onnxruntime: str | None = None, wheel: str | None = None
 ) -> Environment:
-    import os
-    import platform
-    from datetime import UTC, datetime
-
-    from workbench.version import __version__
-
     return Environment(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         workbench=__version__,

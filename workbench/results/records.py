@@ -1,6 +1,7 @@
 """The small immutable records that results are made of."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from statistics import median, quantiles
 from typing import Literal
 
 import msgspec
@@ -20,7 +21,7 @@ class Record(msgspec.Struct, frozen=True):
 
 
 class Finding(Record, frozen=True):
-    """Something seen, with its figures, and the one thing to do about it."""
+    """Something seen, with its numbers, and the one thing to do about it."""
 
     id: str
     severity: Severity
@@ -98,7 +99,7 @@ class Comparison(Record, frozen=True):
 
 
 class Measurement(Record, frozen=True, kw_only=True):
-    """One figure of a result, in the form that sweeps and comparisons share."""
+    """One time or size of a result, in the form that sweeps and comparisons share."""
 
     kind: str
     subject: str  # a candidate, variant, strategy or step
@@ -107,6 +108,20 @@ class Measurement(Record, frozen=True, kw_only=True):
     status: str = "ok"
     value: float | None = None
     ci: Interval | None = None
-    spread: Interval | None = None  # where the figure of another run could well lie
+    spread: Interval | None = None  # where the value of another run could well lie
     evidence: Evidence | None = None
     nodes: dict[str, int] = {}
+
+
+def round_medians(rounds: Rounds) -> list[float]:
+    return [median(samples) for samples in rounds if samples]
+
+
+def uncertainty(
+    value: float | None, ci: Interval | None, samples: Sequence[float]
+) -> dict[str, Interval | None]:
+    """A Measurement's `ci` and `spread`. Another run may land anywhere that these samples did."""
+    if value is None or ci is None or len(samples) < 2 or not median(samples):
+        return {"ci": ci, "spread": ci}
+    deciles, scale = quantiles(samples, n=10, method="inclusive"), value / median(samples)
+    return {"ci": ci, "spread": (min(ci[0], deciles[0] * scale), max(ci[1], deciles[-1] * scale))}

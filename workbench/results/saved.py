@@ -1,24 +1,10 @@
 """Read saved results back."""
 
 import json
+import pkgutil
 
 import msgspec
 
-from workbench.batch.compare.result import RunComparison
-from workbench.batch.report.result import Report
-from workbench.batch.sweep.result import Sweep
-from workbench.commands.cache.run import CacheListing
-from workbench.commands.compile.result import Compilation
-from workbench.commands.copies.result import Copies
-from workbench.commands.doctor.result import Diagnosis, Explanation
-from workbench.commands.footprint.result import Footprint
-from workbench.commands.inspect.result import Inspection
-from workbench.commands.prepare.result import Divergence, Preparation
-from workbench.commands.providers.result import Inventory
-from workbench.commands.select.result import Selection
-from workbench.commands.trace.difference import TraceDifference
-from workbench.commands.trace.result import Profile, Trace
-from workbench.commands.tune.result import Tuning
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, utf16_encoding
 from workbench.privacy import with_home_restored
@@ -26,10 +12,27 @@ from workbench.results.base import FORMAT, Result
 from workbench.results.text import shortened, size
 
 MAX_BYTES = 500 * 10**6
-_CLASSES: list[type[Result]] = [Selection, Inventory, Compilation, Copies, Trace, Profile, Report]
-_CLASSES += [Diagnosis, Explanation, Footprint, Inspection, CacheListing, TraceDifference]
-_CLASSES += [Preparation, Divergence, Tuning, Sweep, RunComparison]
-KINDS = {str(each.__struct_config__.tag): each for each in _CLASSES}
+# By name, so that loading one kind imports no other.
+KINDS = {
+    "cache": "commands.cache.result:CacheListing",
+    "compile": "commands.compile.result:Compilation",
+    "copies": "commands.copies.result:Copies",
+    "diverge": "commands.diverge.result:Divergence",
+    "doctor": "commands.doctor.result:Diagnosis",
+    "explain": "commands.explain.result:Explanation",
+    "footprint": "commands.footprint.result:Footprint",
+    "inspect": "commands.inspect.result:Inspection",
+    "prepare": "commands.prepare.result:Preparation",
+    "profile": "commands.profile.result:Profile",
+    "providers": "commands.providers.result:Inventory",
+    "select": "commands.select.result:Selection",
+    "trace": "commands.trace.result:Trace",
+    "tune": "commands.tune.result:Tuning",
+    "trace-difference": "commands.trace.difference:TraceDifference",
+    "compare": "batch.compare.result:RunComparison",
+    "report": "batch.report.result:Report",
+    "sweep": "batch.sweep.result:Sweep",
+}
 _REMEDY = "Give a file that `result.save(path)` or `--json` wrote, or a report's or sweep's folder."
 _SUMMARIES = ("sweep.json", "report.json")
 
@@ -58,7 +61,8 @@ def load(path: PathLike) -> Result:
             )
         if '"~' in text:
             text = json.dumps(with_home_restored(json.loads(text)))
-        return msgspec.json.decode(text, type=KINDS[header.kind])
+        kind: type[Result] = pkgutil.resolve_name(f"workbench.{KINDS[header.kind]}")
+        return msgspec.json.decode(text, type=kind)
     except OSError as error:
         raise WorkbenchError(f"Cannot read {file}: {error.strerror}.", _REMEDY) from None
     except (msgspec.DecodeError, ValueError, RecursionError) as error:

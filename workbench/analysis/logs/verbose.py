@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from workbench.analysis.logs.entries import LONGEST_ENTRY, Entry
-from workbench.commands.doctor.result import Gap, Placed
+from workbench.analysis.logs.records import Gap, Placed
 from workbench.eps import describe_provider
 from workbench.results.text import plain, shortened
 

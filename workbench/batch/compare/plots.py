@@ -32,3 +32,6 @@ def changes(result: RunComparison) -> Figure:
     return chart.update_xaxes(zeroline=True, zerolinecolor=theme.INK).update_layout(
         barmode="relative"
     )
+
+
+VIEWS = {"changes": changes}

@@ -1,14 +1,10 @@
 """The answer of `compare`."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 from workbench.results.base import Result
 from workbench.results.records import Measurement, Record
 from workbench.results.text import Row, counted, number
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 Verdict = Literal["slower", "faster", "noise", "broken", "mended", "changed", "same", "not timed"]
 
@@ -89,8 +85,3 @@ class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
             ]
             for title, found in changes.items()
         }
-
-    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
-        from workbench.batch.compare.plots import changes
-
-        return {"changes": changes}

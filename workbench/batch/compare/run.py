@@ -8,7 +8,6 @@ from msgspec.structs import asdict
 
 from workbench.arguments import as_amount, is_unset
 from workbench.batch.compare.result import Difference, Pair, RunComparison, Verdict
-from workbench.batch.measurements import measurements
 from workbench.batch.report.result import Report
 from workbench.batch.sweep.result import Sweep
 from workbench.errors import WorkbenchError
@@ -121,7 +120,7 @@ def _share(given: float | str | None) -> float | None:
 
 def _open(given: PathLike | Result, fallback: str) -> tuple[str, dict[str, _Part]]:
     def part(result: Result) -> _Part:
-        return _Part("ok", result.environment, result.model, tuple(measurements(result)))
+        return _Part("ok", result.environment, result.model, tuple(result.measurements()))
 
     result, name = (
         (given, fallback) if isinstance(given, Result) else (load(given), absolute(given).name)

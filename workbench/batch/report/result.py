@@ -1,14 +1,10 @@
 """The answer of `report`: which lessons ran, and where their files are."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 from workbench.results.base import Result
 from workbench.results.records import Record
 from workbench.results.text import Row, counted
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 
 class Lesson(Record, frozen=True, kw_only=True):
@@ -45,8 +41,3 @@ class Report(Result, frozen=True, kw_only=True, tag="report"):
             }
             for lesson in self.lessons
         ]
-
-    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
-        from workbench.results.theme import table_figure
-
-        return {"table": lambda result: table_figure("Lessons", result.rows())}

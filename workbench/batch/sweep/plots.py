@@ -62,3 +62,6 @@ def times(result: Sweep) -> Figure:
     return chart.update_xaxes(type="log", dtick="D2", minorloglabels="complete").update_yaxes(
         showgrid=True
     )
+
+
+VIEWS = {"times": times}

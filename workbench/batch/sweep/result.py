@@ -1,15 +1,11 @@
 """The answer of `sweep`."""
 
 from collections import Counter
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 from workbench.results.base import Result
 from workbench.results.records import Environment, Measurement, ModelRecord, Record
 from workbench.results.text import Row, counted
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 Status = Literal["ok", "failed", "unavailable", "pending"]
 AXES = ("notebook", "model", "providers", "shapes", "runtime", "machine")
@@ -99,8 +95,3 @@ class Sweep(Result, frozen=True, kw_only=True, tag="sweep"):
             for cell in self.cells
             for each in cell.figures or (None,)
         ]
-
-    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
-        from workbench.batch.sweep.plots import times
-
-        return {"times": times}

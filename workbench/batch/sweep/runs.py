@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from workbench.batch import pages
 from workbench.batch.execution import run_lesson
-from workbench.batch.measurements import measurements
 from workbench.batch.sweep.grid import Job
 from workbench.batch.sweep.result import Cell
 from workbench.eps import PROVIDERS
@@ -76,7 +75,7 @@ def run_cell(job: Job, folder: Path) -> Cell:
         attempts=job.cell.attempts + 1,
         environment=result.environment if result else None,
         workload=result.model if result else None,
-        figures=tuple(measurements(result)) if result else (),
+        figures=tuple(result.measurements()) if result else (),
     )
 
 

@@ -1,66 +1,15 @@
 """List and prune the cache of compiled models."""
 
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
 
 from workbench.arguments import as_amount, is_unset
+from workbench.commands.cache.result import Cached, CacheListing
 from workbench.errors import WorkbenchError, choices
 from workbench.files import cache_root, discard, folder_bytes, locked
 from workbench.results.artifacts import MANIFEST, Entry, entries
-from workbench.results.base import Result, current_environment
-from workbench.results.records import Record
-from workbench.results.text import Row, counted, size
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
+from workbench.results.base import current_environment
 
 _DAY = 86_400
-
-
-class Cached(Record, frozen=True, kw_only=True):
-    path: str
-    model: str | None  # None: its manifest is unreadable
-    provider: str | None
-    variant: str | None
-    file_bytes: int
-    unused_days: float
-
-
-class CacheListing(Result, frozen=True, kw_only=True, tag="cache"):
-    folder: str
-    entries: tuple[Cached, ...]
-    removed: tuple[Cached, ...] = ()
-
-    @property
-    def headline(self) -> str:
-        def amount(each: tuple[Cached, ...]) -> str:
-            return f"{counted(len(each), 'artifact')}, {size(sum(e.file_bytes for e in each))}"
-
-        removed = f"Removed {amount(self.removed)}. " * bool(self.removed)
-        return f"{removed}The cache holds {amount(self.entries)}."
-
-    @property
-    def context(self) -> str:
-        return self.folder
-
-    def rows(self) -> list[Row]:
-        return [
-            {
-                "entry": each.path[-24:],
-                "model": each.model,
-                "provider": each.provider,
-                "variant": each.variant,
-                "bytes": each.file_bytes,
-                "days unused": each.unused_days,
-            }
-            for each in self.entries
-        ]
-
-    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
-        from workbench.results.theme import table_figure
-
-        return {"table": lambda result: table_figure(result.headline, result.rows())}
 
 
 def cache(action: str | None = None, *, older_than: float | str | None = None) -> CacheListing:

@@ -73,3 +73,6 @@ def session(result: Compilation) -> Figure:
     ends = [each.create_ci_ms[1] if each.create_ci_ms else each.create_ms for each in variants]
     theme.label_ends(chart, ends, [duration(each) for each in times])
     return chart
+
+
+VIEWS = {"phases": phases, "waterfall": waterfall, "session": session}

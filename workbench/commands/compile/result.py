@@ -1,15 +1,19 @@
 """The answer of `compile`."""
 
-from collections.abc import Callable
 from statistics import mean
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from workbench.results.base import Result
-from workbench.results.records import Agreement, Comparison, Evidence, Interval, Record
+from workbench.results.records import (
+    Agreement,
+    Comparison,
+    Evidence,
+    Interval,
+    Measurement,
+    Record,
+    uncertainty,
+)
 from workbench.results.text import Row, duration, span
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 
 class Start(Record, frozen=True):
@@ -139,6 +143,16 @@ class Compilation(Result, frozen=True, kw_only=True, tag="compile"):
             for each in self.variants
         ]
 
+    def measurements(self) -> list[Measurement]:
+        found, real = [], {"evidence": "measured", "nodes": self.nodes}  # even on a software device
+        for v in self.variants:
+            made = uncertainty(v.create_ms, v.create_ci_ms, [s.create_ms for s in v.starts])
+            totals = [start.total_ms for start in v.starts]
+            whole = uncertainty(v.first_result_ms, v.first_result_ci_ms, totals)
+            found.append(self._measured(v.name, "create_ms", v.create_ms, **made, **real))
+            found.append(self._measured(v.name, "first_result_ms", v.first_result_ms, **whole))
+        return found
+
     def more_tables(self) -> dict[str, list[Row]]:
         phases: list[Row] = [
             {
@@ -158,12 +172,3 @@ class Compilation(Result, frozen=True, kw_only=True, tag="compile"):
             if each.cache
         ]
         return {"Phases, with a warm file cache": phases, "Cache": cache}
-
-    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
-        from workbench.commands.compile import plots
-
-        return {
-            "phases": plots.phases,
-            "waterfall": plots.waterfall,
-            "session": plots.session,
-        }

@@ -3,12 +3,20 @@
 import numpy as np
 from plotly.graph_objects import Figure
 
-from workbench.commands.copies.plots import STRATEGY_COLOURS, WAY_COLOURS
 from workbench.commands.copies.result import LINKS, WAYS, Copies
 from workbench.results import theme
 from workbench.results.text import duration
 from workbench.worker.arrays import Array
 
+STRATEGY_COLOURS = {
+    "run": theme.VERMILION,
+    "bound": theme.SKY,
+    "resident": theme.GREEN,
+    "pinned": theme.BLUE,
+    "stream": theme.YELLOW,
+    "captured": theme.PURPLE,
+}
+WAY_COLOURS = {"h2d": theme.BLUE, "d2h": theme.ORANGE}
 _OPERATOR_COLOURS = (theme.BLUE, theme.ORANGE, theme.GREEN, theme.PURPLE, theme.SKY)
 _LOG = {"type": "log", "dtick": 1}
 

@@ -4,21 +4,14 @@ from collections import Counter
 
 from plotly.graph_objects import Figure
 
+from workbench.commands.copies import link_plots
+from workbench.commands.copies.link_plots import STRATEGY_COLOURS, WAY_COLOURS
 from workbench.commands.copies.result import WAYS, Copies
 from workbench.results import theme
 from workbench.results.text import duration, size
 
 _MOST_TENSORS = 6
 _LEAST_FLOW = 0.04
-STRATEGY_COLOURS = {
-    "run": theme.VERMILION,
-    "bound": theme.SKY,
-    "resident": theme.GREEN,
-    "pinned": theme.BLUE,
-    "stream": theme.YELLOW,
-    "captured": theme.PURPLE,
-}
-WAY_COLOURS = {"h2d": theme.BLUE, "d2h": theme.ORANGE}
 _STRETCHES = {
     "h2d": ("upload", theme.BLUE),
     "d2h": ("download", theme.ORANGE),
@@ -200,3 +193,18 @@ def results(result: Copies) -> Figure:
     )
     chart.update_xaxes(visible=False, constrain="domain", constraintoward="left")
     return chart.update_layout(margin={"t": 80, "b": 20})
+
+
+VIEWS = {
+    "bytes": moved,
+    "time": time,
+    "tensors": tensors,
+    "timeline": timeline,
+    "flow": flow,
+    "steps": steps,
+    "results": results,
+    "latency": link_plots.latency,
+    "bandwidth": link_plots.bandwidth,
+    "links": link_plots.other_links,
+    "aliasing": link_plots.aliasing,
+}

@@ -1,7 +1,6 @@
 """The answer of `copies`."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 from workbench.arguments import as_amount
 from workbench.errors import WorkbenchError, choices
@@ -11,15 +10,15 @@ from workbench.results.records import (
     Comparison,
     Evidence,
     Interval,
+    Measurement,
     Record,
     Rounds,
     Stop,
+    round_medians,
+    uncertainty,
 )
 from workbench.results.tables import Table
 from workbench.results.text import Row, counted, size, span
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 WAYS = {"h2d": "up", "d2h": "down", "d2d": "on the device"}
 # Peak GB/s in one direction, with 16 lanes. With unified memory no byte moves.
@@ -210,24 +209,18 @@ class Copies(Result, frozen=True, kw_only=True, tag="copies"):
             for each in self.strategies
         ]
 
+    def measurements(self) -> list[Measurement]:
+        found, real = [], {"evidence": "measured", "nodes": self.nodes}  # even on a software device
+        for each in self.strategies:
+            status = "ok" if each.matches_reference else "wrong"
+            noise = uncertainty(each.total_ms, each.ci_ms, round_medians(each.rounds))
+            found.append(
+                self._measured(each.name, "pass_ms", each.total_ms, status=status, **noise)
+            )
+            found.append(self._measured(each.name, "moved_bytes", each.total_bytes, **real))
+        return found
+
     def more_tables(self) -> dict[str, list[Row]]:
         from workbench.commands.copies.tables import further_tables
 
         return further_tables(self)
-
-    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
-        from workbench.commands.copies import link_plots, plots
-
-        return {
-            "bytes": plots.moved,
-            "time": plots.time,
-            "tensors": plots.tensors,
-            "timeline": plots.timeline,
-            "flow": plots.flow,
-            "steps": plots.steps,
-            "results": plots.results,
-            "latency": link_plots.latency,
-            "bandwidth": link_plots.bandwidth,
-            "links": link_plots.other_links,
-            "aliasing": link_plots.aliasing,
-        }

@@ -4,7 +4,7 @@ import math
 from typing import Any, Unpack
 
 from workbench.arguments import is_unset
-from workbench.commands.prepare.result import Divergence, TensorError
+from workbench.commands.diverge.result import Divergence, TensorError
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.agreement import relative_error

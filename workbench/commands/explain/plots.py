@@ -2,7 +2,7 @@
 
 from plotly.graph_objects import Figure
 
-from workbench.commands.doctor.result import Explanation
+from workbench.commands.explain.result import Explanation
 from workbench.results import theme
 from workbench.results.text import duration
 
@@ -18,3 +18,6 @@ def pauses(result: Explanation) -> Figure:
     theme.add_bars(chart, "pause", seconds, colours, showlegend=False)
     theme.label_ends(chart, seconds, [duration(each * 1000) for each in seconds])
     return chart
+
+
+VIEWS = {"pauses": pauses}

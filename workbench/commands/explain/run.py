@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from workbench.analysis.logs import verbose as logs
 from workbench.analysis.logs.entries import entries
 from workbench.analysis.logs.recognition import recognise, uncoloured
-from workbench.commands.doctor.result import Explanation, Gap, Placed
+from workbench.analysis.logs.records import Gap, Placed
+from workbench.commands.explain.result import Explanation
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, utf16_encoding
 from workbench.results.base import current_environment

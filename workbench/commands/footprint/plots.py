@@ -67,3 +67,6 @@ def gpus(result: Footprint) -> Figure:
         categoryorder="array", categoryarray=list(_VERDICTS)[::-1], range=[-0.5, 2.5]
     )
     return chart.update_layout(showlegend=False)
+
+
+VIEWS = {"sizes": sizes, "loaded": loaded, "gpus": gpus}

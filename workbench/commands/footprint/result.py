@@ -1,16 +1,13 @@
 """The answer of `footprint`."""
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterator
+from typing import Literal
 
 from workbench.analysis.binaries.cuda_build import Architectures, Support
 from workbench.analysis.binaries.headers import Format
 from workbench.results.base import Result
-from workbench.results.records import Record
+from workbench.results.records import Measurement, Record
 from workbench.results.text import Row, counted, size
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 
 class Dependency(Record, frozen=True, kw_only=True):
@@ -69,6 +66,9 @@ class Footprint(Result, frozen=True, kw_only=True, tag="footprint"):
             for each in self.libraries
         ]
 
+    def measurements(self) -> list[Measurement]:
+        return [self._measured("build", "file_bytes", self.total_bytes, evidence="measured")]
+
     def more_tables(self) -> dict[str, list[Row]]:
         return {
             "Dependencies, the system's apart": [
@@ -84,11 +84,6 @@ class Footprint(Result, frozen=True, kw_only=True, tag="footprint"):
                 for each in self.loaded
             ],
         }
-
-    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
-        from workbench.commands.footprint import plots
-
-        return {"sizes": plots.sizes, "loaded": plots.loaded, "gpus": plots.gpus}
 
 
 def _tree(parent: str, needs: tuple[Dependency, ...]) -> Iterator[Row]:

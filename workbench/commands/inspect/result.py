@@ -1,16 +1,10 @@
 """The answer of `inspect`."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
-
 from workbench.eps import runs_on
 from workbench.models.contexts import Context
 from workbench.results.base import Result
 from workbench.results.records import Record
 from workbench.results.text import Row, counted, dimensions, size
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 
 class Declared(Record, frozen=True):
@@ -91,8 +85,3 @@ class Inspection(Result, frozen=True, kw_only=True, tag="inspect"):
             "Compiled partitions": partitions,
             "Operators": operators,
         }
-
-    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
-        from workbench.results.theme import table_figure
-
-        return {"table": lambda result: table_figure(result.headline, result.rows())}

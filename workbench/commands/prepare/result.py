@@ -1,14 +1,20 @@
-"""The answers of `prepare` and `diverge`."""
+"""The answer of `prepare`."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 from workbench.results.base import Result
-from workbench.results.records import Agreement, Comparison, Evidence, Interval, Record, Rounds
-from workbench.results.text import Row, counted, number
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
+from workbench.results.records import (
+    Agreement,
+    Comparison,
+    Evidence,
+    Interval,
+    Measurement,
+    Record,
+    Rounds,
+    round_medians,
+    uncertainty,
+)
+from workbench.results.text import Row
 
 
 class Step(Record, frozen=True, kw_only=True):
@@ -71,52 +77,15 @@ class Preparation(Result, frozen=True, kw_only=True, tag="prepare"):
             for each in self.steps
         ]
 
+    def measurements(self) -> list[Measurement]:
+        found = []
+        for s in self.steps:
+            noise = uncertainty(s.median_ms, s.ci_ms, round_medians(s.rounds))
+            found.append(
+                self._measured(s.name, "latency_ms", s.median_ms, status=s.status, **noise)
+            )
+            found.append(self._measured(s.name, "file_bytes", s.file_bytes, evidence="measured"))
+        return found
+
     def more_tables(self) -> dict[str, list[Row]]:
         return {"Written": [{"model": s.name, "file": s.path} for s in self.steps if s.path]}
-
-    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
-        from workbench.commands.prepare import plots
-
-        return {"trade-offs": plots.trade_offs, "nodes": plots.nodes}
-
-
-class TensorError(Record, frozen=True, array_like=True):
-    node: str
-    operator: str
-    tensor: str
-    error: float | None  # relative L2; None where shapes or NaNs differ
-
-
-class Divergence(Result, frozen=True, kw_only=True, tag="diverge"):
-    sides: tuple[str, str]
-    agreement: Agreement  # of the outputs, with the models run as usual
-    first_node: str | None
-    tensors: tuple[TensorError, ...]  # those that both have, in order
-
-    @property
-    def headline(self) -> str:
-        both, differ = " and ".join(self.sides), self.agreement.verdict == "differ"
-        if self.first_node is not None:
-            ending = "" if differ else ", though their outputs agree"
-            return f"{both} first diverge at node '{self.first_node}'{ending}."
-        if differ:
-            return f"{both} differ only when optimized: node by node, they agree."
-        within = number(self.agreement.tolerance)
-        return f"{both} agree within {within} on all {counted(len(self.tensors), 'shared tensor')}."
-
-    def rows(self) -> list[Row]:
-        """From just before the first node that diverges."""
-        first = next((n for n, each in enumerate(self.tensors) if each.node == self.first_node), 0)
-        return [
-            {
-                "node": e.node,
-                "operator": e.operator,
-                "error": "shape or NaN" if e.error is None else e.error,
-            }
-            for e in self.tensors[max(first - 3, 0) :]
-        ]
-
-    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
-        from workbench.commands.prepare import plots
-
-        return {"errors": plots.errors}

@@ -1,7 +1,6 @@
 """The providers of this machine, each tried on the embedded sample."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from workbench.errors import ProviderError
 from workbench.files import PathLike
@@ -11,8 +10,6 @@ from workbench.results.records import Evidence, Finding, Record
 from workbench.results.text import Row
 
 if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
-
     from workbench.measure.candidates import Target
 
 
@@ -48,11 +45,6 @@ class Inventory(Result, frozen=True, kw_only=True, tag="providers"):
             }
             for each in self.providers
         ]
-
-    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
-        from workbench.results.theme import table_figure
-
-        return {"table": lambda result: table_figure(result.headline, result.rows())}
 
 
 def survey(python: PathLike | None = None) -> Inventory:

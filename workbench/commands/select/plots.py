@@ -150,3 +150,12 @@ def rounds(result: Selection) -> Figure:
             showlegend=True,
         )
     return chart.update_yaxes(rangemode="tozero")
+
+
+VIEWS = {
+    "latency": latency,
+    "placement": placement,
+    "partitions": partitions,
+    "agreement": agreement,
+    "rounds": rounds,
+}

@@ -1,7 +1,6 @@
 """The answer of `select`."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from workbench.results.base import Result
 from workbench.results.records import (
@@ -10,14 +9,14 @@ from workbench.results.records import (
     Device,
     Evidence,
     Interval,
+    Measurement,
     Record,
     Rounds,
     Stop,
+    round_medians,
+    uncertainty,
 )
 from workbench.results.text import Row, duration, number, span
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 Status = Literal["ok", "unavailable", "failed", "wrong", "skipped"]
 
@@ -162,6 +161,19 @@ class Selection(Result, frozen=True, kw_only=True, tag="select"):
             for each in self.choices
         ]
 
+    def measurements(self) -> list[Measurement]:
+        return [
+            self._measured(
+                each.label,
+                "latency_ms",
+                each.median_ms,
+                **uncertainty(each.median_ms, each.ci_ms, round_medians(each.rounds)),
+                **{key: getattr(each, key) for key in ("provider", "evidence", "status", "nodes")},
+            )
+            for each in self.candidates
+            if each.status != "skipped"
+        ]
+
     def more_tables(self) -> dict[str, list[Row]]:
         return {"Nodes left on the CPU": self.cpu_node_rows(), "Ways to choose": self.choice_rows()}
 
@@ -172,14 +184,3 @@ class Selection(Result, frozen=True, kw_only=True, tag="select"):
         if candidate is self.timed[0]:
             return "winner" if self.winner else "too close to call"
         return f"{number(comparison.ratio)}× {self.timed[0].label}'s time: {comparison.verdict}"
-
-    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
-        from workbench.commands.select import plots
-
-        return {
-            "latency": plots.latency,
-            "placement": plots.placement,
-            "partitions": plots.partitions,
-            "agreement": plots.agreement,
-            "rounds": plots.rounds,
-        }

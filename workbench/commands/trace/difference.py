@@ -1,15 +1,11 @@
 """The answer of `read_trace` for two recordings."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import ClassVar, Literal
 
 from workbench.analysis.traces.records import Totals
 from workbench.results.base import Result
 from workbench.results.records import Interval, Record
 from workbench.results.text import Row, counted, duration, number
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 Verdict = Literal["slower", "faster", "with the rest", "noise", "unproven", "added", "removed"]
 
@@ -37,6 +33,8 @@ class Change(Record, frozen=True, kw_only=True):
 
 
 class TraceDifference(Result, frozen=True, kw_only=True, tag="trace-difference"):
+    _plots: ClassVar[str] = ".difference_plots"
+
     before: Side
     after: Side
     run: Change
@@ -81,11 +79,6 @@ class TraceDifference(Result, frozen=True, kw_only=True, tag="trace-difference")
 
     def more_tables(self) -> dict[str, list[Row]]:
         return {"By operator": [{"operator": each.name, **_row(each)} for each in self.operators]}
-
-    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
-        from workbench.commands.trace import plots
-
-        return {"nodes": plots.changed_nodes, "operators": plots.changed_operators}
 
 
 def _row(change: Change) -> Row:

@@ -8,7 +8,8 @@ import numpy as np
 from workbench.analysis.traces.analysis import Analysis
 from workbench.analysis.traces.events import Events, Kind
 from workbench.analysis.traces.intervals import covered
-from workbench.commands.trace.result import Profile, Trace
+from workbench.commands.profile.result import Profile
+from workbench.commands.trace.result import Trace
 from workbench.commands.trace.summary import causes, usual_costs
 from workbench.eps import describe_provider
 from workbench.results.records import Finding, Severity

@@ -1,11 +1,10 @@
 """Figures of a trace."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 
 from plotly.graph_objects import Figure
 
-from workbench.commands.trace.difference import Change, TraceDifference
+from workbench.commands.trace import timeline_plots
 from workbench.commands.trace.result import Trace
 from workbench.results import theme
 from workbench.results.text import counted, duration, size
@@ -14,14 +13,6 @@ _MOST_BARS = 15
 _MOST_LEAVES = 1500
 _MOST_POINTS = 5000
 _NO_RUN = "The recording holds no separate runs."
-_VERDICT_COLOURS = {
-    "slower": theme.VERMILION,
-    "faster": theme.GREEN,
-    "added": theme.ORANGE,
-    "removed": theme.SKY,
-    "unproven": theme.YELLOW,
-    "with the rest": theme.PURPLE,
-}
 _PARTS = {
     "nodes_us": ("nodes", theme.BLUE),
     "memcpy_us": ("Memcpy", theme.VERMILION),
@@ -188,24 +179,15 @@ def accounting(trace: Trace) -> Figure:
     return chart.update_xaxes(range=[0, 115], tickvals=[0, 25, 50, 75, 100])
 
 
-def changed_nodes(result: TraceDifference) -> Figure:
-    return _changes(result, result.nodes, "What changed, by node")
-
-
-def changed_operators(result: TraceDifference) -> Figure:
-    return _changes(result, result.operators, "What changed, by operator")
-
-
-def _changes(result: TraceDifference, changes: Sequence[Change], title: str) -> Figure:
-    shown = changes[:_MOST_BARS]
-    note = f"From {result.before.source} to {result.after.source}. Whiskers: 99% intervals."
-    chart = theme.bar_figure(
-        title, note, "milliseconds more per run", [each.name for each in shown]
-    )
-    intervals = [each.ci_us and (each.ci_us[0] / 1000, each.ci_us[1] / 1000) for each in shown]
-    for verdict in dict.fromkeys(each.verdict for each in shown):
-        own = [each.change_us / 1000 if each.verdict == verdict else None for each in shown]
-        style = {"showlegend": True, "error_x": theme.whiskers(own, intervals)}
-        theme.add_bars(chart, verdict, own, _VERDICT_COLOURS.get(verdict, theme.GREY), **style)
-    chart.update_xaxes(zeroline=True, zerolinecolor=theme.INK)
-    return chart.update_layout(barmode="relative", height=185 + 27 * max(len(shown), 2))
+VIEWS = {
+    "timeline": timeline_plots.typical,
+    "operators": operators,
+    "nodes": nodes,
+    "shapes": shapes,
+    "modules": modules,
+    "runs": runs,
+    "accounting": accounting,
+    "memory": memory,
+    "overview": timeline_plots.overview,
+    "first-run": timeline_plots.first_run,
+}

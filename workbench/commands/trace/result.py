@@ -1,8 +1,6 @@
-"""The answers of `read_trace` and `profile`."""
+"""The answer of `read_trace`."""
 
-from collections.abc import Callable
 from statistics import median
-from typing import TYPE_CHECKING, Any
 
 from workbench.analysis.traces.records import (
     Activity,
@@ -19,12 +17,9 @@ from workbench.analysis.traces.records import (
 from workbench.commands.trace import tables
 from workbench.errors import WorkbenchError, choices
 from workbench.results.base import Result
-from workbench.results.records import Comparison, Evidence, Rounds
+from workbench.results.records import Evidence
 from workbench.results.tables import Table
 from workbench.results.text import Row, counted, duration
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 _ROWS_AT_A_GLANCE = 10
 
@@ -119,33 +114,3 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
     def shown_tables(self) -> list[Table]:
         main, *further = super().shown_tables()
         return [main, *(Table(each.title, each.rows, _ROWS_AT_A_GLANCE) for each in further)]
-
-    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
-        from workbench.commands.trace import plots, timeline_plots
-
-        return {
-            "timeline": timeline_plots.typical,
-            "operators": plots.operators,
-            "nodes": plots.nodes,
-            "shapes": plots.shapes,
-            "modules": plots.modules,
-            "runs": plots.runs,
-            "accounting": plots.accounting,
-            "memory": plots.memory,
-            "overview": timeline_plots.overview,
-            "first-run": timeline_plots.first_run,
-        }
-
-
-class Profile(Trace, frozen=True, kw_only=True, tag="profile"):
-    """A trace that the workbench recorded, beside runs with the profiler off."""
-
-    provider: str
-    unprofiled_ms: float
-    distortion: Comparison  # profiled over unprofiled
-    profiled_rounds: Rounds
-    unprofiled_rounds: Rounds
-
-    @property
-    def context(self) -> str:
-        return f"{self._setting()} · {self.provider}, {self.evidence}"

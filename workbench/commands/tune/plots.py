@@ -68,3 +68,6 @@ def frames(result: Tuning) -> Figure:
     chart.add_scatter(name=f"missed: {len(late)}", x=x, y=y, mode="markers", marker=marker)
     chart.add_hline(period, line={"color": theme.INK, "dash": "dot"})
     return chart.update_yaxes(range=[0, 1.1 * max(period, *(each[-1] for each in ends))])
+
+
+VIEWS = {"steps": steps, "trade-offs": trade_offs, "frames": frames}

@@ -1,15 +1,11 @@
 """The answer of `tune`."""
 
-from collections.abc import Callable
 from statistics import median
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 from workbench.results.base import Result
-from workbench.results.records import Comparison, Evidence, Interval, Record
+from workbench.results.records import Comparison, Evidence, Interval, Measurement, Record
 from workbench.results.text import Row, duration, number, span
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 # The unit of each cost, and how a gain in it is worded.
 OBJECTIVES = {
@@ -127,11 +123,9 @@ class Tuning(Result, frozen=True, kw_only=True, tag="tune"):
             if each.outcome != "left out"
         ]
 
+    def measurements(self) -> list[Measurement]:
+        return [self._measured(self.objective, "speedup", self.speedup, ci=self.speedup_ci)]
+
     def more_tables(self) -> dict[str, list[Row]]:
         left_out = (each for each in self.attempts if each.outcome == "left out")
         return {"Left out": [{"what": each.name, "why": each.reason} for each in left_out]}
-
-    def _drawings(self) -> dict[str, Callable[[Any], "Figure"]]:
-        from workbench.commands.tune import plots
-
-        return {"steps": plots.steps, "trade-offs": plots.trade_offs, "frames": plots.frames}
