@@ -1,19 +1,29 @@
-"""Where the workbench keeps things, and writing that is never left half done."""
+"""The workbench's own places: the cache and scratch folders. Users' go through `results.output`."""
 
+import errno
+import functools
 import hashlib
 import os
+import platform
 import shutil
+import signal
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
 from workbench.errors import WorkbenchError
 
 PathLike = str | os.PathLike[str]
+
+# A process id means nothing on another host or in another container that shares the disk.
+_HOST = hashlib.sha256(platform.node().encode()).hexdigest()[:4]
+_LEAST_FREE_BYTES = 2**20
+_scratch: dict[Path, int] = {}  # with its owner, since a forked process inherits this
 
 
 def bundled(folder: str) -> Path:
@@ -52,7 +62,7 @@ def cache_folder(name: str) -> Path:
 
 
 def write_file(path: PathLike, content: bytes) -> Path:
-    """Write the whole file or, on any failure, leave what was there."""
+    """In the cache or a draft: write the whole file or, on any failure, leave what was there."""
     target = absolute(path)
     draft = writable_folder(target.parent) / f".{uuid.uuid4().hex}.part"
     try:
@@ -64,6 +74,66 @@ def write_file(path: PathLike, content: bytes) -> Path:
     finally:
         draft.unlink(missing_ok=True)
     return target
+
+
+@contextmanager
+def scratch_folder(inside: Path | None = None) -> Iterator[Path]:
+    """A temporary folder. It is removed on SIGTERM too, and after a kill by the next process."""
+    parent = inside or absolute(os.environ.get("TMPDIR") or tempfile.gettempdir())
+    prefix = f"{'.' if inside else ''}workbench-{_HOST}-"
+    folder = parent / f"{prefix}{os.getpid()}-{uuid.uuid4().hex[:8]}"
+    _remove_abandoned(parent, prefix)
+    _scratch[folder] = os.getpid()
+    _swap_sigterm(signal.SIG_DFL, _clean_up_and_die)
+    try:
+        folder.mkdir(0o777 if inside else 0o700)
+        yield folder
+    except Exception as error:
+        if not (why := _why_unusable(folder, error)):
+            raise
+        what, other = ("folder", "choose") if inside else ("temporary folder", "set TMPDIR to")
+        cause = f"Cannot write to the {what} {parent}: {why}."
+        raise WorkbenchError(cause, f"Free some space there, or {other} another folder.") from None
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        del _scratch[folder]
+        if not _scratch:
+            _swap_sigterm(_clean_up_and_die, signal.SIG_DFL)
+
+
+def _why_unusable(folder: Path, error: Exception) -> str | None:
+    if isinstance(error, OSError):
+        file = str(error.filename2 or error.filename or folder)
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        if file.startswith(str(folder)) and (is_full or not folder.exists()):
+            return error.strerror
+    with suppress(OSError):  # A child that meets a full disk fails in any number of ways.
+        if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
+            return os.strerror(errno.ENOSPC)
+    return None
+
+
+@functools.cache
+def _remove_abandoned(parent: Path, prefix: str) -> None:
+    for folder in parent.glob(f"{prefix}*-{'[0-9a-f]' * 8}"):
+        import psutil
+
+        owner = folder.name.split("-")[2]
+        if owner.isdecimal() and not psutil.pid_exists(int(owner)):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _swap_sigterm(current: Any, wanted: Any) -> None:
+    with suppress(ValueError):  # Only the main thread may.
+        if signal.getsignal(signal.SIGTERM) == current:
+            signal.signal(signal.SIGTERM, wanted)
+
+
+def _clean_up_and_die(*_: object) -> None:
+    for folder in [each for each, owner in _scratch.items() if owner == os.getpid()]:
+        shutil.rmtree(folder, ignore_errors=True)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGTERM)
 
 
 @contextmanager

@@ -50,9 +50,13 @@ class Entry:
         return cls(cache_folder("compiled") / name)
 
     @property
+    def record(self) -> Path:
+        return self.folder / MANIFEST
+
+    @property
     def manifest(self) -> Manifest | None:
         try:
-            return msgspec.json.decode((self.folder / MANIFEST).read_bytes(), type=Manifest)
+            return msgspec.json.decode(self.record.read_bytes(), type=Manifest)
         except (OSError, msgspec.DecodeError, UnicodeError):
             return None
 
@@ -62,7 +66,7 @@ class Entry:
             return None, _why_absent(model, key)
         with contextlib.suppress(OSError):
             if (manifest := self.manifest) and manifest.files == digests(self.folder):
-                (self.folder / MANIFEST).touch()  # Pruning goes by the last use.
+                self.record.touch()  # Pruning goes by the last use.
                 return manifest, "model, provider, options, shapes and versions are unchanged"
         return None, "the cached files were damaged"
 

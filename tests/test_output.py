@@ -1,0 +1,174 @@
+import errno
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from workbench.errors import WorkbenchError
+from workbench.files import scratch_folder
+from workbench.results.artifacts import seal
+from workbench.results.output import Output, OutputFile
+
+NAMES = st.sampled_from(["a", "b.onnx", "model", "model/w", "model/x/y", "compiled-jetson/e"])
+TREES = st.dictionaries(NAMES, st.sampled_from([b"", b"1", b"2"]), max_size=4)
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals or links")
+
+
+def put(folder, tree, mark=b""):
+    """Returns what could be written: a file and a folder cannot share a name."""
+    written = {}
+    for name, content in tree.items():
+        try:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(mark + content)
+            written[name] = mark + content
+        except OSError:
+            continue
+    return written
+
+
+def tree(folder):
+    files = (file for file in folder.rglob("*") if file.is_file() and file.name[0] != ".")
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
+
+
+def publish(folder, files, command="tune", **arguments):
+    with Output(folder, command, **arguments).draft() as draft:
+        put(draft, files)
+
+
+@given(TREES, TREES, TREES, TREES, TREES, st.booleans())
+def test_no_file_of_the_users_is_ever_changed(before, first, between, second, meanwhile, keep):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        theirs = put(folder, before)
+        for files, later, during in ((first, between, {}), (second, {}, meanwhile)):
+            earlier = tree(folder)
+            try:
+                with Output(folder, "tune", keep=keep).draft() as draft:
+                    new = put(draft, files)
+                    theirs |= put(folder, during, b"mine")
+                assert new.items() <= tree(folder).items()
+            except WorkbenchError:
+                assert (earlier | theirs).items() <= tree(folder).items()
+            assert theirs.items() <= tree(folder).items()
+            theirs |= put(folder, later, b"mine")
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_a_second_output_replaces_the_first(tmp_path, keep):
+    publish(tmp_path, {"a": b"1", "model/w": b"1"}, keep=keep)
+    put(tmp_path, {"notes": b"mine"})
+    publish(tmp_path, {"a": b"2"}, keep=keep)
+    assert tree(tmp_path) == {"a": b"2", "notes": b"mine"} | ({"model/w": b"1"} if keep else {})
+    assert (tmp_path / "model").exists() == keep
+
+
+def test_what_a_recipe_made_goes_with_it_and_a_like_named_folder_stays(tmp_path):
+    put(tmp_path, {"recipe.py": b"1"})
+    seal(tmp_path, "m.onnx", {}, 0, 0)  # as the first release did
+    made = {f"compiled-{'0a' * 8}/model.onnx": b"", "__pycache__/recipe.cpython-312.pyc": b""}
+    put(tmp_path, {**made, "compiled-jetson/engine.plan": b"mine"})
+    with pytest.raises(WorkbenchError, match="output of `tune`"):
+        Output(tmp_path, "compile")
+    publish(tmp_path, {"recipe.py": b"2"})
+    assert tree(tmp_path) == {"recipe.py": b"2", "compiled-jetson/engine.plan": b"mine"}
+
+
+def test_it_refuses_before_any_work(tmp_path):
+    publish(tmp_path, {"a": b"1"})
+    put(tmp_path, {"b": b"mine"})
+    for arguments, why in (({"names": ["b"]}, "did not"), ({"protect": [tmp_path / "a"]}, "input")):
+        with pytest.raises(WorkbenchError, match=why):
+            Output(tmp_path, "tune", **arguments)
+    put(tmp_path, {"a": b"edited"})
+    with pytest.raises(WorkbenchError, match="was changed"):
+        Output(tmp_path, "tune")
+    with pytest.raises(WorkbenchError, match="it is a file"):
+        Output(tmp_path / "b", "tune")
+
+
+@posix
+def test_it_does_not_write_through_a_link(tmp_path):
+    publish(tmp_path / "out", {"model/w": b"1"})
+    (tmp_path / "out" / "model").rename(tmp_path / "mine")
+    (tmp_path / "out" / "model").symlink_to(tmp_path / "mine")
+    with pytest.raises(WorkbenchError):
+        publish(tmp_path / "out", {"model/w": b"2"})
+    assert tree(tmp_path / "mine") == {"w": b"1"}
+
+
+@pytest.mark.parametrize("failing", range(4))
+def test_a_failure_at_any_rename_leaves_the_old_output(tmp_path, monkeypatch, failing):
+    publish(tmp_path, old := {"a": b"1", "b": b"1"})
+    rename, calls = Path.rename, iter(range(99))
+
+    def flaky(source, target):
+        if next(calls) == failing:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "rename", flaky)
+    with pytest.raises(WorkbenchError, match="No space"):
+        publish(tmp_path, {"a": b"2", "c": b"2"})
+    assert tree(tmp_path) == old and len(list(tmp_path.iterdir())) == 3
+
+
+def test_ctrl_c_leaves_one_whole_output(tmp_path, monkeypatch):
+    publish(tmp_path, old := {"a": b"1", "b": b"1"})
+    with pytest.raises(KeyboardInterrupt), Output(tmp_path, "tune").draft() as draft:
+        put(draft, {"a": b"2"})
+        raise KeyboardInterrupt
+    assert tree(tmp_path) == old
+    rename = Path.rename
+    monkeypatch.setattr(Path, "rename", lambda *a: signal.raise_signal(signal.SIGINT) or rename(*a))
+    with pytest.raises(KeyboardInterrupt):
+        publish(tmp_path, new := {"a": b"2", "b": b"2"})
+    assert tree(tmp_path) == new
+
+
+def test_a_single_file_is_replaced_until_it_is_edited(tmp_path, empty_cache):
+    path = tmp_path / "out" / "m.onnx"
+    with OutputFile(path, "prepare").draft() as draft:
+        put(draft.parent, {"m.onnx": b"1", "m.onnx.data": b"1"})
+    for command, protect in (("profile", []), ("prepare", [path])):
+        with pytest.raises(WorkbenchError, match="would overwrite"):
+            OutputFile(path, command, protect=protect)
+    OutputFile(path, "prepare").write(b"2")
+    assert os.listdir(path.parent) == ["m.onnx"] and path.read_bytes() == b"2"  # noqa: PTH208
+    path.write_bytes(b"edited")
+    with pytest.raises(WorkbenchError, match="was changed"):
+        OutputFile(path, "prepare")
+
+
+def test_a_result_from_elsewhere_may_be_saved_over_and_other_json_may_not(tmp_path):
+    put(tmp_path, {"r.json": b'{"kind":"select","format":1,"a":1}', "mine.json": b"{}"})
+    OutputFile(tmp_path / "r.json", "save").write(b"new")
+    with pytest.raises(WorkbenchError, match="did not write"):
+        OutputFile(tmp_path / "mine.json", "save")
+
+
+@posix
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_no_scratch_folder_outlives_its_process(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    code = "import signal, workbench.files as f\nwith f.scratch_folder(): signal.raise_signal(%d)"
+    number = getattr(signal, name)
+    assert subprocess.run([sys.executable, "-c", code % number]).returncode == -number
+    assert any(tmp_path.iterdir()) == (name == "SIGKILL")
+    with scratch_folder() as folder:
+        assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_a_full_or_missing_tmpdir_is_named(tmp_path, monkeypatch):
+    for folder in (tmp_path, tmp_path / "gone"):
+        monkeypatch.setenv("TMPDIR", str(folder))
+        with pytest.raises(WorkbenchError, match="TMPDIR") as refusal, scratch_folder():
+            raise OSError(errno.ENOSPC, "No space left on device")
+        assert str(folder) in refusal.value.cause

@@ -1,0 +1,317 @@
+"""All writing to users' places. Only a file that the workbench wrote, unchanged, is replaced."""
+
+import hashlib
+import os
+import re
+import signal
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from workbench.errors import WorkbenchError
+from workbench.files import PathLike, absolute, cache_folder, cache_root, digest, scratch_folder
+from workbench.results.artifacts import Entry
+
+_SOLE_OWNERS = ("compile", "tune", "report", "sweep")  # no two of these share a folder
+_MADE_BY_RECIPE = re.compile(r"compiled-[0-9a-f]{16}/.+|__pycache__/recipe\.[^/]+\.pyc")
+_PAGE = re.compile(rb'<meta name="generator" content="ort-workbench">')
+_RESULT = re.compile(rb'\A\{"kind":"[\w-]+","format":\d+,')
+_EDITED_AFTER_SECONDS = 600  # Copying a folder changes its files' times, all within this.
+
+
+class Written(msgspec.Struct):
+    """The record of what a command wrote."""
+
+    files: dict[str, str] = {}  # path in the folder -> SHA-256
+    model: str | None = None
+
+
+class Output:
+    """A command's folder. Make it before measuring: it raises at once if that would be in vain.
+
+    `names` are glob patterns of what will be written, for that early check. `protect` are files
+    never to be replaced. With `keep`, earlier files that the new output lacks stay.
+    """
+
+    remedy = "Move it away, or give `--out` another folder."
+
+    def __init__(
+        self,
+        folder: PathLike,
+        command: str,
+        *,
+        model: str | None = None,
+        protect: Iterable[PathLike] = (),
+        names: Iterable[str] = (),
+        keep: bool = False,
+    ) -> None:
+        self.folder, self.command, self.model, self.keep = absolute(folder), command, model, keep
+        self._protected = {absolute(each).resolve() for each in protect}
+        with self._explained():
+            nearest = next(p for p in (self.folder, *self.folder.parents) if os.path.lexists(p))
+            tempfile.TemporaryFile(dir=nearest).close()
+            self.earlier = self._read_record()
+            found = (file for name in names for file in self.folder.glob(name))
+            expected = [file.relative_to(self.folder).as_posix() for file in found]
+            for name in (*expected, *(() if keep else self.earlier.files)):
+                self._check(name)
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """An empty folder, whose files are published together on a clean exit."""
+        created = [each for each in (self.folder, *self.folder.parents) if not each.exists()]
+        with self._explained():
+            self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with scratch_folder(self.folder) as draft:
+                yield draft
+                with self._explained(), _one_publisher():
+                    self._publish(draft)
+        except BaseException:
+            _remove_empty(created)
+            raise
+
+    def is_ours(self, name: str) -> bool:
+        """Whether that file is as the workbench left it."""
+        file = self.folder / name
+        if self._obstacle(name) != file or not _is_plain(file) or file.resolve() in self._protected:
+            return False
+        return name in self.earlier.files and digest(file) == self.earlier.files[name]
+
+    def _obstacle(self, name: str) -> Path | None:
+        """What stands at that name, or in place of one of its folders."""
+        for parent in (self.folder / each for each in reversed(Path(name).parents[:-1])):
+            if parent.is_symlink() or parent.is_file():
+                return parent
+        return self.folder / name if os.path.lexists(self.folder / name) else None
+
+    def _check(self, name: str) -> None:
+        if (file := self._obstacle(name)) and not self.is_ours(name):
+            why = f"`{self.command}` did not write it"
+            if file.resolve() in self._protected:
+                why = "it is an input of this command"
+            elif name in self.earlier.files:
+                why = f"it was changed after `{self.command}` wrote it"
+            raise WorkbenchError(f"This would overwrite {file}, but {why}.", self.remedy)
+
+    @property
+    def _record(self) -> Path:
+        return self.folder / f".workbench-{self.command}.json"
+
+    def _read_record(self) -> Written:
+        for other in _SOLE_OWNERS if self.command in _SOLE_OWNERS else ():
+            files = _written_in(self.folder, other).files if other != self.command else {}
+            if any((self.folder / name).exists() for name in files):
+                cause = f"{self.folder} holds the output of `{other}`."
+                raise WorkbenchError(cause, "Give `--out` another folder.")
+        return _written_in(self.folder, self.command)
+
+    def _publish(self, draft: Path) -> None:
+        self.earlier = self._read_record()
+        new = {name: digest(draft / name) for name in _files_in(draft)}
+        before = {name: _stamp(self.folder / name) for name in self.earlier.files}
+        old = [n for n in before if (n in new or not self.keep) and self.is_ours(n)]
+        for name in new.keys() - old:
+            file = self.folder / name
+            if _is_plain(file) and digest(file) == new[name]:
+                del new[name]  # It is right as it is, and stays the user's.
+            elif self._obstacle(name):
+                self._refuse_late(name, draft)
+        kept = self.earlier.files if self.keep else {}
+        record = Written({k: v for k, v in kept.items() if k not in old} | new, self.model)
+        with scratch_folder(self.folder) as aside, _uninterrupted(), ExitStack() as undo:
+            for number, name in enumerate(old):
+                _move(self.folder / name, aside / str(number), undo)
+                if _stamp(aside / str(number)) != before[name]:
+                    raise WorkbenchError(f"{self.folder / name} is being changed.", self.remedy)
+            # A model comes after its weights, so that one that is there is whole.
+            for name in sorted(new, key=lambda name: name.endswith((".onnx", ".ort"))):
+                _move(draft / name, self.folder / name, undo)
+            self._write_record(record, aside)
+            undo.pop_all()
+        emptied = {self.folder / each for name in old for each in Path(name).parents[:-1]}
+        _remove_empty(sorted(emptied, reverse=True))
+
+    def _refuse_late(self, name: str, draft: Path) -> None:
+        """Minutes of measuring are not thrown away."""
+        try:
+            self._check(name)
+        except WorkbenchError as error:
+            rescued = draft.rename(self.folder / f"{self.command}-{uuid.uuid4().hex[:6]}")
+            raise WorkbenchError(error.cause, f"The new output is in {rescued} instead.") from None
+
+    def _write_record(self, record: Written, scratch: Path) -> None:
+        (scratch / "record").write_bytes(msgspec.json.encode(record))
+        (scratch / "record").replace(self._record)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            why = "it is a file" if self.folder.is_file() else error.strerror
+            cause = f"Cannot write to the folder {self.folder}: {why}."
+            raise WorkbenchError(cause, "Free some space, or choose another place.") from None
+
+
+class OutputFile(Output):
+    """One file, and any that `draft` puts beside it. Its record is kept in the cache."""
+
+    remedy = "Move it away, or choose another name."
+
+    def __init__(self, path: PathLike, command: str, *, protect: Iterable[PathLike] = ()) -> None:
+        self.path = absolute(path)
+        super().__init__(self.path.parent, command, protect=protect)
+        with self._explained():
+            self._check(self.path.name)
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """The path to write, which has the final name."""
+        with super().draft() as folder:
+            yield folder / self.path.name
+
+    def write(self, content: bytes) -> Path:
+        with self.draft() as file:
+            file.write_bytes(content)
+        return self.path
+
+    @property
+    def _record(self) -> Path:
+        name = hashlib.sha256(os.fsencode(self.path.resolve()) + self.command.encode())
+        return cache_root() / "written" / name.hexdigest()[:32]
+
+    def _read_record(self) -> Written:
+        record, name = _read(self._record, Written) or Written(), self.path.name
+        if _is_plain(self.path) and (found := digest(self.path)) != record.files.get(name):
+            # A report's notebook may be run again, and an empty file holds nothing to lose.
+            owners = (self.command, *(["report", "sweep-run"] if name.endswith(".json") else []))
+            listed = {_written_in(self.folder, each).files.get(name) for each in owners} - {None}
+            is_result = self.command == "save" and _starts_with(self.path, _RESULT)
+            is_unknown = not (listed or record.files)
+            if found in listed or (is_result and is_unknown) or not self.path.stat().st_size:
+                record.files[name] = found
+        return record
+
+    def _refuse_late(self, name: str, draft: Path) -> None:
+        self._check(name)
+
+    def _write_record(self, record: Written, scratch: Path) -> None:
+        with suppress(OSError):  # Without a cache, the file counts as the user's.
+            self._record.write_bytes(msgspec.json.encode(record))
+
+
+def _written_in(folder: Path, command: str) -> Written:
+    record = _read(folder / f".workbench-{command}.json", Written) or _unrecorded(folder, command)
+    record.files = {
+        name: value
+        for name, value in record.files.items()
+        if not Path(name).anchor and ".." not in Path(name).parts
+    }
+    for script in [Path(name) for name in record.files if Path(name).name == "recipe.py"]:
+        for part in ("compiled-*/**/*", "__pycache__/*"):
+            for file in filter(_is_plain, (home := folder / script.parent).glob(part)):
+                if _MADE_BY_RECIPE.fullmatch(file.relative_to(home).as_posix()):
+                    record.files[file.relative_to(folder).as_posix()] = digest(file)
+    return record
+
+
+def _unrecorded(folder: Path, command: str) -> Written:
+    """Version 0.1 kept other records, or none: its reports are known by their signed pages."""
+    if command == "lab":
+        return Written(_read(folder / ".workbench-copies.json", dict[str, str]) or {})
+    if command in ("compile", "tune"):
+        manifest = (entry := Entry(folder)).manifest
+        if not manifest or command != ("compile" if manifest.key else "tune"):
+            return Written()
+        return Written(manifest.files | {entry.record.name: digest(entry.record)}, manifest.model)
+    summary = {"report": "report.json", "sweep": "sweep.json", "sweep-run": "cell.json"}
+    last = folder / summary.get(command, "")
+    is_run = command == "sweep-run"
+    if not _starts_with(last, re.compile(rb'\A\{"id":') if is_run else _RESULT):
+        return Written()
+    pages = [page for page in folder.glob("*.html") if _starts_with(page, _PAGE)]
+    if not (pages or is_run):
+        return Written()
+    others = {
+        "report": ["plotly.min.js", "report-inputs.npz"],
+        "sweep": ["plotly.min.js", "results.csv", "results.parquet"],
+    }
+    files = [last, *pages, *(folder / name for name in others.get(command, ()))]
+    for page in pages:
+        cells = (_read(page.with_suffix(".ipynb"), dict[str, Any]) or {}).get("cells")
+        if cells and all("papermill" in cell.get("metadata", ()) for cell in cells):
+            files.append(page.with_suffix(".ipynb"))
+        if _starts_with(page.with_suffix(".json"), _RESULT):
+            files += [page.with_suffix(".json"), page.with_suffix(".trace.json")]
+    latest = last.stat().st_mtime + _EDITED_AFTER_SECONDS
+    found = {f.name: digest(f) for f in files if _is_plain(f) and f.stat().st_mtime < latest}
+    recipe = _unrecorded(folder / "recipe", "tune").files if command != "sweep" else {}
+    return Written(found | {f"recipe/{name}": value for name, value in recipe.items()})
+
+
+def _read(file: Path, kind: Any) -> Any:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=kind)
+    except (OSError, msgspec.DecodeError, UnicodeError):
+        return None
+
+
+def _is_plain(file: Path) -> bool:
+    return file.is_file() and not file.is_symlink()
+
+
+def _starts_with(file: Path, signature: re.Pattern[bytes]) -> bool:
+    if not _is_plain(file):
+        return False
+    with file.open("rb") as content:
+        return bool(signature.search(content.read(500)))
+
+
+def _files_in(folder: Path) -> list[str]:
+    return [file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()]
+
+
+def _stamp(file: Path) -> tuple[int, int] | None:
+    return (file.stat().st_mtime_ns, file.stat().st_size) if file.is_file() else None
+
+
+def _move(source: Path, target: Path, undo: ExitStack) -> None:
+    if os.path.lexists(target):
+        raise WorkbenchError(f"{target} appeared while the output was written.", Output.remedy)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    undo.callback(source.rename(target).rename, source)
+
+
+def _remove_empty(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+@contextmanager
+def _one_publisher() -> Iterator[None]:
+    from filelock import FileLock
+
+    with ExitStack() as stack:
+        with suppress(WorkbenchError, OSError):  # Saving needs no cache.
+            stack.enter_context(FileLock(cache_folder("written") / ".lock"))
+        yield
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ctrl-C and SIGTERM take effect after the few renames that replace an output."""
+    held: list[int] = []
+    with ExitStack() as stack:
+        stack.callback(lambda: signal.raise_signal(held[0]) if held else None)
+        for number in filter(signal.getsignal, (signal.SIGINT, signal.SIGTERM)):
+            with suppress(ValueError):  # Only the main thread is interrupted.
+                handler = signal.signal(number, lambda number, _: held.append(number))
+                stack.callback(signal.signal, number, handler)
+        yield
