@@ -104,3 +104,10 @@ def test_what_is_no_build_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(contents, "MAX_UNPACKED_BYTES", 10)
     with pytest.raises(wb.WorkbenchError, match="limit"):
         wb.footprint(tmp_path / "damaged.whl")
+
+
+def test_arguments_are_checked_without_a_model_too():
+    with pytest.raises(TypeError, match="Did you mean 'gpus'"):
+        wb.footprint(gpu="8.6")
+    with pytest.raises(wb.WorkbenchError, match="budget"):
+        wb.footprint(budget="long")

@@ -90,3 +90,10 @@ def test_every_spelling_of_a_mapping_means_the_same(spelling):
 @pytest.mark.parametrize("spelling", ["cpu,qnn", ["cpu", "qnn"], "['cpu', 'qnn']", "[cpu, qnn]"])
 def test_every_spelling_of_a_list_means_the_same(spelling):
     assert as_list(spelling) == ["cpu", "qnn"]
+
+
+def test_a_workload_takes_every_setting_and_no_other_keyword():
+    settings = wb.Settings.parse({"dims": "batch=3", "budget": 1, "options": "cpu.a=1"})
+    assert len(wb.workload(**settings).feeds["image"]) == 3
+    with pytest.raises(TypeError, match="Did you mean 'dims'"):
+        wb.workload(dim="batch=3")

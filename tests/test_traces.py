@@ -10,9 +10,9 @@ from support import LOOP, QUICK, RELU, finding, finding_ids, write_model
 from traces import RECORDING, event, read, runs_of
 
 import workbench as wb
-from workbench.analysis.traces import origins
 from workbench.analysis.traces.intervals import nesting
 from workbench.analysis.traces.timelines import SLICES, busy_shares
+from workbench.commands.trace import origins
 
 
 def test_every_part_of_a_run_is_accounted_for(tmp_path):

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from workbench.measure.candidates import Candidate
     from workbench.measure.in_process import session
     from workbench.measure.settings import Settings
-    from workbench.models.workload import workload
+    from workbench.measure.workloads import workload
     from workbench.notebook.exercises import check
     from workbench.notebook.graph_view import view_graph
     from workbench.notebook.magic import load_ipython_extension
@@ -73,7 +73,7 @@ _HOMES = {
     "compare": "batch.compare.run",
     "sweep": "batch.sweep.run",
     "check": "notebook.exercises",
-    "workload": "models.workload",
+    "workload": "measure.workloads",
 }
 
 __all__ = [

@@ -4,15 +4,14 @@ import importlib
 import pkgutil
 from collections.abc import Iterable
 
-from workbench.eps.provider import Provider
+from workbench.eps.provider import Provider as Provider
 from workbench.errors import WorkbenchError, choices
-
-__all__ = ["CPU", "PROVIDERS", "Provider", "describe_provider", "find_provider", "runs_on"]
 
 _modules = [importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)]
 PROVIDERS: list[Provider] = [each.PROVIDER for each in _modules if hasattr(each, "PROVIDER")]
 PROVIDERS.sort(key=lambda provider: provider.rank)
 CPU = PROVIDERS[0]
+RECORDED_BY = {source: each.name for each in PROVIDERS for source in each.recorded_by}
 
 
 def _stem(name: str) -> str:

@@ -49,6 +49,9 @@ PROVIDER = Provider(
         "int4": "as weights only",
     },
     is_also_plugin=True,
+    has_gpu_code=True,
+    package_folders=("nvidia/*/lib", "nvidia/*/bin", "nvidia/*/bin/*", "torch/lib"),
+    recorded_by=("nsys", "Kernel"),
     # Its packages depend on the CUDA version that the build was made for.
     download=Component(
         "cuda",

@@ -56,6 +56,9 @@ class Provider:
     software_switch: str | None = None  # the variable that lets it take a software driver
     is_also_plugin: bool = False  # its built-in library can be registered as a plugin too
     library_folder: str | None = None  # of its vendor's DLLs, among the site packages
+    package_folders: tuple[str, ...] = ()  # more of those, as globs, that `doctor` looks in
+    has_gpu_code: bool = False  # its library holds CUDA kernels for each GPU architecture
+    comes_unasked: bool = False  # in another's wheel, so it is no fault if it cannot load
     download: Component | None = None  # what `providers add` fetches
     build_flags: str | None = None  # of build.sh; a word that ends in _HOME is a variable
     build_system: str | None = None  # where only one system builds it
@@ -88,6 +91,8 @@ class Provider:
     profile_prefix: str | None = None  # of its options for min, opt and max shapes
     worth_trying: tuple[tuple[str, str], ...] = ()  # options that may gain, and lose no precision
     capture_option: str | None = None  # with a dot, a session config entry
+    # Recordings that name no provider and are this one's: a tool, or a category of ORT's profiler.
+    recorded_by: tuple[str, ...] = ()
 
     @property
     def is_cpu(self) -> bool:

@@ -11,6 +11,9 @@ PROVIDER = Provider(
     install=INSTALL_GPU_WHEEL,
     binary="providers_tensorrt",
     uses_cuda=True,
+    comes_unasked=True,
+    package_folders=("tensorrt_libs",),
+    recorded_by=("trtexec",),
     options={
         **options_of("has_user_compute_stream user_compute_stream", "text"),
         **options_of(

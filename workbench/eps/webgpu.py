@@ -32,6 +32,7 @@ PROVIDER = Provider(
     weight_types={"float16": "", "int8": "in part", "int4": "as weights only"},
     session_allocates=True,
     uses_vulkan=True,
+    recorded_by=("Api",),
     software_switch="ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER",
     download=Component(
         "webgpu",

@@ -1,14 +1,15 @@
 """The EPContext nodes of a model, read without their provider."""
 
 import stat
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Literal
 
 import onnx
 
+from workbench.models.external_data import leaves_folder
 from workbench.results.records import Record
 
-Binary = Literal["embedded", "present", "missing", "borrowed", "outside the folder", "a link"]
+BinaryState = Literal["embedded", "present", "missing", "borrowed", "outside the folder", "a link"]
 
 
 class Context(Record, frozen=True, kw_only=True):
@@ -17,7 +18,7 @@ class Context(Record, frozen=True, kw_only=True):
     sdk_version: str
     hardware: str
     source_model: str
-    binary: Binary
+    binary: BinaryState
     file: str | None
     binary_bytes: int | None
 
@@ -31,7 +32,7 @@ def read_context(node: onnx.NodeProto, folder: Path) -> Context:
     def is_set(name: str) -> bool:  # Both switches are on unless they say otherwise.
         return name not in attributes or bool(attributes[name].i)
 
-    binary: Binary
+    binary: BinaryState
     file = None
     if not is_set("main_context"):
         binary, length = "borrowed", None
@@ -53,14 +54,13 @@ def read_context(node: onnx.NodeProto, folder: Path) -> Context:
     )
 
 
-def _look_for(name: str, folder: Path) -> tuple[Binary, int | None]:
+def _look_for(name: str, folder: Path) -> tuple[BinaryState, int | None]:
     """The model's author chose the name, so neither it nor a link may lead out of the folder."""
-    parts = PureWindowsPath(name).parts  # splits at either kind of slash
-    if PurePosixPath(name).anchor or PureWindowsPath(name).anchor or ".." in parts:
+    if leaves_folder(name):
         return "outside the folder", None
     place, found = folder, None
     try:
-        for part in parts:
+        for part in PureWindowsPath(name).parts:
             found = (place := place / part).lstat()
             if stat.S_ISLNK(found.st_mode):
                 return "a link", None

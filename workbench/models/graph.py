@@ -3,9 +3,8 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path
 from typing import NamedTuple
 
 import onnx
@@ -15,9 +14,10 @@ from onnx import TensorProto
 from workbench.eps.provider import Precision
 from workbench.errors import WorkbenchError
 from workbench.models.contexts import Context, read_context
+from workbench.models.external_data import checked_location, data_file, external_tensors
 from workbench.models.ort_format import is_ort_format, parse_ort_format
 from workbench.models.repairs import stale_casts
-from workbench.models.uses import Use, Uses, subgraphs
+from workbench.models.uses import Use, Uses, int_attribute, subgraphs, tensors
 from workbench.models.weightless import parse_without_weights
 
 MAX_GRAPH_BYTES = 2**31  # protobuf's limit; larger models keep their weights in external data
@@ -25,7 +25,7 @@ _HALF_TYPES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
 _QUANTIZING_OPS = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "QAttention"}
 _RANDOM_OPS = ("Random", "Multinomial", "Bernoulli")
 
-Side = int | str | None  # fixed, named or unnamed
+Dim = int | str | None  # fixed, named or unnamed
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class TensorInfo:
     name: str
     container: str  # "tensor", "sequence", "optional", "map", …
     element_type: int
-    shape: tuple[Side, ...] | None  # None: even the rank is unknown
+    shape: tuple[Dim, ...] | None  # None: even the rank is unknown
 
     @property
     def type_name(self) -> str:
@@ -111,7 +111,7 @@ class Graph:
     @property
     def shape_nodes(self) -> int:
         """How many nodes read a shape, or compute with nothing but shapes and constants."""
-        from_data, from_shapes, count = {port.name for port in self.inputs}, set[str](), 0
+        from_data, from_shapes, count = {info.name for info in self.inputs}, set[str](), 0
         for node in self.nodes:
             if node.operator not in ("Shape", "Size") and from_data.intersection(node.inputs):
                 from_data.update(node.outputs)
@@ -122,16 +122,16 @@ class Graph:
 
     @property
     def dim_names(self) -> list[str]:
-        sides = (side for port in self.inputs for side in port.shape or ())
+        sides = (side for info in self.inputs for side in info.shape or ())
         return list(dict.fromkeys(side for side in sides if isinstance(side, str)))
 
     @property
     def files(self) -> list[Path]:
-        return [self.path, *(self.path.parent / name for name in sorted(self.external_data))]
+        return [self.path, *(data_file(self.path, name) for name in sorted(self.external_data))]
 
     def check_external_data(self) -> None:
         for location, needed in self.external_data.items():
-            file = self.path.parent / location
+            file = data_file(self.path, location)
             if not file.is_file():
                 raise WorkbenchError(
                     f"The model keeps {needed:,} bytes of weights in '{location}', "
@@ -151,12 +151,15 @@ def read_graph(path: Path) -> Graph:
     graphs = list(subgraphs(graph))
     nodes = [node for each in graphs for node in each.node]
     operators = Counter(node.op_type for node in nodes)
-    tensors = list(_tensors(graphs))
+    stored, external = list(tensors(graphs)), dict[str, int]()
+    for _, (location, offset, length) in external_tensors(model):
+        end = max(external.get(location, 0), offset + (length or 0))
+        external[checked_location(path, location)] = end
     # An initializer that is also listed as an input is a weight, not something to feed.
     weights = {tensor.name for tensor in graph.initializer}
     fed, uses = [value for value in graph.input if value.name not in weights], Uses(graphs)
-    inputs, outputs = tuple(map(_port, fed)), tuple(map(_port, graph.output))
-    types = {port.element_type for port in inputs + outputs} | {t.data_type for t in tensors}
+    inputs, outputs = tuple(map(_tensor_info, fed)), tuple(map(_tensor_info, graph.output))
+    types = {info.element_type for info in inputs + outputs} | {t.data_type for t in stored}
     types |= {a.i for n in nodes if n.op_type == "Cast" for a in n.attribute if a.name == "to"}
     precision: Precision = "fp16" if types & _HALF_TYPES else "fp32"
     names = [Counter(node.name for node in each.node if node.name) for each in graphs]
@@ -168,14 +171,14 @@ def read_graph(path: Path) -> Graph:
         nodes=tuple(map(_node, nodes)),
         operators=operators,
         precision="int8" if _QUANTIZING_OPS & set(operators) else precision,
-        external_data=_external_data(path, tensors),
+        external_data=external,
         contexts=tuple(read_context(n, path.parent) for n in nodes if n.op_type == "EPContext"),
         metadata={entry.key: entry.value for entry in model.metadata_props},
         is_ort_format=is_ort,
         ir_version=model.ir_version,
         opsets={_domain(each.domain): each.version for each in model.opset_import},
         functions=frozenset(f"{_domain(each.domain)}:{each.name}" for each in model.functions),
-        parameters=_parameters(tensors, nodes),
+        parameters=_parameters(stored, nodes),
         outer_nodes=len(graph.node),
         bodies=tuple(
             Body(
@@ -216,15 +219,15 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def _parameters(tensors: list[TensorProto], nodes: list[onnx.NodeProto]) -> Counter[str]:
+def _parameters(stored: list[TensorProto], nodes: list[onnx.NodeProto]) -> Counter[str]:
     # These operators pack several weights into each byte.
     bits = {
-        node.input[1]: next((each.i for each in node.attribute if each.name == "bits"), 4)
+        node.input[1]: int_attribute(node, "bits", 4)
         for node in nodes
         if node.op_type == "MatMulNBits" and len(node.input) > 1
     }
     counts: Counter[str] = Counter()
-    for tensor in tensors:
+    for tensor in stored:
         count, packed = math.prod(tensor.dims), bits.get(tensor.name)
         counts[f"int{packed}" if packed else type_name(tensor.data_type)] += (
             count * 8 // (packed or 8)
@@ -259,7 +262,7 @@ def _node(node: onnx.NodeProto) -> Node:
     )
 
 
-def _port(value: onnx.ValueInfoProto) -> TensorInfo:
+def _tensor_info(value: onnx.ValueInfoProto) -> TensorInfo:
     container = (value.type.WhichOneof("value") or "unknown").removesuffix("_type")
     tensor = value.type.tensor_type
     if container in ("sequence", "optional"):
@@ -268,34 +271,8 @@ def _port(value: onnx.ValueInfoProto) -> TensorInfo:
     return TensorInfo(value.name, container, tensor.elem_type, shape)
 
 
-def _side(dim: onnx.TensorShapeProto.Dimension) -> Side:
+def _side(dim: onnx.TensorShapeProto.Dimension) -> Dim:
     if dim.HasField("dim_value"):
         return int(dim.dim_value) if dim.dim_value >= 0 else None
     # Two sides both called "?" need not be equal, so that is no name.
     return None if dim.dim_param in ("", "?", "-1", "None") else str(dim.dim_param)
-
-
-def _tensors(graphs: list[onnx.GraphProto]) -> Iterator[TensorProto]:
-    for graph in graphs:
-        yield from graph.initializer
-        for node in graph.node:
-            yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
-
-
-def _external_data(path: Path, tensors: list[TensorProto]) -> dict[str, int]:
-    needed: dict[str, int] = {}
-    for tensor in tensors:
-        if tensor.data_location != TensorProto.EXTERNAL:
-            continue
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        location = entries.get("location", "")
-        for spelling in (PurePosixPath(location), PureWindowsPath(location)):
-            if spelling.anchor or ".." in spelling.parts or not spelling.parts:
-                raise WorkbenchError(
-                    f"{path} points outside its folder for weights: '{location}'.",
-                    "Save the model again with its external data beside it.",
-                )
-        extent = [entries.get(key, "") for key in ("offset", "length")]
-        end = sum(int(text) for text in extent if text.isdecimal())
-        needed[location] = max(needed.get(location, 0), end)
-    return needed

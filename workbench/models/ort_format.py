@@ -101,9 +101,9 @@ def _fill_graph(graph: onnx.GraphProto, stored: _Table) -> None:
             elif kind == _INTEGER_ATTRIBUTE:
                 node.attribute.add(name=attribute.text(0), i=attribute.number(4, "q"))
     types = {each.text(0): each.table(2) for each in stored.tables(1)}
-    for ports, field in ((graph.input, 5), (graph.output, 6)):
+    for infos, field in ((graph.input, 5), (graph.output, 6)):
         for name in stored.texts(field):
-            _fill_type(ports.add(name=name).type, types.get(name))
+            _fill_type(infos.add(name=name).type, types.get(name))
 
 
 def _fill_type(declared: onnx.TypeProto, stored: Any) -> None:

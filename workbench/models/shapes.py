@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from workbench.errors import WorkbenchError, choices
-from workbench.models.graph import Graph, Side, TensorInfo
+from workbench.models.graph import Dim, Graph, TensorInfo
 from workbench.models.guesses import GUESSES, Guess
 from workbench.results.text import dimensions
 
@@ -35,62 +35,62 @@ def settle_sizes(
     for name, shape in shapes.items():
         _learn(find_input(graph, name), shape, known)
 
-    ports = [p for p in graph.inputs if p.container != "optional" or p.name in shapes]
-    cached = [port for port in ports if _cache_axis(graph, port) is not None]
-    masks = [p for p in ports if graph.uses[p.name].role == "mask" or "mask" in p.name.lower()]
+    infos = [p for p in graph.inputs if p.container != "optional" or p.name in shapes]
+    cached = [info for info in infos if _cache_axis(graph, info) is not None]
+    masks = [p for p in infos if graph.uses[p.name].role == "mask" or "mask" in p.name.lower()]
     settled = dict(shapes)
 
-    def size(port: TensorInfo, axis: int, side: Side, rank: int) -> int:
+    def size(info: TensorInfo, axis: int, side: Dim, rank: int) -> int:
         if isinstance(side, int) or side in known:
             return side if isinstance(side, int) else known[side or ""]
-        if cached and port in masks and axis == rank - 1 and axis:
+        if cached and info in masks and axis == rank - 1 and axis:
             # A decoder's mask covers its cache and its new tokens.
             past = settled[cached[0].name][_cache_axis(graph, cached[0]) or 0]
-            others = (settled[p.name] for p in ports if p not in (*cached, *masks))
+            others = (settled[p.name] for p in infos if p not in (*cached, *masks))
             value = past + next((shape[1] for shape in others if len(shape) > 1), 1)
         else:
-            value = _sum(side or "", known) or _guess(graph, port, axis, rank, side or "", guess)
-        assumed[side or f"{port.name}[{axis}]"] = value
+            value = _sum(side or "", known) or _guess(graph, info, axis, rank, side or "", guess)
+        assumed[side or f"{info.name}[{axis}]"] = value
         known.update({side: value} if side else {})
         return value
 
-    for port in sorted(ports, key=lambda port: (port in masks, port.shape is None)):
-        if port.name not in settled:
-            rank = graph.uses[port.name].rank or 1
-            sides = (None,) * rank if port.shape is None else port.shape
-            settled[port.name] = tuple(size(port, *each, len(sides)) for each in enumerate(sides))
-    return Sizes({port.name: settled[port.name] for port in ports}, known, assumed)
+    for info in sorted(infos, key=lambda info: (info in masks, info.shape is None)):
+        if info.name not in settled:
+            rank = graph.uses[info.name].rank or 1
+            sides = (None,) * rank if info.shape is None else info.shape
+            settled[info.name] = tuple(size(info, *each, len(sides)) for each in enumerate(sides))
+    return Sizes({info.name: settled[info.name] for info in infos}, known, assumed)
 
 
 def lengths(graph: Graph, shapes: dict[str, tuple[int, ...]]) -> tuple[int, int]:
     """The length of the model's sequence, and that of its cache."""
-    axes = {port.name: _cache_axis(graph, port) for port in graph.inputs if port.name in shapes}
+    axes = {info.name: _cache_axis(graph, info) for info in graph.inputs if info.name in shapes}
     past = next((shapes[name][axis] for name, axis in axes.items() if axis), 0)
     fed = (shape for name, shape in shapes.items() if not axes[name] and "mask" not in name.lower())
     return next((shape[1] for shape in fed if len(shape) > 1), 1), past
 
 
 def find_input(graph: Graph, name: str) -> TensorInfo:
-    ports = {port.name: port for port in graph.inputs}
-    if name not in ports:
-        raise WorkbenchError(f"The model has no input '{name}'.", choices(name, ports))
-    return ports[name]
+    infos = {info.name: info for info in graph.inputs}
+    if name not in infos:
+        raise WorkbenchError(f"The model has no input '{name}'.", choices(name, infos))
+    return infos[name]
 
 
-def _learn(port: TensorInfo, shape: tuple[int, ...], known: dict[str, int]) -> None:
-    if port.shape is None:
+def _learn(info: TensorInfo, shape: tuple[int, ...], known: dict[str, int]) -> None:
+    if info.shape is None:
         return
-    pairs = list(zip(port.shape, shape, strict=False))
-    if len(shape) != len(port.shape) or any(isinstance(a, int) and a != b for a, b in pairs):
+    pairs = list(zip(info.shape, shape, strict=False))
+    if len(shape) != len(info.shape) or any(isinstance(a, int) and a != b for a, b in pairs):
         raise WorkbenchError(
-            f"Input '{port.name}' is declared as {dimensions(port.shape)}, "
+            f"Input '{info.name}' is declared as {dimensions(info.shape)}, "
             f"so it cannot be {dimensions(shape)}.",
             "Give a shape of the same rank that keeps the fixed sizes.",
         )
     for side, size in pairs:
         if isinstance(side, str) and known.setdefault(side, size) != size:
             raise WorkbenchError(
-                f"Dimension '{side}' is {size} in input '{port.name}' and {known[side]} elsewhere.",
+                f"Dimension '{side}' is {size} in input '{info.name}' and {known[side]} elsewhere.",
                 "Give it one size in `--dim`, `--shape` and `--inputs`.",
             )
 
@@ -102,20 +102,20 @@ def _sum(name: str, known: dict[str, int]) -> int | None:
     return sum(sizes) if min(sizes) >= 0 else None
 
 
-def _cache_axis(graph: Graph, port: TensorInfo) -> int | None:
-    use, shape = graph.uses[port.name], port.shape or ()
+def _cache_axis(graph: Graph, info: TensorInfo) -> int | None:
+    use, shape = graph.uses[info.name], info.shape or ()
     is_open = [axis for axis, side in enumerate(shape) if axis and not isinstance(side, int)]
     if use.role == "cache" and shape and use.axis % len(shape) in is_open:
         return use.axis % len(shape)
     named = [axis for axis in is_open if re.search("past|seq|len", str(shape[axis]).lower())]
-    return next(iter(named or is_open), None) if "past" in port.name.lower() else None
+    return next(iter(named or is_open), None) if "past" in info.name.lower() else None
 
 
-def _guess(graph: Graph, port: TensorInfo, axis: int, rank: int, name: str, guess: Guess) -> int:
-    dictated = graph.uses[port.name].sizes
+def _guess(graph: Graph, info: TensorInfo, axis: int, rank: int, name: str, guess: Guess) -> int:
+    dictated = graph.uses[info.name].sizes
     if size := dictated.get(axis) or dictated.get(axis - rank):
         return size
-    if axis == _cache_axis(graph, port):
+    if axis == _cache_axis(graph, info):
         return guess.past  # A decoder's first step has an empty cache.
     by_word = (
         (r"batch|^n$|^bs?$", guess.batch),
@@ -130,6 +130,6 @@ def _guess(graph: Graph, port: TensorInfo, axis: int, rank: int, name: str, gues
     if axis == 0:
         return guess.batch
     if rank == 4:
-        channel_axis = 3 if port.shape and port.shape[3] in (1, 3) else 1
+        channel_axis = 3 if info.shape and info.shape[3] in (1, 3) else 1
         return _CHANNELS if axis == channel_axis else guess.image
     return guess.sequence

@@ -64,7 +64,7 @@ def _in_order(files: Iterable[Path]) -> list[Path]:
 
 
 def _from_disk(graph: Graph, path: Path) -> Iterable[Feeds]:
-    names = [port.name for port in graph.inputs]
+    names = [info.name for info in graph.inputs]
     if not path.is_dir():
         if path.suffix == ".pb":
             return [_test_data(graph, [path])]
@@ -85,12 +85,12 @@ def _from_disk(graph: Graph, path: Path) -> Iterable[Feeds]:
 
 def _test_data(graph: Graph, files: list[Path]) -> Feeds:
     """Such tensors often have no name, and then go by their order."""
-    ports, feeds = {port.name: port for port in graph.inputs}, {}
-    if len(files) > len(ports):
-        cause = f"{files[0].parent} has {len(files)} inputs, and the model takes {len(ports)}."
+    infos, feeds = {info.name: info for info in graph.inputs}, {}
+    if len(files) > len(infos):
+        cause = f"{files[0].parent} has {len(files)} inputs, and the model takes {len(infos)}."
         raise WorkbenchError(cause, "Give the test data of this model.")
-    for file, port in zip(files, graph.inputs, strict=False):
-        is_sequence = port.container == "sequence"
+    for file, info in zip(files, graph.inputs, strict=False):
+        is_sequence = info.container == "sequence"
         stored: Any = onnx.SequenceProto() if is_sequence else onnx.TensorProto()
         try:
             stored.ParseFromString(file.read_bytes())
@@ -101,7 +101,7 @@ def _test_data(graph: Graph, files: list[Path]) -> Feeds:
         except (OSError, DecodeError, ValueError, TypeError, KeyError) as error:
             cause = f"{file} is not a whole ONNX tensor: {error}."
             raise WorkbenchError(cause, "Write it with `onnx.save_tensor`, or use .npz.") from None
-        feeds[stored.name if stored.name in ports else port.name] = (
+        feeds[stored.name if stored.name in infos else info.name] = (
             values if is_sequence else values[0]
         )
     return feeds
@@ -114,16 +114,16 @@ def _typed(graph: Graph, given: Any) -> dict[str, Any]:
         raise WorkbenchError(cause, "Give a dict of arrays by the inputs' names.")
     if list(arrays) == ["arr_0"] and len(graph.inputs) == 1:  # saved without a name
         arrays = {graph.inputs[0].name: arrays["arr_0"]}
-    if "arr_0" in arrays and all(port.name != "arr_0" for port in graph.inputs):
-        names = ", ".join(port.name for port in graph.inputs)
+    if "arr_0" in arrays and all(info.name != "arr_0" for info in graph.inputs):
+        names = ", ".join(info.name for info in graph.inputs)
         raise WorkbenchError(f"The arrays have no names, and the model takes {names}.", _HOW)
     supplied: dict[str, Any] = {}
     for name, values in arrays.items():
-        port = find_input(graph, name)
-        if port.container == "sequence":
-            supplied[name] = [_converted(port, item) for item in values]
+        info = find_input(graph, name)
+        if info.container == "sequence":
+            supplied[name] = [_converted(info, item) for item in values]
         else:
-            supplied[name] = _converted(port, values)
+            supplied[name] = _converted(info, values)
     return supplied
 
 
@@ -150,9 +150,9 @@ def read_arrays(inputs: PathLike) -> dict[str, Array]:
         raise WorkbenchError(cause, _HOW) from None
 
 
-def _converted(port: TensorInfo, values: Any) -> Array:
+def _converted(info: TensorInfo, values: Any) -> Array:
     """The values in the type that the model declares, if that loses nothing but precision."""
-    array, wanted = np.asarray(values), numpy_type(port)
+    array, wanted = np.asarray(values), numpy_type(info)
     is_text = array.dtype.kind in "OUS"
     if is_text == (wanted.kind == "O") and array.dtype.kind != "c":
         with np.errstate(all="ignore"):
@@ -163,6 +163,6 @@ def _converted(port: TensorInfo, values: Any) -> Array:
         elif is_text or np.array_equal(converted, array):
             return converted
     raise WorkbenchError(
-        f"Input '{port.name}' is {port.type_name}, and the given {array.dtype} values do not fit.",
-        f"Save that array as {port.type_name}.",
+        f"Input '{info.name}' is {info.type_name}, and the given {array.dtype} values do not fit.",
+        f"Save that array as {info.type_name}.",
     )

@@ -1,9 +1,9 @@
 """How the graph uses each input, which decides what values and sizes are valid for it."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import onnx
 
@@ -51,30 +51,26 @@ _CONTROLS = {word: role for role, words in _POSITIONS.items() for word in words.
 _CACHES = {"GroupQueryAttention:3": 2, "GroupQueryAttention:4": 2, "Attention:4": -2}
 _CACHES |= {"MultiHeadAttention:6": 2, "MultiHeadAttention:7": 2, "Attention:5": 2}
 _COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
-_LIKE_A_MASK = (
-    "Where:0",
-    "Sub:1",
-    "Not:0",
-    "And:0",
-    "And:1",
-    "CumSum:0",
-    "Equal:0",
-    "Mul:0",
-    "Mul:1",
-)
+_LIKE_A_MASK = {
+    "Where:0", "Sub:1", "Not:0", "And:0", "And:1", "CumSum:0", "Equal:0", "Mul:0", "Mul:1",
+}  # fmt: skip
 _WHOLE = (onnx.TensorProto.INT32, onnx.TensorProto.INT64, onnx.TensorProto.BOOL)
 
 
-def subgraphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """The graph, and every body of an If, Loop or Scan within it."""
+def subgraphs(graph: Any) -> Iterator[onnx.GraphProto]:
+    """The graph or function, and every body of an If, Loop or Scan within it."""
     yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from subgraphs(attribute.g)
+    for body in (a.g for node in graph.node for a in node.attribute if a.HasField("g")):
+        yield from subgraphs(body)
 
 
-def _attribute(node: onnx.NodeProto, name: str, default: int) -> int:
+def tensors(graphs: Iterable[onnx.GraphProto]) -> Iterator[onnx.TensorProto]:
+    for graph in graphs:
+        yield from getattr(graph, "initializer", ())  # A function has none.
+        yield from (a.t for node in graph.node for a in node.attribute if a.HasField("t"))
+
+
+def int_attribute(node: onnx.NodeProto, name: str, default: int) -> int:
     return next((int(each.i) for each in node.attribute if each.name == name), default)
 
 
@@ -123,7 +119,10 @@ class Uses:
 
     def _rows(self, node: onnx.NodeProto, position: int) -> int | None:
         table = _LOOKUPS.get((node.op_type, position))
-        shape, axis = () if table is None else self._table(node, table), _attribute(node, "axis", 0)
+        shape, axis = (
+            () if table is None else self._table(node, table),
+            int_attribute(node, "axis", 0),
+        )
         return shape[axis] if -len(shape) <= axis < len(shape) else None
 
     def _direct(self, name: str, is_whole: bool) -> Use:
@@ -132,10 +131,10 @@ class Uses:
             if word in _CACHES:
                 return Use("cache", axis=_CACHES[word])
             if word == "Concat:0" and node.output[0] in self._results and not is_whole:
-                if (axis := _attribute(node, "axis", 0)) and len(self._readers[node.output[0]]):
+                if (axis := int_attribute(node, "axis", 0)) and len(self._readers[node.output[0]]):
                     return Use("cache", axis=axis)
             elif word in ("Conv:0", "FusedConv:0") and len(weight) > 2:
-                return Use(sizes={1: weight[1] * _attribute(node, "group", 1)}, rank=len(weight))
+                return Use(sizes={1: weight[1] * int_attribute(node, "group", 1)}, rank=len(weight))
             elif word in ("MatMul:0", "Gemm:0") and len(weight) == 2:
-                return Use(sizes={-1: weight[_attribute(node, "transB", 0) % 2]}, rank=2)
+                return Use(sizes={-1: weight[int_attribute(node, "transB", 0) % 2]}, rank=2)
         return Use()

@@ -19,20 +19,20 @@ _WORDS = np.array(["Alpha", "beta", "Gamma", "delta", "Epsilon", "zeta"], dtype=
 _TRIPS = 3
 
 
-def numpy_type(port: TensorInfo) -> np.dtype[Any]:
-    feedable = port.container in ("tensor", "sequence", "optional") and port.element_type
-    dtype = np.dtype(helper.tensor_dtype_to_np_dtype(port.element_type)) if feedable else None
+def numpy_type(info: TensorInfo) -> np.dtype[Any]:
+    feedable = info.container in ("tensor", "sequence", "optional") and info.element_type
+    dtype = np.dtype(helper.tensor_dtype_to_np_dtype(info.element_type)) if feedable else None
     if dtype is None or dtype.type.__module__ != "numpy":
-        kind = port.container if dtype is None else port.type_name
+        kind = info.container if dtype is None else info.type_name
         raise WorkbenchError(
-            f"Input '{port.name}' is of type {kind}, which numpy cannot feed.",
+            f"Input '{info.name}' is of type {kind}, which numpy cannot feed.",
             "Export the model with float32, float16, integer, bool or string tensors as inputs.",
         )
     return dtype
 
 
 @dataclass(frozen=True)
-class Setting:
+class ValueContext:
     """What the values of one input may depend on."""
 
     shapes: dict[str, tuple[int, ...]]  # of all inputs
@@ -41,61 +41,63 @@ class Setting:
     guess: Guess
     random: np.random.Generator
     pads: bool  # Masks of all ones would hide a conversion that mishandles them.
+    guessed: set[str]  # `generate` adds the inputs that are shapes, which it can only guess
 
 
-def generate(port: TensorInfo, use: Use, setting: Setting) -> tuple[Any, str]:
+def generate(info: TensorInfo, use: Use, context: ValueContext) -> tuple[Any, str]:
     """Values for an input, and how they were made."""
-    shape = setting.shapes[port.name]
-    dtype = numpy_type(port)
+    shape = context.shapes[info.name]
+    dtype = numpy_type(info)
     if (needed := math.prod(shape) * dtype.itemsize) > MAX_GENERATED_BYTES:
         raise WorkbenchError(
-            f"Input '{port.name}' of {dimensions(shape)} would take {size(needed)}; "
+            f"Input '{info.name}' of {dimensions(shape)} would take {size(needed)}; "
             f"at most {size(MAX_GENERATED_BYTES)} are generated.",
             "Give smaller sizes with `--dim` or `--shape`.",
         )
 
     def tensor() -> tuple[Array, str]:
-        values, how = _values(port, use, setting)
+        values, how = _values(info, use, context)
         return np.broadcast_to(values, shape).astype(dtype, order="C"), how
 
     first, how = tensor()
-    if port.container == "sequence":
+    if info.container == "sequence":
         return [first, tensor()[0]], f"two tensors of {how}"
     return first, how
 
 
-def _values(port: TensorInfo, use: Use, setting: Setting) -> tuple[Any, str]:
-    name, dtype, shape = port.name.lower(), numpy_type(port), setting.shapes[port.name]
-    random, whole = setting.random, setting.past + setting.length
-    if port.element_type == TensorProto.STRING:
+def _values(info: TensorInfo, use: Use, context: ValueContext) -> tuple[Any, str]:
+    name, dtype, shape = info.name.lower(), numpy_type(info), context.shapes[info.name]
+    random, whole = context.random, context.past + context.length
+    if info.element_type == TensorProto.STRING:
         return random.choice(_WORDS, shape), "random words"
-    if dtype.kind in "iub" and setting.guess.integers != "by use" and use.role != "index":
-        fill = {"zeros": 0, "ones": 1, "length": setting.length}[setting.guess.integers]
+    if dtype.kind in "iub" and context.guess.integers != "by use" and use.role != "index":
+        fill = {"zeros": 0, "ones": 1, "length": context.length}[context.guess.integers]
         return fill, f"all {fill}"
     is_mask = "mask" in name or (use.role == "mask" and math.prod(shape) > 1)
-    if is_mask and use.role != "index" and setting.pads and len(shape) == 2 and shape[1] >= 4:
+    if is_mask and use.role != "index" and context.pads and len(shape) == 2 and shape[1] >= 4:
         return np.arange(shape[1]) < shape[1] * 3 // 4, "ones, then padding"
     if (is_mask and use.role != "index") or use.role in ("scales", "count"):
         return 1, "ones"
     if dtype.kind == "b":
         if math.prod(shape) == 1:  # a switch, such as a decoder's `use_cache_branch`
-            return bool(setting.past), str(bool(setting.past)).lower()
+            return bool(context.past), str(bool(context.past)).lower()
         return random.random(shape) < 0.5, "random booleans"
     if "position" in name and shape and dtype.kind in "iu":
-        positions = (setting.past + np.arange(shape[-1])) % (use.rows or 2**31)
-        return positions, f"positions from {setting.past}"
+        positions = (context.past + np.arange(shape[-1])) % (use.rows or 2**31)
+        return positions, f"positions from {context.past}"
     if use.role == "index":
         rows = min(use.rows, np.iinfo(dtype).max + 1) if dtype.kind in "iu" else use.rows
         return random.integers(0, max(rows, 1), shape), f"random ids below {rows:,}"
     if dtype.kind not in "iu":
-        if setting.guess.floats == "unit" or not shape or shape == (1,):  # One alone is a factor.
+        if context.guess.floats == "unit" or not shape or shape == (1,):  # One alone is a factor.
             return random.uniform(0.1, 1, shape), "random, from 0.1 to 1"
         return random.standard_normal(shape, np.float32), "random normal"
     if use.role in ("shape", "sizes") and len(shape) == 1 and shape[0]:
-        subject = setting.shapes.get(use.subject, (1, 3, *[setting.guess.image] * 2))
+        context.guessed.add(info.name)
+        subject = context.shapes.get(use.subject, (1, 3, *[context.guess.image] * 2))
         if use.role == "sizes":
             return (*[1] * shape[0], *subject)[-shape[0] :], "guessed sizes"
-        if use.subject in setting.shapes and len(subject) == shape[0]:
+        if use.subject in context.shapes and len(subject) == shape[0]:
             return subject, f"a guessed shape: that of {use.subject}"
         return [1] * (shape[0] - 1) + [-1], "a guessed shape: ones, then -1"
     if use.role == "trips":

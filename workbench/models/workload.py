@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.arguments import Pairs, as_dims, as_pairs, as_shape, is_unset
+from workbench.arguments import Pairs, as_dims, as_shapes, is_unset
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.models.graph import Graph
@@ -18,12 +18,11 @@ from workbench.models.locate import DEFAULT_MODEL, open_model
 from workbench.models.obstacles import cautions
 from workbench.models.shapes import lengths, settle_sizes
 from workbench.models.supplied import Inputs, supplied_sets
-from workbench.models.values import Setting, generate, vary
+from workbench.models.values import ValueContext, generate, vary
 from workbench.results.records import Finding, InputRecord, ModelRecord
 from workbench.results.tables import Table
 from workbench.results.text import Row, counted, dimensions, shell_word, size
 
-SUPPLIED = "supplied"
 _MOST_SETS = 16
 
 
@@ -35,6 +34,7 @@ class Workload:
     other_feeds: dict[str, Any]
     request: "_Request"
     guess: Guess
+    guessed: set[str]  # generated inputs whose values are shapes
 
     @property
     def path(self) -> Path:
@@ -42,7 +42,7 @@ class Workload:
 
     @property
     def generated(self) -> list[InputRecord]:
-        return [put for put in self.record.inputs if put.values != SUPPLIED]
+        return [put for put in self.record.inputs if put.name not in self.request.supplied[0]]
 
     def other_guesses(self) -> Iterator["Workload"]:
         """The same request under each later guess that changes something."""
@@ -61,10 +61,8 @@ class Workload:
     @property
     def findings(self) -> list[Finding]:
         found = [*cautions(self.graph), *self._assumed()]
-        if guessed := [put for put in self.generated if "guessed" in put.values]:
-            listed = "; ".join(
-                f"{put.name}: {np.ravel(self.feeds[put.name]).tolist()}" for put in guessed
-            )
+        if guessed := [name for name in self.feeds if name in self.guessed]:
+            listed = "; ".join(f"{name}: {np.ravel(self.feeds[name]).tolist()}" for name in guessed)
             message = f"These inputs are shapes, and were guessed: {listed}."
             found.append(Finding("shape-guessed", "info", message, "Give yours with `--inputs`."))
         return found
@@ -111,16 +109,7 @@ def workload(
     shapes: Pairs = None,
     inputs: Inputs = None,
 ) -> Workload:
-    """Open a model and make its inputs: `.path` and `.feeds` are ready for ONNX Runtime.
-
-    `model` is a path, `hf:OWNER/REPO/FILE` or `sample:NAME`. `dims` sizes named dimensions,
-    `shapes` whole inputs, and `inputs` (a file, a folder, a dict or a function) gives real values.
-    """
-    given_dims = as_dims(dims)
-    given_shapes = {
-        name: as_shape(value, f"the shape of '{name}'")
-        for name, value in as_pairs(shapes, "INPUT=1x3x224x224").items()
-    }
+    given_dims, given_shapes = as_dims(dims), as_shapes(shapes)
     graph, given = open_model(model), os.fspath(model)
     sets = [{}] if is_unset(inputs) else supplied_sets(graph, inputs, _MOST_SETS)
     shapes_of = [_with_supplied({}, each) for each in sets]
@@ -141,36 +130,38 @@ class _Request:
 
     def workload(self, guess: Guess) -> Workload:
         graph, sizes = self.graph, settle_sizes(self.graph, self.dims, self.shapes, guess)
-        (feeds, how), (other_feeds, _) = (self.feeds(guess, n) for n in (0, 1))
+        (feeds, how, guessed), (other_feeds, _, _) = (self.feeds(guess, n) for n in (0, 1))
         record = ModelRecord(
             name=self.name,
             file_bytes=sum(file.stat().st_size for file in graph.files),
             nodes=graph.operators.total(),
             inputs=tuple(
-                InputRecord(port.name, port.type_name, sizes.shapes[port.name], how[port.name])
-                for port in graph.inputs
-                if port.name in feeds
+                InputRecord(info.name, info.type_name, sizes.shapes[info.name], how[info.name])
+                for info in graph.inputs
+                if info.name in feeds
             ),
             dims=sizes.dims,
             assumed=sizes.assumed,
         )
-        return Workload(graph, record, feeds, other_feeds, self, guess)
+        return Workload(graph, record, feeds, other_feeds, self, guess, guessed)
 
-    def feeds(self, guess: Guess, number: int) -> tuple[dict[str, Any], dict[str, str]]:
+    def feeds(self, guess: Guess, number: int) -> tuple[dict[str, Any], dict[str, str], set[str]]:
         """The user's set of that number, or a rearrangement of one; the rest is generated."""
         graph, shapes = self.graph, settle_sizes(self.graph, self.dims, self.shapes, guess).shapes
         random = np.random.default_rng(number)
-        setting = Setting(shapes, *lengths(graph, shapes), guess, random, pads=number % 4 > 1)
+        context = ValueContext(
+            shapes, *lengths(graph, shapes), guess, random, number % 4 > 1, set()
+        )
         supplied, feeds, how = self.supplied[number % len(self.supplied)], {}, {}
-        for port in (port for port in graph.inputs if port.name in shapes):
-            name, use = port.name, graph.uses[port.name]
+        for info in (info for info in graph.inputs if info.name in shapes):
+            name, use = info.name, graph.uses[info.name]
             if name not in supplied:
-                feeds[name], how[name] = generate(port, use, setting)
+                feeds[name], how[name] = generate(info, use, context)
             elif number < len(self.supplied):
-                feeds[name], how[name] = supplied[name], SUPPLIED
+                feeds[name], how[name] = supplied[name], "supplied"
             else:
-                feeds[name], how[name] = vary(supplied[name], use, setting.random), SUPPLIED
-        return feeds, how
+                feeds[name], how[name] = vary(supplied[name], use, context.random), "supplied"
+        return feeds, how, context.guessed
 
 
 def _with_supplied(

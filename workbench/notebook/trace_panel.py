@@ -111,7 +111,7 @@ def trace_panel(file: PathLike, *, model: PathLike | None = None) -> TracePanel:
     path = absolute(file)
     analysis, origins = Analysis(read_events(path)), {}
     if model is not None and not is_unset(model):
-        from workbench.analysis.traces.origins import origins_in
+        from workbench.commands.trace.origins import origins_in
 
         origins = dict(origins_in(model, analysis)[0])
     return TracePanel(analysis, with_findings(analysis, path.name, origins))

@@ -23,11 +23,7 @@ _ONLY_THIS_GPU, _ONLY_THIS_FAMILY = 0x100000, 0x200000
 _FEW = 0.2  # of the source files; hand-tuned kernels have architectures of their own
 # Each after those that it needs.
 _LOAD_ORDER = ("cudart", "nvJitLink", "nvrtc", "cublasLt", "cublas", "curand", "cufft", "cudnn")
-
-
-def cuda_binary(package: Path) -> Binary | None:
-    files = sorted((package / "capi").glob("*onnxruntime_providers_cuda.*"))
-    return read_binary(files[0]) if files else None
+CUDA = next(each for each in PROVIDERS if each.has_gpu_code)
 
 
 def linked_versions(binary: Binary) -> dict[str, int]:
@@ -42,7 +38,8 @@ def cuda_major(binary: Binary) -> int | None:
 
 def cuda_versions(package: Path) -> tuple[int, int] | None:
     """The major versions of CUDA and cuDNN that an `onnxruntime` folder was built for."""
-    binary = cuda_binary(package)
+    file = min(package.glob(f"capi/*onnxruntime_{CUDA.binary}.*"), default=None)
+    binary = read_binary(file) if file else None
     major = cuda_major(binary) if binary else None
     return (major, linked_versions(binary).get("cudnn", 9)) if binary and major else None
 
@@ -50,7 +47,7 @@ def cuda_versions(package: Path) -> tuple[int, int] | None:
 def loaded_on_demand(binary: Binary) -> list[str]:
     """From 1.28 on the CUDA provider opens these only when an operator needs them."""
     major, linked = cuda_major(binary), linked_versions(binary)
-    if "providers_cuda" not in binary.path.name or not major:
+    if CUDA.binary not in binary.path.name or not major:
         return []
     form = "lib{}.so.{}" if binary.format == "ELF" else "{}64_{}.dll"
     wanted = {"cudnn": 9, "cufft": major - 1}
@@ -60,13 +57,14 @@ def loaded_on_demand(binary: Binary) -> list[str]:
 def cuda_component(major: int, cudnn: int) -> Component:
     parts = ("cublas", "cudart", "cufft", "curand", "nvrtc", "nvJitLink")
     packages = [pip_package(part, major) for part in parts] + [pip_package("cudnn", major, cudnn)]
-    [libraries] = filter(None, (each.fetched("libraries") for each in PROVIDERS if each.uses_cuda))
-    return replace(libraries, packages=tuple(filter(None, packages)), edition=f"-{major}")
+    assert CUDA.download
+    return replace(CUDA.download, packages=tuple(filter(None, packages)), edition=f"-{major}")
 
 
 def fetched_cuda_libraries(package: Path) -> list[Path]:
     """What `providers add cuda` brought for this build, in an order in which it loads."""
-    versions = cuda_versions(package) if any(cache_root().glob("providers/cuda-*")) else None
+    any_fetched = any(cache_root().glob(f"providers/{CUDA.name}-*"))
+    versions = cuda_versions(package) if any_fetched else None
     files = cuda_component(*versions).folder().glob("nvidia/**/*") if versions else ()
     found = {split_library(file.name)[0]: file for file in files if split_library(file.name)[1]}
     return [found[stem] for stem in _LOAD_ORDER if stem in found]
@@ -91,7 +89,8 @@ class Architectures(Record, frozen=True):
             for kind in ("cubin", "ptx")
         )
         text = f"machine code for {cubin or 'no GPU'}, and {f'PTX for {ptx}' if ptx else 'no PTX'}"
-        return text + f" (a few kernels also have {', '.join(self.partial)})" * bool(self.partial)
+        partial = ", ".join(self.partial)
+        return f"{text} (a few kernels also have {partial})" if partial else text
 
 
 def _runs(kind: str, name: str, gpu: int) -> bool:

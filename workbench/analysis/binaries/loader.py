@@ -14,6 +14,7 @@ from typing import Literal
 from workbench.analysis.binaries.cuda_build import loaded_on_demand
 from workbench.analysis.binaries.headers import Binary, read_binary
 from workbench.analysis.binaries.nvidia import is_driver, split_library
+from workbench.eps import PROVIDERS
 from workbench.errors import WorkbenchError
 from workbench.results.records import Record
 
@@ -25,9 +26,7 @@ _SYSTEM = re.compile(
     r"bcrypt|ws2_32|shlwapi|cfgmgr32|version|crypt32|iphlpapi|ucrtbase)\.dll",
     re.IGNORECASE,
 )
-_IN_PACKAGES = (
-    "nvidia/*/lib", "nvidia/*/bin", "nvidia/*/bin/*", "torch/lib", "tensorrt_libs", "openvino/libs",
-)  # fmt: skip
+_IN_PACKAGES = [each for p in PROVIDERS for each in (*p.package_folders, p.library_folder) if each]
 _TOOLKITS = (
     "usr/local/cuda*/lib64", "usr/local/cuda*/lib", "opt/cuda/lib64", "usr/lib/wsl/lib",
     "Program Files/NVIDIA GPU Computing Toolkit/CUDA/*/bin", "Program Files/NVIDIA/CUDNN/*/bin/*",

@@ -49,7 +49,7 @@ def split_library(name: str) -> tuple[str, int | None]:
 
 
 def is_driver(library: str) -> bool:
-    return split_library(library)[0].lower() in ("cuda", "nvcuda", "nvidia-ml", "nvml")
+    return bool(re.fullmatch("(nv)?cuda|nvidia-ml|nvml", split_library(library)[0], re.I))
 
 
 def pip_package(stem: str, cuda_major: int, version: int | None = None) -> str | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.worker.arrays import Array
 
-Recorder = Literal["ort", "trtexec-profile", "trtexec-times", "nsys"]
+RecorderName = Literal["ort", "trtexec-profile", "trtexec-times", "nsys"]
 DIRECTIONS = {"h2d": "host to device", "d2h": "device to host", "d2d": "on the device"}
 
 
@@ -42,7 +42,7 @@ class Label(NamedTuple):
 
 @dataclass(frozen=True)
 class Events:
-    recorder: Recorder
+    recorder: RecorderName
     labels: list[Label]
     label: Array  # index into `labels`
     start: Array  # microseconds
@@ -70,11 +70,11 @@ class Events:
         return np.flatnonzero(wanted[self.kind])
 
 
-Entry = tuple[Label, float, float, str, int]  # start, duration, thread and amount
+TimedEvent = tuple[Label, float, float, str, int]  # start, duration, thread and amount
 
 
 def tabulate(
-    recorder: Recorder, entries: Iterable[Entry], repeats: int = 1, cut_off: bool = False
+    recorder: RecorderName, entries: Iterable[TimedEvent], repeats: int = 1, cut_off: bool = False
 ) -> Events:
     labels, threads = dict[Label, int](), dict[str, int]()
     numbered = (

@@ -1,54 +1,22 @@
 """Map the nodes of a trace, fused and renamed, back to those of the model."""
 
-import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from workbench.analysis.traces.analysis import Analysis
 from workbench.analysis.traces.events import Label
-from workbench.commands.trace.summary import Origins
-from workbench.eps import CPU
-from workbench.errors import WorkbenchError
-from workbench.files import PathLike
-from workbench.measure.candidates import Target
-from workbench.measure.process import Child
-from workbench.models.graph import Graph, Node, read_graph
-from workbench.models.locate import open_model
+from workbench.models.graph import Graph, Node
 from workbench.results.records import Finding
-from workbench.runtime.runtimes import find_runtime
 
-_SECONDS = 300
-_ADDED_BY_ORT = ("Memcpy", "Reorder")
+Origins = Mapping[str, tuple[tuple[str, ...], tuple[str, ...]]]  # name -> own nodes, module
+
+ADDED_BY_ORT = ("Memcpy", "Reorder")
 # What ONNX Runtime folds into the node before it.
 _FOLDED = {
-    "Add",
-    "BatchNormalization",
-    "Clip",
-    "HardSigmoid",
-    "LeakyRelu",
-    "Relu",
-    "Sigmoid",
-    "Tanh",
-}
+    "Add", "BatchNormalization", "Clip", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid", "Tanh",
+}  # fmt: skip
 _FOLDING = {"Conv", "FusedConv", "NhwcFusedConv", "Gemm", "FusedGemm"}
 _DECORATION = re.compile(r"^fused |(_token_\d+|_nchwc|_nhwc|/\w*(Fusion|Transformer)/?)$")
-
-
-def origins_in(model: PathLike, analysis: Analysis) -> tuple[Origins, list[Finding]]:
-    graph, optimized = open_model(model, whole=False), None
-    with (
-        contextlib.suppress(WorkbenchError),  # Without ONNX Runtime, names must do.
-        Child(Target("cpu", CPU, find_runtime()), {}, _SECONDS) as child,
-    ):
-        optimized = optimized_graph(child, graph)
-    found = origins(analysis.nodes, graph, optimized)
-    own = [each for each in analysis.nodes if not each.operator.startswith(_ADDED_BY_ORT)]
-    if len(found) >= len(own) / 2:
-        return found, unexercised(graph, found)
-    message = f"Only {len(found)} of the trace's {len(own)} nodes were found in {graph.path.name}."
-    remedy = "Check that it is the model that was traced. A compiled partition names no nodes."
-    return found, [Finding("model-not-matched", "warning", message, remedy)]
 
 
 def unexercised(graph: Graph, found: Origins) -> list[Finding]:
@@ -63,23 +31,9 @@ def unexercised(graph: Graph, found: Origins) -> list[Finding]:
     return [Finding("branches-not-exercised", "warning", message, remedy)] if idle else []
 
 
-def optimized_graph(child: Child, graph: Graph) -> Graph | None:
-    """The graph as the child's provider runs it; None if that has compiled parts."""
-    file = child.worker.folder / "optimized.onnx"
-    options = {
-        "optimized_model_filepath": str(file),
-        "session.optimized_model_external_initializers_file_name": "optimized.bin",
-    }
-    with contextlib.suppress(WorkbenchError):
-        if not child.target.provider.builds_engine:
-            child.open(graph.path, **options)
-            return read_graph(file)
-    return None
-
-
 def origins(traced: Iterable[Label], graph: Graph, optimized: Graph | None) -> Origins:
     """By tensors where the optimized graph has the node, and otherwise by its name."""
-    model, traced = _Model(graph), [e for e in traced if not e.operator.startswith(_ADDED_BY_ORT)]
+    model, traced = _Claims(graph), [e for e in traced if not e.operator.startswith(ADDED_BY_ORT)]
     running = {(n.name, n.operator): n for n in optimized.nodes} if optimized else {}
     found: dict[str, list[Node]] = {}
     for label in traced:
@@ -102,7 +56,7 @@ def origins(traced: Iterable[Label], graph: Graph, optimized: Graph | None) -> O
     }
 
 
-class _Model:
+class _Claims:
     """Each node is claimed once. Those that only compute constants are never run."""
 
     def __init__(self, graph: Graph) -> None:
@@ -112,7 +66,7 @@ class _Model:
         self.writer = {name: node for node in graph.nodes for name in node.outputs if name}
         self.readers: dict[str, list[Node]] = defaultdict(list)
         self.claimed: set[Node] = set()
-        self.live, varying = set[Node](), {port.name for port in graph.inputs}
+        self.live, varying = set[Node](), {info.name for info in graph.inputs}
         for node in graph.nodes:
             for name in node.inputs:
                 self.readers[name].append(node)

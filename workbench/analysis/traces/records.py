@@ -21,7 +21,7 @@ class Totals(Record, frozen=True):
     kernel_us: Microseconds = 0
 
 
-class Run(Record, frozen=True, gc=False):
+class RunTime(Record, frozen=True, gc=False):
     """One run. Its last four parts add up to its duration."""
 
     start_us: Microseconds
@@ -36,7 +36,7 @@ class Run(Record, frozen=True, gc=False):
         return self.gaps_us + self.outside_us
 
 
-class Node(Record, frozen=True, kw_only=True):
+class NodeTime(Record, frozen=True, kw_only=True):
     """All but `warm_up_us` covers the runs after warm-up."""
 
     name: str

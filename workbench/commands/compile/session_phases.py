@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from workbench.analysis.logs.entries import Entry, entries
+from workbench.analysis.logs.entries import LogEntry, entries
 from workbench.commands.compile.result import Creation
 from workbench.measure.process import Child
 
@@ -26,7 +26,7 @@ def traced_creation(child: Child, model: Path) -> Creation:
     return Creation(total_ms, read_ms, *optimizing_and_partitioning(entries(log)))
 
 
-def optimizing_and_partitioning(log: list[Entry]) -> tuple[float, float]:
+def optimizing_and_partitioning(log: list[LogEntry]) -> tuple[float, float]:
     """Milliseconds. A transformer logs when it is done; partitioning follows their first series."""
     texts = [entry.text for entry in log]
     begin = next(

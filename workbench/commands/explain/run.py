@@ -7,10 +7,10 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 
-from workbench.analysis.logs import verbose as logs
 from workbench.analysis.logs.entries import entries
 from workbench.analysis.logs.recognition import recognise, uncoloured
 from workbench.analysis.logs.records import Gap, Placed
+from workbench.commands.explain import verbose as logs
 from workbench.commands.explain.result import Explanation
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, utf16_encoding

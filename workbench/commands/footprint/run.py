@@ -1,22 +1,22 @@
-"""Weigh an ONNX Runtime build."""
+"""What an ONNX Runtime build holds, and how large it is."""
 
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 from msgspec.structs import replace
 
-from workbench.analysis.binaries.cuda_build import architectures
+from workbench.analysis.binaries.cuda_build import CUDA, architectures
 from workbench.analysis.binaries.loader import Loader
 from workbench.analysis.binaries.nvidia import capability
 from workbench.arguments import Names, Paths, as_list, as_paths, is_unset
 from workbench.commands.footprint import contents
 from workbench.commands.footprint.build_line import build_command
 from workbench.commands.footprint.result import Dependency, Footprint
-from workbench.errors import WorkbenchError, choices
+from workbench.errors import UnknownArgumentError, WorkbenchError, choices
 from workbench.files import PathLike, absolute
-from workbench.measure.experiment import Settings
+from workbench.measure.settings import SETTINGS, Settings
 from workbench.results.base import current_environment
 from workbench.results.records import Finding
 from workbench.results.text import size
@@ -31,7 +31,7 @@ def footprint(
     system: str | None = None,
     model: PathLike | None = None,
     allow_unavailable: bool = False,
-    **settings: Unpack[Settings],
+    **settings: Any,
 ) -> Footprint:
     """What is in this ONNX Runtime build, and what must ship?
 
@@ -39,6 +39,10 @@ def footprint(
     "RTX 4090", are checked against it. They and `providers` make a build line for `system`
     ("linux" or "windows"). `model` is run here, to see what really loads. Settings: as `select`.
     """
+    for name in settings.keys() - SETTINGS.keys():
+        known = ["path", *(footprint.__kwdefaults__ or ()), *SETTINGS]
+        raise UnknownArgumentError(f"There is no argument '{name}'.", choices(name, known))
+    parsed = Settings.parse(settings)
     wanted = {gpu.strip(): capability(gpu) for each in as_paths(gpus) for gpu in each.split(",")}
     if system not in (None, "linux", "windows"):
         raise WorkbenchError(
@@ -46,7 +50,7 @@ def footprint(
         )
     environment = current_environment()
     if path is None or is_unset(path):
-        runtime = find_runtime(next(iter(as_paths(settings.get("python"))), None))
+        runtime = find_runtime(next(iter(parsed.python), None))
         build, source = runtime.folder, f"{runtime.wheel} {runtime.version}"
         environment = runtime.environment
     elif model is None:
@@ -58,7 +62,7 @@ def footprint(
         )
     with contents.opened(build) as (binaries, total):
         libraries = contents.describe(binaries, Loader([build.parent], Path(sys.prefix)))
-        cuda = [binary for name, binary in binaries.items() if "providers_cuda" in name]
+        cuda = [binary for name, binary in binaries.items() if CUDA.binary in name]
         code = architectures(cuda[0]) if cuda else None
     windows = system == "windows" if system else libraries[0].format == "PE"
     names = [name.partition(":")[0] for name in as_list(providers)]
@@ -78,7 +82,8 @@ def footprint(
     if model is not None:
         from workbench.commands.footprint.loading import loaded_for
 
-        loaded, label, findings = loaded_for(model, providers, settings, allow_unavailable)
+        given: Any = settings
+        loaded, label, findings = loaded_for(model, providers, given, allow_unavailable)
         result = replace(result, loaded=loaded, loaded_for=label).with_findings(findings)
     return result.with_findings(list(_findings(result)))
 
@@ -90,9 +95,7 @@ def _missing(needs: Sequence[Dependency]) -> Iterator[str]:
 
 def _findings(result: Footprint) -> Iterator[Finding]:
     if result.libraries[0].format == "Mach-O":
-        message = (
-            "This is a macOS build: its libraries are weighed, but what they need is not read."
-        )
+        message = "This is a macOS build: library sizes are shown, but not their dependencies."
         yield Finding("dependencies-not-read", "info", message, "Run `otool -L` on them.")
     if result.missing:
         message = f"These are needed, and not in the build: {', '.join(result.missing)}."

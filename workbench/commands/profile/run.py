@@ -9,10 +9,11 @@ from msgspec.structs import asdict
 
 from workbench.analysis.traces.analysis import Analysis
 from workbench.analysis.traces.formats.recognition import read_events
-from workbench.analysis.traces.origins import optimized_graph, origins, unexercised
+from workbench.analysis.traces.origins import origins, unexercised
 from workbench.arguments import as_count, is_unset
 from workbench.commands.profile.result import Profile
 from workbench.commands.trace.findings import profile_findings
+from workbench.commands.trace.origins import optimized_graph
 from workbench.commands.trace.run import with_findings
 from workbench.files import PathLike, absolute, writable_folder, write_file
 from workbench.measure import statistics

@@ -6,9 +6,9 @@ from workbench.analysis.traces.records import (
     Activity,
     Memory,
     Microseconds,
-    Node,
+    NodeTime,
     Pool,
-    Run,
+    RunTime,
     ShapeTime,
     SlowRun,
     Timeline,
@@ -33,8 +33,8 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
     warm_up_runs: int
     totals: Totals
     loading_us: dict[str, Microseconds]
-    run_times: tuple[Run, ...]  # none where the file has only sums
-    nodes: tuple[Node, ...]  # costliest first
+    run_times: tuple[RunTime, ...]  # none where the file has only sums
+    nodes: tuple[NodeTime, ...]  # costliest first
     shapes: tuple[ShapeTime, ...]
     slow_runs: tuple[SlowRun, ...]
     activities: tuple[Activity, ...]
@@ -45,7 +45,7 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
     first_timeline: Timeline | None
 
     @property
-    def steady_runs(self) -> tuple[Run, ...]:
+    def steady_runs(self) -> tuple[RunTime, ...]:
         return self.run_times[self.warm_up_runs :]
 
     @property

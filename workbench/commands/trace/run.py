@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING, overload
 
 from workbench.analysis.traces.analysis import Analysis
 from workbench.analysis.traces.formats.recognition import read_events
+from workbench.analysis.traces.origins import Origins
 from workbench.arguments import is_unset
 from workbench.commands.trace.findings import costing, file_findings, trace_findings
 from workbench.commands.trace.patterns import pattern_findings
 from workbench.commands.trace.result import Trace
-from workbench.commands.trace.summary import Origins, summarise
+from workbench.commands.trace.summary import summarise
 from workbench.files import PathLike, absolute
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def read_trace(
         return compare_traces(analyses, [path.name for path in paths])
     if model is None or is_unset(model):
         return with_findings(analyses[0], paths[0].name, {})
-    from workbench.analysis.traces.origins import origins_in
+    from workbench.commands.trace.origins import origins_in
 
     origins, findings = origins_in(model, analyses[0])
     return with_findings(analyses[0], paths[0].name, origins).with_findings(findings)

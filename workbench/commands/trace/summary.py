@@ -2,14 +2,14 @@
 
 import functools
 import re
-from collections.abc import Mapping
 
 import msgspec
 import numpy as np
 
 from workbench.analysis.traces.analysis import Analysis
 from workbench.analysis.traces.events import Kind
-from workbench.analysis.traces.records import Node, Run, ShapeTime, SlowRun, Totals
+from workbench.analysis.traces.origins import Origins
+from workbench.analysis.traces.records import NodeTime, RunTime, ShapeTime, SlowRun, Totals
 from workbench.analysis.traces.records import microseconds as us
 from workbench.analysis.traces.timelines import timeline
 from workbench.commands.trace import resources
@@ -17,8 +17,6 @@ from workbench.commands.trace.result import Trace
 from workbench.results.base import current_environment
 from workbench.results.text import dimensions, shortened
 from workbench.worker.arrays import Array
-
-Origins = Mapping[str, tuple[tuple[str, ...], tuple[str, ...]]]  # name -> own nodes, module
 
 _MOST_SHAPES, _MOST_SLOW_RUNS, _MOST_CAUSES, _DEEPEST_MODULE = 500, 5, 3, 12
 _SLOW, _LONG_LIST = 1.2, 2000
@@ -42,7 +40,9 @@ def summarise(analysis: Analysis, source: str, origins: Origins) -> Trace:
         warm_up_runs=analysis.warm_up,
         totals=totals(analysis),
         loading_us=loading,
-        run_times=tuple(Run(*row) for row in (table.astype(int) if is_whole else table).tolist()),
+        run_times=tuple(
+            RunTime(*row) for row in (table.astype(int) if is_whole else table).tolist()
+        ),
         nodes=_nodes(analysis, origins),
         shapes=_shapes(analysis),
         slow_runs=_slow_runs(analysis),
@@ -86,7 +86,7 @@ def module_of(name: str) -> tuple[str, ...]:
     return tuple(filter(None, path.split("/")[:-1]))[:_DEEPEST_MODULE]
 
 
-def _nodes(analysis: Analysis, origins: Origins) -> tuple[Node, ...]:
+def _nodes(analysis: Analysis, origins: Origins) -> tuple[NodeTime, ...]:
     events, steady, count = analysis.events, analysis.steady, len(analysis.nodes)
     own = analysis.by_node(steady) * events.repeats
     calls = np.bincount(analysis.node[steady], minlength=count) * events.repeats
@@ -104,7 +104,7 @@ def _nodes(analysis: Analysis, origins: Origins) -> tuple[Node, ...]:
         # A kernel's name is no path, whatever slashes it has.
         path = (made_from or [label.name])[0].partition(" + ")[0] * (events.recorder != "nsys")
         nodes.append(
-            Node(
+            NodeTime(
                 name=f"{label.name}, {label.detail}" if label.detail else label.name,
                 operator=label.operator,
                 provider=label.provider,

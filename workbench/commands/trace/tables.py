@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from workbench.analysis.traces.records import Activity, Node
+from workbench.analysis.traces.records import Activity, NodeTime
 from workbench.results.text import Row, duration
 
 if TYPE_CHECKING:
@@ -21,8 +21,8 @@ def _total(trace: "Trace") -> float:
     return sum(node.self_us for node in trace.nodes) or 1
 
 
-def _grouped(trace: "Trace", key: Callable[[Node], Row]) -> list[Row]:
-    groups: dict[tuple[Any, ...], list[Node]] = {}
+def _grouped(trace: "Trace", key: Callable[[NodeTime], Row]) -> list[Row]:
+    groups: dict[tuple[Any, ...], list[NodeTime]] = {}
     for node in trace.nodes:
         groups.setdefault(tuple(key(node).items()), []).append(node)
     spent = {columns: sum(n.self_us for n in nodes) for columns, nodes in groups.items()}

@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from workbench.analysis.traces.events import DIRECTIONS, Entry, Events, Kind, Label, tabulate
+from workbench.analysis.traces.events import DIRECTIONS, Events, Kind, Label, TimedEvent, tabulate
 from workbench.analysis.traces.formats import source
 from workbench.analysis.traces.formats.source import not_a_trace, raw_blocks, too_large
+from workbench.eps import RECORDED_BY
 
+_PROVIDER = RECORDED_BY["nsys"]
 _PREFIX = "CUPTI_ACTIVITY_KIND_"
 _COLUMNS = {
     "KERNEL": ("streamId", "deviceId", "shortName", "demangledName"),
@@ -89,16 +91,16 @@ class _Export:
             ).fetchall()
         return []
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[TimedEvent]:
         strings = {key: str(text) for key, text in self._select("StringIds", "id, value")}
         for start, took, stream, device, short, full in self._rows("KERNEL"):
             name = strings.get(short, "kernel")
-            label = Label(Kind.NODE, strings.get(full, name), name, "cuda")
+            label = Label(Kind.NODE, strings.get(full, name), name, _PROVIDER)
             yield label, start, took, f"GPU {device}, stream {stream}", -1
         for start, took, stream, device, kind, origin, target, size in self._rows("MEMCPY"):
             way = _COPY_KINDS.get(kind, "d2d")
             memory = _HOST_MEMORY.get({"h2d": origin, "d2h": target}.get(way, -1), "")
-            label = Label(Kind.COPY, DIRECTIONS.get(way, "on the host"), way, "cuda", memory)
+            label = Label(Kind.COPY, DIRECTIONS.get(way, "on the host"), way, _PROVIDER, memory)
             yield label, start, took, f"GPU {device}, stream {stream}", size
         for start, took, kind in self._rows("SYNCHRONIZATION"):
             yield Label(Kind.WAIT, _WAITS.get(kind, "unknown")), start, took, "", -1

@@ -14,7 +14,7 @@ from workbench.analysis.traces.events import DIRECTIONS, Events, Kind, Label, is
 from workbench.analysis.traces.formats import ort_columns, source
 from workbench.analysis.traces.formats.ort_columns import COLUMN_TYPES, Numbering, Part, read_part
 from workbench.analysis.traces.formats.ort_text import event_boundaries
-from workbench.eps import describe_provider
+from workbench.eps import RECORDED_BY, describe_provider
 from workbench.worker.arrays import Array
 from workbench.worker.processes import usable_cores
 
@@ -114,12 +114,14 @@ def _label(
         loads = name.startswith(("model_loading", "session_initialization"))
         return Label(_SESSION_KINDS.get(name, Kind.LOADING if loads else Kind.OTHER), name)
     if category == "Kernel" and name in _COPIES:
-        return Label(Kind.COPY, DIRECTIONS[_COPIES[name]], _COPIES[name], "cuda")
+        return Label(Kind.COPY, DIRECTIONS[_COPIES[name]], _COPIES[name], RECORDED_BY[category])
     if category == "Kernel":
-        return Label(Kind.KERNEL, name, operator, "cuda", parent.removesuffix("_kernel_time"))
+        return Label(
+            Kind.KERNEL, name, operator, RECORDED_BY[category], parent.removesuffix("_kernel_time")
+        )
     if category == "Api" and is_dispatch:  # WebGPU names them node&operator&program.
         node, operator, program = ["", "", *name.rsplit("&", 2)][-3:]
-        return Label(Kind.KERNEL, program, operator, "webgpu", node)
+        return Label(Kind.KERNEL, program, operator, RECORDED_BY[category], node)
     # Other providers time calls on the host under this category.
     return Label(Kind.CALL if category == "Api" else Kind.OTHER, name)
 

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import msgspec
 
-from workbench.analysis.traces.events import DIRECTIONS, Entry, Events, Kind, Label, tabulate
+from workbench.analysis.traces.events import DIRECTIONS, Events, Kind, Label, TimedEvent, tabulate
 from workbench.analysis.traces.formats.source import not_a_trace, text_blocks, too_large
+from workbench.eps import RECORDED_BY
 from workbench.results.text import shortened, size
 
 MAX_BYTES = 300 * 10**6
 _MOST_STREAMS = 64
+_PROVIDER = RECORDED_BY["trtexec"]
 
 
 class _Row(msgspec.Struct, rename="camel", gc=False):
@@ -21,8 +23,8 @@ class _Row(msgspec.Struct, rename="camel", gc=False):
     compute_ms: float | None = None
     start_enq_ms: float = 0
     end_enq_ms: float = 0
-    up_ms: float = msgspec.field(default=0, name="h2dMs")
-    down_ms: float = msgspec.field(default=0, name="d2hMs")
+    h2d_ms: float = msgspec.field(default=0, name="h2dMs")
+    d2h_ms: float = msgspec.field(default=0, name="d2hMs")
     in_ms: float = 0  # what older versions call those two
     out_ms: float = 0
 
@@ -49,13 +51,13 @@ def read_trtexec(path: Path) -> Events:
     return tabulate("trtexec-profile", _layers(rows, count), count, cut_off)
 
 
-def _layers(rows: list[_Row], count: int) -> Iterator[Entry]:
+def _layers(rows: list[_Row], count: int) -> Iterator[TimedEvent]:
     """One mean run, with the layers end to end."""
     now = 0.0
     for row in rows:
         if row.name is not None or row.time_ms >= 0:
             name, mean = row.name or "unnamed", row.time_ms * 1000 / count
-            yield Label(Kind.NODE, name, _operator(name), "tensorrt"), now, mean, "", -1
+            yield Label(Kind.NODE, name, _operator(name), _PROVIDER), now, mean, "", -1
             now += max(mean, 0)
 
 
@@ -70,22 +72,22 @@ def _operator(layer: str) -> str:
     return " + ".join(dict.fromkeys(filter(None, names))) or "layer"
 
 
-def _inferences(rows: list[_Row]) -> Iterator[Entry]:
+def _inferences(rows: list[_Row]) -> Iterator[TimedEvent]:
     """trtexec's latency is upload + compute + download, without the queueing between them."""
     busy_until: list[float] = []
     for row in (row for row in rows if row.compute_ms is not None):
-        parts = (row.up_ms or row.in_ms, row.compute_ms or 0, row.down_ms or row.out_ms)
-        up, compute, down = (1000 * each for each in parts)
-        start, whole = 1000 * row.start_compute_ms - up, up + compute + down
+        parts = (row.h2d_ms or row.in_ms, row.compute_ms or 0, row.d2h_ms or row.out_ms)
+        h2d, compute, d2h = (1000 * each for each in parts)
+        start, whole = 1000 * row.start_compute_ms - h2d, h2d + compute + d2h
         # Inferences overlap, and those of one lane must not.
         lane = next((n for n, end in enumerate(busy_until) if end <= start), len(busy_until))
         lane = min(lane, _MOST_STREAMS)
         busy_until[lane : lane + 1] = [start + whole]
         where = f"lane {lane + 1}"
         yield Label(Kind.RUN, "inference"), start, whole, where, -1
-        yield Label(Kind.NODE, "compute", "engine", "tensorrt"), start + up, compute, where, -1
-        for way, begin, took in (("h2d", start, up), ("d2h", start + up + compute, down)):
+        yield Label(Kind.NODE, "compute", "engine", _PROVIDER), start + h2d, compute, where, -1
+        for way, begin, took in (("h2d", start, h2d), ("d2h", start + h2d + compute, d2h)):
             if took:
-                yield Label(Kind.COPY, DIRECTIONS[way], way, "tensorrt"), begin, took, where, -1
+                yield Label(Kind.COPY, DIRECTIONS[way], way, _PROVIDER), begin, took, where, -1
         enqueue = 1000 * (row.end_enq_ms - row.start_enq_ms)
         yield Label(Kind.CALL, "enqueue"), 1000 * row.start_enq_ms, enqueue, "host", -1

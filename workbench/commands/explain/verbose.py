@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from workbench.analysis.logs.entries import LONGEST_ENTRY, Entry
+from workbench.analysis.logs.entries import LONGEST_ENTRY, LogEntry
 from workbench.analysis.logs.records import Gap, Placed
 from workbench.eps import describe_provider
 from workbench.results.text import plain, shortened
@@ -26,7 +26,7 @@ _BUILD_GOES_ON = re.compile(
 )
 
 
-def placements(log: list[Entry], text: str) -> tuple[Placed, ...]:
+def placements(log: list[LogEntry], text: str) -> tuple[Placed, ...]:
     # A pasted excerpt may have lost its timestamps.
     messages = [each.squeezed for each in log] or ["".join(s.split()) for s in text.splitlines()]
     groups: list[dict[str, Any]] = []
@@ -46,7 +46,7 @@ def placements(log: list[Entry], text: str) -> tuple[Placed, ...]:
     return tuple(Placed(**{**g, "operators": dict(g["operators"].most_common())}) for g in groups)
 
 
-def all_gaps(log: list[Entry]) -> Iterator[Gap]:
+def all_gaps(log: list[LogEntry]) -> Iterator[Gap]:
     for before, after in itertools.pairwise(log):
         if (seconds := after.seconds - before.seconds) >= _LEAST_GAP_SECONDS:
             yield Gap(

@@ -1,0 +1,74 @@
+"""All that is particular to a provider is in its module."""
+
+import ast
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+from workbench.eps import PROVIDERS
+
+PACKAGE = ROOT / "workbench"
+SPELLINGS = {
+    spelling
+    for each in PROVIDERS
+    if not each.is_cpu
+    for spelling in (each.name, each.ort_name, each.binary, each.plugin, each.memory, *each.aliases)
+} - {None, "pybind11_state"}
+SAVED_KEYS = {("worker/nvidia.py", "cuda")}  # the driver's CUDA version
+NOT_YET_CLEAR = ("worker", "commands/compile", "commands/doctor")
+FOLDERS = {file.parent.relative_to(PACKAGE).as_posix() for file in PACKAGE.rglob("*.py")} - {"eps"}
+
+
+@pytest.mark.parametrize("folder", sorted(FOLDERS))
+def test_no_module_outside_eps_names_a_provider(folder):
+    named = {
+        (file.relative_to(PACKAGE).as_posix(), node.value)
+        for file in (PACKAGE / folder).glob("*.py")
+        for node in ast.walk(ast.parse(file.read_text("utf-8")))
+        if isinstance(node, ast.Constant) and node.value in SPELLINGS
+    } - SAVED_KEYS
+    if named and folder.startswith(NOT_YET_CLEAR):
+        pytest.xfail(f"still named: {named}")
+    assert not named
+
+
+ACME = """from workbench.eps.provider import Provider, options_of
+
+PROVIDER = Provider(
+    "acme",
+    "AcmeNpuExecutionProvider",
+    "Acme",
+    install="Ask Acme for the build.",
+    options=options_of("turbo_mode", "switch"),
+    build_flags="--use_acme",
+    weight_types={"float16": ""},
+)
+"""
+USE = """import json, workbench as wb
+from workbench.commands.footprint.build_line import build_command
+from workbench.eps import runs_on
+
+[absent] = [each for each in wb.select(providers="acme", budget=0.1).candidates if each.reason]
+placed = wb.explain("All nodes placed on [AcmeNpuExecutionProvider]. Number of nodes: 3").placements
+answers = [absent.provider, absent.status, placed[0].provider]
+print(json.dumps([answers, build_command(["acme"], [], False), runs_on("float16")]))
+"""
+
+
+def test_one_new_module_adds_a_provider(tmp_path, empty_cache):
+    shutil.copytree(PACKAGE, tmp_path / "workbench", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "data" / "samples", tmp_path / "data" / "samples")
+    (tmp_path / "workbench" / "eps" / "acme.py").write_text(ACME)
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(
+        [sys.executable, "-c", USE], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    answers, build_line, half_precision = json.loads(done.stdout)
+    assert answers == ["acme", "unavailable", "acme"]
+    assert "--use_acme" in build_line and "acme" in half_precision

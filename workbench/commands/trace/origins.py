@@ -1,0 +1,47 @@
+"""Ask ONNX Runtime for the graph that it runs, to map a trace's nodes back to the model."""
+
+import contextlib
+
+from workbench.analysis.traces.analysis import Analysis
+from workbench.analysis.traces.origins import ADDED_BY_ORT, Origins, origins, unexercised
+from workbench.eps import CPU
+from workbench.errors import WorkbenchError
+from workbench.files import PathLike
+from workbench.measure.candidates import Target
+from workbench.measure.process import Child
+from workbench.models.graph import Graph, read_graph
+from workbench.models.locate import open_model
+from workbench.results.records import Finding
+from workbench.runtime.runtimes import find_runtime
+
+_SECONDS = 300
+
+
+def origins_in(model: PathLike, analysis: Analysis) -> tuple[Origins, list[Finding]]:
+    graph, optimized = open_model(model, whole=False), None
+    with (
+        contextlib.suppress(WorkbenchError),  # Without ONNX Runtime, names must do.
+        Child(Target("cpu", CPU, find_runtime()), {}, _SECONDS) as child,
+    ):
+        optimized = optimized_graph(child, graph)
+    found = origins(analysis.nodes, graph, optimized)
+    own = [each for each in analysis.nodes if not each.operator.startswith(ADDED_BY_ORT)]
+    if len(found) >= len(own) / 2:
+        return found, unexercised(graph, found)
+    message = f"Only {len(found)} of the trace's {len(own)} nodes were found in {graph.path.name}."
+    remedy = "Check that it is the model that was traced. A compiled partition names no nodes."
+    return found, [Finding("model-not-matched", "warning", message, remedy)]
+
+
+def optimized_graph(child: Child, graph: Graph) -> Graph | None:
+    """The graph as the child's provider runs it; None if that has compiled parts."""
+    file = child.worker.folder / "optimized.onnx"
+    options = {
+        "optimized_model_filepath": str(file),
+        "session.optimized_model_external_initializers_file_name": "optimized.bin",
+    }
+    with contextlib.suppress(WorkbenchError):
+        if not child.target.provider.builds_engine:
+            child.open(graph.path, **options)
+            return read_graph(file)
+    return None
