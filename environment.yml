@@ -12,6 +12,7 @@ dependencies:
   - nbval>=0.11
   - numpy>=1.26
   - onnx>=1.17
+  - onnx-ir>=0.1.12
   - pandas>=2.2
   - papermill>=2.6
   - plotly>=6.3

@@ -11,6 +11,7 @@ import workbench as wb
 from workbench.commands.doctor.cpu_limits import CpuLimits, cpu_quota
 from workbench.eps.download import has_nvidia_driver
 from workbench.runtime.runtimes import find_runtime
+from workbench.worker import installation
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="lays out a Linux environment")
 
@@ -157,3 +158,25 @@ def test_a_quota_below_the_pool_gets_a_thread_count():
     [warning] = CpuLimits(pool=16, affinity=32, quota=2.5).findings()
     assert "intra_op_num_threads = 2" in warning.remedy
     assert not list(CpuLimits(pool=4, affinity=8, quota=4).findings())
+
+
+def test_duplicates_and_damaged_metadata_are_still_seen(tmp_path, monkeypatch):
+    for name, metadata in {
+        "onnxruntime-1.1": b"Name: onnxruntime\nVersion: 1.1\n",
+        "onnxruntime-1.2": b"\xff\0 damaged",
+        "onnxruntime_gpu-1.3": None,
+        "rembg-2": b"Name: rembg\nAuthor: Jos\xe9\nRequires-Dist: onnxruntime\n",
+    }.items():
+        (record := tmp_path / f"{name}.dist-info").mkdir()
+        if metadata:
+            (record / "METADATA").write_bytes(metadata)
+        if name.startswith("onnxruntime"):
+            (record / "RECORD").write_text("onnxruntime/__init__.py,,\nonnxruntime/a.pyc,,\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    found = installation.describe()["packages"][:4]
+    assert [(p["name"], p["version"], p["lost_files"], p["wants"]) for p in found] == [
+        ("onnxruntime", "1.1", 1, []),
+        ("onnxruntime", "1.2", 1, []),
+        ("onnxruntime-gpu", "1.3", 1, []),
+        ("rembg", "2", 0, ["onnxruntime"]),
+    ]

@@ -153,3 +153,19 @@ def test_folding_adds_no_nodes():
         "sample:encoder", out=None, fix_shapes=True, fold=True, budget=0.1
     ).steps[::2]
     assert folded.status == "ok" and folded.nodes <= original.nodes
+
+
+def test_fp16_keeps_the_names_of_tensors_and_the_bodies_of_loops(tmp_path):
+    graph = """g (int64 trips, float[4] x) => (float[4] y) {
+        outer = Cos(x)
+        unread = Sin(x)
+        y = Loop(trips, , x) <body = b (int64 i, bool go, float[4] v) => (bool on, float[4] w) {
+            on = Identity(go)
+            w = Add(outer, v)
+        }>
+    }"""
+    source = write_model(tmp_path / "m.onnx", graph)
+    converters.to_fp16(str(source), target := str(tmp_path / "half.onnx"), True, ["Cos → outer"])
+    onnx.checker.check_model(target, full_check=True)
+    written = {name for node in read_graph(tmp_path / "half.onnx").nodes for name in node.outputs}
+    assert {"outer", "w", "y"} <= written and "unread" not in written

@@ -252,7 +252,7 @@ def test_the_cleaned_trace_reads_back_and_never_replaces_its_source(tmp_path):
     trace = wb.read_trace(RECORDING, perfetto=clean)
     again = wb.read_trace(clean)
     assert (again.runs, again.totals.node_events) == (trace.runs, trace.totals.node_events)
-    with pytest.raises(wb.WorkbenchError, match="the recording itself"):
+    with pytest.raises(wb.WorkbenchError, match="an input of this command"):
         wb.read_trace(clean, perfetto=clean)
 
 
@@ -274,3 +274,17 @@ def test_many_events_are_summed_until_the_panel_zooms_in(tmp_path):
     assert sorted(text.partition("<")[0] for text in bars()) == ["b", "model_run"]
     panel.describe("b")
     assert "cuda" in panel.details.value
+
+
+def test_a_perfetto_copy_replaces_only_an_unchanged_earlier_one(tmp_path, empty_cache):
+    events, copy, notes = runs_of([[("a", 5)]]), tmp_path / "copy.json", tmp_path / "notes.json"
+    for _ in range(2):
+        read(tmp_path, events, perfetto=copy)
+    copy.write_text("edited")
+    notes.write_text("mine")
+    (model := tmp_path / "m.onnx").write_text("a model")
+    for target in (copy, notes, model, tmp_path / "trace.json"):
+        before = target.read_bytes()
+        with pytest.raises(wb.WorkbenchError, match="overwrite"):
+            read(tmp_path, events, perfetto=target, model=model)
+        assert target.read_bytes() == before

@@ -1,12 +1,12 @@
 """The EPContext nodes of a model, read without their provider."""
 
-import stat
 from pathlib import Path, PureWindowsPath
 from typing import Literal
 
 import onnx
 
 from workbench.models.external_data import leaves_folder
+from workbench.models.uses import int_attribute
 from workbench.results.records import Record
 
 BinaryState = Literal["embedded", "present", "missing", "borrowed", "outside the folder", "a link"]
@@ -29,14 +29,11 @@ def read_context(node: onnx.NodeProto, folder: Path) -> Context:
     def text(name: str) -> str:
         return attributes[name].s[:1000].decode(errors="replace") if name in attributes else ""
 
-    def is_set(name: str) -> bool:  # Both switches are on unless they say otherwise.
-        return name not in attributes or bool(attributes[name].i)
-
     binary: BinaryState
     file = None
-    if not is_set("main_context"):
+    if not int_attribute(node, "main_context", 1):
         binary, length = "borrowed", None
-    elif is_set("embed_mode"):
+    elif int_attribute(node, "embed_mode", 1):
         length = len(attributes["ep_cache_context"].s) if "ep_cache_context" in attributes else 0
         binary = "embedded" if length else "missing"
     else:
@@ -58,14 +55,11 @@ def _look_for(name: str, folder: Path) -> tuple[BinaryState, int | None]:
     """The model's author chose the name, so neither it nor a link may lead out of the folder."""
     if leaves_folder(name):
         return "outside the folder", None
-    place, found = folder, None
+    place = folder
     try:
         for part in PureWindowsPath(name).parts:
-            found = (place := place / part).lstat()
-            if stat.S_ISLNK(found.st_mode):
+            if (place := place / part).is_symlink():
                 return "a link", None
-    except (OSError, ValueError):
+        return ("present", place.stat().st_size) if place.is_file() else ("missing", None)
+    except OSError:
         return "missing", None
-    return (
-        ("present", found.st_size) if found and stat.S_ISREG(found.st_mode) else ("missing", None)
-    )

@@ -181,12 +181,10 @@ def read_graph(path: Path) -> Graph:
         parameters=_parameters(stored, nodes),
         outer_nodes=len(graph.node),
         bodies=tuple(
-            Body(
-                _node(node).title, each.name, tuple(_node(n).title for n in each.g.node if n.input)
-            )
+            Body(_node(node).title, a.name, tuple(_node(n).title for n in a.g.node if n.input))
             for node in nodes
-            for each in node.attribute
-            if each.HasField("g")
+            for a in node.attribute
+            if a.HasField("g")
         ),
         overridable=tuple(value.name for value in graph.input if value.name in weights),
         duplicate_names=tuple(name for each in names for name, n in each.items() if n > 1),
@@ -228,10 +226,9 @@ def _parameters(stored: list[TensorProto], nodes: list[onnx.NodeProto]) -> Count
     }
     counts: Counter[str] = Counter()
     for tensor in stored:
-        count, packed = math.prod(tensor.dims), bits.get(tensor.name)
-        counts[f"int{packed}" if packed else type_name(tensor.data_type)] += (
-            count * 8 // (packed or 8)
-        )
+        packed = bits.get(tensor.name)
+        name = f"int{packed}" if packed else type_name(tensor.data_type)
+        counts[name] += math.prod(tensor.dims) * 8 // (packed or 8)
     return counts
 
 

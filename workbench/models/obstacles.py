@@ -72,13 +72,12 @@ def _too_new(graph: Graph, limits: Limits, repair: str) -> Iterator[Finding]:
                 yield Finding("opset-too-new", "error", message, remedy)
             else:
                 message += " No node uses that domain."
-                yield Finding(
-                    "unused-domain", "error", message, f"{repair} copy without the import."
-                )
+                remedy = f"{repair} copy without the import."
+                yield Finding("unused-domain", "error", message, remedy)
 
 
 def cautions(graph: Graph) -> Iterator[Finding]:
-    """What loads, and yet deserves a word."""
+    """Problems that do not stop the model from loading."""
     if names := graph.overridable:
         message = (
             f"{counted(len(names), 'weight')} also listed as inputs ({_listed(names)}). They are "
@@ -99,4 +98,4 @@ def cautions(graph: Graph) -> Iterator[Finding]:
 
 
 def _listed(names: tuple[str, ...]) -> str:
-    return ", ".join(f"'{name}'" for name in names[:5]) + ", …" * (len(names) > 5)
+    return ", ".join(f"'{name}'" for name in names[:5]) + (", …" if len(names) > 5 else "")

@@ -3,8 +3,10 @@
 Fields are numbered as in ONNX Runtime's ort.fbs. Weights and most attributes are left out.
 """
 
+import itertools
 import mmap
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,64 +22,54 @@ def is_ort_format(head: bytes) -> bool:
     return head[4:8] == b"ORTM"
 
 
-@dataclass
-class _Buffer:
+@dataclass(frozen=True)
+class _Table:
     data: mmap.mmap
-    visited: int = 0
+    reads: Iterator[int]  # counts those of the whole file
+    place: int = 0
 
-    def number(self, code: str, place: int) -> int:
-        self.visited += 1
-        if place < 0 or self.visited > _MOST_OBJECTS:
+    def read(self, code: str, place: int) -> int:
+        if place < 0 or next(self.reads) > _MOST_OBJECTS:
             raise DecodeError("damaged")
         return int(struct.unpack_from(f"<{code}", self.data, place)[0])
 
-    def follow(self, place: int) -> int:
-        return place + self.number("I", place)
-
-    def text(self, place: int) -> str:
-        return self.data[place + 4 : place + 4 + min(self.number("I", place), 4096)].decode()
-
-
-@dataclass(frozen=True)
-class _Table:
-    buffer: _Buffer
-    place: int
+    def follow(self, place: int) -> "_Table":
+        return _Table(self.data, self.reads, place + self.read("I", place))
 
     def _field(self, number: int) -> int:
-        layout = self.place - self.buffer.number("i", self.place)
-        present = 4 + 2 * number < self.buffer.number("H", layout)
-        offset = self.buffer.number("H", layout + 4 + 2 * number) if present else 0
+        layout = self.place - self.read("i", self.place)
+        present = 4 + 2 * number < self.read("H", layout)
+        offset = self.read("H", layout + 4 + 2 * number) if present else 0
         return offset and self.place + offset
 
-    def number(self, field: int, code: str) -> int:
-        return self.buffer.number(code, place) if (place := self._field(field)) else 0
+    def as_text(self) -> str:
+        start = self.place + 4
+        return self.data[start : start + min(self.read("I", self.place), 4096)].decode()
 
-    def text(self, field: int) -> str:
-        return self.buffer.text(self.buffer.follow(place)) if (place := self._field(field)) else ""
+    def number(self, field: int, code: str) -> int:
+        return self.read(code, place) if (place := self._field(field)) else 0
 
     def table(self, field: int) -> Any:
-        return (
-            _Table(self.buffer, self.buffer.follow(place))
-            if (place := self._field(field))
-            else None
-        )
+        return self.follow(place) if (place := self._field(field)) else None
+
+    def text(self, field: int) -> str:
+        return found.as_text() if (found := self.table(field)) else ""
 
     def items(self, field: int, width: int = 4) -> range:
-        first = self.buffer.follow(place) + 4 if (place := self._field(field)) else 0
-        return range(first, first and first + width * self.buffer.number("I", first - 4), width)
+        first = found.place + 4 if (found := self.table(field)) else 0
+        return range(first, first and first + width * self.read("I", first - 4), width)
 
     def tables(self, field: int) -> list["_Table"]:
-        return [_Table(self.buffer, self.buffer.follow(place)) for place in self.items(field)]
+        return [self.follow(place) for place in self.items(field)]
 
     def texts(self, field: int) -> list[str]:
-        return [self.buffer.text(self.buffer.follow(place)) for place in self.items(field)]
+        return [each.as_text() for each in self.tables(field)]
 
 
 def parse_ort_format(path: Path) -> onnx.ModelProto:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
-            buffer = _Buffer(data)
-            stored = _Table(buffer, buffer.follow(0)).table(1)
+            stored = _Table(data, itertools.count()).follow(0).table(1)
             model = onnx.ModelProto(ir_version=stored.number(0, "q"), producer_name=stored.text(2))
             for each in stored.tables(1):
                 model.opset_import.add(domain=each.text(0), version=each.number(1, "q"))
@@ -89,7 +81,7 @@ def parse_ort_format(path: Path) -> onnx.ModelProto:
 
 def _fill_graph(graph: onnx.GraphProto, stored: _Table) -> None:
     for each in stored.tables(0):
-        dims = [each.buffer.number("q", place) for place in each.items(2, 8)]
+        dims = [each.read("q", place) for place in each.items(2, 8)]
         graph.initializer.add(name=each.text(0), dims=dims, data_type=each.number(3, "i"))
     for each in stored.tables(2):
         node = graph.node.add(name=each.text(0), domain=each.text(2), op_type=each.text(5))

@@ -1,12 +1,13 @@
-"""Edits to a model's labels that leave its arithmetic alone."""
+"""Edits to a model's labels that leave its arithmetic alone.
 
-import copy
-import graphlib
+Not onnx-ir's passes: `inspect` makes these edits too, and importing onnx-ir would slow it down.
+"""
+
 from collections.abc import Iterator
 
 import onnx
 
-from workbench.models.uses import subgraphs
+from workbench.models.uses import int_attribute, subgraphs
 
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 
@@ -15,14 +16,14 @@ def stale_casts(graph: onnx.GraphProto) -> Iterator[tuple[onnx.NodeProto, int]]:
     """Each Cast whose output is declared as another float type, and that type."""
     declared = {v.name: v.type.tensor_type.elem_type for v in (*graph.value_info, *graph.output)}
     for node in (node for node in graph.node if node.op_type == "Cast" and node.output):
-        target = next((each.i for each in node.attribute if each.name == "to"), 0)
+        target = int_attribute(node, "to", 0)
         wanted = declared.get(node.output[0], target)
         if wanted != target and wanted in _FLOATS and target in _FLOATS:
             yield node, wanted
 
 
 def repair(model: onnx.ModelProto, most_ir: int) -> list[str]:
-    """Mend the model in place. Returns what was done."""
+    """Fix the model in place. Returns what was done."""
     graphs, done = list(subgraphs(model.graph)), []
     if model.ir_version > most_ir:
         done.append(f"IR version {model.ir_version} restamped as {most_ir}")
@@ -61,26 +62,3 @@ def name_nodes(graph: onnx.GraphProto, unnamed_too: bool = True) -> int:
             count += 1
         seen.add(node.name)
     return count
-
-
-def tidy_order(graph: onnx.GraphProto) -> None:
-    """Put each node after those that it reads, and drop those that nothing reads."""
-    nodes = list(graph.node)
-    writer = {name: place for place, node in enumerate(nodes) for name in node.output if name}
-
-    def sources(node: onnx.NodeProto) -> list[int]:
-        # A body may read any tensor of the graph around it.
-        bodies = [inner for a in node.attribute if a.HasField("g") for inner in subgraphs(a.g)]
-        names = [*node.input, *(name for body in bodies for n in body.node for name in n.input)]
-        names += [value.name for body in bodies for value in body.output]
-        return [writer[name] for name in names if name in writer]
-
-    reads, pending = {}, [writer[value.name] for value in graph.output if value.name in writer]
-    while pending:
-        if (place := pending.pop()) not in reads:
-            reads[place] = sources(nodes[place])
-            pending += reads[place]
-    order = graphlib.TopologicalSorter(dict(sorted(reads.items()))).static_order()
-    ordered = [copy.deepcopy(nodes[place]) for place in order]
-    graph.ClearField("node")
-    graph.node.extend(ordered)

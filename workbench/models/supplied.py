@@ -40,11 +40,10 @@ def supplied_sets(graph: Graph, inputs: Inputs, most: int = MOST_SETS) -> list[d
 
 def _sets(graph: Graph, inputs: Any, most: int) -> Iterable[Any]:
     if callable(inputs):
-        counts = _takes_a_number(inputs)
-        first = inputs(*[0] * counts)
-        if not isinstance(first, Mapping | np.ndarray):
+        make = inputs if _takes_a_number(inputs) else lambda _: inputs()
+        if not isinstance(first := make(0), Mapping | np.ndarray):
             return _sets(graph, first, most)
-        return itertools.chain([first], (inputs(*[n] * counts) for n in range(1, min(most, 16))))
+        return itertools.chain([first], map(make, range(1, min(most, 16))))
     if isinstance(inputs, Mapping | np.ndarray):
         return [inputs]
     if isinstance(inputs, str) or hasattr(inputs, "__fspath__"):
@@ -69,9 +68,8 @@ def _from_disk(graph: Graph, path: Path) -> Iterable[Feeds]:
         if path.suffix == ".pb":
             return [_test_data(graph, [path])]
         arrays = read_arrays(path)
-        return [
-            {path.stem: arrays["arr_0"]} if path.stem in names and "arr_0" in arrays else arrays
-        ]
+        is_named = path.stem in names and "arr_0" in arrays
+        return [{path.stem: arrays["arr_0"]} if is_named else arrays]
     if tensors := _in_order(path.glob("input_*.pb")):
         return [_test_data(graph, tensors)]
     loose = _in_order(path.glob("*.npy"))

@@ -121,9 +121,7 @@ def vary(values: Any, use: Use, random: np.random.Generator) -> Any:
         return [vary(item, use, random) for item in values]
     if use.role == "index":
         return random.permutation(values.ravel()).reshape(values.shape)
-    is_data = use.role in ("data", "cache") and (
-        values.dtype.kind == "f" or values.dtype.itemsize == 1
-    )
-    if not is_data or values.ndim == 0 or values.dtype.kind == "b":
+    holds_data = values.dtype.kind == "f" or (values.itemsize == 1 and values.dtype.kind != "b")
+    if use.role not in ("data", "cache") or not holds_data or values.ndim == 0:
         return values
     return np.roll(values, random.integers(1, max(values.size, 2)))

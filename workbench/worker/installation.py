@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import platform
 import re
@@ -11,39 +12,39 @@ from typing import Any
 
 
 def describe() -> dict[str, Any]:
-    folders = [Path(entry) for entry in dict.fromkeys(sys.path) if entry and Path(entry).is_dir()]
-    records = [each for folder in folders for each in sorted(folder.glob("*.dist-info"))]
+    folders = [entry for entry in dict.fromkeys(sys.path) if entry and Path(entry).is_dir()]
+    records = [each for folder in folders for each in sorted(Path(folder).glob("*.dist-info"))]
     return {
         "python": platform.python_version(),
         "prefix": sys.prefix,
-        "folders": [str(folder) for folder in folders],
+        "folders": folders,
         "has_pip": importlib.util.find_spec("pip") is not None,
-        "packages": [package for package in map(_package, records) if package],
+        "packages": list(filter(None, map(_package, records))),
     }
 
 
 def _package(record: Path) -> dict[str, Any] | None:
-    try:
-        header = (record / "METADATA").read_text("utf-8", "replace").partition("\n\n")[0]
-    except OSError:
+    """None for one that has nothing to do with ONNX Runtime: parsing them all is slow."""
+    from importlib.metadata import PathDistribution  # Only `doctor` pays for this import.
+
+    class Tolerant(PathDistribution):
+        def read_text(self, filename: Any) -> str:
+            with contextlib.suppress(OSError):
+                return (record / str(filename)).read_text("utf-8", "replace")
+            return "\n"
+
+    package = Tolerant(record)
+    if not re.search("onnxruntime|^ort[-_]", record.name + package.read_text("METADATA")):
         return None
-    fields = re.findall(r"^(Name|Version|Requires-Dist): *(.+)$", header, re.MULTILINE)
-    name = re.sub(r"[-_.]+", "-", dict(fields).get("Name", record.name).strip()).lower()
-    files = _files(record) if re.search(r"onnxruntime|^ort-", name) else []
+    name, _, version = record.stem.partition("-")  # for when METADATA is damaged
+    fields: Any = package.metadata
+    # Not `package.files`, which from Python 3.12 on leaves out those that are lost.
+    files = re.findall(r"^onnxruntime/[^,]*(?<!\.pyc)(?=,)", package.read_text("RECORD"), re.M)
     return {
-        "name": name,
-        "version": dict(fields).get("Version", "").strip(),
+        "name": re.sub(r"[-_.]+", "-", fields.get("Name", name)).lower(),
+        "version": fields.get("Version", version),
         "folder": str(record.parent),
-        "wants": [text for key, text in fields if key == "Requires-Dist" and "onnxruntime" in text],
+        "wants": [each for each in fields.get_all("Requires-Dist", []) if "onnxruntime" in each],
         "is_runtime": "onnxruntime/__init__.py" in files,
         "lost_files": sum(not (record.parent / file).exists() for file in files),
     }
-
-
-def _files(record: Path) -> list[str]:
-    try:
-        lines = (record / "RECORD").read_text("utf-8", "replace").splitlines()
-    except OSError:
-        return []
-    names = (line.partition(",")[0] for line in lines)
-    return [name for name in names if name.startswith("onnxruntime/") and ".pyc" not in name]

@@ -16,6 +16,7 @@ from workbench.files import cache_root
 from workbench.results.records import Record
 
 Support = Literal["native", "compiled at start-up", "cannot run"]
+Loading = Literal["at once", "delay-loaded", "on demand"]
 
 _FATBIN_MAGIC = struct.pack("<I", 0xBA55ED50)
 _KINDS = {1: "ptx", 2: "cubin"}
@@ -44,19 +45,21 @@ def cuda_versions(package: Path) -> tuple[int, int] | None:
     return (major, linked_versions(binary).get("cudnn", 9)) if binary and major else None
 
 
-def loaded_on_demand(binary: Binary) -> list[str]:
-    """From 1.28 on the CUDA provider opens these only when an operator needs them."""
-    major, linked = cuda_major(binary), linked_versions(binary)
-    if CUDA.binary not in binary.path.name or not major:
-        return []
-    form = "lib{}.so.{}" if binary.format == "ELF" else "{}64_{}.dll"
-    wanted = {"cudnn": 9, "cufft": major - 1}
-    return [form.format(stem, version) for stem, version in wanted.items() if stem not in linked]
+def dependencies(binary: Binary) -> dict[str, Loading]:
+    needs: dict[str, Loading] = dict.fromkeys(binary.needs, "at once")
+    needs |= dict.fromkeys(binary.delay_loaded, "delay-loaded")
+    if CUDA.binary in binary.path.name and (major := cuda_major(binary)):
+        # From 1.28 on the CUDA provider opens these only when an operator needs them.
+        form = "lib{}.so.{}" if binary.format == "ELF" else "{}64_{}.dll"
+        for stem, version in (("cudnn", 9), ("cufft", major - 1)):
+            if stem not in linked_versions(binary):
+                needs[form.format(stem, version)] = "on demand"
+    return needs
 
 
 def cuda_component(major: int, cudnn: int) -> Component:
-    parts = ("cublas", "cudart", "cufft", "curand", "nvrtc", "nvJitLink")
-    packages = [pip_package(part, major) for part in parts] + [pip_package("cudnn", major, cudnn)]
+    parts = ("cublas", "cudart", "cufft", "curand", "nvrtc", "nvJitLink", f"libcudnn.so.{cudnn}")
+    packages = (pip_package(part, major) for part in parts)
     assert CUDA.download
     return replace(CUDA.download, packages=tuple(filter(None, packages)), edition=f"-{major}")
 

@@ -1,5 +1,6 @@
 """What a shared library says that it needs, for ELF and PE files alike."""
 
+import functools
 import struct
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,10 +29,15 @@ def read_binary(path: Path) -> Binary | None:
     """None for a file of any other kind. Only headers are read, however large the file."""
     try:
         with path.open("rb") as file:
-            magic = file.read(4)
+            magic, status = file.read(4), path.stat()
     except OSError:
         return None
-    if magic in _MACH_O:  # It is weighed, but what it needs is not read.
+    return _read(path, magic, (status.st_ino, status.st_size, status.st_mtime_ns))
+
+
+@functools.lru_cache(maxsize=256)  # Parsing is most of the time of `doctor` and `footprint`.
+def _read(path: Path, magic: bytes, stamp: tuple[int, ...]) -> Binary | None:
+    if magic in _MACH_O:  # Its dependencies are not read.
         return Binary(path, "Mach-O", [])
     try:
         return _elf(path) if magic == b"\x7fELF" else _pe(path) if magic[:2] == b"MZ" else None
@@ -51,17 +57,14 @@ def _elf(path: Path) -> Binary:
         dynamic = [each for each in elf.iter_segments() if isinstance(each, DynamicSegment)]
         tags = [vars(tag) for segment in dynamic for tag in segment.iter_tags()]
         code = elf.get_section_by_name(_FATBIN_SECTIONS[0])
-    paths = [tag.get("runpath") or tag.get("rpath") or "" for tag in tags]
-    folders = [part for each in paths for part in each.split(":") if part]
-    origin = str(path.parent)
+    paths = ":".join(tag.get("runpath") or tag.get("rpath") or "" for tag in tags)
+    folders = paths.replace("${ORIGIN}", "$ORIGIN").split(":")
     return Binary(
         path,
         "ELF",
         needs=[tag["needed"] for tag in tags if "needed" in tag],
         soname=next((tag["soname"] for tag in tags if "soname" in tag), None),
-        search_folders=[
-            Path(each.replace("${ORIGIN}", origin).replace("$ORIGIN", origin)) for each in folders
-        ],
+        search_folders=[Path(f.replace("$ORIGIN", str(path.parent))) for f in folders if f],
         gpu_code=(code["sh_offset"], code["sh_size"]) if code else None,
     )
 

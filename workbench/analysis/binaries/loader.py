@@ -7,11 +7,11 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
-from workbench.analysis.binaries.cuda_build import loaded_on_demand
+from workbench.analysis.binaries.cuda_build import dependencies
 from workbench.analysis.binaries.headers import Binary, read_binary
 from workbench.analysis.binaries.nvidia import is_driver, split_library
 from workbench.eps import PROVIDERS
@@ -39,6 +39,10 @@ class Library(Record, frozen=True):
     found: str | None = None  # the file; for a wrong version, the one that is there instead
     on_demand: bool = False  # opened only when an operator needs it
 
+    @property
+    def file(self) -> Path | None:
+        return Path(self.found) if self.found and self.state != "wrong version" else None
+
 
 def is_system(name: str) -> bool:
     return bool(_SYSTEM.fullmatch(name))
@@ -47,15 +51,7 @@ def is_system(name: str) -> bool:
 class Loader:
     def __init__(self, package_folders: Sequence[Path] = (), prefix: Path | None = None) -> None:
         self.package_folders, self.prefix = package_folders, prefix
-        self._listings: dict[Path, dict[str, Path]] = {}
-
-    def _listing(self, folder: Path) -> dict[str, Path]:
-        if folder not in self._listings:
-            try:
-                self._listings[folder] = {file.name.lower(): file for file in folder.iterdir()}
-            except OSError:
-                self._listings[folder] = {}
-        return self._listings[folder]
+        self._listing = functools.cache(_listing)
 
     @functools.cached_property
     def _on_path(self) -> list[dict[str, Path]]:
@@ -89,27 +85,26 @@ class Loader:
     def closure(self, binary: Binary) -> list[Library]:
         """All that a provider needs beyond the system and its own package, however indirectly."""
         libraries: dict[str, Library] = {}
-        pending = [binary]
-        while pending:
-            for library in self._direct(pending.pop(0), binary.path.parent):
-                if library.name not in libraries:
-                    libraries[library.name] = library
-                    usable = library.state in ("found", "off the path") and not is_driver(
-                        library.name
-                    )
+        pending, package = [binary], self._listing(binary.path.parent)
+        for each in pending:
+            for name, loading in dependencies(each).items():
+                # A plugin makes its short names when it is first imported.
+                is_shipped = any(file.startswith(name.lower()) for file in package)
+                if name in libraries or is_shipped or is_system(name):
+                    continue
+                found = self.locate(name, each.search_folders)
+                libraries[name] = Library(name, found.state, found.found, loading != "at once")
+                if found.file and not is_driver(name):
                     with contextlib.suppress(WorkbenchError):  # Damaged: the loader will say so.
-                        deeper = read_binary(Path(library.found or "")) if usable else None
-                        pending += [deeper] if deeper else []
+                        pending += filter(None, [read_binary(found.file)])
         return list(libraries.values())
 
-    def _direct(self, binary: Binary, package: Path) -> Iterator[Library]:
-        later = [*binary.delay_loaded, *loaded_on_demand(binary)]
-        for name in (*binary.needs, *later):
-            # A plugin makes its short names when it is first imported.
-            shipped = any(each.startswith(name.lower()) for each in self._listing(package))
-            if not is_system(name) and not shipped:
-                found = self.locate(name, binary.search_folders)
-                yield Library(found.name, found.state, found.found, name in later)
+
+def _listing(folder: Path) -> dict[str, Path]:
+    try:
+        return {file.name.lower(): file for file in folder.iterdir()}
+    except OSError:
+        return {}
 
 
 def _first(listings: list[dict[str, Path]], name: str) -> Path | None:

@@ -52,8 +52,9 @@ def is_driver(library: str) -> bool:
     return bool(re.fullmatch("(nv)?cuda|nvidia-ml|nvml", split_library(library)[0], re.I))
 
 
-def pip_package(stem: str, cuda_major: int, version: int | None = None) -> str | None:
+def pip_package(library: str, cuda_major: int) -> str | None:
     """The requirement that brings a library for that version of CUDA."""
+    stem, version = split_library(library)
     if stem == "cudnn":
         return f"nvidia-cudnn-cu{cuda_major}=={version or 9}.*"
     if stem in ("nvinfer", "nvonnxparser", "nvinfer_plugin"):

@@ -4,11 +4,12 @@ Each takes the path of a model and of its result, and returns what it has to say
 """
 
 import contextlib
+import functools
+import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
 
 import onnx
 import onnx.version_converter
@@ -55,13 +56,10 @@ def fix_shapes(source: str, target: str, shapes: dict[str, list[int]], dims: dic
     model = load(source)
     for name, size in dims.items():
         tools.make_dim_param_fixed(model.graph, name, size)
-    for value in (
-        v for v in model.graph.input if v.name in shapes and v.type.HasField("tensor_type")
-    ):
-        fixed = onnx.helper.make_tensor_type_proto(
-            value.type.tensor_type.elem_type, shapes[value.name]
-        )
-        value.type.CopyFrom(fixed)
+    for value in model.graph.input:
+        if value.name in shapes and value.type.HasField("tensor_type"):
+            element = value.type.tensor_type.elem_type
+            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shapes[value.name]))
     tools.remove_invalid_dim_values(model.graph)
     with contextlib.suppress(Exception):  # Outputs may stay open.
         tools.fix_output_shapes(model)
@@ -116,9 +114,7 @@ def fuse(source: str, target: str, quickly: bool = False) -> str:
         return "no transformer block was recognised"
     if all(each.domain != "com.microsoft" for each in best.model.opset_import):
         best.model.opset_import.add(domain="com.microsoft", version=1)
-    repairs.drop_unused_domains(best.model)
-    repairs.tidy_order(best.model.graph)
-    save(best.model, target)
+    save(_tidied(best.model), target)
     return ", ".join(f"{count} {name}" for name, count in best_counts.most_common())
 
 
@@ -142,12 +138,22 @@ def to_fp16(source: str, target: str, keep_io_types: bool, keep: list[str]) -> s
     )
     _bypass_round_trips(model.graph, own)
     repairs.repair(model, model.ir_version)
-    for graph in list(subgraphs(model.graph))[::-1]:
-        repairs.tidy_order(graph)
-    save(model, target)
-    return (
-        f"{len(keep)} kept in fp32: {', '.join(keep[:6])}{', …' * (len(keep) > 6)}" if keep else ""
+    save(_tidied(model), target)
+    listed = ", ".join([*keep[:6], "…"] if len(keep) > 6 else keep)
+    return f"{len(keep)} kept in fp32: {listed}" if keep else ""
+
+
+def _tidied(model: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX Runtime's converters leave nodes out of order, and some that nothing reads."""
+    import onnx_ir
+    from onnx_ir.passes import common
+
+    tidy = onnx_ir.passes.Sequential(
+        common.TopologicalSortPass(),
+        common.RemoveUnusedNodesPass(),
+        common.RemoveUnusedOpsetsPass(),
     )
+    return onnx_ir.serde.serialize_model(tidy(onnx_ir.serde.deserialize_model(model)).model)
 
 
 def _bypass_round_trips(graph: onnx.GraphProto, own: set[str]) -> None:
@@ -181,7 +187,9 @@ def to_int8(
             quantization.quantize_static(
                 copy,
                 result,
-                _Calibration(calibration),
+                SimpleNamespace(
+                    get_next=functools.partial(next, map(arrays.load, calibration), None)
+                ),
                 # In a convolutional network all of it, so that tensors stay in int8 throughout.
                 op_types_to_quantize=None if is_convolutional else ["Conv", "MatMul", "Gemm"],
                 activation_type=quantization.QuantType.QUInt8,
@@ -192,19 +200,10 @@ def to_int8(
             quantization.quantize_dynamic(copy, result, _WEIGHTED, extra_options=extra, **options)
         model = load(result)
     repairs.drop_unused_domains(model)
-    count = sum("Quantize" in n.op_type or n.op_type == "QAttention" for n in model.graph.node)
     save(model, target)
-    if not count and not any("Dequantize" in node.op_type for node in model.graph.node):
+    if not any(re.search("[Qq]uantize|QAttention", node.op_type) for node in model.graph.node):
         return "it has no weight that this kind of quantization takes"
     return f"calibrated on {len(calibration)} inputs" if calibration else ""
-
-
-class _Calibration:
-    def __init__(self, files: list[str]) -> None:
-        self._feeds: Iterator[Any] = map(arrays.load, files)
-
-    def get_next(self) -> Any:
-        return next(self._feeds, None)
 
 
 def evaluate(source: str, inputs: list[str], outputs: str) -> None:

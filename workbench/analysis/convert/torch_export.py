@@ -43,9 +43,7 @@ def export(file: str, function: str, target: str, opset: int, axes: dict[str, st
         verbose=False,
     )
     for node in program.model.graph.all_nodes():
-        node.metadata_props.pop(
-            "pkg.torch.onnx.stack_trace", None
-        )  # It holds this machine's paths.
+        node.metadata_props.pop("pkg.torch.onnx.stack_trace", None)  # It holds local paths.
     program.save(target)
     onnx.checker.check_model(target, full_check=True)
     session, worst = ort.InferenceSession(target, providers=["CPUExecutionProvider"]), 0.0

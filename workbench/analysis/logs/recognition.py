@@ -1,6 +1,5 @@
 """Find the known symptoms in a text, however it was wrapped or coloured."""
 
-import functools
 import itertools
 import re
 
@@ -20,11 +19,6 @@ def uncoloured(text: str) -> str:
     return _COLOURS.sub("", text.replace("\0", ""))
 
 
-@functools.cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern.replace(" ?", "").replace(" ", ""))
-
-
 def recognise(text: str) -> list[Finding]:
     unescaped = uncoloured(text).replace('\\"', '"').replace("\\'", "'")
     squeezed = "".join(unescaped.split())
@@ -40,7 +34,8 @@ def recognise(text: str) -> list[Finding]:
 def _findings(symptom: Symptom, text: str) -> list[Finding]:
     findings: dict[Finding, None] = {}
     for pattern in symptom.patterns:
-        for match in itertools.islice(_compiled(pattern).finditer(text), _MOST_MATCHES):
+        matches = re.finditer(pattern.replace(" ?", "").replace(" ", ""), text)
+        for match in itertools.islice(matches, _MOST_MATCHES):
             if findings and not any(match.groups()):
                 break  # A vaguer wording of what is known already.
             message, remedy = (

@@ -1,4 +1,4 @@
-"""ONNX Runtime's known errors: how each reads, what it means, and what mends it.
+"""ONNX Runtime's known errors: how each reads, what it means, and what fixes it.
 
 Patterns are matched with all white space removed, since logs arrive wrapped anywhere. `{0}` is a
 pattern's first group; the wording changes between versions, so most kinds have several.
@@ -229,3 +229,5 @@ RUNS = (
 # fmt: on
 
 SYMPTOMS = (*INSTALLATION, *SETTINGS, *MODELS, *RUNS)
+# Their remedy is to run `doctor`, so it does not repeat them.
+REFERS_TO_DOCTOR = {"missing-library", "dll-dependency", "provider-fallback", "cudnn-unavailable", "provider-not-in-build", "broken-install"}  # fmt: skip

@@ -79,12 +79,8 @@ class Analysis:
     @functools.cached_property
     def parts(self) -> Array:
         """For each run: nodes, Memcpy nodes, gaps in the executor, and time outside it."""
-        events, count, whole, copies = (
-            self.events,
-            len(self.runs),
-            self.run_duration,
-            self.is_memcpy,
-        )
+        events, count = self.events, len(self.runs)
+        whole, copies = self.run_duration, self.is_memcpy
         busy = np.minimum(covered(self.start, self.duration, self.run, count), whole)
         copying = covered(self.start[copies], self.duration[copies], self.run[copies], count)
         copying = np.minimum(copying, busy)

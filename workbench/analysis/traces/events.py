@@ -4,14 +4,16 @@ import enum
 import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from workbench.analysis.traces.formats.source import Numbering
 from workbench.worker.arrays import Array
 
 RecorderName = Literal["ort", "trtexec-profile", "trtexec-times", "nsys"]
 DIRECTIONS = {"h2d": "host to device", "d2h": "device to host", "d2d": "on the device"}
+CONTROL_FLOW = ("If", "Loop", "Scan")
 
 
 class Kind(enum.IntEnum):
@@ -73,41 +75,33 @@ class Events:
 TimedEvent = tuple[Label, float, float, str, int]  # start, duration, thread and amount
 
 
-def tabulate(
-    recorder: RecorderName, entries: Iterable[TimedEvent], repeats: int = 1, cut_off: bool = False
-) -> Events:
-    labels, threads = dict[Label, int](), dict[str, int]()
+def tabulate(recorder: RecorderName, entries: Iterable[TimedEvent], **more: Any) -> Events:
+    labels, threads = Numbering(), Numbering()
     numbered = (
-        (
-            labels.setdefault(what, len(labels)),
-            start,
-            took,
-            threads.setdefault(where, len(threads)),
-            n,
-        )
-        for what, start, took, where, n in entries
+        (labels[what], start, took, threads[where], n) for what, start, took, where, n in entries
     )
-    table = np.fromiter(numbered, np.dtype((np.float64, 5)))
-    recorded, table = len(table), table[is_timed(table[:, 1], table[:, 2])]
-    return Events(
-        recorder=recorder,
-        labels=list(labels),
-        label=table[:, 0].astype(np.int32),
-        start=table[:, 1],
-        duration=table[:, 2],
-        thread=table[:, 3].astype(np.int32),
-        threads=list(threads),
-        amount=np.clip(np.nan_to_num(table[:, 4], nan=-1), -1, 2**53).astype(np.int64),
-        high_water=np.full(len(table), -1),
-        shape=np.zeros(len(table), np.int32),
-        shapes=[b""],
-        recorded=recorded,
-        repeats=repeats,
-        cut_off=cut_off,
-        unreadable=recorded - len(table),
-    )
+    label, start, duration, thread, amount = np.fromiter(numbered, np.dtype((np.float64, 5))).T
+    columns = {"label": label, "start": start, "duration": duration, "thread": thread}
+    columns |= {"amount": amount, "high_water": np.full(len(label), -1), "shape": 0 * label}
+    return from_columns(recorder, columns, [*labels], threads=[*threads], shapes=[b""], **more)
 
 
-def is_timed(start: Array, duration: Array) -> Array:
-    timed: Array = (duration >= 0) & (duration < 2**53) & (np.abs(start) < 2**53)
-    return timed
+def from_columns(
+    recorder: RecorderName,
+    columns: dict[str, Any],
+    labels: list[Label],
+    unreadable: int = 0,
+    **more: Any,
+) -> Events:
+    """Without the events that are of no use, or whose times cannot be."""
+    for name in ("label", "thread", "shape"):
+        columns[name] = columns[name].astype(np.int32, copy=False)
+    start, duration = columns["start"], columns["duration"]
+    of_use = np.array([each.kind != Kind.OTHER for each in labels], bool)[columns["label"]]
+    keep = of_use & (duration >= 0) & (duration < 2**53) & (np.abs(start) < 2**53)
+    if not keep.all():
+        columns = {name: column[keep] for name, column in columns.items()}
+    for name in ("amount", "high_water"):
+        columns[name] = np.clip(np.nan_to_num(columns[name], nan=-1), -1, 2**53).astype(np.int64)
+    unreadable += int(of_use.sum() - keep.sum())
+    return Events(recorder, labels, recorded=len(keep), unreadable=unreadable, **columns, **more)

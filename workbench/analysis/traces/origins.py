@@ -2,13 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from workbench.analysis.traces.events import Label
+from workbench.analysis.traces.records import Origins
 from workbench.models.graph import Graph, Node
 from workbench.results.records import Finding
-
-Origins = Mapping[str, tuple[tuple[str, ...], tuple[str, ...]]]  # name -> own nodes, module
 
 ADDED_BY_ORT = ("Memcpy", "Reorder")
 # What ONNX Runtime folds into the node before it.

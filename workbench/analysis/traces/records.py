@@ -3,6 +3,7 @@
 from workbench.results.records import Record
 
 Microseconds = int | float
+Origins = dict[str, tuple[tuple[str, ...], tuple[str, ...]]]  # name -> model's nodes, module
 
 
 def microseconds(value: float) -> Microseconds:

@@ -71,7 +71,7 @@ def _stretch(analysis: Analysis, run: int | None) -> tuple[Array, float, float]:
         rows = events.rows_of(*_ROLES)
         origin = events.start[rows].min() if len(rows) else 0
         return rows, origin, (events.start[rows] + events.duration[rows] - origin).max(initial=0)
-    beside = events.rows_of(Kind.KERNEL, Kind.CALL, *[Kind.COPY] * analysis.on_host)
+    beside = events.rows_of(Kind.KERNEL, Kind.CALL, *([Kind.COPY] if analysis.on_host else []))
     rows = np.concatenate([[analysis.runs[run]], analysis.rows[analysis.run == run], beside])
     return rows, events.start[analysis.runs[run]], analysis.run_duration[run]
 
@@ -93,9 +93,10 @@ def _lanes(analysis: Analysis, rows: Array) -> tuple[list[tuple[str, str]], Arra
     for which, number, level in found:
         (kind, provider), thread = roles[which], events.threads[number]
         words = [f"{provider} {_ROLES[kinds[kind]]}".strip()]
-        words += [thread] * (len(threads) > 1 and thread in threads) + [f"nested {level}"] * bool(
-            level
-        )
+        if len(threads) > 1 and thread in threads:
+            words.append(thread)
+        if level:
+            words.append(f"nested {level}")
         titles.append((", ".join(filter(None, words)), provider))
     return titles, lane
 

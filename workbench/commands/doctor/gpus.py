@@ -8,13 +8,7 @@ from pathlib import Path
 
 from workbench.analysis.binaries.cuda_build import Architectures
 from workbench.analysis.binaries.loader import Library
-from workbench.analysis.binaries.nvidia import (
-    LEAST_DRIVER,
-    capability,
-    is_driver,
-    pip_package,
-    split_library,
-)
+from workbench.analysis.binaries.nvidia import LEAST_DRIVER, capability, is_driver, pip_package
 from workbench.commands.doctor.installation import Installation
 from workbench.commands.doctor.result import Driver, Gpu
 from workbench.errors import WorkbenchError
@@ -39,10 +33,8 @@ def driver_from_smi() -> Driver | None:
         return None
     command = [smi, "--query-gpu=name,compute_cap,driver_version", "--format=csv,noheader"]
     try:
-        lines = subprocess.run(
-            command, capture_output=True, text=True, timeout=2
-        ).stdout.splitlines()
-        rows = [line.rsplit(",", 2) for line in lines]
+        listed = subprocess.run(command, capture_output=True, text=True, timeout=2).stdout
+        rows = [line.rsplit(",", 2) for line in listed.splitlines()]
         gpus = tuple(Gpu(name.strip(), capability(number)) for name, number, _ in rows)
         release = int(rows[0][2].strip().partition(".")[0])
     except (OSError, subprocess.TimeoutExpired, ValueError, IndexError, WorkbenchError):
@@ -70,12 +62,9 @@ def driver_findings(driver: Driver | None, needed: int, found: Installation) -> 
 
 def architecture_findings(gpus: Sequence[Gpu], code: Architectures) -> Iterator[Finding]:
     for gpu in dict.fromkeys(gpus):
-        start = (
-            f"{gpu.name} has compute capability {gpu.capability / 10}, and this build has {code}"
-        )
-        build = (
-            f"`workbench footprint --gpu {gpu.capability / 10}` gives the line that builds for it."
-        )
+        number = gpu.capability / 10
+        start = f"{gpu.name} has compute capability {number}, and this build has {code}"
+        build = f"`workbench footprint --gpu {number}` gives the line that builds for it."
         if code.support(gpu.capability) == "cannot run":
             message = f"{start}. Sessions will be created, and fail at their first kernel."
             yield Finding("gpu-not-supported", "error", message, f"Use another version; {build}")
@@ -93,7 +82,9 @@ def library_findings(
     severity: Severity,
 ) -> Iterator[Finding]:
     def names(each: Sequence[Library]) -> str:
-        return ", ".join(lib.name + " (needed by some operators)" * lib.on_demand for lib in each)
+        return ", ".join(
+            f"{lib.name} (needed by some operators)" if lib.on_demand else lib.name for lib in each
+        )
 
     absent, wrong, off_path = (
         [each for each in libraries if each.state == state]
@@ -116,7 +107,7 @@ def library_findings(
 
 def _install_remedy(libraries: Sequence[Library], cuda: int | None, found: Installation) -> str:
     others = [each.name for each in libraries if not is_driver(each.name)]
-    wheels = {name: _wheel(name, cuda) for name in others}
+    wheels = {name: pip_package(name, cuda) if cuda else None for name in others}
     packages = list(dict.fromkeys(shell_word(each) for each in wheels.values() if each))
     steps = []
     if packages:
@@ -132,11 +123,6 @@ def _install_remedy(libraries: Sequence[Library], cuda: int | None, found: Insta
     return " ".join(steps)
 
 
-def _wheel(library: str, cuda: int | None) -> str | None:
-    stem, version = split_library(library)
-    return pip_package(stem, cuda, version) if cuda else None
-
-
 def _path_remedy(folders: list[str]) -> str:
     if sys.platform == "win32":
         command = f'set "PATH={";".join(folders)};%PATH%"'
@@ -144,8 +130,7 @@ def _path_remedy(folders: list[str]) -> str:
         command = f"export LD_LIBRARY_PATH={shell_word(':'.join(folders))}:$LD_LIBRARY_PATH"
     remedy = f"Run `{command}` before starting Python"
     if all({"nvidia", "torch"} & set(Path(each).parts) for each in folders):
-        first = (
-            "import torch" if "torch" in Path(folders[0]).parts else "onnxruntime.preload_dlls()"
-        )
+        from_torch = "torch" in Path(folders[0]).parts
+        first = "import torch" if from_torch else "onnxruntime.preload_dlls()"
         remedy += f", or put `{first}` before your first session"
     return f"{remedy}."

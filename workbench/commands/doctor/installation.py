@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.analysis.logs.recognition import recognise
+from workbench.analysis.logs.symptoms import REFERS_TO_DOCTOR
 from workbench.results.records import Finding, Record
 from workbench.results.text import shell_word, shortened
 
@@ -42,11 +43,10 @@ class Installation:
 
     def pip(self, action: str, *words: str) -> str:
         python = shell_word(self.python)
-        if self.has_pip:
-            return " ".join(
-                [f"{python} -m pip {action}", *["-y"] * (action == "uninstall"), *words]
-            )
-        return " ".join([f"uv pip {action} --python {python}", *words])
+        if not self.has_pip:
+            return " ".join([f"uv pip {action} --python {python}", *words])
+        confirmed = "uninstall -y" if action == "uninstall" else action
+        return " ".join([f"{python} -m pip {confirmed}", *words])
 
     def wanted_by(self, wheel: Package) -> list[str]:
         """The packages that require the wheel outright, not through an extra."""
@@ -84,10 +84,8 @@ def _conflict(found: Installation, loaded_wheel: str | None) -> Finding:
     message += f"{loaded_wheel} won. " if loaded_wheel else ""
     for wheel in wheels:
         if wanting := found.wanted_by(wheel):
-            message += f"{wheel.name} was pulled in by {', '.join(wanting)}; "
-            message += (
-                "install that with --no-deps from now on. " if wheel is not keep else "it stays. "
-            )
+            advice = "it stays" if wheel is keep else "install that with --no-deps from now on"
+            message += f"{wheel.name} was pulled in by {', '.join(wanting)}; {advice}. "
     removal = found.pip("uninstall", *(shell_word(each.name) for each in wheels))
     remedy = f"Run `{removal} && {found.pip('install', keep.pinned)}`, then restart the kernel."
     return Finding("wheel-conflict", "error", message.strip(), remedy)
@@ -108,6 +106,6 @@ def _broken(found: Installation, wheel: Package) -> Finding:
         remedy = f"Run `{found.pip('install', wheel.pinned)}`."
     elif "numpy" in error.lower() or "_ARRAY_API" in error:
         remedy = f"Run `{found.pip('install', shell_word('numpy<2'))}`, or upgrade {wheel.name}."
-    elif known := [each for each in recognise(error) if "workbench doctor" not in each.remedy]:
+    elif known := [each for each in recognise(error) if each.id not in REFERS_TO_DOCTOR]:
         remedy = known[0].remedy
     return Finding("broken-install", "error", message, remedy)

@@ -1,6 +1,5 @@
 """Explain a pasted error or a whole log, with no model and no ONNX Runtime."""
 
-import io
 import os
 import re
 import sys
@@ -19,8 +18,15 @@ from workbench.results.records import Finding
 from workbench.results.text import counted, duration, size
 
 MAX_BYTES = 64 * 10**6
+_MOST_GAPS = 10
 _LOOKS_LIKE_A_FILE = re.compile(r"\S*[./\\]\S*")
 _REMEDY = "Give a log's file, or pipe the text in: `workbench explain -`."
+_UNRECOGNISED = Finding(
+    "unrecognised",
+    "info",
+    "Nothing in this text is recognised, so its cause is not known.",
+    "Paste the whole output, made with `ort.set_default_logger_severity(0)`.",
+)
 _PHASES = {
     "tensorrt-builder": (
         "Creating TensorRT's builder",
@@ -43,34 +49,23 @@ def explain(file: PathLike = "-") -> Explanation:
     if not text.strip():
         raise WorkbenchError("There is no text to explain.", _REMEDY)
     log = entries(text)
-    placements, gaps = logs.placements(log, text), list(logs.all_gaps(log))
+    placements = logs.placements(log, text)
+    gaps = sorted(logs.all_gaps(log), key=lambda gap: -gap.seconds)
     findings = [*recognise(text), *_of_placements(placements), *_of_gaps(gaps)]
-    explanation = Explanation(
+    return Explanation(
         environment=current_environment(),
         recognised=bool(findings),
         placements=placements,
-        gaps=logs.longest(gaps),
-    )
-    unknown = Finding(
-        "unrecognised",
-        "info",
-        "Nothing in this text is recognised, so its cause is not known.",
-        "Paste the whole output, made with `ort.set_default_logger_severity(0)`.",
-    )
-    return explanation.with_findings(findings or [unknown])
+        gaps=tuple(gaps[:_MOST_GAPS]),
+    ).with_findings(findings or [_UNRECOGNISED])
 
 
 def _read(file: PathLike) -> str:
-    is_file = os.path.isfile(os.path.expanduser(file))  # noqa: PTH111, PTH113 (it may be a whole log)
-    if (
-        isinstance(file, str)
-        and file != "-"
-        and not is_file
-        and not _LOOKS_LIKE_A_FILE.fullmatch(file)
-    ):
-        return _decoded(io.BytesIO(file.encode(errors="replace")).read(MAX_BYTES + 1))
     if file == "-":
         return _decoded(sys.stdin.buffer.read(MAX_BYTES + 1))
+    is_file = os.path.isfile(os.path.expanduser(file))  # noqa: PTH111, PTH113 (it may be a whole log)
+    if isinstance(file, str) and not is_file and not _LOOKS_LIKE_A_FILE.fullmatch(file):
+        return _decoded(file.encode(errors="replace"))
     try:
         with absolute(file).open("rb") as content:
             return _decoded(content.read(MAX_BYTES + 1))
@@ -106,7 +101,7 @@ def _of_gaps(gaps: list[Gap]) -> Iterator[Finding]:
     for phase, (activity, remedy) in _PHASES.items():
         if spent[phase]:
             yield Finding(phase, "info", f"{activity} took {duration(spent[phase])}.", remedy)
-    longest = max(gaps, key=lambda gap: gap.seconds, default=None)
+    longest = gaps[0] if gaps else None
     if longest and longest.phase == "other" and longest.seconds >= 1:
         message = (
             f"The longest pause is {duration(longest.seconds * 1000)}, before line {longest.line}, "

@@ -1,6 +1,5 @@
 """Node placements and pauses, from a verbose log."""
 
-import heapq
 import itertools
 import re
 from collections import Counter
@@ -12,7 +11,6 @@ from workbench.analysis.logs.records import Gap, Placed
 from workbench.eps import describe_provider
 from workbench.results.text import plain, shortened
 
-_MOST_GAPS = 10
 _LEAST_GAP_SECONDS = 0.001
 _PLACED = re.compile(r"(?:Allnodes|Node\(s\))placedon\[(\w+)\]\.Numberofnodes:(\d+)")
 _LISTED_NODE = re.compile(r"(\w+)\(.*\)")
@@ -29,21 +27,21 @@ _BUILD_GOES_ON = re.compile(
 def placements(log: list[LogEntry], text: str) -> tuple[Placed, ...]:
     # A pasted excerpt may have lost its timestamps.
     messages = [each.squeezed for each in log] or ["".join(s.split()) for s in text.splitlines()]
-    groups: list[dict[str, Any]] = []
-    session, listing = 0, False
+    groups: list[tuple[int, str, int, Counter[str]]] = []
+    session, listing = 0, None
     for message in messages:
         session += message.endswith("Nodeplacements")
         if header := _PLACED.search(message):
-            provider, listing = describe_provider(header[1]).name, True
-            groups.append(
-                {"session": max(session, 1), "provider": provider, "nodes": int(header[2])}
-            )
-            groups[-1]["operators"] = Counter()
-        elif listing and (node := _LISTED_NODE.fullmatch(message[:LONGEST_ENTRY])):
-            groups[-1]["operators"][node[1]] += 1
+            provider, listing = describe_provider(header[1]).name, Counter[str]()
+            groups.append((session or 1, provider, int(header[2]), listing))
+        elif listing is not None and (node := _LISTED_NODE.fullmatch(message[:LONGEST_ENTRY])):
+            listing[node[1]] += 1
         else:
-            listing = False
-    return tuple(Placed(**{**g, "operators": dict(g["operators"].most_common())}) for g in groups)
+            listing = None
+    return tuple(
+        Placed(session=session, provider=provider, nodes=nodes, operators=dict(seen.most_common()))
+        for session, provider, nodes, seen in groups
+    )
 
 
 def all_gaps(log: list[LogEntry]) -> Iterator[Gap]:
@@ -56,10 +54,6 @@ def all_gaps(log: list[LogEntry]) -> Iterator[Gap]:
                 before=_brief(before.text),
                 after=_brief(after.text),
             )
-
-
-def longest(gaps: list[Gap]) -> tuple[Gap, ...]:
-    return tuple(heapq.nlargest(_MOST_GAPS, gaps, key=lambda gap: gap.seconds))
 
 
 def _phase(before: str, after: str) -> Any:

@@ -1,6 +1,7 @@
 """The libraries of a wheel, a folder or a single file, and what each needs."""
 
 import contextlib
+import functools
 import shutil
 import sys
 import tempfile
@@ -8,9 +9,8 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
 
-from workbench.analysis.binaries.cuda_build import loaded_on_demand
+from workbench.analysis.binaries.cuda_build import dependencies
 from workbench.analysis.binaries.headers import Binary, read_binary
 from workbench.analysis.binaries.loader import Loader, is_system
 from workbench.commands.footprint.result import BuildLibrary, Dependency
@@ -56,11 +56,10 @@ def _in_folder(folder: Path) -> tuple[dict[str, Path], int]:
     for count, file in enumerate(root.rglob("*")):
         if count > MAX_FILES:
             raise _too_much(folder)
-        if file.is_file() and not file.is_symlink() and file.suffix != ".pyc":
+        if file.suffix != ".pyc" and file.is_file() and not file.is_symlink():
             total += file.stat().st_size
-            files.update(
-                {file.relative_to(folder).as_posix(): file} if _is_library(file.name) else {}
-            )
+            if _is_library(file.name):
+                files[file.relative_to(folder).as_posix()] = file
     return files, total
 
 
@@ -106,27 +105,19 @@ def describe(binaries: dict[str, Binary], loader: Loader) -> tuple[BuildLibrary,
 def _needs(
     binary: Binary, shipped: dict[str, int], loader: Loader, depth: int
 ) -> tuple[Dependency, ...]:
-    loading: dict[str, Any] = {
-        **dict.fromkeys(binary.needs, "at once"),
-        **dict.fromkeys(binary.delay_loaded, "delay-loaded"),
-        **dict.fromkeys(loaded_on_demand(binary), "on demand"),
-    }
     is_for_here = binary.format == {"win32": "PE", "linux": "ELF"}.get(sys.platform)
-
-    def dependency(name: str) -> Dependency:
-        known: dict[str, Any] = {"name": name, "loading": loading[name]}
+    found = []
+    for name, loading in dependencies(binary).items():
+        dependency = functools.partial(Dependency, name=name, loading=loading)
         if name.lower() in shipped:
-            return Dependency(**known, state="in the build", file_bytes=shipped[name.lower()])
-        if is_system(name) or not is_for_here:
-            return Dependency(**known, state="system" if is_system(name) else "external")
-        library = loader.locate(name, binary.search_folders)
-        if library.state not in ("found", "off the path"):
-            return Dependency(**known, state="missing")
-        file = Path(library.found or "")
-        deeper = read_binary(file) if depth < _MAX_DEPTH else None
-        needs = _needs(deeper, shipped, loader, depth + 1) if deeper else ()
-        return Dependency(
-            **known, state="on this machine", file_bytes=file.stat().st_size, needs=needs
-        )
-
-    return tuple(map(dependency, loading))
+            found.append(dependency(state="in the build", file_bytes=shipped[name.lower()]))
+        elif is_system(name) or not is_for_here:
+            found.append(dependency(state="system" if is_system(name) else "external"))
+        elif file := loader.locate(name, binary.search_folders).file:
+            deeper = read_binary(file) if depth < _MAX_DEPTH else None
+            needs = _needs(deeper, shipped, loader, depth + 1) if deeper else ()
+            length = file.stat().st_size
+            found.append(dependency(state="on this machine", file_bytes=length, needs=needs))
+        else:
+            found.append(dependency(state="missing"))
+    return tuple(found)

@@ -22,6 +22,8 @@ from workbench.results.records import Finding
 from workbench.results.text import size
 from workbench.runtime.runtimes import find_runtime
 
+_SYSTEMS = ("linux", "windows")
+
 
 def footprint(
     path: PathLike | None = None,
@@ -44,10 +46,8 @@ def footprint(
         raise UnknownArgumentError(f"There is no argument '{name}'.", choices(name, known))
     parsed = Settings.parse(settings)
     wanted = {gpu.strip(): capability(gpu) for each in as_paths(gpus) for gpu in each.split(",")}
-    if system not in (None, "linux", "windows"):
-        raise WorkbenchError(
-            f"There is no system '{system}'.", choices(system or "", ["linux", "windows"])
-        )
+    if system not in (None, *_SYSTEMS):
+        raise WorkbenchError(f"There is no system '{system}'.", choices(system or "", _SYSTEMS))
     environment = current_environment()
     if path is None or is_unset(path):
         runtime = find_runtime(next(iter(parsed.python), None))
@@ -105,9 +105,8 @@ def _findings(result: Footprint) -> Iterator[Finding]:
         has = f"This build has {result.architectures or 'no CUDA provider'}"
         if verdict == "cannot run":
             message = f"{name} cannot run it. {has}."
-            yield Finding(
-                "gpu-not-supported", "error", message, "Use another version, or build one."
-            )
+            remedy = "Use another version, or build one."
+            yield Finding("gpu-not-supported", "error", message, remedy)
         elif verdict != "native":
             message = f"On {name} it is compiled at start-up, which is slow. {has}."
             remedy = "Keep the folder in CUDA_CACHE_PATH persistent, or build for that GPU."

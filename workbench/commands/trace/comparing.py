@@ -53,12 +53,7 @@ def compare_traces(analyses: Sequence[Analysis], sources: Sequence[str]) -> Trac
     ]
     factor = float(np.median(ratios)) if len(ratios) >= _NODES_FOR_A_FACTOR else None
     least_us = max(_LEAST_US, _LEAST_SHARE * runs[0].median)
-    before, after = (
-        Side(
-            source, len(each.runs) or (each.events.repeats > 1) * each.events.repeats, totals(each)
-        )
-        for source, each in zip(sources, analyses, strict=True)
-    )
+    before, after = map(_side, sources, analyses)
     by_node = _changes(nodes, factor, least_us)
     result = TraceDifference(
         environment=current_environment(),
@@ -69,12 +64,18 @@ def compare_traces(analyses: Sequence[Analysis], sources: Sequence[str]) -> Trac
         nodes=by_node,
         operators=_confirmed(_changes(operators, factor, least_us), by_node, factor),
     )
+    moved = {n for n in nodes[0].keys() & nodes[1] if nodes[0][n].provider != nodes[1][n].provider}
     damage = [
         replace(finding, message=f"{source}: {finding.message}")
         for source, each in zip(sources, analyses, strict=True)
         for finding in file_findings(each.events)
     ]
-    return result.with_findings([*damage, *_findings(result, analyses)])
+    return result.with_findings([*damage, *_findings(result, analyses, moved)])
+
+
+def _side(source: str, analysis: Analysis) -> Side:
+    repeats = analysis.events.repeats
+    return Side(source, len(analysis.runs) or (repeats if repeats > 1 else 0), totals(analysis))
 
 
 def _series(analysis: Analysis) -> tuple[dict[str, _Series], dict[str, _Series], _Series]:
@@ -82,9 +83,9 @@ def _series(analysis: Analysis) -> tuple[dict[str, _Series], dict[str, _Series],
     measured, nodes = _measured(table), {}
     for place in np.argsort(np.unique(analysis.node, return_index=True)[1]):  # in order of running
         label = analysis.nodes[place]
-        name = _VOLATILE.sub("#", label.name) + f", {label.detail}" * bool(label.detail)
+        name = _VOLATILE.sub("#", label.name) + (f", {label.detail}" if label.detail else "")
         seen[name] += 1
-        name += f" ({seen[name]})" * (seen[name] > 1)
+        name += f" ({seen[name]})" if seen[name] > 1 else ""
         median, reach = measured[place]
         nodes[name] = _Series(median, reach, label.operator, label.provider)
     names, group = np.unique([each.operator for each in analysis.nodes], return_inverse=True)
@@ -108,11 +109,8 @@ def _measured(table: Array) -> list[tuple[float, float | None]]:
 def _changes(
     sides: Sequence[dict[str, _Series]], factor: float | None, least_us: float
 ) -> tuple[Change, ...]:
-    changes = [
-        _change(name, sides[0].get(name), sides[1].get(name), factor, least_us)
-        for name in {**sides[0], **sides[1]}
-    ]
-    return _ranked(changes)
+    old, new = sides
+    return _ranked(_change(n, old.get(n), new.get(n), factor, least_us) for n in old | new)
 
 
 def _ranked(changes: Iterable[Change]) -> tuple[Change, ...]:
@@ -165,18 +163,20 @@ def _change(
     )
 
 
-def _findings(result: TraceDifference, analyses: Sequence[Analysis]) -> Iterator[Finding]:
+def _findings(
+    result: TraceDifference, analyses: Sequence[Analysis], moved: set[str]
+) -> Iterator[Finding]:
     def listed(changes: Sequence[Change]) -> str:
         return ", ".join(
-            f"'{c.name}' {'+' * (c.change_us > 0)}{duration(c.change_us / 1000)}"
+            f"'{c.name}' {'+' if c.change_us > 0 else ''}{duration(c.change_us / 1000)}"
             for c in changes[:4]
         )
 
     if result.slower:
         message = f"Slower, beyond the noise: {listed(result.slower)}."
         yield Finding("nodes-slower", "warning", message, "Compare their shapes and providers.")
-    if moved := [each for each in result.nodes if "→" in each.providers]:
-        message = f"Nodes changed provider ({moved[0].providers}): {listed(moved)}."
+    if changes := [each for each in result.nodes if each.name in moved]:
+        message = f"Nodes changed provider ({changes[0].providers}): {listed(changes)}."
         yield Finding("nodes-moved", "warning", message, "`workbench select` says why.")
     if others := [each for each in result.nodes if each.verdict in ("added", "removed")]:
         message = f"{len(others):,} of the nodes are in only one recording: {listed(others)}."

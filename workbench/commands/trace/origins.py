@@ -3,7 +3,8 @@
 import contextlib
 
 from workbench.analysis.traces.analysis import Analysis
-from workbench.analysis.traces.origins import ADDED_BY_ORT, Origins, origins, unexercised
+from workbench.analysis.traces.origins import ADDED_BY_ORT, origins, unexercised
+from workbench.analysis.traces.records import Origins
 from workbench.eps import CPU
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike

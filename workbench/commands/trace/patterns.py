@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from workbench.analysis.traces.analysis import Analysis
-from workbench.analysis.traces.events import Label
+from workbench.analysis.traces.events import CONTROL_FLOW, Label
 from workbench.commands.trace.findings import Costing
 from workbench.eps import describe_provider
 from workbench.results.records import Finding
@@ -39,15 +39,11 @@ def pattern_findings(analysis: Analysis, cost: Costing) -> Iterator[Finding]:
 
 def _islands(sequence: list[tuple[Label, float]], cost: Costing) -> Iterator[Finding]:
     # Control flow is the host's business, wherever its body runs.
-    work = [
-        p for p in sequence if not p[0].is_memcpy and p[0].operator not in ("If", "Loop", "Scan")
-    ]
+    work = [p for p in sequence if not p[0].is_memcpy and p[0].operator not in CONTROL_FLOW]
     others = sorted({label.provider for label, _ in work} - {"cpu"})
     on_cpu = [(label, time) for label, time in work if label.provider == "cpu"]
     if others and on_cpu:
-        islands = sum(
-            is_cpu for is_cpu, _ in itertools.groupby(p[0].provider == "cpu" for p in work)
-        )
+        islands = sum(name == "cpu" for name, _ in itertools.groupby(p[0].provider for p in work))
         operators = Counter(label.operator for label, _ in on_cpu)
         spent = sum(time for _, time in on_cpu)
         message = (
@@ -68,7 +64,7 @@ def _round_trips(sequence: list[tuple[Label, float]], cost: Costing) -> Iterator
     )
     spent = sum(time for _, time in copies)
     message = f"{counted(len(copies), 'Memcpy node')} between host and device"
-    message += f", with {counted(trips, 'round trip')}" * bool(trips)
+    message += f", with {counted(trips, 'round trip')}" if trips else ""
     message += f": {cost(spent)}, waiting for the device included."
     remedy = "They serve nodes left on the CPU; `workbench select` lists those."
     name = "memcpy-round-trips" if trips else "memcpy-nodes"

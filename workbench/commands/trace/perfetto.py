@@ -1,43 +1,37 @@
 """Write a recording as a clean Chrome trace, which ui.perfetto.dev opens."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from workbench.analysis.traces.analysis import Analysis
 from workbench.analysis.traces.events import Events, Kind
 from workbench.commands.trace.summary import shape_text
-from workbench.errors import WorkbenchError
-from workbench.files import write_file
 
 _ROUNDING_US = 2
 _MOST_TRACKS = 64
+_TRACK_NAME = {"ph": "M", "name": "thread_name", "pid": 1}
 _CATEGORIES = {Kind.NODE: "Node", Kind.KERNEL: "Device", Kind.COPY: "Copy", Kind.WAIT: "Wait"}
 _CATEGORIES[Kind.CALL] = "Call"
 
 
-def write_perfetto(analysis: Analysis, target: Path, sources: Sequence[Path]) -> None:
-    if target.exists() and any(target.samefile(each) for each in sources):
-        raise WorkbenchError(f"{target} is the recording itself.", "Give `--perfetto` a new name.")
+def perfetto_text(events: Events) -> bytes:
     encode, text = msgspec.json.Encoder().encode_into, bytearray(b'{"traceEvents": [\n')
-    for event in _events(analysis.events):
+    for event in _events(events):
         encode(event, text, -1)
         text += b",\n"
-    write_file(target, bytes(text.removesuffix(b",\n")) + b"\n]}\n")
+    return bytes(text.removesuffix(b",\n")) + b"\n]}\n"
 
 
 def _events(events: Events) -> Iterator[dict[str, Any]]:
     """Perfetto drops a slice that overlaps another on its track without nesting in it."""
     order = np.lexsort((-np.arange(len(events.start)), -events.duration, events.start))
     tracks: dict[str, list[tuple[int, list[float]]]] = {}  # by name: number, and the open ends
-    count, names = 0, []
+    names: list[dict[str, Any]] = []
     columns = (events.label, events.start, events.duration, events.thread, events.shape)
-    for number, start, took, thread, shape in zip(
-        *(c[order].tolist() for c in columns), strict=True
-    ):
+    rows = zip(*(column[order].tolist() for column in columns), strict=True)
+    for number, start, took, thread, shape in rows:
         label = events.labels[number]
         nests = events.recorder == "ort" and label.kind <= Kind.LOADING
         role = "" if nests else _CATEGORIES.get(label.kind, "Run")
@@ -45,14 +39,13 @@ def _events(events: Events) -> Iterator[dict[str, Any]]:
         start, end, lanes = round(start, 3), round(start + took, 3), tracks.setdefault(name, [])
         found = next((lane for lane in lanes if _fits(lane[1], start, end, nests)), None)
         if found is None and len(lanes) < _MOST_TRACKS:
-            lanes.append(found := (count := count + 1, []))
-            names.append(
-                {"ph": "M", "name": "thread_name", "pid": 1, "tid": count, "args": {"name": name}}
-            )
+            lanes.append(found := (len(names) + 1, []))
+            names.append({**_TRACK_NAME, "tid": found[0], "args": {"name": name}})
         track, ends = found or lanes[-1]
         ends.append(end := min([end, *ends[-1:]]))
         inputs = shape_text(events.shapes[shape])
         arguments = {"op_name": label.operator, "provider": label.provider, "inputs": inputs}
+        arguments["of"] = label.detail
         yield {
             "cat": _CATEGORIES.get(label.kind, "Session"),
             "name": label.name,
@@ -61,9 +54,7 @@ def _events(events: Events) -> Iterator[dict[str, Any]]:
             "tid": track,
             "ts": start,
             "dur": round(end - start, 3),
-            "args": {
-                key: value for key, value in {**arguments, "of": label.detail}.items() if value
-            },
+            "args": {key: value for key, value in arguments.items() if value},
         }
     yield from names
 

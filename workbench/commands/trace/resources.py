@@ -3,7 +3,8 @@
 import numpy as np
 
 from workbench.analysis.traces.analysis import Analysis
-from workbench.analysis.traces.events import Events, Kind
+from workbench.analysis.traces.events import CONTROL_FLOW, Events, Kind, Label
+from workbench.analysis.traces.formats.source import Numbering
 from workbench.analysis.traces.records import Activity, Memory, Pool
 from workbench.analysis.traces.records import microseconds as us
 from workbench.worker.arrays import Array
@@ -13,38 +14,27 @@ _MOST_SLICES, _MOST_PEAK_NODES = 500, 5
 
 
 def activities(events: Events) -> tuple[Activity, ...]:
-    rows, width = events.rows_of(*_ACTIVITIES), len(events.labels)
-    label, amount = events.label[rows], events.amount[rows]
-    counts, times = (
-        np.bincount(label, minlength=width),
-        np.bincount(label, events.duration[rows], width),
+    numbers = Numbering()  # A kernel has one row, whichever nodes launched it.
+    keys = (e if e.kind == Kind.COPY else Label(e.kind, e.name) for e in events.labels)
+    rows = events.rows_of(*_ACTIVITIES)
+    group = np.array([numbers[key] for key in keys], np.intp)[events.label[rows]]
+    amount, labels, kinds = events.amount[rows], list(numbers), list(_ACTIVITIES)
+    counts, times, sized, moved = (
+        np.bincount(group, weights)
+        for weights in (None, events.duration[rows], amount >= 0, np.maximum(amount, 0))
     )
-    sized = np.bincount(label[amount >= 0], minlength=width)
-    moved = np.bincount(label, np.maximum(amount, 0), width)
-    sums: dict[tuple[Kind, str, str, str], Array] = {}
-    for number in np.flatnonzero(counts):
-        each = events.labels[number]
-        key = (
-            each.kind,
-            each.name,
-            *((each.operator, each.detail) if each.kind == Kind.COPY else ("", "")),
-        )
-        own = np.array([counts[number], times[number], sized[number], moved[number]])
-        sums[key] = sums.get(key, 0) + own
-    order = list(_ACTIVITIES)
+    order = sorted(np.flatnonzero(counts), key=lambda n: (kinds.index(labels[n].kind), -times[n]))
     return tuple(
         Activity(
-            kind=_ACTIVITIES[kind],
-            name=name,
-            direction=direction or None,
-            memory=host or None,
-            events=int(count),
-            total_us=us(time),
-            total_bytes=int(size) if has_size and kind == Kind.COPY else None,
+            kind=_ACTIVITIES[labels[n].kind],
+            name=labels[n].name,
+            direction=labels[n].operator or None,
+            memory=labels[n].detail or None,
+            events=int(counts[n]),
+            total_us=us(times[n]),
+            total_bytes=int(moved[n]) if sized[n] and labels[n].kind == Kind.COPY else None,
         )
-        for (kind, name, direction, host), (count, time, has_size, size) in sorted(
-            sums.items(), key=lambda pair: (order.index(pair[0][0]), -pair[1][1])
-        )
+        for n in order
     )
 
 
@@ -105,7 +95,7 @@ def pool(events: Events) -> Pool | None:
         each
         for number, each in events.pool.items()
         if events.labels[number].provider == "cpu"
-        and events.labels[number].operator not in ("If", "Loop", "Scan")
+        and events.labels[number].operator not in CONTROL_FLOW
     ]
     seen, parallel, waiting = (sum(each[place] for each in sums) for place in range(3))
     return Pool(max(each[3] for each in sums), parallel / seen, waiting / seen) if seen else None

@@ -8,8 +8,7 @@ import numpy as np
 
 from workbench.analysis.traces.analysis import Analysis
 from workbench.analysis.traces.events import Kind
-from workbench.analysis.traces.origins import Origins
-from workbench.analysis.traces.records import NodeTime, RunTime, ShapeTime, SlowRun, Totals
+from workbench.analysis.traces.records import NodeTime, Origins, RunTime, ShapeTime, SlowRun, Totals
 from workbench.analysis.traces.records import microseconds as us
 from workbench.analysis.traces.timelines import timeline
 from workbench.commands.trace import resources
@@ -102,7 +101,7 @@ def _nodes(analysis: Analysis, origins: Origins) -> tuple[NodeTime, ...]:
         label = analysis.nodes[place]
         made_from, module = origins.get(label.name, ((), ()))
         # A kernel's name is no path, whatever slashes it has.
-        path = (made_from or [label.name])[0].partition(" + ")[0] * (events.recorder != "nsys")
+        path = "" if events.recorder == "nsys" else (*made_from, label.name)[0].partition(" + ")[0]
         nodes.append(
             NodeTime(
                 name=f"{label.name}, {label.detail}" if label.detail else label.name,

@@ -11,7 +11,7 @@ from typing import Any
 
 from workbench.analysis.traces.events import DIRECTIONS, Events, Kind, Label, TimedEvent, tabulate
 from workbench.analysis.traces.formats import source
-from workbench.analysis.traces.formats.source import not_a_trace, raw_blocks, too_large
+from workbench.analysis.traces.formats.source import not_a_trace, raw_blocks
 from workbench.eps import RECORDED_BY
 
 _PROVIDER = RECORDED_BY["nsys"]
@@ -44,8 +44,7 @@ def read_nsys(path: Path) -> Events:
             export = _Export(database)
         except (sqlite3.DatabaseError, UnicodeError) as error:
             raise not_a_trace(path, f"it is a damaged SQLite file ({error})") from None
-        if sum(map(export.count, _COLUMNS)) > source.MAX_EVENTS:
-            raise too_large(path, f"{source.MAX_EVENTS:,} events")
+        source.check_events(path, sum(map(export.count, _COLUMNS)))
         events = tabulate("nsys", export.entries())
     if not len(events.label):
         why = "it is a damaged SQLite file" if export.damaged else "it has no CUDA activity"
@@ -58,10 +57,8 @@ class _Export:
         self.database, self.damaged = database, False
         database.execute("pragma writable_schema = on")  # Or a cut-off file gives nothing.
         # Real tables only: a view could compute without end.
-        listed = database.execute(
-            "select name from sqlite_master where type = 'table' and rootpage"
-        )
-        self.tables = {name for (name,) in listed}
+        query = "select name from sqlite_master where type = 'table' and rootpage"
+        self.tables = {name for (name,) in database.execute(query)}
 
     def _select(self, table: str, what: str) -> Iterator[Any]:
         try:
@@ -75,21 +72,14 @@ class _Export:
 
     def _rows(self, kind: str) -> Iterator[Any]:
         """Versions differ in their columns; one that is absent reads as -1."""
-        present = {row[0] for row in self._select_columns(_PREFIX + kind)}
-        names = ("start", "end", *_COLUMNS[kind])
-        start, end, *rest = (
-            f'ifnull(cast("{n}" as int), -1)' if n in present else "-1" for n in names
-        )
-        return self._select(
-            _PREFIX + kind, ", ".join([f"{start} / 1e3", f"({end} - {start}) / 1e3", *rest])
-        )
-
-    def _select_columns(self, table: str) -> list[Any]:
+        table, present = _PREFIX + kind, set()
         with contextlib.suppress(sqlite3.DatabaseError, UnicodeError):
-            return self.database.execute(
-                "select name from pragma_table_info(?)", [table]
-            ).fetchall()
-        return []
+            present = {row[1] for row in self.database.execute(f"pragma table_info({table})")}
+        start, end, *rest = (
+            f'ifnull(cast("{name}" as int), -1)' if name in present else "-1"
+            for name in ("start", "end", *_COLUMNS[kind])
+        )
+        return self._select(table, ", ".join([f"{start} / 1e3", f"({end} - {start}) / 1e3", *rest]))
 
     def entries(self) -> Iterator[TimedEvent]:
         strings = {key: str(text) for key, text in self._select("StringIds", "id, value")}

@@ -10,10 +10,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from workbench.analysis.traces.events import DIRECTIONS, Events, Kind, Label, is_timed
+from workbench.analysis.traces.events import DIRECTIONS, Events, Kind, Label, from_columns
 from workbench.analysis.traces.formats import ort_columns, source
-from workbench.analysis.traces.formats.ort_columns import COLUMN_TYPES, Numbering, Part, read_part
+from workbench.analysis.traces.formats.ort_columns import COLUMN_TYPES, Part, read_part
 from workbench.analysis.traces.formats.ort_text import event_boundaries
+from workbench.analysis.traces.formats.source import Numbering
 from workbench.eps import RECORDED_BY, describe_provider
 from workbench.worker.arrays import Array
 from workbench.worker.processes import usable_cores
@@ -37,37 +38,21 @@ def read_ort(path: Path) -> Events:
         }
         for name, code in COLUMN_TYPES.items():
             column = np.frombuffer(part.columns.pop(name), code)
-            is_index = name in renumbered
-            pieces[name].append(
-                np.array(renumbered[name], np.int32)[column] if is_index else column
-            )
+            if name in renumbered:
+                column = np.array(renumbered[name], np.int32)[column]
+            pieces[name].append(column)
         for number, (*sums, size) in part.pool.items():
             *before, most = pool.get(label := renumbered["label"][number], [0, 0, 0, 0])
             pool[label] = [*map(sum, zip(before, sums, strict=True)), max(size, most)]
     columns: dict[str, Any] = {name: np.concatenate(pieces.pop(name)) for name in COLUMN_TYPES}
     recorded = len(columns["label"])
-    if recorded > source.MAX_EVENTS:
-        raise source.too_large(path, f"{source.MAX_EVENTS:,} events")
+    source.check_events(path, recorded)
     if not any(Kind.NODE <= each.kind <= Kind.LOADING for each in labels):
         why = "it has none of ONNX Runtime's events" if recorded else "it holds no whole event"
         raise source.not_a_trace(path, why)
-    of_use = np.array([each.kind != Kind.OTHER for each in labels])[columns["label"]]
-    keep = of_use & is_timed(columns["start"], columns["duration"])
-    if not keep.all():
-        columns = {name: column[keep] for name, column in columns.items()}
-    for name in ("amount", "high_water"):
-        columns[name] = np.clip(np.nan_to_num(columns[name], nan=-1), -1, 2**53).astype(np.int64)
-    events = Events(
-        recorder="ort",
-        labels=list(labels),
-        shapes=list(shapes),
-        threads=list(threads),
-        pool=pool,
-        recorded=recorded,
-        cut_off=not parts[-1].closed,
-        unreadable=sum(part.unreadable for part in parts) + int(of_use.sum() - keep.sum()),
-        **columns,
-    )
+    unreadable = sum(part.unreadable for part in parts)
+    more = {"shapes": [*shapes], "threads": [*threads], "cut_off": not parts[-1].closed}
+    events = from_columns("ort", columns, [*labels], unreadable, pool=pool, **more)
     _align_device_clock(events)
     return events
 

@@ -9,13 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from workbench.analysis.traces.formats.source import (
-    byte_range,
-    is_gzip,
-    not_a_trace,
-    text_blocks,
-    too_large,
-)
+from workbench.analysis.traces.formats import source
+from workbench.analysis.traces.formats.source import byte_range, not_a_trace, text_blocks
 from workbench.files import utf16_encoding
 from workbench.results.text import size
 from workbench.worker.trace_text import with_escaped_names
@@ -24,8 +19,8 @@ MAX_EVENT_BYTES = 16 * 10**6
 _BARE_LIST = re.compile(rb"\s*\[\s*")
 _WRAPPED_LIST = re.compile(rb'"traceEvents"\s*:\s*\[\s*')
 _EVENT_OPENING = re.compile(rb'\{\s*"\w+"')
-_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
-_SEPARATORS = re.compile(r"[\s,]*")
+UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+_NO_SEPARATOR = re.compile(r"[^\s,]")
 
 
 class Arguments(msgspec.Struct, gc=False):
@@ -60,7 +55,7 @@ _decode_one = json.JSONDecoder(strict=False).raw_decode
 def event_boundaries(path: Path, parts: int) -> list[int]:
     """Offsets that cut a file into stretches of whole events; none if it must be read in order."""
     length, head = path.stat().st_size, next(byte_range(path, 0, 100))
-    if is_gzip(path) or utf16_encoding(head):
+    if source.is_gzip(path) or utf16_encoding(head):
         return []
     opening, edges = _opening(_from_first_event(path, next(text_blocks(path)))), {0, length}
     for part in range(1, parts):
@@ -96,10 +91,8 @@ class EventReader:
         self._start, self._end = start, end
 
     def __iter__(self) -> Iterator[list[Event]]:
-        whole = self._end is None
-        blocks = (
-            text_blocks(self.path) if whole else byte_range(self.path, self._start, self._end or 0)
-        )
+        path, end = self.path, self._end
+        blocks = text_blocks(path) if end is None else byte_range(path, self._start, end)
         pending = next(blocks)
         if self._start == 0:
             pending = _from_first_event(self.path, pending.removeprefix(codecs.BOM_UTF8))
@@ -112,7 +105,7 @@ class EventReader:
             if self.closed:
                 return
             if len(pending) > MAX_EVENT_BYTES:
-                raise too_large(self.path, f"{size(MAX_EVENT_BYTES)} in one event")
+                raise source.too_large(self.path, f"{size(MAX_EVENT_BYTES)} in one event")
         if cut := _last_boundary(pending, opening):
             yield self._events(pending, cut, opening)
         if not self.closed:
@@ -120,23 +113,23 @@ class EventReader:
 
     def _events(self, pending: bytes, cut: int, opening: bytes) -> list[Event]:
         text = b"".join((b"[", memoryview(pending)[: pending.rfind(b",", 0, cut)], b"]"))
-        with contextlib.suppress(*_UNREADABLE):
+        with contextlib.suppress(*UNREADABLE):
             return _decode(text)
-        with contextlib.suppress(*_UNREADABLE):
+        with contextlib.suppress(*UNREADABLE):
             return _decode(with_escaped_names(text.decode(errors="replace")))
         return self._salvage(text[1:-1], opening, is_last=False)
 
     def _salvage(self, content: bytes, opening: bytes, is_last: bool) -> list[Event]:
-        """The slow way, event by event: mend what can be mended and count the rest."""
+        """The slow way, event by event: fix what can be fixed and count the rest."""
         text, events, place = content.decode(errors="replace"), [], 0
         next_event = re.compile(r"\}\s*,\s*(?=" + re.escape(opening.decode()) + ")")
-        while (place := _after_separators(text, place)) < len(text):
-            if text[place] == "]":
+        while found := _NO_SEPARATOR.search(text, place):
+            if text[place := found.start()] == "]":
                 self.closed = True
                 break
             following = next_event.search(text, place)
             end = following.end() if following else len(text)
-            event, length = _mended(text[place:end])
+            event, length = _first_event(text[place:end])
             if event is not None:
                 events.append(event)
             elif following or not is_last or text.rstrip().endswith(("]", "]}")):
@@ -145,12 +138,7 @@ class EventReader:
         return events
 
 
-def _after_separators(text: str, place: int) -> int:
-    found = _SEPARATORS.match(text, place)
-    return found.end() if found else place
-
-
-def _mended(text: str) -> tuple[Event | None, int]:
+def _first_event(text: str) -> tuple[Event | None, int]:
     """The event that the text starts with, if it can be read, and how much text it takes."""
     for spelling in (text, with_escaped_names(text)):
         try:
@@ -160,7 +148,7 @@ def _mended(text: str) -> tuple[Event | None, int]:
         length = len(text) - (len(spelling) - end)
         try:
             return _decode(json.dumps([value]))[0], length
-        except _UNREADABLE:
+        except UNREADABLE:
             return None, length
     return None, len(text)
 

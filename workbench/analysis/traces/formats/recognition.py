@@ -4,7 +4,10 @@ import re
 from pathlib import Path
 
 from workbench.analysis.traces.events import Events
+from workbench.analysis.traces.formats.nsys import read_nsys
+from workbench.analysis.traces.formats.ort import read_ort
 from workbench.analysis.traces.formats.source import raw_blocks, text_blocks
+from workbench.analysis.traces.formats.trtexec import read_trtexec
 from workbench.errors import WorkbenchError
 
 _FIRST_OBJECT = re.compile(rb"\s*\[\s*\{[^{}]*")
@@ -14,17 +17,11 @@ _TRTEXEC_KEY = re.compile(rb'"(count|averageMs|computeMs)"\s*:')
 def read_events(path: Path) -> Events:
     head = next(raw_blocks(path), b"")
     if head.startswith(b"SQLite format 3\0"):
-        from workbench.analysis.traces.formats.nsys import read_nsys
-
         return read_nsys(path)
     if head.startswith(b"NVIDIA Tegra Profiler Report"):
         remedy = "Export it first: `nsys export --type sqlite FILE`."
         raise WorkbenchError(f"{path} is a report that only Nsight Systems reads.", remedy)
     first = _FIRST_OBJECT.match(next(text_blocks(path)))
     if first and _TRTEXEC_KEY.search(first[0]) and b'"cat"' not in first[0]:
-        from workbench.analysis.traces.formats.trtexec import read_trtexec
-
         return read_trtexec(path)
-    from workbench.analysis.traces.formats.ort import read_ort
-
     return read_ort(path)

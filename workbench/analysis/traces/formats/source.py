@@ -4,8 +4,9 @@ import codecs
 import gzip
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
+from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.files import utf16_encoding
@@ -17,8 +18,19 @@ BLOCK_BYTES = 2**20
 _GZIP = b"\x1f\x8b"
 
 
+class Numbering(dict[Any, int]):
+    def __missing__(self, key: Hashable) -> int:
+        self[key] = number = len(self)
+        return number
+
+
 def too_large(path: Path, limit: str) -> WorkbenchError:
     return WorkbenchError(f"{path} holds more than {limit}, the limit.", "Record fewer runs.")
+
+
+def check_events(path: Path, count: int) -> None:
+    if count > MAX_EVENTS:
+        raise too_large(path, f"{MAX_EVENTS:,} events")
 
 
 def not_a_trace(path: Path, why: str) -> WorkbenchError:

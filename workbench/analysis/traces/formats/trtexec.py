@@ -48,7 +48,7 @@ def read_trtexec(path: Path) -> Events:
     if not any(row.name is not None and row.time_ms >= 0 for row in rows):
         raise not_a_trace(path, "it is other JSON")
     count = int(min(max(rows[0].count or 1, 1), 10**12))
-    return tabulate("trtexec-profile", _layers(rows, count), count, cut_off)
+    return tabulate("trtexec-profile", _layers(rows, count), repeats=count, cut_off=cut_off)
 
 
 def _layers(rows: list[_Row], count: int) -> Iterator[TimedEvent]:
@@ -73,7 +73,7 @@ def _operator(layer: str) -> str:
 
 
 def _inferences(rows: list[_Row]) -> Iterator[TimedEvent]:
-    """trtexec's latency is upload + compute + download, without the queueing between them."""
+    """trtexec's latency is copy in + compute + copy out, without the queueing between them."""
     busy_until: list[float] = []
     for row in (row for row in rows if row.compute_ms is not None):
         parts = (row.h2d_ms or row.in_ms, row.compute_ms or 0, row.d2h_ms or row.out_ms)
