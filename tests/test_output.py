@@ -172,3 +172,21 @@ def test_a_full_or_missing_tmpdir_is_named(tmp_path, monkeypatch):
         with pytest.raises(WorkbenchError, match="TMPDIR") as refusal, scratch_folder():
             raise OSError(errno.ENOSPC, "No space left on device")
         assert str(folder) in refusal.value.cause
+
+
+def test_an_unexpected_error_exits_2_with_a_short_message():
+    code = "import workbench as wb, workbench.cli as c; wb.cache = lambda *a, **k: 1 / 0; c.main()"
+    done = subprocess.run([sys.executable, "-c", code, "cache"], capture_output=True, text=True)
+    assert done.returncode == 2 and "ZeroDivisionError" in done.stderr
+    assert len(done.stderr.splitlines()) == 2
+
+
+@posix
+@pytest.mark.parametrize("words", [["--version"], ["cache"], ["cache", "--json"]])
+def test_a_closed_pipe_exits_2(words, empty_cache):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "workbench", *words]
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, text=True)
+    os.close(writing)
+    assert done.returncode == 2 and len(done.stderr.splitlines()) == 2, done.stderr

@@ -3,7 +3,7 @@ import json
 import socket
 
 import pytest
-from support import dense_model
+from support import ROOT, dense_model
 
 import workbench as wb
 from workbench.privacy import Scrubber
@@ -26,11 +26,34 @@ def test_names_go_and_what_only_looks_like_them_stays(home, tmp_path, monkeypatc
     assert Scrubber().text(text) == expected
 
 
+@pytest.mark.parametrize("host", ["cuda", "workbench", "fp16", "unavailable"])
+def test_a_host_named_like_one_of_our_words_goes_only_from_addresses(home, monkeypatch, host):
+    monkeypatch.setattr(socket, "gethostname", lambda: host)
+    ours = {host: host, "remedy": f"Run `workbench select --provider {host}` in /usr/{host}/lib."}
+    given = {**ours, "machine": host, "log": f"alice@{host} tcp://{host}:8786 alice@w"}
+    expected = {**ours, "machine": "HOST", "log": "USER@HOST tcp://HOST:8786 alice@w"}
+    assert Scrubber().value(given) == expected
+
+
+@pytest.mark.parametrize("name", ["cuda", "workbench", "webgpu", "select", "measured"])
+def test_a_result_survives_any_host_or_user_name(tmp_path, monkeypatch, name):
+    result = wb.load(ROOT / "tests" / "saved" / "format-1" / "select.json")
+    monkeypatch.setattr(socket, "gethostname", lambda: name)
+    monkeypatch.setattr(getpass, "getuser", lambda: name)
+    assert wb.load(result.save(tmp_path / "r.json")) == result
+
+
+def test_any_other_host_name_goes_from_text_but_not_from_keys_or_names(monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "orion9")
+    ours = {"orion9": 1, "name": "orion9", "bdata": "AA/orion9+"}
+    assert Scrubber().value({**ours, "text": ["on orion9"]}) == {**ours, "text": ["on HOST"]}
+
+
 @pytest.mark.parametrize("keep", [False, True])
 def test_a_report_holds_no_home_folder_unless_asked(home, keep):
     model, out = dense_model(home / "m.onnx"), home / "report"
     assert not wb.report(model, "cpu", out=out, lessons="02", budget=0.1, keep_private=keep).failed
-    telling = [file.name for file in out.iterdir() if b"people/alice" in file.read_bytes()]
+    telling = [file.name for file in out.glob("*.*") if b"people/alice" in file.read_bytes()]
     assert bool(telling) == keep, telling
 
 

@@ -1,17 +1,22 @@
 import json
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import nbformat
 import numpy as np
 import pytest
-from nbformat.v4 import new_code_cell, new_notebook
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from support import ROOT, dense_model, finding
 
 import workbench as wb
-from workbench.batch import lab
+from workbench.batch import execution, lab
+from workbench.files import digest
 
 LESSONS = sorted(file.stem for file in (ROOT / "notebooks").glob("*.ipynb"))
 HOSTILE = '<img src=x onerror="window.hit=1">{x}'
@@ -47,6 +52,16 @@ def test_with_nothing_fetched_the_report_completes_and_names_the_commands(bare):
             assert f"workbench providers add {command}" in finding(result, "not-measured").remedy
 
 
+def test_no_path_in_a_report_leads_into_its_draft(bare):
+    _, out = bare
+    assert wb.load(out / "06_tune_and_ship.json").recipe == str(out / "recipe" / "recipe.py")
+    given = nbformat.read(out / f"{LESSONS[1]}.ipynb", 4).metadata.papermill.parameters
+    assert Path(given.output_dir).expanduser() == out and Path(given.inputs).expanduser().is_file()
+    for file in out.glob("[!.]*.*"):
+        assert not re.search(rb"\.workbench-\w{4}-\d", file.read_bytes()), file
+        assert b"already loaded" not in file.read_bytes() or file.stem in ("index", "plotly.min")
+
+
 @pytest.mark.browser
 def test_every_page_draws_offline_and_runs_no_foreign_script(bare):
     from playwright.sync_api import sync_playwright
@@ -76,8 +91,6 @@ def test_failing_notebooks_stop_no_other_and_exit_3(cli, tmp_path):
     notebook(tmp_path / "own" / "a.ipynb", "model = None", "raise ValueError('on ' + model)")
     notebook(tmp_path / "own" / "b.ipynb", "pass", "import os; os._exit(1)")
     notebook(tmp_path / "own" / "c.ipynb", "budget = 1", "print('budget', budget)")
-    (tmp_path / "out").mkdir()
-    shutil.copy(ROOT / "tests/saved/format-1/select.json", tmp_path / "out" / "a.json")
     words = "report --notebooks own --out out --budget 7 --json"
     done = cli(*words.split(), cwd=tmp_path)
     lessons = json.loads(done.stdout)["lessons"]
@@ -89,12 +102,94 @@ def test_failing_notebooks_stop_no_other_and_exit_3(cli, tmp_path):
     assert cli(*words.split(), cwd=tmp_path).returncode == 3  # It may replace itself.
 
 
-@pytest.mark.parametrize("name", ["index.html", f"{LESSONS[0]}.ipynb"])
+@pytest.mark.parametrize("name", ["index.html", "report.json", f"{LESSONS[0]}.ipynb"])
 def test_a_report_overwrites_nothing_of_the_users(tmp_path, name):
     notebook(tmp_path / name, "mine = True")
     with pytest.raises(wb.WorkbenchError, match="would overwrite"):
         wb.report(out=tmp_path)
     assert "mine = True" in (tmp_path / name).read_text()
+
+
+def contents(folder):
+    return {file: digest(file) for file in folder.rglob("*") if file.is_file()}
+
+
+def add_notes(path):
+    executed = nbformat.read(path, 4)
+    executed.cells.append(new_markdown_cell("My notes"))
+    nbformat.write(executed, path)
+
+
+def test_a_folder_holds_one_model_and_a_failed_section_no_old_result(tmp_path):
+    saved = (ROOT / "tests" / "saved" / "format-1" / "select.json").as_posix()
+    copy = f"import shutil; shutil.copy('{saved}', output_dir + '/a.json')"
+    notebook(tmp_path / "own" / "a.ipynb", "output_dir = None\nok = 1", "assert int(ok)", copy)
+    notebook(tmp_path / "own" / "b.ipynb", "pass")
+    where = {"out": (out := tmp_path / "out"), "notebooks": tmp_path / "own"}
+    assert wb.report(**where).lessons[0].answer
+    with pytest.raises(wb.WorkbenchError, match="another model"):
+        wb.report("sample:encoder", lessons="a", **where)
+    assert wb.report(lessons="a", parameters="ok=0", **where).failed == ["a"]
+    assert (out / "b.html").exists() and not (out / "a.json").exists()
+    add_notes(out / "b.ipynb")
+    with pytest.raises(wb.WorkbenchError, match="was changed"):
+        wb.report(**where)
+
+
+def test_a_report_of_the_first_release_is_replaced_unless_it_has_notes(tmp_path):
+    notebook(tmp_path / "own" / f"{LESSONS[1]}.ipynb", "pass")
+    for name in ("plain", "noted"):
+        shutil.copytree(ROOT / "tests" / "saved" / "report-folder", tmp_path / name)
+    add_notes(tmp_path / "noted" / f"{LESSONS[1]}.ipynb")
+    with pytest.raises(wb.WorkbenchError, match="would overwrite"):
+        wb.report(out=tmp_path / "noted", notebooks=tmp_path / "own")
+    wb.report(out=tmp_path / "plain", notebooks=tmp_path / "own")
+    assert not (tmp_path / "plain" / f"{LESSONS[1]}.json").exists()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_an_interrupted_report_leaves_the_old_one_and_nothing_else(tmp_path, name):
+    out = shutil.copytree(ROOT / "tests" / "saved" / "report-folder", tmp_path / "out")
+    wait = "import time, workbench.files as f\nwith f.scratch_folder():\n"
+    notebook(tmp_path / "own" / "a.ipynb", wait + "    open('began', 'w'); time.sleep(100)")
+    (scratch := tmp_path / "tmp").mkdir()
+    before, words = contents(out), ["-m", "workbench", "report", "--notebooks", "own", "--out", out]
+    environment = {**os.environ, "TMPDIR": str(scratch)}
+    process = subprocess.Popen([sys.executable, *words], cwd=tmp_path, env=environment)
+    while not (tmp_path / "began").exists() and process.poll() is None:
+        time.sleep(0.05)
+    process.send_signal(getattr(signal, name))
+    assert process.wait(60) == 128 + getattr(signal, name)
+    assert contents(out) == before and not [*out.glob(".*"), *scratch.iterdir()]
+
+
+@pytest.mark.parametrize("is_built_in", [False, True])
+def test_only_built_in_notebooks_share_a_kernel_and_never_a_dead_one(
+    tmp_path, monkeypatch, is_built_in
+):
+    check = "import os; assert 'seen' not in dir(); seen = 1; print(os.getpid())"
+    for name, code in {"a": check, "b": check, "c": "import os; os._exit(1)", "d": check}.items():
+        notebook(tmp_path / "own" / f"{name}.ipynb", code)
+    if is_built_in:
+        monkeypatch.setattr(execution, "bundled", lambda _: tmp_path / "own")
+    assert wb.report(out=tmp_path / "out", notebooks=tmp_path / "own").failed == ["c"]
+    a, b = (nbformat.read(tmp_path / "out" / f"{name}.ipynb", 4).cells[0] for name in "ab")
+    assert (a.outputs == b.outputs) == is_built_in and b.execution_count == 1
+
+
+def test_parameters_are_found_however_they_are_written():
+    source = 'dims = "batch=1"  # a=b\nsizes: dict = {\n    "a": 1,\n}\n# no = 1\nlast=None'
+    cell = new_code_cell(source, metadata={"tags": ["parameters"]})
+    assert execution.declared_parameters(new_notebook(cells=[cell])) == {"dims", "sizes", "last"}
+
+
+def test_lab_knows_the_copies_of_the_first_release(tmp_path):
+    old = shutil.copytree(ROOT / "tests" / "saved" / "lab-folder", tmp_path / "lab")
+    add_notes(old / f"{LESSONS[0]}.ipynb")
+    lab.copy_notebooks(old)
+    new = [digest(old / f"{n}.ipynb") == digest(ROOT / "notebooks" / f"{n}.ipynb") for n in LESSONS]
+    assert not new[0] and all(new[1:])
 
 
 def test_lab_renews_untouched_copies_and_keeps_edited_ones(tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 
+import msgspec
 import nbformat
 import pandas as pd
 import psutil
@@ -16,7 +17,8 @@ from nbformat.v4 import new_code_cell, new_notebook
 from support import ROOT, dense_model
 
 import workbench as wb
-from workbench.batch.sweep import runs as cells
+from workbench.batch.sweep import remote, runs
+from workbench.files import write_file
 
 PARAMETERS = "model = None\nproviders = None\ndims = None\nlog = None"
 NOTES_ITSELF = """import os, pathlib, time
@@ -105,10 +107,30 @@ def test_a_saved_sweep_folder_opens_and_compares():
     assert wb.load(folder).kind == "sweep" and wb.compare(folder, folder).pairs
 
 
+def test_a_sweep_of_the_first_release_is_replaced_but_not_the_users_notes(grid, tmp_path):
+    out = shutil.copytree(ROOT / "tests" / "saved" / "sweep-folder", tmp_path / "out")
+    [old] = (out / "cells").iterdir()
+    (old / "notes.txt").write_text("mine")
+    runs.record(replace(runs.recorded(old), status="failed"), old)
+    assert {file.name for file in old.glob("[!.]*")} == {"cell.json", "notes.txt"}
+    assert wb.sweep(grid([1]), out=out, dry_run=True).cells == wb.load(out).cells
+    (out / "results.csv").write_text("mine")
+    with pytest.raises(wb.WorkbenchError, match="was changed"):
+        wb.sweep(grid([1]), out=out)
+
+
+def test_a_worker_drops_the_files_that_no_sweep_has_used_for_a_month(empty_cache):
+    for name in ("used", "unused"):
+        remote.receive(name, name, 0, b"model", True)
+        os.utime(empty_cache / "sweep-files" / name, (0, 0))
+    assert remote.lacking(["used"]) == [] and remote.lacking(["unused"]) == ["unused"]
+
+
 def test_a_thousand_finished_cells_are_resumed_without_running_any(grid, tmp_path):
     file = grid(range(100, 1100))
     for cell in wb.sweep(file, dry_run=True).cells:
-        cells.record(replace(cell, status="ok"), tmp_path / "grid-results" / "cells" / cell.id)
+        path = tmp_path / "grid-results" / "cells" / cell.id / runs.RECORD
+        write_file(path, msgspec.json.encode(replace(cell, status="ok")))
     assert wb.sweep(file).reused == 1000 and not logged(tmp_path)
 
 

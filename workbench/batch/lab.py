@@ -1,16 +1,14 @@
 """Copy the notebooks to a folder, and open JupyterLab there."""
 
 import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
-
-from workbench.files import PathLike, bundled, digest, writable_folder, write_file
+from workbench.files import PathLike, bundled, digest
 from workbench.progress import announce
+from workbench.results.output import Output
 from workbench.worker.processes import is_root
-
-_RECORD = ".workbench-copies.json"
 
 
 def lab(folder: PathLike = "workbench-notebooks", *, jupyter_options: Sequence[str] = ()) -> None:
@@ -29,16 +27,12 @@ def lab(folder: PathLike = "workbench-notebooks", *, jupyter_options: Sequence[s
 
 def copy_notebooks(folder: PathLike) -> Path:
     """A copy is replaced only while it is exactly what an earlier version put there."""
-    target = writable_folder(folder)
-    try:
-        copied = msgspec.json.decode((target / _RECORD).read_bytes(), type=dict[str, str])
-    except (OSError, msgspec.DecodeError):
-        copied = {}
-    for source in sorted(bundled("notebooks").glob("*.ipynb")):
-        copy, content = target / source.name, source.read_bytes()
-        if not copy.exists() or digest(copy) in (copied.get(source.name), digest(source)):
-            copied[source.name] = digest(write_file(copy, content))
-        else:
-            announce(f"Kept your edited {source.name}.")
-    write_file(target / _RECORD, msgspec.json.encode(copied))
-    return target
+    output = Output(folder, "lab", keep=True)
+    with output.draft() as draft:
+        for source in sorted(bundled("notebooks").glob("*.ipynb")):
+            copy = output.folder / source.name
+            if not os.path.lexists(copy) or output.is_ours(source.name):
+                shutil.copyfile(source, draft / source.name)
+            elif not copy.is_file() or digest(copy) != digest(source):
+                announce(f"Kept your edited {source.name}.")
+    return output.folder

@@ -1,5 +1,6 @@
 """The report's HTML pages. They open offline: nothing in them comes from the network."""
 
+import functools
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import plotly.io as pio
 from markupsafe import Markup
 from nbconvert import HTMLExporter
+from nbformat.v4 import new_notebook
 from plotly.offline import get_plotlyjs
 from pygments.formatters import HtmlFormatter
 
@@ -20,25 +22,17 @@ from workbench.results.base import Result
 from workbench.results.html import templates
 from workbench.results.theme import PLOTLY_CONFIG
 
-_SIGNATURE = b'<meta name="generator" content="ort-workbench">'
 _FIGURE = "application/vnd.plotly.v1+json"
 _WIDGET = "application/vnd.jupyter.widget-view+json"
-_FIGURES_PER_LESSON = 2
-
-
-def is_ours(page: Path) -> bool:
-    if not page.is_file():
-        return False
-    with page.open("rb") as file:
-        return _SIGNATURE in file.read(500)
+_PLOTS_PER_SECTION = 2
 
 
 def write_report(folder: Path, report: Report, results: Mapping[str, Result]) -> None:
     library = get_plotlyjs()
     write_file(folder / "plotly.min.js", library.encode())
     linked = [each.name for each in report.lessons if (folder / f"{each.name}.ipynb").is_file()]
-    for lesson in (each for each in report.lessons if each.name in linked):
-        write_lesson(folder, lesson, linked)
+    for section in (each for each in report.lessons if each.name in linked):
+        write_section(folder, section, linked)
     # The index carries its own copy of the library, so that it can be sent on alone.
     index = templates.get_template("index.html").render(
         title=f"ORT Workbench: {report.model.name if report.model else 'report'}",
@@ -46,38 +40,36 @@ def write_report(folder: Path, report: Report, results: Mapping[str, Result]) ->
         results=results,
         linked=linked,
         verdict=next((each for each in results.values() if isinstance(each, Tuning)), None),
-        figures={name: _main_figures(result) for name, result in results.items()},
+        figures={name: _main_plots(result) for name, result in results.items()},
         library=Markup(library),
     )
     write_file(folder / "index.html", index.encode(errors="replace"))
 
 
-def write_lesson(folder: Path, lesson: Lesson, linked: list[str], to_index: str = "") -> None:
+def write_section(folder: Path, section: Lesson, linked: list[str], to_index: str = "") -> None:
     page = templates.get_template("lesson.html").render(
-        title=lesson.title,
-        name=lesson.name,
+        title=section.title,
+        name=section.name,
         to_index=to_index,
-        body=_notebook_html(folder / f"{lesson.name}.ipynb", linked),
+        body=_notebook_html(folder / f"{section.name}.ipynb", linked),
         code_style=Markup(HtmlFormatter(style="friendly").get_style_defs(".highlight")),
     )
-    write_file(folder / f"{lesson.name}.html", page.encode(errors="replace"))
+    write_file(folder / f"{section.name}.html", page.encode(errors="replace"))
 
 
-def write_sweep(folder: Path, sweep: Sweep) -> None:
+def write_sweep(folder: Path, sweep: Sweep, runs: Path) -> None:
     write_file(folder / "plotly.min.js", get_plotlyjs().encode())
     page = templates.get_template("sweep.html").render(
         title=f"ORT Workbench: {sweep.name}",
         sweep=sweep,
         rows=sweep.rows(),
-        figures=_main_figures(sweep),
-        paged={
-            c.id for c in sweep.cells if (folder / "cells" / c.id / f"{c.notebook}.html").exists()
-        },
+        figures=_main_plots(sweep),
+        paged={run.id for run in sweep.cells if (runs / run.id / f"{run.notebook}.html").exists()},
     )
     write_file(folder / "index.html", page.encode(errors="replace"))
 
 
-def _figure_html(figure: Any) -> Markup:
+def _plot_html(figure: Any) -> Markup:
     layout = figure["layout"]
     height = layout["height"] if "height" in layout else None  # noqa: SIM401
     return Markup(
@@ -92,14 +84,23 @@ def _figure_html(figure: Any) -> Markup:
     )
 
 
-def _main_figures(result: Result) -> list[Markup]:
-    drawn = (result.plot(view) for view in result.views[:_FIGURES_PER_LESSON])
+def _main_plots(result: Result) -> list[Markup]:
+    drawn = (result.plot(view) for view in result.views[:_PLOTS_PER_SECTION])
     return [
-        _figure_html(figure) for figure in drawn if figure.data and figure.data[0].type != "table"
+        _plot_html(figure) for figure in drawn if figure.data and figure.data[0].type != "table"
     ]
 
 
-def _notebook_html(path: Path, lessons: list[str]) -> Markup:
+@functools.cache
+def exporter() -> HTMLExporter:
+    """One for all pages, since compiling its templates takes longer than filling them."""
+    hidden = ("input_prompt", "output_prompt", "anchor_links")
+    made = HTMLExporter(template_name="basic", **{f"exclude_{each}": True for each in hidden})
+    made.from_notebook_node(new_notebook())
+    return made
+
+
+def _notebook_html(path: Path, linked: list[str]) -> Markup:
     notebook = read_notebook(path)
     notebook.metadata.pop("widgets", None)
     notebook.cells = [c for c in notebook.cells if "interactive" not in c.metadata.get("tags", ())]
@@ -108,14 +109,8 @@ def _notebook_html(path: Path, lessons: list[str]) -> Markup:
         cell.outputs = [each for each in cell.outputs if _WIDGET not in each.get("data", {})]
         for output in cell.outputs:
             if figure := output.get("data", {}).get(_FIGURE):
-                output["data"] = {"text/html": str(_figure_html(figure))}
-    exporter = HTMLExporter(
-        template_name="basic",
-        exclude_input_prompt=True,
-        exclude_output_prompt=True,
-        exclude_anchor_links=True,
-    )
-    body, _ = exporter.from_notebook_node(notebook)
-    names = "|".join(map(re.escape, lessons))
+                output["data"] = {"text/html": str(_plot_html(figure))}
+    body, _ = exporter().from_notebook_node(notebook)
+    names = "|".join(map(re.escape, linked))
     body = re.sub(rf'href="({names})\.ipynb"', r'href="\1.html"', body)
-    return Markup(re.sub(r'<a href="\d\d_\w+\.ipynb">(.*?)</a>', r"\1", body))  # lessons not run
+    return Markup(re.sub(r'<a href="\d\d_\w+\.ipynb">(.*?)</a>', r"\1", body))  # not run

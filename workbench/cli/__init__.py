@@ -1,10 +1,13 @@
 """The command line: one command per public function, and no logic."""
 
+import contextlib
+import os
+import signal
 import sys
+import traceback
 
-from workbench.cli.commands import app
 from workbench.errors import WorkbenchError
-from workbench.results.text import plain
+from workbench.results.text import plain, shortened
 
 
 def main() -> None:
@@ -12,8 +15,35 @@ def main() -> None:
         # A redirected Windows console cannot encode every character of a result.
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="replace")
+    # As an exception, it ends kernels and children and removes drafts on its way out.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        _run()
+    except Exception as error:  # Python would exit 1, which means that a gate was not met.
+        problem = error if isinstance(error, WorkbenchError) else _explained(error)
+        with contextlib.suppress(OSError):
+            if os.environ.get("WORKBENCH_TRACEBACK"):
+                traceback.print_exc()
+            print(f"Error: {plain(problem.cause)}\n{plain(problem.remedy)}", file=sys.stderr)
+        sys.stdout = None  # What it could not write must not fail again at exit.
+        sys.exit(2)
+
+
+def _run() -> None:
+    from workbench.cli.commands import app
+
     try:
         app(prog_name="workbench")
-    except WorkbenchError as error:
-        print(f"Error: {plain(error.cause)}\n{plain(error.remedy)}", file=sys.stderr)
-        sys.exit(2)
+    except SystemExit as leaving:
+        if isinstance(leaving.__context__, OSError):  # Typer and rich exit 1 on a closed pipe.
+            raise leaving.__context__ from None
+        raise
+    finally:
+        print(end="", flush=True)
+
+
+def _explained(error: Exception) -> WorkbenchError:
+    if isinstance(error, BrokenPipeError):
+        return WorkbenchError("A pipe was closed early.", "Redirect the output to a file.")
+    cause = shortened(" ".join(f"Unexpected {type(error).__name__}: {error}".split()), 300)
+    return WorkbenchError(cause, "Set WORKBENCH_TRACEBACK=1 to see where it happened.")

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from workbench.files import cache_folder, cache_root, digest
 from workbench.results.records import Record
 
 MANIFEST = "workbench-manifest.json"
+SWEEP_FILES = "sweep-files"  # what a cluster's worker was sent, by digest
 _REMADE = ("__pycache__/", "compiled-")  # by a recipe, as it is used
 
 
@@ -74,6 +76,13 @@ class Entry:
 def entries() -> Iterator[Entry]:
     folders = sorted((cache_root() / "compiled").glob("[!.]*"))
     return (Entry(folder) for folder in folders if folder.is_dir())
+
+
+def prune_sweep_files(unused_days: float) -> None:
+    for file in (cache_root() / SWEEP_FILES).glob("*"):
+        with contextlib.suppress(FileNotFoundError):  # Workers may share the cache.
+            if file.stat().st_mtime <= time.time() - unused_days * 86_400:
+                file.unlink()
 
 
 def _why_absent(model: str, key: Mapping[str, Any]) -> str:

@@ -1,12 +1,13 @@
 """All writing to users' places. Only a file that the workbench wrote, unchanged, is replaced."""
 
 import hashlib
+import math
 import os
 import re
 import signal
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -21,21 +22,28 @@ _SOLE_OWNERS = ("compile", "tune", "report", "sweep")  # no two of these share a
 _MADE_BY_RECIPE = re.compile(r"compiled-[0-9a-f]{16}/.+|__pycache__/recipe\.[^/]+\.pyc")
 _PAGE = re.compile(rb'<meta name="generator" content="ort-workbench">')
 _RESULT = re.compile(rb'\A\{"kind":"[\w-]+","format":\d+,')
+_LAST_WRITTEN = {"report": "report.json", "sweep": "sweep.json", "sweep-run": "cell.json"}
+_ALSO_WRITTEN = {
+    "report": ["plotly.min.js", "report-inputs.npz"],
+    "sweep": ["plotly.min.js", "results.csv", "results.parquet"],
+}
 _EDITED_AFTER_SECONDS = 600  # Copying a folder changes its files' times, all within this.
 
 
-class Written(msgspec.Struct):
+class Written(msgspec.Struct, omit_defaults=True):
     """The record of what a command wrote."""
 
     files: dict[str, str] = {}  # path in the folder -> SHA-256
     model: str | None = None
+    path: str | None = None  # of a single file, whose record is in the cache
 
 
 class Output:
     """A command's folder. Make it before measuring: it raises at once if that would be in vain.
 
     `names` are glob patterns of what will be written, for that early check. `protect` are files
-    never to be replaced. With `keep`, earlier files that the new output lacks stay.
+    never to be replaced. Earlier files that the new output lacks are removed, unless `keep` is
+    True, or gives True for their names.
     """
 
     remedy = "Move it away, or give `--out` another folder."
@@ -48,7 +56,7 @@ class Output:
         model: str | None = None,
         protect: Iterable[PathLike] = (),
         names: Iterable[str] = (),
-        keep: bool = False,
+        keep: bool | Callable[[str], bool] = False,
     ) -> None:
         self.folder, self.command, self.model, self.keep = absolute(folder), command, model, keep
         self._protected = {absolute(each).resolve() for each in protect}
@@ -115,15 +123,15 @@ class Output:
         self.earlier = self._read_record()
         new = {name: digest(draft / name) for name in _files_in(draft)}
         before = {name: _stamp(self.folder / name) for name in self.earlier.files}
-        old = [n for n in before if (n in new or not self.keep) and self.is_ours(n)]
+        stays = {n for n in before if (self.keep(n) if callable(self.keep) else self.keep)}
+        old = [name for name in before if (name in new or name not in stays) and self.is_ours(name)]
         for name in new.keys() - old:
             file = self.folder / name
             if _is_plain(file) and digest(file) == new[name]:
                 del new[name]  # It is right as it is, and stays the user's.
             elif self._obstacle(name):
                 self._refuse_late(name, draft)
-        kept = self.earlier.files if self.keep else {}
-        record = Written({k: v for k, v in kept.items() if k not in old} | new, self.model)
+        record = Written({name: self.earlier.files[name] for name in stays} | new, self.model)
         with scratch_folder(self.folder) as aside, _uninterrupted(), ExitStack() as undo:
             for number, name in enumerate(old):
                 _move(self.folder / name, aside / str(number), undo)
@@ -202,8 +210,16 @@ class OutputFile(Output):
         self._check(name)
 
     def _write_record(self, record: Written, scratch: Path) -> None:
-        with suppress(OSError):  # Without a cache, the file counts as the user's.
+        record.path = str(self.path)
+        with suppress(OSError, UnicodeError):  # Without a cache, the file counts as the user's.
             self._record.write_bytes(msgspec.json.encode(record))
+
+
+def prune_records() -> None:
+    """Forget single files that are gone."""
+    for file in (cache_root() / "written").glob("[!.]*"):
+        if not os.path.lexists((_read(file, Written) or Written()).path or ""):
+            file.unlink(missing_ok=True)
 
 
 def _written_in(folder: Path, command: str) -> Written:
@@ -225,34 +241,29 @@ def _unrecorded(folder: Path, command: str) -> Written:
     """Version 0.1 kept other records, or none: its reports are known by their signed pages."""
     if command == "lab":
         return Written(_read(folder / ".workbench-copies.json", dict[str, str]) or {})
-    if command in ("compile", "tune"):
+    if command not in _LAST_WRITTEN:
         manifest = (entry := Entry(folder)).manifest
         if not manifest or command != ("compile" if manifest.key else "tune"):
             return Written()
         return Written(manifest.files | {entry.record.name: digest(entry.record)}, manifest.model)
-    summary = {"report": "report.json", "sweep": "sweep.json", "sweep-run": "cell.json"}
-    last = folder / summary.get(command, "")
-    is_run = command == "sweep-run"
-    if not _starts_with(last, re.compile(rb'\A\{"id":') if is_run else _RESULT):
-        return Written()
+    last = folder / _LAST_WRITTEN[command]
     pages = [page for page in folder.glob("*.html") if _starts_with(page, _PAGE)]
-    if not (pages or is_run):
+    if command == "sweep-run":  # One that was interrupted has only its notebook.
+        pages = [each.with_suffix(".html") for each in folder.glob("*.ipynb")]
+    elif not (pages and _starts_with(last, _RESULT)):
         return Written()
-    others = {
-        "report": ["plotly.min.js", "report-inputs.npz"],
-        "sweep": ["plotly.min.js", "results.csv", "results.parquet"],
-    }
-    files = [last, *pages, *(folder / name for name in others.get(command, ()))]
+    files = [last, *pages, *(folder / name for name in _ALSO_WRITTEN.get(command, ()))]
     for page in pages:
         cells = (_read(page.with_suffix(".ipynb"), dict[str, Any]) or {}).get("cells")
         if cells and all("papermill" in cell.get("metadata", ()) for cell in cells):
             files.append(page.with_suffix(".ipynb"))
         if _starts_with(page.with_suffix(".json"), _RESULT):
             files += [page.with_suffix(".json"), page.with_suffix(".trace.json")]
-    latest = last.stat().st_mtime + _EDITED_AFTER_SECONDS
+    latest = (last.stat().st_mtime if last.exists() else math.inf) + _EDITED_AFTER_SECONDS
     found = {f.name: digest(f) for f in files if _is_plain(f) and f.stat().st_mtime < latest}
-    recipe = _unrecorded(folder / "recipe", "tune").files if command != "sweep" else {}
-    return Written(found | {f"recipe/{name}": value for name, value in recipe.items()})
+    recipe = _unrecorded(folder / "recipe", "tune").files if any(folder.glob("06_*.html")) else {}
+    model = (_read(folder / "report.json", dict[str, Any]) or {}).get("model") or {}
+    return Written(found | {f"recipe/{k}": v for k, v in recipe.items()}, model.get("name"))
 
 
 def _read(file: Path, kind: Any) -> Any:

@@ -1,6 +1,6 @@
 """Hold two reports, sweeps or results side by side."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,22 +13,30 @@ from workbench.batch.sweep.result import Sweep
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
 from workbench.results.base import Result, current_environment
-from workbench.results.records import Environment, Finding, Measurement, ModelRecord
+from workbench.results.records import Environment, Finding, Measurement, ModelRecord, Severity
 from workbench.results.saved import load
 from workbench.results.text import dimensions
 
 _APART = 1.05  # Two sessions of one model differ by this much, however steady each is.
-_ORDER: tuple[Verdict, ...] = ("broken", "slower", "changed", "mended", "faster", "noise")
+_ORDER = {"broken": 0, "slower": 1, "changed": 2, "mended": 3, "faster": 4, "noise": 5}
 
 
 @dataclass(frozen=True)
 class _Part:
-    """One result, or one cell of a sweep."""
+    """One result, or one run of a sweep."""
 
     status: str
     environment: Environment | None = None
     model: ModelRecord | None = None
-    figures: tuple[Measurement, ...] = ()
+    measurements: tuple[Measurement, ...] = ()
+
+    @property
+    def facts(self) -> dict[str, object]:
+        found = asdict(self.environment) if self.environment else {}
+        if model := self.model:
+            inputs = ", ".join(f"{put.name} {dimensions(put.shape)}" for put in model.inputs)
+            found |= {"model": model.name, "model bytes": model.file_bytes, "inputs": inputs}
+        return {key: value for key, value in found.items() if key != "created"}
 
 
 def compare(
@@ -46,58 +54,39 @@ def compare(
     """
     limit = None if is_repeat else _share(max_regression)
     (first, old), (second, new) = _open(before, "before"), _open(after, "after")
-    pairs, settings, placements = (
-        list[Pair](),
-        dict[tuple[str, str, str], str](),
-        list[Difference](),
-    )
-    names = [
-        {_name(key, m): m for key, part in side.items() for m in _figures(part)}
-        for side in (old, new)
+    was, now = _by_name(old), _by_name(new)
+    common = {name: (was[name], now[name]) for name in was if name in now}
+    pairs = [
+        _pair(name, a, b)
+        for name, (a, b) in common.items()
+        if a.metric != "status" or a.status != b.status
     ]
-    for key in (key for key in old if key in new):
-        for what, was, now in _setting_changes(old[key], new[key]):
-            settings.setdefault((what, was, now), key)
-    for name in (name for name in names[0] if name in names[1]):
-        earlier, later = names[0][name], names[1][name]
-        if earlier.metric != "status" or earlier.status != later.status:
-            pairs.append(_pair(name, earlier, later))
-        if earlier.nodes and later.nodes and earlier.nodes != later.nodes:
-            placements.append(Difference(name, "nodes", _counts(earlier), _counts(later)))
     if not pairs:
         raise WorkbenchError(
-            f"{first} and {second} have no figure in common.",
+            f"{first} and {second} have no metric in common.",
             "Compare two reports, two sweeps of one grid, or two results of one command.",
         )
-    pairs.sort(
-        key=lambda p: (
-            _ORDER.index(p.verdict) if p.verdict in _ORDER else len(_ORDER),
-            -(p.ratio or 1),
-        )
-    )
-    gone = tuple(
-        n
-        for n, m in names[0].items()
-        if n not in names[1] and m.metric != "status" and m.status == "ok"
-    )
-    regressions = tuple(
-        each.name
-        for each in pairs
-        if limit is not None
-        and (
-            each.verdict == "broken" or (each.verdict == "slower" and (each.ratio or 0) > 1 + limit)
-        )
-    )
+    pairs.sort(key=lambda pair: (_ORDER.get(pair.verdict, len(_ORDER)), -(pair.ratio or 1)))
+    changes: dict[tuple[str, str, str], str] = {}  # each with the first place where it was seen
+    for key in (key for key in old if key in new):
+        later = new[key].facts
+        for what, value in old[key].facts.items():
+            if later.get(what, value) != value:
+                changes.setdefault((what, str(value), str(later[what])), key)
+    regressions = tuple(p.name for p in pairs if limit is not None and _regresses(p, limit))
+    gone = [name for name in was if name not in now and was[name].status == "ok"]
     result = RunComparison(
         environment=current_environment(),
         sources=(first, second),
         pairs=tuple(pairs),
-        environment_changes=tuple(Difference(where, *change) for change, where in settings.items()),
-        placement_changes=tuple(placements),
-        only_before=gone,
-        only_after=tuple(
-            n for n, m in names[1].items() if n not in names[0] and m.metric != "status"
+        environment_changes=tuple(Difference(where, *change) for change, where in changes.items()),
+        placement_changes=tuple(
+            Difference(name, "nodes", _counts(a), _counts(b))
+            for name, (a, b) in common.items()
+            if a.nodes and b.nodes and a.nodes != b.nodes
         ),
+        only_before=tuple(name for name in gone if was[name].metric != "status"),
+        only_after=tuple(name for name in now if name not in was and now[name].metric != "status"),
         max_regression=limit,
         is_repeat=is_repeat,
         regressions=regressions,
@@ -112,9 +101,8 @@ def _share(given: float | str | None) -> float | None:
     text = str(given).strip()
     amount = as_amount(text.removesuffix("%"), "The largest regression", zero_allowed=True)
     if not text.endswith("%") and amount >= 1:
-        raise WorkbenchError(
-            f"A regression of '{text}' is unclear.", f"Write {text}%, or a share below 1."
-        )
+        remedy = f"Write {text}%, or a share below 1."
+        raise WorkbenchError(f"A regression of '{text}' is unclear.", remedy)
     return amount / 100 if text.endswith("%") else amount
 
 
@@ -122,55 +110,39 @@ def _open(given: PathLike | Result, fallback: str) -> tuple[str, dict[str, _Part
     def part(result: Result) -> _Part:
         return _Part("ok", result.environment, result.model, tuple(result.measurements()))
 
-    result, name = (
-        (given, fallback) if isinstance(given, Result) else (load(given), absolute(given).name)
-    )
+    result = given if isinstance(given, Result) else load(given)
+    name = fallback if isinstance(given, Result) else absolute(given).name
     if isinstance(result, Sweep):
-        labels = result.labels()
+        labels, runs = result.labels(), result.cells
         return name, {
-            labels[c.id]: _Part(c.status, c.environment, c.workload, c.figures)
-            for c in result.cells
+            labels[r.id]: _Part(r.status, r.environment, r.workload, r.figures) for r in runs
         }
     if not isinstance(result, Report):
         return name, {"": part(result)}
     path = Path(result.index) if isinstance(given, Result) else absolute(given)
     folder, parts = path if path.is_dir() else path.parent, {}
-    for lesson in result.lessons:
-        file = folder / f"{lesson.name}.json"
-        parts[lesson.name] = (
-            part(load(file)) if file.is_file() and lesson.status == "ok" else _Part(lesson.status)
-        )
+    for section in result.lessons:
+        file = folder / f"{section.name}.json"
+        has_result = file.is_file() and section.status == "ok"
+        parts[section.name] = part(load(file)) if has_result else _Part(section.status)
     return name, parts
 
 
-def _figures(part: _Part) -> tuple[Measurement, ...]:
-    return (Measurement(kind="", subject="", metric="status", status=part.status), *part.figures)
+def _by_name(parts: dict[str, _Part]) -> dict[str, Measurement]:
+    named = {}
+    for key, part in parts.items():
+        status = Measurement(kind="", subject="", metric="status", status=part.status)
+        for each in (status, *part.measurements):
+            named[" · ".join(filter(None, (key or each.kind, each.subject, each.metric)))] = each
+    return named
 
 
-def _name(part: str, figure: Measurement) -> str:
-    return " · ".join(filter(None, (part or figure.kind, figure.subject, figure.metric)))
+def _counts(measured: Measurement) -> str:
+    return ", ".join(f"{provider} {count}" for provider, count in sorted(measured.nodes.items()))
 
 
-def _counts(figure: Measurement) -> str:
-    return ", ".join(f"{provider} {count}" for provider, count in sorted(figure.nodes.items()))
-
-
-def _setting_changes(old: _Part, new: _Part) -> Iterator[tuple[str, str, str]]:
-    def facts(part: _Part) -> dict[str, object]:
-        found = asdict(part.environment) if part.environment else {}
-        if part.model:
-            inputs = ", ".join(f"{put.name} {dimensions(put.shape)}" for put in part.model.inputs)
-            found |= {
-                "model": part.model.name,
-                "model bytes": part.model.file_bytes,
-                "inputs": inputs,
-            }
-        return {key: value for key, value in found.items() if key != "created"}
-
-    was, now = facts(old), facts(new)
-    yield from (
-        (key, str(was[key]), str(now[key])) for key in was if key in now and was[key] != now[key]
-    )
+def _regresses(pair: Pair, limit: float) -> bool:
+    return pair.verdict == "broken" or (pair.verdict == "slower" and (pair.ratio or 0) > 1 + limit)
 
 
 def _pair(name: str, old: Measurement, new: Measurement) -> Pair:
@@ -193,38 +165,27 @@ def _pair(name: str, old: Measurement, new: Measurement) -> Pair:
 
 
 def _findings(result: RunComparison) -> Iterator[Finding]:
-    def listed(names: tuple[str, ...]) -> str:
-        return "; ".join(names[:5]) + "; …" * (len(names) > 5)
+    def listed(names: Sequence[str]) -> str:
+        return "; ".join([*names[:5], "…"] if len(names) > 5 else names)
 
     if result.regressions:
         message = f"Broken, or slower than the gate allows: {listed(result.regressions)}."
-        yield Finding(
-            "regression", "error", message, "Look at what changed; to be sure, run both again."
-        )
+        remedy = "Look at what changed; to be sure, run both again."
+        yield Finding("regression", "error", message, remedy)
     limit = 1 + (result.max_regression or 0)
-    if unsure := tuple(
-        p.name
-        for p in result.pairs
-        if p.verdict == "noise" and p.before.metric.endswith("_ms") and (p.ratio or 0) > limit > 1
-    ):
+    noisy = (p for p in result.pairs if p.verdict == "noise" and p.before.metric.endswith("_ms"))
+    if unsure := [pair.name for pair in noisy if (pair.ratio or 0) > limit > 1]:
         message = f"Slower than the gate allows, but within the noise: {listed(unsure)}."
-        yield Finding(
-            "within-noise", "warning", message, "Raise `--budget`, or use a quieter machine."
-        )
+        remedy = "Raise `--budget`, or use a quieter machine."
+        yield Finding("within-noise", "warning", message, remedy)
     if changes := result.environment_changes:
-        words = tuple(f"{each.what} {each.before} → {each.after}" for each in changes)
-        message = f"The setting changed: {listed(words)}."
+        words = [f"{each.what} {each.before} → {each.after}" for each in changes]
         is_other_work = any(each.what in ("inputs", "processor", "cores") for each in changes)
-        yield Finding(
-            "environment-changed",
-            "warning" if is_other_work else "info",
-            message,
-            "Change one thing at a time.",
-        )
-    if moved := result.placement_changes:
-        message = (
-            f"Nodes moved: {listed(tuple(f'{c.where}: {c.before} → {c.after}' for c in moved))}."
-        )
+        severity: Severity = "warning" if is_other_work else "info"
+        message = f"The setting changed: {listed(words)}."
+        yield Finding("environment-changed", severity, message, "Change one thing at a time.")
+    if moved := [f"{c.where}: {c.before} → {c.after}" for c in result.placement_changes]:
+        message = f"Nodes moved: {listed(moved)}."
         yield Finding("placement-changed", "warning", message, "`workbench select` says why.")
     if result.only_before:
         message = f"Measured only the first time: {listed(result.only_before)}."

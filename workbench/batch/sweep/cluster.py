@@ -1,23 +1,24 @@
-"""Hand cells to the workers of a Dask cluster, each a machine to be measured."""
+"""Hand runs to the workers of a Dask cluster, each a machine to be measured."""
 
+import contextlib
 import dataclasses
 import functools
 import io
-import shutil
+import itertools
 import time
 import uuid
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from msgspec.structs import replace
 
 from workbench.batch.sweep import remote
-from workbench.batch.sweep.grid import Job
+from workbench.batch.sweep.grid import PlannedRun, files_under
 from workbench.batch.sweep.result import Cell
-from workbench.batch.sweep.runs import needs, why_unavailable
+from workbench.batch.sweep.runs import why_unavailable
 from workbench.errors import WorkbenchError
 from workbench.files import digest
 from workbench.privacy import keeps_private
@@ -36,8 +37,11 @@ class _LostError(Exception):
 @dataclass
 class _Machine:
     name: str
-    reasons: dict[tuple[str | None, str], str] = field(default_factory=dict)  # "" if it has that
-    busy: tuple[Job, Any] | None = None
+    why_unavailable: Callable[[str | None, str], str]
+    busy: tuple[PlannedRun, Any] | None = None
+
+    def may_take(self, plan: PlannedRun) -> bool:
+        return plan.run.machine in ("", self.name)
 
 
 class Cluster:
@@ -56,9 +60,8 @@ class Cluster:
             self._client = Client(address, timeout=10, set_as_default=False)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             cause = f"Cannot reach a Dask scheduler at {address}: {shortened(str(error), 160)}."
-            raise WorkbenchError(
-                cause, "Start `dask scheduler`, and give the address that it prints."
-            ) from None
+            remedy = "Start `dask scheduler`, and give the address that it prints."
+            raise WorkbenchError(cause, remedy) from None
         self._machines: dict[str, _Machine] = {}  # by address
         self._unfit: set[str] = set()
         self._digest = functools.cache(digest)
@@ -74,12 +77,8 @@ class Cluster:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while self._meet_workers() or not self._machines:
             if not self._machines and (self._unfit or time.monotonic() > deadline):
-                cause = (
-                    self.findings[0].message if self.findings else "The scheduler has no worker."
-                )
-                raise WorkbenchError(
-                    cause, "Run `dask worker ADDRESS` where this workbench is installed."
-                )
+                why = self.findings[0].message if self.findings else "The scheduler has no worker."
+                raise WorkbenchError(why, "Run `dask worker ADDRESS` where this workbench is.")
             time.sleep(_POLL_SECONDS)
         return sorted(each.name for each in self._machines.values())
 
@@ -90,32 +89,25 @@ class Cluster:
         """Whether any is new."""
         new = {a: w for a, w in self._workers().items() if a not in {*self._machines, *self._unfit}}
         for address, worker in sorted(new.items()):
-            try:
-                if not self._has_workbench(address):
-                    raise WorkbenchError("the workbench is not installed there", "")
-                version, host = self._call(address, remote.identify)
-                if version != __version__:
-                    raise WorkbenchError(f"it has version {version}, and this is {__version__}", "")
-            except (_LostError, OSError, KeyError):
-                continue
-            except WorkbenchError as error:
-                self._unfit.add(address)
-                message = f"A worker is left out: {error.cause}."
-                self.findings.append(
-                    Finding("worker-left-out", "warning", message, "Install this version there.")
-                )
-                continue
-            name = first = (
-                f"machine-{host}" if "://" in str(worker["name"]) else str(worker["name"])
-            )
-            taken = {each.name for each in self._machines.values()}
-            name = next(
-                n
-                for k in range(1, len(taken) + 2)
-                if (n := f"{first}-{k}" if k > 1 else name) not in taken
-            )
-            self._machines[address] = _Machine(name)
+            with contextlib.suppress(_LostError, OSError, KeyError):
+                self._meet(address, str(worker["name"]))
         return bool(new)
+
+    def _meet(self, address: str, name: str) -> None:
+        has_it = self._has_workbench(address)
+        version, host = self._call(address, remote.identify) if has_it else (None, "")
+        if version != __version__:
+            self._unfit.add(address)
+            why = f"it has version {version}, and this is {__version__}"
+            message = f"A worker is left out: {why if has_it else 'it lacks the workbench'}."
+            remedy = "Install this version there."
+            self.findings.append(Finding("worker-left-out", "warning", message, remedy))
+            return
+        name = f"machine-{host}" if "://" in name else name
+        taken = {each.name for each in self._machines.values()}
+        names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+        why_not = functools.cache(functools.partial(self._call, address, why_unavailable))
+        self._machines[address] = _Machine(next(n for n in names if n not in taken), why_not)
 
     def _has_workbench(self, address: str) -> bool:
         def look() -> bool:  # Nested, so that it is sent by value and needs no workbench itself.
@@ -140,22 +132,10 @@ class Cluster:
                     future.cancel()
                     raise _LostError from None
 
-    def _why_not(self, address: str, job: Job) -> str:
-        reasons = self._machines[address].reasons
-        for need in needs(job):
-            if need not in reasons:
-                reasons[need] = self._call(address, why_unavailable, *need)
-            if not reasons[need]:
-                return ""
-        return reasons[needs(job)[0]]
-
-    def _start(self, address: str, job: Job) -> None:
-        groups = {
-            str(p): (p.parent, sorted(filter(Path.is_file, p.rglob("*"))) if p.is_dir() else [p])
-            for p in job.other_files
-        }
-        if job.model_files:
-            groups[str(job.model_files[0])] = (job.model_files[0].parent, list(job.model_files))
+    def _start(self, address: str, plan: PlannedRun) -> None:
+        groups = {str(path): (path.parent, files_under(path)) for path in plan.other_files}
+        if files := list(plan.model_files):
+            groups[str(files[0])] = (files[0].parent, files)
         bundle = {
             name: {file.relative_to(base).as_posix(): self._digest(file) for file in files}
             for name, (base, files) in groups.items()
@@ -166,79 +146,66 @@ class Cluster:
             length, draft = by_digest[wanted].stat().st_size, uuid.uuid4().hex
             with by_digest[wanted].open("rb") as file:
                 for offset in range(0, length or 1, _CHUNK_BYTES):
-                    chunk, is_last = file.read(_CHUNK_BYTES), offset + _CHUNK_BYTES >= length
-                    self._client.run(
-                        remote.receive, wanted, draft, offset, chunk, is_last, workers=[address]
-                    )
-        arguments = (job, job.notebook.read_bytes(), bundle, keeps_private())
-        self._machines[address].busy = job, self._submit(address, remote.run, *arguments)
+                    part = (offset, file.read(_CHUNK_BYTES), offset + _CHUNK_BYTES >= length)
+                    self._client.run(remote.receive, wanted, draft, *part, workers=[address])
+        arguments = (plan, plan.notebook.read_bytes(), bundle, keeps_private())
+        self._machines[address].busy = plan, self._submit(address, remote.run, *arguments)
 
-    def run(self, jobs: list[Job], cells: Path, finished: Callable[[Cell], None]) -> None:
-        """A job whose cell names a machine goes to that one; any other to the first that can."""
-        waiting, last_loss = list(jobs), 0.0
+    def run(self, plans: list[PlannedRun], finish: Callable[..., None]) -> None:
+        """A run that names a machine goes to that one; any other to the first that can make it."""
+        waiting, last_loss = list(plans), 0.0
         while waiting or any(each.busy for each in self._machines.values()):
             present = self._workers()
             for address, machine in list(self._machines.items()):
-                if machine.busy and machine.busy[1].done() and address in present:
-                    if cell := self._collect(machine, cells, waiting):
-                        finished(cell)
-                elif address not in present:
+                if is_lost := address not in present:
                     last_loss = time.monotonic()
-                    if cell := self._machines.pop(address).busy and self._retry(machine, waiting):
-                        finished(cell)
+                    del self._machines[address]
+                if machine.busy and (is_lost or machine.busy[1].done()):
+                    waiting[:0] = _collect(machine, is_lost, finish)
             self._meet_workers()
-            try:
+            with contextlib.suppress(_LostError, OSError):  # The next round sees that it is gone.
                 self._hand_out(waiting)
                 is_idle = not any(each.busy for each in self._machines.values())
                 if is_idle and (not last_loss or time.monotonic() > last_loss + PATIENCE_SECONDS):
                     while waiting:
-                        finished(self._nowhere(waiting[0], bool(last_loss)))
+                        finish(self._nowhere(waiting[0], bool(last_loss)))
                         del waiting[0]
-            except (_LostError, OSError):
-                pass  # The next round sees that it is gone.
             time.sleep(_POLL_SECONDS)
 
-    def _hand_out(self, waiting: list[Job]) -> None:
+    def _hand_out(self, waiting: list[PlannedRun]) -> None:
         for address, machine in self._machines.items():
-            own = (job for job in waiting if job.cell.machine in ("", machine.name))
-            if not machine.busy and (
-                job := next((j for j in own if not self._why_not(address, j)), None)
-            ):
-                self._start(address, job)
-                waiting.remove(job)
+            own = filter(machine.may_take, [] if machine.busy else waiting)
+            if plan := next((p for p in own if not p.obstacle(machine.why_unavailable)), None):
+                self._start(address, plan)
+                waiting.remove(plan)
 
-    def _collect(self, machine: _Machine, cells: Path, waiting: list[Job]) -> Cell | None:
-        assert machine.busy is not None
-        job, future = machine.busy
-        try:
-            cell, archive = future.result(timeout=PATIENCE_SECONDS)
-        except Exception as error:  # Whatever a worker raises comes back as it is.
-            return self._retry(machine, waiting, shortened(f"{type(error).__name__}: {error}", 300))
-        machine.busy = None
-        shutil.rmtree(cells / job.cell.id, ignore_errors=True)
-        zipfile.ZipFile(io.BytesIO(archive)).extractall(cells / job.cell.id)
-        return replace(cell, id=job.cell.id, machine=machine.name)  # type: ignore[no-any-return]
+    def _nowhere(self, plan: PlannedRun, after_a_loss: bool) -> Cell:
+        eligible = (machine for machine in self._machines.values() if machine.may_take(plan))
+        why = next((plan.obstacle(machine.why_unavailable) for machine in eligible), "")
+        if after_a_loss and not (why and plan.run.machine):
+            why = ": ".join(filter(None, ["a worker was lost, and no other can run it", why]))
+        return replace(plan.run, status="unavailable", error=why)
 
-    def _retry(
-        self, machine: _Machine, waiting: list[Job], why: str = "its worker was lost"
-    ) -> Cell | None:
-        """The failed cell, once it has had all its attempts."""
-        assert machine.busy is not None
-        (job, future), machine.busy = machine.busy, None
-        future.cancel()
-        cell = replace(job.cell, attempts=job.cell.attempts + 1)
-        if cell.attempts >= _MOST_ATTEMPTS:
-            return replace(
-                cell, status="failed", error=f"{why}, at each of {cell.attempts} attempts"
-            )
-        waiting.insert(0, dataclasses.replace(job, cell=cell))
-        return None
 
-    def _nowhere(self, job: Job, after_a_loss: bool) -> Cell:
-        eligible = (
-            a for a, machine in self._machines.items() if job.cell.machine in ("", machine.name)
-        )
-        why = next((self._why_not(address, job) for address in eligible), "")
-        if after_a_loss and not (why and job.cell.machine):
-            why = f"a worker was lost, and no other can run it{': ' * bool(why)}{why}"
-        return replace(job.cell, status="unavailable", error=why)
+def _collect(machine: _Machine, is_lost: bool, finish: Callable[..., None]) -> list[PlannedRun]:
+    """Finish the machine's run, or return it for another attempt."""
+    assert machine.busy is not None
+    (plan, future), machine.busy, why, archive = machine.busy, None, "its worker was lost", b""
+    try:
+        ended, archive = (None, b"") if is_lost else future.result(timeout=PATIENCE_SECONDS)
+    except Exception as error:  # Whatever a worker raises comes back as it is.
+        why = shortened(f"{type(error).__name__}: {error}", 300)
+
+    def unpack(draft: Path) -> Cell:
+        zipfile.ZipFile(io.BytesIO(archive)).extractall(draft)
+        return replace(cast(Cell, ended), id=plan.run.id, machine=machine.name)
+
+    future.cancel()
+    run = replace(plan.run, attempts=plan.run.attempts + 1)
+    if archive:
+        finish(run, unpack)
+    elif run.attempts >= _MOST_ATTEMPTS:
+        finish(replace(run, status="failed", error=f"{why}, at each of {run.attempts} attempts"))
+    else:
+        return [dataclasses.replace(plan, run=run)]
+    return []

@@ -1,4 +1,4 @@
-"""From a sweep file to its cells. All of it is checked before anything runs."""
+"""From a sweep file to its runs. All of it is checked before anything runs."""
 
 import contextlib
 import hashlib
@@ -6,23 +6,23 @@ import itertools
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from workbench.arguments import as_count, as_paths, as_shape
-from workbench.batch.execution import declared_parameters, find_lesson, read_notebook
-from workbench.batch.sweep.located_yaml import Located, read_yaml
+from workbench.arguments import as_count, as_list, as_paths, as_shape
+from workbench.batch.execution import declared_parameters, find_notebook, read_notebook
+from workbench.batch.sweep.located_yaml import Located, LocatedError, read_yaml
 from workbench.batch.sweep.result import Cell
 from workbench.eps import find_provider
 from workbench.errors import WorkbenchError, choices
 from workbench.files import digest
-from workbench.measure.experiment import limits
+from workbench.measure.settings import SETTINGS, Settings
 from workbench.models.graph import Graph
 from workbench.models.locate import open_model
 
-MOST_CELLS = 100_000
+MOST_RUNS = 100_000
 _KEYS = ("notebooks", "models", "providers", "shapes", "runtimes", "parameters", "out")
 _SET_BY_AXES = {
     "model": "models",
@@ -30,138 +30,111 @@ _SET_BY_AXES = {
     "python": "runtimes",
     "output_dir": "out",
 }
-_FILES = ("inputs", "calibration", "pipeline", "recording", "custom_ops", "plugins", "pre", "post")
+_FILES = {"calibration", "pipeline", "recording", "pre", "post"}
+_FILES |= {name for name, setting in SETTINGS.items() if setting.form in ("FILE", "LIBRARY")}
 
 
 @dataclass(frozen=True)
-class Job:
-    cell: Cell
+class PlannedRun:
+    run: Cell
     notebook: Path
     parameters: dict[str, Any]
     model_files: tuple[Path, ...]  # none for a sample, which every machine has
     other_files: tuple[Path, ...]
 
-    @property
-    def providers(self) -> list[str]:
-        return [name.partition(":")[0] for name in self.parameters.get("providers", ())]
-
-
-@dataclass(frozen=True)
-class Grid:
-    jobs: list[Job]
-    out: Path
+    def obstacle(self, why_unavailable: Callable[[str | None, str], str]) -> str:
+        """Nothing, if any of its providers runs. A plugin by path is tried only by running."""
+        names = [] if "plugins" in self.parameters else self.parameters.get("providers")
+        python = self.parameters.get("python")
+        needs = [(python, name.partition(":")[0]) for name in names or ["cpu"]]
+        return why_unavailable(*needs[0]) if all(itertools.starmap(why_unavailable, needs)) else ""
 
 
 @contextlib.contextmanager
 def _at(place: Located) -> Iterator[None]:
     try:
         yield
+    except LocatedError:
+        raise
     except WorkbenchError as error:
-        if error.cause.startswith(f"{place.file}, line "):
-            raise
         place.refuse(error.cause, error.remedy)
 
 
-def read_grid(file: Path) -> Grid:
+def read_grid(file: Path) -> tuple[list[PlannedRun], Path]:
+    """The runs, and the folder for them."""
     root, home = read_yaml(file), file.parent
     given = root.mapping("key", _KEYS)
     axes = {key: given[key].items if key in given else [] for key in _KEYS[:5]}
     if not axes["models"]:
         given.get("models", root).refuse("no model is named.", "Add `models: [model.onnx]`.")
-    if (count := math.prod(len(each) or 1 for each in axes.values())) > MOST_CELLS:
-        root.refuse(f"the grid has {count:,} cells; the limit is {MOST_CELLS:,}.", "Split it.")
+    if (count := math.prod(len(each) or 1 for each in axes.values())) > MOST_RUNS:
+        root.refuse(f"the grid has {count:,} runs; the limit is {MOST_RUNS:,}.", "Split it.")
     default = Located("01_provider_selection", root.line, root.file)
-    notebooks = {
-        path: declared_parameters(path)
-        for path in (_notebook(e, home) for e in axes["notebooks"] or [default])
-    }
+    notebooks = dict(_notebook(each, home) for each in axes["notebooks"] or [default])
+    declared = {path: declared_parameters(notebook) for path, notebook in notebooks.items()}
     models = {each.text: _model(each, home) for each in axes["models"]}
-    shared, files = _parameters(given.get("parameters"), set().union(*notebooks.values()), home)
+    shared, files = _parameters(given.get("parameters"), set().union(*declared.values()), home)
     sizes = [_sizes(each, [graph for graph, _ in models.values()]) for each in axes["shapes"]]
     providers = [_providers(each, "plugins" in shared) for each in axes["providers"]]
-    runtimes = [(each.text, _runtime(each.text, home)) for each in axes["runtimes"]]
+    runtimes = [each.text for each in axes["runtimes"]]
 
-    contents = [digest(each) for path in files for each in _files_under(path)]
-    sources = {path: _digest([c.source for c in read_notebook(path).cells]) for path in notebooks}
-    jobs: dict[str, Job] = {}
-    for (notebook, declared), (name, (graph, content)), named, size, (
-        runtime,
-        python,
-    ) in itertools.product(
-        notebooks.items(),
-        models.items(),
-        providers or [[]],
-        sizes or [{}],
-        runtimes or [("", "")],
-    ):
-        is_sample = name.startswith("sample:")
+    contents = [digest(each) for path in files for each in files_under(path)]
+    sources = {path: _digest([c.source for c in each.cells]) for path, each in notebooks.items()}
+    plans: dict[str, PlannedRun] = {}
+    grid = itertools.product(notebooks, models, providers or [[]], sizes or [{}], runtimes or [""])
+    for notebook, name, named, size, runtime in grid:
+        (graph, content), is_sample = models[name], name.startswith("sample:")
         dims = {k: v for k, v in size.items() if isinstance(v, int) and k in graph.dim_names}
         shapes = {k: v for k, v in size.items() if isinstance(v, list) and k in graph.uses}
+        python = runtime and _runtime(runtime, home)
         varied = {"providers": named, "dims": dims, "shapes": shapes, "python": python}
         offered = shared | {key: value for key, value in varied.items() if value}
         offered["model"] = name if is_sample else str(graph.path)
-        parameters: dict[str, Any] = {
-            key: value for key, value in offered.items() if key in declared
-        }
+        parameters = {key: value for key, value in offered.items() if key in declared[notebook]}
         # By content, so that a changed file is redone and a moved folder is not.
-        identity = json.dumps({**parameters, "model": name}, sort_keys=True).replace(
-            json.dumps(str(home))[1:-1], ""
-        )
-        identifier = _digest([notebook.stem, sources[notebook], content, contents, identity])
-        own = (
-            [*parameters.get("dims", {}).items(), *parameters.get("shapes", {}).items()]
-            if size
-            else []
-        )
-        cell = Cell(
-            id=identifier,
+        identity = json.dumps({**parameters, "model": name}, sort_keys=True)
+        identity = identity.replace(json.dumps(str(home))[1:-1], "")
+        own = parameters.get("dims", {}) | parameters.get("shapes", {}) if size else {}
+        run = Cell(
+            id=_digest([notebook.stem, sources[notebook], content, contents, identity]),
             notebook=notebook.stem,
             model=name,
-            providers=", ".join(named) * ("providers" in parameters),
-            shapes=", ".join(
-                f"{k}={v if isinstance(v, int) else 'x'.join(map(str, v))}" for k, v in own
-            ),
-            runtime=runtime * ("python" in parameters),
+            providers=", ".join(parameters.get("providers", ())),
+            shapes=", ".join(f"{k}={'x'.join(map(str, as_list(v)))}" for k, v in own.items()),
+            runtime=runtime if "python" in parameters else "",
         )
-        jobs.setdefault(
-            identifier,
-            Job(cell, notebook, parameters, () if is_sample else tuple(graph.files), files),
-        )
-    return Grid(
-        list(jobs.values()),
-        home / Path(given["out"].text if "out" in given else f"{file.stem}-results").expanduser(),
-    )
+        model_files = () if is_sample else tuple(graph.files)
+        plans.setdefault(run.id, PlannedRun(run, notebook, parameters, model_files, files))
+    out = given["out"].text if "out" in given else f"{file.stem}-results"
+    return list(plans.values()), home / Path(out).expanduser()
 
 
 def _digest(parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
-def _files_under(path: Path) -> list[Path]:
+def files_under(path: Path) -> list[Path]:
     return sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
 
 
-def _notebook(entry: Located, home: Path) -> Path:
+def _notebook(entry: Located, home: Path) -> tuple[Path, Any]:
     with _at(entry):
         own = home / Path(entry.text).expanduser()
-        path = own if own.suffix == ".ipynb" and own.is_file() else find_lesson(entry.text)
-        read_notebook(path)
+        path = own if own.suffix == ".ipynb" and own.is_file() else find_notebook(entry.text)
         if path.stem == "cell":
             raise WorkbenchError("A sweep needs that name for itself.", "Rename the notebook.")
-        return path
+        return path, read_notebook(path)
 
 
 def _model(entry: Located, home: Path) -> tuple[Graph, list[str]]:
     with _at(entry):
-        name = entry.text
-        graph = open_model(
-            name if name.startswith(("hf:", "sample:")) else home / Path(name).expanduser()
-        )
+        is_named = entry.text.startswith(("hf:", "sample:"))
+        graph = open_model(entry.text if is_named else home / Path(entry.text).expanduser())
         return graph, [digest(file) for file in graph.files]
 
 
 def _providers(entry: Located, has_plugins: bool) -> list[str]:
-    """A list within the list competes in one cell."""
+    """A list within the list competes in one run."""
     names = []
     for each in entry.items:
         with _at(each):
@@ -179,10 +152,8 @@ def _runtime(name: str, home: Path) -> str:
 def _sizes(entry: Located, graphs: list[Graph]) -> dict[str, int | list[int]]:
     """Each name must be in some model, and applies to those that have it."""
     dims = {name for graph in graphs for name in graph.dim_names}
-    inputs, sizes = (
-        {port.name for graph in graphs for port in graph.inputs},
-        dict[str, int | list[int]](),
-    )
+    inputs = {tensor.name for graph in graphs for tensor in graph.inputs}
+    sizes: dict[str, int | list[int]] = {}
     for name, each in entry.mapping("dimension or input", sorted(dims | inputs)).items():
         with _at(each):
             is_dim = name in dims and (name not in inputs or isinstance(each.value, int))
@@ -207,18 +178,15 @@ def _parameters(
 
     for name, each in (entry.mapping("parameter") if entry else {}).items():
         with _at(each):
-            if name in _SET_BY_AXES:
-                raise WorkbenchError(
-                    f"'{name}' is set by the sweep.", f"Use `{_SET_BY_AXES[name]}`."
-                )
+            if axis := _SET_BY_AXES.get(name):
+                raise WorkbenchError(f"'{name}' is set by the sweep.", f"Use `{axis}`.")
             if name not in declared:
-                raise WorkbenchError(
-                    f"No notebook here has a parameter '{name}'.", choices(name, sorted(declared))
-                )
+                remedy = choices(name, sorted(declared))
+                raise WorkbenchError(f"No notebook here has a parameter '{name}'.", remedy)
             values[name] = each.plain
-            if name in ("budget", "timeout"):
-                limits({name: each.plain})  # type: ignore[misc]
             if name in _FILES and each.value is not None:
                 found = [beside(text, name in ("pre", "post")) for text in as_paths(each.plain)]
                 values[name] = found if isinstance(each.value, list) else found[0]
+            if name in SETTINGS:
+                Settings.parse({name: values[name]})
     return values, tuple(files)

@@ -1,5 +1,6 @@
 """YAML in which every value remembers its line, so that an error can name it."""
 
+import itertools
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,10 @@ from workbench.results.text import shortened, size
 MAX_BYTES, MOST_VALUES, DEEPEST = 10**6, 100_000, 20
 
 
+class LocatedError(WorkbenchError):
+    """One that names its line already."""
+
+
 @dataclass(frozen=True)
 class Located:
     value: Any  # a scalar, a list of Located, or a dict of them
@@ -21,7 +26,7 @@ class Located:
     file: str
 
     def refuse(self, cause: str, remedy: str) -> NoReturn:
-        raise WorkbenchError(f"{self.file}, line {self.line}: {cause}", remedy)
+        raise LocatedError(f"{self.file}, line {self.line}: {cause}", remedy)
 
     @property
     def plain(self) -> Any:
@@ -58,7 +63,7 @@ def read_yaml(path: Path) -> Located:
         text = content.decode(utf16_encoding(content) or "utf-8").removeprefix("\ufeff")
         loader = yaml.SafeLoader(text)
         root = loader.get_single_node()
-        return _Reader(path.name, loader).read(root, 0) if root else Located(None, 1, path.name)
+        return _locate(loader, root, path.name) if root else Located(None, 1, path.name)
     except OSError as error:
         raise WorkbenchError(f"Cannot read {path}: {error.strerror}.", "Check its name.") from None
     except yaml.MarkedYAMLError as error:
@@ -66,41 +71,34 @@ def read_yaml(path: Path) -> Located:
         remedy = "Indent with spaces, and put Windows paths in single quotes."
         Located(None, line, path.name).refuse(f"{error.problem}.", remedy)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        why = (
-            "it is nested too deep"
-            if isinstance(error, RecursionError)
-            else shortened(str(error), 120)
-        )
-        raise WorkbenchError(f"{path} is not YAML: {why}.", "Save it as UTF-8 text.") from None
+        why = "it is nested too deep" if isinstance(error, RecursionError) else str(error)
+        cause = f"{path} is not YAML: {shortened(why, 120)}."
+        raise WorkbenchError(cause, "Save it as UTF-8 text.") from None
 
 
-class _Reader:
-    def __init__(self, file: str, loader: yaml.SafeLoader) -> None:
-        self._file, self._loader, self._count = file, loader, 0
+def _locate(loader: yaml.SafeLoader, root: yaml.Node, file: str) -> Located:
+    count = itertools.count(1)  # An alias counts each time that it is used.
 
-    def read(self, node: yaml.Node, depth: int, line: int | None = None) -> Located:
-        here = Located(None, line or node.start_mark.line + 1, self._file)
-        self._count += 1  # An alias counts each time that it is used.
-        if self._count > MOST_VALUES or depth > DEEPEST:
-            here.refuse(
-                f"over {MOST_VALUES:,} values, or {DEEPEST} levels.", "Write it more plainly."
-            )
-        value: Any
+    def read(node: yaml.Node, depth: int, line: int | None = None) -> Located:
+        here = Located(None, line or node.start_mark.line + 1, file)
+        if next(count) > MOST_VALUES or depth > DEEPEST:
+            here.refuse(f"over {MOST_VALUES:,} values, or {DEEPEST} levels.", "Simplify it.")
+        value: Any = {}
         if isinstance(node, yaml.SequenceNode):
-            value = [self.read(each, depth + 1) for each in node.value]
+            value = [read(each, depth + 1) for each in node.value]
         elif isinstance(node, yaml.MappingNode):
-            value = {}
             own = [str(key.value) for key, _ in node.value]
-            self._loader.flatten_mapping(node)
+            loader.flatten_mapping(node)
             for key, each in node.value:
-                name = str(key.value)
-                located = self.read(each, depth + 1, key.start_mark.line + 1)
+                name, located = str(key.value), read(each, depth + 1, key.start_mark.line + 1)
                 if name in value and own.count(name) > 1:
                     located.refuse(f"'{name}' is given twice.", "Keep one of them.")
                 value[name] = located
         else:
-            value = self._loader.construct_object(node)
+            value = loader.construct_object(node)
             # YAML would read the shape 0x3 as a number, and a folder's name as a date.
             if not isinstance(value, str | int | float | None) or "x" in node.value.lower():
                 value = node.value
-        return Located(value, here.line, self._file)
+        return Located(value, here.line, file)
+
+    return read(root, 0)

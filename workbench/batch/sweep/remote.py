@@ -5,19 +5,21 @@ import hashlib
 import io
 import shutil
 import socket
-import tempfile
 import zipfile
 from pathlib import Path
 from typing import Any
 
-from workbench.batch.sweep.grid import Job
+from workbench.batch.kernel import Kernel
+from workbench.batch.sweep.grid import PlannedRun
 from workbench.batch.sweep.result import Cell
-from workbench.batch.sweep.runs import run_cell
-from workbench.files import cache_folder
+from workbench.batch.sweep.runs import run_here
+from workbench.files import cache_folder, scratch_folder
 from workbench.privacy import keeping_private
+from workbench.results.artifacts import SWEEP_FILES, prune_sweep_files
 from workbench.version import __version__
 
 Bundle = dict[str, dict[str, str]]  # a path on the client -> its files' names -> their digests
+_KEPT_DAYS = 30
 
 
 def identify() -> tuple[str, str]:
@@ -26,11 +28,15 @@ def identify() -> tuple[str, str]:
 
 
 def lacking(digests: list[str]) -> list[str]:
-    return [each for each in digests if not (cache_folder("sweep-files") / each).is_file()]
+    files = [cache_folder(SWEEP_FILES) / each for each in digests]
+    for file in filter(Path.is_file, files):
+        file.touch()  # Pruning goes by the last use.
+    prune_sweep_files(_KEPT_DAYS)
+    return [file.name for file in files if not file.is_file()]
 
 
 def receive(digest: str, draft: str, offset: int, chunk: bytes, is_last: bool) -> None:
-    part = cache_folder("sweep-files") / f".{draft}.part"
+    part = cache_folder(SWEEP_FILES) / f".{draft}.part"
     with part.open("r+b" if offset else "wb") as file:
         file.seek(offset)
         file.write(chunk)
@@ -38,25 +44,28 @@ def receive(digest: str, draft: str, offset: int, chunk: bytes, is_last: bool) -
         part.replace(part.with_name(digest))
 
 
-def run(job: Job, notebook: bytes, bundle: Bundle, keep_private: bool) -> tuple[Cell, bytes]:
-    """The cell, and its folder as a zip archive."""
-    with tempfile.TemporaryDirectory(prefix="workbench-") as scratch, keeping_private(keep_private):
-        home, places = Path(scratch), {}
+def run(
+    plan: PlannedRun, notebook: bytes, bundle: Bundle, keep_private: bool
+) -> tuple[Cell, bytes]:
+    """The run, and its folder as a zip archive."""
+    with scratch_folder() as home, keeping_private(keep_private), Kernel() as kernel:
+        places, packed = {}, io.BytesIO()
         for number, (original, files) in enumerate(bundle.items()):
             for name, digest in files.items():
                 (copy := home / str(number) / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(cache_folder("sweep-files") / digest, copy)
+                shutil.copyfile(cache_folder(SWEEP_FILES) / digest, copy)
             places[original] = str(home / str(number) / next(iter(files)).partition("/")[0])
-        (source := home / job.notebook.name).write_bytes(notebook)
-        parameters = {name: _moved(value, places) for name, value in job.parameters.items()}
-        cell = run_cell(
-            dataclasses.replace(job, notebook=source, parameters=parameters), home / "cell"
-        )
-        packed = io.BytesIO()
-        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            for file in sorted((home / "cell").rglob("*")):
-                archive.write(file, file.relative_to(home / "cell"))
-    return cell, packed.getvalue()
+        (source := home / plan.notebook.name).write_bytes(notebook)
+        parameters = {name: _moved(value, places) for name, value in plan.parameters.items()}
+        plan = dataclasses.replace(plan, notebook=source, parameters=parameters)
+        with (
+            scratch_folder(home) as draft,
+            zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as to,
+        ):
+            ended = run_here(plan, kernel, draft)
+            for file in sorted(draft.rglob("*")):
+                to.write(file, file.relative_to(draft))
+    return ended, packed.getvalue()
 
 
 def _moved(value: Any, places: dict[str, str]) -> Any:

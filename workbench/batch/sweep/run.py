@@ -4,30 +4,32 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
-import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import msgspec
 import pandas as pd
 from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
 from workbench.arguments import is_unset
 from workbench.batch import pages
+from workbench.batch.kernel import Kernel
 from workbench.batch.sweep.cluster import Cluster
-from workbench.batch.sweep.grid import Job, read_grid
+from workbench.batch.sweep.grid import PlannedRun, read_grid
 from workbench.batch.sweep.result import Cell, Sweep
-from workbench.batch.sweep.runs import needs, record, recorded, run_cell, why_unavailable
+from workbench.batch.sweep.runs import record, recorded, run_here, why_unavailable
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, writable_folder, write_file
 from workbench.privacy import keeping_private
 from workbench.progress import announce
 from workbench.results.base import current_environment
+from workbench.results.output import Output
 from workbench.results.records import Finding
 from workbench.results.tables import Table
 from workbench.runtime.runtimes import find_runtime
 
-_LOCK = ".sweep.lock"  # It also marks the folder as a sweep's.
+_INDEX_FILES = ("index.html", "plotly.min.js", "results.csv", "results.parquet", "sweep.json")
 _NUMBERS = ("value", "ci_low", "ci_high")
 
 
@@ -43,58 +45,61 @@ def sweep(
 ) -> Sweep:
     """Run notebooks × models × providers × shapes × runtimes, as a YAML file lists them.
 
-    Finished cells are kept, unless their model, notebook or parameters have changed. `scheduler`
-    is the address of a Dask cluster; with `every_machine`, each of its workers runs every cell.
+    Finished runs are kept, unless their model, notebook or parameters have changed. `scheduler`
+    is the address of a Dask cluster; with `every_machine`, each of its workers makes every run.
     `dry_run` checks, plans and indexes, and runs nothing. The file is described in docs/batch.md.
     """
     path, is_remote = absolute(file), not is_unset(scheduler)
-    grid = read_grid(path)
+    plans, default_out = read_grid(path)
     if every_machine and not is_remote:
         raise WorkbenchError(
             "Without a cluster there is one machine.", "Add `--scheduler ADDRESS`."
         )
+    output = Output(
+        default_out if out is None or is_unset(out) else out, "sweep", names=_INDEX_FILES
+    )
     with contextlib.ExitStack() as stack:
         stack.enter_context(keeping_private(keep_private))
         cluster = stack.enter_context(Cluster(str(scheduler))) if is_remote else None
-        jobs = _placed(grid.jobs, cluster.machine_names() if cluster else None, every_machine)
-        folder = stack.enter_context(
-            _claimed(grid.out if out is None or is_unset(out) else absolute(out))
-        )
-        cells = {job.cell.id: job.cell for job in jobs}
+        plans = _placed(plans, cluster.machine_names() if cluster else None, every_machine)
+        try:
+            lock = writable_folder(output.folder) / ".sweep.lock.held"
+            stack.enter_context(FileLock(lock, timeout=0))
+        except Timeout:
+            cause = f"Another sweep is at work in {output.folder}."
+            raise WorkbenchError(cause, "Wait for it to end.") from None
+        folder, runs = output.folder / "cells", {plan.run.id: plan.run for plan in plans}
         finished = ("ok",) if retry_failed else ("ok", "failed")
-        earlier = filter(None, (recorded(folder / "cells" / name) for name in cells))
-        kept = {cell.id: cell for cell in earlier if cell.status in finished and cell.id in cells}
-        cells.update(kept)
-        left = [] if dry_run else [job for job in jobs if job.cell.id not in kept]
+        earlier = filter(None, (recorded(folder / name) for name in runs))
+        kept = {run.id: run for run in earlier if run.status in finished and run.id in runs}
+        runs.update(kept)
+        left = [] if dry_run else [plan for plan in plans if plan.run.id not in kept]
 
-        def note(cell: Cell) -> None:
-            record(cell, folder / "cells" / cell.id)
-            cells[cell.id] = cell
-            done = sum(each.status != "pending" for each in cells.values())
-            announce(
-                f"{done}/{len(cells)} {cell.status}: {cell.notebook} {cell.model} {cell.providers}"
-            )
+        def finish(run: Cell, fill: Callable[[Path], Cell] | None = None) -> None:
+            runs[run.id] = run = record(run, folder / run.id, fill)
+            done = sum(each.status != "pending" for each in runs.values())
+            announce(f"{done}/{len(runs)} {run.status}: {run.notebook} {run.model} {run.providers}")
 
         try:
-            (cluster.run if cluster else _run_here)(left, folder / "cells", note)
+            (cluster.run if cluster else _run_locally)(left, finish)
         finally:  # Interrupted, it still indexes what it has.
             result = Sweep(
                 environment=current_environment(),
                 name=path.name,
-                index=str(folder / "index.html"),
+                index=str(output.folder / "index.html"),
                 on_every_machine=every_machine,
-                cells=tuple(cells.values()),
+                cells=tuple(runs.values()),
                 reused=len(kept),
             )
-            result = result.with_findings(
-                [*_findings(result), *(cluster.findings if cluster else ())]
-            )
-            _write_index(result, folder)
+            of_cluster = cluster.findings if cluster else []
+            result = result.with_findings([*_findings(result), *of_cluster])
+            with output.draft() as draft:
+                _write_index(result.shareable(), draft, folder)
     return result
 
 
-def _placed(jobs: list[Job], machines: list[str] | None, on_each: bool) -> list[Job]:
-    """A cell is also told apart by where it runs: its machine, or this one's ONNX Runtime."""
+def _placed(plans: list[PlannedRun], machines: list[str] | None, on_each: bool) -> list[PlannedRun]:
+    """A run is also told apart by where it is made: its machine, or this one's ONNX Runtime."""
 
     @functools.cache
     def version(python: str | None) -> str:
@@ -103,69 +108,38 @@ def _placed(jobs: list[Job], machines: list[str] | None, on_each: bool) -> list[
         except WorkbenchError:
             return ""
 
-    def placed(job: Job, machine: str) -> Job:
-        where = f"{job.cell.id} {machine} {version(job.parameters.get('python'))}"
+    def placed(plan: PlannedRun, machine: str) -> PlannedRun:
+        where = f"{plan.run.id} {machine} {version(plan.parameters.get('python'))}"
         name = hashlib.sha256(where.encode()).hexdigest()[:16]
-        return dataclasses.replace(job, cell=replace(job.cell, id=name, machine=machine))
+        return dataclasses.replace(plan, run=replace(plan.run, id=name, machine=machine))
 
-    return [
-        placed(job, machine)
-        for job in jobs
-        for machine in (machines if machines and on_each else [""])
-    ]
+    places = machines if machines and on_each else [""]
+    return [placed(plan, machine) for plan in plans for machine in places]
 
 
-@contextlib.contextmanager
-def _claimed(path: Path) -> Iterator[Path]:
-    folder = writable_folder(path, "Give `--out` a folder that you can write to.")
-    is_ours = (folder / _LOCK).exists() or (
-        pages.is_ours(folder / "index.html") and (folder / "sweep.json").exists()
-    )
-    theirs = [
-        name
-        for name in ("index.html", "results.csv", "results.parquet", "sweep.json")
-        if (folder / name).exists()
-    ]
-    if theirs and not is_ours:
-        raise WorkbenchError(
-            f"The sweep would overwrite {folder / theirs[0]}.", "Give `--out` another folder."
-        )
-    (folder / _LOCK).touch()
-    try:
-        with FileLock(folder / f"{_LOCK}.held", timeout=0):
-            yield folder
-    except Timeout:
-        raise WorkbenchError(
-            f"Another sweep is at work in {folder}.", "Wait for it to end."
-        ) from None
-
-
-def _run_here(jobs: list[Job], cells: Path, finished: Callable[[Cell], None]) -> None:
+def _run_locally(plans: list[PlannedRun], finish: Callable[..., None]) -> None:
     why_not = functools.cache(why_unavailable)
-    for job in jobs:
-        if all(why_not(*need) for need in needs(job)):
-            finished(replace(job.cell, status="unavailable", error=why_not(*needs(job)[0])))
-        else:
-            finished(run_cell(job, cells / job.cell.id))
+    with Kernel() as kernel:
+        for plan in plans:
+            if why := plan.obstacle(why_not):
+                finish(replace(plan.run, status="unavailable", error=why))
+            else:
+                finish(plan.run, functools.partial(run_here, plan, kernel))
 
 
 def _findings(result: Sweep) -> Iterator[Finding]:
     if failed := result.failed:
-        message = f"{len(failed):,} of the cells failed; the first with {failed[0].error}"
-        yield Finding("cells-failed", "error", message, "Mend that, and add `--retry-failed`.")
-    for why in dict.fromkeys(cell.error for cell in result.cells if cell.status == "unavailable"):
-        remedy = "`workbench doctor` says why. The next run tries them again."
-        yield Finding("cells-unavailable", "warning", f"Cells could not run. {why}.", remedy)
+        message = f"{len(failed):,} of the runs failed; the first with {failed[0].error}"
+        yield Finding("cells-failed", "error", message, "Fix that, and add `--retry-failed`.")
+    for why in dict.fromkeys(run.error for run in result.cells if run.status == "unavailable"):
+        remedy = "`workbench doctor` says why. The next sweep tries them again."
+        yield Finding("cells-unavailable", "warning", f"Runs could not start. {why}.", remedy)
 
 
-def _write_index(result: Sweep, folder: Path) -> None:
-    shared = result.shareable()
-    rows, parquet = shared.tidy_rows(), io.BytesIO()
-    frame = pd.DataFrame(rows)
-    frame.astype({name: "float64" if name in _NUMBERS else "string" for name in frame}).to_parquet(
-        parquet
-    )
-    write_file(folder / "results.parquet", parquet.getvalue())
-    write_file(folder / "results.csv", Table("", rows).to_csv())
-    result.save(folder / "sweep.json")
-    pages.write_sweep(folder, shared)
+def _write_index(result: Sweep, draft: Path, runs: Path) -> None:
+    frame = pd.DataFrame(rows := result.tidy_rows())
+    types = {name: "float64" if name in _NUMBERS else "string" for name in frame}
+    write_file(draft / "results.parquet", frame.astype(types).to_parquet())
+    write_file(draft / "results.csv", Table("", rows).to_csv())
+    write_file(draft / "sweep.json", msgspec.json.encode(result))
+    pages.write_sweep(draft, result, runs)

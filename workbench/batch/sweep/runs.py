@@ -1,10 +1,9 @@
-"""Run one cell on this machine, into a folder of its own."""
+"""One run of a sweep on this machine, and the folder that holds it."""
 
 import contextlib
-import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -12,8 +11,9 @@ from filelock import FileLock
 from msgspec.structs import replace
 
 from workbench.batch import pages
-from workbench.batch.execution import run_lesson
-from workbench.batch.sweep.grid import Job
+from workbench.batch.execution import collect, execute
+from workbench.batch.kernel import Kernel
+from workbench.batch.sweep.grid import PlannedRun
 from workbench.batch.sweep.result import Cell
 from workbench.eps import PROVIDERS
 from workbench.errors import WorkbenchError
@@ -22,9 +22,10 @@ from workbench.measure import failures
 from workbench.measure.candidates import resolve
 from workbench.measure.probe import probe
 from workbench.privacy import Scrubber
+from workbench.results.output import Output
 from workbench.runtime.machine import survey_machine
 
-RECORD = "cell.json"  # written last, so that a cell with one is whole
+RECORD = "cell.json"
 
 
 @contextlib.contextmanager
@@ -32,9 +33,8 @@ def machine_to_itself() -> Iterator[None]:
     """One measurement at a time, whichever sweep or worker asks."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(PermissionError):  # Another user's lock cannot be shared.
-            stack.enter_context(
-                FileLock(Path(tempfile.gettempdir()) / "ort-workbench-measuring.lock")
-            )
+            lock = Path(tempfile.gettempdir()) / "ort-workbench-measuring.lock"
+            stack.enter_context(FileLock(lock))
         yield
 
 
@@ -50,37 +50,34 @@ def why_unavailable(python: str | None, provider: str) -> str:
     return ""
 
 
-def needs(job: Job) -> list[tuple[str | None, str]]:
-    """The cell can run where any one of these does. A plugin by path is tried only by running."""
-    names = ["cpu"] if "plugins" in job.parameters else job.providers or ["cpu"]
-    return [(job.parameters.get("python"), name) for name in names]
-
-
-def run_cell(job: Job, folder: Path) -> Cell:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    parameters = {**job.parameters, "output_dir": str(folder)}
+def run_here(plan: PlannedRun, kernel: Kernel, draft: Path) -> Cell:
     with machine_to_itself():
         started = time.time()
-        lesson, result = run_lesson(job.notebook, folder, parameters, "measurements")
-    if (folder / job.notebook.name).is_file():
-        pages.write_lesson(folder, lesson, [], "../../")
+        executed = execute(plan.notebook, draft, plan.parameters, "measurements", kernel)
+    [section], results = collect(draft, [executed])
+    if (draft / plan.notebook.name).is_file():
+        pages.write_section(draft, section, [], "../../")
+    result = results.get(section.name)
     return replace(
-        job.cell,
-        status=lesson.status,
-        answer=lesson.answer,
-        error=lesson.error,
+        plan.run,
+        status=section.status,
+        answer=section.answer,
+        error=section.error,
         started=started,
-        seconds=lesson.seconds,
-        attempts=job.cell.attempts + 1,
+        seconds=section.seconds,
+        attempts=plan.run.attempts + 1,
         environment=result.environment if result else None,
         workload=result.model if result else None,
         figures=tuple(result.measurements()) if result else (),
     )
 
 
-def record(cell: Cell, folder: Path) -> None:
-    write_file(folder / RECORD, Scrubber().json(msgspec.json.encode(cell)))
+def record(run: Cell, folder: Path, fill: Callable[[Path], Cell] | None = None) -> Cell:
+    """Publish a run's folder. `fill` writes its files into the draft, and says how it ended."""
+    with Output(folder, "sweep-run").draft() as draft:
+        run = fill(draft) if fill else run
+        write_file(draft / RECORD, Scrubber().json(msgspec.json.encode(run)))
+    return run
 
 
 def recorded(folder: Path) -> Cell | None:

@@ -1,0 +1,97 @@
+"""The kernel that runs notebooks: of this very interpreter, and shared where that is safe."""
+
+import contextlib
+import queue
+import sys
+from typing import Any, Self
+
+from jupyter_client.blocking.client import BlockingKernelClient
+from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from jupyter_core.utils import run_sync
+
+_RESET = "get_ipython().extension_manager.loaded.clear(); get_ipython().reset(new_session=True)"
+_PRELOAD = """import workbench, workbench.results.theme
+[getattr(workbench, name) for name in ("select", "doctor", "panel")]
+import pandas"""
+
+
+class _OwnSpec(KernelSpecManager):
+    """A user's own `python3` kernel may lack the workbench, so no installed one is consulted."""
+
+    def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
+        command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        # Its own log would put a traceback on the terminal at every Ctrl-C.
+        command += ["--IPKernelApp.log_level=CRITICAL", "--HistoryManager.hist_file=:memory:"]
+        return KernelSpec(argv=command, language="python", env={"WORKBENCH_PROGRESS": "0"})
+
+
+class _Manager(AsyncKernelManager):
+    """nbclient leaves its client open when it is lent a kernel."""
+
+    lent: Any = None
+
+    def client(self, **settings: Any) -> Any:
+        self.close_client()
+        self.lent = super().client(**settings)
+        return self.lent
+
+    def close_client(self) -> None:
+        if self.lent:
+            self.lent.stop_channels()
+
+
+class Kernel:
+    """The built-in notebooks keep no state outside their namespace, so they share one process and
+    pay for its imports once. Any other notebook gets a new process."""
+
+    def __init__(self) -> None:
+        self._stack = contextlib.ExitStack()
+        self._manager: Any = None
+        self.is_reusable = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def warm_up(self) -> None:
+        """Start it, and let it import while the caller does something that is not timed."""
+        self._start()
+        self._control.execute(_PRELOAD, silent=True, stop_on_error=False)
+        self.is_reusable = True
+
+    def for_notebook(self, is_built_in: bool) -> Any:
+        if not (is_built_in and self.is_reusable and self._reset()):
+            self._start()
+        self.is_reusable = False  # until the notebook has ended well
+        return self._manager
+
+    def _reset(self) -> bool:
+        request = self._control.execute(_RESET, silent=True)
+        while run_sync(self._manager.is_alive)():
+            with contextlib.suppress(queue.Empty):
+                reply = self._control.get_shell_msg(timeout=1)
+                if reply["parent_header"]["msg_id"] == request:
+                    return bool(reply["content"]["status"] == "ok")
+        return False
+
+    def retire(self) -> None:
+        """Let it exit while the caller does something that is not timed."""
+        run_sync(self._manager.request_shutdown)()
+        self.is_reusable = False
+
+    def _start(self) -> None:
+        self._stack.close()
+        self._manager = manager = _Manager(kernel_name="python3", kernel_spec_manager=_OwnSpec())
+        run_sync(manager.start_kernel)()
+        self._stack.callback(self._stop)
+        self._control = BlockingKernelClient()
+        self._control.load_connection_info(manager.get_connection_info())
+        self._control.start_channels(iopub=False, stdin=False, hb=False, control=False)
+
+    def _stop(self) -> None:
+        self._control.stop_channels()
+        self._manager.close_client()
+        run_sync(self._manager.shutdown_kernel)()
