@@ -10,6 +10,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import onnx
 import onnx.version_converter
@@ -18,10 +19,13 @@ from onnx import TensorProto
 from workbench.analysis.convert.storage import is_large, load, save
 from workbench.models import repairs
 from workbench.models.uses import subgraphs
+from workbench.models.weightless import parse_without_weights
 from workbench.worker import arrays
 from workbench.worker.protocol import CUSTOM_OPS, SessionPlan
 
 _TRANSFORMER_KINDS = ("bert", "vit", "gpt2")
+# Without any of these there is no transformer block, and the optimizer is slow to import.
+_FUSIBLE = re.compile("MatMul|Gemm|Softmax|Erf|Pow|ReduceMean|Gelu|LayerNorm|Attention|Rotary")
 _WEIGHTED = ["MatMul", "Gemm", "Attention", "LSTM", "Gather", "EmbedLayerNormalization"]
 
 
@@ -91,6 +95,20 @@ def fold(source: str, target: str, libraries: list[str]) -> str:
 
 
 def fuse(source: str, target: str, quickly: bool = False) -> str:
+    graphs = subgraphs(parse_without_weights(Path(source)).graph)
+    operators = " ".join(node.op_type for graph in graphs for node in graph.node)
+    found = _best_fusion(source, quickly) if _FUSIBLE.search(operators) else None
+    if found is None:
+        save(load(source), target)
+        return "no transformer block was recognised"
+    best, counts = found
+    if all(each.domain != "com.microsoft" for each in best.model.opset_import):
+        best.model.opset_import.add(domain="com.microsoft", version=1)
+    save(_tidied(best.model), target)
+    return ", ".join(f"{count} {name}" for name, count in counts.most_common())
+
+
+def _best_fusion(source: str, quickly: bool) -> tuple[Any, Counter[str]] | None:
     from onnxruntime.transformers.fusion_options import FusionOptions
     from onnxruntime.transformers.optimizer import optimize_by_fusion
 
@@ -109,13 +127,7 @@ def fuse(source: str, target: str, quickly: bool = False) -> str:
                 best, best_counts = fused, counts
         if any("Attention" in name for name in best_counts):
             break
-    if best is None or not best_counts:
-        save(load(source), target)
-        return "no transformer block was recognised"
-    if all(each.domain != "com.microsoft" for each in best.model.opset_import):
-        best.model.opset_import.add(domain="com.microsoft", version=1)
-    save(_tidied(best.model), target)
-    return ", ".join(f"{count} {name}" for name, count in best_counts.most_common())
+    return (best, best_counts) if best_counts else None
 
 
 def to_fp16(source: str, target: str, keep_io_types: bool, keep: list[str]) -> str:
