@@ -16,6 +16,7 @@ dependencies:
   - pandas>=2.2
   - papermill>=2.6
   - plotly>=6.3
-  # ONNX Runtime comes from PyPI, where its GPU build and its plugins are published.
+  # pip adds the other dependencies of pyproject.toml. ONNX Runtime comes from PyPI, where its
+  # GPU build and its plugins are published.
   - pip:
       - .[gpu]

@@ -1,5 +1,16 @@
+import inspect
+import subprocess
+import sys
+
+import msgspec
 import pytest
+import typer
 from support import ROOT
+from typer.testing import CliRunner
+
+import workbench as wb
+from workbench.cli.commands import app
+from workbench.measure.settings import SETTINGS
 
 RECORDING = ROOT / "data" / "recordings" / "encoder_webgpu.json.gz"
 QUICK = ("--provider", "CPU", "--budget", "0.3")
@@ -59,3 +70,38 @@ def test_bad_input_exits_2_with_cause_and_remedy(cli, tmp_path, words, cause, re
 def test_a_result_reads_well_in_a_terminal(cli):
     done = cli("trace", RECORDING)
     assert done.returncode == 0 and "A traced run takes" in done.stdout and "MatMul" in done.stdout
+
+
+@pytest.mark.parametrize("name", sorted(typer.main.get_command(app).commands.keys() - {"lab"}))
+def test_a_command_offers_the_settings_if_its_function_takes_them(name):
+    flags = {each.name for each in typer.main.get_command(app).commands[name].params}
+    own = inspect.signature(getattr(wb, {"trace": "read_trace"}.get(name, name))).parameters
+    if any(each.kind == each.VAR_KEYWORD for each in own.values()):
+        assert flags >= SETTINGS.keys()
+        flags -= SETTINGS.keys()
+    assert flags - {"json", "csv"} <= own.keys() or name == "prepare"  # Its steps are keywords too.
+
+
+@pytest.mark.parametrize(
+    ("words", "change", "status"),
+    [
+        ("select", {"passed": None}, 0),
+        ("select", {"passed": False}, 1),
+        ("compare a b", {"passed": False}, 1),
+        ("tune", {"fits": True}, 0),
+        ("tune", {"fits": False}, 1),
+    ],
+)
+def test_a_failed_gate_exits_1(monkeypatch, words, change, status):
+    name = words.split()[0]
+    result = msgspec.structs.replace(wb.load(ROOT / f"tests/saved/format-1/{name}.json"), **change)
+    monkeypatch.setattr(wb, name, lambda **_: result)
+    done = CliRunner().invoke(app, words)
+    assert done.exit_code == status and result.headline[:20] in done.output
+
+
+def test_help_imports_nothing_slow():
+    command = [sys.executable, "-X", "importtime", "-m", "workbench", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported and not imported & {"numpy", "onnx", "plotly", "nbformat", "pandas"}

@@ -2,6 +2,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import nbformat
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from support import QUICK, ROOT
 
 import workbench as wb
+from workbench.measure.settings import SETTINGS
 from workbench.notebook.magic import run_isolated
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
@@ -23,8 +25,9 @@ def test_a_notebook_is_committed_with_text_that_nbval_compares(file):
     assert cells[0].metadata.tags == ["parameters"]
     declared = {}
     exec(cells[0].source, declared)
-    assert {"model", "dims", "inputs", "output_dir"} <= set(declared)
-    assert {"providers", "budget"} <= set(declared) or file.stem == "00_start_here"
+    assert {"model", "output_dir", *SETTINGS} <= set(declared)
+    assert dict(wb.Settings.from_namespace(declared)) == dict(wb.Settings())
+    assert "providers" in declared or file.stem == "00_start_here"
 
 
 def test_nbval_fails_on_a_changed_count(tmp_path):
@@ -90,3 +93,23 @@ def test_an_isolated_cell_gets_the_functions_that_it_names(tmp_path, capsys):
     exec(compile((tmp_path / "cells.py").read_text(), tmp_path / "cells.py", "exec"), namespace)
     run_isolated("", "print(g())", namespace)
     assert capsys.readouterr().out == "3\n"
+
+
+def test_a_panel_takes_every_setting_and_refuses_an_unknown_argument():
+    given = {"dims": "batch=2", "shapes": {"x": [1, 2]}, "options": {"cuda": {"device_id": 1}}}
+    panel = wb.panel("prepare", fp16=True, **dict.fromkeys(SETTINGS) | given)
+    assert [panel.fields[key].value for key in given] == ["batch=2", "x=1x2", "cuda.device_id=1"]
+    for question, wrong in (("select", "budgte"), ("select", "fp16"), ("inspect", "budget")):
+        with pytest.raises(wb.WorkbenchError, match=f"no argument '{wrong}'"):
+            wb.panel(question, **{wrong: 1})
+
+
+def test_running_the_tune_panel_twice_keeps_both_recipes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    panel, recipes = wb.panel("tune", providers="cpu", budget=0.1), {}
+    for _ in range(2):
+        panel.run_button.click()
+        panel.wait()
+        recipes[Path(panel.result.recipe)] = Path(panel.result.recipe).read_bytes()
+    assert [file.parent.name for file in recipes] == ["workbench-recipe", "workbench-recipe-2"]
+    assert all(file.read_bytes() == content for file, content in recipes.items())

@@ -1,10 +1,19 @@
 """One contract for every kind of result, on a saved sample of each format version."""
 
+import ast
 import json
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import packages_distributions
 
+import nbformat
 import pytest
+import yaml
+from msgspec.structs import replace
+from nbclient import NotebookClient
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from support import ROOT
 
 import workbench as wb
@@ -87,20 +96,88 @@ def test_text_stays_text_in_html():
 
 
 def test_the_public_names_are_these():
-    promised = """Candidate ProviderError ProviderUnavailableError WorkbenchError __version__
-        cache inspect doctor explain footprint
+    promised = """Candidate Settings ProviderError ProviderUnavailableError WorkbenchError
+        __version__ cache inspect doctor explain footprint
         compile copies lab load load_ipython_extension profile providers read_trace report select
         panel compare sweep check session trace_panel workload tune prepare diverge view_graph"""
     assert set(wb.__all__) == set(promised.split())
     assert all(callable(getattr(wb, name)) for name in wb.__all__ if name != "__version__")
 
 
-def test_drawing_builds_no_iri_grammar_and_jsonschema_can_still_use_it():
-    pytest.importorskip("rfc3987_syntax")
+def test_loading_one_kind_imports_no_other_and_no_plotly():
     script = (
-        "import sys, workbench.results.theme, jsonschema;"
-        "print('rfc3987_syntax' in sys.modules,"
-        " *(jsonschema.FormatChecker().conforms(text, 'iri') for text in ('a:b', ' ')))"
+        "import sys, workbench as wb; repr(wb.load(sys.argv[1]));"
+        "print(*(m for m in sys.modules if m.endswith(('.result', '.plots')) or m == 'plotly'))"
     )
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout.split() == ["False", "True", "False"], done.stderr
+    printed = subprocess.check_output([sys.executable, "-c", script, SAVED / "format-1/tune.json"])
+    assert printed.split() == [b"workbench.commands.tune.result"]
+
+
+def test_a_kernel_shows_our_plot_without_nbformat_and_leaves_the_users_plots_alone():
+    sources = (
+        f"import sys, workbench as wb; ours = wb.load({str(SAMPLES[0])!r}).plot(); ours",
+        "print({'nbformat', 'jsonschema'} & sys.modules.keys())",
+        "import plotly.graph_objects as go; go.Figure().show(); go.Figure()",
+        "ours.show(); ours",
+        "go.Figure()",
+    )
+    notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, sources)])
+    first, imported, theirs, again, after = NotebookClient(notebook).execute().cells
+
+    def upload_buttons(cell):
+        configs = [o.data["application/vnd.plotly.v1+json"].get("config", {}) for o in cell.outputs]
+        return [config.get("showSendToCloud", "default") for config in configs]
+
+    assert imported.outputs[0].text == "set()\n"
+    assert upload_buttons(first) + upload_buttons(again) == [False] * 3
+    assert upload_buttons(theirs) + upload_buttons(after) == ["default"] * 3
+
+
+def test_people_read_plain_words_and_programs_find_the_released_names():
+    copies = wb.load(SAVED / "format-1" / "copies.json")
+    assert copies.tables["Transfer log"] == copies.tables["Ledger"]
+    assert "bytes up" in copies.table and "up" in set(copies.tables["Ledger"].frame["way"])
+    for shown in (repr(copies), copies._repr_html_()):
+        assert "Transfer log" in shown and "Ledger" not in shown and "bytes up" not in shown
+
+
+def test_a_step_is_lossy_by_its_field_and_in_older_files_by_its_name():
+    step = wb.load(SAVED / "format-1" / "prepare.json").steps[0]
+    assert replace(step, name="fp16").is_lossy and not step.is_lossy
+    assert replace(step, lossy=True).is_lossy
+    assert not replace(step, name="fp16", lossy=False).is_lossy
+
+
+def test_saving_replaces_only_an_earlier_result(tmp_path, own_cache):
+    result = wb.load(SAVED / "format-1" / "copies.json")
+    result.save(result.save(tmp_path / "result.json"))
+    for name in ("mine.json", "copies-ledger.csv"):
+        (tmp_path / name).write_text("mine")
+    for write in (lambda: result.save(tmp_path / "mine.json"), lambda: result.save_csv(tmp_path)):
+        with pytest.raises(wb.WorkbenchError, match="overwrite"):
+            write()
+    assert len(list(tmp_path.glob("*.*"))) == 3
+
+
+def test_all_that_the_package_imports_is_declared():
+    imported = set()
+    for file in (ROOT / "workbench").rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                imported |= {each.name.partition(".")[0] for each in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                imported.add(node.module.partition(".")[0])
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [project["optional-dependencies"][name] for name in ("cpu", "cluster", "torch")]
+    lines = [line for group in (project["dependencies"], *extras) for line in group]
+    declared = {canonicalize_name(Requirement(line).name) for line in lines}
+    homes = packages_distributions() | {"rattler": ["py-rattler"]}  # It is only for Linux.
+    assert not [
+        name
+        for name in imported - sys.stdlib_module_names - {"workbench"}
+        if not declared & set(map(canonicalize_name, [name, *homes.get(name, ())]))
+    ]
+    # The conda environment gets the same list by installing the project.
+    assert {"pip": [".[gpu]"]} in yaml.safe_load((ROOT / "environment.yml").read_text())[
+        "dependencies"
+    ]

@@ -1,102 +1,86 @@
-"""The arguments and options that commands share."""
+"""Declare a command: its arguments and options become the keywords of a public function."""
 
-import functools
-import inspect
 import sys
 from collections.abc import Callable
+from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+import typer
+
+import workbench as wb
+from workbench.measure.settings import SETTINGS, Setting
 
 if TYPE_CHECKING:
     from workbench.results.base import Result
 
-SAMPLE = "sample:refiner"
 GATE_FAILED, NOTEBOOK_FAILED = 1, 3  # exit statuses
-
-Model = Annotated[str, Argument(help="A path, hf:OWNER/REPO/FILE or sample:NAME.")]
-Json = Annotated[bool, Option("--json", help="Write the saved result, and nothing else.")]
+REQUIRED = Parameter.empty
 
 
-def text(flag: str, form: str, about: str) -> Any:
-    return Option(flag, metavar=form, help=about, show_default=False)
+def _parameter(name: str, kind: Any, info: Any, default: Any) -> Parameter:
+    name = name.removeprefix("--").replace("-", "_")
+    return Parameter(
+        name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, info]
+    )
 
 
-Providers = Annotated[
-    list[str] | None, text("--provider", "NAME", "cpu, cuda, webgpu, qnn, … Repeatable.")
-]
-Python = Annotated[str | None, text("--python", "PATH", "Look at this interpreter instead.")]
-Csv = Annotated[str | None, text("--csv", "DIR", "Write every table there, as CSV.")]
-CustomOps = Annotated[
-    list[str] | None, text("--custom-ops", "LIBRARY", "Register these operators.")
-]
-MinCosine = Annotated[str | None, text("--min-cosine", "X", "Allow fp16 and int8 down to this.")]
-KeepPrivate = Annotated[
-    bool, Option("--keep-private", help="Leave home folders, user and host names in.")
-]
-Feed = Annotated[
-    list[str] | None, text("--feed", "OUT=IN", "Loop the model, feeding this output back.")
-]
-Pipeline = Annotated[
-    str | None, text("--pipeline", "FILE.py", "Count the copies of several models, wired together.")
-]
-Steps = Annotated[str | None, text("--steps", "N", "Steps of that loop (30).")]
-
-_SETTINGS = {
-    "options": Annotated[
-        list[str] | None, text("--option", "PROVIDER.KEY=VALUE", "A provider option. Repeatable.")
-    ],
-    "dims": Annotated[list[str] | None, text("--dim", "NAME=SIZE", "Size of a named dimension.")],
-    "shapes": Annotated[
-        list[str] | None, text("--shape", "INPUT=1x3x224x224", "Shape of a whole input.")
-    ],
-    "inputs": Annotated[
-        str | None, text("--inputs", "FILE", "Real inputs: .npz, .npy or a folder.")
-    ],
-    "tolerance": Annotated[
-        str | None, text("--tolerance", "X", "Relative L2 error that still counts as right.")
-    ],
-    "python": Annotated[
-        list[str] | None, text("--python", "PATH", "Measure this interpreter. Repeatable.")
-    ],
-    "plugins": Annotated[
-        list[str] | None, text("--plugin", "LIBRARY", "Register this plugin provider.")
-    ],
-    "session_options": Annotated[
-        list[str] | None,
-        text("--session-option", "KEY=VALUE", "Of SessionOptions, or a config entry."),
-    ],
-    "custom_ops": CustomOps,
-    "budget": Annotated[
-        str | None, text("--budget", "SECONDS", "Time for the timing of each experiment (30).")
-    ],
-    "timeout": Annotated[
-        str | None, text("--timeout", "SECONDS", "When a silent provider counts as hung.")
-    ],
-}
+def argument(
+    name: str, about: str | None, default: Any = None, form: str | None = None
+) -> Parameter:
+    return _parameter(name, str | None, typer.Argument(help=about, metavar=form), default)
 
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer the shared options in place of the command's `**settings`."""
-    signature = inspect.signature(command)
-    own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
-    shared = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
-        for name, kind in _SETTINGS.items()
-    ]
-
-    @functools.wraps(command)
-    def wrapper(**arguments: Any) -> None:
-        command(**arguments)
-
-    wrapper.__dict__["__signature__"] = signature.replace(parameters=[*own, *shared])
-    wrapper.__annotations__ = {each.name: each.annotation for each in (*own, *shared)}
-    return wrapper
+def option(
+    flag: str, form: str, about: str, default: str | None = None, name: str = ""
+) -> Parameter:
+    """It stays text, which the function checks. `name` is its keyword, if not the flag's own."""
+    return _parameter(
+        name or flag, str | None, typer.Option(flag, metavar=form, help=about), default
+    )
 
 
-def show(result: "Result", as_json: bool, csv: str | None = None) -> None:
-    if csv:
-        result.save_csv(csv)
+def repeatable(flag: str, form: str, about: str, name: str = "") -> Parameter:
+    info = typer.Option(flag, metavar=form, help=f"{about} Repeatable.".strip())
+    return _parameter(name or flag, list[str] | None, info, None)
+
+
+def switch(flag: str, about: str, default: bool = False, name: str = "") -> Parameter:
+    """One that is on by default is turned off with --no-FLAG."""
+    info = typer.Option(f"{flag}/--no-{flag[2:]}" if default else flag, help=about)
+    return _parameter(name or flag, bool, info, default)
+
+
+def _for_setting(name: str, setting: Setting) -> Parameter:
+    if not setting.form:
+        return switch(setting.flag, setting.about, name=name)
+    declare: Callable[..., Parameter] = repeatable if setting.is_repeatable else option
+    return declare(setting.flag, setting.form, setting.about, name=name)
+
+
+SHARED = {name: _for_setting(name, setting) for name, setting in SETTINGS.items()}
+_JSON = switch("--json", "Write the saved result, and nothing else.")
+
+
+def calling(function: str, *parameters: Parameter) -> Callable[..., None]:
+    """For typer: a function with these parameters that calls that one and shows its result."""
+
+    def run(json: bool, csv: str | None = None, **arguments: Any) -> None:
+        given = {name: value for name, value in arguments.items() if value is not None}
+        result = getattr(wb, function)(**given)
+        if csv:
+            result.save_csv(csv)
+        _show(result, json)
+        if getattr(result, "failed", None):
+            raise typer.Exit(NOTEBOOK_FAILED)
+        if any(getattr(result, gate, None) is False for gate in ("passed", "fits")):
+            raise typer.Exit(GATE_FAILED)
+
+    vars(run)["__signature__"] = Signature([*parameters, _JSON])
+    run.__annotations__ = {each.name: each.annotation for each in (*parameters, _JSON)}
+    return run
+
+
+def _show(result: "Result", as_json: bool) -> None:
     if as_json:
         sys.stdout.buffer.write(result.to_json() + b"\n")
         return

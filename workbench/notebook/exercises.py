@@ -13,7 +13,7 @@ ANSWERS: dict[str, tuple[Any, str]] = {
     "01.2": (2, "A `wb.Candidate` is timed like any provider; the result has `.timed`."),
     "02.1": (23, "Count whole starts, until the time saved exceeds the time spent."),
     "02.2": ("hit", "Call `wb.compile` twice, and read `.cache` the second time."),
-    "03.1": (491_520, "At each step two tensors go up and one comes down."),
+    "03.1": (491_520, "At each step two tensors go to the device and one comes back."),
     "03.2": (49_152, "Does anything cross between the first step and the last?"),
     "04.1": (150, "Self time is what the nodes inside leave over."),
     "04.2": ("Cast", "Each of a trace's `.nodes` has a `provider` and an `operator`."),

@@ -19,7 +19,7 @@ from workbench.worker import arrays
 from workbench.worker.processes import describe_exit, kill_group, own_group, tie_to_parent
 
 
-class Job:
+class BackgroundCall:
     def __init__(self, function: str, arguments: dict[str, Any]) -> None:
         self._function, self._arguments = function, arguments
         self._process: subprocess.Popen[bytes] | None = None
@@ -83,8 +83,8 @@ if __name__ == "__main__":
     tie_to_parent()
     place = Path(sys.argv[2])
     try:
-        getattr(sys.modules["workbench"], sys.argv[1])(**arrays.load(place / "arguments.npz")).save(
-            place / "result.json"
-        )
+        function = getattr(sys.modules["workbench"], sys.argv[1])
+        result = function(**arrays.load(place / "arguments.npz"))
+        (place / "result.json").write_bytes(result.to_json())
     except WorkbenchError as refusal:
         (place / "error.json").write_text(json.dumps([refusal.cause, refusal.remedy]))

@@ -1,20 +1,25 @@
 """Controls for any of the questions, with progress and a Cancel that works."""
 
 import html
+import inspect
+import itertools
 import os
 import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
-import plotly.io as pio
 
+import workbench
 from workbench.arguments import Names, as_list, as_pairs
 from workbench.eps import describe_provider
-from workbench.errors import WorkbenchError, choices
-from workbench.files import PathLike
+from workbench.errors import UnknownArgumentError, WorkbenchError, choices
+from workbench.files import PathLike, absolute
+from workbench.measure.settings import SETTINGS
 from workbench.models.locate import DEFAULT_MODEL, sample_names
 from workbench.notebook.audience import is_headless
-from workbench.notebook.job import Job
+from workbench.notebook.job import BackgroundCall
 from workbench.results.base import Result
 from workbench.runtime.machine import survey_machine
 
@@ -24,11 +29,7 @@ _QUESTIONS = {
     **dict.fromkeys(("compile", "copies", "profile", "prepare"), "provider"),
     **dict.fromkeys(("inspect", "compare"), ""),
 }
-_PAIRS = {
-    "dims": ("Sizes", "batch=1, sequence=16"),
-    "shapes": ("Shapes", "image=1x3x224x224"),
-    "options": ("Options", "cuda.device_id=1"),
-}
+_TYPED = {"dims": "Sizes", "shapes": "Shapes", "options": "Options"}  # Other settings pass through.
 _OF_THE_FIRST_MODEL = ("inputs", "feed", "steps", "ranges", "calibration", "pre", "post", "fps")
 _WIDE = {"layout": {"width": "40rem"}}
 
@@ -49,7 +50,7 @@ class Panel:
         self.run_button.on_click(lambda _: self.start())
         self.cancel_button.on_click(lambda _: self._job.cancel())
         self.bar = widgets.FloatProgress(max=1, layout={"visibility": "hidden"})
-        self.view = widgets.Dropdown(description="Figure", layout={"display": "none"})
+        self.view = widgets.Dropdown(description="Plot", layout={"display": "none"})
         self.view.observe(lambda _: self._draw(), "value")
         self.status, self.summary, self.figure = widgets.HTML(), widgets.HTML(), widgets.Output()
         ticks = widgets.HBox([*self.providers.values()], layout={"flex_flow": "row wrap"})
@@ -57,56 +58,35 @@ class Panel:
         results = [self.status, self.view, self.figure, self.summary]
         self.widget = widgets.VBox([*self.fields.values(), ticks, actions, *results])
 
-    def _text_fields(self) -> list[tuple[str, Any]]:
+    def _text_fields(self) -> Iterator[tuple[str, Any]]:
         given = self._arguments
         if self.question == "compare":
-            sides = {"before": "Before", "after": "After", "max_regression": "Gate"}
-            return [
-                (k, widgets.Text(str(given.get(k) or ""), description=text, **_WIDE))
-                for k, text in sides.items()
-            ]
-        fields = [
-            (
-                "model",
-                widgets.Combobox(
-                    value=given["model"], options=sample_names(), description="Model", **_WIDE
-                ),
-            )
-        ]
-        for key, (title, example) in _PAIRS.items() if _QUESTIONS[self.question] else ():
-            pairs = as_pairs(given.get(key), "NAME=VALUE").items()
-            text = ", ".join(
-                f"{k}={'x'.join(map(str, v)) if isinstance(v, list | tuple) else v}"
-                for k, v in _flat(pairs)
-            )
-            fields.append(
-                (key, widgets.Text(text, description=title, placeholder=example, **_WIDE))
-            )
-        return fields
+            titles = {"before": "Before", "after": "After", "max_regression": "Gate"}
+            for key, title in titles.items():
+                yield key, widgets.Text(str(given.get(key) or ""), description=title, **_WIDE)
+            return
+        style = {"options": sample_names(), "description": "Model", **_WIDE}
+        yield "model", widgets.Combobox(value=given["model"], **style)
+        for key, title in _TYPED.items() if _QUESTIONS[self.question] else ():
+            form = SETTINGS[key].form
+            text = _as_text(as_pairs(given.get(key), form))
+            yield key, widgets.Text(text, description=title, placeholder=form, **_WIDE)
 
     def _ticks(self) -> list[tuple[str, Any]]:
         if not _QUESTIONS[self.question]:
             return []
         machine = survey_machine(self._arguments.get("python"), self._arguments.get("plugins"))
-        named = [
-            n if ":" in n else machine.find(n).name
-            for n in as_list(self._arguments.get("providers"))
-        ]
+        given = as_list(self._arguments.get("providers"))
+        named = [name if ":" in name else machine.find(name).name for name in given]
         names = [*(each.name for each in machine.offered_by(machine.main) if not each.skip), *named]
-        style = {
-            "indent": False,
-            "layout": {"width": "7.5rem"},
-            "tooltip": "With none ticked, it chooses.",
-        }
+        style = {"layout": {"width": "7.5rem"}, "tooltip": "With none ticked, it chooses."}
         return [
-            (name, widgets.Checkbox(name in named, description=name, **style)) for name in names
+            (n, widgets.Checkbox(n in named, description=n, indent=False, **style)) for n in names
         ]
 
     def _current_arguments(self) -> dict[str, Any]:
-        arguments = {
-            **self._arguments,
-            **{k: each.value.strip() or None for k, each in self.fields.items()},
-        }
+        typed = {key: field.value.strip() or None for key, field in self.fields.items()}
+        arguments = self._arguments | typed
         arguments.pop("providers")
         if self.question == "compare":
             return {key: arguments[key] or "" for key in self.fields}
@@ -114,17 +94,21 @@ class Panel:
             arguments = {k: v for k, v in arguments.items() if k not in _OF_THE_FIRST_MODEL}
         if name := _QUESTIONS[self.question]:
             arguments[name] = ticked = [key for key, box in self.providers.items() if box.value]
-            options = as_pairs(arguments["options"], "PROVIDER.KEY=VALUE").items()
+            options = as_pairs(arguments["options"], SETTINGS["options"].form).items()
             owners = {key: describe_provider(key.partition(".")[0]).name for key, _ in options}
             arguments["options"] = {
                 k: v for k, v in options if not ticked or owners[k] in ticked or "." not in k
             }
+        if self.question == "tune":  # Each run keeps its recipe.
+            arguments["out"] = str(
+                _unused(absolute(arguments.get("out") or _keywords("tune")["out"]))
+            )
         return {**arguments, "model": arguments["model"] or DEFAULT_MODEL}
 
     def start(self) -> None:
         """Returns at once, so that the kernel stays free to hear Cancel."""
         try:
-            self._job = Job(self.question, self._current_arguments())
+            self._job = BackgroundCall(self.question, self._current_arguments())
         except WorkbenchError as error:
             self._refuse(error)
             return
@@ -163,9 +147,7 @@ class Panel:
     def _draw(self) -> None:
         if self.result is not None and self.view.value:
             # Not `display`, which from a thread would land under whichever cell ran last.
-            bundle = pio.renderers["plotly_mimetype"].to_mimebundle(
-                self.result.plot(self.view.value).to_dict()
-            )
+            bundle = self.result.plot(self.view.value)._repr_mimebundle_()
             self.figure.outputs = ({"output_type": "display_data", "data": bundle, "metadata": {}},)
 
     def _repr_mimebundle_(self, **arguments: Any) -> Any:
@@ -176,15 +158,32 @@ class Panel:
         return self.result.plot()._repr_mimebundle_(**arguments)
 
 
-def _flat(pairs: Any) -> list[tuple[str, Any]]:
-    """Options may be nested by provider."""
-    nested = [
-        (f"{key}.{k}", v)
-        for key, inner in pairs
-        if isinstance(inner, dict)
-        for k, v in inner.items()
-    ]
-    return [*((key, value) for key, value in pairs if not isinstance(value, dict)), *nested]
+def _as_text(pairs: Mapping[str, Any], prefix: str = "") -> str:
+    texts = []
+    for key, value in pairs.items():
+        text = "x".join(map(str, value)) if isinstance(value, list | tuple) else value
+        is_nested = isinstance(value, dict)  # Options may be, by provider.
+        texts.append(_as_text(value, f"{key}.") if is_nested else f"{prefix}{key}={text}")
+    return ", ".join(filter(None, texts))
+
+
+def _unused(folder: Path) -> Path:
+    """That folder, or else the first of FOLDER-2, FOLDER-3, … that holds nothing."""
+    numbered = (folder.with_name(f"{folder.name}-{n}") for n in itertools.count(2))
+    return next(each for each in itertools.chain([folder], numbered) if not any(each.glob("*")))
+
+
+def _keywords(question: str) -> dict[str, Any]:
+    """What that function takes, each with its default."""
+    own = inspect.signature(getattr(workbench, question)).parameters.values()
+    keywords = {each.name: each.default for each in own if each.kind != each.VAR_KEYWORD}
+    if len(keywords) < len(own):
+        keywords |= dict.fromkeys(SETTINGS)
+    if question == "prepare":
+        from workbench.commands.prepare.plan import Plan
+
+        keywords |= dict.fromkeys(inspect.signature(Plan).parameters)
+    return keywords
 
 
 def panel(
@@ -198,8 +197,12 @@ def panel(
     """Controls for `select`, `compile`, `copies`, `profile`, `prepare`, `tune` and the like.
 
     Nothing runs until Run is pressed. `arguments` go to that function. Where nobody can press it,
-    as under papermill, the panel shows the figure of `result`.
+    as under papermill, the panel shows the plot of `result`.
     """
     if question not in _QUESTIONS:
         raise WorkbenchError(f"There is no panel '{question}'.", choices(question, _QUESTIONS))
+    known = _keywords(question)
+    for name in arguments.keys() - known.keys():
+        raise UnknownArgumentError(f"`{question}` has no argument '{name}'.", choices(name, known))
+    providers = providers or arguments.pop("provider", None)
     return Panel(question, {**arguments, "model": os.fspath(model), "providers": providers}, result)

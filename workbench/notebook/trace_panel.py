@@ -5,16 +5,15 @@ from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
-from plotly.graph_objects import Figure, FigureWidget
+import plotly.graph_objects as go  # It imports the slow FigureWidget only on use.
 
 from workbench.analysis.traces.analysis import Analysis
 from workbench.analysis.traces.formats.recognition import read_events
 from workbench.analysis.traces.timelines import timeline
 from workbench.arguments import is_unset
 from workbench.commands.trace import plots, timeline_plots
-from workbench.commands.trace.result import Trace
+from workbench.commands.trace.result import GROUPINGS, Trace
 from workbench.commands.trace.run import with_findings
-from workbench.commands.trace.tables import GROUPINGS
 from workbench.files import PathLike, absolute
 from workbench.notebook.audience import is_headless
 from workbench.results import theme
@@ -28,7 +27,7 @@ class TracePanel:
 
     def __init__(self, analysis: Analysis, result: Trace) -> None:
         self._analysis, self.result, self._redrawing = analysis, result, False
-        self._is_static = is_headless()  # A live figure would add megabytes to a saved notebook.
+        self._is_static = is_headless()  # A live plot would add megabytes to a saved notebook.
         if not self._is_static:
             self._build(analysis, result)
 
@@ -42,7 +41,7 @@ class TracePanel:
         ]
         self.provider = widgets.Dropdown(options=providers, description="Provider")
         self.grouping = widgets.Dropdown(options=list(GROUPINGS), description="Group by")
-        self.timeline, self.ranking = FigureWidget(), FigureWidget()
+        self.timeline, self.ranking = go.FigureWidget(), go.FigureWidget()
         self.details = widgets.HTML("Click a bar for the details of its node.")
         for chart in (self.timeline, self.ranking):
             chart._config = {**chart._config, **theme.PLOTLY_CONFIG}
@@ -98,7 +97,7 @@ class TracePanel:
         return shown._repr_mimebundle_(**arguments)
 
 
-def _replace(shown: FigureWidget, drawn: Figure) -> None:
+def _replace(shown: "go.FigureWidget", drawn: theme.Plot) -> None:
     shown.data = []
     shown.add_traces(drawn.data)
     with shown.batch_update():

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import msgspec
 
 from workbench.errors import WorkbenchError, choices
-from workbench.files import PathLike, write_file
+from workbench.files import PathLike
 from workbench.privacy import FILE_KEYS, Scrubber
+from workbench.results.output import OutputFile
 from workbench.results.records import (
     Environment,
     Finding,
@@ -23,7 +24,7 @@ from workbench.results.records import (
     Record,
     by_urgency,
 )
-from workbench.results.tables import Table
+from workbench.results.tables import Table, Tables
 from workbench.results.text import Row, cell_text, dimensions
 from workbench.version import __version__
 
@@ -64,7 +65,7 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
     @property
     def tables(self) -> dict[str, Table]:
         """The further tables that have rows. Each shows itself, and has `.frame`."""
-        return {title: Table(title, rows) for title, rows in self.more_tables().items() if rows}
+        return Tables({key: Table(key, rows) for key, rows in self.more_tables().items() if rows})
 
     def shown_tables(self) -> list[Table]:
         return [Table("", self.rows()), *self.tables.values()]
@@ -106,9 +107,9 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
         folder = type(self).__module__.rpartition(".")[0]
         if importlib.util.find_spec(self._plots, folder):
             return dict(importlib.import_module(self._plots, folder).VIEWS)
-        from workbench.results.theme import table_figure
+        from workbench.results.theme import table_plot
 
-        return {"table": lambda result: table_figure(result.headline, result.rows())}
+        return {"table": lambda result: table_plot(result.headline, Table("", result.rows()).shown)}
 
     @property
     def views(self) -> tuple[str, ...]:
@@ -134,14 +135,14 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
     def save(self, path: PathLike, *, keep_private: bool = False) -> Path:
         """Write the result as JSON, which `workbench.load` reads back."""
         content = msgspec.json.encode(self)
-        return write_file(path, content if keep_private else Scrubber().json(content))
+        return OutputFile(path, "save").write(content if keep_private else Scrubber().json(content))
 
     def save_csv(self, folder: PathLike) -> list[Path]:
         """Write each table whole: the main one as KIND.csv, the others as KIND-TITLE.csv."""
         tables = {"": Table("", self.rows()), **self.tables}
         names = ("-".join([self.kind, *re.findall(r"\w+", title.lower())]) for title in tables)
-        pairs = zip(names, tables.values(), strict=True)
-        return [write_file(Path(folder) / f"{name}.csv", table.to_csv()) for name, table in pairs]
+        files = [OutputFile(Path(folder) / f"{name}.csv", "csv") for name in names]  # All, or none.
+        return [file.write(t.to_csv()) for file, t in zip(files, tables.values(), strict=True)]
 
     def with_findings(self, findings: list[Finding]) -> Self:
         return msgspec.structs.replace(self, findings=by_urgency([*self.findings, *findings]))

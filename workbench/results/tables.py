@@ -5,15 +5,27 @@ import io
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from workbench.results.text import Cell, Row, plain
+from workbench.results.text import Row, Value, plain
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _ROWS_SHOWN = 40
+# Programs find titles, columns and (column, value) by their released names. People read these.
+_SHOWN_AS: dict[str | tuple[str, Value], str] = {
+    "Ledger": "Transfer log",
+    "ms by the ledger (estimated)": "ms by the transfer log (estimated)",
+    "bytes up": "host to device bytes",
+    "bytes down": "device to host bytes",
+    ("way", "up"): "host to device",
+    ("way", "down"): "device to host",
+    "figure": "metric",
+    "lesson": "section",
+    ("verdict", "mended"): "fixed",
+}
 
 
-def _no_formula(value: Cell) -> Cell:
+def _no_formula(value: Value) -> Value:
     """A spreadsheet would run text that starts like a formula."""
     if not isinstance(value, str):
         return value
@@ -28,8 +40,19 @@ class Table:
     most_shown: int = _ROWS_SHOWN
 
     @property
+    def heading(self) -> str:
+        return _SHOWN_AS.get(self.title, self.title)
+
+    @property
     def shown(self) -> list[Row]:
-        return self.rows[: self.most_shown]
+        return [
+            {_SHOWN_AS.get(k, k): _SHOWN_AS.get((k, value), value) for k, value in row.items()}
+            for row in self.rows[: self.most_shown]
+        ]
+
+    def head(self, count: int) -> "Table":
+        """The same table, showing only its first rows."""
+        return Table(self.title, self.rows, count)
 
     @property
     def footnote(self) -> str:
@@ -58,3 +81,10 @@ class Table:
         from workbench.results.html import summary_html
 
         return summary_html("", "", [self], [])
+
+
+class Tables(dict[str, Table]):
+    """By title. Indexing also takes the heading that a table is shown under."""
+
+    def __missing__(self, heading: str) -> Table:
+        return {table.heading: table for table in self.values()}[heading]

@@ -1,4 +1,4 @@
-"""Figures and names as people read them."""
+"""Numbers and names as people read them."""
 
 import math
 import re
@@ -7,8 +7,8 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-Cell = str | int | float | bool | None
-Row = dict[str, Cell]
+Value = str | int | float | bool | None
+Row = dict[str, Value]
 
 _ESCAPE_SEQUENCES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -63,7 +63,7 @@ def dimensions(shape: tuple[object, ...]) -> str:
     return "×".join("?" if side is None else str(side) for side in shape) or "scalar"
 
 
-def cell_text(value: Cell) -> str:
+def cell_text(value: Value) -> str:
     if value is None:
         return "–"
     if isinstance(value, bool):

@@ -1,25 +1,34 @@
-"""One look for all figures, legible on light and dark pages and to colour-blind readers."""
+"""One look for all plots, legible on light and dark pages and to colour-blind readers."""
 
 import html
-from collections.abc import Mapping, Sequence
+import json
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, Self
 
-import plotly.graph_objects as go
-import plotly.io as pio
+from plotly.graph_objects import Figure
 
 from workbench.eps import describe_provider
-from workbench.results.quick_imports import defer_iri_grammar
 from workbench.results.records import Interval
 from workbench.results.text import Row, cell_text, plain, shortened
 
-defer_iri_grammar()
+Values = Sequence[float | None]
+Intervals = Sequence[Interval | None]
 
 # The Okabe-Ito palette.
 BLUE, SKY, GREEN, ORANGE, VERMILION, PURPLE, YELLOW, GREY = (
     "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#d9c92e", "#999999",
 )  # fmt: skip
-INK = "#7b7b7b"
+SERIES = (BLUE, ORANGE, GREEN, PURPLE, SKY, YELLOW)
+INK, CLEAR = "#7b7b7b", "rgba(0,0,0,0)"
 BAR_WIDTH = 0.65  # Overlaid bars need it said, or each series fills the gaps between its own rows.
+# Plotly's toolbar would otherwise offer to upload the chart.
 PLOTLY_CONFIG = {"displaylogo": False, "showSendToCloud": False, "responsive": True}
+LOG_AXIS = {"type": "log", "dtick": "D2", "minorloglabels": "complete"}
+LEGEND_BELOW = {"legend": {"yref": "container", "y": 0, "yanchor": "bottom"}, "margin": {"t": 80}}
+ZERO_LINE = {"zeroline": True, "zerolinecolor": INK}
 
 _AXIS = {
     "gridcolor": "rgba(128,128,128,0.2)",
@@ -27,24 +36,177 @@ _AXIS = {
     "automargin": True,
     "title": {"font": {"size": 13}, "standoff": 8},
 }
-_TEMPLATE = go.layout.Template(
-    layout={
-        "font": {"family": "system-ui, sans-serif", "size": 13, "color": INK},
-        "paper_bgcolor": "rgba(0,0,0,0)",
-        "plot_bgcolor": "rgba(0,0,0,0)",
-        "title": {"x": 0.01, "xanchor": "left", "yref": "container", "y": 1, "yanchor": "top"},
-        "xaxis": _AXIS,
-        "yaxis": _AXIS,
-        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
-        "margin": {"l": 20, "r": 30, "t": 104, "b": 50},
-    }
-)
-_TEMPLATE.layout.title.pad = {"t": 22}
-_TEMPLATE.layout.title.font = {"size": 16, "weight": 600}
-_TEMPLATE.layout.title.subtitle.font = {"size": 12, "weight": 400}
+_TITLE = {"x": 0.01, "xanchor": "left", "yref": "container", "y": 1, "yanchor": "top"}
+_FONTS = {"font": {"size": 16, "weight": 600}, "subtitle": {"font": {"size": 12, "weight": 400}}}
+_LAYOUT = {
+    "font": {"family": "system-ui, sans-serif", "size": 13, "color": INK},
+    "paper_bgcolor": CLEAR,
+    "plot_bgcolor": CLEAR,
+    "title": {**_TITLE, **_FONTS, "pad": {"t": 22}},
+    "xaxis": _AXIS,
+    "yaxis": _AXIS,
+    "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
+    "margin": {"l": 20, "r": 30, "t": 104, "b": 50},
+}
 
-# Plotly's toolbar would otherwise offer to upload the chart.
-pio.renderers["plotly_mimetype"].config.update(PLOTLY_CONFIG)
+
+class Plot(Figure):  # type: ignore[misc]
+    """A plotly figure that carries our toolbar settings. A series with a name is in the legend."""
+
+    def bars(
+        self,
+        values: Values,
+        colour: str | Sequence[str],
+        name: str = "",
+        intervals: Intervals = (),
+        **style: Any,
+    ) -> Self:
+        """One bar for each row, stacked on those before."""
+        hover = "%{x:,.4~f}<extra>%{fullData.name}</extra>"
+        style |= {"error_x": whiskers(values, intervals), "hovertemplate": hover, **_named(name)}
+        rows = list(range(len(values)))
+        self.add_bar(x=list(values), y=rows, orientation="h", marker={"color": colour}, **style)
+        return self
+
+    def bars_by_group(
+        self,
+        values: Values,
+        groups: Sequence[str],
+        colours: Mapping[str, str],
+        intervals: Intervals = (),
+    ) -> Self:
+        """One bar for each row, in the colour of the row's group."""
+        for name in dict.fromkeys(groups):
+            own = [v if group == name else None for v, group in zip(values, groups, strict=True)]
+            self.bars(own, colours.get(name, GREY), name, intervals)
+        return self
+
+    def columns(self, columns: Mapping[str, Values], colours: Sequence[str]) -> Self:
+        """Several quantities side by side for the same rows, each on an axis of its own."""
+        width = 1 / len(columns)
+        for place, (title, values) in enumerate(columns.items()):
+            axis, texts = place + 1 if place else "", [cell_text(value) for value in values]
+            self.bars([each or 0 for each in values], colours, xaxis=f"x{axis}", **outside(texts))
+            self.layout[f"xaxis{axis}"] = {
+                "title": title,
+                "domain": [place * width, (place + 0.9) * width],
+                "anchor": "y",
+                "range": [0, 1.6 * (max(filter(None, values), default=0) or 1)],
+                "nticks": 3,
+            }
+        return self.styled(margin={"t": 80}, uniformtext={"minsize": 12, "mode": "show"})
+
+    def blocks(
+        self,
+        blocks: Sequence[tuple[int, float, float, str]],
+        colour: str,
+        name: str,
+        edge: str | None = None,
+    ) -> Self:
+        """Each has a row, a start, a length, and the text for hovering, already made a `label`."""
+        if blocks:
+            y, base, x, texts = zip(*blocks, strict=True)
+            # The outline keeps a block visible when it is shorter than a pixel.
+            marker = {"color": colour, "line": {"color": edge or colour, "width": 0.7}}
+            style = {"hovertext": texts, "hoverinfo": "text", "marker": marker, **_named(name)}
+            self.add_bar(x=x, y=y, base=base, orientation="h", width=BAR_WIDTH, **style)
+        return self.styled(barmode="overlay")
+
+    def label_ends(self, texts: Iterable[str], room: float = 1.35) -> Self:
+        """Write a text after each row's bars and whiskers, and leave room for it."""
+        ends: dict[int, float] = defaultdict(float)
+        for bars in self.data:
+            bases, reaches = bars.base, bars.error_x.array
+            for n, (row, length) in enumerate(zip(bars.y, bars.x, strict=True)):
+                start = bases[n] if bases else ends[row]
+                ends[row] = max(ends[row], start + (length or 0) + ((reaches and reaches[n]) or 0))
+        style = {"showarrow": False, "xanchor": "left", "xshift": 6}
+        # All at once: `add_annotation` validates the earlier ones again at each call.
+        self.layout.annotations = [
+            {"x": ends[row], "y": row, "text": label(text, 90), **style}
+            for row, text in enumerate(texts)
+        ]
+        return self.styled(xaxis={"range": [0, (max(ends.values(), default=0) or 1) * room]})
+
+    def dots(self, x: Any, y: Any, colour: Any, name: str = "", **style: Any) -> Self:
+        marker = {"color": colour, **style.pop("marker", {})}
+        self.add_scatter(x=x, y=y, marker=marker, **{"mode": "markers", **_named(name), **style})
+        return self
+
+    def curve(self, x: Any, y: Any, colour: str, name: str = "", **style: Any) -> Self:
+        line = {"color": colour, **style.pop("line", {})}
+        self.add_scatter(x=x, y=y, line=line, **_named(name) | style)
+        return self
+
+    def rule(self, axis: Literal["x", "y"], at: float, name: str = "", **line: Any) -> Self:
+        """A line across the whole plot; dotted, unless told otherwise."""
+        other = "y" if axis == "x" else "x"
+        ends = {f"{axis}0": at, f"{axis}1": at, f"{other}0": 0, f"{other}1": 1}
+        style = {"line": {"color": INK, "dash": "dot", "width": 1.5, **line}, **_named(name)}
+        self.add_shape(type="line", **ends, **{f"{other}ref": f"{other} domain"}, **style)
+        return self
+
+    def styled(self, **layout: Any) -> Self:
+        self.update_layout(layout)
+        return self
+
+    def show(self, *arguments: Any, **options: Any) -> Any:
+        return super().show(*arguments, **{"config": dict(PLOTLY_CONFIG), **options})
+
+    def _repr_mimebundle_(self, *_: Any, **__: Any) -> dict[str, Any]:
+        content = {**json.loads(self.to_json()), "config": PLOTLY_CONFIG}
+        return {"application/vnd.plotly.v1+json": content}
+
+    def _ipython_display_(self) -> None:
+        """Plotly's renderers import nbformat, which takes seconds. Jupyter needs none of them."""
+        from IPython.core.getipython import get_ipython
+        from IPython.display import display
+
+        may_be_chosen = "plotly.io._renderers" in sys.modules or "PLOTLY_RENDERER" in os.environ
+        if may_be_chosen or not type(get_ipython()).__module__.startswith("ipykernel."):
+            self.show()
+        else:
+            display(self._repr_mimebundle_(), raw=True)
+
+
+def plot(title: str, note: str, x: str = "", y: str = "", height: int = 380, **layout: Any) -> Plot:
+    heading = {"text": label(title, 120), "subtitle": {"text": label(note, 170)}}
+    for axis, text in (("xaxis", x), ("yaxis", y)):
+        layout[axis] = {"title": {"text": text}, **layout.get(axis, {})}
+    return Plot(
+        layout={"title": heading, "height": height, "template": {"layout": _LAYOUT}} | layout
+    )
+
+
+def bar_plot(
+    title: str, note: str, x: str, names: Sequence[str], row_height: int = 34, **layout: Any
+) -> Plot:
+    """An empty horizontal bar chart. Bars go at y = 0, 1, …, so equal names stay apart."""
+    rows = {
+        "tickvals": list(range(len(names))),
+        "ticktext": [label(name) for name in names],
+        "range": [len(names) - 0.5, -0.5],
+        "showgrid": False,
+        "ticklabelstandoff": 8,
+    }
+    usual = {"barmode": "stack", "bargap": 1 - BAR_WIDTH, "xaxis": {"rangemode": "tozero"}}
+    layout = {**usual, "yaxis": rows, **layout}
+    return plot(title, note, x, height=184 + row_height * max(len(names), 2), **layout)
+
+
+def empty_plot(title: str, reason: str) -> Plot:
+    hidden = {"visible": False}
+    return plot(title, reason, height=110, margin={"t": 70, "b": 10}, xaxis=hidden, yaxis=hidden)
+
+
+def table_plot(title: str, rows: Sequence[Row]) -> Plot:
+    if not rows:
+        return empty_plot(title, "")
+    style = {"align": "left", "fill_color": CLEAR, "line_color": GREY, "height": 28}
+    columns = [[label(cell_text(row[name]), 120) for row in rows] for name in rows[0]]
+    chart = plot(title, "", height=190 + 46 * len(rows))
+    chart.add_table(header={"values": list(rows[0]), **style}, cells={"values": columns, **style})
+    return chart
 
 
 def provider_colour(provider: str) -> str:
@@ -57,85 +219,18 @@ def faint(colour: str) -> str:
 
 
 def label(text: str, limit: int = 60) -> str:
-    """Text for a figure. Plotly reads tags and TeX in labels, so both are disarmed."""
+    """Text for a plot. Plotly reads tags and TeX in labels, so both are disarmed."""
     return html.escape(shortened(plain(text), limit), quote=False).replace("$", "&#36;")
 
 
-def figure(title: str, note: str, x: str = "", y: str = "", height: int = 380) -> go.Figure:
-    heading = {"text": label(title, 120), "subtitle": {"text": label(note, 170)}}
-    layout = {"title": heading, "xaxis_title": x, "yaxis_title": y, "height": height}
-    return go.Figure(layout={**layout, "template": _TEMPLATE})
+def outside(texts: Sequence[str]) -> dict[str, Any]:
+    """The style of bars that each have a text of their own."""
+    return {"text": texts, "textposition": "outside", "cliponaxis": False}
 
 
-def bar_figure(title: str, note: str, x: str, names: Sequence[str]) -> go.Figure:
-    """An empty horizontal bar chart. Bars go at y = 0, 1, …, so equal names stay apart."""
-    chart = figure(title, note, x, height=184 + 34 * max(len(names), 2))
-    chart.update_layout(barmode="stack", bargap=1 - BAR_WIDTH)
-    chart.update_yaxes(
-        tickvals=list(range(len(names))),
-        ticktext=[label(name) for name in names],
-        range=[len(names) - 0.5, -0.5],
-        showgrid=False,
-        ticklabelstandoff=8,
-    )
-    return chart.update_xaxes(rangemode="tozero")
-
-
-def add_bars(
-    chart: go.Figure,
-    name: str,
-    values: Sequence[float | None],
-    colour: str | Sequence[str],
-    **style: object,
-) -> None:
-    chart.add_bar(
-        name=label(name),
-        x=list(values),
-        y=list(range(len(values))),
-        orientation="h",
-        marker_color=colour,
-        hovertemplate="%{x:,.4~f}<extra>%{fullData.name}</extra>",
-        **style,
-    )
-
-
-def add_columns(
-    chart: go.Figure, columns: Mapping[str, Sequence[float | None]], colours: Sequence[str]
-) -> None:
-    """Several quantities side by side for the same rows, each on an axis of its own."""
-    width = 1 / len(columns)
-    for place, (title, values) in enumerate(columns.items()):
-        axis, texts = str(place + 1) * bool(place), [cell_text(value) for value in values]
-        style = {"text": texts, "textposition": "outside", "xaxis": f"x{axis}", "cliponaxis": False}
-        add_bars(chart, title, [each or 0 for each in values], colours, showlegend=False, **style)
-        chart.layout[f"xaxis{axis}"] = {
-            "title": title,
-            "domain": [place * width, (place + 0.9) * width],
-            "anchor": "y",
-            "range": [0, 1.6 * (max(filter(None, values), default=0) or 1)],
-            "nticks": 3,
-        }
-    chart.update_layout(margin={"t": 80}, uniformtext={"minsize": 12, "mode": "show"})
-
-
-def label_ends(chart: go.Figure, ends: Sequence[float], texts: Sequence[str]) -> None:
-    """Write a text after each bar, and leave room for it."""
-    for row, (end, text) in enumerate(zip(ends, texts, strict=True)):
-        chart.add_annotation(
-            x=end, y=row, text=label(text, 90), showarrow=False, xanchor="left", xshift=6
-        )
-    chart.update_xaxes(range=[0, (max(ends, default=0) or 1) * 1.35])
-
-
-def empty_figure(title: str, reason: str) -> go.Figure:
-    chart = figure(title, reason, height=110)
-    chart.update_layout(margin={"t": 70, "b": 10})
-    return chart.update_xaxes(visible=False).update_yaxes(visible=False)
-
-
-def whiskers(
-    values: Sequence[float | None], intervals: Sequence[Interval | None]
-) -> dict[str, object]:
+def whiskers(values: Values, intervals: Intervals) -> dict[str, Any] | None:
+    if not intervals:
+        return None
     pairs = [
         (v, ci) if v is not None and ci else None for v, ci in zip(values, intervals, strict=True)
     ]
@@ -147,11 +242,5 @@ def whiskers(
     }
 
 
-def table_figure(title: str, rows: Sequence[Row]) -> go.Figure:
-    if not rows:
-        return empty_figure(title, "")
-    style = {"align": "left", "fill_color": "rgba(0,0,0,0)", "line_color": GREY, "height": 28}
-    columns = [[label(cell_text(row[name]), 120) for row in rows] for name in rows[0]]
-    return figure(title, "", height=190 + 46 * len(rows)).add_table(
-        header={"values": list(rows[0]), **style}, cells={"values": columns, **style}
-    )
+def _named(name: str) -> dict[str, Any]:
+    return {"name": label(name, 100), "showlegend": bool(name)}

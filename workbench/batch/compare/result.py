@@ -6,7 +6,9 @@ from workbench.results.base import Result
 from workbench.results.records import Measurement, Record
 from workbench.results.text import Row, counted, number
 
-Verdict = Literal["slower", "faster", "noise", "broken", "mended", "changed", "same", "not timed"]
+PairVerdict = Literal[
+    "slower", "faster", "noise", "broken", "mended", "changed", "same", "not timed"
+]
 
 
 class Difference(Record, frozen=True):
@@ -21,7 +23,7 @@ class Pair(Record, frozen=True, kw_only=True):
     before: Measurement
     after: Measurement
     ratio: float | None  # after over before
-    verdict: Verdict
+    verdict: PairVerdict
 
 
 class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
@@ -46,10 +48,10 @@ class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
                 "A gate on this machine must allow more than that."
             )
         worse = [each for each in self.pairs if each.verdict in ("broken", "slower")]
-        compared = counted(len(self.pairs), "figure")
+        compared = counted(len(self.pairs), "metric")
         if not worse:
             faster = sum(each.verdict == "faster" for each in self.pairs)
-            gains = f"; {faster} got faster" * bool(faster)
+            gains = f"; {faster} got faster" if faster else ""
             return f"Of {compared}, none got slower beyond the noise{gains}."
         worst = worse[0]
         how = (

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from workbench.arguments import as_amount, is_unset
-from workbench.batch.compare.result import Difference, Pair, RunComparison, Verdict
+from workbench.batch.compare.result import Difference, Pair, PairVerdict, RunComparison
 from workbench.batch.report.result import Report
 from workbench.batch.sweep.result import Sweep
 from workbench.errors import WorkbenchError
@@ -150,7 +150,7 @@ def _pair(name: str, old: Measurement, new: Measurement) -> Pair:
     # A GPU that has become a software device, or the CPU, is a GPU lost.
     is_lost = old.evidence == "measured" and new.evidence == "emulated"
     is_lost |= old.provider != new.provider and new.provider == "cpu" and old.kind != "tune"
-    verdict: Verdict = "not timed"
+    verdict: PairVerdict = "not timed"
     if (old.status == "ok") != (new.status == "ok") or is_lost:
         verdict = "broken" if old.status == "ok" else "mended"
     elif not old.metric.endswith("_ms"):

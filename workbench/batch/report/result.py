@@ -1,4 +1,4 @@
-"""The answer of `report`: which lessons ran, and where their files are."""
+"""The answer of `report`: which sections ran, and where their files are."""
 
 from typing import Literal
 
@@ -28,7 +28,7 @@ class Report(Result, frozen=True, kw_only=True, tag="report"):
 
     @property
     def headline(self) -> str:
-        ran = f"{counted(len(self.lessons), 'lesson')} ran"
+        ran = f"{counted(len(self.lessons), 'section')} ran"
         return f"{ran}{f', {len(self.failed)} failed' if self.failed else ''}. Open {self.index}"
 
     def rows(self) -> list[Row]:

@@ -1,14 +1,14 @@
-"""The figure of a sweep."""
-
-from plotly.graph_objects import Figure
+"""The plot of a sweep."""
 
 from workbench.batch.sweep.result import AXES, Sweep
 from workbench.results import theme
+from workbench.results.records import Measurement
+from workbench.results.theme import Plot
 
 _MOST_ROWS = 40
 
 
-def times(result: Sweep) -> Figure:
+def times(result: Sweep) -> Plot:
     timed = [
         (cell, each)
         for cell in result.cells
@@ -16,52 +16,26 @@ def times(result: Sweep) -> Figure:
         if each.value and each.evidence == "measured" and each.metric.endswith("_ms")
     ]
     if not timed:
-        return theme.empty_figure("Times", "No cell timed anything on hardware.")
+        return theme.empty_plot("Times", "No run timed anything on hardware.")
     metric = min({each.metric for _, each in timed}, key=lambda name: (name != "latency_ms", name))
-    varying = [
-        a for a in AXES if a != "providers" and len({getattr(c, a) for c in result.cells}) > 1
-    ]
-    named = [
-        (
-            " · ".join(
-                filter(
-                    None,
-                    [
-                        *(getattr(c, a) for a in varying or ["model"]),
-                        m.subject * (m.subject != m.provider),
-                    ],
-                )
-            ),
-            m,
-        )
-        for c, m in timed
-        if m.metric == metric
-    ]
-    every = list(dict.fromkeys(name for name, _ in named))
-    rows = {name: place for place, name in enumerate(every[:_MOST_ROWS])}
-    note = "Measured, with 95% intervals. Cells ran apart, so small differences may be drift."
-    note += f" The first {len(rows)} of {len(every):,}." * (len(every) > len(rows))
-    title = metric.removesuffix("_ms").replace("_", " ").capitalize()
-    chart = theme.bar_figure(
-        f"{title} across the grid", note, "milliseconds (log scale)", list(rows)
-    )
-    for provider in dict.fromkeys(each.provider or "" for _, each in named):
-        own = [
-            (rows[name], m) for name, m in named if (m.provider or "") == provider and name in rows
-        ]
-        values = [each.value for _, each in own]
-        chart.add_scatter(
-            name=theme.label(provider),
-            x=values,
-            y=[place for place, _ in own],
-            mode="markers",
-            marker={"color": theme.provider_colour(provider), "size": 10},
-            error_x=theme.whiskers(values, [each.ci for _, each in own]),
-            showlegend=True,
-        )
-    return chart.update_xaxes(type="log", dtick="D2", minorloglabels="complete").update_yaxes(
-        showgrid=True
-    )
+    varying = [a for a in AXES if len({getattr(cell, a) for cell in result.cells}) > 1]
+    axes = [axis for axis in varying if axis != "providers"] or ["model"]
+    rows: dict[str, int] = {}
+    by_provider: dict[str, list[tuple[int, Measurement]]] = {}
+    for cell, each in (pair for pair in timed if pair[1].metric == metric):
+        subject = "" if each.subject == each.provider else each.subject
+        name = " · ".join(filter(None, [*(getattr(cell, axis) for axis in axes), subject]))
+        if (row := rows.setdefault(name, len(rows))) < _MOST_ROWS:
+            by_provider.setdefault(each.provider or "", []).append((row, each))
+    note = "Measured, with 95% intervals. The runs were apart, so small differences may be drift."
+    note += f" The first {_MOST_ROWS} of {len(rows):,}." if len(rows) > _MOST_ROWS else ""
+    title = f"{metric.removesuffix('_ms').replace('_', ' ').capitalize()} across the grid"
+    chart = theme.bar_plot(title, note, "milliseconds (log scale)", list(rows)[:_MOST_ROWS])
+    for provider, own in by_provider.items():
+        y, x, intervals = zip(*((row, each.value, each.ci) for row, each in own), strict=True)
+        style = {"marker": {"size": 10}, "error_x": theme.whiskers(x, intervals)}
+        chart.dots(x, y, theme.provider_colour(provider), provider, **style)
+    return chart.styled(xaxis=theme.LOG_AXIS, yaxis={"showgrid": True})
 
 
 VIEWS = {"times": times}

@@ -7,7 +7,7 @@ from workbench.results.base import Result
 from workbench.results.records import Environment, Measurement, ModelRecord, Record
 from workbench.results.text import Row, counted
 
-Status = Literal["ok", "failed", "unavailable", "pending"]
+RunStatus = Literal["ok", "failed", "unavailable", "pending"]
 AXES = ("notebook", "model", "providers", "shapes", "runtime", "machine")
 
 
@@ -21,7 +21,7 @@ class Cell(Record, frozen=True, kw_only=True):
     shapes: str = ""
     runtime: str = ""
     machine: str = ""
-    status: Status = "pending"
+    status: RunStatus = "pending"
     answer: str = ""
     error: str = ""
     started: float | None = None  # seconds since 1970
@@ -44,9 +44,10 @@ class Sweep(Result, frozen=True, kw_only=True, tag="sweep"):
         return [cell for cell in self.cells if cell.status == "failed"]
 
     def labels(self) -> dict[str, str]:
-        """A name for each cell that another sweep of this grid shares, whatever it ran on."""
+        """A name for each run that another sweep of this grid shares, whatever it ran on."""
         several = len({cell.runtime for cell in self.cells}) > 1
-        axes = [*AXES[:4], *["runtime"] * several, *["machine"] * self.on_every_machine]
+        named = {"runtime": several, "machine": self.on_every_machine}
+        axes = [*AXES[:4], *(axis for axis, is_named in named.items() if is_named)]
         return {
             c.id: " · ".join(filter(None, (getattr(c, axis) for axis in axes))) for c in self.cells
         }
@@ -56,8 +57,8 @@ class Sweep(Result, frozen=True, kw_only=True, tag="sweep"):
         counts = ", ".join(
             f"{n:,} {status}" for status, n in Counter(c.status for c in self.cells).items()
         )
-        reused = f" ({self.reused:,} from before)" * bool(self.reused)
-        return f"{counted(len(self.cells), 'cell')}{reused}: {counts}. Open {self.index}"
+        reused = f" ({self.reused:,} from before)" if self.reused else ""
+        return f"{counted(len(self.cells), 'run')}{reused}: {counts}. Open {self.index}"
 
     @property
     def context(self) -> str:
@@ -75,7 +76,7 @@ class Sweep(Result, frozen=True, kw_only=True, tag="sweep"):
         ]
 
     def tidy_rows(self) -> list[Row]:
-        """One row for each figure, and one for a cell that has none."""
+        """One row for each measurement, and one for a run that has none."""
         return [
             {
                 "cell": cell.id,

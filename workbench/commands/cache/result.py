@@ -24,7 +24,7 @@ class CacheListing(Result, frozen=True, kw_only=True, tag="cache"):
         def amount(each: tuple[Cached, ...]) -> str:
             return f"{counted(len(each), 'artifact')}, {size(sum(e.file_bytes for e in each))}"
 
-        removed = f"Removed {amount(self.removed)}. " * bool(self.removed)
+        removed = f"Removed {amount(self.removed)}. " if self.removed else ""
         return f"{removed}The cache holds {amount(self.entries)}."
 
     @property

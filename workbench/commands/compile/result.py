@@ -99,7 +99,7 @@ class Sharing(Record, frozen=True, kw_only=True):
 class Compilation(Result, frozen=True, kw_only=True, tag="compile"):
     provider: str
     evidence: Evidence
-    artifact: str | None  # the EPContext model; other rungs have theirs in `variants`
+    artifact: str | None  # the EPContext model; other variants have theirs in `variants`
     ep_context_nodes: int
     cache: Literal["hit", "miss"]
     cache_reason: str

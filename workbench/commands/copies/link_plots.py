@@ -1,12 +1,13 @@
-"""Figures of single transfers and single operators, by size."""
+"""Plots of single transfers and single operators, by size."""
+
+from typing import Any
 
 import numpy as np
-from plotly.graph_objects import Figure
 
 from workbench.commands.copies.result import LINKS, WAYS, Copies
 from workbench.results import theme
 from workbench.results.text import duration
-from workbench.worker.arrays import Array
+from workbench.results.theme import Plot
 
 STRATEGY_COLOURS = {
     "run": theme.VERMILION,
@@ -17,95 +18,69 @@ STRATEGY_COLOURS = {
     "captured": theme.PURPLE,
 }
 WAY_COLOURS = {"h2d": theme.BLUE, "d2h": theme.ORANGE}
-_OPERATOR_COLOURS = (theme.BLUE, theme.ORANGE, theme.GREEN, theme.PURPLE, theme.SKY)
 _LOG = {"type": "log", "dtick": 1}
+_BY_SIZE: dict[str, Any] = {"height": 420, "xaxis": {**_LOG, "exponentformat": "SI"}, "yaxis": _LOG}
 
 
-def latency(result: Copies) -> Figure:
-    return _by_size(result, "Time of one transfer", as_rate=False)
-
-
-def bandwidth(result: Copies) -> Figure:
-    return _by_size(result, "Bandwidth of one transfer", as_rate=True)
-
-
-def _by_size(result: Copies, title: str, as_rate: bool) -> Figure:
+def by_size(result: Copies, as_rate: bool = False) -> Plot:
+    title = f"{'Bandwidth' if as_rate else 'Time'} of one transfer"
     if not result.links:
-        return theme.empty_figure(title, result.headline)
+        return theme.empty_plot(title, result.headline)
 
-    def shown(sizes: Array, ms: Array) -> list[float]:
-        return list((sizes / ms / 1e6 if as_rate else ms).tolist())
+    def shown(sizes: Any, ms: Any) -> Any:
+        return sizes.tolist(), (sizes / ms / 1e6 if as_rate else ms).tolist()
 
     note = f"Dots {result.evidence}; lines are the fit, time = latency + bytes ÷ bandwidth."
-    chart = theme.figure(title, note, "bytes", "GB/s" if as_rate else "milliseconds", 420)
+    chart = theme.plot(title, note, "bytes", "GB/s" if as_rate else "milliseconds", **_BY_SIZE)
     for link in result.links:
-        sizes, colour = np.array(link.sizes), WAY_COLOURS[link.direction]
-        fine = np.geomspace(sizes[0], sizes[-1], 50)
-        fit = link.latency_us / 1000 + fine / link.gb_per_s / 1e6
-        is_pinned = link.memory == "pinned"
-        name = (
-            f"{WAYS[link.direction]}, {link.memory}: {duration(link.latency_us / 1000)}, "
-            f"{link.gb_per_s:.1f} GB/s"
-        )
-        line = {"color": colour, "dash": "dash" if is_pinned else "solid", "width": 1.5}
-        chart.add_scatter(x=fine.tolist(), y=shown(fine, fit), line=line, name=name)
-        chart.add_scatter(
-            x=link.sizes,
-            y=shown(sizes, np.maximum(link.ms, 1e-6)),
-            mode="markers",
-            marker={"color": colour, "size": 8, "symbol": "diamond" if is_pinned else "circle"},
-            name=name,
-            showlegend=False,
-        )
-    return chart.update_xaxes(_LOG, exponentformat="SI").update_yaxes(_LOG)
+        colour, fine = WAY_COLOURS[link.direction], np.geomspace(link.sizes[0], link.sizes[-1], 50)
+        fit = f"{duration(link.latency_us / 1000)}, {link.gb_per_s:.1f} GB/s"
+        name = f"{WAYS[link.direction]}, {link.memory}: {fit}"
+        dash, symbol = ("dash", "diamond") if link.memory == "pinned" else ("solid", "circle")
+        x, y = shown(fine, link.latency_us / 1000 + fine / link.gb_per_s / 1e6)
+        chart.curve(x, y, colour, name, line={"dash": dash, "width": 1.5})
+        x, y = shown(np.array(link.sizes), np.maximum(link.ms, 1e-6))
+        chart.dots(x, y, colour, name, marker={"size": 8, "symbol": symbol}, showlegend=False)
+    return chart.styled(**theme.LEGEND_BELOW)
 
 
-def other_links(result: Copies) -> Figure:
-    title = f"Copy time for {result.extent} on other links"
+def other_links(result: Copies) -> Plot:
+    title, names = (
+        f"Copy time for {result.extent} on other links",
+        [s.name for s in result.strategies],
+    )
     if not result.links:
-        return theme.empty_figure(title, result.headline)
+        return theme.empty_plot(title, result.headline)
     note = "Estimated: transfers × the latency fitted here + bytes ÷ the link's peak bandwidth."
-    names = [each.name for each in result.strategies]
-    chart = theme.bar_figure(title, note, "milliseconds (estimated)", names)
-    colours, steps, longest = [STRATEGY_COLOURS[name] for name in names], [], 0.0
+    chart, steps = theme.bar_plot(title, note, "milliseconds (estimated)", names), []
     for link, rate in LINKS.items():
-        times = [float(row["copy ms (estimated)"] or 0) for row in result.on_link(link).rows]
-        texts = [
-            duration(ms) + f", saves {duration(times[0] - ms)}" * (ms < times[0]) for ms in times
-        ]
+        times = list(result.copy_ms_at(rate).values())
+        gains = [f", saves {duration(times[0] - ms)}" if ms < times[0] else "" for ms in times]
+        texts = [duration(ms) + gain for ms, gain in zip(times, gains, strict=True)]
         label = link if np.isinf(rate) else f"{link}, {rate:.0f} GB/s"
         steps.append(
             {"method": "restyle", "label": label, "args": [{"x": [times], "text": [texts]}]}
         )
         if not chart.data:
-            longest, style = max(times), {"text": texts, "textposition": "outside"}
-            theme.add_bars(chart, "copies", times, colours, cliponaxis=False, **style)
+            chart.bars(times, [STRATEGY_COLOURS[name] for name in names], **theme.outside(texts))
+            chart.update_xaxes(range=[0, 1.4 * (max(times) or 1)])
     slider = {"steps": steps, "currentvalue": {"visible": False}, "pad": {"t": 60}, "len": 0.9}
-    chart.update_layout(sliders=[slider], height=chart.layout.height + 80)
-    return chart.update_xaxes(range=[0, 1.4 * (longest or 1)])
+    return chart.styled(sliders=[slider], height=chart.layout.height + 80)
 
 
-def aliasing(result: Copies) -> Figure:
+def aliasing(result: Copies) -> Plot:
     title = "Operators that only change a shape"
     if not result.aliasing:
-        return theme.empty_figure(title, "Not measured: ask for it with `--aliasing`.")
+        return theme.empty_plot(title, "Not measured: ask for it with `--aliasing`.")
     note = (
         f"{result.evidence.capitalize()} on {result.provider}, optimizer off. "
         "Solid: it writes a graph output. Dotted: an inner tensor. A flat line copies nothing."
     )
-    chart = theme.figure(title, note, "bytes", "milliseconds", 420)
-    operators = dict.fromkeys(each.operator for each in result.aliasing)
-    colours = dict(zip(operators, _OPERATOR_COLOURS, strict=False))
+    chart = theme.plot(title, note, "bytes", "milliseconds", **_BY_SIZE)
+    operators = list(dict.fromkeys(each.operator for each in result.aliasing))
     for each in result.aliasing:
-        chart.add_scatter(
-            name=theme.label(each.operator),
-            x=each.sizes,
-            y=each.ms,
-            line={
-                "color": colours[each.operator],
-                "dash": "solid" if each.writes_output else "dot",
-            },
-            legendgroup=each.operator,
-            showlegend=each.writes_output,
-        )
-    return chart.update_xaxes(_LOG, exponentformat="SI").update_yaxes(_LOG)
+        colour = theme.SERIES[operators.index(each.operator)]
+        line = {"dash": "solid" if each.writes_output else "dot"}
+        legend = {"legendgroup": each.operator, "showlegend": each.writes_output}
+        chart.curve(each.sizes, each.ms, colour, each.operator, line=line, **legend)
+    return chart

@@ -20,7 +20,8 @@ from workbench.results.records import (
 from workbench.results.tables import Table
 from workbench.results.text import Row, counted, size, span
 
-WAYS = {"h2d": "up", "d2h": "down", "d2d": "on the device"}
+WAYS = {"h2d": "host to device", "d2h": "device to host", "d2d": "on the device"}
+_RELEASED_WAYS = {**WAYS, "h2d": "up", "d2h": "down"}  # Programs read these from the tables.
 # Peak GB/s in one direction, with 16 lanes. With unified memory no byte moves.
 LINKS = {"PCIe 3": 15.75, "PCIe 4": 31.5, "PCIe 5": 63.0, "unified memory": float("inf")}
 
@@ -106,7 +107,7 @@ class Reshaping(Record, frozen=True):
 
 
 class Saving(Record, frozen=True):
-    """What a strategy saves against plain run: by the ledger, and by the clock."""
+    """What a strategy saves against plain run: by the transfer log, and by the clock."""
 
     estimated_ms: float
     measured_ms: float
@@ -163,21 +164,24 @@ class Copies(Result, frozen=True, kw_only=True, tag="copies"):
         bounds = ratio.ci and (whole * (1 - ratio.ci[1]), whole * (1 - ratio.ci[0]))
         return Saving(plain.copy_ms - other.copy_ms, whole * (1 - ratio.ratio), bounds)
 
+    def copy_ms_at(self, gb_per_s: float, latency_us: float | None = None) -> dict[str, float]:
+        fitted = {e.direction: e.latency_us for e in self.links if e.memory == "pageable"}
+        latencies = fitted if latency_us is None else dict.fromkeys(WAYS, latency_us)
+        return {
+            each.name: each.total_bytes / gb_per_s / 1e6
+            + sum(row.count * latencies.get(row.direction, 0) for row in each.transfers) / 1000
+            for each in self.strategies
+        }
+
     def on_link(self, gb_per_s: float | str, latency_us: float | None = None) -> Table:
         """Estimated copy time on another link: a bandwidth, or a name such as "PCIe 4".
 
         Each transfer costs `latency_us` (by default what was fitted here) plus bytes / bandwidth.
         """
         rate = LINKS.get(str(gb_per_s)) or as_amount(gb_per_s, "The bandwidth")
-        latencies = {e.direction: e.latency_us for e in self.links if e.memory == "pageable"}
         if latency_us is not None:
-            given = as_amount(latency_us, "The latency", zero_allowed=True)
-            latencies = dict.fromkeys(WAYS, given)
-        times = {
-            each.name: each.total_bytes / rate / 1e6
-            + sum(row.count * latencies.get(row.direction, 0) for row in each.transfers) / 1000
-            for each in self.strategies
-        }
+            latency_us = as_amount(latency_us, "The latency", zero_allowed=True)
+        times = self.copy_ms_at(rate, latency_us)
         rows: list[Row] = [
             {"strategy": name, "copy ms (estimated)": ms, "saved ms (estimated)": times["run"] - ms}
             for name, ms in times.items()
@@ -221,6 +225,59 @@ class Copies(Result, frozen=True, kw_only=True, tag="copies"):
         return found
 
     def more_tables(self) -> dict[str, list[Row]]:
-        from workbench.commands.copies.tables import further_tables
+        shown = self.strategies
+        leanest_first = sorted(shown, key=lambda each: each is not self.leanest)
+        tokens: list[Row] = [
+            {
+                "strategy": each.name,
+                "tokens": each.tokens,
+                f"first token ms ({self.evidence})": each.first_token_ms,
+                f"tokens per second ({self.evidence})": each.tokens_per_second,
+            }
+            for each in shown
+            if each.tokens
+        ]
+        return {
+            "Tokens": tokens,
+            "Ledger": [_entry(each.name, row) for each in leanest_first for row in each.transfers],
+            "Not in the totals": [
+                _entry(each.name, row) for each in shown for row in each.set_apart
+            ],
+            "Saving against plain run": self._savings() if self.has_device_memory else [],
+            "Operators that change a shape": [
+                {
+                    "operator": each.operator,
+                    "writes": "a graph output" if each.writes_output else "an inner tensor",
+                    "ms, smallest": each.ms[0],
+                    "ms, largest": each.ms[-1],
+                    "verdict": each.verdict,
+                }
+                for each in self.aliasing
+            ],
+        }
 
-        return further_tables(self)
+    def _savings(self) -> list[Row]:
+        return [
+            {
+                "strategy": each.name,
+                "bytes above the least": each.total_bytes - self.least_bytes,
+                "ms by the ledger (estimated)": saving.estimated_ms,
+                f"ms by the clock ({self.evidence})": saving.measured_ms,
+                "95% interval": span(saving.ci_ms),
+                "estimate inside it": saving.agrees,
+            }
+            for each in self.strategies[1:]
+            for saving in [self.saving(each.name)]
+        ]
+
+
+def _entry(strategy: str, row: Transfer) -> Row:
+    return {
+        "strategy": strategy,
+        "tensor": row.tensor,
+        "way": _RELEASED_WAYS[row.direction],
+        "cause": f"{row.cause} for {row.node}" if row.node else row.cause,
+        "count": row.count,
+        "bytes": row.total_bytes,
+        "ms (estimated)": row.ms,
+    }

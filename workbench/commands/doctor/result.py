@@ -28,7 +28,7 @@ class Diagnosis(Result, frozen=True, kw_only=True, tag="doctor"):
         if not faults:
             return "Nothing is wrong with this installation."
         first = faults[0].message.split(". ")[0].rstrip(".")
-        return f"{counted(len(faults), 'thing')} to mend. {first}."
+        return f"{counted(len(faults), 'problem')} to fix. {first}."
 
     def rows(self) -> list[Row]:
         return [{"checked": name, "found": value} for name, value in self.facts.items()]

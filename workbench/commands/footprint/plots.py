@@ -1,10 +1,9 @@
-"""Figures of a build."""
-
-from plotly.graph_objects import Figure
+"""Plots of a build."""
 
 from workbench.commands.footprint.result import Footprint
 from workbench.results import theme
 from workbench.results.text import size
+from workbench.results.theme import Plot
 
 _MOST_BARS = 12
 _ORIGINS = {"the build": theme.BLUE, "a plugin or driver": theme.ORANGE, "the system": theme.GREY}
@@ -15,58 +14,40 @@ _GENERATIONS = {
 }  # fmt: skip
 
 
-def sizes(result: Footprint) -> Figure:
-    shown = result.libraries[:_MOST_BARS]
+def sizes(result: Footprint) -> Plot:
+    title, shown = f"The libraries of {result.source}", result.libraries[:_MOST_BARS]
     names = [each.name.rpartition("/")[2] for each in shown]
-    chart = theme.bar_figure(
-        f"The libraries of {result.source}", "Read from the files.", "MB", names
-    )
-    on_gpu = [each.gpu_code_bytes / 1e6 for each in shown]
-    rest = [(each.file_bytes - each.gpu_code_bytes) / 1e6 for each in shown]
-    theme.add_bars(chart, "host code and data", rest, theme.BLUE)
-    if any(on_gpu):
-        theme.add_bars(chart, "GPU code", on_gpu, theme.GREEN)
-    theme.label_ends(
-        chart, [e.file_bytes / 1e6 for e in shown], [size(e.file_bytes) for e in shown]
-    )
-    return chart
+    chart = theme.bar_plot(title, "Read from the files.", "MB", names)
+    on_host = [(each.file_bytes - each.gpu_code_bytes) / 1e6 for each in shown]
+    chart.bars(on_host, theme.BLUE, "host code and data")
+    if any(each.gpu_code_bytes for each in shown):
+        chart.bars([each.gpu_code_bytes / 1e6 for each in shown], theme.GREEN, "GPU code")
+    return chart.label_ends(size(each.file_bytes) for each in shown)
 
 
-def loaded(result: Footprint) -> Figure:
+def loaded(result: Footprint) -> Plot:
     title, shown = "What the model really loads", result.loaded[:_MOST_BARS]
     if not shown:
-        return theme.empty_figure(title, "No model was run.")
+        return theme.empty_plot(title, "No model was run.")
     note = f"Measured on {result.loaded_for}: mapped after a run, beyond Python and numpy."
-    chart = theme.bar_figure(title, note, "MB", [each.name for each in shown])
-    for origin, colour in _ORIGINS.items():
-        values = [each.file_bytes / 1e6 if each.origin == origin else None for each in shown]
-        if any(values):
-            theme.add_bars(chart, f"from {origin}", values, colour, showlegend=True)
-    theme.label_ends(
-        chart, [e.file_bytes / 1e6 for e in shown], [size(e.file_bytes) for e in shown]
-    )
-    return chart
+    chart = theme.bar_plot(title, note, "MB", [each.name for each in shown])
+    origins = [f"from {each.origin}" for each in shown]
+    colours = {f"from {origin}": colour for origin, colour in _ORIGINS.items()}
+    chart.bars_by_group([each.file_bytes / 1e6 for each in shown], origins, colours)
+    return chart.label_ends(size(each.file_bytes) for each in shown)
 
 
-def gpus(result: Footprint) -> Figure:
+def gpus(result: Footprint) -> Plot:
     title, code = "Which NVIDIA GPUs this build runs on", result.architectures
     if code is None:
-        return theme.empty_figure(title, "This build has no CUDA provider.")
-    chart = theme.figure(
-        title, f"Read from the CUDA provider: {code}.", "compute capability", height=290
-    )
-    names = {gpu: f"{gpu / 10}<br>{name}" for gpu, name in _GENERATIONS.items()}
-    for verdict, colour in _VERDICTS.items():
-        own = [name for gpu, name in names.items() if code.support(gpu) == verdict]
-        marker = {"color": colour, "size": 18}
-        chart.add_scatter(
-            x=own, y=[verdict] * len(own), mode="markers", marker=marker, hoverinfo="skip"
-        )
-    chart.update_xaxes(categoryorder="array", categoryarray=list(names.values()))
-    chart.update_yaxes(
-        categoryorder="array", categoryarray=list(_VERDICTS)[::-1], range=[-0.5, 2.5]
-    )
-    return chart.update_layout(showlegend=False)
+        return theme.empty_plot(title, "This build has no CUDA provider.")
+    note, rows = f"Read from the CUDA provider: {code}.", list(_VERDICTS)[::-1]
+    axis = {"categoryorder": "array", "categoryarray": rows, "range": [-0.5, 2.5]}
+    chart = theme.plot(title, note, "compute capability", height=290, yaxis=axis)
+    names = [f"{gpu / 10}<br>{name}" for gpu, name in _GENERATIONS.items()]
+    verdicts = [code.support(gpu) for gpu in _GENERATIONS]
+    colours = [_VERDICTS[verdict] for verdict in verdicts]
+    return chart.dots(names, verdicts, colours, marker={"size": 18}, hoverinfo="skip")
 
 
 VIEWS = {"sizes": sizes, "loaded": loaded, "gpus": gpus}

@@ -34,9 +34,9 @@ class Inspection(Result, frozen=True, kw_only=True, tag="inspect"):
     def headline(self) -> str:
         total = size(self.file_bytes + sum(self.external_data.values()))
         text = f"{self.name}: {counted(sum(self.operators.values()), 'node')}"
-        text += f" ({self.subgraph_nodes:,} in subgraphs)" * bool(self.subgraph_nodes)
+        text += f" ({self.subgraph_nodes:,} in subgraphs)" if self.subgraph_nodes else ""
         text += f", {counted(sum(self.parameters.values()), 'parameter')}, {total}"
-        text += "; it does not load" * (self.loads is False)
+        text += "; it does not load" if self.loads is False else ""
         if self.contexts:
             maker = self.contexts[0].made_by or "an unnamed provider"
             text += f"; {counted(len(self.contexts), 'partition')} compiled by {maker}"

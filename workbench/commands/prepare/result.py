@@ -32,6 +32,7 @@ class Step(Record, frozen=True, kw_only=True):
     ci_ms: Interval | None = None
     against_first: Comparison | None = None
     rounds: Rounds = ()
+    lossy: bool | None = None  # None in files from before this key, where the name tells
 
     @property
     def error(self) -> float | None:
@@ -39,7 +40,7 @@ class Step(Record, frozen=True, kw_only=True):
 
     @property
     def is_lossy(self) -> bool:
-        return self.name.startswith(("fp16", "int8"))
+        return self.name.startswith(("fp16", "int8")) if self.lossy is None else self.lossy
 
 
 class Preparation(Result, frozen=True, kw_only=True, tag="prepare"):

@@ -18,7 +18,7 @@ from workbench.results.records import (
 )
 from workbench.results.text import Row, duration, number, span
 
-Status = Literal["ok", "unavailable", "failed", "wrong", "skipped"]
+CandidateStatus = Literal["ok", "unavailable", "failed", "wrong", "skipped"]
 
 
 class CpuNode(Record, frozen=True, kw_only=True):
@@ -53,7 +53,7 @@ class Choice(Record, frozen=True, kw_only=True):
 class CandidateResult(Record, frozen=True, kw_only=True):
     label: str
     provider: str
-    status: Status
+    status: CandidateStatus
     runtime: str = ""  # the wheel and its version
     reason: str = ""
     remedy: str = ""

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from workbench.analysis.traces.analysis import Analysis
-from workbench.commands.trace.difference import Change, Side, TraceDifference, Verdict
+from workbench.commands.trace.difference import Change, ChangeVerdict, Side, TraceDifference
 from workbench.commands.trace.findings import file_findings
 from workbench.commands.trace.summary import totals
 from workbench.errors import WorkbenchError
@@ -139,7 +139,7 @@ def _change(
         None if old.reach is None or new.reach is None else float(np.hypot(old.reach, new.reach))
     )
     low, high = sorted((old.median, new.median))
-    verdict: Verdict = "slower" if difference > 0 else "faster"
+    verdict: ChangeVerdict = "slower" if difference > 0 else "faster"
     if before is None or after is None:
         verdict = "added" if after else "removed"
     elif high < _LEAST_RATIO * low or high - low < max(least_us, reach or 0):

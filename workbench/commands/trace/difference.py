@@ -7,7 +7,9 @@ from workbench.results.base import Result
 from workbench.results.records import Interval, Record
 from workbench.results.text import Row, counted, duration, number
 
-Verdict = Literal["slower", "faster", "with the rest", "noise", "unproven", "added", "removed"]
+ChangeVerdict = Literal[
+    "slower", "faster", "with the rest", "noise", "unproven", "added", "removed"
+]
 
 
 class Side(Record, frozen=True):
@@ -25,7 +27,7 @@ class Change(Record, frozen=True, kw_only=True):
     before_us: float
     after_us: float
     ci_us: Interval | None  # of the difference; None with too few runs
-    verdict: Verdict
+    verdict: ChangeVerdict
 
     @property
     def change_us(self) -> float:
@@ -55,7 +57,7 @@ class TraceDifference(Result, frozen=True, kw_only=True, tag="trace-difference")
         text += f" ({number(run.after_us / run.before_us)}×)" if run.before_us else ""
         if run.ci_us is None:
             return f"{text}, with too few runs to tell change from noise."
-        text += ", which is within the noise" * (run.verdict == "noise")
+        text += ", which is within the noise" if run.verdict == "noise" else ""
         if not self.slower:
             return f"{text}. No node got slower by itself."
         worst = self.slower[0]

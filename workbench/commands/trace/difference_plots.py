@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from plotly.graph_objects import Figure
-
 from workbench.commands.trace.difference import Change, TraceDifference
 from workbench.results import theme
+from workbench.results.theme import Plot
 
 _MOST_BARS = 15
 _VERDICT_COLOURS = {
@@ -18,27 +17,17 @@ _VERDICT_COLOURS = {
 }
 
 
-def changed_nodes(result: TraceDifference) -> Figure:
-    return _changes(result, result.nodes, "What changed, by node")
-
-
-def changed_operators(result: TraceDifference) -> Figure:
-    return _changes(result, result.operators, "What changed, by operator")
-
-
-def _changes(result: TraceDifference, changes: Sequence[Change], title: str) -> Figure:
-    shown = changes[:_MOST_BARS]
+def _changes(result: TraceDifference, changes: Sequence[Change], grouping: str) -> Plot:
+    title, shown = f"What changed, by {grouping}", changes[:_MOST_BARS]
     note = f"From {result.before.source} to {result.after.source}. Whiskers: 99% intervals."
-    chart = theme.bar_figure(
-        title, note, "milliseconds more per run", [each.name for each in shown]
-    )
+    chart = theme.bar_plot(title, note, "milliseconds more per run", [c.name for c in shown], 27)
     intervals = [each.ci_us and (each.ci_us[0] / 1000, each.ci_us[1] / 1000) for each in shown]
-    for verdict in dict.fromkeys(each.verdict for each in shown):
-        own = [each.change_us / 1000 if each.verdict == verdict else None for each in shown]
-        style = {"showlegend": True, "error_x": theme.whiskers(own, intervals)}
-        theme.add_bars(chart, verdict, own, _VERDICT_COLOURS.get(verdict, theme.GREY), **style)
-    chart.update_xaxes(zeroline=True, zerolinecolor=theme.INK)
-    return chart.update_layout(barmode="relative", height=185 + 27 * max(len(shown), 2))
+    values, verdicts = [c.change_us / 1000 for c in shown], [c.verdict for c in shown]
+    chart.bars_by_group(values, verdicts, _VERDICT_COLOURS, intervals)
+    return chart.styled(barmode="relative", xaxis=theme.ZERO_LINE)
 
 
-VIEWS = {"nodes": changed_nodes, "operators": changed_operators}
+VIEWS = {
+    "nodes": lambda result: _changes(result, result.nodes, "node"),
+    "operators": lambda result: _changes(result, result.operators, "operator"),
+}

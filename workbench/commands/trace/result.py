@@ -1,5 +1,6 @@
 """The answer of `read_trace`."""
 
+from collections.abc import Iterator
 from statistics import median
 
 from workbench.analysis.traces.records import (
@@ -14,14 +15,21 @@ from workbench.analysis.traces.records import (
     Timeline,
     Totals,
 )
-from workbench.commands.trace import tables
 from workbench.errors import WorkbenchError, choices
 from workbench.results.base import Result
 from workbench.results.records import Evidence
 from workbench.results.tables import Table
-from workbench.results.text import Row, counted, duration
+from workbench.results.text import Row, Value, counted, duration
 
 _ROWS_AT_A_GLANCE = 10
+# The columns that name a row.
+GROUPINGS = {
+    "operator": ("operator", "provider"),
+    "node": ("node", "operator", "provider"),
+    "provider": ("provider",),
+    "shape": (),
+    "module": ("module",),
+}
 
 
 class Trace(Result, frozen=True, kw_only=True, tag="trace"):
@@ -86,7 +94,7 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
             return "The trace holds no finished run."
         if self.recorder == "trtexec-times":
             return f"An inference takes {pace} with its copies ({counted(self.runs, 'run')})."
-        warm_up = f" after {counted(self.warm_up_runs, 'warm-up run')}" * bool(self.warm_up_runs)
+        warm_up = f" after {counted(self.warm_up_runs, 'warm-up run')}" if self.warm_up_runs else ""
         return (
             f"A traced run takes {pace} ({counted(self.steady_count, 'run')}{warm_up}); "
             f"nodes explain {1 - self.unexplained_share:.0%} of it."
@@ -100,17 +108,91 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
 
     def by(self, grouping: str) -> Table:
         """Self time after warm-up by `operator`, `node`, `provider`, `shape` or `module`."""
-        if grouping not in tables.GROUPINGS:
-            remedy = choices(grouping, tables.GROUPINGS)
-            raise WorkbenchError(f"There is no grouping '{grouping}'.", remedy)
-        return Table(f"By {grouping}", tables.GROUPINGS[grouping](self))
+        if grouping not in GROUPINGS:
+            raise WorkbenchError(
+                f"There is no grouping '{grouping}'.", choices(grouping, GROUPINGS)
+            )
+        total = sum(node.self_us for node in self.nodes) or 1
+        rows = []
+        for names, self_us, more in self._groups(grouping):
+            row = names | {f"self µs {self.per}": self_us / self.steady_count}
+            rows.append(row | {"% of node time": 100 * self_us / total} | more)
+        return Table(f"By {grouping}", rows)
+
+    def _groups(self, grouping: str) -> Iterator[tuple[Row, float, Row]]:
+        """Costliest first: the columns that name it, its self time, and further columns."""
+        has_kernels = any(node.device_us for node in self.nodes)
+
+        def on_device(nodes: list[NodeTime]) -> Row:
+            each_run = sum(node.device_us or 0 for node in nodes) / self.steady_count
+            return {f"device µs {self.per}": each_run} if has_kernels else {}
+
+        if grouping == "shape":
+            for each in self.shapes:
+                yield {"operator": each.operator, "inputs": each.inputs}, each.self_us, {}
+        elif grouping == "node":
+            has_origins = any(node.made_from not in ((), (node.name,)) for node in self.nodes)
+            spread = ("5% µs", "median µs", "95% µs") if len(self.steady_runs) > 1 else ()
+            for node in self.nodes:
+                more: Row = dict(zip(spread, node.spread_us, strict=False))
+                more |= on_device([node])
+                more |= {"made from": ", ".join(node.made_from)} if has_origins else {}
+                yield _naming(node, grouping), node.self_us, more
+        else:
+            groups: dict[tuple[Value, ...], list[NodeTime]] = {}
+            for node in self.nodes:
+                groups.setdefault(tuple(_naming(node, grouping).values()), []).append(node)
+            for own in sorted(groups.values(), key=lambda own: -sum(n.self_us for n in own)):
+                names = _naming(own[0], grouping) | {"nodes": len(own)}
+                yield names, sum(n.self_us for n in own), on_device(own)
 
     def rows(self) -> list[Row]:
         return self.by("operator").rows
 
     def more_tables(self) -> dict[str, list[Row]]:
-        return tables.further_tables(self)
+        tables = {f"By {name}": self.by(name).rows for name in GROUPINGS if name != "operator"}
+        for title in ("By provider", "By module"):
+            tables[title] = tables[title] if len(tables[title]) > 1 else []
+        tables["Slowest runs"] = [
+            {
+                "run": each.run + 1,
+                "µs": each.duration_us,
+                "over the median": each.excess_us,
+                "new shapes": each.new_shapes,
+                "mostly in": "; ".join(
+                    f"{name} +{duration(us / 1000)}" for name, us in each.causes.items()
+                ),
+            }
+            for each in self.slow_runs
+        ]
+        tables["Peak memory"] = [
+            {
+                "provider": each.provider,
+                "peak bytes": each.peak_bytes,
+                "raised by": node,
+                "bytes": rise,
+            }
+            for each in self.memory
+            for node, rise in each.peak_nodes.items()
+        ]
+        titles = {"copy": "Copies", "kernel": "Kernels", "wait": "Waits", "call": "Driver calls"}
+        for kind, title in titles.items():
+            tables[title] = [_activity(each) for each in self.activities if each.kind == kind]
+        return tables
 
     def shown_tables(self) -> list[Table]:
         main, *further = super().shown_tables()
-        return [main, *(Table(each.title, each.rows, _ROWS_AT_A_GLANCE) for each in further)]
+        return [main, *(each.head(_ROWS_AT_A_GLANCE) for each in further)]
+
+
+def _naming(node: NodeTime, grouping: str) -> Row:
+    names = {"node": node.name, "operator": node.operator, "provider": node.provider}
+    names["module"] = "/" + "/".join(node.module)
+    return {column: names[column] for column in GROUPINGS[grouping]}
+
+
+def _activity(each: Activity) -> Row:
+    row: Row = {each.kind: each.name, "events": each.events, "µs in all": each.total_us}
+    if each.kind == "copy":
+        row.update({"host memory": each.memory, "bytes": each.total_bytes})
+    return row

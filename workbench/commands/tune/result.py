@@ -71,21 +71,26 @@ class Tuning(Result, frozen=True, kw_only=True, tag="tune"):
     def advice(self) -> str:
         if not self.steps:
             return f"Keep the defaults, on {self.provider}."
-        steps = [step for step in self.steps if step != self.provider]
-        return f"Use {self.provider}{' with ' * bool(steps)}{'; '.join(steps)}."
+        steps = "; ".join(step for step in self.steps if step != self.provider)
+        return f"Use {self.provider} with {steps}." if steps else f"Use {self.provider}."
 
     @property
     def gain(self) -> str:
         if self.speedup is None:
             return "Nothing was timed, since the device is software."
         if not self.pairs:
-            return "Nothing that was right beat them."
+            tried = sum(each.outcome not in ("start", "left out") for each in self.attempts)
+            better = "smaller" if self.objective == "memory" else "faster"
+            few = ("No alternative was tried.", f"The one alternative tried was not {better}.")
+            return (
+                few[tried] if tried < 2 else f"None of the {tried} alternatives tried was {better}."
+            )
         unit, wording = OBJECTIVES[self.objective]
         ours, theirs = (number(median(side)) for side in zip(*self.pairs, strict=True))
-        figure = f"{number(self.speedup)}× {wording} the defaults on {self.baseline}"
+        ratio = f"{number(self.speedup)}× {wording} the defaults on {self.baseline}"
         if not self.steps:
-            return f"The best that was found, measured again, is only {figure}."
-        return f"That is {figure}: {ours} against {theirs} {unit}."
+            return f"The best that was found, measured again, is only {ratio}."
+        return f"That is {ratio}: {ours} against {theirs} {unit}."
 
     @property
     def certainty(self) -> str:
