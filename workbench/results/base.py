@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
+from statistics import median, quantiles
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import msgspec
@@ -19,10 +20,13 @@ from workbench.results.output import OutputFile
 from workbench.results.records import (
     Environment,
     Finding,
+    Interval,
     Measurement,
     ModelRecord,
     Record,
+    Rounds,
     by_urgency,
+    round_medians,
 )
 from workbench.results.tables import Table, Tables
 from workbench.results.text import Row, cell_text, dimensions
@@ -80,6 +84,22 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
         return Measurement(
             kind=self.kind, subject=subject, metric=metric, value=value, **(shared | own)
         )
+
+    def _timed(
+        self,
+        subject: str,
+        metric: str,
+        ms: float | None,
+        ci: Interval | None,
+        rounds: Rounds,
+        **own: Any,
+    ) -> Measurement:
+        """Another run may land anywhere that these rounds did, not just within `ci`."""
+        samples, spread = round_medians(rounds), ci
+        if ms is not None and ci and len(samples) > 1 and median(samples):
+            deciles, scale = quantiles(samples, n=10, method="inclusive"), ms / median(samples)
+            spread = min(ci[0], deciles[0] * scale), max(ci[1], deciles[-1] * scale)
+        return self._measured(subject, metric, ms, ci=ci, spread=spread, **own)
 
     @property
     def context(self) -> str:

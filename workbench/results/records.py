@@ -1,7 +1,7 @@
 """The small immutable records that results are made of."""
 
-from collections.abc import Iterable, Sequence
-from statistics import median, quantiles
+from collections.abc import Iterable
+from statistics import median
 from typing import Literal
 
 import msgspec
@@ -115,13 +115,3 @@ class Measurement(Record, frozen=True, kw_only=True):
 
 def round_medians(rounds: Rounds) -> list[float]:
     return [median(samples) for samples in rounds if samples]
-
-
-def uncertainty(
-    value: float | None, ci: Interval | None, samples: Sequence[float]
-) -> dict[str, Interval | None]:
-    """A Measurement's `ci` and `spread`. Another run may land anywhere that these samples did."""
-    if value is None or ci is None or len(samples) < 2 or not median(samples):
-        return {"ci": ci, "spread": ci}
-    deciles, scale = quantiles(samples, n=10, method="inclusive"), value / median(samples)
-    return {"ci": ci, "spread": (min(ci[0], deciles[0] * scale), max(ci[1], deciles[-1] * scale))}

@@ -173,9 +173,7 @@ def plot(title: str, note: str, x: str = "", y: str = "", height: int = 380, **l
     heading = {"text": label(title, 120), "subtitle": {"text": label(note, 170)}}
     for axis, text in (("xaxis", x), ("yaxis", y)):
         layout[axis] = {"title": {"text": text}, **layout.get(axis, {})}
-    return Plot(
-        layout={"title": heading, "height": height, "template": {"layout": _LAYOUT}} | layout
-    )
+    return Plot(layout=dict(layout, title=heading, height=height, template={"layout": _LAYOUT}))
 
 
 def bar_plot(

@@ -4,15 +4,7 @@ from statistics import mean
 from typing import Any, Literal
 
 from workbench.results.base import Result
-from workbench.results.records import (
-    Agreement,
-    Comparison,
-    Evidence,
-    Interval,
-    Measurement,
-    Record,
-    uncertainty,
-)
+from workbench.results.records import Agreement, Comparison, Evidence, Interval, Measurement, Record
 from workbench.results.text import Row, duration, span
 
 
@@ -146,11 +138,12 @@ class Compilation(Result, frozen=True, kw_only=True, tag="compile"):
     def measurements(self) -> list[Measurement]:
         found, real = [], {"evidence": "measured", "nodes": self.nodes}  # even on a software device
         for v in self.variants:
-            made = uncertainty(v.create_ms, v.create_ci_ms, [s.create_ms for s in v.starts])
-            totals = [start.total_ms for start in v.starts]
-            whole = uncertainty(v.first_result_ms, v.first_result_ci_ms, totals)
-            found.append(self._measured(v.name, "create_ms", v.create_ms, **made, **real))
-            found.append(self._measured(v.name, "first_result_ms", v.first_result_ms, **whole))
+            made = tuple((start.create_ms,) for start in v.starts)
+            whole = tuple((start.total_ms,) for start in v.starts)
+            create = v.create_ms, v.create_ci_ms
+            first = v.first_result_ms, v.first_result_ci_ms
+            found.append(self._timed(v.name, "create_ms", *create, made, **real))
+            found.append(self._timed(v.name, "first_result_ms", *first, whole))
         return found
 
     def more_tables(self) -> dict[str, list[Row]]:

@@ -14,8 +14,6 @@ from workbench.results.records import (
     Record,
     Rounds,
     Stop,
-    round_medians,
-    uncertainty,
 )
 from workbench.results.tables import Table
 from workbench.results.text import Row, counted, size, span
@@ -215,13 +213,10 @@ class Copies(Result, frozen=True, kw_only=True, tag="copies"):
 
     def measurements(self) -> list[Measurement]:
         found, real = [], {"evidence": "measured", "nodes": self.nodes}  # even on a software device
-        for each in self.strategies:
-            status = "ok" if each.matches_reference else "wrong"
-            noise = uncertainty(each.total_ms, each.ci_ms, round_medians(each.rounds))
-            found.append(
-                self._measured(each.name, "pass_ms", each.total_ms, status=status, **noise)
-            )
-            found.append(self._measured(each.name, "moved_bytes", each.total_bytes, **real))
+        for s in self.strategies:
+            own = {"status": "ok" if s.matches_reference else "wrong"}
+            found.append(self._timed(s.name, "pass_ms", s.total_ms, s.ci_ms, s.rounds, **own))
+            found.append(self._measured(s.name, "moved_bytes", s.total_bytes, **real))
         return found
 
     def more_tables(self) -> dict[str, list[Row]]:

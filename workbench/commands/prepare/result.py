@@ -11,8 +11,6 @@ from workbench.results.records import (
     Measurement,
     Record,
     Rounds,
-    round_medians,
-    uncertainty,
 )
 from workbench.results.text import Row
 
@@ -81,10 +79,8 @@ class Preparation(Result, frozen=True, kw_only=True, tag="prepare"):
     def measurements(self) -> list[Measurement]:
         found = []
         for s in self.steps:
-            noise = uncertainty(s.median_ms, s.ci_ms, round_medians(s.rounds))
-            found.append(
-                self._measured(s.name, "latency_ms", s.median_ms, status=s.status, **noise)
-            )
+            own = {"status": s.status}
+            found.append(self._timed(s.name, "latency_ms", s.median_ms, s.ci_ms, s.rounds, **own))
             found.append(self._measured(s.name, "file_bytes", s.file_bytes, evidence="measured"))
         return found
 

@@ -13,8 +13,6 @@ from workbench.results.records import (
     Record,
     Rounds,
     Stop,
-    round_medians,
-    uncertainty,
 )
 from workbench.results.text import Row, duration, number, span
 
@@ -162,17 +160,11 @@ class Selection(Result, frozen=True, kw_only=True, tag="select"):
         ]
 
     def measurements(self) -> list[Measurement]:
-        return [
-            self._measured(
-                each.label,
-                "latency_ms",
-                each.median_ms,
-                **uncertainty(each.median_ms, each.ci_ms, round_medians(each.rounds)),
-                **{key: getattr(each, key) for key in ("provider", "evidence", "status", "nodes")},
-            )
-            for each in self.candidates
-            if each.status != "skipped"
-        ]
+        found = []
+        for c in (each for each in self.candidates if each.status != "skipped"):
+            own = {key: getattr(c, key) for key in ("provider", "evidence", "status", "nodes")}
+            found.append(self._timed(c.label, "latency_ms", c.median_ms, c.ci_ms, c.rounds, **own))
+        return found
 
     def more_tables(self) -> dict[str, list[Row]]:
         return {"Nodes left on the CPU": self.cpu_node_rows(), "Ways to choose": self.choice_rows()}
