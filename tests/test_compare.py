@@ -77,7 +77,7 @@ def test_two_reports_gate_a_build(tmp_path, cli):
 
 
 def test_what_cannot_be_compared_never_passes():
-    with pytest.raises(wb.WorkbenchError, match="no figure in common"):
+    with pytest.raises(wb.WorkbenchError, match="no metric in common"):
         wb.compare(SAVED / "select.json", SAVED / "copies.json", max_regression="5%")
     with pytest.raises(wb.WorkbenchError, match="Write 5%"):
         wb.compare(selection(), selection(), max_regression=5)

@@ -140,10 +140,10 @@ class Compilation(Result, frozen=True, kw_only=True, tag="compile"):
         for v in self.variants:
             made = tuple((start.create_ms,) for start in v.starts)
             whole = tuple((start.total_ms,) for start in v.starts)
-            create = v.create_ms, v.create_ci_ms
-            first = v.first_result_ms, v.first_result_ci_ms
-            found.append(self._timed(v.name, "create_ms", *create, made, **real))
-            found.append(self._timed(v.name, "first_result_ms", *first, whole))
+            ms, ci = v.create_ms, v.create_ci_ms
+            found.append(self._timed(v.name, "create_ms", ms, ci, made, **real))
+            ms, ci = v.first_result_ms, v.first_result_ci_ms
+            found.append(self._timed(v.name, "first_result_ms", ms, ci, whole))
         return found
 
     def more_tables(self) -> dict[str, list[Row]]:
