@@ -17,7 +17,7 @@ from common import InProcess
 
 import workbench as wb
 from workbench.measure import statistics
-from workbench.measure.interleave import race
+from workbench.measure.benchmark import benchmark
 
 PUBLISHED_RATIO = 75  # NVIDIA, for the copy time of Stable Diffusion 3.5 over 30 steps
 SAMPLE = wb.workload("sample:diffusion").path.with_suffix(".py")
@@ -103,7 +103,7 @@ def runner_and_memory() -> None:
     def resident(**parameters: int) -> tuple[Callable[[], Any], dict[str, Any]]:
         models = {name: Model(name, "", each, "", True) for name, each in sessions.items()}
         description, plain = PipelineFile(str(SAMPLE), parameters), PlainRun(models)
-        inputs, plain.ledger = description.inputs(0), TransferLog(1)
+        inputs, plain.log = description.inputs(0), TransferLog(1)
         plain(PipelineFile(str(SAMPLE), {"steps": 1}), inputs)  # Buffers get their sizes.
         runner = ResidentRun(models, DeviceMemory(sessions["denoiser"], "webgpu", 0))
         return lambda: runner(description, inputs)["images"], inputs
@@ -112,7 +112,7 @@ def runner_and_memory() -> None:
         ours, inputs = resident(batch=batch)
         hand = by_hand(sessions, inputs)
         assert np.array_equal(ours(), hand())
-        samples = race({"ours": InProcess(ours), "hand": InProcess(hand)}, 30).samples
+        samples = benchmark({"ours": InProcess(ours), "hand": InProcess(hand)}, 30)[0].samples
         versus = statistics.compare(samples["ours"], samples["hand"])
         low, high = versus.ci or (0, 0)
         print(

@@ -16,8 +16,8 @@ import onnx
 from common import MINILM
 
 import workbench as wb
+from workbench.eps.qnn import PROVIDER as QNN
 from workbench.measure.experiment import Experiment
-from workbench.runtime.components import QNN
 
 ROUNDS, LARGE_BYTES = 11, 2_500_000_000
 DIMS = {"batch_size": 1, "sequence_length": 16}
@@ -56,13 +56,15 @@ def sessions() -> None:
     wb.providers("add", "qnn")
     artifact = Path(wb.compile(MINILM, "qnn", dims=DIMS, budget=1).artifact)
     times = {"source": [], "compiled": [], "peer": []}
-    with Experiment(MINILM, "qnn", {"dims": DIMS}) as experiment:
+    with Experiment(MINILM, "qnn", wb.Settings.parse({"dims": DIMS})) as experiment:
         for _ in range(ROUNDS):
             for name, model in (("compiled", artifact), ("source", experiment.workload.path)):
-                with experiment.launch(experiment.targets[0]) as child:
-                    times[name].append(child.open(model))
+                with experiment.runner(experiment.targets[0], model) as runner:
+                    times[name].append(runner.activate().create_ms)
                 if name == "compiled":
-                    times["peer"].append(last_number(PEER, artifact, PYTHONPATH=str(QNN.folder())))
+                    times["peer"].append(
+                        last_number(PEER, artifact, PYTHONPATH=str(QNN.download.folder()))
+                    )
     source, compiled, peer = map(statistics.median, times.values())
     print(f"source {source:.0f} ms, compiled {compiled:.0f} ms: {source / compiled:.1f}× as fast")
     print(f"hand-written loader {peer:.0f} ms: workbench/peer {compiled / peer:.2f}")

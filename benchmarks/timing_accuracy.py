@@ -13,9 +13,10 @@ from pathlib import Path
 import onnx
 from common import MINILM
 
+import workbench as wb
 from workbench.measure import statistics as method
+from workbench.measure.benchmark import benchmark
 from workbench.measure.experiment import Experiment
-from workbench.measure.interleave import InChild, race
 
 SESSIONS, SECONDS = 7, 5
 
@@ -48,9 +49,9 @@ class BareLoop:
 def compare(model: str | Path) -> None:
     ours, bare = [], []
     for _ in range(SESSIONS):
-        with Experiment(model, "cpu", {}) as experiment:
-            child = experiment.admit(experiment.launch(experiment.cpu)).child
-            samples = race({"ours": InChild(child), "bare": BareLoop(experiment)}, SECONDS).samples
+        with Experiment(model, "cpu", wb.Settings()) as experiment:
+            runner = experiment.verify(experiment.runner(experiment.cpu)).runner
+            samples = benchmark({"ours": runner, "bare": BareLoop(experiment)}, SECONDS)[0].samples
         ours += list(method.round_medians(samples["ours"]))
         bare += list(method.round_medians(samples["bare"]))
     ratio = statistics.median(a / b for a, b in zip(ours, bare, strict=True))

@@ -21,7 +21,7 @@ from common import MINILM, InProcess
 
 import workbench as wb
 from workbench.measure import statistics
-from workbench.measure.interleave import race
+from workbench.measure.benchmark import benchmark
 
 MIN_COSINE, RACE_SECONDS = 0.97, 15
 OLIVE = """
@@ -85,7 +85,7 @@ def compare(python: str, model: str, dims: dict[str, int], folder: Path) -> None
     sessions = {"defaults": defaults, "Olive": theirs, "its configuration": bare}
     sides = {n: InProcess(lambda s=s: s.run(None, work.feeds)) for n, s in sessions.items()}
     sides["recipe"] = InProcess(lambda: recipe["run"](ours, work.feeds))
-    samples = race(sides, RACE_SECONDS).samples
+    samples = benchmark(sides, RACE_SECONDS)[0].samples
     for name in sessions:
         versus = statistics.compare(samples[name], samples["recipe"])
         low, high = versus.ci or (0, 0)

@@ -16,8 +16,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 import workbench as wb
+from workbench.measure.benchmark import benchmark
 from workbench.measure.experiment import Experiment
-from workbench.measure.interleave import InChild, race
 from workbench.measure.statistics import compare
 
 WIDTH = 128
@@ -36,12 +36,15 @@ def chain(layers: int, path: Path) -> Path:
 
 def trial(a: Path, b: Path, budget: float) -> tuple[str, float, float]:
     """The verdict on B, its ratio to A, and that ratio as the peer sees it."""
-    with Experiment(a, "cpu", {}) as first, Experiment(b, "cpu", {}) as second:
+    with (
+        Experiment(a, "cpu", wb.Settings()) as first,
+        Experiment(b, "cpu", wb.Settings()) as second,
+    ):
         sides = {
-            name: InChild(each.admit(each.launch(each.cpu)).child)
+            name: each.verify(each.runner(each.cpu)).runner
             for name, each in (("a", first), ("b", second))
         }
-        samples = race(sides, budget).samples
+        samples = benchmark(sides, budget)[0].samples
         peer = []
         for side in sides.values():
             peer.append(statistics.median(side.time(0.3, 10_000)))

@@ -1,3 +1,4 @@
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 from support import QUICK, dense_model, finding, finding_ids, write_model
 
 import workbench as wb
-from workbench.measure.process import Child
+from workbench.commands.compile import compiling, run, sharing, summary
 
 
 def entries(cache):
@@ -57,21 +58,21 @@ def test_two_compiles_at_once_share_one_artifact(own_cache, tmp_path):
 
 @pytest.mark.qnn
 def test_what_does_not_load_back_is_not_published(own_cache, tmp_path, monkeypatch):
-    honest = Child.compile
+    honest = compiling._write
 
-    def losing_the_end(self, model, output, *arguments):
-        elapsed = honest(self, model, output, *arguments)
-        largest = max(output.parent.iterdir(), key=lambda file: file.stat().st_size)
-        largest.write_bytes(largest.read_bytes()[:100])  # as on a full disk
+    def losing_the_end(*arguments):
+        elapsed = honest(*arguments)
+        largest = max(arguments[-1].iterdir(), key=lambda file: file.stat().st_size)
+        largest.write_bytes(largest.read_bytes()[:100])
         return elapsed
 
-    monkeypatch.setattr(Child, "compile", losing_the_end)
+    monkeypatch.setattr(compiling, "_write", losing_the_end)
     result = wb.compile(dense_model(tmp_path / "m.onnx"), "qnn", out=tmp_path / "out", **QUICK)
     assert {"does-not-load-back", "compile-failed", "nothing-exported"} <= finding_ids(result)
     assert result.artifact is None and not entries(own_cache) and not (tmp_path / "out").exists()
 
 
-def test_the_cpu_compiles_nothing_and_has_a_ladder_of_its_own(empty_cache):
+def test_the_cpu_compiles_nothing_and_has_variants_of_its_own(empty_cache):
     result = wb.compile(provider="cpu", **QUICK)
     assert [each.name for each in result.variants] == ["source", "optimized", "ort"]
     assert all(each.new_shape_ms > 0 for each in result.variants)
@@ -94,8 +95,35 @@ def test_the_keys_route_exports_a_model_that_stands_alone(own_cache, tmp_path):
     assert result.variant("compiled").route == "keys" and Path(result.artifact).parent == out
     assert wb.inspect(result.artifact).contexts[0].binary == "present"
     (out / "notes.txt").write_text("mine")
-    with pytest.raises(wb.WorkbenchError, match="would replace"):
-        wb.compile(model, "qnn", out=out)
+    wb.compile(model, "qnn", route="keys", out=out, **QUICK)
+    assert (out / "notes.txt").read_text() == "mine"
+
+
+def test_a_full_cache_disk_is_an_error_and_not_the_providers_fault(
+    empty_cache, tmp_path, monkeypatch
+):
+    honest = shutil.disk_usage
+
+    def usage(folder):
+        return honest(folder)._replace(free=0) if empty_cache in folder.parents else honest(folder)
+
+    monkeypatch.setattr(compiling, "_write", lambda *_: 1.0)
+    monkeypatch.setattr(shutil, "disk_usage", usage)
+    with pytest.raises(wb.WorkbenchError, match="Could not store the compiled model"):
+        wb.compile(provider="cpu", out=tmp_path / "out", **QUICK)
+
+
+@pytest.mark.parametrize(("best", "file"), [("source", "m.onnx"), ("ort", "model.ort")])
+def test_only_the_variant_to_load_is_exported_and_kept(
+    empty_cache, tmp_path, monkeypatch, best, file
+):
+    monkeypatch.setattr(run, "_ALWAYS_KEPT_BYTES", 0)
+    monkeypatch.setattr(summary, "best_of", lambda _: best)
+    monkeypatch.setattr(run, "startup_findings", lambda *_: [])
+    result = wb.compile(dense_model(tmp_path / "m.onnx"), "cpu", out=tmp_path / "out", **QUICK)
+    assert result.exported == str(tmp_path / "out" / file) and wb.session(result.exported)
+    kept = {each.variant for each in wb.cache().entries}
+    assert kept == {each.name for each in result.variants if each.artifact} == {best} - {"source"}
 
 
 def test_an_optimized_copy_carries_its_external_weights(empty_cache, tmp_path):
@@ -113,20 +141,27 @@ def test_openvinos_own_cache_is_filled_and_found_again(own_cache):
     first, second = (wb.compile(provider="openvino", **QUICK) for _ in range(2))
     assert [each.variant("provider-cache").cache for each in (first, second)] == ["miss", "hit"]
     assert first.variant("provider-cache").file_bytes > 10**5
-    assert first.artifact or "does-not-load-back" in finding_ids(first)
+    # This build writes an EPContext model that it cannot load.
+    assert first.artifact is None and "does-not-load-back" in finding_ids(first)
+    assert {each.variant for each in wb.cache().entries} == {"provider-cache"}
 
 
 @pytest.mark.qnn
-def test_shared_weights_are_published_only_if_they_load_back(own_cache, tmp_path):
+@pytest.mark.parametrize("loads_back", [False, True])
+def test_shared_weights_are_published_only_if_they_load_back(
+    own_cache, tmp_path, monkeypatch, loads_back
+):
+    # The emulator writes a shared context, and crashes on loading it.
+    monkeypatch.setattr(sharing, "_fault", lambda *_: None) if loads_back else None
+    monkeypatch.setattr(run, "variants_for", lambda *_: [])
     weight = np.random.default_rng(0).standard_normal((512, 512), np.float32) / 20
     graph = "g (float[{0}, 512] x) => (float[{0}, 512] y) {{ h = MatMul(x, w) y = Tanh(h) }}"
     a, b = (write_model(tmp_path / f"{n}.onnx", graph.format(n), w=weight) for n in (1, 4))
     result = wb.compile(a, "qnn", share_with=b, **QUICK)
     assert result.sharing.shared_bytes < 0.75 * result.sharing.separate_bytes
     published = "shared" in {each.variant for each in wb.cache().entries}
-    assert (
-        published == bool(result.sharing.artifact) != ("does-not-load-back" in finding_ids(result))
-    )
+    assert published == bool(result.sharing.artifact) == loads_back
+    assert ("weights-shared" if loads_back else "does-not-load-back") in finding_ids(result)
 
 
 @pytest.mark.qnn

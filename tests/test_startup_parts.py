@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -10,7 +11,7 @@ import pytest
 from support import QUICK, RELU, ROOT, dense_model, finding_ids, write_model
 
 import workbench as wb
-from workbench.commands.compile import variants as rungs
+from workbench.commands.compile import variants
 from workbench.commands.compile.shape_ranges import read_ranges, shape_findings, with_profiles
 from workbench.eps.options import checked_options
 from workbench.measure.candidates import resolve
@@ -49,14 +50,17 @@ def test_what_is_missing_is_said_before_compiling(target, tmp_path):
 
 
 def test_tensorrts_own_route_keeps_its_rules(target):
-    options = rungs.tensorrt_options(Path.cwd() / "model_ctx.onnx", embeds=False)
-    assert checked_options(target("tensorrt").provider, options, "1.17") == options
+    tensorrt, obstacle = target("tensorrt"), variants.own_route_obstacle
+    given = tensorrt.provider.context_options.items()
+    options = {key: text.format(file="model_ctx.onnx", embeds=0) for key, text in given}
+    assert checked_options(tensorrt.provider, options, "1.17") == options
     assert not Path(options["trt_engine_cache_path"]).is_absolute()
-    assert "1.17" in rungs.tensorrt_obstacle("1.16.3", {"tensorrt": 9})
-    assert "on cuda" in rungs.tensorrt_obstacle("1.32.0", {"tensorrt": 9, "cuda": 1})
-    assert rungs.tensorrt_obstacle("1.32.0", {"tensorrt": 9}) is None
-    assert rungs.ladder(target("tensorrt"), None)[-1].route == "tensorrt"
-    assert rungs.ladder(target("tensorrt-rtx"), None)[-1].name == "compiled+cache"
+    old = replace(tensorrt, runtime=replace(tensorrt.runtime, version="1.16.3"))
+    assert "1.17" in obstacle(old, {"tensorrt": 9})
+    assert "on cuda" in obstacle(tensorrt, {"tensorrt": 9, "cuda": 1})
+    assert obstacle(tensorrt, {"tensorrt": 9}) is None
+    assert variants.variants_for(tensorrt, None)[-1].route == "tensorrt"
+    assert variants.variants_for(target("tensorrt-rtx"), None)[-1].name == "compiled+cache"
 
 
 def test_a_killed_compile_serves_nothing_and_pruning_goes_by_last_use(empty_cache, tmp_path, cli):

@@ -9,18 +9,20 @@ import numpy as np
 import onnx
 import pytest
 from support import QUICK, RELU, ROOT, dense_model, finding, finding_ids, write_model
-from workbench.tuning import experiment as tuning
 
 import workbench as wb
+from workbench.commands.tune import run as tuning
 from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.confirmation import Shipped, ship
-from workbench.commands.tune.recipes import Bench
-from workbench.commands.tune.runner import Running
+from workbench.commands.tune.recipes import Recipes
+from workbench.commands.tune.runner import LiveRecipe
 from workbench.commands.tune.steps import SearchStep, SearchSteps
 from workbench.measure.candidates import Candidate
-from workbench.measure.converter import Variant
+from workbench.measure.converter import ModelVariant
 from workbench.measure.experiment import Experiment
+from workbench.measure.verify import verify
 from workbench.results.records import Comparison
+from workbench.worker import api
 
 STEPS = ROOT / "data" / "examples" / "detection.py"
 
@@ -43,7 +45,7 @@ def rigged(monkeypatch):
                 (confirmed, 1)
             ]
 
-        monkeypatch.setattr(Running, "cost", cost)
+        monkeypatch.setattr(LiveRecipe, "cost", cost)
         monkeypatch.setattr(tuning, "confirm", confirm)
         monkeypatch.setattr(SearchSteps, "stages", property(lambda moves: stage(moves)))
 
@@ -57,7 +59,10 @@ def test_the_recipe_runs_elsewhere_with_nothing_of_the_workbench(tmp_path, cli):
     onnx.save(model, tmp_path / "recipe.py.onnx", save_as_external_data=True, location="recipe.py")
     words = ["--provider", "cpu", "--budget", "3", "--out", tmp_path / "out"]
     result = cli.json("tune", tmp_path / "recipe.py.onnx", *words)
-    assert result["speedup_ci"][0] <= result["speedup"] <= result["speedup_ci"][1]
+    assert result["recipe"] == str(tmp_path / "out" / "recipe.py")
+    assert {"1 thread", "no spinning"} & {
+        each["name"] for each in result["attempts"] if each["cost"]
+    }
     moved = shutil.move(tmp_path / "out", tmp_path / "moved")
     tree = ast.parse((moved / "recipe.py").read_text())
     imported = {n.module if isinstance(n, ast.ImportFrom) else n.names[0].name
@@ -68,6 +73,71 @@ def test_the_recipe_runs_elsewhere_with_nothing_of_the_workbench(tmp_path, cli):
 print(recipe.run(recipe.load(), {json.loads(sys.argv[1]): np.ones((1, 64), "f")})[0].shape)"""
     printed = subprocess.check_output([sys.executable, "-c", code, json.dumps(name)], cwd=moved)
     assert printed.strip() == b"(1, 64)"
+
+
+def test_a_real_gain_is_measured_afresh_with_its_interval(tmp_path, monkeypatch):
+    work = " ".join(f"a{n + 1} = MatMul(a{n}, w)" for n in range(200))
+    graph = f"g (float[1, 64] a0) => (float[1, 64] a{{}}) {{{{ {work} }}}}"
+    same = np.eye(64, dtype=np.float32)
+    slow = write_model(tmp_path / "slow.onnx", graph.format(200), w=same)
+    quick = write_model(
+        tmp_path / "quick.onnx",
+        "g (float[1, 64] a0) => (float[1, 64] a200) { a200 = Identity(a0) }",
+    )
+
+    def stage(best):
+        model = ModelVariant("quick", wb.workload(quick).graph)
+        return [SearchStep("quick", lambda name: best.changed(name, model=model))]
+
+    monkeypatch.setattr(SearchSteps, "stages", [stage])
+    result = wb.tune(slow, "cpu", out=tmp_path / "out")
+    assert result.steps == ("quick",) and len(result.pairs) >= 4
+    assert 1 < result.speedup_ci[0] < result.speedup < result.speedup_ci[1]
+
+
+DESCRIBE_SESSIONS = """
+import json, runpy, sys
+worker = sys.modules["workbench_worker.sessions"]
+ours = worker.LoadedProvider(plan).session(model)
+for session in (ours, runpy.run_path(script)["load"]()):
+    options = session.get_session_options()
+    plain = {name: str(getattr(options, name)) for name in names}
+    entries = [options.get_session_config_entry(key) for key in keys]
+    shapes = [each.shape for each in session.get_inputs()]
+    placed = worker.assigned_nodes(session) if len(session.get_providers()) > 1 else None
+    print(json.dumps([plain, entries, shapes, placed, session.get_provider_options()]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("provider", "options"),
+    [
+        ("cpu", {}),
+        pytest.param("webgpu", {"forceCpuNodeNames": "only"}, marks=pytest.mark.webgpu),
+        pytest.param("qnn", {"htp_performance_mode": "burst"}, marks=pytest.mark.qnn),
+    ],
+)
+def test_a_recipe_makes_the_session_that_the_worker_makes(tmp_path, provider, options):
+    graph = "g (float[n, 4] x) => (float[n, 4] y) { h = Sin(x) y = Relu(h) }"
+    model = write_model(tmp_path / "m.onnx", graph, names=["only", "last"])
+    attributes = {
+        "intra_op_num_threads": 1,
+        "enable_mem_pattern": "off",
+        "graph_optimization_level": "ort_enable_basic",
+    }
+    entries = {"session.intra_op.allow_spinning": False}
+    candidate = Candidate(provider, options, attributes | entries)
+    with Experiment(model, candidate, wb.Settings()) as experiment:
+        recipes, process = Recipes(experiment, None), experiment.launch(*experiment.targets)
+        recipes.devices[process.target.label] = process.device
+        script = recipes.write(
+            Configuration(process.target, ModelVariant("", experiment.workload.graph))
+        )
+        given = {"model": model, "script": script, "names": [*attributes], "keys": [*entries]}
+        given["plan"] = process.target.session_plan(experiment.workload.record.dims)
+        process.call(api.user_code.run_cell, DESCRIBE_SESSIONS, given, tmp_path / "printed")
+    workers, recipes = map(json.loads, (tmp_path / "printed").read_text().splitlines())
+    assert recipes == workers and workers[0]["intra_op_num_threads"] == "1"
 
 
 @pytest.mark.parametrize(("confirmed", "steps"), [(0.5, ("1 thread",)), (0.98, ())])
@@ -99,7 +169,7 @@ def test_what_is_right_only_on_the_inputs_of_the_search_is_not_shipped(rigged, t
     other = write_model(tmp_path / "other.onnx", RELU.replace("Relu", "Abs"))
 
     def stage(best):
-        model = Variant("other", wb.workload(other).graph)
+        model = ModelVariant("other", wb.workload(other).graph)
         return [SearchStep("abs", lambda name: best.changed(name, model=model))]
 
     rigged({"abs": 0.1}, lambda _: [stage])
@@ -153,10 +223,15 @@ def test_an_edited_recipe_is_never_replaced(tmp_path):
     model, out = dense_model(tmp_path / "m.onnx"), tmp_path / "out"
     wb.tune(model, "cpu", out=out, budget=0.01)
     (out / "__pycache__").mkdir()
-    (out / "__pycache__" / "recipe.pyc").touch()
+    (out / "__pycache__" / "recipe.cpython-311.pyc").touch()
+    (out / "compiled-jetson").mkdir()
+    (out / "compiled-jetson" / "engine.plan").write_text("mine")
     wb.tune(model, "cpu", out=out, budget=0.01)
+    assert (out / "compiled-jetson" / "engine.plan").read_text() == "mine"
+    with pytest.raises(wb.WorkbenchError, match="holds the output of `tune`"):
+        wb.compile(model, "cpu", out=out)
     (out / "recipe.py").write_text("mine = 1")
-    with pytest.raises(wb.WorkbenchError, match="would replace"):
+    with pytest.raises(wb.WorkbenchError, match="changed after"):
         wb.tune(model, "cpu", out=out)
     assert runpy.run_path(out / "recipe.py")["mine"] == 1
 
@@ -164,10 +239,12 @@ def test_an_edited_recipe_is_never_replaced(tmp_path):
 @pytest.mark.webgpu
 @pytest.mark.parametrize("options", [{}, {"enableGraphCapture": "1"}])
 def test_a_bound_recipe_gives_each_input_its_own_answer(options):
-    with Experiment("sample:refiner", "webgpu", {"dims": "batch=2"}) as experiment:
-        bench, [target] = Bench(experiment, None), experiment.targets
+    with Experiment(
+        "sample:refiner", "webgpu", wb.Settings.parse({"dims": "batch=2"})
+    ) as experiment:
+        bench, [target] = Recipes(experiment, None), experiment.targets
         bench.devices[target.label] = experiment.launch(target).device
-        plain = Configuration(target, Variant("original", experiment.workload.graph))
+        plain = Configuration(target, ModelVariant("original", experiment.workload.graph))
         with bench.stack:
             shipped = ship(bench, plain.with_options("bound", options, binds=True))
     assert isinstance(shipped, Shipped) and shipped.quality.is_proven
@@ -177,10 +254,12 @@ def test_a_bound_recipe_gives_each_input_its_own_answer(options):
 def test_a_recipe_refuses_to_fall_back(tmp_path):
     model = write_model(tmp_path / "m.onnx", RELU, names=["only"])
     candidate = Candidate("webgpu", {"forceCpuNodeNames": "only"})
-    with Experiment(model, candidate, {}) as experiment:
-        bench, [target] = Bench(experiment, None), experiment.targets
+    with Experiment(model, candidate, wb.Settings()) as experiment:
+        bench, [target] = Recipes(experiment, None), experiment.targets
         bench.devices[target.label] = experiment.launch(target).device
-        why = ship(bench, Configuration(target, Variant("original", experiment.workload.graph)))
+        why = ship(
+            bench, Configuration(target, ModelVariant("original", experiment.workload.graph))
+        )
     assert "refusing to fall back" in why
 
 
@@ -191,12 +270,17 @@ def test_a_stale_or_damaged_context_is_compiled_again(tmp_path):
     assert "precompiled" in result.steps
     assert (result.speedup is None) == (result.evidence == "emulated")
     [first] = out.glob("compiled-*")
+    (out / "compiled-jetson").mkdir()
     other = dense_model(out / "model" / "m.onnx", seed=5)
-    with Experiment(other, "qnn", {}) as experiment:
-        configuration = Configuration(experiment.targets[0], Variant("", experiment.workload.graph))
+    with Experiment(other, "qnn", wb.Settings()) as experiment:
+        configuration = Configuration(
+            experiment.targets[0], ModelVariant("", experiment.workload.graph)
+        )
         for damage in (False, True):
             for binary in out.glob("compiled-*/*.bin") if damage else ():
                 binary.write_bytes(b"")
-            with Running(out / "recipe.py", configuration, experiment.inputs, 60) as running:
-                assert experiment.reference.judge(running.outputs, 3e-2).verdict == "match"
+            with LiveRecipe(out / "recipe.py", configuration, 60) as live:
+                verified = verify(live, experiment.inputs, experiment.reference, 3e-2)
+            assert verified.agreement.verdict == "match"
+    assert (out / "compiled-jetson").is_dir()
     assert not first.exists() and len(list(out.glob("compiled-*/*.bin"))) == 1

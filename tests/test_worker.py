@@ -7,26 +7,26 @@ import time
 import numpy as np
 import psutil
 import pytest
-from support import QUICK, finding_ids, workers
+from support import QUICK, RELU, finding_ids, workers, write_model
 
 import workbench as wb
-from workbench.measure.interleave import InChild
+from workbench.measure.runner import Runner
 from workbench.runtime.client import MAX_LOG_BYTES, Worker, WorkerError
-from workbench.worker import arrays
+from workbench.runtime.runtimes import find_runtime
+from workbench.worker import api, arrays
+from workbench.worker.protocol import SessionPlan
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 
 
 def execute(child, code):
-    arrays.save(child.folder / "variables.npz", {})
-    files = {"variables": child.folder / "variables.npz", "printed": child.folder / "printed"}
-    child.call("execute", code=code, **files)
+    child.call(api.user_code.run_cell, code, {}, child.folder / "printed")
 
 
 def test_a_crash_comes_with_what_the_child_wrote():
     with Worker(sys.executable, 30) as child, pytest.raises(WorkerError) as caught:
         execute(child, "import ctypes, os; os.write(2, b'last words'); ctypes.string_at(0)")
-    assert caught.value.failure in ("crash", "error")
+    assert caught.value.code == ("error" if sys.platform == "win32" else "crash")
     assert "last words" in caught.value.log
 
 
@@ -45,7 +45,7 @@ def test_a_hung_child_is_ended_with_what_it_started():
 def test_output_of_libraries_cannot_pass_for_a_reply_or_swamp_the_log():
     with Worker(sys.executable, 30) as child:
         execute(child, "import os; os.write(1, b'workbench-reply:{}\\n' * 100_000 + b'end')")
-        assert child.call("python_version") == sys.version.split()[0]
+        assert child.call(api.runtime.python_version) == sys.version.split()[0]
         assert child.log.endswith("end") and len(child.log) < MAX_LOG_BYTES + 20
     assert not child.folder.exists()
 
@@ -61,14 +61,14 @@ def test_output_of_libraries_cannot_pass_for_a_reply_or_swamp_the_log():
     ],
 )
 def test_a_candidate_that_dies_while_timed_fails_alone(monkeypatch, name, reason):
-    honest = InChild.time
+    honest = Runner.time
 
     def struck(self, *arguments):
-        if self.child.target.label == "victim":
-            psutil.Process(self.child.worker.pid).send_signal(getattr(signal, name))
+        if self.target.label == "victim":
+            psutil.Process(self.process.worker.pid).send_signal(getattr(signal, name))
         return honest(self, *arguments)
 
-    monkeypatch.setattr(InChild, "time", struck)
+    monkeypatch.setattr(Runner, "time", struck)
     result = wb.select(providers=["cpu", wb.Candidate("cpu", label="victim")], timeout=3, **QUICK)
     victim = result.candidate("victim")
     assert (victim.status, victim.median_ms, result.winner) == ("failed", None, "cpu")
@@ -81,7 +81,7 @@ def test_an_interrupt_leaves_no_child(monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(InChild, "time", interrupted)
+    monkeypatch.setattr(Runner, "time", interrupted)
     with pytest.raises(KeyboardInterrupt):
         wb.select(providers="cpu")
     assert not workers()
@@ -89,8 +89,8 @@ def test_an_interrupt_leaves_no_child(monkeypatch):
 
 def test_children_die_with_a_parent_that_is_killed():
     code = (
-        "import sys, time; from workbench.runtime.client import Worker\n"
-        "child = Worker(sys.executable, 30); child.call('ping')\n"
+        "import sys, time; from workbench.runtime.client import Worker, api\n"
+        "child = Worker(sys.executable, 30); child.call(api.timing.wait_until_quiet)\n"
         "print(child.pid, flush=True); time.sleep(60)"
     )
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as parent:
@@ -109,6 +109,34 @@ def test_nested_values_cross_without_pickle(tmp_path):
     assert (back["scalar"].shape, back["scalar"].dtype) == ((), np.float16)
     assert back["rows"] == [{1: 0.5}] and back["text"].tolist() == ["é", ""]
     assert not arrays.can_save(object())
+
+
+def test_an_object_stays_in_the_child_and_arrays_cross(tmp_path):
+    work = wb.workload(write_model(tmp_path / "m.onnx", RELU))
+    arrays.save(tmp_path / "in.npz", {"x": np.float32([[-1, 2, -3, 4]])})
+    with find_runtime().worker(30) as child:
+        provider = child.call(api.sessions.LoadedProvider, SessionPlan())
+        runner = child.call(api.runners.OfSession, provider, work.path, {})
+        assert runner.infer(tmp_path / "in.npz")[0]["y"].tolist() == [[0, 2, 0, 4]]
+        with pytest.raises(WorkerError) as caught:
+            child.call(api.sessions.LoadedProvider, SessionPlan("NoSuchExecutionProvider"))
+    assert caught.value.code == "unavailable"
+
+
+def test_the_survey_is_remembered_until_a_package_comes_or_goes(empty_cache, tmp_path, monkeypatch):
+    (packages := tmp_path / "packages").mkdir()
+    monkeypatch.setenv("PYTHONPATH", str(packages))
+    started, honest = [], Worker._start
+    monkeypatch.setattr(Worker, "_start", lambda *given: started.append(1) or honest(*given))
+    first = find_runtime()
+    assert (find_runtime(), len(started)) == (first, 2)
+    (packages / "windowsml.py").touch()
+    assert "windowsml" in find_runtime().interpreter.modules
+    (packages / "windowsml.py").unlink()
+    assert find_runtime() == first
+    started.clear()
+    wb.select(providers="cpu", budget=0.01)
+    assert len(started) == 2  # the reference and the candidate
 
 
 def test_a_runtime_that_crashes_on_the_model_gives_a_failed_candidate(tmp_path, monkeypatch):

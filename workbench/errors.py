@@ -7,10 +7,11 @@ from collections.abc import Iterable
 class WorkbenchError(Exception):
     """The input or the request cannot be served. The command line exits 2 on it."""
 
-    def __init__(self, cause: str, remedy: str) -> None:
+    def __init__(self, cause: str, remedy: str, *, code: str = "", reason: str = "") -> None:
         super().__init__(cause, remedy)
-        self.cause = cause
-        self.remedy = remedy
+        self.cause, self.remedy = cause, remedy
+        self.code = code  # what code branches on, where the class does not say enough
+        self.reason = reason or cause.rstrip(".")  # for a row that already names the provider
 
     def __str__(self) -> str:
         return f"{self.cause}\n{self.remedy}"
@@ -27,8 +28,8 @@ class UnknownArgumentError(WorkbenchError, TypeError):
 class ProviderError(WorkbenchError):
     """A provider does not run the model. `log` holds what ONNX Runtime wrote meanwhile."""
 
-    def __init__(self, cause: str, remedy: str, log: str = "") -> None:
-        super().__init__(cause, remedy)
+    def __init__(self, cause: str, remedy: str, log: str = "", **details: str) -> None:
+        super().__init__(cause, remedy, **details)
         self.log = log
 
 

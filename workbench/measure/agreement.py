@@ -11,8 +11,7 @@ from workbench.eps.provider import Precision
 from workbench.results.records import Agreement
 from workbench.results.text import dimensions, number
 from workbench.worker.arrays import Array
-
-Outputs = Mapping[str, Any]
+from workbench.worker.protocol import Outputs
 
 # Relative L2 error. How these were calibrated is in docs/measuring.md.
 TOLERANCES: dict[Precision, float] = {"fp32": 1e-4, "tf32": 3e-2, "fp16": 3e-2, "int8": 0.2}
@@ -50,6 +49,12 @@ class Reference:
             detail = "the outputs change less with the inputs than the tolerance allows"
             return Agreement("unproven", worst, tolerance, detail)
         return Agreement("match", worst, tolerance)
+
+
+def random_outputs(first: Outputs, again: Outputs) -> frozenset[str]:
+    """Threads may sum in another order each time; only more than that is randomness."""
+    noise = TOLERANCES["fp32"] / 10
+    return frozenset(n for n in first if relative_error(first[n], again.get(n)) > noise)
 
 
 def cosine(reference: Reference, candidate: Sequence[Outputs]) -> float | None:

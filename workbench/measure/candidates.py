@@ -11,6 +11,7 @@ from workbench.eps.options import checked_options, is_on
 from workbench.eps.provider import Precision, Provider
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
+from workbench.measure.session_options import parse_session_options
 from workbench.runtime.machine import Machine
 from workbench.runtime.runtimes import Runtime, find_runtime
 from workbench.worker.protocol import RuntimePlan, SessionPlan
@@ -27,8 +28,8 @@ class Candidate:
     """
 
     provider: str
-    options: Mapping[str, Any] = field(default_factory=dict)
-    session_options: Mapping[str, Any] = field(default_factory=dict)
+    options: Pairs = field(default_factory=dict)
+    session_options: Pairs = field(default_factory=dict)
     label: str | None = None
     python: PathLike | None = None
 
@@ -67,7 +68,10 @@ class Target:
             library=provider.library,
             from_windows_ml=self.from_windows_ml,
             device_index=self.device_index,
-            plugin_libraries=dict(provider.plugin_libraries),
+            plugin_libraries={}
+            if provider.plugin_libraries_unless in self.options
+            else dict(provider.plugin_libraries),
+            session_allocates=provider.session_allocates,
             device_kinds=list(provider.device_kinds),
             emulator_options=dict(provider.emulator_options),
             session_options={**provider.session_options, **self.session_options},
@@ -114,7 +118,7 @@ def _target(
     name, numbered, number = candidate.provider.partition(":")
     provider = machine.find(name)
     runtime = (find_runtime(candidate.python) if candidate.python else home).serving(provider)
-    chosen = {**by_provider.get(provider.name, {}), **candidate.options}
+    chosen = {**by_provider.get(provider.name, {}), **as_pairs(candidate.options, "KEY=VALUE")}
     label, index = provider.name, 0
     if numbered:
         index = as_count(number, f"The device number in '{candidate.provider}'", 0, 1023)
@@ -124,7 +128,7 @@ def _target(
     if candidate.python or len(machine.runtimes) > 1:
         label = f"{label}@{runtime.version}"
     options = checked_options(provider, chosen, runtime.version, runtime.binaries(provider))
-    session_options = dict(candidate.session_options)
+    session_options = parse_session_options(candidate.session_options)
     return Target(candidate.label or label, provider, runtime, options, session_options, index)
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from workbench.eps import Provider
 from workbench.errors import ProviderError, ProviderUnavailableError
-from workbench.measure.experiment import Experiment, Trial
+from workbench.measure.experiment import Experiment
 from workbench.measure.findings import agreement_findings, placement_findings, runtime_findings
+from workbench.measure.verify import VerifiedSession
 from workbench.results.records import Finding
 
 
@@ -21,9 +22,8 @@ class Need:
 
 def choose(
     experiment: Experiment, need: Need, allow_unavailable: bool
-) -> tuple[Trial, list[Finding]]:
+) -> tuple[VerifiedSession, list[Finding]]:
     """The first provider that suits and runs the model. Only unnamed ones give way to the CPU."""
-    experiment.reference  # noqa: B018 (a model at fault must not be blamed on a provider)
     targets = [target for target in experiment.targets if need.suits(target.provider)]
     if not experiment.named:  # A build that was fetched for comparison is not the user's own.
         targets.sort(key=lambda target: target.runtime is not experiment.runtime)
@@ -34,25 +34,27 @@ def choose(
     errors: list[ProviderError] = []
     for target in targets:
         try:
-            child = experiment.launch(target)
-            if child.evidence == "emulated" and not (need.takes_emulators or experiment.named):
-                child.close()
+            runner = experiment.runner(target)
+            if runner.process.evidence == "emulated" and not (
+                need.takes_emulators or experiment.named
+            ):
+                runner.deactivate()
                 continue
-            trial = experiment.admit(child)
+            verified = experiment.verify(runner)
         except ProviderError as error:
             errors.append(error)
             continue
         findings = _passed_over(errors, need, experiment.named, need.suits(target.provider))
-        findings += placement_findings(target.label, target.provider.name, trial.placement)
-        findings += runtime_findings(trial) + agreement_findings(trial)
-        return trial, [*experiment.findings, *findings]
+        findings += placement_findings(target.label, target.provider.name, verified.placement)
+        findings += runtime_findings(verified) + agreement_findings(verified)
+        return verified, [*experiment.findings, *findings]
     raise errors[0]
 
 
 def _passed_over(errors: list[ProviderError], need: Need, named: bool, met: bool) -> list[Finding]:
     if errors and need.subject and not met:
         # A failure on this model says most; next, a provider that one command would bring.
-        fetchable = [error for error in errors if "workbench providers add" in error.remedy]
+        fetchable = [error for error in errors if error.code == "fetchable"]
         failed = [error for error in errors if not isinstance(error, ProviderUnavailableError)]
         error = (failed or fetchable or errors)[0]
         message = f"{need.subject} could not be measured. {error.cause}"

@@ -1,73 +1,84 @@
 """Make variants of one model, and hold each against the original."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
 
+from workbench.analysis.convert import converters
 from workbench.errors import ProviderError, WorkbenchError, choices
-from workbench.measure.agreement import TOLERANCES, Outputs
 from workbench.measure.candidates import Target
 from workbench.measure.experiment import Experiment
 from workbench.measure.inner_tensors import Ranges, measure_ranges
-from workbench.measure.process import Child
+from workbench.measure.verify import VerifiedSession, verify
 from workbench.models.graph import Graph, read_graph
 from workbench.models.supplied import Inputs, supplied_sets
 from workbench.models.values import numpy_type
-from workbench.results.records import Agreement, Finding
-from workbench.runtime.conversion import ConversionError, Converter
+from workbench.results.records import Finding
+from workbench.runtime.conversion import ConversionError, ConversionProcess
 from workbench.worker import arrays
-from workbench.worker.protocol import CUSTOM_OPS
 
+P = ParamSpec("P")
 _SETS_FOR_CALIBRATION = 8
 
 
 @dataclass(frozen=True)
-class Variant:
+class ModelVariant:
     name: str
     graph: Graph
     note: str = ""
     is_lossy: bool = False
+    is_fused: bool = False
+    has_fixed_shapes: bool = False
     findings: list[Finding] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Checked:
-    child: Child
-    outputs: list[Outputs]
-    agreement: Agreement
 
 
 class ModelConverter:
     """Its files lie in the experiment's scratch folder, and go with it."""
 
-    def __init__(self, experiment: Experiment, convert: Converter, stem: str) -> None:
-        self.experiment, self.convert, self._stem, self._count = experiment, convert, stem, 0
+    def __init__(
+        self, experiment: Experiment, stem: str, convert: ConversionProcess | None = None
+    ) -> None:
+        self.experiment, self._stem, self._count = experiment, stem, 0
+        self.convert = convert or experiment.stack.enter_context(
+            ConversionProcess(experiment.timeout)
+        )
 
-    def make(self, name: str, source: Variant, function: str, **arguments: Any) -> Variant:
+    def make(
+        self,
+        name: str,
+        source: ModelVariant,
+        function: Callable[Concatenate[str, str, P], str],
+        *arguments: P.args,
+        **keywords: P.kwargs,
+    ) -> ModelVariant:
         self._count += 1
         (folder := self.experiment.scratch / f"variant-{self._count}").mkdir()
         target = folder / f"{self._stem}.{name}.onnx"
-        note = self.convert(function, source=source.graph.path, target=target, **arguments)
-        return Variant(name, read_graph(target), note, function in ("to_fp16", "to_int8"))
+        note = self.convert(function, str(source.graph.path), str(target), *arguments, **keywords)
+        return replace(source, name=name, graph=read_graph(target), note=note, findings=[])
 
-    def fixed(self, source: Variant) -> Variant:
+    def fused(self, source: ModelVariant, quickly: bool = False) -> ModelVariant:
+        return replace(self.make("fused", source, converters.fuse, quickly), is_fused=True)
+
+    def fixed(self, source: ModelVariant) -> ModelVariant:
         record = self.experiment.workload.record
-        shapes = {put.name: put.shape for put in record.inputs}
-        return self.make("fixed", source, "fix_shapes", shapes=shapes, dims=record.dims)
+        shapes = {put.name: list(put.shape) for put in record.inputs}
+        made = self.make("fixed", source, converters.fix_shapes, shapes, record.dims)
+        return replace(made, has_fixed_shapes=True)
 
-    def folded(self, source: Variant) -> Variant:
-        libraries = self.experiment.cpu.session_options.get(CUSTOM_OPS, [])
-        return self.make("folded", source, "fold", libraries=libraries)
+    def folded(self, source: ModelVariant) -> ModelVariant:
+        return self.make("folded", source, converters.fold, self.experiment.settings.custom_ops)
 
     def ranges(self, graph: Graph) -> Ranges:
         with self.experiment.launch(self.experiment.cpu) as child:
             return measure_ranges(child, graph, self.inputs_for(graph))
 
     def fp16(
-        self, source: Variant, keep_io_types: bool = True, keep: tuple[str, ...] = ()
-    ) -> Variant:
+        self, source: ModelVariant, keep_io_types: bool = True, keep: tuple[str, ...] = ()
+    ) -> ModelVariant:
         """Mixed precision where plain fp16 would overflow. `keep` names nodes or operators."""
         nodes = source.graph.nodes
         if source.graph.precision == "fp16":
@@ -78,7 +89,9 @@ class ModelConverter:
         ranges = self.ranges(source.graph)
         asked = [node.title for node in nodes if node.title in keep or node.operator in keep]
         kept = list(dict.fromkeys([*ranges.needing_fp32, *asked]))
-        made = self.make("fp16", source, "to_fp16", keep_io_types=keep_io_types, keep=kept)
+        made = replace(
+            self.make("fp16", source, converters.to_fp16, keep_io_types, kept), is_lossy=True
+        )
         remedy = f"The fp16 model keeps these in fp32: {', '.join(kept[:12])}."
         made.findings.extend(filter(None, [ranges.finding("warning", remedy)]))
         after = self.ranges(made.graph)
@@ -89,15 +102,17 @@ class ModelConverter:
 
     def int8(
         self,
-        source: Variant,
+        source: ModelVariant,
         kind: str,
         per_channel: bool = False,
         reduce_range: bool = False,
         calibration: Inputs = None,
-    ) -> Variant:
+    ) -> ModelVariant:
         files = self._calibration(calibration) if kind == "static" else []
-        options = {"per_channel": per_channel, "reduce_range": reduce_range}
-        made = self.make(f"int8-{kind}", source, "to_int8", calibration=files, **options)
+        options = [str(file) for file in files], per_channel, reduce_range
+        made = replace(
+            self.make(f"int8-{kind}", source, converters.to_int8, *options), is_lossy=True
+        )
         if files and calibration is None and self.experiment.workload.generated:
             message = (
                 "The static model was calibrated on generated inputs, whose ranges are not real."
@@ -134,24 +149,15 @@ class ModelConverter:
             )
         return files
 
-    def check(self, variant: Variant, target: Target) -> Checked:
-        """Leaves the child open, on the first inputs. Raises ProviderError."""
-        child = self.experiment.launch(target)
+    def verify(self, variant: ModelVariant, target: Target) -> VerifiedSession:
+        experiment, graph = self.experiment, variant.graph
+        tolerance = experiment.tolerance(target, [graph.precision], variant.is_fused)
+        runner = experiment.runner(target, graph.path)
         try:
-            child.open(variant.graph.path)
-            second, first = (child.run(file)[0] for file in self.inputs_for(variant.graph)[::-1])
-            child.placement()
-            child.call("rest")
+            return verify(runner, self.inputs_for(graph), experiment.reference, tolerance)
         except ProviderError:
-            child.close()
+            runner.deactivate()
             raise
-        tolerance = self.experiment.tolerance(target, [variant.graph.precision])
-        if variant.name == "fused" and self.experiment.given_tolerance is None:
-            tolerance = max(
-                tolerance, 10 * TOLERANCES["fp32"]
-            )  # Fused kernels sum in another order.
-        outputs: list[Outputs] = [first, second]
-        return Checked(child, outputs, self.experiment.reference.judge(outputs, tolerance))
 
 
 def _rows(given: dict[str, Any], like: dict[str, Any]) -> list[dict[str, Any]]:

@@ -4,87 +4,53 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import tempfile
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypedDict
+from typing import Any, Self
 
-from workbench.arguments import Pairs, Paths, as_amount, as_list, is_unset
+from workbench.arguments import as_list
 from workbench.eps import CPU
 from workbench.eps.provider import Precision
 from workbench.errors import ProviderError, WorkbenchError
-from workbench.files import PathLike
-from workbench.measure.agreement import TOLERANCES, Outputs, Reference, has_nan, relative_error
+from workbench.files import PathLike, scratch_folder
+from workbench.measure.agreement import (
+    TOLERANCES,
+    Reference,
+    has_nan,
+    random_outputs,
+)
 from workbench.measure.candidates import Candidates, Target, resolve
 from workbench.measure.explain_failure import unfit_inputs, unloadable
 from workbench.measure.inner_tensors import measure_ranges
 from workbench.measure.probe import check_runs_anything
-from workbench.measure.process import Child, Placement
-from workbench.measure.session_options import shared_options
+from workbench.measure.process import Process
+from workbench.measure.runner import SessionRunner
+from workbench.measure.settings import Settings
+from workbench.measure.verify import VerifiedSession, verify
 from workbench.models.guesses import GUESSES
-from workbench.models.supplied import Inputs
 from workbench.models.workload import Workload, workload
-from workbench.results.records import Agreement, Finding
+from workbench.results.records import Finding
 from workbench.runtime.machine import survey_machine
 from workbench.runtime.runtimes import Runtime
 from workbench.worker import arrays
+from workbench.worker.protocol import Outputs
 
-DEFAULT_BUDGET = 30.0
-_LEAST_TIMEOUT = 60.0
 _LARGEST_LOOKED_INTO = 10**9
 _REAL_INPUTS = "Give real inputs with `--inputs FILE.npz`."
 
 
-class Settings(TypedDict, total=False):
-    """The keyword arguments that every experiment takes; docs/reference.md explains each."""
-
-    options: Pairs
-    dims: Pairs
-    shapes: Pairs
-    inputs: Inputs
-    tolerance: float | str | None
-    python: Paths
-    plugins: Paths
-    session_options: Pairs
-    custom_ops: Paths
-    budget: float | str | None
-    timeout: float | str | None
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A live session, with the proof of where it runs and what it computes."""
-
-    child: Child
-    create_ms: float
-    first_run_ms: float
-    placement: Placement
-    outputs: list[Outputs]
-    agreement: Agreement
-
-    @property
-    def target(self) -> Target:
-        return self.child.target
-
-    @property
-    def nodes(self) -> dict[str, int]:
-        return {provider: sum(counts.values()) for provider, counts in self.placement.items()}
-
-
 class Experiment:
-    """Checks the request when made. As a context, it owns every child that it starts."""
+    """Making one checks the request. Entering it settles the workload and its reference outputs,
+    and leaving it ends every process that it started."""
 
     def __init__(self, model: PathLike, candidates: Candidates, settings: Settings) -> None:
-        self.budget, self.timeout = limits(settings)
-        self.given_tolerance = _amount(
-            settings.get("tolerance"), "The tolerance", zero_allowed=True
+        self.settings, self.budget, self.timeout = (
+            settings,
+            settings.budget,
+            settings.timeout_seconds,
         )
         self.workload = workload(
-            model,
-            dims=settings.get("dims"),
-            shapes=settings.get("shapes"),
-            inputs=settings.get("inputs"),
+            model, dims=settings.dims, shapes=settings.shapes, inputs=settings.inputs
         )
         if source := self.workload.graph.compiled_for:
             absent = [
@@ -96,101 +62,91 @@ class Experiment:
                 + "".join(f" Its file {name} is missing too." for name in absent[:1]),
                 "Give the model that it was compiled from; `workbench inspect` reads this one.",
             )
-        shared = shared_options(settings.get("session_options"), settings.get("custom_ops"))
-        self.machine = survey_machine(settings.get("python"), settings.get("plugins"))
-        self.runtime = self.machine.main
-        self.named = bool(as_list(candidates))
+        self.machine = survey_machine(settings.python, settings.plugins)
+        self.runtime, self.named = self.machine.main, bool(as_list(candidates))
         self.targets = [
-            dataclasses.replace(each, session_options={**shared, **each.session_options})
-            for each in resolve(candidates, settings.get("options"), self.machine)
+            dataclasses.replace(
+                each, session_options=settings.all_session_options | each.session_options
+            )
+            for each in resolve(candidates, settings.options, self.machine)
         ]
         self.cpu = reference_target(self.runtime, settings)
-        self._stack = contextlib.ExitStack()
-        self._saved: Workload | None = None
 
     def __enter__(self) -> Self:
+        with contextlib.ExitStack() as self.stack:
+            self.scratch = self.stack.enter_context(scratch_folder())
+            self.inputs = [self.scratch / "first.npz", self.scratch / "second.npz"]
+            self.workload, self.reference = self._settle()
+            self.stack = self.stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stack.close()
+        self.stack.close()
 
-    @functools.cached_property
-    def scratch(self) -> Path:
-        return Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="workbench-")))
+    def launch(self, target: Target) -> Process:
+        return self.stack.enter_context(Process(target, self.workload.record.dims, self.timeout))
 
-    @property
-    def inputs(self) -> list[Path]:
-        """The two sets of inputs, as files that a child can load."""
-        files = [self.scratch / "first.npz", self.scratch / "second.npz"]
-        if self._saved is not self.workload:
-            arrays.save(files[0], self.workload.feeds)
-            arrays.save(files[1], self.workload.other_feeds)
-            self._saved = self.workload
-        return files
+    def runner(self, target: Target, model: Path | None = None, **options: Any) -> SessionRunner:
+        """In a process of its own, and not yet activated."""
+        return SessionRunner(self.launch(target), model or self.workload.path, **options)
 
-    def launch(self, target: Target) -> Child:
-        child = Child(target, self.workload.record.dims, self.timeout)
-        return self._stack.enter_context(child)
-
-    @functools.cached_property
-    def reference(self) -> Reference:
-        """The CPU provider's outputs, from a process of their own. This settles the workload."""
-        with self.launch(self.cpu) as child:
+    def _settle(self) -> tuple[Workload, Reference]:
+        """The first guess at inputs that runs, and the CPU provider's outputs for it."""
+        with self.runner(self.cpu) as runner:
             try:
-                child.open(self.workload.path)
+                runner.activate()
             except ProviderError as error:
-                if not child.worker.is_alive:
+                if not runner.process.worker.is_alive:
                     raise  # A crash or a hang is the provider's, whatever the model.
-                raise unloadable(self.workload, child, error) from None
-            first, second = self._first_that_runs(child)
-            again = child.run(self.inputs[0])[0]
-        # Threads may sum in another order each time; only more than that is randomness.
-        noise = TOLERANCES["fp32"] / 10
-        random = {name for name in first if relative_error(first[name], again[name]) > noise}
-        return Reference([first, second], frozenset(random))
+                raise unloadable(self.workload, runner.process, error) from None
+            settled, outputs = self._first_that_runs(runner)
+            again = runner.infer(self.inputs[0])[0]
+        return settled, Reference(outputs, random_outputs(outputs[0], again))
 
-    def _first_that_runs(self, child: Child) -> list[Outputs]:
+    def _save(self, work: Workload) -> None:
+        for file, feeds in zip(self.inputs, (work.feeds, work.other_feeds), strict=True):
+            arrays.save(file, feeds)
+
+    def _first_that_runs(self, runner: SessionRunner) -> tuple[Workload, list[Outputs]]:
         """Try one guess after another. One that gives NaN is kept only if none does better."""
         original, errors, fallback = self.workload, [], None
-        for self.workload in itertools.chain([original], original.other_guesses()):
-            is_remedy_for_nan = self.workload.record.assumed == original.record.assumed
+        for work in itertools.chain([original], original.other_guesses()):
+            is_remedy_for_nan = work.record.assumed == original.record.assumed
             if fallback and not is_remedy_for_nan:
                 continue
+            self._save(work)
             try:
-                outputs: list[Outputs] = [child.run(file)[0] for file in self.inputs]
+                outputs = [runner.infer(file)[0] for file in self.inputs]
             except ProviderError as error:
-                if not child.worker.is_alive:
+                if not runner.process.worker.is_alive:
                     raise
                 errors.append(error)
                 continue
             if not any(map(has_nan, outputs)):
-                return outputs
-            fallback = fallback or (self.workload, outputs)
+                return work, outputs
+            fallback = fallback or (work, outputs)
         if fallback is None:
             raise unfit_inputs(original, errors[0], len(errors))
-        self.workload, outputs = fallback
-        return outputs
+        self._save(fallback[0])
+        return fallback
 
-    def tolerance(self, target: Target, others: Iterable[Precision] = ()) -> float:
-        if self.given_tolerance is not None:
-            return self.given_tolerance
+    def tolerance(
+        self, target: Target, others: Iterable[Precision] = (), is_fused: bool = False
+    ) -> float:
+        if self.settings.tolerance is not None:
+            return self.settings.tolerance
         precisions = (target.precision, self.workload.graph.precision, *others)
-        return max(TOLERANCES[each] for each in precisions)
+        least = 10 * TOLERANCES["fp32"] if is_fused else 0  # Fused kernels sum in another order.
+        return max(least, *(TOLERANCES[each] for each in precisions))
 
-    def admit(self, child: Child) -> Trial:
-        """Run the model in the child, and learn where it ran and whether it was right."""
-        reference = self.reference
+    def verify(self, runner: SessionRunner) -> VerifiedSession:
+        """A failure is put down to the machine if the provider cannot run the sample either."""
         try:
-            create_ms = child.open(self.workload.path)
-            first, first_run_ms = child.run(self.inputs[0])
-            placement = child.placement()
-            outputs: list[Outputs] = [first, child.run(self.inputs[1])[0]]
+            return verify(runner, self.inputs, self.reference, self.tolerance(runner.target))
         except ProviderError as error:
-            child.close()
-            check_runs_anything(child.target, error, self.timeout)
+            runner.deactivate()
+            check_runs_anything(runner.target, error, self.timeout)
             raise
-        agreement = reference.judge(outputs, self.tolerance(child.target))
-        return Trial(child, create_ms, first_run_ms, placement, outputs, agreement)
 
     @functools.cached_property
     def _fp16_findings(self) -> list[Finding]:
@@ -201,8 +157,8 @@ class Experiment:
         if "float16" not in {*graph.parameters, *(port.type_name for port in graph.inputs)}:
             return []
         if not graph.is_ort_format and self.workload.record.file_bytes < _LARGEST_LOOKED_INTO:
-            with contextlib.suppress(ProviderError), self.launch(self.cpu) as child:
-                overflow = measure_ranges(child, graph, self.inputs).finding("error", remedy)
+            with contextlib.suppress(ProviderError), self.launch(self.cpu) as process:
+                overflow = measure_ranges(process, graph, self.inputs).finding("error", remedy)
                 return [overflow] if overflow else []
         message = "The CPU provider computes fp16 in fp32, so its run cannot show an overflow."
         return [Finding("fp16-unchecked", "warning", message, remedy)]
@@ -227,21 +183,6 @@ class Experiment:
 
 def reference_target(runtime: Runtime, settings: Settings) -> Target:
     """The CPU, with whatever the model may need in order to load."""
-    shared = shared_options(settings.get("session_options"), settings.get("custom_ops"))
+    shared = settings.all_session_options
     shared.pop("session.disable_cpu_ep_fallback", None)
     return Target("cpu", CPU, runtime, session_options=shared)
-
-
-def limits(settings: Settings) -> tuple[float, float]:
-    """The budget and the timeout, in seconds."""
-    for unknown in settings.keys() - Settings.__optional_keys__:
-        known = ", ".join(sorted(Settings.__optional_keys__))
-        raise TypeError(f"unexpected keyword argument '{unknown}'; the shared ones are {known}")
-    budget = _amount(settings.get("budget"), "The budget") or DEFAULT_BUDGET
-    return budget, _amount(settings.get("timeout"), "The timeout") or max(
-        _LEAST_TIMEOUT, 4 * budget
-    )
-
-
-def _amount(value: object, what: str, *, zero_allowed: bool = False) -> float | None:
-    return None if is_unset(value) else as_amount(value, what, zero_allowed=zero_allowed)

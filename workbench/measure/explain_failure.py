@@ -4,9 +4,8 @@ import re
 
 from workbench.analysis.logs.recognition import recognise
 from workbench.errors import ProviderError, UnloadableError, WorkbenchError
-from workbench.measure import failures
 from workbench.measure.limits import runtime_limits
-from workbench.measure.process import Child
+from workbench.measure.process import Process
 from workbench.models.graph import Graph
 from workbench.models.obstacles import obstacles
 from workbench.models.workload import Workload
@@ -14,19 +13,19 @@ from workbench.results.text import counted, dimensions
 from workbench.worker.protocol import CUSTOM_OPS
 
 
-def unloadable(work: Workload, child: Child, error: ProviderError) -> UnloadableError:
-    start = f"ONNX Runtime {child.target.runtime.version} cannot load {work.record.name}"
-    has_libraries = CUSTOM_OPS in child.target.session_options
-    if found := list(obstacles(work.graph, runtime_limits(child), has_libraries)):
+def unloadable(work: Workload, process: Process, error: ProviderError) -> UnloadableError:
+    start = f"ONNX Runtime {process.target.runtime.version} cannot load {work.record.name}"
+    has_libraries = CUSTOM_OPS in process.target.session_options
+    if found := list(obstacles(work.graph, runtime_limits(process), has_libraries)):
         remedies = dict.fromkeys(each.remedy for each in found)
         return UnloadableError(f"{start}. {' '.join(e.message for e in found)}", " ".join(remedies))
     known = [each for each in recognise(error.log) if each.severity == "error"]
     remedy = known[0].remedy if known else "Export the model again, or upgrade ONNX Runtime."
-    return UnloadableError(f"{start}: {failures.reason(error)}.", remedy)
+    return UnloadableError(f"{start}: {error.reason}.", remedy)
 
 
 def unfit_inputs(work: Workload, error: ProviderError, attempts: int) -> WorkbenchError:
-    name, why = work.record.name, failures.reason(error)
+    name, why = work.record.name, error.reason
     reaching = _inputs_behind(work.graph, why)
     suspects = [put for put in work.generated if not reaching or put.name in reaching]
     if not suspects:

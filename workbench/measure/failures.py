@@ -2,9 +2,8 @@
 
 import re
 
-from workbench.errors import ProviderError, ProviderUnavailableError, WorkbenchError
+from workbench.errors import ProviderError, ProviderUnavailableError
 from workbench.measure.candidates import Target
-from workbench.results.text import shortened
 from workbench.runtime.client import WorkerError
 from workbench.runtime.components import SOFTWARE_GPU
 
@@ -13,20 +12,6 @@ _MISSING_LIBRARY = re.compile(
     r"|depends on \"([\w.+-]+\.dll)\" which is missing"
     r"|Library not loaded: \S*?([\w.+-]+\.dylib)"
 )
-_SOURCE_LOCATION = re.compile(r"\S+\.(?:cc|cpp|h):\d+ (?:[^()\n]{0,200}\([^\n]{0,400}?\) )?")
-_STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
-_REMEDIES = {
-    "too old": "Plugins need ONNX Runtime 1.23 or later.",
-    "numbered from 0": "Give a lower device number.",
-    "finds no device": "Check that this machine has its hardware, with a driver.",
-    "fell back": "`workbench doctor` looks for the cause; the candidate's log may name it too.",
-}
-
-
-def tidy(message: str) -> str:
-    """ONNX Runtime's message on one line, without its status code and C++ locations."""
-    line = " ".join(shortened(message, 4000).split())
-    return shortened(_SOURCE_LOCATION.sub("", _STATUS.sub("", line)), 400).rstrip(". ")
 
 
 def missing_library(text: str) -> str | None:
@@ -34,17 +19,15 @@ def missing_library(text: str) -> str | None:
     return next(name for name in found.groups() if name) if found else None
 
 
-def unavailable(target: Target, why: str, remedy: str, log: str = "") -> ProviderUnavailableError:
-    return ProviderUnavailableError(f"{target.label} is unavailable: {why}.", remedy, log)
+def unavailable(
+    target: Target, why: str, remedy: str, log: str = "", code: str = ""
+) -> ProviderUnavailableError:
+    cause = f"{target.label} is unavailable: {why}."
+    return ProviderUnavailableError(cause, remedy, log, code=code, reason=why)
 
 
-def failed(target: Target, error: WorkerError) -> ProviderError:
-    return ProviderError(f"{target.label} failed: {tidy(error.cause)}.", error.remedy, error.log)
-
-
-def reason(error: WorkbenchError) -> str:
-    """The cause without the provider's name, for a row that already shows it."""
-    return re.sub(r"^.*? (?:is unavailable|failed): ", "", error.cause).rstrip(".")
+def failed(target: Target, why: str, remedy: str, log: str = "", code: str = "") -> ProviderError:
+    return ProviderError(f"{target.label} failed: {why}.", remedy, log, code=code, reason=why)
 
 
 def check_installed(target: Target) -> None:
@@ -54,29 +37,31 @@ def check_installed(target: Target) -> None:
     if not target.runtime.includes(provider) and not target.session_plan({}).is_plugin:
         why = f"{target.runtime.wheel} {target.runtime.version} does not include it"
         why += ", and its plugin is not installed" if provider.plugin else ""
-        remedy = provider.install
         if provider.ort_name in target.runtime.interpreter.windows_ml:
             remedy = f"Run `workbench providers add {provider.name}`."
-        raise unavailable(target, why, remedy)
+            raise unavailable(target, why, remedy, code="fetchable")
+        is_fetchable = provider.fetched("plugin") or provider.fetched("build")
+        raise unavailable(target, why, provider.install, code="fetchable" if is_fetchable else "")
 
 
 def machine_fault(target: Target, error: WorkerError) -> ProviderUnavailableError | None:
     """The failure as one of the machine, where it plainly is; None where the model may matter."""
     provider, text = target.provider, f"{error.cause}\n{error.log}"
-    if error.failure in ("crash", "timeout"):
+    if error.is_fatal:
         return None
-    if provider.uses_vulkan and re.search(r"load Vulkan|[Nn]o \w* ?adapter|no device", text):
-        remedy = "Install your GPU's driver."
+    lacks_device = error.code == "no-device" or re.search(r"load Vulkan|[Nn]o \w* ?adapter", text)
+    if provider.uses_vulkan and lacks_device:
+        remedy, code = "Install your GPU's driver.", ""
         if SOFTWARE_GPU.supported:
             remedy = f"Install your GPU's Vulkan driver; without a GPU, `{SOFTWARE_GPU.command}`."
-        return unavailable(target, "no GPU driver was found for it", remedy, error.log)
+            code = "fetchable"
+        return unavailable(target, "no GPU driver was found for it", remedy, error.log, code)
     if library := missing_library(text):
         why = f"the library {library} is missing"
         return unavailable(target, why, _library_remedy(target, library), error.log)
-    if error.failure == "unavailable":
-        why = tidy(error.cause)
-        remedy = next((text for part, text in _REMEDIES.items() if part in why), provider.install)
-        return unavailable(target, why, remedy, error.log)
+    if error.code in ("unavailable", "too-old", "no-device", "device-number", "fell-back"):
+        remedy = provider.install if error.code == "unavailable" else error.remedy
+        return unavailable(target, error.reason, remedy, error.log)
     return None
 
 

@@ -1,14 +1,14 @@
-"""Findings about where a trial ran and whether it was right, shared by all experiments."""
+"""Findings about where a candidate ran and whether it was right, shared by all experiments."""
 
 from collections import Counter
 
 from workbench.measure.agreement import TOLERANCES
-from workbench.measure.experiment import Trial
-from workbench.measure.process import Placement
+from workbench.measure.verify import VerifiedSession
 from workbench.results.records import Finding
 from workbench.results.text import counted, number
+from workbench.worker.protocol import Placement
 
-_BEARABLE = 0.3  # Beyond this an output is not imprecise but another one.
+_ACCEPTABLE = 0.3  # Beyond this an output is not imprecise but another one.
 
 
 def placement_findings(label: str, provider: str, placement: Placement) -> list[Finding]:
@@ -27,17 +27,17 @@ def placement_findings(label: str, provider: str, placement: Placement) -> list[
     return [Finding("nodes-on-cpu", "info", message, remedy)]
 
 
-def runtime_findings(trial: Trial) -> list[Finding]:
+def runtime_findings(verified: VerifiedSession) -> list[Finding]:
     """What the workbench did for the provider, and the user's own program must do too."""
-    label, plan = trial.target.label, trial.target.runtime_plan
-    if trial.target.provider.uses_cuda and (plan.preload_cuda or plan.libraries):
+    label, plan = verified.target.label, verified.target.runtime_plan
+    if verified.target.provider.uses_cuda and (plan.preload_cuda or plan.libraries):
         message = f"{label} ran with NVIDIA's libraries loaded beforehand."
         remedy = (
             'Install "onnxruntime-gpu[cuda,cudnn]" and call `onnxruntime.preload_dlls()` in your '
             "program, or it may fall back to the CPU without a word."
         )
         return [Finding("cuda-preloaded", "info", message, remedy)]
-    runtime = trial.target.runtime
+    runtime = verified.target.runtime
     if runtime.paths and "onnxruntime" in runtime.interpreter.modules:
         message = f"{label} ran in a build of its own, {runtime.wheel} {runtime.version}."
         remedy = f"To use it, install {runtime.wheel} in place of your ONNX Runtime."
@@ -45,16 +45,16 @@ def runtime_findings(trial: Trial) -> list[Finding]:
     return []
 
 
-def agreement_findings(trial: Trial) -> list[Finding]:
-    label, agreement = trial.target.label, trial.agreement
+def agreement_findings(verified: VerifiedSession) -> list[Finding]:
+    label, agreement = verified.target.label, verified.agreement
     if agreement.verdict == "differ":
         message = f"{label} gives other outputs than the CPU: {agreement.detail}."
         remedy = "Do not use it for this model."
         if agreement.error is not None:
             message += f" The tolerance is {agreement.tolerance:g}."
-        if agreement.error is not None and agreement.error < _BEARABLE:
+        if agreement.error is not None and agreement.error < _ACCEPTABLE:
             enough = number(agreement.error * 1.1)
-            remedy += f" If your task bears that error, give `--tolerance {enough}`."
+            remedy += f" If that error is acceptable, give `--tolerance {enough}`."
         return [Finding("outputs-differ", "error", message, remedy)]
     if agreement.error is not None and agreement.error > TOLERANCES["fp16"]:
         message = (
@@ -63,7 +63,7 @@ def agreement_findings(trial: Trial) -> list[Finding]:
         )
         remedy = "Check your task's accuracy on it with real inputs before you ship."
         return [Finding("agreement-loose", "warning", message, remedy)]
-    if agreement.verdict == "unproven" and not trial.target.provider.is_cpu:
+    if agreement.verdict == "unproven" and not verified.target.provider.is_cpu:
         message = f"That {label} computes the right outputs is unproven: {agreement.detail}."
         remedy = "Give real inputs with `--inputs FILE.npz`, or a smaller `--tolerance`."
         return [Finding("agreement-unproven", "warning", message, remedy)]

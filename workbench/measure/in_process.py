@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from workbench.arguments import Pairs, as_dims, as_pairs
-from workbench.errors import ProviderError, ProviderUnavailableError
+from workbench.arguments import Pairs, as_dims
+from workbench.errors import ProviderUnavailableError
 from workbench.files import PathLike
 from workbench.measure import failures
 from workbench.measure.candidates import Candidate, resolve
@@ -12,6 +12,7 @@ from workbench.measure.process import check_took_nodes, short_names
 from workbench.models.locate import DEFAULT_MODEL, open_model
 from workbench.models.shapes import settle_sizes
 from workbench.models.workload import workload
+from workbench.runtime.client import tidy
 from workbench.runtime.machine import survey_machine
 from workbench.worker.runtime import load_runtime
 
@@ -31,9 +32,7 @@ def session(
     """
     graph, fixed = open_model(model), as_dims(dims)
     sizes = settle_sizes(graph, fixed, {})
-    candidate = Candidate(
-        provider, as_pairs(options, "KEY=VALUE"), as_pairs(session_options, "KEY=VALUE")
-    )
+    candidate = Candidate(provider, options, session_options)
     machine = survey_machine()
     [target] = resolve(candidate, None, machine)
     if target.runtime is not machine.main:
@@ -57,7 +56,7 @@ def session(
             feeds = workload(model, dims=dims).feeds
             placement = sessions.profiled_placement(loaded, str(graph.path), feeds)
     except Exception as error:  # ONNX Runtime's errors share no base class
-        cause = f"{target.label} failed: {failures.tidy(str(error))}."
-        raise ProviderError(cause, "Run `workbench select` to see what runs this model.") from error
+        remedy = "Run `workbench select` to see what runs this model."
+        raise failures.failed(target, tidy(str(error)), remedy) from error
     check_took_nodes(target, short_names(placement or {}))
     return made

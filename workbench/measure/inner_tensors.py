@@ -7,10 +7,12 @@ from pathlib import Path
 
 import onnx
 
-from workbench.measure.process import Child
+from workbench.measure.process import Process
+from workbench.measure.runner import SessionRunner
 from workbench.models.graph import Graph, Node
 from workbench.results.records import Finding, Severity
 from workbench.results.text import number
+from workbench.worker import api
 
 FP16_MAX = 65504.0
 _HEADROOM = 2  # Other inputs will reach somewhat further.
@@ -22,19 +24,23 @@ def computed(graph: Graph) -> dict[str, Node]:
     return {name: node for node in nodes for name in node.outputs if name}
 
 
-def open_exposed(child: Child, graph: Graph, names: Collection[str]) -> None:
-    folder = child.worker.folder / "exposed"
-    for file in graph.files:
-        (copy := folder / file.relative_to(graph.path.parent)).parent.mkdir(
-            parents=True, exist_ok=True
-        )
+def copy_model(graph: Graph, folder: Path) -> list[Path]:
+    """With its external data. The first file is the model."""
+    copies = [folder / file.relative_to(graph.path.parent) for file in graph.files]
+    for file, copy in zip(graph.files, copies, strict=True):
+        copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
+    return copies
+
+
+def open_exposed(process: Process, graph: Graph, names: Collection[str]) -> SessionRunner:
+    copy = copy_model(graph, process.worker.folder / "exposed")[0]
     addition, declared = onnx.ModelProto(), {port.name for port in graph.outputs}
     for name in (name for name in names if name not in declared):
         addition.graph.output.add(name=name)
-    with (folder / graph.path.name).open("ab") as model:
+    with copy.open("ab") as model:
         model.write(addition.SerializeToString())  # protobuf merges what is appended
-    child.open(folder / graph.path.name, graph_optimization_level="ORT_DISABLE_ALL")
+    return SessionRunner(process, copy, graph_optimization_level="ORT_DISABLE_ALL").activate()
 
 
 @dataclass(frozen=True)
@@ -69,9 +75,11 @@ class Ranges:
         return Finding("fp16-overflow", severity, message, remedy)
 
 
-def measure_ranges(child: Child, graph: Graph, inputs: Sequence[Path]) -> Ranges:
+def measure_ranges(process: Process, graph: Graph, inputs: Sequence[Path]) -> Ranges:
     names = computed(graph)
-    open_exposed(child, graph, names)
-    seen = [child.call("inner_tensors", inputs=file, samples=None) for file in inputs]
+    remote = open_exposed(process, graph, names).remote
+    seen = [
+        process.call(api.introspection.inner_tensors, remote, file, False)[0] for file in inputs
+    ]
     floats = (name for name in names if name in seen[0])
     return Ranges(graph, {name: max(each.get(name, 0) for each in seen) for name in floats})

@@ -3,15 +3,15 @@
 import numpy as np
 from onnx import TensorProto, helper
 
-from workbench.measure.process import Child
+from workbench.measure.process import Process
 from workbench.models.obstacles import Limits
-from workbench.worker import arrays
+from workbench.worker import api, arrays
 
 _DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
 _FAR_AHEAD = 999
 
 
-def runtime_limits(child: Child) -> Limits:
+def runtime_limits(process: Process) -> Limits:
     port = helper.make_tensor_value_info("x", TensorProto.FLOAT, [1])
     graph = helper.make_graph([], "probe", [port], [port])
 
@@ -24,8 +24,6 @@ def runtime_limits(child: Child) -> Limits:
         "IR": probe(_FAR_AHEAD, {}),
         **{name: probe(7, {name: _FAR_AHEAD}) for name in _DOMAINS},
     }
-    arrays.save(file := child.worker.folder / "probes.npz", probes)
-    found = child.call("limits", probes=file)
-    ir, operators = found["versions"].pop("IR", _FAR_AHEAD), found["operators"]
-    version = child.target.runtime.version
-    return Limits(version, ir, found["versions"], frozenset(operators) if operators else None)
+    versions, operators = process.call(api.introspection.limits, probes)
+    ir, version = versions.pop("IR", _FAR_AHEAD), process.target.runtime.version
+    return Limits(version, ir, versions, frozenset(operators) if operators else None)

@@ -5,7 +5,8 @@ import dataclasses
 from workbench.errors import ProviderError, ProviderUnavailableError
 from workbench.measure import failures
 from workbench.measure.candidates import Target
-from workbench.measure.process import Child
+from workbench.measure.process import Process
+from workbench.measure.runner import SessionRunner
 from workbench.models.workload import workload
 from workbench.results.records import Evidence
 from workbench.worker import arrays
@@ -18,17 +19,17 @@ def probe(target: Target, timeout: float = 120) -> Evidence:
     options = {key: value for key, value in target.options.items() if key != capture}
     target = dataclasses.replace(target, options=options)
     try:
-        with Child(target, sample.record.dims, timeout) as child:
-            inputs = child.worker.folder / "inputs.npz"
+        with Process(target, sample.record.dims, timeout) as process:
+            inputs = process.worker.folder / "inputs.npz"
             arrays.save(inputs, sample.feeds)
-            child.open(sample.path)
-            child.run(inputs)
-            child.placement()
-            return child.evidence
+            runner = SessionRunner(process, sample.path).activate()
+            runner.infer(inputs)
+            runner.placement()
+            return process.evidence
     except ProviderUnavailableError:
         raise
     except ProviderError as error:
-        why = f"it cannot run even the built-in sample ({failures.reason(error)})"
+        why = f"it cannot run even the built-in sample ({error.reason})"
         remedy = "Check that its device and driver are present, and suit this ONNX Runtime build."
         raise failures.unavailable(target, why, remedy, error.log) from None
 

@@ -1,93 +1,72 @@
-"""Start a worker on a target, up to the point where it holds a session."""
+"""A worker with one target's runtime and provider loaded."""
 
 import contextlib
-import dataclasses
 import time
 from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from workbench.eps import describe_provider
-from workbench.errors import DescriptionError, ProviderError
+from workbench.errors import DescriptionError, WorkbenchError
 from workbench.measure import failures
 from workbench.measure.candidates import Target
 from workbench.results.records import Device, Evidence
 from workbench.runtime.client import Worker, WorkerError
-from workbench.worker import arrays
-
-Placement = dict[str, dict[str, int]]  # short provider name -> operator -> count
+from workbench.worker import api
+from workbench.worker.protocol import Placement
 
 _ENGINE_BUILD_FACTOR = 20
 _MICROSOFT_SOFTWARE_ADAPTER = 0x1414
 
 
-class Child:
-    """A worker that has loaded one provider. Every failure in it is a ProviderError."""
+class Process:
+    """Every failure in it is a ProviderError. With no `dims`, loading the provider is left out."""
 
-    def __init__(self, target: Target, dims: Mapping[str, int], timeout: float) -> None:
+    def __init__(self, target: Target, dims: Mapping[str, int] | None, timeout: float) -> None:
         failures.check_installed(target)
-        self.target, start = target, time.perf_counter()
+        runtime_plan, self.target, self.device = target.runtime_plan, target, None
+        start, self._is_opening = time.perf_counter(), False
         self.worker = Worker(target.runtime.interpreter.python, timeout)
+        self.call, self.worker.explain = self.worker.call, self._explain
         try:
-            with self._while_opening():
-                self.worker.call("ping")
+            with self.opening():
+                self.call(api.runtime.python_version)
                 self.python_ms = (time.perf_counter() - start) * 1000
-                runtime_plan = dataclasses.asdict(target.runtime_plan)
-                self.import_ms: float = self.worker.call("load_runtime", plan=runtime_plan)["ms"]
-                session_plan = dataclasses.asdict(target.session_plan(dims))
-                loaded = self.worker.call("load_provider", plan=session_plan)
+                self.import_ms = self.call(api.runtime.load_runtime, runtime_plan)["import_ms"]
+                if dims is not None:
+                    self.provider = self.call(
+                        api.sessions.LoadedProvider, target.session_plan(dims)
+                    )
+                    self.provider_ms, device, _ = self.provider.describe()
+                    self.device = Device(**device) if device else None
         except BaseException:
             self.close()
             raise
-        self.provider_ms: float = loaded["ms"]
-        self.device = Device(**loaded["device"]) if loaded["device"] else None
+
+    def _explain(self, error: WorkerError) -> WorkbenchError:
+        if error.code == "description":
+            return DescriptionError(f"{error.reason}.", error.remedy)
+        fault = failures.machine_fault(self.target, error) if self._is_opening else None
+        return fault or failures.failed(
+            self.target, error.reason, error.remedy, error.log, error.code
+        )
 
     @contextlib.contextmanager
-    def _while_opening(self) -> Iterator[None]:
+    def opening(self) -> Iterator[None]:
+        """While a provider or a session is loaded, the machine may be at fault."""
+        self._is_opening = True
         try:
             yield
-        except WorkerError as error:
-            fault = failures.machine_fault(self.target, error)
-            raise fault or failures.failed(self.target, error) from None
+        finally:
+            self._is_opening = False
+
+    def building(self, sessions: int = 1) -> contextlib.AbstractContextManager[None]:
+        """Allow for an engine that is built on hardware."""
+        slow = self.target.provider.builds_engine and self.evidence == "measured"
+        return self.worker.waiting(sessions * (_ENGINE_BUILD_FACTOR if slow else 1))
 
     @property
     def evidence(self) -> Evidence:
         return "emulated" if is_emulated(self.target, self.device) else "measured"
-
-    @property
-    def build_timeout(self) -> float:
-        slow = self.target.provider.builds_engine and self.evidence == "measured"
-        return self.worker.timeout * (_ENGINE_BUILD_FACTOR if slow else 1)
-
-    def call(self, command: str, timeout: float | None = None, **arguments: Any) -> Any:
-        try:
-            return self.worker.call(command, timeout, **arguments)
-        except WorkerError as error:
-            if error.failure == "description":
-                raise DescriptionError(f"{failures.tidy(error.cause)}.", error.remedy) from None
-            raise failures.failed(self.target, error) from None
-
-    def open(self, model: Path, **options: Any) -> float:
-        """Create the session; returns the milliseconds that took."""
-        with self._while_opening():
-            timeout = self.build_timeout
-            return float(self.worker.call("create_session", timeout, model=model, options=options))
-
-    def compile(self, model: Path, output: Path, route: str, embeds: bool) -> float:
-        arguments = {"model": model, "output": output, "route": route, "embeds": embeds}
-        return float(self.call("compile", self.build_timeout, **arguments))
-
-    def run(self, inputs: Path) -> tuple[dict[str, Any], float]:
-        """The outputs of one run, and its milliseconds. An engine may be built on the first."""
-        outputs = self.worker.folder / "outputs.npz"
-        elapsed = self.call("run", self.build_timeout, inputs=inputs, outputs=outputs)
-        return arrays.load(outputs), elapsed
-
-    def placement(self) -> Placement:
-        """Where the nodes run. Raises if the provider that was asked for took none."""
-        placement = short_names(self.call("placement"))
-        check_took_nodes(self.target, placement, self.worker.log)
-        return placement
 
     def close(self) -> None:
         self.worker.close()
@@ -118,10 +97,8 @@ def check_took_nodes(target: Target, placement: Placement, log: str = "") -> Non
     # A graph that folds away to constants has no nodes, and only the CPU can claim that.
     if target.provider.name not in placement and (placement or not target.provider.is_cpu):
         others = " and ".join(placement) or "the CPU"
-        needs_sizes = target.provider.needs_fixed_shapes
-        raise ProviderError(
-            f"{target.label} failed: it took none of the model's nodes, so {others} would run all.",
-            "Check that it supports the model's operators and types"
-            + (", and that every dimension is fixed or named." if needs_sizes else "."),
-            log,
-        )
+        remedy = "Check that it supports the model's operators and types"
+        if target.provider.needs_fixed_shapes:
+            remedy += ", and that every dimension is fixed or named"
+        why = f"it took none of the model's nodes, so {others} would run all"
+        raise failures.failed(target, why, f"{remedy}.", log, "no-nodes")

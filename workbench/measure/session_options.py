@@ -1,8 +1,9 @@
 """The user's own session options and custom-op libraries, checked before any session."""
 
+import os
 from typing import Any
 
-from workbench.arguments import Pairs, Paths, as_count, as_pairs, as_paths
+from workbench.arguments import Pairs, as_count, as_pairs
 from workbench.eps.options import is_on
 from workbench.errors import WorkbenchError, choices
 from workbench.worker.protocol import CUSTOM_OPS
@@ -17,8 +18,11 @@ _SWITCHES = (
     "enable_cpu_mem_arena",
     "enable_mem_pattern",
     "enable_mem_reuse",
+    "enable_profiling",
+    "use_per_session_threads",
     "use_deterministic_compute",
 )
+_PASSED_ON = ("logid", "optimized_model_filepath", "profile_file_prefix", CUSTOM_OPS)
 _NAMED = {
     "graph_optimization_level": (
         "ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_LAYOUT",
@@ -34,20 +38,17 @@ def parse_session_options(given: Pairs) -> dict[str, Any]:
     return {key: _value(key, value) for key, value in as_pairs(given, "KEY=VALUE").items()}
 
 
-def shared_options(given: Pairs, libraries: Paths) -> dict[str, Any]:
-    files = list(as_paths(libraries))
-    return parse_session_options(given) | ({CUSTOM_OPS: files} if files else {})
-
-
 def _value(key: str, value: Any) -> Any:
     if "." in key:  # a config entry, which only ONNX Runtime knows
         return value
     text = str(getattr(value, "name", value))
+    if key in _PASSED_ON:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
     if key in _NUMBERS:
         return as_count(text, key, 0, 4096)
     allowed = _WORDS if key in _SWITCHES else _NAMED.get(key)
     if allowed is None:
-        known = (*_NUMBERS, *_SWITCHES, *_NAMED)
+        known = (*_NUMBERS, *_SWITCHES, *_NAMED, *_PASSED_ON)
         raise WorkbenchError(f"There is no session option '{key}'.", choices(key, known))
     by_lower = {each.lower(): each for each in allowed}
     if text.lower() not in by_lower:

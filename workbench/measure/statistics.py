@@ -14,7 +14,7 @@ _RESAMPLES = 2000
 # Student's t at 97.5%, by the number of rounds.
 _T = {3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.36, 9: 2.31}
 
-Samples = Sequence[Sequence[float]]
+Samples = Sequence[Sequence[float] | float]  # for each round, its samples or its one value
 
 
 def round_medians(rounds: Samples) -> Array:
@@ -44,9 +44,9 @@ def median_interval(rounds: Samples) -> Interval | None:
     return interval(round_medians(rounds))
 
 
-def p99(rounds: Samples) -> float | None:
-    samples = [sample for each in rounds for sample in each]
-    return float(np.percentile(samples, 99)) if len(samples) >= LEAST_SAMPLES_FOR_P99 else None
+def p99(samples: Sequence[float]) -> float:
+    """The time that 99 in 100 samples do not exceed: always one that was measured."""
+    return float(np.percentile(samples, 99, method="inverted_cdf"))
 
 
 def compare(rounds: Samples, baseline: Samples) -> Comparison:

@@ -2,7 +2,6 @@
 
 import argparse
 import ast
-import dataclasses
 import functools
 import inspect
 import shlex
@@ -15,12 +14,11 @@ from typing import Any, NoReturn
 from workbench.arguments import as_amount
 from workbench.errors import WorkbenchError
 from workbench.files import cache_root
-from workbench.measure import failures
 from workbench.measure.candidates import Target, resolve
 from workbench.measure.probe import probe
 from workbench.runtime.client import Worker, WorkerError
 from workbench.runtime.machine import survey_machine
-from workbench.worker import arrays
+from workbench.worker import api, arrays
 
 _USAGE = "%%isolated [PROVIDER] [--log] [--keep-going] [--python PATH] [--timeout SECONDS]"
 _MOST_PRINTED = 10**6
@@ -99,17 +97,13 @@ def _execute(
     target: Target, code: tuple[str, str], variables: dict[str, Any], timeout: float, show_log: bool
 ) -> None:
     with Worker(target.runtime.interpreter.python, timeout) as child:
-        given, printed = child.folder / "variables.npz", child.folder / "printed.txt"
-        arrays.save(given, variables)
-        printed.touch()
+        (printed := child.folder / "printed.txt").touch()
         try:
-            child.call("load_runtime", plan=dataclasses.asdict(target.runtime_plan))
-            child.call(
-                "execute", definitions=code[0], code=code[1], variables=given, printed=printed
-            )
+            child.call(api.runtime.load_runtime, target.runtime_plan)
+            child.call(api.user_code.run_cell, code[1], variables, printed, definitions=code[0])
         except WorkerError as error:
             show_log = True
-            cause = f"The cell failed in its child process: {failures.tidy(error.cause)}."
+            cause = f"The cell failed in its child process: {error.reason}."
             raise WorkbenchError(cause, "The kernel is unharmed; the log says more.") from None
         finally:
             with printed.open(encoding="utf-8", errors="replace") as text:

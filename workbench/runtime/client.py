@@ -1,53 +1,83 @@
 """The parent's side of a worker. Whatever the child does, it ends as a value or a WorkerError."""
 
 import contextlib
+import inspect
 import json
 import os
 import queue
-import shutil
+import re
 import subprocess
-import tempfile
 import threading
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ParamSpec, Self, TypeVar, cast
 
 from workbench import worker
 from workbench.errors import WorkbenchError
-from workbench.results.text import plain
+from workbench.files import scratch_folder
+from workbench.results.text import plain, shortened
+from workbench.worker import api, messages
 from workbench.worker.processes import describe_exit, kill_group, own_group
-from workbench.worker.protocol import REPLY_MARK
+from workbench.worker.protocol import REPLY_MARK, Code
 
 MAX_LOG_BYTES = 16_000
 _POLL_SECONDS = 0.2  # On Windows an endless wait cannot be interrupted.
 
-Failure = Literal["error", "unavailable", "description", "crash", "timeout"]
+P = ParamSpec("P")
+T = TypeVar("T")
+_REMEDIES: dict[Code, str] = {
+    "timeout": "If the model needs that long, raise `--timeout`.",
+    "crash": "Try another version of ONNX Runtime, or smaller inputs if memory ran out.",
+    "too-old": "Plugins need ONNX Runtime 1.23 or later.",
+    "device-number": "Give a lower device number.",
+    "no-device": "Check that this machine has its hardware, with a driver.",
+    "fell-back": "`workbench doctor` looks for the cause; the candidate's log may name it too.",
+}
+_SOURCE_LOCATION = re.compile(r"\S+\.(?:cc|cpp|h):\d+ (?:[^()\n]{0,200}\([^\n]{0,400}?\) )?")
+_STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
+
+
+def tidy(message: str) -> str:
+    """ONNX Runtime's message on one line, without its status code and C++ locations."""
+    line = " ".join(shortened(message, 4000).split())
+    return shortened(_SOURCE_LOCATION.sub("", _STATUS.sub("", line)), 400).rstrip(". ")
 
 
 class WorkerError(WorkbenchError):
-    """A command failed in the child. `log` is what the child wrote until then."""
+    """A call failed in the child. `log` is what the child wrote until then."""
 
-    def __init__(self, failure: Failure, cause: str, log: str, remedy: str | None = None) -> None:
-        remedies = {
-            "timeout": "If the model needs that long, raise `--timeout`.",
-            "crash": "Try another version of ONNX Runtime, or smaller inputs if memory ran out.",
-        }
-        remedy = remedy or remedies.get(failure, "Try other options or another provider.")
-        super().__init__(cause, remedy)
-        self.failure, self.log = failure, log
+    def __init__(self, code: Code, cause: str, log: str, remedy: str | None = None) -> None:
+        remedy = remedy or _REMEDIES.get(code, "Try other options or another provider.")
+        super().__init__(cause, remedy, code=code, reason=tidy(cause))
+        self.log, self.is_fatal = log, code in ("crash", "timeout")
+
+
+class _Handle:
+    """An object that the child holds, or a method of one."""
+
+    def __init__(self, worker: "Worker", *path: str | int) -> None:
+        self._worker, self._path = worker, path
+
+    def __getattr__(self, name: str) -> "_Handle":
+        return _Handle(self._worker, *self._path, name)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._worker.request(self._path, [arguments, keywords])
 
 
 class Worker:
     """A child process with a scratch folder of its own. Closing it leaves nothing behind."""
 
     def __init__(self, python: str, timeout: float) -> None:
-        self.timeout = timeout
-        self.folder = Path(tempfile.mkdtemp(prefix="workbench-"))
+        self.timeout, self._stack = timeout, contextlib.ExitStack()
+        self.explain: Callable[[WorkerError], Exception] = lambda error: error
+        self.folder = self._stack.enter_context(scratch_folder())
         self._replies: queue.Queue[bytes | None] = queue.Queue()
         try:
             self._process = self._start(python)
         except OSError as error:
-            shutil.rmtree(self.folder, ignore_errors=True)
+            self._stack.close()
             raise WorkbenchError(
                 f"Cannot start {python}: {error.strerror}.",
                 "Give `--python` the path of a Python interpreter.",
@@ -96,21 +126,40 @@ class Worker:
                 content = content[:half] + b"\n[...]\n" + file.read(half)
         return plain(content.decode(errors="replace")).strip()
 
-    def call(self, command: str, timeout: float | None = None, **arguments: Any) -> Any:
-        timeout = timeout or self.timeout
-        request = {"command": command, "arguments": arguments, "timeout": timeout}
+    def request(self, path: tuple[str | int, ...], arguments: object) -> Any:
+        file = str(self.folder / "message.npz")
+        request = messages.pack(arguments, file, lambda handle: vars(handle)["_path"][0])
+        request.update(path=path, file=file, timeout=self.timeout)
         assert self._process.stdin is not None
         with contextlib.suppress(OSError):  # A dead child shows in the reply.
-            self._process.stdin.write(json.dumps(request, default=os.fspath).encode() + b"\n")
+            self._process.stdin.write(json.dumps(request).encode() + b"\n")
             self._process.stdin.flush()
-        reply = json.loads(self._await_reply(timeout))
-        if "error" in reply:
-            raise WorkerError(
-                reply["failure"], plain(reply["error"]), self.log, reply.get("remedy")
-            )
-        return reply["value"]
+        reply = self._await_reply(self.timeout)
+        if "error" not in reply:
+            return messages.unpack(reply, file, lambda number: _Handle(self, number))
+        if reply["code"] == "no-space":
+            cause = f"There is no space left for temporary files in {self.folder.parent}."
+            raise WorkbenchError(cause, "Free some space, or set TMPDIR to another folder.")
+        error = WorkerError(reply["code"], plain(reply["error"]), self.log, reply.get("remedy"))
+        raise self.explain(error) from None
 
-    def _await_reply(self, timeout: float) -> bytes:
+    def call(self, function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
+        """One from `api`, or one of ours whose file the child can run, such as a converter."""
+        if isinstance(function, api.Name):
+            return cast(T, self.request(vars(function)["_path"], [arguments, keywords]))
+        where = inspect.getfile(function), function.__name__
+        return cast(T, self.call(api.user_code.call_in_file, *where, arguments, keywords))
+
+    @contextlib.contextmanager
+    def waiting(self, factor: float) -> Iterator[None]:
+        """Give the calls inside that many times the timeout."""
+        usual, self.timeout = self.timeout, self.timeout * factor
+        try:
+            yield
+        finally:
+            self.timeout = usual
+
+    def _await_reply(self, timeout: float) -> dict[str, Any]:
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
             try:
@@ -120,14 +169,14 @@ class Worker:
                     continue
                 reply = None  # Something that it started still holds the pipe.
             if reply is not None:
-                return reply
+                return dict(json.loads(reply))
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
             kill_group(self._process)
             cause = f"its process {describe_exit(self._process.returncode)}"
-            raise WorkerError("crash", cause, self.log)
+            return {"code": "crash", "error": cause}
         kill_group(self._process)
-        raise WorkerError("timeout", f"it gave no answer within {timeout:g} s", self.log)
+        return {"code": "timeout", "error": f"it gave no answer within {timeout:g} s"}
 
     def close(self) -> None:
         if self.folder.exists():
@@ -135,7 +184,7 @@ class Worker:
             assert self._process.stdin is not None
             with contextlib.suppress(OSError):
                 self._process.stdin.close()
-            shutil.rmtree(self.folder, ignore_errors=True)
+            self._stack.close()
 
     def __enter__(self) -> Self:
         return self

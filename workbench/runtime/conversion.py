@@ -1,37 +1,43 @@
-"""Run a converter in a child of its own: it may take gigabytes, or crash."""
+"""Run converters in a child: one may take gigabytes, or crash."""
 
-import dataclasses
-import functools
-from typing import Any
+import contextlib
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
-from workbench.eps import CPU
 from workbench.errors import WorkbenchError
-from workbench.measure.failures import tidy
 from workbench.runtime.client import Worker, WorkerError
-from workbench.runtime.runtimes import Runtime, find_runtime
+from workbench.runtime.runtimes import find_runtime
+from workbench.worker import api
 
-_SECONDS = 3600
-_MODULE = "workbench.analysis.convert.converters"
+P = ParamSpec("P")
+T = TypeVar("T")
+_MOST_BYTES_KEPT = 10**9
 
 
 class ConversionError(WorkbenchError):
     """A converter gave up on the model."""
 
 
-class Converter:
-    def __init__(self, seconds: float = _SECONDS) -> None:
+class ConversionProcess(contextlib.ExitStack):
+    """One child serves many conversions, since their imports take longer than most of them."""
+
+    def __init__(self, seconds: float = 3600) -> None:
+        super().__init__()
         self._seconds = seconds
+        self._child: Worker | None = None
 
-    @functools.cached_property
-    def _runtime(self) -> Runtime:
-        return find_runtime()  # This interpreter's, since the converters need the onnx package.
-
-    def __call__(self, function: str, **arguments: Any) -> str:
-        with Worker(self._runtime.interpreter.python, self._seconds) as child:
-            try:
-                child.call("load_runtime", plan=dataclasses.asdict(self._runtime.plan(CPU)))
-                given = {"module": _MODULE, "function": function, "arguments": arguments}
-                return str(child.call("call_function", None, **given) or "")
-            except WorkerError as error:
-                remedy = "Leave that step out, or export the model again with it."
-                raise ConversionError(f"{tidy(error.cause)}.", remedy) from None
+    def __call__(self, function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            if self._child is None or not self._child.is_alive:
+                # This interpreter, since the converters need the onnx package.
+                self._child = self.enter_context(find_runtime().worker(self._seconds))
+            result = self._child.call(function, *arguments, **keywords)
+            if (self._child.call(api.processes.peak_memory) or 0) > _MOST_BYTES_KEPT:
+                self.close()
+            return result
+        except BaseException as error:
+            self.close()  # After an interrupt it would go on, and slow what is timed next.
+            if not isinstance(error, WorkerError):
+                raise
+            remedy = "Leave that step out, or export the model again with it."
+            raise ConversionError(f"{error.reason}.", remedy) from None

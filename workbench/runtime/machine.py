@@ -7,9 +7,9 @@ from workbench.arguments import Paths, as_paths
 from workbench.eps import PROVIDERS, Provider, describe_provider, find_provider
 from workbench.errors import WorkbenchError
 from workbench.files import absolute
-from workbench.results.text import shortened
-from workbench.runtime.client import Worker, WorkerError
+from workbench.runtime.client import WorkerError
 from workbench.runtime.runtimes import Runtime, find_runtime, in_table_order
+from workbench.worker import api
 
 _REGISTER_SECONDS = 120
 
@@ -46,18 +46,14 @@ def survey_machine(pythons: Paths = None, plugins: Paths = None) -> Machine:
 def _providers_in(path: str, runtime: Runtime) -> list[Provider]:
     library = absolute(path)
     remedy = "Give `--plugin` the library of a plugin provider: a .so, .dll or .dylib file."
-    if not library.is_file():
-        raise WorkbenchError(f"There is no file {library}.", remedy)
     # A plugin on Vulkan shows a device only with a driver in place.
-    plan = runtime.plan(next(each for each in PROVIDERS if each.uses_vulkan))
-    plan = dataclasses.replace(plan, plugins={})
-    with Worker(runtime.interpreter.python, _REGISTER_SECONDS) as child:
-        try:
-            child.call("load_runtime", plan=dataclasses.asdict(plan))
-            names = child.call("plugin_names", library=library)
-        except WorkerError as error:
-            why = shortened(" ".join(error.cause.split()), 400)
-            raise WorkbenchError(f"Cannot register {library}: {why}", remedy) from None
+    try:
+        with runtime.worker(
+            _REGISTER_SECONDS, next(p for p in PROVIDERS if p.uses_vulkan)
+        ) as child:
+            names = child.call(api.plugins.names_in, library)
+    except WorkerError as error:
+        raise WorkbenchError(f"Cannot register {library}: {error.reason}.", remedy) from None
     # Some plugins take whatever name they are registered under, so the file's name counts too.
     known = [each for each in PROVIDERS if each.plugin and each.binary in library.name]
     found = known or [describe_provider(name) for name in names or [library.stem]]

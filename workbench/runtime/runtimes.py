@@ -2,11 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +25,9 @@ from workbench.runtime.components import (
     SOFTWARE_GPU,
     VULKAN_MANIFEST,
 )
-from workbench.worker.protocol import RuntimePlan
+from workbench.runtime.surveys import remembered
+from workbench.worker import api
+from workbench.worker.protocol import RuntimeInfo, RuntimePlan
 from workbench.worker.runtime import locate_modules
 
 _SURVEY_SECONDS = 120
@@ -39,8 +42,21 @@ class Interpreter:
     python: str
     version: str
     modules: dict[str, str]
-    vulkan_gpus: list[str]
-    windows_ml: dict[str, str]  # provider -> its state in that catalog
+
+    # These two can change with no package changing, so each request asks again.
+    @functools.cached_property
+    def vulkan_gpus(self) -> list[str]:
+        with Worker(self.python, _SURVEY_SECONDS) as child, contextlib.suppress(WorkerError):
+            return child.call(api.vulkan.hardware_gpus)
+        return []  # A broken driver is no usable GPU.
+
+    @functools.cached_property
+    def windows_ml(self) -> dict[str, str]:
+        """Each provider's state in that catalog."""
+        if "windowsml" in self.modules:
+            with Worker(self.python, _SURVEY_SECONDS) as child, contextlib.suppress(WorkerError):
+                return child.call(api.windows_ml.provider_states)
+        return {}
 
     @property
     def has_runtime(self) -> bool:
@@ -121,6 +137,13 @@ class Runtime:
         folder = Path(plugin).parent if plugin else self.folder / "capi"
         return sorted(folder.glob(f"*onnxruntime_{provider.binary}*"))
 
+    @contextlib.contextmanager
+    def worker(self, timeout: float, provider: Provider = CPU) -> Iterator[Worker]:
+        """A child with this runtime loaded, ready for the provider."""
+        with Worker(self.interpreter.python, timeout) as child:
+            child.call(api.runtime.load_runtime, self.plan(provider))
+            yield child
+
     def plan(self, provider: Provider) -> RuntimePlan:
         has_cuda_packages = any(name in self.interpreter.modules for name in _CUDA_PACKAGES)
         plan = RuntimePlan(self.paths, preload_cuda=provider.uses_cuda and has_cuda_packages)
@@ -174,24 +197,23 @@ def python_command(python: PathLike | None) -> str:
 
 def inspect_interpreter(python: PathLike | None = None) -> Interpreter:
     command = python_command(python)
-    with Worker(command, _SURVEY_SECONDS) as child:
-        try:
-            version = child.call("python_version")
-            modules = child.call(
-                "locate_modules", names=["onnxruntime", "windowsml", *_PLUGINS, *_CUDA_PACKAGES]
-            )
-        except WorkerError as error:
-            last_words = shortened(error.log.splitlines()[-1], 200) if error.log else error.cause
-            raise WorkbenchError(
-                f"{command} cannot run a worker: {last_words}",
-                "Give `--python` an interpreter of version 3.9 or later.",
-            ) from None
-        catalog, gpus = dict[str, str](), list[str]()
-        with contextlib.suppress(WorkerError):
-            catalog = child.call("windows_ml_providers") if "windowsml" in modules else {}
-        with contextlib.suppress(WorkerError):  # A broken driver is no usable GPU.
-            gpus = child.call("hardware_gpus")
-    return Interpreter(command, version, modules, gpus, catalog)
+    names = ["onnxruntime", "windowsml", *_PLUGINS, *_CUDA_PACKAGES]
+
+    def ask() -> tuple[tuple[str, dict[str, str]], list[str]]:
+        with Worker(command, _SURVEY_SECONDS) as child:
+            return (
+                child.call(api.runtime.python_version),
+                child.call(api.runtime.locate_modules, names),
+            ), child.call(api.runtime.import_places)
+
+    try:
+        return Interpreter(command, *remembered(command, names, ask))
+    except WorkerError as error:
+        last_words = shortened(error.log.splitlines()[-1], 200) if error.log else error.cause
+        raise WorkbenchError(
+            f"{command} cannot run a worker: {last_words}",
+            "Give `--python` an interpreter of version 3.9 or later.",
+        ) from None
 
 
 def find_runtime(python: PathLike | None = None) -> Runtime:
@@ -204,12 +226,22 @@ def find_runtime(python: PathLike | None = None) -> Runtime:
         )
     own = "onnxruntime" in interpreter.modules
     paths = [] if own else [str(RUNTIME.folder(interpreter.version))]
-    with Worker(interpreter.python, _SURVEY_SECONDS) as child:
-        try:
-            facts = child.call("load_runtime", plan={"paths": paths})
-        except WorkerError as error:
-            raise WorkbenchError(
-                f"ONNX Runtime does not load in {interpreter.python}: {error.cause}.",
-                "`workbench doctor` finds the cause, and gives the command that mends it.",
-            ) from None
+
+    def ask() -> tuple[RuntimeInfo, list[str]]:
+        with Worker(interpreter.python, _SURVEY_SECONDS) as child:
+            facts = child.call(api.runtime.load_runtime, RuntimePlan(paths))
+            start = Path(child.call(api.runtime.locate_modules, ["onnxruntime"])["onnxruntime"])
+            return facts, [
+                *child.call(api.runtime.import_places),
+                str(start),
+                str(start.with_name("capi")),
+            ]
+
+    try:
+        facts = remembered(interpreter.python, paths, ask)
+    except WorkerError as error:
+        raise WorkbenchError(
+            f"ONNX Runtime does not load in {interpreter.python}: {error.cause}.",
+            "`workbench doctor` finds the cause, and gives the command that fixes it.",
+        ) from None
     return Runtime(interpreter, paths, facts["onnxruntime"], facts["wheel"], facts["listed"])

@@ -7,16 +7,17 @@ from typing import Any
 import onnxruntime as ort
 
 from .plugins import describe_device
+from .protocol import DeviceInfo, File
 from .sessions import assigned_nodes
 
 
-def list_devices() -> list[dict[str, Any]]:
+def list_devices() -> list[tuple[str, DeviceInfo]]:
     devices = ort.get_ep_devices() if hasattr(ort, "get_ep_devices") else []
-    return [{"provider": each.ep_name, "device": describe_device(each)} for each in devices]
+    return [(each.ep_name, describe_device(each)) for each in devices]
 
 
-def choose(model: str, way: str, value: Any) -> dict[str, Any]:
-    """The providers of a session made that way, and how many nodes each took."""
+def choose(model: File, way: str, value: Any) -> tuple[str, dict[str, int]]:
+    """The first provider of a session made that way, and how many nodes each one took."""
     options, providers = ort.SessionOptions(), None
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     options.add_free_dimension_override_by_name("batch", 1)
@@ -35,4 +36,4 @@ def choose(model: str, way: str, value: Any) -> dict[str, Any]:
     session = ort.InferenceSession(model, options, providers=providers)
     assigned = assigned_nodes(session)
     nodes = {name: sum(counts.values()) for name, counts in (assigned or {}).items()}
-    return {"providers": session.get_providers(), "nodes": nodes}
+    return session.get_providers()[0], nodes

@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
+import time
+from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
 from onnxruntime.capi import _pybind_state
 
+from .protocol import File
 from .sessions import LoadedProvider
+from .timing import ms_since
 
 
-def through_compiler(provider: LoadedProvider, model: str, output: str, embeds: bool) -> None:
+def compile_model(
+    provider: LoadedProvider, model: File, output: File, route: str, embeds: bool
+) -> float:
+    """Returns the milliseconds that it took."""
+    start = time.perf_counter()
+    if route == "keys":
+        provider.session(model, _keys(output, embeds))
+    else:
+        _through_compiler(provider, str(model), str(output), embeds)
+    return ms_since(start)
+
+
+def _through_compiler(provider: LoadedProvider, model: str, output: str, embeds: bool) -> None:
     if not hasattr(ort, "ModelCompiler"):
         raise RuntimeError(f"ONNX Runtime {ort.__version__} has no ModelCompiler")
     options = provider.session_options({})
@@ -26,23 +42,17 @@ def through_compiler(provider: LoadedProvider, model: str, output: str, embeds: 
     compiler.compile_to_file(output)
 
 
-def _keys(output: str, embeds: bool) -> dict[str, Any]:
+def _keys(output: File, embeds: bool) -> dict[str, Any]:
     return {"ep.context_enable": 1, "ep.context_embed_mode": embeds, "ep.context_file_path": output}
 
 
-def through_keys(provider: LoadedProvider, model: str, output: str, embeds: bool) -> None:
-    provider.session(model, _keys(output, embeds))
-
-
-ROUTES = {"compiler": through_compiler, "keys": through_keys}
-
-
-def sharing_weights(provider: LoadedProvider, models: list[str], outputs: list[str]) -> None:
+def sharing_weights(provider: LoadedProvider, models: list[Path], outputs: list[Path]) -> float:
     """The last session writes the one binary, and until then the others must live."""
-    sessions = []
+    sessions, start = [], time.perf_counter()
     for model, output in zip(models, outputs):
         keys = {"ep.share_ep_contexts": 1, "ep.stop_share_ep_contexts": output == outputs[-1]}
         sessions.append(provider.session(model, {**_keys(output, False), **keys}))
+    return ms_since(start)
 
 
 def compatibility(provider: LoadedProvider, note: str) -> str | None:

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 from onnxruntime.capi import _pybind_state
 
 from . import arrays
+from .protocol import File, Outputs
+from .runners import Runner
 
 _LIMIT = re.compile(r"max supported IR version: (\d+)|is till opset (\d+)")
 _MOST_ELEMENTS = 50_000
 _MASKED = -1e30  # and below: an additive mask, which may be clamped without harm
 
 
-def limits(probes: str) -> dict[str, Any]:
+def limits(probes: dict[str, arrays.Array]) -> tuple[dict[str, int], list[str] | None]:
     """It has no call for them, but names each limit when it refuses a model beyond it."""
     found = {}
-    for name, model in arrays.load(probes).items():
+    for name, model in probes.items():
         try:
             ort.InferenceSession(model.tobytes(), providers=["CPUExecutionProvider"])
         except Exception as error:
@@ -27,14 +28,13 @@ def limits(probes: str) -> dict[str, Any]:
                 found[name] = int(limit[1] or limit[2])
     schemas = getattr(_pybind_state, "get_all_operator_schema", None)
     operators = schemas and sorted({f"{each.domain}:{each.name}" for each in schemas()})
-    return {"versions": found, "operators": operators}
+    return found, operators
 
 
-def inner_tensors(session: Any, inputs: str, samples: str | None) -> dict[str, float]:
-    """The largest magnitude in each float output; `samples` gets evenly spaced elements of all."""
-    names = [each.name for each in session.get_outputs()]
+def inner_tensors(runner: Runner, inputs: File, samples: bool) -> tuple[dict[str, float], Outputs]:
+    """The largest magnitude in each float output and, if asked, evenly spaced elements of all."""
     largest, sampled = {}, {}
-    for name, value in zip(names, session.run(names, arrays.load(inputs))):
+    for name, value in runner.infer(inputs)[0].items():
         if not isinstance(value, np.ndarray):
             continue
         if samples:
@@ -46,6 +46,4 @@ def inner_tensors(session: Any, inputs: str, samples: str | None) -> dict[str, f
         elif value.dtype == np.float32:
             counted = np.isfinite(value) & (value > _MASKED)
             largest[name] = float(np.abs(value[counted]).max(initial=0))
-    if samples:
-        arrays.save(samples, sampled)
-    return largest
+    return largest, sampled

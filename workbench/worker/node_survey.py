@@ -8,25 +8,26 @@ from typing import Any
 import onnxruntime as ort
 from onnxruntime.capi import _pybind_state
 
-from .protocol import CUSTOM_OPS, SessionPlan
+from . import arrays
+from .protocol import CUSTOM_OPS, File, KernelInfo, NodeEvent, SessionPlan
 from .sessions import LoadedProvider, profiled_nodes
 
 
-def _options(provider: LoadedProvider, graph: str | None) -> dict[str, Any]:
+def _options(provider: LoadedProvider, graph: File | None) -> dict[str, Any]:
     # Partitioning comes before the later fusions, which would only hide the model's own nodes.
     level = provider.plan.session_options.get("graph_optimization_level")
     options = {
         "graph_optimization_level": level if level == "ORT_DISABLE_ALL" else "ORT_ENABLE_BASIC"
     }
     if graph:
-        options["optimized_model_filepath"] = graph
+        options["optimized_model_filepath"] = str(graph)
         options["session.optimized_model_external_initializers_file_name"] = (
             f"{Path(graph).stem}.bin"
         )
     return options
 
 
-def save_unpartitioned(provider: LoadedProvider, model: str, graph: str) -> None:
+def save_unpartitioned(provider: LoadedProvider, model: File, graph: File) -> None:
     """The graph as providers are offered it."""
     libraries = {CUSTOM_OPS: provider.plan.session_options.get(CUSTOM_OPS, [])}
     plan = SessionPlan(dims=provider.plan.dims, session_options=libraries)
@@ -34,17 +35,15 @@ def save_unpartitioned(provider: LoadedProvider, model: str, graph: str) -> None
 
 
 def survey(
-    provider: LoadedProvider, model: str, feeds: dict[str, Any], graph: str | None
-) -> list[dict[str, Any]]:
+    provider: LoadedProvider, model: File, inputs: File, graph: File | None
+) -> dict[str, NodeEvent]:
     """The nodes of one run. `graph` gets the partitioned graph; one that compiles has none."""
-    options, nodes = _options(provider, graph), dict[str, dict[str, Any]]()
+    options, nodes, feeds = _options(provider, graph), dict[str, NodeEvent](), arrays.load(inputs)
     for event in profiled_nodes(provider, model, lambda made: made.run(None, feeds), **options):
         arguments = event["args"]
         node = nodes.setdefault(
-            event["name"],
+            event["name"].removesuffix("_kernel_time"),
             {
-                "name": event["name"].removesuffix("_kernel_time"),
-                "operator": arguments["op_name"],
                 "provider": arguments["provider"],
                 "inputs": _tensors(arguments.get("input_type_shape", [])),
                 "outputs": _tensors(arguments.get("output_type_shape", [])),
@@ -52,14 +51,14 @@ def survey(
             },
         )
         node["output_bytes"] += int(arguments.get("output_size", 0))
-    return list(nodes.values())
+    return nodes
 
 
 def _tensors(described: list[dict[str, list[int]]]) -> list[tuple[str, list[int]]]:
     return [pair for tensor in described for pair in tensor.items()]
 
 
-def kernels(provider: str, library: str | None) -> list[dict[str, Any]]:
+def kernels(provider: str, library: File | None) -> list[KernelInfo]:
     """The provider's kernel registry. Call it in a process that may be lost.
 
     `get_all_opkernel_def` crashes when any provider of the build lacks its libraries.

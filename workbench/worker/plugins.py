@@ -9,7 +9,7 @@ from typing import Any
 import onnxruntime as ort
 
 from . import windows_ml
-from .protocol import SessionPlan, UnavailableError
+from .protocol import DeviceInfo, File, SessionPlan, UnavailableError
 
 _registered: set[str] = set()
 
@@ -23,14 +23,16 @@ def _register(name: str, library: str) -> None:
 
 def _all_devices() -> list[Any]:
     if not hasattr(ort, "register_execution_provider_library"):
-        raise UnavailableError(f"ONNX Runtime {ort.__version__} is too old for plugin providers")
+        raise UnavailableError(
+            f"ONNX Runtime {ort.__version__} is too old for plugin providers", "too-old"
+        )
     return list(ort.get_ep_devices())
 
 
-def names_in(library: str) -> list[str]:
+def names_in(library: File) -> list[str]:
     """The providers that a library brings. Only registering it tells."""
     before = {device.ep_name for device in _all_devices()}
-    _register(Path(library).stem, library)
+    _register(Path(library).stem, str(library))
     return sorted({device.ep_name for device in _all_devices()} - before)
 
 
@@ -51,12 +53,14 @@ def plugin_devices(plan: SessionPlan) -> list[Any]:
     for kind in plan.device_kinds:
         if found := [device for device in devices() if device.device.type.name == kind]:
             if plan.device_index >= len(found):
-                raise UnavailableError(f"it has {len(found)} such device(s), numbered from 0")
+                raise UnavailableError(
+                    f"it has {len(found)} such device(s), numbered from 0", "device-number"
+                )
             return found
-    raise UnavailableError("its plugin finds no device on this machine")
+    raise UnavailableError("its plugin finds no device on this machine", "no-device")
 
 
-def describe_device(device: Any, version: str | None = None) -> dict[str, Any]:
+def describe_device(device: Any, version: str | None = None, alike: int = 1) -> DeviceInfo:
     hardware = device.device
     return {
         "kind": hardware.type.name,
@@ -64,4 +68,5 @@ def describe_device(device: Any, version: str | None = None) -> dict[str, Any]:
         "vendor_id": hardware.vendor_id,
         "device_id": hardware.device_id,
         "plugin_version": version or device.ep_metadata.get("version", ""),
+        "alike": alike,
     }

@@ -1,9 +1,19 @@
-"""What the parent tells a worker about its runtime and its session."""
+"""What a worker can be asked, and the plans, answers and errors that cross."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal, TypedDict, Union
+
+File = Union[str, Path]  # It arrives as text.
+Outputs = dict[str, Any]
+Placement = dict[str, dict[str, int]]  # provider -> operator -> count
+Sizes = list[tuple[int, int]]  # bytes, and how often
+Code = Literal[
+    "error", "crash", "timeout", "no-space", "description",
+    "unavailable", "too-old", "no-device", "device-number", "fell-back",
+]  # fmt: skip
 
 REPLY_MARK = b"workbench-reply:"
 CPU_PROVIDER = "CPUExecutionProvider"
@@ -16,16 +26,83 @@ ENUM_OPTIONS = {
 LOOPED_MODEL = "model"  # its name, where a pipeline is one model with outputs fed back
 
 
-class DescriptionError(Exception):
+class CodedError(Exception):
+    def __init__(self, cause: str, code: Code, remedy: str | None = None) -> None:
+        super().__init__(cause)
+        self.cause, self.code, self.remedy = cause, code, remedy
+
+
+class UserCodeError(CodedError):
     """The user's own code or wiring is at fault."""
 
-    def __init__(self, cause: str, remedy: str) -> None:
-        super().__init__(cause)
-        self.cause, self.remedy = cause, remedy
+    def __init__(self, cause: str, remedy: str | None) -> None:
+        super().__init__(cause, "description", remedy)
 
 
-class UnavailableError(Exception):
+class UnavailableError(CodedError):
     """The provider cannot be used in this process, whatever the model."""
+
+    def __init__(self, cause: str, code: Code = "unavailable") -> None:
+        super().__init__(cause, code)
+
+
+class RuntimeInfo(TypedDict):
+    import_ms: float
+    onnxruntime: str
+    wheel: str
+    listed: list[str]
+
+
+class DeviceInfo(TypedDict):
+    kind: str
+    name: str
+    vendor_id: int
+    device_id: int
+    plugin_version: str
+    alike: int
+
+
+class KernelInfo(TypedDict):
+    operator: str
+    domain: str
+    versions: list[int]
+    types: dict[str, list[str]]
+
+
+class NodeEvent(TypedDict):
+    provider: str
+    inputs: list[tuple[str, list[int]]]  # the type and shape of each
+    outputs: list[tuple[str, list[int]]]
+    output_bytes: int
+
+
+class ModelSurvey(TypedDict):
+    placement: Placement
+    varying: list[str]  # tensors whose shape changes
+    on_host: list[str]
+
+
+class WatchedCopies(TypedDict):
+    copies: list[tuple[str, str, Sizes]]  # Memcpy node and direction
+    graph: str | None  # the partitioned one, where it can be saved
+
+
+class PassLog(TypedDict):
+    transfers: list[tuple[str, str, str, Sizes]]  # tensor, direction and cause
+    progress: list[tuple[int, str, int, int]]  # by model call: direction, bytes, count
+    events: list[tuple[str, str, float]]  # kind, name, and bytes or milliseconds
+    calls: dict[str, int]
+    repeats: dict[str, int]
+    given_bytes: int
+    result_bytes: int
+    host_ms: float
+
+
+class Pace(TypedDict):
+    host_cpu_ms: float
+    tokens: int
+    first_token_ms: float | None
+    tokens_per_second: float | None
 
 
 @dataclass(frozen=True)
@@ -54,6 +131,7 @@ class SessionPlan:
     device_index: int = 0
     # Option -> the function of the plugin module that gives its value, a library's path.
     plugin_libraries: dict[str, str] = field(default_factory=dict)
+    session_allocates: bool = False
     device_kinds: list[str] = field(default_factory=lambda: ["GPU", "NPU", "CPU"])
     emulator_options: dict[str, str] = field(default_factory=dict)
     # Attributes of SessionOptions; a key with a dot is a config entry.

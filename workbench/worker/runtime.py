@@ -6,10 +6,12 @@ import ctypes
 import importlib.util
 import os
 import platform
+import site
 import sys
-from typing import Any
+import time
 
-from .protocol import RuntimePlan, UnavailableError
+from .protocol import RuntimeInfo, RuntimePlan, UnavailableError
+from .timing import ms_since
 
 
 def _import_from(name: str, file: str) -> None:
@@ -25,8 +27,9 @@ def _import_from(name: str, file: str) -> None:
         raise
 
 
-def load_runtime(plan: RuntimePlan) -> Any:
-    """The `onnxruntime` module, with the plan's drivers and plugin modules in place."""
+def load_runtime(plan: RuntimePlan) -> RuntimeInfo:
+    """Import `onnxruntime`, with the plan's drivers and plugin modules in place."""
+    start = time.perf_counter()
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     os.environ.update(plan.environment)
     sys.path[:0] = [path for path in plan.paths if path not in sys.path]
@@ -47,7 +50,14 @@ def load_runtime(plan: RuntimePlan) -> Any:
         raise UnavailableError("the onnxruntime package has lost its files")
     if plan.preload_cuda and hasattr(onnxruntime, "preload_dlls"):
         onnxruntime.preload_dlls()
-    return onnxruntime
+    build = sys.modules.get("onnxruntime.capi.build_and_package_info", onnxruntime)
+    wheel = getattr(build, "package_name", None) or getattr(onnxruntime, "package_name", None)
+    return RuntimeInfo(
+        import_ms=ms_since(start),
+        onnxruntime=onnxruntime.__version__,
+        wheel=wheel or "onnxruntime",
+        listed=onnxruntime.get_available_providers(),
+    )
 
 
 def locate_modules(names: list[str]) -> dict[str, str]:
@@ -60,15 +70,16 @@ def locate_modules(names: list[str]) -> dict[str, str]:
     }
 
 
-def describe_runtime() -> dict[str, Any]:
-    import onnxruntime as ort
+def python_version() -> str:
+    return platform.python_version()
 
-    info = sys.modules.get("onnxruntime.capi.build_and_package_info")
-    return {
-        "python": platform.python_version(),
-        "onnxruntime": ort.__version__,
-        "wheel": getattr(info, "package_name", None)
-        or getattr(ort, "package_name", None)
-        or "onnxruntime",
-        "listed": ort.get_available_providers(),
-    }
+
+def import_places() -> list[str]:
+    """This interpreter, and every folder in which a package could appear."""
+    return [sys.executable, sys.prefix, site.getusersitepackages(), *sys.path]
+
+
+def import_numpy() -> None:
+    """Load what every worker has that is not ONNX Runtime's doing."""
+    for module in ("numpy", "zipfile"):
+        importlib.import_module(module)

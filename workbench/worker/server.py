@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import faulthandler
 import json
 import operator
@@ -10,10 +11,12 @@ import queue
 import sys
 import threading
 import traceback
+from importlib import import_module
 from typing import Any, BinaryIO
 
+from .messages import pack, unpack
 from .processes import tie_to_parent
-from .protocol import REPLY_MARK, DescriptionError, UnavailableError
+from .protocol import REPLY_MARK, CodedError
 
 _GRACE_SECONDS = 30
 
@@ -32,16 +35,33 @@ def _listen(requests: BinaryIO, inbox: queue.Queue[bytes]) -> None:
     os._exit(0)  # The parent is gone.
 
 
-def _answer(commands: object, request: dict[str, Any]) -> dict[str, Any]:
-    try:
-        return {"value": operator.attrgetter(request["command"])(commands)(**request["arguments"])}
-    except UnavailableError as error:
-        return {"error": str(error), "failure": "unavailable"}
-    except DescriptionError as error:
-        return {"error": error.cause, "failure": "description", "remedy": error.remedy}
-    except Exception as error:
-        traceback.print_exc()
-        return {"error": str(error) or type(error).__name__, "failure": "error"}
+class _Callee:
+    def __init__(self) -> None:
+        self._held: list[Any] = []
+
+    def _hold(self, value: Any) -> int:
+        self._held.append(value)
+        return len(self._held) - 1
+
+    def _call(self, request: dict[str, Any]) -> dict[str, Any]:
+        root, *names = request["path"]
+        found = (
+            self._held[root] if isinstance(root, int) else import_module(f".{root}", __package__)
+        )
+        arguments, keywords = unpack(request, request["file"], self._held.__getitem__)
+        value = operator.attrgetter(".".join(names))(found)(*arguments, **keywords)
+        return pack(value, request["file"], self._hold)
+
+    def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return self._call(request)
+        except CodedError as error:
+            return {"error": error.cause, "code": error.code, "remedy": error.remedy}
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+                return {"error": str(error), "code": "no-space"}
+            traceback.print_exc()
+            return {"error": str(error) or type(error).__name__, "code": "error"}
 
 
 def serve() -> None:
@@ -51,14 +71,12 @@ def serve() -> None:
     inbox: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
 
-    from .commands import Commands
-
-    commands = Commands()
+    callee = _Callee()
     while True:
         request = json.loads(inbox.get())
         # This timer needs no interpreter lock, so it ends a hung worker whose parent has died.
         faulthandler.dump_traceback_later(request["timeout"] + _GRACE_SECONDS, exit=True)
-        reply = _answer(commands, request)
+        reply = callee.answer(request)
         faulthandler.cancel_dump_traceback_later()
         sys.stdout.flush()
         sys.stderr.flush()

@@ -6,6 +6,7 @@ import ctypes
 import json
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +15,17 @@ from typing import Any
 import onnxruntime as ort
 
 from .plugins import describe_device, plugin_devices
-from .protocol import CPU_PROVIDER, CUSTOM_OPS, ENUM_OPTIONS, SessionPlan, UnavailableError
+from .protocol import (
+    CPU_PROVIDER,
+    CUSTOM_OPS,
+    ENUM_OPTIONS,
+    DeviceInfo,
+    File,
+    Placement,
+    SessionPlan,
+    UnavailableError,
+)
+from .timing import ms_since
 from .trace_text import with_escaped_names
 
 
@@ -22,19 +33,20 @@ class LoadedProvider:
     """A provider with its libraries loaded and its device chosen: ready to make sessions."""
 
     def __init__(self, plan: SessionPlan) -> None:
-        self.plan = plan
+        self.plan, start = plan, time.perf_counter()
         self.devices = plugin_devices(plan) if plan.is_plugin else []
         self.device = self.devices[plan.device_index] if self.devices else None
         self.options = {**self._plugin_options(), **plan.options}
         if self.device is None and plan.provider not in ort.get_available_providers():
             raise UnavailableError("this build of ONNX Runtime does not include it")
+        self._load_ms = ms_since(start)
 
     def _plugin_options(self) -> dict[str, str]:
         if self.device is None:
             return {}
         options = dict(self.plan.emulator_options) if self.device.device.type.name == "CPU" else {}
         for key, function in self.plan.plugin_libraries.items() if self.plan.plugin else ():
-            if key not in self.plan.options and "backend_type" not in self.plan.options:
+            if key not in self.plan.options:
                 options[key] = getattr(sys.modules[self.plan.plugin or ""], function)()
                 try:
                     # Loaded now, or its cost would hide inside session creation.
@@ -43,12 +55,11 @@ class LoadedProvider:
                     raise UnavailableError(str(error)) from error
         return options
 
-    def describe_device(self) -> dict[str, Any] | None:
-        if self.device is None:
-            return None
-        module = sys.modules.get(self.plan.plugin or "")
-        version = getattr(module, "__version__", None)
-        return {**describe_device(self.device, version), "alike": len(self.devices)}
+    def describe(self) -> tuple[float, DeviceInfo | None, dict[str, str]]:
+        """The milliseconds that loading took, the device, and all the options that it gets."""
+        version = getattr(sys.modules.get(self.plan.plugin or ""), "__version__", None)
+        device = self.device and describe_device(self.device, version, len(self.devices))
+        return self._load_ms, device, self.options
 
     def session_options(self, extra: dict[str, Any]) -> Any:
         options = ort.SessionOptions()
@@ -61,17 +72,19 @@ class LoadedProvider:
             options.add_provider_for_devices([self.device], self.options)
         return options
 
-    def session(self, model: str, extra: dict[str, Any] | None = None) -> Any:
+    def session(self, model: File, extra: dict[str, Any] | None = None) -> Any:
         # Naming a plugin in `providers=` would silently give a CPU session.
         chain = None if self.device is not None else self._chain()
         options = self.session_options(extra or {})
         with Path(model).open("rb") as file:
             if file.read(8)[4:] == b"ORTM":  # ONNX Runtime would go by the file's ending.
                 options.add_session_config_entry("session.load_model_format", "ORT")
-        session = ort.InferenceSession(model, options, providers=chain, enable_fallback=0)
+        session = ort.InferenceSession(str(model), options, providers=chain, enable_fallback=0)
         session.disable_fallback()
         if self.plan.provider not in session.get_providers():
-            raise UnavailableError("ONNX Runtime dropped it and fell back to another provider")
+            raise UnavailableError(
+                "ONNX Runtime dropped it and fell back to another provider", "fell-back"
+            )
         return session
 
     def _chain(self) -> list[Any]:
@@ -93,7 +106,7 @@ def _set_option(options: Any, key: str, value: Any) -> None:
         setattr(options, key, value)
 
 
-def assigned_nodes(session: Any) -> dict[str, dict[str, int]] | None:
+def assigned_nodes(session: Any) -> Placement | None:
     """Provider -> operator -> count, or None where ONNX Runtime is too old to say."""
     if not hasattr(session, "get_provider_graph_assignment_info"):
         return None
@@ -104,7 +117,7 @@ def assigned_nodes(session: Any) -> dict[str, dict[str, int]] | None:
 
 
 def profiled_nodes(
-    provider: LoadedProvider, model: str, drive: Callable[[Any], object], **options: Any
+    provider: LoadedProvider, model: File, drive: Callable[[Any], object], **options: Any
 ) -> list[dict[str, Any]]:
     """The node events of whatever `drive` does with a profiled session of its own."""
     with tempfile.TemporaryDirectory() as folder:
@@ -123,9 +136,7 @@ def end_profile(session: Any) -> list[dict[str, Any]]:
         return list(json.loads(with_escaped_names(text), strict=False))
 
 
-def profiled_placement(
-    provider: LoadedProvider, model: str, feeds: dict[str, Any]
-) -> dict[str, dict[str, int]]:
+def profiled_placement(provider: LoadedProvider, model: File, feeds: dict[str, Any]) -> Placement:
     """Like `assigned_nodes`, from a profile: it misses branches that the inputs do not take."""
     events = profiled_nodes(provider, model, lambda session: session.run(None, feeds))
     placement: dict[str, Counter[str]] = {}

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import gc
+import sys
 import time
 from collections.abc import Callable
 
 _MOST_SAMPLES = 500
-_QUIET_POLL_SECONDS = 0.02  # longer than a tick of the CPU clock, which is 16 ms on Windows
+# Longer than a tick of the CPU clock.
+_QUIET_POLL_SECONDS = 0.02 if sys.platform == "win32" else 0.008
 _QUIET_LIMIT_SECONDS = 0.5
+
+
+def ms_since(start: float) -> float:
+    return (time.perf_counter() - start) * 1000
 
 
 def time_calls(call: Callable[[], object], seconds: float, most: int | None = None) -> list[float]:

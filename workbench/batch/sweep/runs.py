@@ -18,7 +18,6 @@ from workbench.batch.sweep.result import Cell
 from workbench.eps import PROVIDERS
 from workbench.errors import WorkbenchError
 from workbench.files import write_file
-from workbench.measure import failures
 from workbench.measure.candidates import resolve
 from workbench.measure.probe import probe
 from workbench.privacy import Scrubber
@@ -46,7 +45,7 @@ def why_unavailable(python: str | None, provider: str) -> str:
             with machine_to_itself():
                 probe(resolve(provider, None, machine)[0])
     except WorkbenchError as error:
-        return f"{provider}: {failures.reason(error)}"
+        return f"{provider}: {error.reason}"
     return ""
 
 

@@ -1,6 +1,8 @@
-"""Make a rung's files. Nothing is published before a moved copy has loaded and been right."""
+"""Make a variant's files. Nothing is published before a moved copy has loaded and been right."""
 
 import dataclasses
+import errno
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,17 +13,18 @@ import msgspec
 from workbench.commands.compile.variants import (
     CACHE_FOLDER,
     StartupVariant,
-    tensorrt_obstacle,
-    tensorrt_options,
+    own_route_obstacle,
 )
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.files import digest, discard, locked, workspace
-from workbench.measure import failures
 from workbench.measure.agreement import Reference
-from workbench.measure.experiment import Experiment, Trial
+from workbench.measure.candidates import Target
+from workbench.measure.experiment import Experiment
+from workbench.measure.verify import VerifiedSession, verify
 from workbench.models.graph import read_graph
 from workbench.results.artifacts import Entry, Manifest, digests, seal
 from workbench.results.records import Agreement, Finding, Severity
+from workbench.worker import api
 from workbench.worker.protocol import CUSTOM_OPS
 
 _WEIGHTS_APART = "session.optimized_model_external_initializers_file_name"
@@ -34,7 +37,7 @@ class NotCompiledError(Exception):
 
 @dataclass(frozen=True)
 class Artifact:
-    rung: StartupVariant
+    variant: StartupVariant
     entry: Entry
     manifest: Manifest
     cache: Literal["hit", "miss"]
@@ -49,8 +52,8 @@ def compiles_nothing(label: str) -> Finding:
     return Finding("compiles-nothing", "info", message, remedy)
 
 
-def cache_key(experiment: Experiment, trial: Trial, driver: Any) -> dict[str, Any]:
-    target, (graph, *weights) = trial.target, experiment.workload.graph.files
+def cache_key(experiment: Experiment, verified: VerifiedSession, driver: Any) -> dict[str, Any]:
+    target, (graph, *weights) = verified.target, experiment.workload.graph.files
     machine = target.runtime.environment
     # A built-in provider's version is the runtime's; one given by path has only its bytes.
     library = target.provider.library and digest(Path(target.provider.library))
@@ -58,14 +61,20 @@ def cache_key(experiment: Experiment, trial: Trial, driver: Any) -> dict[str, An
         "graph": digest(graph),
         "external weights": [digest(file) for file in weights],
         "provider": target.provider.name,
-        "provider version": [trial.child.device and trial.child.device.plugin_version, library],
+        "provider version": [
+            verified.process.device and verified.process.device.plugin_version,
+            library,
+        ],
         "options": [target.options, target.session_options],
         "custom operators": [
             digest(Path(file)) for file in target.session_options.get(CUSTOM_OPS, ())
         ],
         "shapes": {put.name: list(put.shape) for put in experiment.workload.record.inputs},
-        "device": [msgspec.to_builtins(trial.child.device), machine.system, machine.processor],
-        "driver": [driver, target.runtime.interpreter.vulkan_gpus],
+        "device": [msgspec.to_builtins(verified.process.device), machine.system, machine.processor],
+        "driver": [
+            driver,
+            target.runtime.interpreter.vulkan_gpus if target.provider.uses_vulkan else [],
+        ],
         "ONNX Runtime": [machine.wheel, machine.onnxruntime],
     }
 
@@ -78,11 +87,14 @@ def storage_error(error: OSError) -> WorkbenchError:
 
 
 def obtain(
-    experiment: Experiment, trial: Trial, rung: StartupVariant, base_key: dict[str, Any]
+    experiment: Experiment,
+    verified: VerifiedSession,
+    variant: StartupVariant,
+    base_key: dict[str, Any],
 ) -> Artifact:
     """The cached artifact if it still works, otherwise a new one. Raises NotCompiledError."""
     key, name = (
-        {**base_key, "variant": rung.name, "route": rung.route},
+        {**base_key, "variant": variant.name, "route": variant.route},
         experiment.workload.record.name,
     )
     entry = Entry.for_key(key)
@@ -91,104 +103,131 @@ def obtain(
             manifest, reason = entry.look_up(name, key)
             if manifest is not None:
                 try:
-                    usable = _usable(experiment, rung, entry)
-                    agreement = _verify(experiment, trial, rung, usable)
-                    return Artifact(rung, entry, manifest, "hit", reason, agreement, usable)
+                    usable = _usable(experiment, variant, entry)
+                    agreement = _verify(experiment, verified, variant, usable)
+                    return Artifact(variant, entry, manifest, "hit", reason, agreement, usable)
                 except NotCompiledError:
                     reason = "the cached model no longer loads or gives other outputs"
             with workspace(entry.folder) as scratch:
                 made, moved = scratch / "made", scratch / "moved"
-                elapsed, nodes = _make(experiment, trial, rung, made)
-                # Moved, so that a path of the first folder inside the model cannot go unnoticed.
-                made.rename(moved)
-                agreement = _verify(experiment, trial, rung, moved)
+                try:
+                    elapsed, nodes = _make(experiment, verified, variant, made)
+                    # Moved, so that a path of the first folder inside the model is noticed.
+                    made.rename(moved)
+                    agreement = _verify(experiment, verified, variant, moved)
+                except NotCompiledError:
+                    _check_space(scratch, experiment.workload.record.file_bytes)
+                    raise
                 manifest = seal(moved, name, key, elapsed, nodes)
                 discard(entry.folder)
                 moved.rename(entry.folder)
-            usable = _usable(experiment, rung, entry)
-            return Artifact(rung, entry, manifest, "miss", reason, agreement, usable)
+            usable = _usable(experiment, variant, entry)
+            return Artifact(variant, entry, manifest, "miss", reason, agreement, usable)
     except OSError as error:
         raise storage_error(error) from None
 
 
-def _usable(experiment: Experiment, rung: StartupVariant, entry: Entry) -> Path:
-    if not rung.uses_cache:
+def _check_space(folder: Path, needed: int) -> None:
+    """On a full disk a provider fails in any number of ways, and none is its fault."""
+    if shutil.disk_usage(folder).free < max(needed, 2**20):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder.parent))
+
+
+def _usable(experiment: Experiment, variant: StartupVariant, entry: Entry) -> Path:
+    if not variant.uses_cache:
         return entry.folder
-    return shutil.copytree(entry.folder, experiment.scratch / rung.name, dirs_exist_ok=True)
+    return shutil.copytree(entry.folder, experiment.scratch / variant.name, dirs_exist_ok=True)
 
 
-def _refusal(rung: StartupVariant, identifier: str, message: str) -> NotCompiledError:
-    severity: Severity = "error" if rung.name == "compiled" else "warning"
+def _refusal(variant: StartupVariant, identifier: str, message: str) -> NotCompiledError:
+    severity: Severity = "error" if variant.name == "compiled" else "warning"
     remedy = "Load the source model, or another variant. Nothing was put in the cache."
     return NotCompiledError(Finding(identifier, severity, message, remedy))
 
 
 def _make(
-    experiment: Experiment, trial: Trial, rung: StartupVariant, folder: Path
+    experiment: Experiment, verified: VerifiedSession, variant: StartupVariant, folder: Path
 ) -> tuple[float, int]:
     """The milliseconds that it took, and the number of EPContext nodes."""
-    (folder / CACHE_FOLDER if rung.uses_cache else folder).mkdir(parents=True)
-    label, output = trial.target.label, rung.model(folder, experiment.workload.path)
-    start = f"The {rung.name} variant cannot be made on {label}"
-    if rung.route == "tensorrt" and (
-        why := tensorrt_obstacle(trial.target.runtime.version, trial.nodes)
-    ):
-        raise _refusal(rung, "compile-failed", f"{start}: {why}.")
+    (folder / CACHE_FOLDER if variant.uses_cache else folder).mkdir(parents=True)
+    label, output = verified.target.label, variant.model(folder, experiment.workload.path)
+    start = f"The {variant.name} variant cannot be made on {label}"
+    if variant.is_own_route and (why := own_route_obstacle(verified.target, verified.nodes)):
+        raise _refusal(variant, "compile-failed", f"{start}: {why}.")
     try:
-        elapsed = _write(experiment, trial, rung, folder)
+        elapsed = _write(experiment, verified, variant, folder)
     except ProviderError as error:
-        raise _refusal(rung, "compile-failed", f"{start}: {failures.reason(error)}.") from None
-    if rung.route is None:
+        raise _refusal(variant, "compile-failed", f"{start}: {error.reason}.") from None
+    if variant.route is None:
         if not digests(folder):
-            raise _refusal(rung, "cache-not-written", f"{start}: it wrote no file.")
+            raise _refusal(variant, "cache-not-written", f"{start}: it wrote no file.")
         return elapsed, 0
     try:
         nodes = read_graph(output).operators["EPContext"] if output.is_file() else 0
     except WorkbenchError as error:  # as when the disk filled up
-        raise _refusal(rung, "compile-failed", f"{start}: {error.cause}") from None
+        raise _refusal(variant, "compile-failed", f"{start}: {error.cause}") from None
     if not nodes:
         raise NotCompiledError(compiles_nothing(label))
     return elapsed, nodes
 
 
-def _write(experiment: Experiment, trial: Trial, rung: StartupVariant, folder: Path) -> float:
-    source, target = experiment.workload.path, trial.target
-    output, elapsed = rung.model(folder, source), 0.0
-    if rung.route == "tensorrt":
-        options = {**target.options, **tensorrt_options(output, rung.embeds)}
-        with experiment.launch(dataclasses.replace(target, options=options)) as child:
-            elapsed = child.open(source) + child.run(experiment.inputs[0])[1]
-    elif rung.route:
-        with experiment.launch(target) as child:
-            elapsed = child.compile(source, output, rung.route, rung.embeds)
-    elif rung.file:
+def _write(
+    experiment: Experiment, verified: VerifiedSession, variant: StartupVariant, folder: Path
+) -> float:
+    source, target = experiment.workload.path, verified.target
+    output, elapsed = variant.model(folder, source), 0.0
+
+    def first_result(where: Target, model: Path) -> float:
+        with experiment.runner(where, model) as runner:
+            spent = runner.activate().create_ms + runner.infer(experiment.inputs[0])[1]
+            runner.remote.close()  # Some providers write only as they run, or as they close.
+            return spent
+
+    if variant.is_own_route:
+        own = target.provider.context_options.items()
+        options = {key: text.format(file=output, embeds=int(variant.embeds)) for key, text in own}
+        elapsed = first_result(
+            dataclasses.replace(target, options=target.options | options), source
+        )
+    elif variant.route:
+        with experiment.launch(target) as process, process.building():
+            how = variant.route, variant.embeds
+            elapsed = process.call(
+                api.compilation.compile_model, process.provider, source, output, *how
+            )
+    elif variant.file:
         saving = {"optimized_model_filepath": str(output)}
         # Or the copy would point at the source's weights, or exceed protobuf's 2 GB.
         saving.update({_WEIGHTS_APART: "weights.bin"} if output.suffix == ".onnx" else {})
-        with experiment.launch(target) as child:
-            elapsed = child.open(source, **saving)
-    if rung.uses_cache:  # Some providers fill their cache only as they run, or as they close.
-        with experiment.launch(rung.loader(target, folder)) as child:
-            elapsed += child.open(output) + child.run(experiment.inputs[0])[1]
-            child.call("close_session")
+        with experiment.runner(target, source, **saving) as runner:
+            elapsed = runner.activate().create_ms
+    if variant.uses_cache:
+        elapsed += first_result(variant.loader(target, folder), output)
     return elapsed
 
 
-def _verify(experiment: Experiment, trial: Trial, rung: StartupVariant, folder: Path) -> Agreement:
-    start = f"The {rung.name} variant for {trial.target.label}"
+def against_source(
+    experiment: Experiment, source: VerifiedSession, loader: Target, model: Path
+) -> Agreement:
+    reference = Reference(source.outputs, experiment.reference.random)
+    with experiment.runner(loader, model) as runner:
+        return verify(runner, experiment.inputs, reference, experiment.tolerance(loader)).agreement
+
+
+def _verify(
+    experiment: Experiment, verified: VerifiedSession, variant: StartupVariant, folder: Path
+) -> Agreement:
+    start = f"The {variant.name} variant for {verified.target.label}"
+    model = variant.model(folder, experiment.workload.path)
     try:
-        with experiment.launch(rung.loader(trial.target, folder)) as child:
-            child.open(rung.model(folder, experiment.workload.path))
-            outputs = [child.run(inputs)[0] for inputs in experiment.inputs]
-            if rung.route is None:  # An EPContext model cannot run anywhere else.
-                child.placement()
+        agreement = against_source(
+            experiment, verified, variant.loader(verified.target, folder), model
+        )
     except ProviderError as error:
-        message = f"{start} does not load back: {failures.reason(error)}."
-        raise _refusal(rung, "does-not-load-back", message) from None
-    source = Reference(trial.outputs, experiment.reference.random)
-    agreement = source.judge(outputs, experiment.tolerance(trial.target))
+        message = f"{start} does not load back: {error.reason}."
+        raise _refusal(variant, "does-not-load-back", message) from None
     if agreement.verdict == "differ":
         raise _refusal(
-            rung, "compiled-differs", f"{start} differs from its source: {agreement.detail}."
+            variant, "compiled-differs", f"{start} differs from its source: {agreement.detail}."
         )
     return agreement

@@ -61,7 +61,8 @@ def _pays(result: Compilation, best: Variant) -> Finding:
         f"{duration(best.compile_ms)}, paid back after {counted(best.pays_after_starts, 'start')}."
     )
     remedy = "Make it once on each kind of machine, and load it from then on"
-    options = ", ".join(f"{key}={value}" for key, value in best.load_with.items())
+    if options := ", ".join(f"{key}={value}" for key, value in best.load_with.items()):
+        remedy += f", with `{options}`"
     return Finding(
-        "compile-pays", "info", message, remedy + f", with `{options}`" * bool(options) + "."
+        "compile-pays", "info", message, f"{remedy}. It is `{result.exported or best.artifact}`."
     )

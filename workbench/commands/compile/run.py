@@ -1,12 +1,14 @@
-"""Make every rung of the provider's ladder, then time fresh processes on each."""
+"""Make every start-up variant of the provider, then time fresh processes on each."""
 
+import contextlib
+import shutil
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 from msgspec.structs import replace
 
 from workbench.arguments import Pairs, Paths, as_paths, is_unset
-from workbench.commands.compile import summary as variants
+from workbench.commands.compile import summary
 from workbench.commands.compile.compiling import (
     Artifact,
     NotCompiledError,
@@ -14,22 +16,29 @@ from workbench.commands.compile.compiling import (
     compiles_nothing,
     obtain,
 )
-from workbench.commands.compile.exporting import export, export_folder
 from workbench.commands.compile.findings import startup_findings
 from workbench.commands.compile.result import Compilation, Variant
+from workbench.commands.compile.session_phases import traced_creation
 from workbench.commands.compile.shape_ranges import read_ranges, shape_findings, with_profiles
 from workbench.commands.compile.sharing import share
-from workbench.commands.compile.starts import Loader, time_starts, trace_creations
-from workbench.commands.compile.variants import check_route, ladder
+from workbench.commands.compile.starts import VariantLoader, time_starts
+from workbench.commands.compile.variants import check_route, variants_for
 from workbench.errors import ProviderError
-from workbench.files import PathLike, folder_bytes
-from workbench.measure.candidates import Candidates
+from workbench.files import PathLike, discard, folder_bytes, locked
+from workbench.measure.candidates import Candidates, Target
 from workbench.measure.choosing import Need, choose
-from workbench.measure.experiment import Experiment, Settings, Trial
+from workbench.measure.experiment import Experiment
+from workbench.measure.inner_tensors import copy_model
+from workbench.measure.settings import Settings
+from workbench.measure.verify import VerifiedSession
+from workbench.models.graph import Graph
 from workbench.models.locate import DEFAULT_MODEL, open_model
 from workbench.progress import announce, steps_bar
+from workbench.results.output import Output
 from workbench.results.records import Finding
+from workbench.worker import api
 
+_ALWAYS_KEPT_BYTES = 10**7
 _NEED = Need(lambda provider: provider.writes_context, "EPContext compilation")
 
 
@@ -42,7 +51,7 @@ def compile(
     ranges: Pairs = None,
     share_with: Paths = None,
     allow_unavailable: bool = False,
-    **settings: Unpack[Settings],
+    **settings: Any,
 ) -> Compilation:
     """Where does start-up time go, and what does each kind of saved model cut from it?
 
@@ -55,58 +64,87 @@ def compile(
     others = as_paths(share_with)
     for each in others:
         open_model(each)
-    with Experiment(model, provider, settings) as experiment:
-        folder = None if out is None or is_unset(out) else export_folder(out)
-        trial, findings = _choose(experiment, ranges, allow_unavailable)
-        driver = trial.child.call("nvidia_driver") if trial.target.provider.uses_cuda else None
-        trial.child.close()
-        key, artifacts, sharing = cache_key(experiment, trial, driver), {}, None
-        rungs = ladder(trial.target, route)
-        with steps_bar("Compiling", len(rungs)) as bar:
-            for rung in rungs:
+    experiment, output = Experiment(model, provider, Settings.parse(settings)), None
+    graph = experiment.workload.graph
+    if out is not None and not is_unset(out):
+        output = Output(out, "compile", model=experiment.workload.record.name, protect=graph.files)
+    with experiment:
+        verified, findings = _choose(experiment, ranges, allow_unavailable)
+        target = verified.target
+        driver = (
+            verified.process.call(api.nvidia.describe_driver) if target.provider.uses_cuda else None
+        )
+        verified.process.close()
+        key, artifacts, sharing = cache_key(experiment, verified, driver), {}, None
+        variants = variants_for(target, route)
+        with steps_bar("Compiling", len(variants)) as bar:
+            for variant in variants:
                 try:
-                    artifacts[rung.name] = obtain(experiment, trial, rung, key)
+                    artifacts[variant.name] = obtain(experiment, verified, variant, key)
                 except NotCompiledError as refusal:
                     findings.append(refusal.finding)
                 bar.update()
-        if not trial.target.provider.writes_context:
-            findings.append(compiles_nothing(trial.target.label))
-        if others and not trial.target.provider.writes_context:
-            message = f"Only EPContext models share weights, and {trial.target.label} makes none."
+        if not target.provider.writes_context:
+            findings.append(compiles_nothing(target.label))
+        if others and not target.provider.writes_context:
+            message = f"Only EPContext models share weights, and {target.label} makes none."
             findings.append(Finding("sharing-failed", "error", message, "Use `--provider qnn`."))
         elif others:
-            sharing, finding = share(experiment, trial, others, key, settings)
+            sharing, finding = share(experiment, verified, others, key)
             findings.append(finding)
-        measured = _measure(experiment, trial, artifacts)
+        measured = _measure(experiment, target, artifacts)
 
-    best = variants.best_of(measured)
+    best = summary.best_of(measured)
     context = artifacts.get("compiled") or artifacts.get("embedded")
-    main = context or artifacts.get(best) or next(iter(artifacts.values()), None)
+    shipped = artifacts.get(best) or context
+    main = context or shipped or next(iter(artifacts.values()), None)
+    useful = [each for each in (shipped, context) if each]
     result = Compilation(
-        environment=trial.target.runtime.environment,
+        environment=target.runtime.environment,
         model=experiment.workload.record,
-        provider=trial.target.provider.name,
-        evidence=trial.child.evidence,
-        artifact=str(context.rung.model(context.entry.folder, Path())) if context else None,
+        provider=target.provider.name,
+        evidence=verified.process.evidence,
+        artifact=str(context.variant.model(context.entry.folder, Path())) if context else None,
         ep_context_nodes=context.manifest.ep_context_nodes if context else 0,
         cache=main.cache if main else "miss",
         cache_reason=main.reason if main else "nothing was compiled",
-        variants=tuple(measured),
-        nodes=trial.nodes,
+        variants=tuple(
+            _kept_if_useful(each, artifacts.get(each.name), useful) for each in measured
+        ),
+        nodes=verified.nodes,
         best=best,
         sharing=sharing,
     )
-    if folder and main:
-        export(main.entry, folder)
-        exported = str(folder / (main.rung.file or ""))
-        result = replace(result, exported=exported, artifact=exported if context else None)
-    return result.with_findings([*startup_findings(result, bool(folder)), *findings])
+    if output and artifacts:
+        exported = _export(output, shipped, graph)
+        is_context = shipped and shipped.variant.route
+        result = replace(
+            result, exported=exported, artifact=exported if is_context else result.artifact
+        )
+    return result.with_findings([*startup_findings(result, bool(output)), *findings])
+
+
+def _kept_if_useful(variant: Variant, artifact: Artifact | None, useful: list[Artifact]) -> Variant:
+    if artifact is None or artifact in useful or variant.file_bytes < _ALWAYS_KEPT_BYTES:
+        return variant
+    with locked(artifact.entry.folder), contextlib.suppress(OSError):
+        discard(artifact.entry.folder)
+    return replace(variant, artifact=None, cache_reason="not kept: it is not the one to load")
+
+
+def _export(output: Output, artifact: Artifact | None, source: Graph) -> str:
+    """The variant to load, which is the source model where nothing starts sooner."""
+    with output.draft() as draft:
+        if artifact is None:
+            copy_model(source, draft)
+            return str(output.folder / source.path.name)
+        shutil.copytree(artifact.entry.folder, draft, dirs_exist_ok=True)
+        return str(output.folder / (artifact.variant.file or ""))
 
 
 def _choose(
     experiment: Experiment, ranges: Pairs, allow_unavailable: bool
-) -> tuple[Trial, list[Finding]]:
-    experiment.reference  # noqa: B018 (it settles the sizes)
+) -> tuple[VerifiedSession, list[Finding]]:
     workload = experiment.workload
     read = read_ranges(ranges, workload)
     missing = {each.label: shape_findings(each, workload, read) for each in experiment.targets}
@@ -115,30 +153,31 @@ def _choose(
         announce(f"{finding.message} {finding.remedy}")  # Compiling can take minutes.
     experiment.targets = [with_profiles(each, workload, read) for each in experiment.targets]
     try:
-        trial, findings = choose(experiment, _NEED, allow_unavailable)
+        verified, findings = choose(experiment, _NEED, allow_unavailable)
     except ProviderError as error:
-        error.remedy = warnings[0].remedy if warnings and "none of" in error.cause else error.remedy
+        error.remedy = warnings[0].remedy if warnings and error.code == "no-nodes" else error.remedy
         raise
-    return trial, [*findings, *missing.get(trial.target.label, ())]
+    return verified, [*findings, *missing.get(verified.target.label, ())]
 
 
-def _measure(experiment: Experiment, trial: Trial, artifacts: dict[str, Artifact]) -> list[Variant]:
-    target, path = trial.target, experiment.workload.path
-    loaders = {"source": Loader(target, path)}
+def _measure(
+    experiment: Experiment, target: Target, artifacts: dict[str, Artifact]
+) -> list[Variant]:
+    path = experiment.workload.path
+    loaders = {"source": VariantLoader(target, path)}
     for name, each in artifacts.items():
-        loaders[name] = Loader(
-            each.rung.loader(target, each.usable), each.rung.model(each.usable, path)
+        loaders[name] = VariantLoader(
+            each.variant.loader(target, each.usable), each.variant.model(each.usable, path)
         )
     starts = time_starts(experiment, loaders)
-    source = variants.summarise("source", starts["source"], experiment.workload.record.file_bytes)
-    measured = [source]
+    source = summary.summarise("source", starts["source"], experiment.workload.record.file_bytes)
+    measured = {"source": source}
     for name, each in artifacts.items():
-        variant = variants.summarise(name, starts[name], folder_bytes(each.entry.folder))
-        measured.append(variants.against_source(variant, source, each, target))
-    traced = {"source", variants.best_of(measured)}
-    return [
-        variants.with_creations(each, trace_creations(experiment, loaders[each.name]))
-        if each.name in traced
-        else each
-        for each in measured
-    ]
+        variant = summary.summarise(name, starts[name], folder_bytes(each.entry.folder))
+        measured[name] = summary.compared(variant, source, each, target)
+    # In a further process, since logging would slow the timed ones.
+    for name in {"source", summary.best_of(list(measured.values()))}:
+        with experiment.launch(loaders[name].target) as process:
+            creation = traced_creation(process, loaders[name].model)
+        measured[name] = summary.with_creation(measured[name], creation)
+    return list(measured.values())

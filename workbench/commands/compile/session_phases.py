@@ -6,7 +6,8 @@ from pathlib import Path
 
 from workbench.analysis.logs.entries import LogEntry, entries
 from workbench.commands.compile.result import Creation
-from workbench.measure.process import Child
+from workbench.measure.process import Process
+from workbench.measure.runner import SessionRunner
 
 _INFO = 1
 # What ONNX Runtime logs first once the providers have taken and compiled their nodes.
@@ -16,14 +17,14 @@ _AFTER_PARTITIONING = re.compile(
 )
 
 
-def traced_creation(child: Child, model: Path) -> Creation:
-    prefix = str(child.worker.folder / "creation")
+def traced_creation(process: Process, model: Path) -> Creation:
+    prefix = str(process.worker.folder / "creation")
     options = {"log_severity_level": _INFO, "enable_profiling": True, "profile_file_prefix": prefix}
-    total_ms = child.open(model, **options)
-    events = json.loads(Path(child.call("end_profiling")).read_bytes(), strict=False)
+    runner = SessionRunner(process, model, **options).activate()
+    events = json.loads(Path(runner.remote.end_profiling()).read_bytes(), strict=False)
     read_ms = sum(e["dur"] for e in events if e["name"].startswith("model_loading")) / 1000
-    log = (child.worker.folder / "log").read_text(errors="replace").replace("\0", "")
-    return Creation(total_ms, read_ms, *optimizing_and_partitioning(entries(log)))
+    log = (process.worker.folder / "log").read_text(errors="replace").replace("\0", "")
+    return Creation(runner.create_ms, read_ms, *optimizing_and_partitioning(entries(log)))
 
 
 def optimizing_and_partitioning(log: list[LogEntry]) -> tuple[float, float]:

@@ -5,45 +5,45 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from workbench.commands.compile.compiling import storage_error
+from workbench.commands.compile.compiling import against_source, storage_error
 from workbench.commands.compile.result import Sharing
 from workbench.errors import ProviderError
 from workbench.files import digest, discard, folder_bytes, locked, workspace
-from workbench.measure import failures
-from workbench.measure.agreement import Reference
 from workbench.measure.candidates import Target
-from workbench.measure.experiment import Experiment, Settings, Trial
-from workbench.measure.process import Child
+from workbench.measure.experiment import Experiment
+from workbench.measure.process import Process
+from workbench.measure.verify import VerifiedSession
 from workbench.models.locate import open_model
 from workbench.results.artifacts import Entry, seal
 from workbench.results.records import Finding
 from workbench.results.text import size
+from workbench.worker import api
 
 _SHARED = {"ep.share_ep_contexts": 1}
 
 
 def share(
-    first: Experiment, trial: Trial, others: list[str], key: dict[str, Any], settings: Settings
+    first: Experiment, verified: VerifiedSession, others: list[str], key: dict[str, Any]
 ) -> tuple[Sharing | None, Finding]:
     with contextlib.ExitStack() as stack:
-        group = [first, *(stack.enter_context(_beside(first, each, settings)) for each in others)]
+        group = [first, *(stack.enter_context(_beside(first, each)) for each in others)]
         files = [file for each in group[1:] for file in each.workload.graph.files]
         key = {**key, "variant": "shared", "other models": [digest(file) for file in files]}
         entry = Entry.for_key(key)
         try:
             with locked(entry.folder), workspace(entry.folder) as scratch:
-                return _share(group, trial.target, entry, key, scratch)
+                return _share(group, verified.target, entry, key, scratch)
         except ProviderError as error:
-            message = f"Weights cannot be shared here: {failures.reason(error)}."
+            message = f"Weights cannot be shared here: {error.reason}."
             return None, Finding("sharing-failed", "error", message, "Compile each by itself.")
         except OSError as error:
             raise storage_error(error) from None
 
 
-def _beside(first: Experiment, model: str, settings: Settings) -> Experiment:
+def _beside(first: Experiment, model: str) -> Experiment:
     names = open_model(model).dim_names
     dims = {name: size for name, size in first.workload.record.dims.items() if name in names}
-    own: Settings = {**settings, "dims": dims, "shapes": None, "inputs": None, "options": None}
+    own = dataclasses.replace(first.settings, dims=dims, shapes={}, inputs=None, options={})
     return Experiment(model, "cpu", own)
 
 
@@ -55,12 +55,13 @@ def _share(
     apart.mkdir()
     made.mkdir()
     for each, name in zip(group, names, strict=True):
-        with each.launch(target) as child:
-            child.compile(each.workload.path, apart / name, "keys", False)
+        with each.launch(target) as process, process.building():
+            source = process.provider, each.workload.path
+            process.call(api.compilation.compile_model, *source, apart / name, "keys", False)
     dims = {name: size for each in group for name, size in each.workload.record.dims.items()}
-    with Child(target, dims, first.timeout) as child:
+    with Process(target, dims, first.timeout) as process, process.building(len(group)):
         models, outputs = [each.workload.path for each in group], [made / name for name in names]
-        elapsed = child.call("compile_shared", child.build_timeout, models=models, outputs=outputs)
+        elapsed = process.call(api.compilation.sharing_weights, process.provider, models, outputs)
     made.rename(moved)
     sizes = folder_bytes(apart), folder_bytes(moved)
     fault = _fault(group, target, [moved / name for name in names])
@@ -87,17 +88,12 @@ def _share(
 def _fault(group: list[Experiment], target: Target, compiled: list[Path]) -> str | None:
     loader = dataclasses.replace(target, session_options={**target.session_options, **_SHARED})
     for each, model in zip(group, compiled, strict=True):
-        source = each.admit(each.launch(target))
-        source.child.close()
+        source = each.verify(each.runner(target))
+        source.process.close()
         try:
-            with each.launch(loader) as child:
-                child.open(model)
-                outputs = [child.run(inputs)[0] for inputs in each.inputs]
+            agreement = against_source(each, source, loader, model)
         except ProviderError as error:
-            return failures.reason(error)
-        agreement = Reference(source.outputs, each.reference.random).judge(
-            outputs, each.tolerance(target)
-        )
+            return error.reason
         if agreement.verdict == "differ":
             return agreement.detail
     return None

@@ -1,54 +1,59 @@
 """Time fresh processes, from their start to their first result."""
 
 import contextlib
-import random
-import time
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 
-from workbench.commands.compile.result import Creation, Start
-from workbench.commands.compile.session_phases import traced_creation
+from workbench.commands.compile.result import Start
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.measure import statistics
 from workbench.measure.candidates import Target
 from workbench.measure.experiment import Experiment
+from workbench.measure.interleave import Interleaved, interleave
 from workbench.models.workload import workload
 from workbench.progress import steps_bar
-from workbench.worker import arrays
+from workbench.results.records import Stop
+from workbench.worker import api, arrays
 
 _MOST_STARTS = 5
-_TRACED_STARTS = 3
 
 
 @dataclass(frozen=True)
-class Loader:
+class VariantLoader:
     target: Target
     model: Path
 
 
-def time_starts(experiment: Experiment, loaders: dict[str, Loader]) -> dict[str, list[Start]]:
-    starts: dict[str, list[Start]] = {name: [] for name in loaders}
-    deadline, shuffler = time.monotonic() + experiment.budget, random.Random(0)
+def time_starts(
+    experiment: Experiment, loaders: dict[str, VariantLoader]
+) -> dict[str, list[Start]]:
     reshaped = _inputs_of_another_shape(experiment, loaders["source"].target)
-    with steps_bar("Starting fresh processes", _MOST_STARTS * len(loaders)) as bar:
-        for count in range(1, _MOST_STARTS + 1):
-            for name in shuffler.sample(list(loaders), len(loaders)):
-                starts[name].append(_start(experiment, loaders[name], reshaped))
-                bar.update()
-            if count >= statistics.LEAST_ROUNDS and time.monotonic() > deadline:
-                break
-    return starts
+
+    def stop(starts: Interleaved[Start]) -> Stop | None:
+        starts.raise_failure()
+        bar.update()
+        times = {name: [each.create_ms for each in own] for name, own in starts.samples.items()}
+        verdicts = {statistics.compare(own, times["source"]).verdict for own in times.values()}
+        return starts.limit(experiment.budget, _MOST_STARTS) if "undecided" in verdicts else "tight"
+
+    turns = {
+        n: functools.partial(_start, experiment, each, reshaped) for n, each in loaders.items()
+    }
+    with steps_bar("Starting fresh processes", _MOST_STARTS) as bar:
+        starts = interleave(turns, stop)
+    starts.raise_failure()
+    return starts.samples
 
 
-def _start(experiment: Experiment, loader: Loader, reshaped: Path | None) -> Start:
-    with experiment.launch(loader.target) as child:
-        create_ms = child.open(loader.model)
-        _, first_run_ms = child.run(experiment.inputs[0])
-        peak, new_shape_ms = child.call("peak_memory"), None
+def _start(experiment: Experiment, loader: VariantLoader, reshaped: Path | None) -> Start:
+    with experiment.runner(loader.target, loader.model) as runner:
+        _, first_run_ms = runner.activate().infer(experiment.inputs[0])
+        peak, new_shape_ms = runner.process.call(api.processes.peak_memory), None
         with contextlib.suppress(ProviderError):  # The model may not take that size.
-            new_shape_ms = child.run(reshaped)[1] if reshaped else None
-    loading = child.python_ms, child.import_ms, child.provider_ms
-    return Start(*loading, create_ms, first_run_ms, new_shape_ms, peak)
+            new_shape_ms = runner.infer(reshaped)[1] if reshaped else None
+    loading = runner.process.python_ms, runner.process.import_ms, runner.process.provider_ms
+    return Start(*loading, runner.create_ms, first_run_ms, new_shape_ms, peak)
 
 
 def _inputs_of_another_shape(experiment: Experiment, target: Target) -> Path | None:
@@ -63,12 +68,3 @@ def _inputs_of_another_shape(experiment: Experiment, target: Target) -> Path | N
         return None
     arrays.save(file := experiment.scratch / "reshaped.npz", other.feeds)
     return file
-
-
-def trace_creations(experiment: Experiment, loader: Loader) -> tuple[Creation, ...]:
-    """In further processes, since logging would slow the timed ones."""
-    deadline, creations = time.monotonic() + experiment.budget / 4, list[Creation]()
-    while len(creations) < _TRACED_STARTS and (not creations or time.monotonic() < deadline):
-        with experiment.launch(loader.target) as child:
-            creations.append(traced_creation(child, loader.model))
-    return tuple(creations)

@@ -1,7 +1,7 @@
 """From fresh starts to a variant's figures."""
 
 import math
-from statistics import mean, median
+from statistics import median
 
 from msgspec.structs import replace
 
@@ -32,56 +32,53 @@ def summarise(name: str, starts: list[Start], file_bytes: int) -> Variant:
         new_shape_ms=median(reshaped) if reshaped else None,
         peak_bytes=round(median(peaks)) if peaks else None,
         file_bytes=file_bytes,
-        phases=_phases(starts, ()),
+        phases=_phases(starts, None),
         starts=tuple(starts),
     )
 
 
-def with_creations(variant: Variant, creations: tuple[Creation, ...]) -> Variant:
-    return replace(variant, creations=creations, phases=_phases(list(variant.starts), creations))
+def with_creation(variant: Variant, creation: Creation) -> Variant:
+    return replace(variant, creations=(creation,), phases=_phases(list(variant.starts), creation))
 
 
-def _phases(starts: list[Start], creations: tuple[Creation, ...]) -> tuple[Phase, ...]:
+def _phases(starts: list[Start], creation: Creation | None) -> tuple[Phase, ...]:
     def timed(name: str, field: str) -> Phase:
         return Phase(
             name, typical(starts, field), statistics.interval([getattr(s, field) for s in starts])
         )
 
     session = [timed("create the session", "create_ms")]
-    if creations:
-        shares = zip(*(each.shares for each in creations), strict=True)
-        times = [[share * session[0].ms for share in each] for each in shares]
+    if creation:
+        ms, ci = session[0].ms, session[0].ci_ms
         session = [
-            Phase(name, mean(each), statistics.interval(each) if min(each) > 0 else None, True)
-            for name, each in zip(_IN_SESSION, times, strict=True)
+            Phase(name, share * ms, ci and (share * ci[0], share * ci[1]), True)
+            for name, share in zip(_IN_SESSION, creation.shares, strict=True)
         ]
     before = [timed(name, field) for field, name in _BEFORE_SESSION.items()]
     return (*before, *session, timed("first run", "first_run_ms"))
 
 
-def against_source(
-    variant: Variant, source: Variant, artifact: Artifact, target: Target
-) -> Variant:
+def compared(variant: Variant, source: Variant, artifact: Artifact, target: Target) -> Variant:
     def compare(*fields: str) -> Comparison:
         ours, theirs = (
-            [[sum(getattr(start, field) for field in fields)] for start in each.starts]
+            [sum(getattr(start, field) for field in fields) for start in each.starts]
             for each in (variant, source)
         )
         return statistics.compare(ours, theirs)
 
-    # A rung changes these two; an engine may be built in either. The rest would only add noise.
+    # A variant changes these two; an engine may be built in either. The rest would only add noise.
     session, own = compare("create_ms"), compare("create_ms", "first_run_ms")
     saved = None
     if own.verdict == "faster":
         saved = median(s.create_ms + s.first_run_ms for s in source.starts) * (1 - own.ratio)
     elif session.verdict == "faster" and own.ratio < 1:
         saved = source.create_ms * (1 - session.ratio)
-    rung, folder = artifact.rung, artifact.entry.folder
-    loader = rung.loader(target, folder)
+    made, folder = artifact.variant, artifact.entry.folder
+    loader = made.loader(target, folder)
     return replace(
         variant,
-        artifact=str(folder / rung.file if rung.file else folder),
-        route=rung.route,
+        artifact=str(folder / made.file if made.file else folder),
+        route=made.route,
         cache=artifact.cache,
         cache_reason=artifact.reason,
         compile_ms=artifact.manifest.compile_ms,
@@ -95,9 +92,11 @@ def against_source(
 
 
 def best_of(variants: list[Variant]) -> str:
-    """The one that saves most. Within a fifth of that, an external context is simplest to keep."""
+    """The one that saves most. An external context is simplest to keep, unless surely slower."""
     best = max(variants, key=lambda each: each.saved_ms or 0)
-    close = [
-        each.name for each in variants if (each.saved_ms or 0) > 0.8 * (best.saved_ms or math.inf)
-    ]
-    return "compiled" if "compiled" in close else best.name
+    for simple in (each for each in variants if each.name == "compiled" and each.saved_ms):
+        times = ([start.create_ms for start in each.starts] for each in (simple, best))
+        is_close = (simple.saved_ms or 0) > 0.8 * (best.saved_ms or 0)
+        if is_close or (best.route and statistics.compare(*times).verdict != "slower"):
+            return simple.name
+    return best.name

@@ -1,4 +1,4 @@
-"""The ladder: each way in which a provider can keep the work of a start for the next one."""
+"""Each way in which a provider can keep the work of a start for the next one."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from workbench.eps import PROVIDERS
 from workbench.eps.options import release
 from workbench.errors import WorkbenchError, choices
 from workbench.measure.candidates import Target
 
-ROUTES = ("compiler", "keys", "tensorrt")
+ROUTES = ("compiler", "keys", *(each.name for each in PROVIDERS if each.context_options))
 CONTEXT_FILE = "model_ctx.onnx"
 CACHE_FOLDER = "provider-cache"
 _AS_IT_IS = {"graph_optimization_level": "ORT_DISABLE_ALL"}
@@ -29,7 +30,7 @@ class StartupVariant:
         return folder / self.file if self.file else source
 
     def loader(self, target: Target, folder: Path) -> Target:
-        """The target as it loads this rung from a folder."""
+        """The target as it loads this variant from a folder."""
         cache = target.provider.cache_options if self.uses_cache else {}
         options = {key: text.format(folder=folder / CACHE_FOLDER) for key, text in cache.items()}
         return dataclasses.replace(
@@ -38,52 +39,47 @@ class StartupVariant:
             session_options={**target.session_options, **self.session_options},
         )
 
+    @property
+    def is_own_route(self) -> bool:
+        """The provider writes the context as it runs, by its own options."""
+        return self.route not in (None, "compiler", "keys")
+
 
 def check_route(route: str | None) -> None:
     if route is not None and route not in ROUTES:
         raise WorkbenchError(f"There is no route '{route}'.", choices(route, ROUTES))
 
 
-def ladder(target: Target, route: str | None) -> list[StartupVariant]:
-    provider, rungs = target.provider, []
+def variants_for(target: Target, route: str | None) -> list[StartupVariant]:
+    provider, variants = target.provider, []
     if not provider.builds_engine:  # A graph with compiled nodes cannot be saved.
-        rungs.append(StartupVariant("optimized", "model_optimized.onnx", session_options=_AS_IT_IS))
-        rungs.append(StartupVariant("ort", "model.ort", session_options=_AS_IT_IS))
+        variants.append(
+            StartupVariant("optimized", "model_optimized.onnx", session_options=_AS_IT_IS)
+        )
+        variants.append(StartupVariant("ort", "model.ort", session_options=_AS_IT_IS))
     if provider.cache_options:
-        rungs.append(StartupVariant("provider-cache", None, uses_cache=True))
+        variants.append(StartupVariant("provider-cache", None, uses_cache=True))
     if provider.writes_context:
         route = _route(target, route)
-        rungs.append(StartupVariant("embedded", CONTEXT_FILE, route, embeds=True))
-        rungs.append(StartupVariant("compiled", CONTEXT_FILE, route))
+        variants.append(StartupVariant("embedded", CONTEXT_FILE, route, embeds=True))
+        variants.append(StartupVariant("compiled", CONTEXT_FILE, route))
         if provider.caches_at_run_time:
-            rungs.append(StartupVariant("compiled+cache", CONTEXT_FILE, route, uses_cache=True))
-    return rungs
+            variants.append(StartupVariant("compiled+cache", CONTEXT_FILE, route, uses_cache=True))
+    return variants
 
 
 def _route(target: Target, asked: str | None) -> str:
-    is_tensorrt = target.provider.name == "tensorrt"
-    if asked == "tensorrt" and not is_tensorrt:
-        raise WorkbenchError(
-            f"The route 'tensorrt' is TensorRT's own, and this is {target.label}.",
-            "Choose compiler or keys.",
-        )
-    is_plugin = target.session_plan({}).is_plugin
-    return asked or ("tensorrt" if is_tensorrt else "compiler" if is_plugin else "keys")
+    own = target.provider.name if target.provider.context_options else None
+    if asked not in (None, "compiler", "keys", own):
+        cause = f"The route '{asked}' is that provider's own, and this is {target.label}."
+        raise WorkbenchError(cause, "Choose compiler or keys.")
+    return asked or own or ("compiler" if target.session_plan({}).is_plugin else "keys")
 
 
-def tensorrt_obstacle(version: str, nodes: Mapping[str, int]) -> str | None:
+def own_route_obstacle(target: Target, nodes: Mapping[str, int]) -> str | None:
+    version = target.runtime.version
     if release(version) < (1, 17):
         return f"dumping a context model needs ONNX Runtime 1.17, and this is {version}"
-    if others := [name for name in nodes if name != "tensorrt"]:
+    if others := [name for name in nodes if name != target.provider.name]:
         return f"it dumps only a model that it runs whole, and nodes are on {' and '.join(others)}"
     return None
-
-
-def tensorrt_options(output: Path, embeds: bool) -> dict[str, str]:
-    return {
-        "trt_dump_ep_context_model": "True",
-        "trt_ep_context_file_path": str(output),
-        "trt_ep_context_embed_mode": str(int(embeds)),
-        "trt_engine_cache_enable": "True",
-        "trt_engine_cache_path": "engines",  # It must be relative, and lands beside the model.
-    }

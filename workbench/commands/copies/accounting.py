@@ -1,4 +1,4 @@
-"""From a strategy's ledger and the time of single transfers to its totals, curve and timeline."""
+"""From a transfer log and a cost model to a strategy's totals, curve and timeline."""
 
 import itertools
 from collections import defaultdict
@@ -10,23 +10,19 @@ import numpy as np
 from workbench.commands.copies.inside import Memcpy
 from workbench.commands.copies.link import CostModel
 from workbench.commands.copies.result import Point, Stretch, Transfer
-from workbench.measure.agreement import Outputs
-
-TransferLog = dict[str, Any]
+from workbench.worker.protocol import Outputs, PassLog
 
 _MOST_STRETCHES = 400
 _MOST_IMAGES, _LARGEST_SIDE = 10, 32
 
 
-def crossings(ledger: TransferLog, inside: list[Memcpy]) -> Iterator[tuple[str, int]]:
-    for row in ledger["transfers"]:
-        yield from ((row["direction"], size) for size, _ in row["sizes"])
+def crossings(log: PassLog, inside: list[Memcpy]) -> Iterator[tuple[str, int]]:
+    for _, direction, _, sizes in log["transfers"]:
+        yield from ((direction, size) for size, _ in sizes)
     yield from ((copy.direction, size) for copy in inside for size, _ in copy.sizes)
 
 
-def transfers(
-    ledger: TransferLog, inside: list[Memcpy], cost_model: CostModel
-) -> tuple[Transfer, ...]:
+def transfers(log: PassLog, inside: list[Memcpy], cost_model: CostModel) -> tuple[Transfer, ...]:
     def priced(tensor: str, direction: Any, sizes: Any, **more: Any) -> Transfer:
         return Transfer(
             tensor=tensor,
@@ -38,8 +34,9 @@ def transfers(
         )
 
     rows = [
-        priced(**row, unchanged=ledger["repeats"].get(row["tensor"], 0) * _is_host_upload(row))
-        for row in ledger["transfers"]
+        priced(tensor, way, sizes, cause=cause, unchanged=repeats.get(tensor, 0))
+        for tensor, way, cause, sizes in log["transfers"]
+        for repeats in [log["repeats"] if (way, cause) == ("h2d", "host step") else {}]
     ]
     rows += [
         priced(each.tensor, each.direction, each.sizes, cause="Memcpy node", node=each.cpu_node)
@@ -48,19 +45,13 @@ def transfers(
     return tuple(sorted(rows, key=lambda row: -row.total_bytes))
 
 
-def _is_host_upload(row: dict[str, Any]) -> bool:
-    return (row["direction"], row["cause"]) == ("h2d", "host step")
-
-
-def progress(
-    ledger: TransferLog, rows: tuple[Transfer, ...], cost_model: CostModel
-) -> tuple[Point, ...]:
+def progress(log: PassLog, rows: tuple[Transfer, ...], cost_model: CostModel) -> tuple[Point, ...]:
     """Bytes and copy time so far, by model call. Memcpy nodes are spread evenly over the calls."""
     added: dict[int, list[float]] = defaultdict(lambda: [0, 0])
-    for call, direction, size, count in ledger["progress"]:
+    for call, direction, size, count in log["progress"]:
         added[call][0] += size * count
         added[call][1] += cost_model.ms(direction, size) * count
-    calls = sum(ledger["calls"].values())
+    calls = sum(log["calls"].values())
     marks = sorted({*added, *np.linspace(1, calls, min(calls, 100)).astype(int).tolist()})
     inside = [(row.total_bytes, row.ms) for row in rows if row.cause == "Memcpy node"]
     each_call = np.sum(inside or [(0, 0)], axis=0) / calls
@@ -71,7 +62,7 @@ def progress(
 
 
 def timeline(
-    ledger: TransferLog, plain: TransferLog, cost_model: CostModel, computing_ms: float
+    log: PassLog, plain: PassLog, cost_model: CostModel, computing_ms: float
 ) -> tuple[Stretch, ...]:
     """The first calls end to end. `computing_ms` is shared out as the plain run's calls took."""
     took: dict[str, list[float]] = defaultdict(list)
@@ -81,15 +72,15 @@ def timeline(
     scale = computing_ms / (sum(typical[name] * n for name, n in plain["calls"].items()) or 1)
     stretches, now = [], 0.0
     # Copies that follow one another are drawn as one.
-    for (kind, _), group in itertools.groupby(enumerate(ledger["events"]), _joins):
+    for (kind, _), group in itertools.groupby(enumerate(log["events"]), _joins):
         events = [event for _, event in group]
         name, moved = ", ".join(name for _, name, _ in events[:4]), 0
         if kind in ("h2d", "d2h"):
-            moved = sum(size for _, _, size in events)
+            moved = round(sum(size for _, _, size in events))
             ms = sum(cost_model.ms(kind, size) for _, _, size in events)
         else:
             ms = typical.get(name, 0) * scale if kind == "model" else events[0][2]
-        stretches.append(Stretch(kind, name + ", …" * (len(events) > 4), now, ms, moved))
+        stretches.append(Stretch(kind, f"{name}, …" if len(events) > 4 else name, now, ms, moved))
         now += ms
     return tuple(stretches[:_MOST_STRETCHES])
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx
 
 from workbench.commands.copies.result import Aliasing, Reshaping
 from workbench.errors import ProviderError
-from workbench.measure.process import Child
 from workbench.models.graph import Graph
+
+if TYPE_CHECKING:
+    from workbench.worker.pipelines import OpenPipeline
 
 _ROW = 1024
 _ROWS = (1, 64, 1024, 16384)  # 4 kB to 67 MB
@@ -26,7 +28,9 @@ _OPERATORS: dict[str, tuple[str, list[Any]]] = {
 
 def reshaping_nodes(graphs: dict[str, Graph]) -> tuple[Reshaping, ...]:
     return tuple(
-        Reshaping(f"{name}." * (len(graphs) > 1) + node.title, node.operator, bool(written))
+        Reshaping(
+            f"{name}.{node.title}" if len(graphs) > 1 else node.title, node.operator, bool(written)
+        )
         for name, graph in graphs.items()
         for node in graph.nodes
         if node.operator in _OPERATORS
@@ -34,8 +38,8 @@ def reshaping_nodes(graphs: dict[str, Graph]) -> tuple[Reshaping, ...]:
     )
 
 
-def measure_aliasing(child: Child, folder: Path) -> Iterator[Aliasing]:
-    """A view costs the same at any size; a copy does not. The child has planned a pipeline."""
+def measure_aliasing(pipeline: "OpenPipeline", folder: Path) -> Iterator[Aliasing]:
+    """A view costs the same at any size; a copy does not."""
     for operator, (call, shape) in _OPERATORS.items():
         for writes_output in (False, True):
             file = folder / f"{operator}-{writes_output}.onnx"
@@ -43,7 +47,7 @@ def measure_aliasing(child: Child, folder: Path) -> Iterator[Aliasing]:
             result = shape if writes_output else [1] * len(shape)
             shapes = [[[1, n, _ROW], [n if s == "n" else s for s in result]] for n in _ROWS]
             try:
-                times = child.call("pipeline.operator_ms", model=file, shapes=shapes)
+                times = pipeline.operator_ms(file, shapes)
             except ProviderError:
                 times = None
             if times:

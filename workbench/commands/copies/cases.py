@@ -1,6 +1,7 @@
 """A pipeline with its inputs and its reference, ready to be measured."""
 
 import contextlib
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -10,19 +11,20 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from workbench.arguments import Pairs, as_count, as_dims, is_unset
-from workbench.commands.copies.feeding import MOST_STEPS, read_loop
+from workbench.arguments import as_count, is_unset
+from workbench.commands.copies.feeding import MOST_STEPS
 from workbench.commands.copies.request import Pipeline
 from workbench.errors import DescriptionError, WorkbenchError, choices
-from workbench.files import PathLike
 from workbench.measure.candidates import Candidates
-from workbench.measure.experiment import Experiment, Settings, limits, reference_target
-from workbench.measure.process import Child
+from workbench.measure.experiment import Experiment, reference_target
+from workbench.measure.process import Process
+from workbench.measure.runner import PipelineRunner
+from workbench.measure.settings import Settings
 from workbench.models.locate import open_model
 from workbench.models.supplied import read_arrays
 from workbench.results.records import InputRecord, ModelRecord
 from workbench.runtime.machine import survey_machine
-from workbench.worker import arrays
+from workbench.worker import api, arrays
 from workbench.worker.protocol import LOOPED_MODEL
 
 _RUNS_PER_TIMEOUT = 100  # A pass of more steps than this is given more time.
@@ -46,21 +48,15 @@ class Setup:
 
 
 @contextlib.contextmanager
-def blaming(name: str) -> Iterator[None]:
+def naming(name: str) -> Iterator[None]:
     try:
         yield
     except DescriptionError as error:
         raise WorkbenchError(f"{name}: {error.cause}", error.remedy) from None
 
 
-def loop_setup(
-    model: PathLike, provider: Candidates, feed: Pairs, steps: Any, settings: Settings, folder: Path
-) -> Setup:
-    experiment = Experiment(model, provider, settings)
-    pairs, count = read_loop(experiment.workload.graph, feed, steps)
-    with contextlib.ExitStack() as unless_it_runs:
-        unless_it_runs.enter_context(experiment).reference  # noqa: B018 (it settles the inputs)
-        unless_it_runs.pop_all()
+def loop_setup(experiment: Experiment, pairs: dict[str, str], count: int) -> Setup:
+    folder = experiment.scratch
     work = experiment.workload
     pipeline = Pipeline(work.record.name, {LOOPED_MODEL: work.graph}, {"steps": count}, feed=pairs)
     case = Case(pipeline, _saved(folder / "inputs", [work.feeds, work.other_feeds]))
@@ -80,39 +76,38 @@ def loop_setup(
 def file_setup(
     name: str, file: Path, provider: Candidates, steps: Any, settings: Settings, folder: Path
 ) -> Setup:
-    """The file is the user's code, so it runs only in a child: first on the CPU."""
-    if not is_unset(settings.get("shapes")):
+    """The file is the user's code, so it runs only in a child. The experiment is not entered."""
+    if settings.shapes:
         remedy = "Give its `inputs` function a parameter, and set that with `--dim NAME=SIZE`."
         raise WorkbenchError("`--shape` does not apply to a pipeline.", remedy)
-    runtime = survey_machine(settings.get("python")).main
+    runtime = survey_machine(settings.python).main
     with (
-        Child(reference_target(runtime, settings), {}, limits(settings)[1]) as child,
-        blaming(name),
+        Process(reference_target(runtime, settings), {}, settings.timeout_seconds) as process,
+        naming(name),
     ):
-        described = child.call("pipeline.describe", file=file)
-        parameters = _parameters(described["parameters"], settings.get("dims"), steps)
+        models, defaults = process.call(api.pipelines.PipelineFile, file, {}).describe()
+        parameters = _parameters(defaults, settings.dims, steps)
         graphs = {
             key: open_model(path if path.startswith(("hf:", "sample:")) else file.parent / path)
-            for key, path in described["models"].items()
+            for key, path in models.items()
         }
-        pipeline, supplied = Pipeline(name, graphs, parameters, file), settings.get("inputs")
-        case, larger = _made_case(child, pipeline, supplied, folder / "inputs"), None
+        pipeline, supplied = Pipeline(name, graphs, parameters, file), settings.inputs
+        case, larger = _made_case(process, pipeline, supplied, folder / "inputs"), None
         if parameters.get("batch") == 1 and is_unset(supplied):
             with contextlib.suppress(DescriptionError):
-                larger = _made_case(child, pipeline.briefly(batch=2), None, folder / "two")
-        child.worker.timeout *= max(1, parameters.get("steps", 1) / _RUNS_PER_TIMEOUT)
-        pipeline.plan(child)
+                larger = _made_case(process, pipeline.briefly(batch=2), None, folder / "two")
+        process.worker.timeout *= max(1, parameters.get("steps", 1) / _RUNS_PER_TIMEOUT)
+        runner = PipelineRunner(process, opened := pipeline.open(process)).activate()
         files = (folder / "calls-0.npz", folder / "calls-1.npz")
         for inputs, calls in zip(case.inputs, files, strict=True):
-            given = {"inputs": inputs, "outputs": folder / "outputs.npz", "watch": False}
-            ledger = child.call("pipeline.record", None, strategy="run", **given)
-            counts = Counter[str](ledger["calls"])
-            child.call("pipeline.save_last_calls", calls=calls)
+            runner.infer(inputs)
+            opened.save_last_calls(calls)
+        counts = Counter(runner.remote.transfer_log()["calls"])
     if not counts:
         raise WorkbenchError(f"{name} calls no model.", "Call one as `run.NAME(input=tensor)`.")
     [(busiest, _)] = counts.most_common(1)
     feeds = arrays.load(files[1])[busiest]["feeds"]
-    own: Settings = {**settings, "dims": None, "inputs": feeds or None}
+    own = dataclasses.replace(settings, dims={}, inputs=feeds or None)
     experiment = Experiment(graphs[busiest].path, provider, own)
     record = replace(
         experiment.workload.record,
@@ -128,8 +123,8 @@ def file_setup(
     return Setup(experiment, record, case, larger, files)
 
 
-def _parameters(defaults: dict[str, int], dims: Pairs, steps: Any) -> dict[str, int]:
-    given = as_dims(dims)
+def _parameters(defaults: dict[str, int], dims: dict[str, int], steps: Any) -> dict[str, int]:
+    given = dict(dims)
     if not is_unset(steps):
         given["steps"] = as_count(steps, "The number of steps", most=MOST_STEPS)
     for key in given.keys() - defaults.keys():
@@ -139,13 +134,9 @@ def _parameters(defaults: dict[str, int], dims: Pairs, steps: Any) -> dict[str, 
     return {**defaults, **given}
 
 
-def _made_case(child: Child, pipeline: Pipeline, supplied: Any, stem: Path) -> Case:
-    sets = []
-    for seed in (0, 1):
-        file = child.worker.folder / "made.npz"
-        given = {"file": pipeline.file, "parameters": pipeline.parameters}
-        child.call("pipeline.make_inputs", None, seed=seed, inputs=file, **given)
-        sets.append(arrays.load(file))
+def _made_case(process: Process, pipeline: Pipeline, supplied: Any, stem: Path) -> Case:
+    described = process.call(api.pipelines.PipelineFile, pipeline.file or "", pipeline.parameters)
+    sets = [described.inputs(seed) for seed in (0, 1)]
     if not is_unset(supplied):
         supplied = supplied() if callable(supplied) else supplied
         real = dict(supplied) if isinstance(supplied, Mapping) else read_arrays(supplied)

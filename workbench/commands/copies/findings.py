@@ -18,7 +18,7 @@ _HOW = {
 
 
 def copies_findings(result: Copies, recorder: Recorder) -> Iterator[Finding]:
-    yield from _bytes(result, recorder.child.target.provider.accelerator)
+    yield from _bytes(result, recorder.process.target.provider.accelerator)
     yield from _what_remains(result)
     yield from _speed(result)
     yield from _limits(result, recorder)
@@ -54,7 +54,7 @@ def _what_remains(result: Copies) -> Iterator[Finding]:
         message = (
             f"The graph has {counted(len(inside), 'Memcpy node')}, moving "
             f"{size(sum(each.total_bytes for each in inside))} in {result.extent}"
-            f"{' for ' * bool(behind)}{', '.join(behind[:4])}. No binding removes those."
+            f"{' for ' if behind else ''}{', '.join(behind[:4])}. No binding removes those."
         )
         remedy = "They serve nodes left on the CPU; fixing the shapes often folds those away."
         yield Finding("memcpy-nodes", "info", message, remedy)
@@ -133,11 +133,11 @@ def _limits(result: Copies, recorder: Recorder) -> Iterator[Finding]:
             by_reason.setdefault(why, []).append(name)
     for why, names in by_reason.items():
         message = f"Not applicable: {', '.join(names)}, as {why}."
-        remedy = "Fix the shapes, and keep every node on the device." * ("blocked" in why)
-        yield Finding(
-            "strategy-not-applicable", "info", message, remedy or "Choose among the rest."
-        )
-    for model, why in recorder.uncaptured.items() if "captured" in recorder.recordings else ():
+        remedy = "Choose among the rest."
+        if "captured" in names and recorder.uncaptured:
+            remedy = "Fix the shapes, and keep every node on the device."
+        yield Finding("strategy-not-applicable", "info", message, remedy)
+    for model, why in recorder.uncaptured.items() if "captured" in recorder.runners else ():
         message = f"Under the captured strategy, {model} runs uncaptured because of {why}."
         yield Finding("model-not-captured", "info", message, "That matters if it is called often.")
 

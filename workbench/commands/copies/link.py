@@ -1,39 +1,40 @@
 """What a transfer costs. ONNX Runtime records no event for boundary copies, so they are timed."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from workbench.commands.copies.result import Link
-from workbench.measure.process import Child
+
+if TYPE_CHECKING:
+    from workbench.worker.pipelines import OpenPipeline
 
 _MOST_SIZES = 10
-_LADDER = [2**power for power in (8, 12, 16, 18, 20, 22, 24)]
+_LINK_SIZES = [2**power for power in (8, 12, 16, 18, 20, 22, 24)]
 
 
 class CostModel:
     """The time of each size of transfer. A growing cache has many; those are interpolated."""
 
-    def __init__(self, child: Child, memory: str, crossings: Iterable[tuple[str, int]]) -> None:
+    def __init__(
+        self, pipeline: "OpenPipeline", memory: str, crossings: Iterable[tuple[str, int]]
+    ) -> None:
         self._timed: dict[str, tuple[list[int], list[float]]] = {}
         distinct = set(crossings)
         for direction in {direction for direction, _ in distinct}:
             sizes = sorted(size for way, size in distinct if way == direction)
             places = np.linspace(0, len(sizes) - 1, min(len(sizes), _MOST_SIZES)).round()
             timed = [sizes[int(place)] for place in places]
-            self._timed[direction] = timed, _measure(child, memory, direction, timed)
+            self._timed[direction] = timed, pipeline.transfer_ms(memory, direction, timed)
 
-    def ms(self, direction: str, size: int) -> float:
+    def ms(self, direction: str, size: float) -> float:
         return float(np.interp(size, *self._timed[direction]))
 
 
-def _measure(child: Child, memory: str, direction: str, sizes: list[int]) -> list[float]:
-    return list(child.call("pipeline.transfer_ms", memory=memory, direction=direction, sizes=sizes))
-
-
-def measure_links(child: Child, memories: Iterable[str]) -> tuple[Link, ...]:
+def measure_links(pipeline: "OpenPipeline", memories: Iterable[str]) -> tuple[Link, ...]:
     return tuple(
-        fitted(memory, direction, _LADDER, _measure(child, memory, direction, _LADDER))
+        fitted(memory, direction, _LINK_SIZES, pipeline.transfer_ms(memory, direction, _LINK_SIZES))
         for memory in memories
         for direction in ("h2d", "d2h")
     )

@@ -1,10 +1,9 @@
 """Why a strategy cannot apply, as far as that is known before trying it."""
 
-from typing import Any
-
 from workbench.commands.copies.inside import Memcpy
 from workbench.eps import Provider
 from workbench.models.graph import Graph
+from workbench.worker.protocol import ModelSurvey
 
 _CONTROL_FLOW = ("If", "Loop", "Scan")
 
@@ -27,7 +26,7 @@ def provider_obstacle(strategy: str, provider: Provider) -> str | None:
     return None
 
 
-def capture_obstacle(graph: Graph, survey: dict[str, Any], copies: list[Memcpy]) -> str | None:
+def capture_obstacle(graph: Graph, survey: ModelSurvey, copies: list[Memcpy]) -> str | None:
     """A replay repeats fixed device work at fixed addresses, with no turn for the host."""
     obstacles = []
     if branching := [node.title for node in graph.nodes if node.operator in _CONTROL_FLOW]:

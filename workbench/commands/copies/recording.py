@@ -1,7 +1,4 @@
-"""Run a pipeline under each strategy, on two inputs, for its outputs and its ledger."""
-
-from dataclasses import dataclass
-from typing import Any
+"""Run a pipeline under each strategy, on two inputs, for its outputs and its transfer log."""
 
 from workbench.commands.copies.cases import Case
 from workbench.commands.copies.inside import Memcpy, memcpy_nodes
@@ -11,110 +8,90 @@ from workbench.commands.copies.obstacles import (
     provider_obstacle,
 )
 from workbench.errors import DescriptionError, ProviderError
-from workbench.measure import failures
-from workbench.measure.agreement import TOLERANCES, Outputs, Reference, relative_error
+from workbench.measure.agreement import Reference, random_outputs
 from workbench.measure.experiment import Experiment
-from workbench.measure.process import Child
+from workbench.measure.runner import PipelineRunner, SessionRunner
+from workbench.measure.verify import verify
 from workbench.results.records import Agreement
-from workbench.worker import arrays
+from workbench.worker.protocol import Outputs, PassLog
 
 STRATEGIES = ("run", "bound", "resident", "pinned", "stream", "captured")
 
 
-@dataclass(frozen=True)
-class Recording:
-    outputs: list[Outputs]  # the user's inputs first
-    ledger: dict[str, Any]
-
-
 class Recorder:
-    """A strategy that kills its child does not apply; the rest go on in a new one."""
+    """A strategy that kills its process does not apply; the rest go on in a new one."""
 
-    def __init__(self, experiment: Experiment, child: Child, case: Case) -> None:
-        self.experiment, self.child, self.case = experiment, child, case
+    def __init__(self, experiment: Experiment, opened: SessionRunner, case: Case) -> None:
+        self.experiment, self.case, self.process = experiment, case, opened.process
+        self.opened: SessionRunner | None = opened
         self.not_applicable: dict[str, str] = {}
         self.uncaptured: dict[str, str] = {}  # model -> what blocks it
-        self.recordings: dict[str, Recording] = {}
+        self.runners: dict[str, PipelineRunner] = {}
+        self.logs: dict[str, PassLog] = {}
+        self.outputs: dict[str, Outputs] = {}  # for the user's inputs
+        self.agreements: dict[str, Agreement] = {}  # with plain `run`
         self.inside: dict[str, list[Memcpy]] = {}
-        self.survey: dict[str, Any] = {}
-        self.places_known = True
         self.random: frozenset[str] = frozenset()
+        # Two different inputs, so that a stale buffer shows. The user's is last, and is timed.
+        self._inputs, self._tolerance = case.inputs[::-1], experiment.tolerance(opened.target)
 
     def record(self, strategies: tuple[str, ...] = STRATEGIES) -> None:
-        self.places_known = self.case.pipeline.plan(self.child)
+        self.pipeline = self.case.pipeline.open(self.process, self.opened)
+        self.places_known = self.pipeline.places_known()
         self._record_plain()
         for name in (name for name in strategies[1:] if name not in self.not_applicable):
             try:
                 self._record_bound(name)
             except (ProviderError, DescriptionError) as error:
-                self.not_applicable[name] = failures.reason(error)
-                if not self.child.worker.is_alive:
-                    timeout = self.child.worker.timeout
-                    self.child = self.experiment.launch(self.child.target)
-                    self.child.worker.timeout = timeout
+                self.not_applicable[name] = error.reason
+                if not self.process.worker.is_alive:
+                    timeout = self.process.worker.timeout
+                    self.process, self.opened = self.experiment.launch(self.process.target), None
+                    self.process.worker.timeout = timeout
                     self.record(strategies)
                     return
 
     def _record_plain(self) -> None:
-        has_memory = self.child.target.provider.memory is not None
-        self.recordings = {"run": self._passes("run", watch=has_memory)}
+        runner = PipelineRunner(self.process, self.pipeline).activate()
+        self._plain = [runner.infer(file)[0] for file in self._inputs]
+        self.runners, self.logs = {"run": runner}, {"run": runner.remote.transfer_log()}
+        self.outputs["run"] = self._plain[-1]
+        self.agreements["run"] = Reference(self._plain).judge(self._plain, self._tolerance)
         several = len(self.case.pipeline.graphs) > 1
-        self.inside = {
-            name: memcpy_nodes(watched, f"{name}." * several)
-            for name, watched in self.recordings["run"].ledger["memcpy"].items()
-        }
-        self.survey = self.child.call("pipeline.survey")
+        if self.process.target.provider.memory:
+            with self.process.building():
+                watched = runner.remote.memcpy_nodes(self._inputs[-1]).items()
+            self.inside = {n: memcpy_nodes(each, f"{n}." if several else "") for n, each in watched}
+        self.survey = self.pipeline.survey()
 
     def _record_bound(self, name: str) -> None:
-        provider, graphs = self.child.target.provider, self.case.pipeline.graphs
+        provider, graphs = self.process.target.provider, self.case.pipeline.graphs
         obstacle = provider_obstacle(name, provider) or binding_obstacle(graphs)
         options, models = {"user_compute_stream": "{}"}, list(self.survey)
         if name == "captured" and not obstacle:
-            assert provider.capture_option is not None
-            on = "1" if "." in provider.capture_option else provider.switch_words[1]
-            options = {provider.capture_option: on}
-            obstacle = self._capture_obstacle()
+            options, obstacle = provider.capture_switch, self._capture_obstacle()
             models = [model for model in models if model not in self.uncaptured]
         if obstacle:
             self.not_applicable[name] = obstacle
             return
-        given = {"strategy": name, "options": options, "models": models}
-        self.child.call("pipeline.prepare", self.child.build_timeout * len(graphs), **given)
-        self.recordings[name] = self._passes(name)
+        runner = PipelineRunner(self.process, self.pipeline, name, options, models)
+        verified = verify(
+            runner, self._inputs, Reference(self._plain, self.random), self._tolerance
+        )
+        agreement = verified.agreement
+        if agreement.verdict == "differ":
+            # Only a result that plain `run` itself repeats can convict a strategy.
+            again = self.runners["run"].infer(self._inputs[-1])[0]
+            self.random = random_outputs(self._plain[-1], again)
+            agreement = Reference(self._plain, self.random).judge(verified.outputs, self._tolerance)
+        self.runners[name], self.logs[name] = runner, runner.remote.transfer_log()
+        self.outputs[name], self.agreements[name] = verified.outputs[-1], agreement
 
     def _capture_obstacle(self) -> str | None:
         """Any other model may run uncaptured, but not the one that is called most."""
-        graphs, calls = self.case.pipeline.graphs, self.recordings["run"].ledger["calls"]
+        graphs, calls = self.case.pipeline.graphs, self.logs["run"]["calls"]
         for name, survey in self.survey.items():
             if why := capture_obstacle(graphs[name], survey, self.inside.get(name, [])):
                 self.uncaptured[name] = why
-        why = self.uncaptured.get(busiest := max(calls, key=calls.get))
-        return why and f"capture{f' of {busiest}' * (len(graphs) > 1)} is blocked by {why}"
-
-    def _passes(self, strategy: str, watch: bool = False) -> Recording:
-        """Two different inputs, so that a stale buffer shows. The user's is last, and is timed."""
-        other, _ = self._pass(strategy, 1, False)
-        own, ledger = self._pass(strategy, 0, watch)
-        return Recording([own, other], ledger)
-
-    def _pass(self, strategy: str, which: int, watch: bool) -> tuple[Outputs, dict[str, Any]]:
-        file, inputs = self.child.worker.folder / "results.npz", self.case.inputs[which]
-        given = {"strategy": strategy, "inputs": inputs, "outputs": file, "watch": watch}
-        ledger = self.child.call("pipeline.record", self.child.build_timeout, **given)
-        return arrays.load(file), ledger
-
-    def agreements(self) -> dict[str, Agreement]:
-        """Each strategy against plain `run`."""
-        plain = self.recordings["run"].outputs
-        tolerance = self.experiment.tolerance(self.child.target)
-
-        def judged() -> dict[str, Agreement]:
-            reference = Reference(plain, self.random)
-            return {n: reference.judge(r.outputs, tolerance) for n, r in self.recordings.items()}
-
-        if any(each.verdict == "differ" for each in judged().values()):
-            # Only a result that plain `run` itself repeats can convict a strategy.
-            again, noise = self._pass("run", 0, False)[0], TOLERANCES["fp32"] / 10
-            changed = (n for n in plain[0] if relative_error(plain[0][n], again.get(n)) > noise)
-            self.random = frozenset(changed)
-        return judged()
+        why = self.uncaptured.get(busiest := max(calls, key=calls.__getitem__))
+        return why and f"capture{f' of {busiest}' if len(graphs) > 1 else ''} is blocked by {why}"

@@ -3,13 +3,19 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from workbench.arguments import Pairs, is_unset
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, bundled
-from workbench.measure.process import Child
+from workbench.measure.process import Process
+from workbench.measure.runner import SessionRunner
 from workbench.models.graph import Graph
 from workbench.models.locate import DEFAULT_MODEL
+from workbench.worker import api
+
+if TYPE_CHECKING:
+    from workbench.worker.pipelines import OpenPipeline
 
 _BRIEF_STEPS = 3
 
@@ -29,18 +35,22 @@ class Pipeline:
             parameters["steps"] = min(parameters["steps"], _BRIEF_STEPS)
         return Pipeline(self.name, self.graphs, parameters, self.file, self.feed)
 
-    def plan(self, child: Child) -> bool:
-        """Open its models in the child. Returns whether it knows where each tensor lives."""
-        known: bool = child.call(
-            "pipeline.plan",
-            child.build_timeout * len(self.graphs),
-            models={name: graph.path for name, graph in self.graphs.items()},
-            memory_kind=child.target.provider.memory,
-            file=self.file,
-            parameters=self.parameters,
-            feed=self.feed,
+    def open(self, process: Process, opened: SessionRunner | None = None) -> "OpenPipeline":
+        """`opened` is a session in that process, which need not be made again."""
+        models = {name: graph.path for name, graph in self.graphs.items()}
+        memory, description = (
+            process.target.provider.memory,
+            (self.file, self.parameters, self.feed),
         )
-        return known
+        with process.building(len(models)):
+            return process.call(
+                api.pipelines.OpenPipeline,
+                process.provider,
+                models,
+                memory,
+                description,
+                opened.remote if opened else None,
+            )
 
 
 def pipeline_file(

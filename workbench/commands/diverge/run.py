@@ -1,7 +1,7 @@
 """Find the first node at which two models, or two providers, disagree."""
 
 import math
-from typing import Any, Unpack
+from typing import Any
 
 from workbench.arguments import is_unset
 from workbench.commands.diverge.result import Divergence, TensorError
@@ -9,21 +9,22 @@ from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.agreement import relative_error
 from workbench.measure.candidates import Candidates, Target
-from workbench.measure.converter import ModelConverter, Variant
-from workbench.measure.experiment import Experiment, Settings
+from workbench.measure.converter import ModelConverter, ModelVariant
+from workbench.measure.experiment import Experiment
 from workbench.measure.inner_tensors import computed, open_exposed
+from workbench.measure.settings import Settings
 from workbench.models.graph import Graph
 from workbench.models.locate import open_model
 from workbench.results.records import Finding
-from workbench.runtime.conversion import Converter
-from workbench.worker import arrays
+from workbench.worker import api
+from workbench.worker.protocol import Outputs
 
 
 def diverge(
     model: PathLike,
     other: PathLike | None = None,
     provider: Candidates = None,
-    **settings: Unpack[Settings],
+    **settings: Any,
 ) -> Divergence:
     """Where does `other`, or the model on `provider`, first differ from the model on the CPU?
 
@@ -33,7 +34,7 @@ def diverge(
         raise WorkbenchError(
             "There is nothing to compare with.", "Give a second model, or `--provider`."
         )
-    with Experiment(model, provider or "cpu", settings) as experiment:
+    with Experiment(model, provider or "cpu", Settings.parse(settings)) as experiment:
         first, target = experiment.workload.graph, experiment.targets[0]
         second = first if other is None or is_unset(other) else open_model(other)
         if first.is_ort_format or second.is_ort_format:
@@ -43,9 +44,9 @@ def diverge(
         if (names := {port.name for port in first.inputs}) != {port.name for port in second.inputs}:
             raise WorkbenchError("The two models take other inputs.", f"Both need {sorted(names)}.")
         findings = experiment.findings
-        converter = ModelConverter(experiment, Converter(), "")
-        checked = converter.check(Variant("other", second), target)
-        checked.child.close()
+        converter = ModelConverter(experiment, "")
+        checked = converter.verify(ModelVariant("other", second), target)
+        checked.process.close()
         tensors = tensor_errors(converter, second, target)
     if not tensors:
         raise WorkbenchError("The two models share no tensor's name.", "Compare a converted copy.")
@@ -75,13 +76,11 @@ def tensor_errors(
     experiment = converter.experiment
     original, others = experiment.workload.graph, computed(graph)
     shared = {name: node for name, node in computed(original).items() if name in others}
-    sides: list[Any] = []
+    sides: list[Outputs] = []
     for each, where in ((original, experiment.cpu), (graph, target)):
-        with experiment.launch(where) as child:
-            open_exposed(child, each, shared)
-            file, inputs = child.worker.folder / "samples.npz", converter.inputs_for(each)[0]
-            child.call("inner_tensors", child.build_timeout, inputs=inputs, samples=file)
-            sides.append(arrays.load(file))
+        with experiment.launch(where) as process, process.building():
+            remote, inputs = open_exposed(process, each, shared).remote, converter.inputs_for(each)
+            sides.append(process.call(api.introspection.inner_tensors, remote, inputs[0], True)[1])
     random, errors = set[str](), []
     for name, node in shared.items():
         if node.is_random or random.intersection(node.inputs):

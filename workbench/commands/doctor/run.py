@@ -3,7 +3,6 @@
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -22,6 +21,8 @@ from workbench.results.records import Finding, Severity
 from workbench.runtime.client import Worker, WorkerError
 from workbench.runtime.components import RUNTIME
 from workbench.runtime.runtimes import python_command
+from workbench.worker import api
+from workbench.worker.protocol import RuntimeInfo, RuntimePlan
 
 _SECONDS = 30
 _PLUGINS = [each.plugin for each in PROVIDERS if each.plugin]
@@ -67,11 +68,11 @@ def doctor(*, python: PathLike | None = None) -> Diagnosis:
     return diagnosis.with_findings(findings)
 
 
-def _installation(python: str) -> tuple[Installation, dict[str, str], dict[str, Any] | None]:
+def _installation(python: str) -> tuple[Installation, dict[str, str], RuntimeInfo | None]:
     with Worker(python, _SECONDS) as child:
         try:
-            facts = child.call("describe_installation")
-            modules = child.call("locate_modules", names=["onnxruntime", *_PLUGINS])
+            facts = child.call(api.installation.describe)
+            modules = child.call(api.runtime.locate_modules, ["onnxruntime", *_PLUGINS])
         except WorkerError as error:
             raise WorkbenchError(
                 f"{python} cannot be examined: {error.cause}.",
@@ -79,7 +80,7 @@ def _installation(python: str) -> tuple[Installation, dict[str, str], dict[str, 
             ) from None
         runtime, problem = None, None
         try:
-            runtime = child.call("load_runtime", plan={})
+            runtime = child.call(api.runtime.load_runtime, RuntimePlan())
         except WorkerError as error:
             problem = " ".join(error.cause.split())
             problem += " (built for numpy 1)" * ("_ARRAY_API" in error.log)
@@ -98,7 +99,7 @@ def _installation(python: str) -> tuple[Installation, dict[str, str], dict[str, 
 
 def _driver(python: str) -> Driver | None:
     with Worker(python, _SECONDS) as child, contextlib.suppress(WorkerError):
-        if facts := child.call("nvidia_driver"):
+        if facts := child.call(api.nvidia.describe_driver):
             return msgspec.convert(facts, Driver)
     return gpus.driver_from_smi()
 

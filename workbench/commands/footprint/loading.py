@@ -10,9 +10,11 @@ from workbench.commands.footprint.result import Loaded
 from workbench.files import PathLike
 from workbench.measure.candidates import Candidates
 from workbench.measure.choosing import Need, choose
-from workbench.measure.experiment import Experiment, Settings
+from workbench.measure.experiment import Experiment
+from workbench.measure.settings import Settings
 from workbench.results.records import Finding
 from workbench.runtime.client import Worker
+from workbench.worker import api
 
 
 def _mapped(child: Worker) -> set[Path]:
@@ -37,11 +39,11 @@ def loaded_for(
     with Experiment(model, providers, settings) as experiment:
         # Of those named, any before the CPU; with none named, the CPU.
         need = Need(lambda provider: (not provider.is_cpu) == experiment.named)
-        trial, findings = choose(experiment, need, allow_unavailable)
-        runtime = trial.target.runtime
+        verified, findings = choose(experiment, need, allow_unavailable)
+        runtime = verified.target.runtime
         with Worker(runtime.interpreter.python, experiment.timeout) as bare:
-            bare.call("import_numpy")
-            files = _mapped(trial.child.worker) - _mapped(bare)
+            bare.call(api.runtime.import_numpy)
+            files = _mapped(verified.process.worker) - _mapped(bare)
 
     def origin(file: Path) -> Any:
         if file.is_relative_to(runtime.folder.resolve()):
@@ -53,4 +55,4 @@ def loaded_for(
         for file in files
         if file.exists() and file.parent.name not in ("lib-dynload", "DLLs")  # Python's own
     ]
-    return tuple(sorted(loaded, key=lambda each: -each.file_bytes)), trial.target.label, findings
+    return tuple(sorted(loaded, key=lambda each: -each.file_bytes)), verified.target.label, findings

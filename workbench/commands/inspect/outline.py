@@ -5,15 +5,15 @@ import re
 import onnx
 
 from workbench.errors import ProviderError
-from workbench.measure import failures
-from workbench.measure.process import Child
+from workbench.measure.process import Process
+from workbench.measure.runner import SessionRunner
 from workbench.models.graph import Graph, parse
 from workbench.models.repairs import repair
 from workbench.models.uses import subgraphs
 from workbench.models.weightless import is_unread
 
 
-def refusal(child: Child, graph: Graph, most_ir: int) -> str | None:
+def refusal(child: Process, graph: Graph, most_ir: int) -> str | None:
     """Why it would not load even once repaired. The unread weights become inputs."""
     model, _ = parse(graph.path)
     repair(model, most_ir)
@@ -32,9 +32,9 @@ def refusal(child: Child, graph: Graph, most_ir: int) -> str | None:
         )
     (file := child.worker.folder / "outline.onnx").write_bytes(model.SerializeToString())
     try:
-        child.open(file, graph_optimization_level="ORT_DISABLE_ALL")
+        SessionRunner(child, file, graph_optimization_level="ORT_DISABLE_ALL").activate()
     except ProviderError as error:
-        why = re.sub(r"Load model from .*? failed:\s*", "", failures.reason(error))
+        why = re.sub(r"Load model from .*? failed:\s*", "", error.reason)
         misses_its_weights = unread and re.search("constant|initializer", why, re.IGNORECASE)
         return None if misses_its_weights else why
     return None

@@ -11,8 +11,8 @@ from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.candidates import Target, resolve
 from workbench.measure.limits import runtime_limits
-from workbench.measure.process import Child
-from workbench.measure.session_options import shared_options
+from workbench.measure.process import Process
+from workbench.measure.settings import Settings
 from workbench.models.graph import Graph, TensorInfo
 from workbench.models.locate import DEFAULT_MODEL, open_model
 from workbench.models.obstacles import REPAIRABLE, Limits, cautions, obstacles
@@ -20,6 +20,7 @@ from workbench.results.base import current_environment
 from workbench.results.records import Finding, Severity
 from workbench.runtime.machine import survey_machine
 from workbench.runtime.runtimes import find_runtime, python_command
+from workbench.worker import api
 
 _SECONDS = 120
 _VERDICTS: dict[str, tuple[Severity, str]] = {
@@ -81,7 +82,10 @@ def inspect(
 def _obstacles(
     graph: Graph, python: PathLike | None, custom_ops: Paths
 ) -> tuple[Limits | None, list[Finding]]:
-    options, python = shared_options(None, custom_ops), python_command(python)
+    options, python = (
+        Settings.parse({"custom_ops": custom_ops}).all_session_options,
+        python_command(python),
+    )
     try:
         target = Target("cpu", CPU, find_runtime(python), session_options=options)
     except WorkbenchError as error:
@@ -90,7 +94,7 @@ def _obstacles(
             *obstacles(graph, None),
             Finding("not-checked", "warning", message, error.remedy),
         ]
-    with Child(target, {}, _SECONDS) as child:
+    with Process(target, {}, _SECONDS) as child:
         known = runtime_limits(child)
         found = list(obstacles(graph, known, bool(options)))
         hidden_by = {each.id for each in found} - REPAIRABLE - {"external-data-missing"}
@@ -132,12 +136,12 @@ def _compatibility(graph: Graph, python: PathLike | None) -> tuple[str | None, F
     if note := graph.metadata.get(f"ep_compatibility_info.{maker}"):
         try:
             [target] = resolve([describe_provider(maker).name], None, survey_machine(python))[:1]
-            with Child(target, {}, _SECONDS) as child:
-                verdict = child.call("compatibility", note=note)
+            with Process(target, {}, _SECONDS) as child:
+                verdict = child.call(api.compilation.compatibility, child.provider, note)
             why = "its provider has no device to ask"
         except WorkbenchError as error:
             why = error.cause.rstrip(".")
     severity, meaning = _VERDICTS.get(verdict or "", ("info", f"unknown, as {why}"))
-    message = f"Compatibility{f' ({verdict})' * bool(verdict)}: {meaning}."
+    message = f"Compatibility{f' ({verdict})' if verdict else ''}: {meaning}."
     remedy = "To be sure, compile the source model on the machine that will run it."
     return verdict, Finding("compatibility", severity, message, remedy)

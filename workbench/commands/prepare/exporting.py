@@ -1,17 +1,16 @@
 """From `FILE.py:FUNCTION`, which builds a PyTorch module, to an ONNX model."""
 
-import dataclasses
 import os
 import re
 from pathlib import Path
 
+from workbench.analysis.convert import torch_export
 from workbench.arguments import Pairs, as_pairs
-from workbench.eps import CPU
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
-from workbench.measure.failures import tidy
-from workbench.runtime.client import Worker, WorkerError
+from workbench.runtime.client import WorkerError
 from workbench.runtime.runtimes import Runtime
+from workbench.worker import api
 
 DEFAULT_OPSET = 18  # the lowest that the dynamo exporter writes by itself
 _SECONDS = 3600
@@ -28,22 +27,17 @@ def torch_source(model: PathLike) -> tuple[Path, str] | None:
 def export(
     source: tuple[Path, str], target: Path, runtime: Runtime, opset: int, axes: Pairs
 ) -> float:
-    with Worker(runtime.interpreter.python, _SECONDS) as child:
-        if missing := sorted(set(_NEEDED) - set(child.call("locate_modules", names=_NEEDED))):
+    with runtime.worker(_SECONDS) as child:
+        if missing := sorted(set(_NEEDED) - set(child.call(api.runtime.locate_modules, _NEEDED))):
             raise WorkbenchError(
                 f"Exporting needs {', '.join(missing)} in {runtime.interpreter.python}.",
                 'Run `pip install "ort-workbench[torch]"`, or give `--python` one that has them.',
             )
-        arguments = {"file": source[0], "function": source[1], "target": target, "opset": opset}
-        arguments["axes"] = as_pairs(axes, "INPUT.AXIS=NAME")
-        module = Path(__file__).with_name("torch_export.py")
+        file, opened = str(source[0]), as_pairs(axes, "INPUT.AXIS=NAME")
         try:
-            child.call("load_runtime", plan=dataclasses.asdict(runtime.plan(CPU)))
-            return float(
-                child.call("call_function", module=module, function="export", arguments=arguments)
-            )
+            return child.call(torch_export.export, file, source[1], str(target), opset, opened)
         except WorkerError as error:
             raise WorkbenchError(
-                f"{source[0].name}:{source[1]} could not be exported: {tidy(error.cause)}.",
+                f"{source[0].name}:{source[1]} could not be exported: {error.reason}.",
                 "The function must return the module and a dict of example inputs.",
             ) from None

@@ -40,9 +40,8 @@ def _trouble(step: Step) -> Iterator[Finding]:
         yield Finding("step-failed", "warning", message, "Later steps went on without it.")
     elif step.agreement and step.agreement.verdict == "differ":
         message = f"The {step.name} model differs from the original: {step.agreement.detail}."
-        message += f" The first node beyond the tolerance is '{step.diverges_at}'." * bool(
-            step.diverges_at
-        )
+        if step.diverges_at:
+            message += f" The first node beyond the tolerance is '{step.diverges_at}'."
         remedy = "It was not written, and later steps went on without it."
         if step.is_lossy:
             remedy = (

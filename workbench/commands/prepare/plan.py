@@ -1,36 +1,19 @@
 """What `prepare` is asked to do, read and checked before any work."""
 
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any
 
-from workbench.arguments import Names, Pairs, as_count, as_list, as_paths, is_unset
+from workbench.arguments import Pairs, as_count, as_list, as_paths, is_unset
 from workbench.errors import WorkbenchError, choices
 from workbench.models.supplied import Inputs
 
 _INT8_KINDS = ("dynamic", "static")
 
 
-class Steps(TypedDict, total=False):
-    """The keyword arguments of `prepare`; docs/preparation.md explains each."""
-
-    repair: bool
-    ir: int | str | None
-    opset: int | str | None
-    fix_shapes: bool
-    fold: bool
-    fuse: bool
-    fp16: bool
-    keep_io_types: bool
-    keep_fp32: Names
-    int8: Names
-    calibration: Inputs
-    per_channel: bool
-    reduce_range: bool
-    dynamic_axes: Pairs
-
-
 @dataclass(frozen=True)
 class Plan:
+    """The keyword arguments of `prepare`; docs/preparation.md explains each."""
+
     repair: bool = False
     ir: int | None = None
     opset: int | None = None
@@ -49,7 +32,7 @@ class Plan:
     @classmethod
     def take_from(cls, arguments: dict[str, Any]) -> "Plan":
         """Removes its own keys from `arguments`."""
-        given = {key: arguments.pop(key) for key in Steps.__optional_keys__ & arguments.keys()}
+        given = {key: arguments.pop(key) for key in cls.__dataclass_fields__.keys() & arguments}
         given = {key: value for key, value in given.items() if not is_unset(value)}
         for key in given.keys() & {"ir", "opset"}:
             given[key] = as_count(given[key], f"The {key} version", 3, 999)

@@ -1,42 +1,33 @@
-"""Put prepared models where the user asked, never over a file that is not an earlier one."""
+"""Put prepared models where the user asked."""
 
-import contextlib
 import shutil
 from pathlib import Path
 
 import onnx
 
-from workbench.analysis.convert.storage import MADE_BY
-from workbench.errors import WorkbenchError
-from workbench.files import workspace, writable_folder
-from workbench.models.graph import Graph, read_graph
+from workbench.models.graph import Graph
 from workbench.models.uses import subgraphs
+from workbench.results.output import Output, OutputFile
 
 
-def check_free(target: Path, originals: list[Path]) -> None:
-    if not target.exists():
-        return
-    with contextlib.suppress(WorkbenchError):
-        is_original = any(target.samefile(each) for each in originals)
-        if not is_original and MADE_BY in read_graph(target).metadata:
-            return
-    cause = f"{target} exists, and is not a copy that an earlier `prepare` wrote."
-    raise WorkbenchError(cause, "Give `--out` another name.")
+def open_output(destination: Path, originals: list[Path]) -> Output:
+    if destination.suffix == ".onnx":
+        return OutputFile(destination, "prepare", protect=originals)
+    return Output(destination, "prepare", protect=originals, keep=True)
 
 
-def publish(graph: Graph, target: Path) -> Path:
-    """The weights first, so that a model that is there is whole."""
-    writable_folder(target.parent)
-    try:
-        with workspace(target) as folder:
-            shutil.copyfile(graph.path, draft := folder / target.name)
+def publish(graphs: dict[str, Graph], output: Output) -> dict[str, str]:
+    """The path of each model. An `OutputFile` takes one."""
+    paths = {}
+    with output.draft() as draft:
+        for step, graph in graphs.items():
+            file = draft if isinstance(output, OutputFile) else draft / graph.path.name
+            shutil.copyfile(graph.path, file)
             for data in graph.files[1:]:
-                _point_at(draft, name := f"{target.name}.data")
-                Path(shutil.copyfile(data, folder / name)).replace(target.with_name(name))
-            return draft.replace(target)
-    except OSError as error:
-        cause = f"Cannot write {target}: {error.strerror}."
-        raise WorkbenchError(cause, "Free some space, or give `--out` another place.") from None
+                _point_at(file, name := f"{file.name}.data")
+                shutil.copyfile(data, file.with_name(name))
+            paths[step] = str(output.folder / file.name)
+    return paths
 
 
 def _point_at(file: Path, location: str) -> None:

@@ -2,23 +2,25 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from msgspec.structs import replace
 
+from workbench.analysis.convert import converters
 from workbench.commands.diverge.run import first_difference
 from workbench.commands.prepare.findings import preparation_findings
 from workbench.commands.prepare.plan import Plan
-from workbench.commands.prepare.publishing import check_free, publish
+from workbench.commands.prepare.publishing import publish
 from workbench.commands.prepare.result import Preparation, Step
 from workbench.errors import ProviderError, WorkbenchError
-from workbench.measure import failures, statistics
+from workbench.measure import statistics
 from workbench.measure.agreement import Reference, cosine
+from workbench.measure.benchmark import benchmark
 from workbench.measure.candidates import Target
-from workbench.measure.converter import Checked, ModelConverter, Variant
-from workbench.measure.interleave import InChild, race
+from workbench.measure.converter import ModelConverter, ModelVariant
+from workbench.measure.verify import VerifiedSession, verify
 from workbench.models.graph import Graph
 from workbench.progress import steps_bar
+from workbench.results.output import Output, OutputFile
 from workbench.results.records import Agreement, Finding
 from workbench.runtime.conversion import ConversionError
 from workbench.worker import arrays
@@ -38,10 +40,10 @@ class StepRun:
         self.converter, self.experiment, self.target = converter, converter.experiment, target
         self.original, self.findings = original, findings
         self.steps: dict[str, Step] = {}
-        self.made: dict[str, tuple[Variant, Checked]] = {}
+        self.made: dict[str, tuple[ModelVariant, VerifiedSession]] = {}
 
-    def all_steps(self, start: Variant, plan: Plan) -> Preparation:
-        self._add(start, self.converter.check(start, self.target))
+    def all_steps(self, start: ModelVariant, plan: Plan) -> Preparation:
+        self._add(start, self.converter.verify(start, self.target))
         if start.name == "repaired":
             self.steps["repaired"] = replace(self.steps["repaired"], agreement=self._by_onnx())
         latest, makers = start, list(self._makers(plan))
@@ -64,37 +66,43 @@ class StepRun:
             environment=self.target.runtime.environment,
             model=record,
             provider=self.target.provider.name,
-            evidence=self.made[start.name][1].child.evidence,
+            evidence=self.made[start.name][1].process.evidence,
             steps=tuple(self.steps.values()),
         )
 
-    def _makers(self, plan: Plan) -> Iterator[tuple[str, Callable[[Variant], Variant]]]:
-        shop, options = self.converter, (plan.per_channel, plan.reduce_range, plan.calibration)
-        makers: dict[str, tuple[object, Callable[[Variant], Variant]]] = {
-            "restamped": (plan.ir, lambda v: shop.make("restamped", v, "restamp", version=plan.ir)),
+    def _makers(self, plan: Plan) -> Iterator[tuple[str, Callable[[ModelVariant], ModelVariant]]]:
+        converter, options = self.converter, (plan.per_channel, plan.reduce_range, plan.calibration)
+        makers: dict[str, tuple[object, Callable[[ModelVariant], ModelVariant]]] = {
+            "restamped": (
+                plan.ir,
+                lambda v: converter.make("restamped", v, converters.restamp, plan.ir or 0),
+            ),
             "opset": (
                 plan.opset,
-                lambda v: shop.make("opset", v, "convert_opset", version=plan.opset),
+                lambda v: converter.make("opset", v, converters.convert_opset, plan.opset or 0),
             ),
             # Before shapes are folded away, since its patterns look for their nodes.
-            "fused": (plan.fuse, lambda v: shop.make("fused", v, "fuse")),
-            "fixed": (plan.fix_shapes, shop.fixed),
-            "folded": (plan.fold, shop.folded),
-            "fp16": (plan.fp16, lambda v: shop.fp16(v, plan.keep_io_types, plan.keep_fp32)),
-            "int8-dynamic": ("dynamic" in plan.int8, lambda v: shop.int8(v, "dynamic", *options)),
-            "int8-static": ("static" in plan.int8, lambda v: shop.int8(v, "static", *options)),
+            "fused": (plan.fuse, converter.fused),
+            "fixed": (plan.fix_shapes, converter.fixed),
+            "folded": (plan.fold, converter.folded),
+            "fp16": (plan.fp16, lambda v: converter.fp16(v, plan.keep_io_types, plan.keep_fp32)),
+            "int8-dynamic": (
+                "dynamic" in plan.int8,
+                lambda v: converter.int8(v, "dynamic", *options),
+            ),
+            "int8-static": ("static" in plan.int8, lambda v: converter.int8(v, "static", *options)),
         }
         return ((name, make) for name, (wanted, make) in makers.items() if wanted)
 
     def _try(
-        self, name: str, make: Callable[[Variant], Variant], source: Variant
-    ) -> Variant | None:
+        self, name: str, make: Callable[[ModelVariant], ModelVariant], source: ModelVariant
+    ) -> ModelVariant | None:
         """The variant, if later steps may build on it."""
         try:
             variant = make(source)
-            checked = self.converter.check(variant, self.target)
+            checked = self.converter.verify(variant, self.target)
         except (ConversionError, ProviderError) as error:
-            self.steps[name] = Step(name=name, status="failed", note=failures.reason(error))
+            self.steps[name] = Step(name=name, status="failed", note=error.reason)
             return None
         self._add(variant, checked)
         if checked.agreement.verdict != "differ":
@@ -106,7 +114,7 @@ class StepRun:
             self.steps[name] = replace(self.steps[name], diverges_at=node)
         return None
 
-    def _add(self, variant: Variant, checked: Checked) -> None:
+    def _add(self, variant: ModelVariant, checked: VerifiedSession) -> None:
         graph, reference = variant.graph, self.experiment.reference
         is_wrong = checked.agreement.verdict == "differ" or any(
             f.severity == "error" for f in variant.findings
@@ -125,36 +133,36 @@ class StepRun:
         )
         if sum(step.file_bytes or 0 for step in self.steps.values()) > _MOST_BYTES_SIDE_BY_SIDE:
             for _, each in self.made.values():
-                each.child.close()
+                each.process.close()
 
     def _by_onnx(self) -> Agreement:
         """A repaired model is the experiment's reference, so something else must vouch for it."""
         assert self.original is not None
         experiment, file = self.experiment, self.experiment.scratch / "evaluated.npz"
         tolerance, random = experiment.tolerance(self.target), experiment.reference.random
-        with contextlib.suppress(ProviderError), experiment.launch(experiment.cpu) as child:
-            child.open(self.original.path)
-            outputs = [child.run(inputs)[0] for inputs in experiment.inputs]
-            return Reference(outputs, random).judge(experiment.reference.outputs, tolerance)
+        with (
+            contextlib.suppress(ProviderError),
+            experiment.runner(experiment.cpu, self.original.path) as runner,
+        ):
+            return verify(runner, experiment.inputs, experiment.reference, tolerance).agreement
         if experiment.workload.record.file_bytes <= _LARGEST_TO_EVALUATE:
             with contextlib.suppress(ConversionError):
-                given = {"source": self.original.path, "inputs": experiment.inputs, "outputs": file}
-                self.converter.convert("evaluate", **given)
+                given = str(self.original.path), list(map(str, experiment.inputs)), str(file)
+                self.converter.convert(converters.evaluate, *given)
                 return Reference(arrays.load(file), random).judge(
                     experiment.reference.outputs, tolerance
                 )
         return Agreement("unproven", None, tolerance, "the original runs nowhere")
 
     def _time(self) -> None:
-        children = {name: checked.child for name, (_, checked) in self.made.items()}
         timed = {
-            n: InChild(c)
-            for n, c in children.items()
-            if c.evidence == "measured" and c.worker.is_alive
+            name: each.runner
+            for name, (_, each) in self.made.items()
+            if each.process.evidence == "measured" and each.process.worker.is_alive
         }
         if len(timed) < 2:
             return
-        timing = race(timed, self.experiment.budget)
+        timing, _ = benchmark(timed, self.experiment.budget)
         baseline = timing.samples.get(next(iter(self.steps)))
         for name, samples in timing.samples.items():
             self.steps[name] = replace(
@@ -162,28 +170,25 @@ class StepRun:
                 median_ms=statistics.median(samples),
                 ci_ms=statistics.median_interval(samples),
                 against_first=statistics.compare(samples, baseline) if baseline else None,
-                rounds=timing.rounds(name),
+                rounds=tuple(samples),
             )
 
-    def published(self, result: Preparation, destination: Path | None) -> Preparation:
+    def published(self, result: Preparation, output: Output | None) -> Preparation:
         """A lossy model is written whatever its error; any other only if it matches."""
         kept = [
             variant
             for name, (variant, _) in self.made.items()
             if name != "original" and (variant.is_lossy or self.steps[name].status == "ok")
         ]
-        targets = {v.name: destination / v.graph.path.name for v in kept} if destination else {}
-        if destination and destination.suffix == ".onnx":
-            is_whole = kept and kept[-1].name == result.steps[-1].name
-            targets = {kept[-1].name: destination} if is_whole else {}
+        graphs = {each.name: each.graph for each in kept}
+        if isinstance(output, OutputFile):
+            graphs = {
+                name: graph for name, graph in graphs.items() if name == result.steps[-1].name
+            }
         if not kept and (failed := next((s for s in result.steps if s.status == "failed"), None)):
             cause = f"The {failed.name} step failed: {failed.note}."
             raise WorkbenchError(cause, "Leave that step out, or export the model again with it.")
-        for target in targets.values():
-            check_free(target, self.original.files if self.original else [])
-        paths = {
-            name: str(publish(self.made[name][0].graph, path)) for name, path in targets.items()
-        }
+        paths = publish(graphs, output) if output and graphs else {}
         steps = tuple(replace(step, path=paths.get(step.name)) for step in result.steps)
         result = replace(result, steps=steps)
         generated = bool(self.experiment.workload.generated)

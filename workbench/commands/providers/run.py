@@ -5,20 +5,22 @@ from collections.abc import Callable, Iterator
 
 from workbench.analysis.binaries.cuda_build import cuda_component, cuda_versions
 from workbench.arguments import Paths, as_paths
-from workbench.commands.providers.result import Inventory, state_of, survey
+from workbench.commands.providers.result import Inventory, ProviderState
 from workbench.eps import PROVIDERS, Provider, describe_provider, find_provider
 from workbench.eps.download import Component
-from workbench.errors import WorkbenchError, choices
+from workbench.errors import ProviderError, WorkbenchError, choices
 from workbench.files import PathLike
-from workbench.measure.candidates import resolve
-from workbench.progress import announce
+from workbench.measure.candidates import Target, resolve
+from workbench.measure.probe import probe
+from workbench.progress import announce, steps_bar
 from workbench.results.base import current_environment
 from workbench.results.records import Finding
 from workbench.runtime import fetching
 from workbench.runtime.client import Worker
 from workbench.runtime.components import RUNTIME, SOFTWARE_GPU, find_component
-from workbench.runtime.machine import Machine
+from workbench.runtime.machine import Machine, survey_machine
 from workbench.runtime.runtimes import Interpreter, find_runtime, inspect_interpreter
+from workbench.worker import api
 
 _DOWNLOAD_SECONDS = 3600
 _NEEDED_BY_LESSONS: tuple[Callable[[Provider], object], ...] = (
@@ -56,13 +58,47 @@ def providers(
         return Inventory(environment=environment, providers=(), findings=(finding,))
 
 
+def survey(python: PathLike | None = None) -> Inventory:
+
+    machine = survey_machine(python)
+    targets, states = resolve(None, None, machine), []
+    with steps_bar("Trying providers", len(targets)) as bar:
+        for target in targets:
+            states.append(state_of(target))
+            bar.update()
+    findings = [
+        Finding("provider-unavailable", "info", f"{s.provider}: {s.reason}.", s.remedy)
+        for s in states
+        if s.status == "unavailable"
+    ]
+    inventory = Inventory(environment=machine.main.environment, providers=tuple(states))
+    return inventory.with_findings(findings)
+
+
+def state_of(target: Target) -> ProviderState:
+
+    name, ort_name = target.label, target.provider.ort_name
+    if skip := target.provider.skip:
+        return ProviderState(provider=name, ort_name=ort_name, status="skipped", reason=skip)
+    try:
+        return ProviderState(provider=name, ort_name=ort_name, status="ok", evidence=probe(target))
+    except ProviderError as error:
+        return ProviderState(
+            provider=name,
+            ort_name=ort_name,
+            status="unavailable",
+            reason=error.reason,
+            remedy=error.remedy,
+        )
+
+
 def _add(name: str, interpreter: Interpreter, force: bool) -> None:
     provider = describe_provider(name)
     for ort_name in interpreter.windows_ml:
         if describe_provider(ort_name).name == provider.name:
             announce(f"Fetching {provider.name} through Windows ML, under its maker's licence.")
             with Worker(interpreter.python, _DOWNLOAD_SECONDS) as child:
-                child.call("windows_ml_fetch", name=ort_name)
+                child.call(api.windows_ml.ready_library, ort_name)
             return
     find_component(name).check_usable(force)
     fetching.fetch(_component(name, interpreter), interpreter.python, interpreter.version, force)

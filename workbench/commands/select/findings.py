@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from workbench.commands.select.result import CandidateResult, Selection
+from workbench.measure.benchmark import TIGHT
 from workbench.measure.findings import placement_findings
-from workbench.measure.interleave import TIGHT
 from workbench.measure.statistics import MARGIN
 from workbench.results.records import Finding
 from workbench.results.text import counted, duration, size, span

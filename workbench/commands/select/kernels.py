@@ -8,7 +8,10 @@ import onnx
 
 from workbench.eps import describe_provider
 from workbench.errors import ProviderError
-from workbench.measure.experiment import Experiment, Trial
+from workbench.measure.experiment import Experiment
+from workbench.measure.verify import VerifiedSession
+from workbench.worker import api
+from workbench.worker.protocol import KernelInfo
 
 Why = Literal["shape", "operator", "opset", "type", "declined", "unknown"]
 _OPEN_ENDED = 2**31 - 1
@@ -17,7 +20,7 @@ _OPEN_ENDED = 2**31 - 1
 @dataclass(frozen=True)
 class Registry:
     provider: str
-    kernels: list[dict[str, Any]]
+    kernels: list[KernelInfo]
     compiles: bool
 
     def why_not(self, node: onnx.NodeProto, opset: int, types: list[str]) -> tuple[Why, str]:
@@ -57,7 +60,7 @@ def _covers(versions: list[int], version: int) -> bool:
     return version == first or (last != _OPEN_ENDED and first <= version <= last)
 
 
-def _takes(kernel: dict[str, Any], parameter: str, kind: str) -> bool:
+def _takes(kernel: KernelInfo, parameter: str, kind: str) -> bool:
     return parameter not in kernel["types"] or f"tensor({kind})" in kernel["types"][parameter]
 
 
@@ -72,9 +75,9 @@ def _type_parameters(node: onnx.NodeProto, schema: Any, types: list[str]) -> lis
     return list(zip(formal, types, strict=True)) if len(formal) == len(types) else []
 
 
-def read_registry(trial: Trial, experiment: Experiment) -> Registry:
+def read_registry(verified: VerifiedSession, experiment: Experiment) -> Registry:
     """That of the last provider before the CPU. Reading can crash, so children of its own do it."""
-    target = trial.target
+    target = verified.target
     if target.provider.fallbacks:
         last = describe_provider(target.provider.fallbacks[-1])
         target = dataclasses.replace(target, provider=last, options={})
@@ -84,7 +87,7 @@ def read_registry(trial: Trial, experiment: Experiment) -> Registry:
     for library in () if provider.builds_engine else (None, *as_plugin):
         try:
             with experiment.launch(target) as child:
-                if kernels := child.call("kernels", provider=provider.ort_name, library=library):
+                if kernels := child.call(api.node_survey.kernels, provider.ort_name, library):
                     return Registry(provider.name, kernels, compiles=False)
         except ProviderError:
             continue

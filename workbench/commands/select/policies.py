@@ -1,25 +1,28 @@
 """ONNX Runtime's own three ways to choose a provider, beside what was measured."""
 
 import contextlib
-import dataclasses
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
 
 from msgspec.structs import replace
 
 from workbench.commands.select.result import Choice, Selection
 from workbench.eps import describe_provider
-from workbench.measure import failures
 from workbench.measure.candidates import Target, resolve
 from workbench.measure.process import is_emulated
 from workbench.models.locate import DEFAULT_MODEL, open_model
 from workbench.results.records import Device, Finding
 from workbench.runtime.client import Worker, WorkerError
 from workbench.runtime.machine import Machine
+from workbench.worker import api
+from workbench.worker.protocol import DeviceInfo
 
 POLICIES = (
     "DEFAULT", "PREFER_CPU", "PREFER_GPU", "PREFER_NPU",
     "MAX_PERFORMANCE", "MAX_EFFICIENCY", "MIN_OVERALL_POWER",
 )  # fmt: skip
+T = TypeVar("T")
+_Devices = list[tuple[str, DeviceInfo]]  # each with its provider
 _Way = Literal["list", "device", "policy", "delegate"]
 
 
@@ -28,7 +31,7 @@ class _Asker:
 
     def __init__(self, machine: Machine, timeout: float, targets: list[Target]) -> None:
         self.machine, self.timeout = machine, timeout
-        self.targets = targets
+        self.targets, self.sample = targets, open_model(DEFAULT_MODEL).path
         self.options: dict[str, dict[str, str]] = {}  # by provider: what its device needs
         self.child = self._start()
 
@@ -36,18 +39,16 @@ class _Asker:
         child = Worker(self.machine.main.interpreter.python, self.timeout)
         for target in self.targets:
             with contextlib.suppress(WorkerError):
-                child.call("load_runtime", plan=dataclasses.asdict(target.runtime_plan))
-                loaded = child.call(
-                    "load_provider", plan=dataclasses.asdict(target.session_plan({}))
-                )
-                self.options[target.provider.ort_name] = loaded["options"]
+                child.call(api.runtime.load_runtime, target.runtime_plan)
+                loaded = child.call(api.sessions.LoadedProvider, target.session_plan({}))
+                self.options[target.provider.ort_name] = loaded.describe()[2]
         return child
 
-    def ask(self, command: str, **arguments: Any) -> Any:
+    def ask(self, question: Callable[[Worker], T]) -> T:
         try:
-            return self.child.call(command, **arguments)
+            return question(self.child)
         except WorkerError as error:
-            if error.failure in ("crash", "timeout"):
+            if error.is_fatal:
                 self.child.close()
                 self.child = self._start()
             raise
@@ -79,9 +80,9 @@ def with_choices(selection: Selection, machine: Machine, timeout: float) -> Sele
 
 def _ask_all(asker: _Asker, fastest: list[str], only: _Way | None = None) -> list[Choice]:
     try:
-        devices = []
+        devices: _Devices = []
         with contextlib.suppress(WorkerError):
-            devices = asker.ask("list_devices")
+            devices = asker.ask(lambda child: child.call(api.choices.list_devices))
         questions = _questions(asker.machine, devices, asker.options, fastest)
         return [_choice(asker, devices, fastest, *q) for q in questions if only in (None, q[0])]
     finally:
@@ -90,19 +91,20 @@ def _ask_all(asker: _Asker, fastest: list[str], only: _Way | None = None) -> lis
 
 def _questions(
     machine: Machine,
-    devices: list[dict[str, Any]],
+    devices: _Devices,
     options: dict[str, dict[str, str]],
     fastest: list[str],
 ) -> list[tuple[_Way, str, Any]]:
     listed = [name for name in machine.main.listed if not describe_provider(name).skip]
     order = ", ".join(describe_provider(name).name for name in listed)
     questions: list[tuple[_Way, str, Any]] = [("list", order, listed)]
-    for index, each in enumerate(devices):
-        name, device = describe_provider(each["provider"]).name, each["device"]
-        asked = f"{index}: {name} on {device['kind']} ({device['name']})"
-        questions.append(("device", asked, [index, options.get(each["provider"], {})]))
+    for index, (ort_name, device) in enumerate(devices):
+        asked = (
+            f"{index}: {describe_provider(ort_name).name} on {device['kind']} ({device['name']})"
+        )
+        questions.append(("device", asked, [index, options.get(ort_name, {})]))
     questions += [("policy", name, name) for name in POLICIES if devices]
-    names = {describe_provider(each["provider"]).name: each["provider"] for each in devices}
+    names = {describe_provider(ort_name).name: ort_name for ort_name, _ in devices}
     if best := next((name for name in fastest if name in names), "cpu" if devices else None):
         questions.append(("delegate", f"a function that returns {best}'s device", names[best]))
     return questions
@@ -110,20 +112,21 @@ def _questions(
 
 def _choice(
     asker: _Asker,
-    devices: list[dict[str, Any]],
+    devices: _Devices,
     fastest: list[str],
     way: _Way,
     asked: str,
     value: Any,
 ) -> Choice:
     try:
-        answer = asker.ask("choose", model=open_model(DEFAULT_MODEL).path, way=way, value=value)
+        first, nodes = asker.ask(
+            lambda child: child.call(api.choices.choose, asker.sample, way, value)
+        )
     except WorkerError as error:
-        return Choice(way=way, asked=asked, picks=None, note=failures.tidy(error.cause)[:160])
-    nodes, first = answer["nodes"], answer["providers"][0]
-    ort_name = max(nodes, key=nodes.get) if nodes else first
+        return Choice(way=way, asked=asked, picks=None, note=error.reason[:160])
+    ort_name = max(nodes, key=nodes.__getitem__) if nodes else first
     provider = describe_provider(ort_name)
-    own = (Device(**each["device"]) for each in devices if each["provider"] == ort_name)
+    own = (Device(**device) for name, device in devices if name == ort_name)
     emulated = is_emulated(Target("", provider, asker.machine.main), next(own, None))
     wanted = describe_provider(value[0] if way == "list" else first).name
     return Choice(

@@ -1,6 +1,7 @@
 """Run the model on every candidate, prove where it ran, then time those that are right."""
 
-from typing import Unpack
+import contextlib
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,11 +13,13 @@ from workbench.commands.select.policies import with_choices
 from workbench.commands.select.result import CandidateResult, Selection
 from workbench.errors import ProviderError, ProviderUnavailableError
 from workbench.files import PathLike
-from workbench.measure import failures, statistics
+from workbench.measure import statistics
+from workbench.measure.benchmark import Timing, benchmark
 from workbench.measure.candidates import Candidates, Target, with_distinct_labels
-from workbench.measure.experiment import Experiment, Settings, Trial
+from workbench.measure.experiment import Experiment
 from workbench.measure.findings import agreement_findings, runtime_findings
-from workbench.measure.interleave import InChild, Race, race
+from workbench.measure.runner import SessionRunner
+from workbench.measure.settings import Settings
 from workbench.models.locate import DEFAULT_MODEL
 from workbench.progress import steps_bar
 from workbench.results.records import Comparison, Finding
@@ -29,34 +32,34 @@ def select(
     require: Names = None,
     max_cpu_nodes: int | str | None = None,
     policies: bool = False,
-    **settings: Unpack[Settings],
+    **settings: Any,
 ) -> Selection:
     """Which provider really runs the model, and which is fastest?
 
     `providers` holds names or `Candidate`s. By default it is every provider that ONNX Runtime
     lists; the CPU always takes part. `require` names providers that must run the model, with at
     most `max_cpu_nodes` left to the CPU: see `.passed`. `policies` also shows what ONNX Runtime's
-    own ways of choosing pick. Settings: `dims`, `shapes`, `inputs`, `options`, `tolerance`,
-    `python`, `plugins`, `budget`, `timeout`.
+    own ways of choosing pick. `settings` are the fields of `Settings`.
     """
     gate = Gate.read(require, max_cpu_nodes)
-    with Experiment(model, [*as_list(providers), *gate.names], settings) as experiment:
-        targets = experiment.targets
-        if all(not target.provider.is_cpu for target in targets):
-            targets = with_distinct_labels([experiment.cpu, *targets])
+    named = [*as_list(providers), *gate.names]
+    experiment = Experiment(model, named, Settings.parse(settings))
+    targets = experiment.targets
+    if not any(target.provider.is_cpu for target in targets):
+        targets = with_distinct_labels([experiment.cpu, *targets])
+    with contextlib.ExitStack() as stack:
         try:
-            findings = experiment.findings
+            findings = stack.enter_context(experiment).findings
         except ProviderError as error:
             return gate.judge(_without_reference(experiment, targets, error), experiment.machine)
         results: dict[str, CandidateResult] = {}
-        contenders: dict[str, InChild] = {}
+        runners: dict[str, SessionRunner] = {}
         with steps_bar("Checking providers", len(targets)) as bar:
             for target in targets:
-                results[target.label], trial = _examine(experiment, target, findings)
-                if trial is not None:
-                    contenders[target.label] = InChild(trial.child)
+                results[target.label], runner = _examine(experiment, target, findings)
+                runners.update({target.label: runner} if runner else {})
                 bar.update()
-        timing = race(contenders, experiment.budget) if contenders else Race()
+        timing, still_warming = benchmark(runners, experiment.budget)
 
     candidates = _with_timings(results, timing)
     slower = [c for c in candidates if c.against_fastest and c.against_fastest.verdict == "slower"]
@@ -68,7 +71,7 @@ def select(
         candidates=candidates,
         stopped=timing.stopped if timing.samples else None,
     )
-    findings += selection_findings(selection, experiment.named, timing.still_warming)
+    findings += selection_findings(selection, experiment.named, still_warming)
     if policies:
         selection = with_choices(selection, experiment.machine, experiment.timeout)
     return gate.judge(selection, experiment.machine).with_findings(findings)
@@ -104,47 +107,46 @@ def _without_reference(
 
 def _examine(
     experiment: Experiment, target: Target, findings: list[Finding]
-) -> tuple[CandidateResult, Trial | None]:
-    """The candidate's row, and its trial if it has earned a place in the rounds."""
+) -> tuple[CandidateResult, SessionRunner | None]:
+    """The candidate's row, and its runner if it has earned a place in the rounds."""
     row = _unexamined(target, target.provider.skip or "")
     if target.provider.skip:
         return row, None
     try:
-        trial = experiment.admit(experiment.launch(target))
-        trial.child.call("rest")
+        verified = experiment.verify(experiment.runner(target))
     except ProviderError as error:
         return _with_error(row, error), None
-    findings += runtime_findings(trial) + agreement_findings(trial)
+    findings += runtime_findings(verified) + agreement_findings(verified)
     row = replace(
         row,
         status="ok",
-        evidence=trial.child.evidence,
-        create_ms=trial.create_ms,
-        first_run_ms=trial.first_run_ms,
-        nodes=trial.nodes,
-        operators=trial.placement,
-        agreement=trial.agreement,
-        device=trial.child.device,
-        log=trial.child.worker.log,
+        evidence=verified.process.evidence,
+        create_ms=verified.runner.create_ms,
+        first_run_ms=verified.first_run_ms,
+        nodes=verified.nodes,
+        operators=verified.placement,
+        agreement=verified.agreement,
+        device=verified.process.device,
+        log=verified.process.worker.log,
     )
-    row = with_placement(row, trial, experiment)
-    if trial.agreement.verdict == "differ":
-        row = replace(row, status="wrong", reason=trial.agreement.detail)
+    row = with_placement(row, verified, experiment)
+    if verified.agreement.verdict == "differ":
+        row = replace(row, status="wrong", reason=verified.agreement.detail)
     elif row.evidence == "emulated":
         row = replace(row, reason="a software device, so not timed")
     else:
-        return row, trial
-    trial.child.close()
+        return row, verified.runner
+    verified.process.close()
     return row, None
 
 
 def _with_error(row: CandidateResult, error: ProviderError) -> CandidateResult:
     status = "unavailable" if isinstance(error, ProviderUnavailableError) else "failed"
-    reason = failures.reason(error)
+    reason = error.reason
     return replace(row, status=status, reason=reason, remedy=error.remedy, log=error.log)
 
 
-def _fastest(timing: Race) -> str:
+def _fastest(timing: Timing) -> str:
     """By paired ratios: plain medians can disagree with them when the machine drifts."""
     samples = timing.samples
 
@@ -154,7 +156,13 @@ def _fastest(timing: Race) -> str:
     return min(samples, key=worst_ratio)
 
 
-def _with_timings(results: dict[str, CandidateResult], timing: Race) -> tuple[CandidateResult, ...]:
+def _p99(samples: list[float]) -> float | None:
+    return statistics.p99(samples) if len(samples) >= statistics.LEAST_SAMPLES_FOR_P99 else None
+
+
+def _with_timings(
+    results: dict[str, CandidateResult], timing: Timing
+) -> tuple[CandidateResult, ...]:
     rows = dict(results)
     for label, error in timing.failures.items():
         rows[label] = _with_error(rows[label], error)
@@ -164,10 +172,10 @@ def _with_timings(results: dict[str, CandidateResult], timing: Race) -> tuple[Ca
             rows[label],
             median_ms=statistics.median(samples),
             ci_ms=statistics.median_interval(samples),
-            p99_ms=statistics.p99(samples),
+            p99_ms=_p99([each for one in samples for each in one]),
             against_fastest=Comparison(1.0, (1.0, 1.0), "same")
             if label == fastest
             else statistics.compare(samples, timing.samples[fastest]),
-            rounds=timing.rounds(label),
+            rounds=tuple(samples),
         )
     return tuple(rows.values())

@@ -9,7 +9,8 @@ from workbench.eps import CPU
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.candidates import Target
-from workbench.measure.process import Child
+from workbench.measure.process import Process
+from workbench.measure.runner import SessionRunner
 from workbench.models.graph import Graph, read_graph
 from workbench.models.locate import open_model
 from workbench.results.records import Finding
@@ -22,7 +23,7 @@ def origins_in(model: PathLike, analysis: Analysis) -> tuple[Origins, list[Findi
     graph, optimized = open_model(model, whole=False), None
     with (
         contextlib.suppress(WorkbenchError),  # Without ONNX Runtime, names must do.
-        Child(Target("cpu", CPU, find_runtime()), {}, _SECONDS) as child,
+        Process(Target("cpu", CPU, find_runtime()), {}, _SECONDS) as child,
     ):
         optimized = optimized_graph(child, graph)
     found = origins(analysis.nodes, graph, optimized)
@@ -34,7 +35,7 @@ def origins_in(model: PathLike, analysis: Analysis) -> tuple[Origins, list[Findi
     return found, [Finding("model-not-matched", "warning", message, remedy)]
 
 
-def optimized_graph(child: Child, graph: Graph) -> Graph | None:
+def optimized_graph(child: Process, graph: Graph) -> Graph | None:
     """The graph as the child's provider runs it; None if that has compiled parts."""
     file = child.worker.folder / "optimized.onnx"
     options = {
@@ -43,6 +44,6 @@ def optimized_graph(child: Child, graph: Graph) -> Graph | None:
     }
     with contextlib.suppress(WorkbenchError):
         if not child.target.provider.builds_engine:
-            child.open(graph.path, **options)
+            SessionRunner(child, graph.path, **options).activate()
             return read_graph(file)
     return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from workbench.measure.candidates import Target
-from workbench.measure.converter import Variant
+from workbench.measure.converter import ModelVariant
 
 Saved = Literal["context", "cache", "optimized"]
 
@@ -13,7 +13,7 @@ Saved = Literal["context", "cache", "optimized"]
 @dataclass(frozen=True)
 class Configuration:
     target: Target
-    model: Variant
+    model: ModelVariant
     steps: tuple[str, ...] = ()  # how it differs from the defaults, in words
     is_lossy: bool = False
     binds: bool = False  # fixed device buffers
@@ -21,11 +21,15 @@ class Configuration:
     batch: int = 1  # times the user's own
     callers: int = 1
 
+    @property
+    def takes_one_shape(self) -> bool:
+        return self.binds or self.model.has_fixed_shapes or self.target.provider.needs_fixed_shapes
+
     def changed(self, step: str, **changes: Any) -> "Configuration":
         return dataclasses.replace(self, steps=(*self.steps, step), **changes)
 
-    def with_options(self, step: str, own: dict[str, str], **changes: Any) -> "Configuration":
-        target = dataclasses.replace(self.target, options={**self.target.options, **own})
+    def with_options(self, step: str, given: dict[str, Any], **changes: Any) -> "Configuration":
+        target = dataclasses.replace(self.target, options={**self.target.options, **given})
         return self.changed(step, target=target, **changes)
 
     def with_session(self, step: str, given: dict[str, Any], **changes: Any) -> "Configuration":

@@ -1,16 +1,20 @@
 """The last word. The best of many noisy trials is partly luck, so it is measured afresh."""
 
+import contextlib
+import functools
+import itertools
+import math
 import shutil
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
 from workbench.commands.tune.configuration import Configuration
-from workbench.commands.tune.recipes import Bench, Quality
+from workbench.commands.tune.recipes import Quality, Recipes
 from workbench.errors import ProviderError
-from workbench.measure import failures, statistics
-from workbench.results.records import Comparison
+from workbench.measure import statistics
+from workbench.measure.interleave import Interleaved, interleave
+from workbench.results.records import Comparison, Stop
 
 _LEAST_PAIRS, _MOST_PAIRS, _TURNS = 4, 9, 3
 
@@ -22,40 +26,52 @@ class Shipped:
     quality: Quality
 
 
-def ship(bench: Bench, configuration: Configuration) -> Shipped | str:
+def ship(recipes: Recipes, configuration: Configuration) -> Shipped | str:
     """A folder that stands alone and has been run after a move, or why there is none."""
     try:
-        written = bench.write(configuration, stands_alone=True)
+        written = recipes.write(configuration, stands_alone=True)
         if configuration.saved:
-            bench.start(written, configuration).close()
+            recipes.start(written, configuration).deactivate()
         moved = (
             Path(shutil.move(written.parent, written.parent.with_suffix(".moved"))) / written.name
         )
-        with bench.start(moved, configuration, unseen=True) as running:
-            quality = bench.quality(running, unseen=True)
+        with recipes.start(moved, configuration, unseen=True) as live:
+            quality = recipes.quality(live)
     except ProviderError as error:
-        return failures.reason(error)
+        return error.reason
     return quality.fault or Shipped(configuration, moved, quality)
 
 
 def confirm(
-    bench: Bench, chosen: Shipped, defaults: Configuration, objective: str, seconds: float
+    recipes: Recipes, chosen: Shipped, defaults: Configuration, objective: str, seconds: float
 ) -> tuple[Comparison, list[tuple[float, float]]]:
     """The unit is a pair of fresh processes: two of one kind differ more than two rounds do."""
-    sides = [(chosen.script, chosen.configuration), (bench.write(defaults), defaults)]
-    pairs, deadline = list[tuple[float, float]](), time.monotonic() + seconds
-    turns = 1 if objective in ("startup", "memory") else _TURNS
-    while True:
-        order = (0, 1) if len(pairs) % 2 else (1, 0)
-        running = {side: bench.start(*sides[side], unseen=True) for side in order}
-        costs: dict[int, list[float]] = {0: [], 1: []}
-        for side in order * turns:
-            costs[side].append(running[side].cost(objective))
-        for each in running.values():
-            each.close()
-        pairs.append((median(costs[0]), median(costs[1])))
-        versus = statistics.compare([[ours] for ours, _ in pairs], [[base] for _, base in pairs])
-        is_settled = versus.verdict != "undecided" and len(pairs) > _LEAST_PAIRS
-        is_late = time.monotonic() > deadline and len(pairs) >= _LEAST_PAIRS
-        if is_settled or is_late or len(pairs) == _MOST_PAIRS:
-            return versus, pairs
+    sides = {
+        "tuned": (chosen.script, chosen.configuration),
+        "defaults": (recipes.write(defaults), defaults),
+    }
+    turns, orders = 1 if objective in ("startup", "memory") else _TURNS, itertools.cycle((1, -1))
+
+    def measure_pair() -> tuple[float, float]:
+        with contextlib.ExitStack() as stack:
+            live = {
+                side: stack.enter_context(recipes.start(*sides[side], unseen=True))
+                for side in list(sides)[:: next(orders)]
+            }
+            costs = interleave(
+                {side: functools.partial(each.cost, objective) for side, each in live.items()},
+                lambda so_far: so_far.limit(math.inf, turns),
+            )
+        costs.raise_failure()
+        return median(costs.samples["tuned"]), median(costs.samples["defaults"])
+
+    def compared(pairs: Interleaved[tuple[float, float]]) -> Comparison:
+        return statistics.compare(*zip(*pairs.samples["pair"], strict=True))
+
+    def stop(pairs: Interleaved[tuple[float, float]]) -> Stop | None:
+        is_settled = compared(pairs).verdict != "undecided" and pairs.rounds > _LEAST_PAIRS
+        return "tight" if is_settled else pairs.limit(seconds, _MOST_PAIRS, _LEAST_PAIRS)
+
+    pairs = interleave({"pair": measure_pair}, stop)
+    pairs.raise_failure()
+    return compared(pairs), pairs.samples["pair"]

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.measure.agreement import Outputs, Reference
+from workbench.measure.agreement import Reference
 from workbench.measure.experiment import Experiment
 from workbench.worker import arrays
+from workbench.worker.protocol import Outputs
 
 _MOST_SETS, _LEAST_SETS, _SECONDS = 6, 2, 1.0
 
@@ -48,8 +49,8 @@ class ExampleStore:
     def _make(self, unseen: bool, batch: int) -> Examples:
         experiment, feeds, files, outputs = self._experiment, [], list[Path](), list[Outputs]()
         spent_ms = 0.0
-        with experiment.launch(experiment.cpu) as child:
-            child.open(experiment.workload.path)
+        with experiment.runner(experiment.cpu) as runner:
+            runner.activate()
             while len(files) < _LEAST_SETS or (
                 len(files) < _MOST_SETS and spent_ms < 1000 * _SECONDS
             ):
@@ -61,7 +62,7 @@ class ExampleStore:
                 feeds.append({**parts[0], **joined})
                 files.append(experiment.scratch / f"example-{batch}-{first}.npz")
                 arrays.save(files[-1], feeds[-1])
-                made, ms = child.run(files[-1])
+                made, ms = runner.infer(files[-1])
                 outputs.append(made)
                 spent_ms += ms
         return Examples(feeds, files, Reference(outputs, experiment.reference.random))

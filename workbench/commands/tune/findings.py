@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from workbench.commands.tune.confirmation import Shipped
-from workbench.commands.tune.recipes import Bench
+from workbench.commands.tune.recipes import Recipes
 from workbench.commands.tune.result import Tuning
 from workbench.results.records import Finding
 from workbench.results.text import duration
@@ -11,11 +11,13 @@ from workbench.results.text import duration
 _ENOUGH_FRAMES = 1000
 
 
-def tuning_findings(result: Tuning, shipped: Shipped, bench: Bench) -> Iterator[Finding]:
+def tuning_findings(
+    result: Tuning, shipped: Shipped, recipes: Recipes, untried: list[str]
+) -> Iterator[Finding]:
     remedy = "Copy its folder, and call `load()` and `run(session, inputs)`."
     yield Finding("recipe-ready", "info", f"The recipe is {result.recipe}.", remedy)
-    yield from _trust(result, shipped, bench)
-    yield from _reach(result, shipped, bench)
+    yield from _trust(result, shipped, recipes)
+    yield from _reach(result, shipped, recipes, untried)
     if frames := result.frames:
         message = (
             f"At {frames.fps:g} frames a second, {frames.missed} of {len(frames.ends_ms):,} "
@@ -35,8 +37,8 @@ def tuning_findings(result: Tuning, shipped: Shipped, bench: Bench) -> Iterator[
             yield Finding("frame-budget-met", "info", message, remedy)
 
 
-def _trust(result: Tuning, shipped: Shipped, bench: Bench) -> Iterator[Finding]:
-    work = bench.experiment.workload
+def _trust(result: Tuning, shipped: Shipped, recipes: Recipes) -> Iterator[Finding]:
+    work = recipes.experiment.workload
     if result.is_lossy:
         source = (
             "generated inputs only" if work.generated else "your inputs and rearrangements of them"
@@ -61,23 +63,21 @@ def _trust(result: Tuning, shipped: Shipped, bench: Bench) -> Iterator[Finding]:
         yield Finding("recipe-needs-package", "info", message, "Install that with your program.")
 
 
-def _reach(result: Tuning, shipped: Shipped, bench: Bench) -> Iterator[Finding]:
+def _reach(
+    result: Tuning, shipped: Shipped, recipes: Recipes, untried: list[str]
+) -> Iterator[Finding]:
     configuration = shipped.configuration
-    if (
-        configuration.binds
-        or "fixed shapes" in result.steps
-        or configuration.target.provider.needs_fixed_shapes
-    ):
+    if configuration.takes_one_shape:
         message = "The recipe takes only the shapes that it was tuned at."
         yield Finding("recipe-fixed-shapes", "info", message, "Pad to them, or tune for each size.")
-    if untried := [each.name for each in result.attempts if "budget" in each.reason]:
+    if untried:
         message = f"The budget ended before these were tried: {', '.join(untried[:8])}."
         yield Finding("budget-spent", "info", message, "Raise `--budget`.")
     if result.interrupted:
         message = "The search was interrupted; this is the best that it had found."
         yield Finding("interrupted", "warning", message, "Run it again for the rest.")
-    if not bench.allows_loss and bench.experiment.workload.graph.precision == "fp32":
-        remedy = "If your task bears a small error, give `--min-cosine 0.99`."
+    if not recipes.allows_loss and recipes.experiment.workload.graph.precision == "fp32":
+        remedy = "If a small error is acceptable, give `--min-cosine 0.99`."
         yield Finding("lossy-not-tried", "info", "fp16 and int8 were not tried.", remedy)
     if result.objective == "memory" and configuration.target.provider.accelerator:
         message = "Only the host's memory was counted, not the device's."

@@ -1,21 +1,18 @@
 """The frame budget: the recipe with the user's own steps around it, at a real loop's pace."""
 
-import dataclasses
 import os
 from dataclasses import dataclass
 from typing import Any
 
 from workbench.arguments import as_amount, is_unset
 from workbench.commands.tune.result import Frames
-from workbench.commands.tune.runner import Running
-from workbench.eps import CPU
+from workbench.commands.tune.runner import LiveRecipe
 from workbench.errors import WorkbenchError
 from workbench.files import absolute
-from workbench.measure.failures import tidy
-from workbench.measure.statistics import LEAST_SAMPLES_FOR_P99
-from workbench.runtime.client import Worker, WorkerError
+from workbench.measure.statistics import LEAST_SAMPLES_FOR_P99, p99
+from workbench.runtime.client import WorkerError
 from workbench.runtime.runtimes import Runtime
-from workbench.worker import arrays
+from workbench.worker import api
 
 _LEAST_FRAMES = 100
 
@@ -38,28 +35,24 @@ class FrameLoop:
         """What `pre` makes, so that the search is at the real sizes."""
         if self.pre is None:
             return None
-        with Worker(runtime.interpreter.python, timeout) as child:
-            try:
-                child.call("load_runtime", plan=dataclasses.asdict(runtime.plan(CPU)))
-                made = child.call(
-                    "recipe.make_inputs", pre=self.pre, inputs=child.folder / "in.npz"
-                )
-            except WorkerError as error:
-                raise WorkbenchError(f"{tidy(error.cause)}.", error.remedy) from None
-            return list(arrays.load(child.folder / "in.npz"))[:1] if made else None
+        try:
+            with runtime.worker(timeout) as child:
+                made = child.call(api.user_code.inputs_from, self.pre)
+        except WorkerError as error:
+            raise WorkbenchError(f"{error.reason}.", error.remedy) from None
+        return None if made is None else [made]
 
-    def measure(self, running: Running, budget: float) -> Frames:
-        seconds = max(budget, min(_LEAST_FRAMES / self.fps, 20))
-        running.worker.timeout += seconds + 30 / self.fps
-        given = {"pre": self.pre, "post": self.post, "count": LEAST_SAMPLES_FOR_P99}
-        ends = running.call("recipe.frames", period_ms=1000 / self.fps, seconds=seconds, **given)
-        total = sorted(done for _, _, done in ends)
-        missed = sum(each > 1000 / self.fps for each in total)
-        p99 = total[len(total) - 1 - len(total) // 100]
-        frames = tuple(map(tuple, ends))
-        return Frames(
-            fps=self.fps, p99_ms=p99, missed=missed, fits=p99 <= 1000 / self.fps, ends_ms=frames
+    def measure(self, live: LiveRecipe, budget: float) -> Frames:
+        seconds, period = max(budget, min(_LEAST_FRAMES / self.fps, 20)), 1000 / self.fps
+        live.process.worker.timeout += seconds + 30 / self.fps
+        ends = live.remote.frames(period, LEAST_SAMPLES_FOR_P99, seconds, self.pre, self.post)
+        total = [done for _, _, done in ends]
+        missed, slow, frames = (
+            sum(each > period for each in total),
+            p99(total),
+            tuple(map(tuple, ends)),
         )
+        return Frames(fps=self.fps, p99_ms=slow, missed=missed, fits=slow <= period, ends_ms=frames)
 
 
 def _function(named: Any) -> str | None:

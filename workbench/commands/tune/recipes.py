@@ -6,13 +6,12 @@ from pathlib import Path
 
 from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.examples import ExampleStore
-from workbench.commands.tune.runner import Running
+from workbench.commands.tune.runner import LiveRecipe
 from workbench.commands.tune.script import write_recipe
-from workbench.measure.agreement import TOLERANCES, cosine
+from workbench.measure.agreement import cosine
 from workbench.measure.experiment import Experiment
 from workbench.results.records import Device
 
-_ENGINE_BUILD_FACTOR = 20
 _MOST_SPENT = 0.75
 
 
@@ -25,7 +24,7 @@ class Quality:
     has_room: bool  # its loss is well inside what is allowed
 
 
-class Bench:
+class Recipes:
     """Every process that it starts ends with `stack`."""
 
     def __init__(self, experiment: Experiment, min_cosine: float | None) -> None:
@@ -36,7 +35,7 @@ class Bench:
 
     @property
     def allows_loss(self) -> bool:
-        return self.min_cosine is not None or self.experiment.given_tolerance is not None
+        return self.min_cosine is not None or self.experiment.settings.tolerance is not None
 
     def write(self, configuration: Configuration, *, stands_alone: bool = False) -> Path:
         self._count += 1
@@ -50,23 +49,20 @@ class Bench:
             stands_alone=stands_alone,
         )
 
-    def start(self, script: Path, configuration: Configuration, unseen: bool = False) -> Running:
-        timeout = self.experiment.timeout
-        timeout *= _ENGINE_BUILD_FACTOR if configuration.target.provider.builds_engine else 1
-        files = self.examples.get(unseen, configuration.batch).files
-        return self.stack.enter_context(Running(script, configuration, files, timeout))
+    def start(self, script: Path, configuration: Configuration, unseen: bool = False) -> LiveRecipe:
+        experiment, examples = self.experiment, self.examples.get(unseen, configuration.batch)
+        tolerance = experiment.tolerance(configuration.target, (), configuration.model.is_fused)
+        live = self.stack.enter_context(LiveRecipe(script, configuration, experiment.timeout))
+        try:
+            return live.verify(examples, tolerance)
+        except BaseException:
+            live.deactivate()
+            raise
 
-    def quality(self, running: Running, unseen: bool = False) -> Quality:
-        configuration, experiment = running.configuration, self.experiment
-        reference = self.examples.get(unseen, configuration.batch).reference
-        tolerance = experiment.tolerance(configuration.target)
-        if experiment.given_tolerance is None and "fused" in configuration.steps:
-            tolerance = max(tolerance, 10 * TOLERANCES["fp32"])
-        agreement, similarity = (
-            reference.judge(running.outputs, tolerance),
-            cosine(reference, running.outputs),
-        )
-        by_cosine_alone = configuration.is_lossy and experiment.given_tolerance is None
+    def quality(self, live: LiveRecipe) -> Quality:
+        configuration, experiment, agreement = live.configuration, self.experiment, live.agreement
+        similarity, tolerance = cosine(live.examples.reference, live.outputs), agreement.tolerance
+        by_cosine_alone = configuration.is_lossy and experiment.settings.tolerance is None
         fault = None
         if agreement.verdict == "differ" and not by_cosine_alone:
             fault = agreement.detail

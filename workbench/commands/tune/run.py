@@ -1,15 +1,16 @@
 """Search for the best configuration, confirm it, and write it as a recipe."""
 
+import dataclasses
+import shutil
 import time
-from typing import Any, Unpack
+from typing import Any
 
 from workbench.arguments import as_amount, is_unset
-from workbench.commands.compile.exporting import export, export_folder
 from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.confirmation import Shipped, confirm, ship
 from workbench.commands.tune.findings import tuning_findings
 from workbench.commands.tune.frames import FrameLoop
-from workbench.commands.tune.recipes import Bench
+from workbench.commands.tune.recipes import Recipes
 from workbench.commands.tune.result import OBJECTIVES, Tuning
 from workbench.commands.tune.script import SCRIPT
 from workbench.commands.tune.search import Search
@@ -18,13 +19,13 @@ from workbench.errors import ProviderError, WorkbenchError, choices
 from workbench.files import PathLike
 from workbench.measure import failures
 from workbench.measure.candidates import Candidates, Target
-from workbench.measure.converter import ModelConverter, Variant
-from workbench.measure.experiment import Experiment, Settings, limits
+from workbench.measure.converter import ModelConverter, ModelVariant
+from workbench.measure.experiment import Experiment
+from workbench.measure.settings import Settings
 from workbench.models.locate import DEFAULT_MODEL
 from workbench.progress import advance, announce, seconds_bar
-from workbench.results.artifacts import Entry, seal
+from workbench.results.output import Output
 from workbench.results.records import Finding
-from workbench.runtime.conversion import Converter
 from workbench.runtime.machine import survey_machine
 
 _ALIASES = {"median": "latency", "start-up": "startup"}
@@ -41,7 +42,7 @@ def tune(
     pre: str | None = None,
     post: str | None = None,
     allow_unavailable: bool = False,
-    **settings: Unpack[Settings],
+    **settings: Any,
 ) -> Tuning:
     """Find the best way to run a model here, and write it to `out` as verified plain code.
 
@@ -50,32 +51,38 @@ def tune(
     FILE.py:FUNCTION. `budget` is for the search; interrupted, it goes on with the best so far.
     Settings: as `select`.
     """
-    budget, timeout = limits(settings)
-    began, loop = time.monotonic(), FrameLoop.read(fps, pre, post)
+    parsed = Settings.parse(settings)
+    began, budget, loop = time.monotonic(), parsed.budget, FrameLoop.read(fps, pre, post)
     goal, least = _objective(objective, loop), _min_cosine(min_cosine)
-    if loop and is_unset(settings.get("inputs")):
-        settings["inputs"] = loop.inputs(survey_machine(settings.get("python")).main, timeout)
-    with Experiment(model, providers, settings) as experiment:
-        findings, folder = experiment.findings, export_folder(out)
-        bench = Bench(experiment, least)
-        with bench.stack:
-            search, is_timed, interrupted = _search(bench, goal, began + budget, allow_unavailable)
-            bench.stack.close()
-            shipped = _last_that_ships(bench, search, findings)
+    if loop and parsed.inputs is None:
+        made = loop.inputs(survey_machine(parsed.python).main, parsed.timeout_seconds)
+        parsed = dataclasses.replace(parsed, inputs=made)
+    experiment = Experiment(model, providers, parsed)
+    work = experiment.workload
+    output = Output(out, "tune", model=work.record.name, protect=work.graph.files, names=[SCRIPT])
+    with experiment:
+        findings = experiment.findings
+        recipes = Recipes(experiment, least)
+        with recipes.stack:
+            search, is_timed, interrupted = _search(
+                recipes, goal, began + budget, allow_unavailable
+            )
+            recipes.stack.close()
+            shipped = _last_that_ships(recipes, search, findings)
             defaults, versus, pairs = search.adopted[0], None, list[tuple[float, float]]()
             if is_timed and shipped.configuration is not defaults:
-                versus, pairs = confirm(bench, shipped, defaults, goal, max(budget / 2, 5))
+                versus, pairs = confirm(recipes, shipped, defaults, goal, max(budget / 2, 5))
                 only_saves = shipped.configuration.saved and len(shipped.configuration.steps) == 1
                 if versus.verdict != "faster" and not (only_saves and goal != "startup"):
                     del search.adopted[1:]
-                    shipped = _last_that_ships(bench, search, findings)
+                    shipped = _last_that_ships(recipes, search, findings)
             frames = None
             if loop and is_timed:
                 frames = loop.measure(
-                    bench.start(shipped.script, shipped.configuration, True), budget
+                    recipes.start(shipped.script, shipped.configuration, True), budget
                 )
-        seal(shipped.script.parent, experiment.workload.record.name, {}, 0, 0)
-        export(Entry(shipped.script.parent), folder)
+        with output.draft() as draft:
+            shutil.copytree(shipped.script.parent, draft, dirs_exist_ok=True)
 
     target, is_same = shipped.configuration.target, is_timed and versus is None
     result = Tuning(
@@ -93,7 +100,7 @@ def tune(
         if is_same
         else None,
         pairs=tuple(pairs),
-        recipe=str(folder / SCRIPT),
+        recipe=str(output.folder / SCRIPT),
         is_lossy=shipped.configuration.is_lossy,
         error=shipped.quality.error,
         cosine=shipped.quality.cosine,
@@ -103,7 +110,9 @@ def tune(
         interrupted=interrupted,
         seconds=time.monotonic() - began,
     )
-    return result.with_findings([*tuning_findings(result, shipped, bench), *findings])
+    return result.with_findings(
+        [*tuning_findings(result, shipped, recipes, search.untried), *findings]
+    )
 
 
 def _objective(given: str | None, loop: FrameLoop | None) -> str:
@@ -123,18 +132,16 @@ def _min_cosine(given: Any) -> float | None:
 
 
 def _search(
-    bench: Bench, objective: str, deadline: float, allow_unavailable: bool
+    recipes: Recipes, objective: str, deadline: float, allow_unavailable: bool
 ) -> tuple[Search, bool, bool]:
     """The search, whether it could time anything, and whether it was interrupted."""
-    experiment = bench.experiment
-    hardware, emulated, refused = _sort_providers(bench, allow_unavailable)
-    original, is_timed = Variant("original", experiment.workload.graph), bool(hardware)
+    experiment = recipes.experiment
+    hardware, emulated, refused = _sort_providers(recipes, allow_unavailable)
+    original, is_timed = ModelVariant("original", experiment.workload.graph), bool(hardware)
     first, *others = hardware or emulated
     defaults = Configuration(first, original)
-    search = Search(bench, objective, defaults, deadline)
-    moves = SearchSteps(
-        bench, ModelConverter(experiment, Converter(experiment.timeout), "model"), objective
-    )
+    search = Search(recipes, objective, defaults, deadline)
+    steps = SearchSteps(recipes, ModelConverter(experiment, "model"), objective)
     passed_over = [
         SearchStep(each.label, left_out="a software device says nothing of speed")
         for each in emulated
@@ -147,9 +154,8 @@ def _search(
     try:
         with seconds_bar("Searching", experiment.budget) as bar:
             search.stage([*refused, *passed_over, *(map(on, others) if is_timed else ())])
-            for stage in moves.stages if is_timed else (moves.binding, moves.precompiled):
-                # Untimed, it takes only what cannot cost speed.
-                offered = (m for m in stage(search.best) if is_timed or m.name != "graph capture")
+            for stage in steps.stages if is_timed else (steps.binding, steps.precompiled):
+                offered = (m for m in stage(search.best) if is_timed or not m.needs_timing)
                 search.stage(offered, is_timed)
                 advance(bar, experiment.budget - (deadline - time.monotonic()))
     except KeyboardInterrupt:
@@ -159,10 +165,10 @@ def _search(
 
 
 def _sort_providers(
-    bench: Bench, allow_unavailable: bool
+    recipes: Recipes, allow_unavailable: bool
 ) -> tuple[list[Target], list[Target], list[SearchStep]]:
     """Those that run the model rightly on hardware, those on software, and the rest."""
-    experiment, hardware, emulated, refused = bench.experiment, list[Target](), list[Target](), []
+    experiment, hardware, emulated, refused = recipes.experiment, list[Target](), list[Target](), []
     errors: list[WorkbenchError] = []
     for target in (each for each in experiment.targets if not each.provider.skip):
         try:
@@ -170,10 +176,10 @@ def _sort_providers(
                 raise failures.unavailable(
                     target, "a recipe cannot load it from Windows ML", "Install its plugin."
                 )
-            is_emulated = _examine(bench, target)
+            is_emulated = _examine(recipes, target)
         except ProviderError as error:
             errors.append(error)
-            refused.append(SearchStep(target.label, left_out=failures.reason(error)))
+            refused.append(SearchStep(target.label, left_out=error.reason))
         else:
             (emulated if is_emulated else hardware).append(target)
     if not hardware and not emulated:
@@ -185,25 +191,23 @@ def _sort_providers(
     return hardware, emulated, refused
 
 
-def _examine(bench: Bench, target: Target) -> bool:
+def _examine(recipes: Recipes, target: Target) -> bool:
     """Whether it is emulated. Raises ProviderError unless it runs the model rightly."""
-    experiment = bench.experiment
+    experiment = recipes.experiment
     if target.provider.is_cpu:
         return False
-    with experiment.launch(target) as child:
-        bench.devices[target.label] = child.device
-        if child.evidence == "measured" or experiment.named:
-            agreement = experiment.admit(child).agreement
+    with experiment.runner(target) as runner:
+        recipes.devices[target.label] = runner.process.device
+        if runner.process.evidence == "measured" or experiment.named:
+            agreement = experiment.verify(runner).agreement
             if agreement.verdict == "differ":
-                raise ProviderError(
-                    f"{target.label} failed: {agreement.detail}.", "Choose another provider."
-                )
-        return child.evidence == "emulated"
+                raise failures.failed(target, agreement.detail, "Choose another provider.")
+        return runner.process.evidence == "emulated"
 
 
-def _last_that_ships(bench: Bench, search: Search, findings: list[Finding]) -> Shipped:
+def _last_that_ships(recipes: Recipes, search: Search, findings: list[Finding]) -> Shipped:
     for configuration in reversed(search.adopted):
-        if isinstance(shipped := ship(bench, configuration), Shipped):
+        if isinstance(shipped := ship(recipes, configuration), Shipped):
             return shipped
         name = configuration.steps[-1] if configuration.steps else "the defaults"
         message = f"'{name}' was dropped: from a moved copy and on unseen inputs, {shipped}."

@@ -1,78 +1,55 @@
-"""A recipe at work in a child process, and one turn of measuring it."""
+"""A recipe at work in a process that holds nothing else, and one turn of measuring it."""
 
-import dataclasses
 from pathlib import Path
-from typing import Any, Self
-
-import numpy as np
+from statistics import median
+from typing import Self
 
 from workbench.commands.tune.configuration import Configuration
-from workbench.errors import DescriptionError
-from workbench.measure import failures
-from workbench.measure.agreement import Outputs
-from workbench.measure.interleave import TURN_SECONDS
-from workbench.runtime.client import Worker, WorkerError
-from workbench.worker import arrays
+from workbench.commands.tune.examples import Examples
+from workbench.measure import statistics
+from workbench.measure.benchmark import TURN_SECONDS, turn
+from workbench.measure.process import Process
+from workbench.measure.runner import RecipeRunner
+from workbench.measure.verify import verify
+from workbench.worker import api
 
-_P99_SECONDS, _PACE_SECONDS = 0.4, 0.15
+_P99_SECONDS, _THROUGHPUT_SECONDS = 0.4, 0.15
 
 
-class Running:
-    """A recipe in a process that holds nothing else."""
+class LiveRecipe(RecipeRunner):
+    def __init__(self, script: Path, configuration: Configuration, timeout: float) -> None:
+        super().__init__(Process(configuration.target, None, timeout), script)
+        self.configuration = configuration
 
-    def __init__(
-        self, script: Path, configuration: Configuration, inputs: list[Path], timeout: float
-    ) -> None:
-        self.script, self.configuration, self._inputs = script, configuration, inputs
-        self._timeout, target = timeout, configuration.target
-        self.worker = Worker(target.runtime.interpreter.python, timeout)
-        try:
-            imported = self.call("load_runtime", plan=dataclasses.asdict(target.runtime_plan))["ms"]
-            loaded, file = self.call("recipe.open", file=script), self.worker.folder / "outputs.npz"
-            self.first_run_ms: float = self.call("recipe.run", inputs=inputs, outputs=file)
-            self.start_ms: float = imported + loaded + self.first_run_ms
-            self.outputs: list[Outputs] = arrays.load(file)
-            self.peak_bytes: int | None = self.call("peak_memory")
-            self.latency_ms = float(
-                np.median(self.call("recipe.time", seconds=TURN_SECONDS, most=None))
-            )
-            self.call("rest")
-        except BaseException:
-            self.close()
-            raise
-
-    def call(self, command: str, **arguments: Any) -> Any:
-        try:
-            return self.worker.call(command, **arguments)
-        except WorkerError as error:
-            if error.failure == "description":
-                raise DescriptionError(f"{failures.tidy(error.cause)}.", error.remedy) from None
-            raise failures.failed(self.configuration.target, error) from None
+    def verify(self, examples: Examples, tolerance: float) -> Self:
+        verified = verify(self, examples.files, examples.reference, tolerance)
+        self.examples, self.outputs, self.agreement = examples, verified.outputs, verified.agreement
+        self.start_ms = self.process.import_ms + self.create_ms + verified.first_run_ms
+        self.peak_bytes = self.process.call(api.processes.peak_memory)
+        self.latency_ms = median(turn(self, 0, alone=True))
+        self.rest()
+        return self
 
     def cost(self, objective: str) -> float:
         """One sample. All but start-up and memory are taken warm, and leave the process at rest."""
+        if objective == "latency":
+            return median(turn(self, self.latency_ms))
         if objective in ("startup", "memory"):
-            with Running(self.script, self.configuration, self._inputs[:2], self._timeout) as fresh:
-                return fresh.start_ms if objective == "startup" else (fresh.peak_bytes or 0) / 1e6
-        if self.latency_ms < 4000 * TURN_SECONDS:  # After a rival's turn, caches are cold.
-            self.call("recipe.time", seconds=TURN_SECONDS / 3, most=None)
+            with LiveRecipe(self.script, self.configuration, self.process.worker.timeout) as fresh:
+                first_run_ms, _ = (
+                    fresh.activate().infer(self.examples.files[0])[1],
+                    fresh.infer(self.examples.files[1]),
+                )
+                if objective == "memory":
+                    return (fresh.process.call(api.processes.peak_memory) or 0) / 1e6
+                return fresh.process.import_ms + fresh.create_ms + first_run_ms
+        self.remote.time(TURN_SECONDS / 3)
         if objective == "throughput":
-            pace = self.call(
-                "recipe.pace", seconds=_PACE_SECONDS, callers=self.configuration.callers
+            cost = (
+                self.remote.throughput_ms(_THROUGHPUT_SECONDS, self.configuration.callers)
+                / self.configuration.batch
             )
-            cost = pace / self.configuration.batch
-        elif objective == "p99":
-            cost = np.percentile(self.call("recipe.time", seconds=_P99_SECONDS, most=5000), 99)
         else:
-            cost = np.median(self.call("recipe.time", seconds=TURN_SECONDS, most=None))
-        self.call("rest")
-        return float(cost)
-
-    def close(self) -> None:
-        self.worker.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+            cost = statistics.p99(self.time(_P99_SECONDS, 5000))
+        self.rest()
+        return cost

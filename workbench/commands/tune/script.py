@@ -9,9 +9,8 @@ from typing import Any
 import jinja2
 
 from workbench.commands.tune.configuration import Configuration
-from workbench.measure.agreement import Outputs
 from workbench.results.records import Device
-from workbench.worker.protocol import CUSTOM_OPS, ENUM_OPTIONS
+from workbench.worker.protocol import CUSTOM_OPS, ENUM_OPTIONS, Outputs
 
 SCRIPT = "recipe.py"
 
@@ -63,8 +62,10 @@ def write_recipe(
     settings += [
         f"add_free_dimension_override_by_name({_literal(k)}, {v})" for k, v in plan.dims.items()
     ]
-    settings += [_setting("session.load_model_format", "ORT")] * graph.is_ort_format
-    settings += [_setting("session.record_ep_graph_assignment_info", 1)] * (not provider.is_cpu)
+    if graph.is_ort_format:
+        settings.append(_setting("session.load_model_format", "ORT"))
+    if not provider.is_cpu:
+        settings.append(_setting("session.record_ep_graph_assignment_info", 1))
     on_software = device is not None and device.kind == "CPU"
     text = _templates.get_template(f"{SCRIPT}.j2").render(
         model=files[0],
@@ -80,7 +81,7 @@ def write_recipe(
         plugin_libraries={
             key: function
             for key, function in plan.plugin_libraries.items()
-            if plan.plugin and not {key, "backend_type"} & plan.options.keys()
+            if plan.plugin and key not in plan.options
         },
         library=plan.library,
         device_kind=device and device.kind,
@@ -88,11 +89,12 @@ def write_recipe(
         device_id=int(plan.options.get("device_id", 0)),
         uses_cuda=provider.uses_cuda,
         memory=provider.memory,
+        session_allocates=provider.session_allocates,
         cache_options=provider.cache_options,
         saved=configuration.saved,
         binds=configuration.binds,
         locks=configuration.binds or provider.one_run_at_a_time,
-        fixed=configuration.binds or bool(plan.dims) or "fixed shapes" in configuration.steps,
+        fixed=configuration.takes_one_shape,
         callers=configuration.callers,
         inputs=_layouts(example[0]),
         outputs=_layouts(example[1]),

@@ -1,13 +1,14 @@
-"""What the search may try next. Each stage offers rivals to the best configuration so far."""
+"""What the search may try next. Each stage offers candidates to the best configuration so far."""
 
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from workbench.commands.tune.configuration import Configuration, Saved
-from workbench.commands.tune.recipes import Bench
+from workbench.commands.tune.recipes import Recipes
 from workbench.eps.options import release
-from workbench.measure.converter import ModelConverter, Variant
+from workbench.measure.converter import ModelConverter, ModelVariant
+from workbench.results.text import counted
 from workbench.worker.processes import usable_cores
 
 _TRANSFORMER_OPERATORS = {"Softmax", "Erf"}
@@ -24,13 +25,14 @@ class SearchStep:
     make: Callable[[str], Configuration] | None = None
     left_out: str | None = None
     family: str | None = None
+    needs_timing: bool = False  # It may cost speed, so a software device does not get it.
 
 
 class SearchSteps:
-    def __init__(self, bench: Bench, converter: ModelConverter, objective: str) -> None:
-        self.bench, self.converter, self.objective = bench, converter, objective
-        self.work = bench.experiment.workload
-        self._fused: Variant | None = None
+    def __init__(self, recipes: Recipes, converter: ModelConverter, objective: str) -> None:
+        self.recipes, self.converter, self.objective = recipes, converter, objective
+        self.work = recipes.experiment.workload
+        self._fused: ModelVariant | None = None
 
     @property
     def stages(self) -> list[Callable[[Configuration], Iterator[SearchStep]]]:
@@ -55,7 +57,7 @@ class SearchSteps:
 
     def fusion(self, best: Configuration) -> Iterator[SearchStep]:
         def make(name: str) -> Configuration:
-            self._fused = self.converter.make(name, best.model, "fuse", quickly=True)
+            self._fused = self.converter.fused(best.model, quickly=True)
             return best.changed(name, model=self._fused)
 
         why = self._unconvertible()
@@ -70,7 +72,7 @@ class SearchSteps:
 
     def precision(self, best: Configuration) -> Iterator[SearchStep]:
         provider, graph = best.target.provider, best.model.graph
-        why = self._unconvertible() or (None if self.bench.allows_loss else _NO_TOLERANCE)
+        why = self._unconvertible() or (None if self.recipes.allows_loss else _NO_TOLERANCE)
         why = why or (
             f"the model is {graph.precision} already" if graph.precision != "fp32" else None
         )
@@ -102,14 +104,15 @@ class SearchSteps:
     def _int8(
         self, base: Configuration, fuses: bool, kind: str, per_channel: bool, reduce_range: bool
     ) -> SearchStep:
-        name = f"int8 {kind}" + ", per channel" * per_channel + ", reduced range" * reduce_range
+        parts = {f"int8 {kind}": True, "per channel": per_channel, "reduced range": reduce_range}
+        name = ", ".join(part for part, applies in parts.items() if applies)
 
         def make(_: str) -> Configuration:
-            feeds = self.bench.examples.get(False).feeds
+            feeds = self.recipes.examples.get(False).feeds
             model = self.converter.int8(base.model, kind, per_channel, reduce_range, feeds)
             return base.changed(name, model=model, is_lossy=True)
 
-        return SearchStep("fused, " * fuses + name, make, family=f"int8 {fuses}")
+        return SearchStep(f"fused, {name}" if fuses else name, make, family=f"int8 {fuses}")
 
     def threads(self, best: Configuration) -> Iterator[SearchStep]:
         if not best.target.provider.is_cpu or best.callers > 1:
@@ -122,20 +125,18 @@ class SearchSteps:
         # By default it takes one thread for each physical core of the machine.
         counts = {1, cores, cores // 2, *(n for n in (2, 4, 8) if n < cores)} - {0}
         for count in sorted(counts, reverse=True):
-            yield self._session(
-                best, f"{count} thread{'s' * (count > 1)}", intra_op_num_threads=count
-            )
+            yield self._session(best, counted(count, "thread"), intra_op_num_threads=count)
         if cores > 1:
             yield self._session(best, "no spinning", **{_SPINNING: "0"})
 
     def _session(self, best: Configuration, name: str, **given: object) -> SearchStep:
-        taken = given.keys() & self.bench.experiment.cpu.session_options.keys()
+        taken = given.keys() & self.recipes.experiment.cpu.session_options.keys()
         return SearchStep(
             name, lambda step: best.with_session(step, given), "you set that" if taken else None
         )
 
     def optimization(self, best: Configuration) -> Iterator[SearchStep]:
-        levels = ["EXTENDED", *["BASIC"] * (self.objective in ("startup", "memory"))]
+        levels = ["EXTENDED", "BASIC"] if self.objective in ("startup", "memory") else ["EXTENDED"]
         for level in levels if not best.saved else ():
             name = f"{level.lower()} optimization"
             yield self._session(best, name, graph_optimization_level=f"ORT_ENABLE_{level}")
@@ -173,20 +174,24 @@ class SearchSteps:
             why = f"{provider.name} has no memory of its own"
         elif self.work.record.assumed:
             why = _SIZES_ASSUMED
-        elif not self.bench.examples.get(False).keeps_shapes:
+        elif not self.recipes.examples.get(False).keeps_shapes:
             why = "it needs numeric tensors of unchanging shapes"
         yield SearchStep("IO binding", lambda name: best.changed(name, binds=True), why)
         key = provider.capture_option or ""
 
         def capture(name: str) -> Configuration:
-            if "." in key:
-                return best.with_session(name, {key: "1"}, binds=True)
-            return best.with_options(name, {key: provider.switch_words[1]}, binds=True)
+            change = best.with_session if "." in key else best.with_options
+            return change(name, provider.capture_switch, binds=True)
 
-        yield SearchStep("graph capture", capture, why or (None if key else "it cannot capture"))
+        yield SearchStep(
+            "graph capture",
+            capture,
+            why or (None if key else "it cannot capture"),
+            needs_timing=True,
+        )
 
     def batches(self, best: Configuration) -> Iterator[SearchStep]:
-        fixed = best.target.provider.needs_fixed_shapes or not self.bench.examples.batched
+        fixed = best.target.provider.needs_fixed_shapes or not self.recipes.examples.batched
         for factor in (4, 16) if not fixed else ():
             yield SearchStep(f"{factor}× the batch", functools.partial(best.changed, batch=factor))
         if fixed:

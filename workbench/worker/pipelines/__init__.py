@@ -1,1 +1,6 @@
 """One description of a pipeline, run under each strategy for moving its tensors."""
+
+from .bench import OfPipeline, OpenPipeline
+from .description import PipelineFile
+
+__all__ = ["OfPipeline", "OpenPipeline", "PipelineFile"]

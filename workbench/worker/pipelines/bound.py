@@ -83,11 +83,11 @@ class BoundRun(PlainRun):
         tensor.host = np.array(value.numpy()) if value_bytes(value) else _empty_like(value)
 
     def after_call(self, model: Model, outputs: dict[str, Tensor]) -> None:
-        if self.ledger:
-            self.ledger.model_ran(model.name, 0)
+        if self.log:
+            self.log.model_ran(model.name, 0)
             for name, tensor in outputs.items():
                 if name in model.device_outputs and tensor.device is None:
-                    self.ledger.transfer(tensor.label, "d2h", "graph output", tensor.host.nbytes)
+                    self.log.transfer(tensor.label, "d2h", "graph output", tensor.host.nbytes)
 
 
 def _host_buffer(shape: tuple[int, ...], dtype: Any) -> tuple[Any, Any]:

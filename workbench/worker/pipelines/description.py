@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..protocol import LOOPED_MODEL, DescriptionError
+from ..protocol import LOOPED_MODEL, File, UserCodeError
 
 _SHAPE_OF_FILE = "It needs `MODELS = {name: path}`, `inputs(random)` and `pipeline(run, …)`."
 _RESERVED = ("constant", "host", "token")
@@ -35,50 +35,49 @@ class Loop:
 
 
 class PipelineFile:
-    def __init__(self, file: str, parameters: dict[str, int]) -> None:
-        self.file, self.parameters = file, parameters
+    def __init__(self, file: File, parameters: dict[str, int]) -> None:
+        self.file, self.parameters = str(file), parameters
         sys.dont_write_bytecode = True  # Its folder is the user's.
         sys.path.append(str(Path(file).parent))
-        with self._blaming_the_file():
-            names = runpy.run_path(file, run_name="pipeline")
+        with self._explaining_failures():
+            names = runpy.run_path(self.file, run_name="pipeline")
         for name in ("inputs", "pipeline"):
             if not callable(names.get(name)):
-                raise DescriptionError(f"it defines no function `{name}`", _SHAPE_OF_FILE)
+                raise UserCodeError(f"it defines no function `{name}`", _SHAPE_OF_FILE)
         self._inputs, self._pipeline = names["inputs"], names["pipeline"]
         self.models = _checked_models(names.get("MODELS"))
         self._own_parameters = self._parameters_of(self._pipeline)
 
-    @property
-    def defaults(self) -> dict[str, int]:
-        """The whole numbers that `--dim` and `--steps` may set."""
-        return {**_defaults(self._inputs), **_defaults(self._pipeline)}
+    def describe(self) -> tuple[dict[str, str], dict[str, int]]:
+        """Its models, and the whole numbers that `--dim` and `--steps` may set."""
+        return self.models, {**_defaults(self._inputs), **_defaults(self._pipeline)}
 
     def _parameters_of(self, function: Callable[..., Any]) -> dict[str, int]:
         return {name: self.parameters.get(name, n) for name, n in _defaults(function).items()}
 
     def inputs(self, seed: int) -> dict[str, Any]:
-        with self._blaming_the_file():
+        with self._explaining_failures():
             made = self._inputs(np.random.default_rng(seed), **self._parameters_of(self._inputs))
             if not isinstance(made, dict):
                 raise TypeError(f"`inputs` must return a dict, not a {type(made).__name__}")
             return {name: np.asarray(value) for name, value in made.items()}
 
     def __call__(self, run: Any, inputs: dict[str, Any]) -> Any:
-        with self._blaming_the_file():
+        with self._explaining_failures():
             return self._pipeline(run, **inputs, **self._own_parameters)
 
     @contextlib.contextmanager
-    def _blaming_the_file(self) -> Iterator[None]:
+    def _explaining_failures(self) -> Iterator[None]:
         try:
             yield
         except (Exception, SystemExit) as error:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno for frame in frames if frame.filename == self.file]
             where = f"line {lines[-1]}: " if lines else ""
-            if isinstance(error, DescriptionError):
-                raise DescriptionError(where + error.cause, error.remedy) from error
+            if isinstance(error, UserCodeError):
+                raise UserCodeError(where + error.cause, error.remedy) from error
             cause = f"{where}{type(error).__name__}: {error}"
-            raise DescriptionError(cause, "Mend that line." if lines else _SHAPE_OF_FILE) from error
+            raise UserCodeError(cause, "Fix that line." if lines else _SHAPE_OF_FILE) from error
 
 
 def _defaults(function: Callable[..., Any]) -> dict[str, int]:
@@ -88,10 +87,10 @@ def _defaults(function: Callable[..., Any]) -> dict[str, int]:
 
 def _checked_models(models: Any) -> dict[str, str]:
     if not isinstance(models, dict) or not models:
-        raise DescriptionError("it names no models", _SHAPE_OF_FILE)
+        raise UserCodeError("it names no models", _SHAPE_OF_FILE)
     for name in models:
         if not str(name).isidentifier() or name in _RESERVED or name.startswith("_"):
-            raise DescriptionError(
+            raise UserCodeError(
                 f"a model cannot be called '{name}'",
                 f"Give it a name that can follow `run.`, other than {', '.join(_RESERVED)}.",
             )

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
+from ..protocol import WatchedCopies
 from ..sessions import LoadedProvider, end_profile
 from .models import Model
 from .transfer_log import byte_size
@@ -33,7 +34,7 @@ class MemcpyWatch:
             self.session.run(None, feeds)
         self.weights[self.run_of.get(shapes, _MOST_SHAPES - 1)] += 1
 
-    def result(self) -> dict[str, Any]:
+    def result(self) -> WatchedCopies:
         sizes: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
         run = 0
         for event in end_profile(self.session):  # A run's event follows those of its nodes.
@@ -43,10 +44,7 @@ class MemcpyWatch:
                 node = event["name"].removesuffix("_kernel_time")
                 sizes[node, direction][size] += self.weights[run]
         del self.session
-        copies = [
-            {"node": node, "direction": direction, "sizes": list(counts.items())}
-            for (node, direction), counts in sizes.items()
-        ]
+        copies = [(*key, list(counts.items())) for key, counts in sizes.items()]
         return {"copies": copies, "graph": self._partitioned_graph() if copies else None}
 
     def _partitioned_graph(self) -> str | None:

@@ -26,7 +26,7 @@ def value_bytes(value: Any) -> int:
 
 
 class DeviceMemory:
-    """The memory of the device that a session runs on; `kind` is ORT's `device_type`."""
+    """A device's memory. `kind` is ORT's `device_type`; a `session` is given where it allocates."""
 
     run_options: Any = None
 
@@ -36,7 +36,7 @@ class DeviceMemory:
         self._marker = self.allocate([1], np.float32)
 
     def allocate(self, shape: Sequence[int], dtype: Any) -> Any:
-        if self.kind == "webgpu":
+        if self.session is not None:
             create = self.session.create_ortvalue_from_shape_and_type
         else:
             create = ort.OrtValue.ortvalue_from_shape_and_type
@@ -47,7 +47,7 @@ class DeviceMemory:
             value.update_inplace(array)
 
     def download(self, value: Any, into: Array) -> None:
-        if self.kind == "webgpu":
+        if self.session is not None:
             ort.copy_tensors([value], [ort.OrtValue.ortvalue_from_numpy(into)])
         else:
             np.copyto(into, value.numpy())
@@ -66,10 +66,8 @@ class StagedMemory(DeviceMemory):
     With a `stream`, uploads and runs are only queued, and the host waits at a download.
     """
 
-    def __init__(
-        self, session: Any, kind: str, device_id: int, staging: Any, stream: Any = None
-    ) -> None:
-        super().__init__(session, kind, device_id)
+    def __init__(self, plain: DeviceMemory, session: Any, staging: Any, stream: Any) -> None:
+        super().__init__(plain.session and session, plain.kind, plain.device_id)
         self._staging, self._stream, self._binding = staging, stream, session.io_binding()
         self._free: dict[Any, list[tuple[Any, Array]]] = {}
         self._in_flight: list[tuple[Any, Array]] = []

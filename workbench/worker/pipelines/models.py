@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..protocol import DescriptionError
+from ..protocol import UserCodeError
 from .memory import numpy_type
 
 Layout = tuple[tuple[int, ...], Any]  # shape and dtype
@@ -49,19 +49,19 @@ class Model:
             near = difflib.get_close_matches(name, list(self.inputs), 1)
             remedy = f"Did you mean '{near[0]}'? " if near else ""
             remedy += f"Its inputs are {', '.join(self.inputs)}."
-            return DescriptionError(f"{self.name} has no input '{name}'", remedy)
+            return UserCodeError(f"{self.name} has no input '{name}'", remedy)
         for name, port in self.inputs.items():
             if name not in feeds and not port.type.startswith("optional"):
-                return DescriptionError(f"{self.name} gets no '{name}'", "Pass every input.")
+                return UserCodeError(f"{self.name} gets no '{name}'", "Pass every input.")
             if name in feeds and port.type.startswith("tensor") and not _fits(feeds[name], port):
                 wanted = _described(numpy_type(port.type), port.shape)
-                return DescriptionError(
+                return UserCodeError(
                     f"{sources[name]} ({_given(feeds[name])}) cannot feed input "
                     f"'{self.labels[name]}' ({wanted})",
                     "Feed it a tensor of that type and shape.",
                 )
         shapes = "; ".join(f"{name} {_given(value)}" for name, value in list(feeds.items())[:8])
-        return DescriptionError(
+        return UserCodeError(
             f"{self.name} fails on its inputs ({shapes}): {error}",
             "Check that those shapes and values suit one another at every step.",
         )

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..protocol import DescriptionError
+from ..protocol import UserCodeError
+from ..timing import ms_since
 from .models import Model
 from .tensor import Tensor, as_plain
 from .transfer_log import TransferLog, byte_size
@@ -28,7 +29,7 @@ class Run:
 
     def __getattr__(self, name: str) -> Any:
         known = ", ".join(self._runner.models)
-        raise DescriptionError(f"there is no model '{name}'", f"`MODELS` has {known}.")
+        raise UserCodeError(f"there is no model '{name}'", f"`MODELS` has {known}.")
 
     def constant(self, array: Any) -> Tensor:
         """An array that does not change, so that it need go up only once."""
@@ -38,8 +39,8 @@ class Run:
         """Call numpy code on tensors, which first come to the host."""
         arrays, start = [as_plain(value) for value in values], time.perf_counter()
         result = function(*arrays)
-        if ledger := self._runner.ledger:
-            ledger.host_step(getattr(function, "__name__", "host step"), _ms_since(start))
+        if log := self._runner.log:
+            log.host_step(getattr(function, "__name__", "host step"), ms_since(start))
         return result
 
     def token(self, value: Any) -> Any:
@@ -50,13 +51,9 @@ class Run:
 
 
 def _call(runner: PlainRun, model: Model, feeds: Any = None, /, **named: Any) -> dict[str, Tensor]:
-    if runner.ledger:
-        runner.ledger.begin_call(model.name)
+    if runner.log:
+        runner.log.begin_call(model.name)
     return runner.call(model, {**feeds, **named} if feeds and named else feeds or named)
-
-
-def _ms_since(start: float) -> float:
-    return (time.perf_counter() - start) * 1000
 
 
 class PlainRun:
@@ -64,7 +61,7 @@ class PlainRun:
 
     def __init__(self, models: dict[str, Model]) -> None:
         self.models = models
-        self.ledger: TransferLog | None = None
+        self.log: TransferLog | None = None
         self.observer: Observer | None = None
         self.token_times: list[float] = []
         self.run = Run(self)
@@ -75,12 +72,12 @@ class PlainRun:
         try:
             made = description(self.run, {n: self.given(n, each) for n, each in inputs.items()})
             if made is None:
-                raise DescriptionError("`pipeline` returns nothing", "Return a dict of results.")
+                raise UserCodeError("`pipeline` returns nothing", "Return a dict of results.")
             results: dict[str, Any] = self._gather(made if isinstance(made, dict) else {"": made})
         finally:
             self.finish()
-        if self.ledger:
-            self.ledger.result_bytes = byte_size(list(results.values()))
+        if self.log:
+            self.log.result_bytes = byte_size(list(results.values()))
         return results
 
     def _gather(self, value: Any) -> Any:
@@ -92,12 +89,12 @@ class PlainRun:
             return self.to_host(value, "graph output")
         if not isinstance(value, (np.ndarray, np.generic, int, float, str)):
             cause = f"`pipeline` returns a {type(value).__name__}"
-            raise DescriptionError(cause, "Return tensors or arrays, alone or in dicts and lists.")
+            raise UserCodeError(cause, "Return tensors or arrays, alone or in dicts and lists.")
         return value
 
     def given(self, label: str, array: Any) -> Tensor:
-        if self.ledger:
-            self.ledger.given_bytes += byte_size(array)
+        if self.log:
+            self.log.given_bytes += byte_size(array)
         return Tensor(self, label, array)
 
     def to_host(self, tensor: Tensor, cause: str) -> Any:
@@ -120,8 +117,8 @@ class PlainRun:
                 for name, value in feeds.items()
             }
             raise model.explain(arrays, sources, error) from error
-        if self.ledger:
-            self._record(model, feeds, arrays, dict(zip(model.outputs, values)), _ms_since(start))
+        if self.log:
+            self._record(model, feeds, arrays, dict(zip(model.outputs, values)), ms_since(start))
         return {n: Tensor(self, model.labels[n], each) for n, each in zip(model.outputs, values)}
 
     def _record(
@@ -132,23 +129,19 @@ class PlainRun:
         outputs: dict[str, Any],
         ms: float,
     ) -> None:
-        assert self.ledger is not None
+        assert self.log is not None
         for name in (name for name in arrays if name in model.device_inputs):
             self.note_upload(model.labels[name], feeds[name], arrays[name])
-        self.ledger.model_ran(model.name, ms)
+        self.log.model_ran(model.name, ms)
         for name in (name for name in outputs if name in model.device_outputs):
-            self.ledger.transfer(
-                model.labels[name], "d2h", "graph output", byte_size(outputs[name])
-            )
+            self.log.transfer(model.labels[name], "d2h", "graph output", byte_size(outputs[name]))
         model.learn({**arrays, **outputs})
         if self.observer:
             self.observer(model, arrays, outputs)
 
     def note_upload(self, label: str, fed: Any, array: Any) -> None:
-        if self.ledger and (size := byte_size(array)):
+        if self.log and (size := byte_size(array)):
             from_host_code = type(fed) is not Tensor
-            self.ledger.transfer(
-                label, "h2d", "host step" if from_host_code else "graph input", size
-            )
+            self.log.transfer(label, "h2d", "host step" if from_host_code else "graph input", size)
             if from_host_code and not isinstance(array, list):
-                self.ledger.made_on_host(label, array)
+                self.log.made_on_host(label, array)

@@ -48,8 +48,8 @@ class ResidentRun(BoundRun):
             if tensor.host.size:
                 self.memory.download(tensor.device, tensor.host)
                 self.calls_ahead = 0
-            if self.ledger:
-                self.ledger.transfer(tensor.label, "d2h", cause, tensor.host.nbytes)
+            if self.log:
+                self.log.transfer(tensor.label, "d2h", cause, tensor.host.nbytes)
         return super().to_host(tensor, cause)
 
     def bind_input(self, binding: Any, model: Model, name: str, value: Any) -> Any:
@@ -90,8 +90,8 @@ class ResidentRun(BoundRun):
     def wait(self) -> None:
         self.memory.wait()
         self.calls_ahead = 0
-        if self.ledger:
-            self.ledger.transfer("marker", "d2h", "wait", WAIT_BYTES)
+        if self.log:
+            self.log.transfer("marker", "d2h", "wait", WAIT_BYTES)
 
 
 class CapturedRun(ResidentRun):
@@ -136,5 +136,5 @@ class CapturedRun(ResidentRun):
 
     def _copy(self, label: str, source: Any, target: Any) -> None:
         self.memory.copy(source, target)
-        if self.ledger:
-            self.ledger.transfer(label, "d2d", "capture slot", value_bytes(source))
+        if self.log:
+            self.log.transfer(label, "d2d", "capture slot", value_bytes(source))

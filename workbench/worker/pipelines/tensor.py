@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Tensor(np.lib.mixins.NDArrayOperatorsMixin):
-    """Immutable. Used as an array it comes to the host, which the ledger notes as a host step."""
+    """Immutable. Used as an array it comes to the host, which is logged as a host step."""
 
     __slots__ = ("device", "host", "label", "lease", "runner")
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ..protocol import PassLog
+
 _CALLS_IN_TIMELINE = 64
 _POINTS = 100
 
@@ -22,7 +24,7 @@ class TransferLog:
     def __init__(self, expected_calls: int) -> None:
         self.calls: Counter[str] = Counter()
         self.call_count = self.given_bytes = self.result_bytes = 0
-        self.host_ms = self.model_ms = 0.0
+        self.host_ms = 0.0
         # (tensor, direction, cause) -> bytes -> how often
         self.sizes: dict[tuple[str, str, str], Counter[int]] = defaultdict(Counter)
         self.repeats: Counter[str] = Counter()
@@ -51,7 +53,6 @@ class TransferLog:
         self.call_count += 1
 
     def model_ran(self, model: str, ms: float) -> None:
-        self.model_ms += ms
         self._event("model", model, ms)
 
     def host_step(self, name: str, ms: float) -> None:
@@ -62,16 +63,12 @@ class TransferLog:
         if self.call_count <= _CALLS_IN_TIMELINE and len(self.events) < 100 * _CALLS_IN_TIMELINE:
             self.events.append((kind, name, amount))
 
-    def as_plain(self) -> dict[str, Any]:
-        transfers = [
-            {"tensor": tensor, "direction": direction, "cause": cause, "sizes": list(sizes.items())}
-            for (tensor, direction, cause), sizes in self.sizes.items()
-        ]
+    def as_plain(self) -> PassLog:
         progress = [
             (min(key[0], self.call_count), *key[1:], n) for key, n in self._progress.items()
         ]
         return {
-            "transfers": transfers,
+            "transfers": [(*key, list(sizes.items())) for key, sizes in self.sizes.items()],
             "progress": progress,
             "events": self.events,
             "calls": dict(self.calls),

@@ -1,12 +1,13 @@
 """The method itself, on a fake clock."""
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from workbench.errors import ProviderError
 from workbench.measure import statistics
-from workbench.measure.interleave import race
+from workbench.measure.benchmark import benchmark
+from workbench.measure.interleave import interleave
 
 
 class Machine:
@@ -42,7 +43,7 @@ class Runner:
 def verdict(seed, ratio):
     machine = Machine(seed, drift=0.2)
     sides = {"a": Runner(machine, 5, noise=0.05), "b": Runner(machine, 5 * ratio, noise=0.05)}
-    samples = race(sides, 8, clock=machine).samples
+    samples = benchmark(sides, 8, clock=machine)[0].samples
     return statistics.compare(samples["b"], samples["a"]).verdict
 
 
@@ -60,15 +61,17 @@ def test_a_sure_difference_inside_the_margin_is_the_same():
 
 def test_warm_up_is_left_out():
     machine = Machine(0)
-    result = race({"a": Runner(machine, 2, warm_up_calls=40)}, 30, clock=machine)
+    result, still_warming = benchmark(
+        {"a": Runner(machine, 2, warm_up_calls=40)}, 30, clock=machine
+    )
     assert max(max(samples) for samples in result.samples["a"]) == 2
-    assert (result.stopped, result.still_warming) == ("tight", [])
+    assert (result.stopped, still_warming) == ("tight", [])
 
 
-def test_a_noisy_race_ends_with_the_budget_and_shuffles_its_turns():
+def test_a_noisy_benchmark_ends_with_the_budget_and_shuffles_its_turns():
     machine = Machine(0)
     a, b = Runner(machine, 2, noise=0.5), Runner(machine, 2, noise=0.5)
-    result = race({"a": a, "b": b}, 4, clock=machine)
+    result = benchmark({"a": a, "b": b}, 4, clock=machine)[0]
     assert result.stopped == "budget" and 4 <= machine.now < 4.5
     assert set(machine.turns[2::2]) == {a, b}
     assert len(result.samples["a"]) == len(result.samples["b"])
@@ -76,13 +79,26 @@ def test_a_noisy_race_ends_with_the_budget_and_shuffles_its_turns():
 
 def test_a_model_slower_than_the_budget_still_gets_an_interval():
     machine = Machine(0)
-    samples = race({"a": Runner(machine, 5000, noise=0.1)}, 1, clock=machine).samples["a"]
+    samples = benchmark({"a": Runner(machine, 5000, noise=0.1)}, 1, clock=machine)[0].samples["a"]
     assert len(samples) == 3 and statistics.median_interval(samples)
 
 
-def test_p99_needs_enough_samples():
-    assert statistics.p99([[1.0] * 999]) is None
-    assert statistics.p99([list(range(1001))]) == pytest.approx(990)
+def test_p99_is_a_time_that_was_measured():
+    assert statistics.p99(range(1, 1001)) == 990
+    assert statistics.p99([1.0] * 49 + [9.0]) == 9
+
+
+def test_a_stop_rule_may_retire_a_candidate_and_a_failure_drops_one():
+    def failing():
+        raise ProviderError("it died", "")
+
+    def stop(so_far):
+        so_far.active[:] = [name for name in so_far.active if name != "early" or so_far.rounds < 2]
+        return so_far.limit(60, most=5)
+
+    result = interleave({"whole": lambda: 1, "early": lambda: 2, "broken": failing}, stop)
+    assert result.samples == {"whole": [1] * 5, "early": [2] * 2}
+    assert (list(result.failures), result.stopped) == (["broken"], "rounds")
 
 
 @given(st.lists(st.floats(1e-3, 1e4), min_size=3, max_size=40))

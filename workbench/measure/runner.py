@@ -1,0 +1,101 @@
+"""One interface for a session, a recipe and a pipeline: activate, infer, time, deactivate."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+from workbench.measure.process import Process, check_took_nodes, short_names
+from workbench.worker import api
+from workbench.worker.protocol import Outputs, Placement
+
+if TYPE_CHECKING:
+    from workbench.worker import pipelines, runners
+
+Remote = TypeVar("Remote", bound="runners.Runner", covariant=True)
+
+
+class Runner(Generic[Remote]):
+    """It runs in its process, and `remote` is the handle on it. Failures are ProviderErrors."""
+
+    def __init__(self, process: Process) -> None:
+        self.process, self.target = process, process.target
+
+    def _load(self) -> Remote:
+        raise NotImplementedError
+
+    def activate(self) -> Self:
+        with self.process.building():
+            self.remote = self._load()
+        self.create_ms = self.remote.create_ms()
+        return self
+
+    def infer(self, inputs: Path) -> tuple[Outputs, float]:
+        """The outputs of one run, and its milliseconds. An engine may be built on the first."""
+        with self.process.building():
+            return self.remote.infer(inputs)
+
+    def placement(self) -> Placement:
+        """Where the nodes run. Raises if the provider that was asked for took none."""
+        if (found := self.remote.placement()) is None:
+            return {}
+        check_took_nodes(self.target, placement := short_names(found), self.process.worker.log)
+        return placement
+
+    def time(self, seconds: float, most: int) -> list[float]:
+        return self.remote.time(seconds, most)
+
+    def rest(self) -> None:
+        self.process.call(api.timing.wait_until_quiet)
+
+    def deactivate(self) -> None:
+        self.process.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.deactivate()
+
+
+class SessionRunner(Runner["runners.OfSession"]):
+    def __init__(self, process: Process, model: Path, **session_options: Any) -> None:
+        super().__init__(process)
+        self.model, self._options = model, session_options
+
+    def _load(self) -> "runners.OfSession":
+        with self.process.opening():
+            return self.process.call(
+                api.runners.OfSession, self.process.provider, self.model, self._options
+            )
+
+
+class RecipeRunner(Runner["runners.OfRecipe"]):
+    """The script loads its provider by itself, and refuses to fall back."""
+
+    def __init__(self, process: Process, script: Path) -> None:
+        super().__init__(process)
+        self.script = script
+
+    def _load(self) -> "runners.OfRecipe":
+        return self.process.call(api.runners.OfRecipe, self.script)
+
+
+class PipelineRunner(Runner["pipelines.OfPipeline"]):
+    """One strategy on a pipeline that is open in the process; `models` get the `options`."""
+
+    def __init__(
+        self,
+        process: Process,
+        pipeline: "pipelines.OpenPipeline",
+        strategy: str = "run",
+        options: dict[str, str] | None = None,
+        models: list[str] | None = None,
+    ) -> None:
+        super().__init__(process)
+        self._pipeline, self._how = pipeline, (strategy, options or {}, models or [])
+
+    def _load(self) -> "pipelines.OfPipeline":
+        with self.process.worker.waiting(len(self._how[2]) or 1):
+            return self.process.call(api.pipelines.OfPipeline, self._pipeline, *self._how)
+
+
+AnyRunner = Runner["runners.Runner"]

@@ -1,0 +1,131 @@
+"""One interface for all that can be run on inputs and timed."""
+
+from __future__ import annotations
+
+import functools
+import runpy
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from . import arrays, timing
+from .protocol import File, Outputs, Placement
+from .sessions import LoadedProvider, assigned_nodes, profiled_placement
+
+Feeds = dict[str, Any]
+_WARM_UP_FRAMES = 10
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+class Runner:
+    """A subclass gives `bound` and `named`. The first inputs that it gets are the timed ones."""
+
+    feeds: Feeds | None = None
+    _create_ms = 0.0
+
+    def bound(self, feeds: Feeds) -> Callable[[], Any]:
+        """One run on these inputs, with nothing of ours around it."""
+        raise NotImplementedError
+
+    def named(self, values: Any) -> Outputs:
+        raise NotImplementedError
+
+    def placement(self) -> Placement | None:
+        """Where the nodes run; None where the runner checks that by itself."""
+        return None
+
+    def create_ms(self) -> float:
+        return self._create_ms
+
+    def infer(self, inputs: File) -> tuple[Outputs, float]:
+        """The outputs of one run, and its milliseconds."""
+        feeds = arrays.load(inputs)
+        self.feeds = feeds if self.feeds is None else self.feeds
+        call, start = self.bound(feeds), time.perf_counter()
+        values, elapsed = call(), timing.ms_since(start)
+        return self.named(values), elapsed
+
+    def time(self, seconds: float, most: int | None = None) -> list[float]:
+        return timing.time_calls(self.bound(self.feeds or {}), seconds, most)
+
+    def throughput_ms(self, seconds: float, callers: int) -> float:
+        """Milliseconds of the clock for each run, with that many callers at once."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        call, deadline = self.bound(self.feeds or {}), time.perf_counter() + seconds
+
+        def keep_calling(_: int) -> float:
+            start, count = time.perf_counter(), 0
+            while not count or time.perf_counter() < deadline:
+                call()
+                count += 1
+            return count / (time.perf_counter() - start)
+
+        with ThreadPoolExecutor(callers) as pool:
+            return 1000 / sum(pool.map(keep_calling, range(callers)))
+
+    def frames(
+        self, period_ms: float, count: int, seconds: float, pre: str | None, post: str | None
+    ) -> list[list[float]]:
+        """For each frame, the milliseconds from its tick to the end of each of its three parts.
+
+        Between frames the process sleeps, so threads and caches go cold as in a real loop.
+        """
+        from .user_code import UserFunction
+
+        before, after = (UserFunction(each) if each else _unchanged for each in (pre, post))
+        clock, period, frames = time.perf_counter, period_ms / 1000, list[list[float]]()
+        tick = clock()
+        deadline = tick + seconds
+        while len(frames) < count + _WARM_UP_FRAMES and (tick < deadline or len(frames) < 20):
+            time.sleep(max(tick - clock(), 0))
+            feeds, prepared = before(dict(self.feeds or {})), clock()
+            outputs, ran = self.bound(feeds)(), clock()
+            after(outputs)
+            done = clock()
+            frames.append([round((moment - tick) * 1000, 4) for moment in (prepared, ran, done)])
+            tick += period * (1 + (done - tick) // period)  # A late frame skips missed ticks.
+        return frames[_WARM_UP_FRAMES:]
+
+
+class _OnSession(Runner):
+    session: Any
+
+    def named(self, values: Any) -> Outputs:
+        return {each.name: value for each, value in zip(self.session.get_outputs(), values)}
+
+
+class OfSession(_OnSession):
+    def __init__(self, provider: LoadedProvider, model: File, options: dict[str, Any]) -> None:
+        self.provider, self.model, start = provider, str(model), time.perf_counter()
+        self.session = provider.session(model, options)
+        self._create_ms = timing.ms_since(start)
+
+    def bound(self, feeds: Feeds) -> Callable[[], Any]:
+        return functools.partial(self.session.run, None, feeds)
+
+    def placement(self) -> Placement:
+        """An old ONNX Runtime, or the .ort format, records none: then one earlier run is needed."""
+        assigned = assigned_nodes(self.session)
+        return assigned or profiled_placement(self.provider, self.model, self.feeds or {})
+
+    def end_profiling(self) -> str:
+        return str(self.session.end_profiling())
+
+    def close(self) -> None:
+        del self.session
+
+
+class OfRecipe(_OnSession):
+    def __init__(self, script: File) -> None:
+        sys.dont_write_bytecode = True
+        names, start = runpy.run_path(str(script)), time.perf_counter()
+        self.session, self._run = names["load"](), names["run"]
+        self._create_ms = timing.ms_since(start)
+
+    def bound(self, feeds: Feeds) -> Callable[[], Any]:
+        return functools.partial(self._run, self.session, feeds)
