@@ -216,9 +216,9 @@ def test_staged_transfers_carry_the_values():
         import numpy as np, workbench as wb
         session = wb.session(provider="webgpu")
         import onnxruntime as ort
-        from workbench.worker.pipelines.memory import StagedMemory
+        from workbench.worker.pipelines.memory import DeviceMemory, StagedMemory
         host = ort.get_ep_devices()[0].memory_info(ort.OrtDeviceMemoryType.DEFAULT)
-        memory = StagedMemory(session, "webgpu", 0, host)
+        memory = StagedMemory(DeviceMemory(session, "webgpu", 0), session, host, None)
         values = [memory.allocate([3], np.float32) for _ in range(2)]
         for number, value in enumerate(values):
             memory.upload(np.full(3, number + 1, np.float32), value)

@@ -50,7 +50,7 @@ def test_a_repaired_copy_is_checked_and_the_original_left_alone(tmp_path):
     before = model.read_bytes()
     step = wb.prepare(model, repair=True, out=tmp_path, **QUICK).step("repaired")
     assert step.agreement.verdict == "match" and wb.inspect(step.path).loads
-    with pytest.raises(wb.WorkbenchError, match="not a copy"):
+    with pytest.raises(wb.WorkbenchError, match="an input of this command"):
         wb.prepare(model, repair=True, out=model, **QUICK)
     assert model.read_bytes() == before
 
@@ -96,13 +96,14 @@ def test_int8_both_ways_side_by_side(tmp_path):
 def test_a_step_that_fails_leaves_the_others(tmp_path):
     result = wb.prepare("sample:encoder", opset=9, fuse=True, out=tmp_path, **QUICK)
     assert [each.status for each in result.steps] == ["ok", "failed", "ok"]
-    assert [file.name for file in tmp_path.iterdir()] == ["encoder.fused.onnx"]
+    assert [file.name for file in tmp_path.glob("[!.]*")] == ["encoder.fused.onnx"]
 
 
 def test_weights_past_the_limit_of_one_file_travel_beside_it(tmp_path, monkeypatch):
     monkeypatch.setattr(storage, "LARGEST_SINGLE_FILE", 100)
     storage.save(storage.load(dense_model(tmp_path / "m.onnx")), str(tmp_path / "a.onnx"))
-    moved = publishing.publish(read_graph(tmp_path / "a.onnx"), tmp_path / "far" / "b.onnx")
+    output = publishing.open_output(moved := tmp_path / "far" / "b.onnx", [])
+    publishing.publish({"step": read_graph(tmp_path / "a.onnx")}, output)
     assert read_graph(moved).external_data == {"b.onnx.data": 16384}
     assert storage.load(moved).graph.initializer == onnx.load(tmp_path / "m.onnx").graph.initializer
 

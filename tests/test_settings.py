@@ -6,7 +6,17 @@ from support import QUICK
 import workbench as wb
 from workbench.measure.experiment import Experiment
 
-MEASURING = "select compile copies profile prepare tune report footprint workload".split()
+MEASURING = [
+    "select",
+    "compile",
+    "copies",
+    "profile",
+    "prepare",
+    "tune",
+    "report",
+    "footprint",
+    "workload",
+]
 
 
 def test_every_spelling_gives_the_same_settings_and_parsing_twice_changes_nothing():

@@ -125,6 +125,7 @@ class StepRun:
             name=variant.name,
             status="differs" if is_wrong else "ok",
             note=variant.note,
+            lossy=variant.is_lossy,
             file_bytes=sum(file.stat().st_size for file in graph.files),
             nodes=len(graph.nodes) - graph.operators["Constant"],
             shape_nodes=graph.shape_nodes,
