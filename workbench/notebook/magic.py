@@ -15,7 +15,6 @@ from workbench.arguments import as_amount
 from workbench.errors import WorkbenchError
 from workbench.files import cache_root
 from workbench.measure.candidates import Target, resolve
-from workbench.measure.probe import probe
 from workbench.runtime.client import Worker, WorkerError
 from workbench.runtime.machine import survey_machine
 from workbench.worker import api, arrays
@@ -73,6 +72,8 @@ def run_isolated(line: str, code: str, namespace: Mapping[str, Any]) -> None:
 def _proven(provider: str, python: str | None, cache: Path) -> Target:
     [target] = resolve(provider, None, survey_machine(python))
     if not target.provider.is_cpu:
+        from workbench.measure.probe import probe  # It imports onnx, which is slow.
+
         probe(target)
     return target
 

@@ -4,7 +4,7 @@ import glob
 import hashlib
 import os
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -26,7 +26,6 @@ from workbench.commands.providers.run import fetch_needed, fetch_runtimes
 from workbench.errors import WorkbenchError, choices
 from workbench.files import PathLike, absolute, bundled, digest, write_file
 from workbench.measure.experiment import Experiment
-from workbench.measure.experiment import Settings as Keywords
 from workbench.measure.settings import SETTINGS, Settings
 from workbench.models.graph import Graph
 from workbench.models.locate import DEFAULT_MODEL, open_model
@@ -73,8 +72,8 @@ def report(
     with keeping_private(keep_private), output.draft() as draft, Kernel() as kernel:
         if notebooks is None and not teaching:
             kernel.warm_up()
-        with Experiment(model, providers, cast(Keywords, settings)) as experiment:
-            experiment.reference  # noqa: B018 (a model that cannot run is one error, not nine)
+        with Experiment(model, providers, parsed) as experiment:
+            pass  # A model that cannot run is one error, not nine.
         if fetch:
             fetch_needed(experiment.machine, as_list(providers))
         from workbench.batch import pages  # slow, so only now that the kernel is importing too
