@@ -20,7 +20,6 @@ SPELLINGS = {
     for spelling in (each.name, each.ort_name, each.binary, each.plugin, each.memory, *each.aliases)
 } - {None, "pybind11_state"}
 SAVED_KEYS = {("worker/nvidia.py", "cuda")}  # the driver's CUDA version
-NOT_YET_CLEAR = ("worker", "commands/compile", "commands/doctor")
 FOLDERS = {file.parent.relative_to(PACKAGE).as_posix() for file in PACKAGE.rglob("*.py")} - {"eps"}
 
 
@@ -32,8 +31,6 @@ def test_no_module_outside_eps_names_a_provider(folder):
         for node in ast.walk(ast.parse(file.read_text("utf-8")))
         if isinstance(node, ast.Constant) and node.value in SPELLINGS
     } - SAVED_KEYS
-    if named and folder.startswith(NOT_YET_CLEAR):
-        pytest.xfail(f"still named: {named}")
     assert not named
 
 

@@ -11,19 +11,19 @@ from workbench.errors import WorkbenchError
 from workbench.models.uses import subgraphs, tensors
 
 
-class Extent(NamedTuple):
+class DataRange(NamedTuple):
     location: str
     offset: int
     length: int | None
 
 
-def external_tensors(model: onnx.ModelProto) -> Iterator[tuple[onnx.TensorProto, Extent]]:
+def external_tensors(model: onnx.ModelProto) -> Iterator[tuple[onnx.TensorProto, DataRange]]:
     for tensor in tensors(g for top in (model.graph, *model.functions) for g in subgraphs(top)):
         if tensor.data_location == tensor.EXTERNAL:
             entries = {entry.key: entry.value for entry in tensor.external_data}
             numbers = {key: int(text) for key, text in entries.items() if text.isdecimal()}
             location = entries.get("location", "")
-            yield tensor, Extent(location, numbers.get("offset", 0), numbers.get("length"))
+            yield tensor, DataRange(location, numbers.get("offset", 0), numbers.get("length"))
 
 
 def leaves_folder(location: str) -> bool:

@@ -34,6 +34,7 @@ class Installation:
     packages: list[Package]
     module: str | None  # what `import onnxruntime` would read
     import_error: str | None
+    needs_numpy_1: bool
 
     @property
     def wheels(self) -> list[Package]:
@@ -104,7 +105,7 @@ def _broken(found: Installation, wheel: Package) -> Finding:
     message, remedy = f"{start} does not load: {shortened(error, 300)}.", f"Run `{reinstall}`."
     if "No module named" in error and "onnxruntime" not in error:
         remedy = f"Run `{found.pip('install', wheel.pinned)}`."
-    elif "numpy" in error.lower() or "_ARRAY_API" in error:
+    elif found.needs_numpy_1 or "numpy" in error.lower() or "_ARRAY_API" in error:
         remedy = f"Run `{found.pip('install', shell_word('numpy<2'))}`, or upgrade {wheel.name}."
     elif known := [each for each in recognise(error) if each.id not in REFERS_TO_DOCTOR]:
         remedy = known[0].remedy

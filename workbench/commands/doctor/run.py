@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from workbench.analysis.binaries.cuda_build import architectures, cuda_major
+from workbench.analysis.binaries.cuda_build import CUDA, architectures, cuda_major
 from workbench.analysis.binaries.headers import Binary, read_binary
 from workbench.analysis.binaries.loader import Loader
 from workbench.commands.doctor import gpus
@@ -29,25 +29,25 @@ _PLUGINS = [each.plugin for each in PROVIDERS if each.plugin]
 
 
 def doctor(*, python: PathLike | None = None) -> Diagnosis:
-    """What is wrong with this ONNX Runtime installation, and which command mends it?"""
+    """What is wrong with this ONNX Runtime installation, and which command fixes it?"""
     command = python_command(python)
     with ThreadPoolExecutor(1) as pool:
         asking = pool.submit(_driver, command)
         found, modules, runtime = _installation(command)
         binaries = _provider_binaries(modules, runtime["listed"] if runtime else None)
-        code = architectures(binaries["cuda"]) if "cuda" in binaries else None
+        code = architectures(binaries[CUDA.name]) if CUDA.name in binaries else None
         driver = asking.result()
     loader, limits = Loader(found.folders, found.prefix), cpu_limits()
     libraries = {name: tuple(loader.closure(binary)) for name, binary in binaries.items()}
 
     findings = [*wheel_findings(found, runtime["wheel"] if runtime else None), *limits.findings()]
-    findings += _build_findings(found, "cuda" in binaries, driver)
+    findings += _build_findings(found, CUDA.name in binaries, driver)
     majors = {name: cuda_major(binary) for name, binary in binaries.items()}
     if cuda := max(filter(None, majors.values()), default=None):
         findings += gpus.driver_findings(driver, cuda, found)
     for name, needed in libraries.items():
-        # TensorRT comes in the GPU wheel whether it is wanted or not.
-        severity: Severity = "info" if name == "tensorrt" else "error" if driver else "warning"
+        severity: Severity = "error" if driver else "warning"
+        severity = "info" if describe_provider(name).comes_unasked else severity
         findings += gpus.library_findings(name, needed, majors[name], found, severity)
     findings += gpus.architecture_findings(driver.gpus, code) if driver and code else []
 
@@ -58,7 +58,7 @@ def doctor(*, python: PathLike | None = None) -> Diagnosis:
         "import": found.import_error or "works",
         "providers in the build": ", ".join(listed) or "none",
         "plugins": ", ".join(each.name for each in PROVIDERS if each.plugin in modules) or "none",
-        **({"CUDA build": f"CUDA {majors['cuda']}; {code}"} if code else {}),
+        **({"CUDA build": f"CUDA {majors[CUDA.name]}; {code}"} if code else {}),
         "NVIDIA driver": _describe(driver),
         "CPUs": str(limits),
     }
@@ -78,12 +78,13 @@ def _installation(python: str) -> tuple[Installation, dict[str, str], RuntimeInf
                 f"{python} cannot be examined: {error.cause}.",
                 "Give `--python` an interpreter of version 3.9 or later.",
             ) from None
-        runtime, problem = None, None
+        runtime, problem, needs_numpy_1 = None, None, False
         try:
             runtime = child.call(api.runtime.load_runtime, RuntimePlan())
         except WorkerError as error:
             problem = " ".join(error.cause.split())
-            problem += " (built for numpy 1)" * ("_ARRAY_API" in error.log)
+            if needs_numpy_1 := "_ARRAY_API" in error.log:
+                problem += " (built for numpy 1)"
     found = Installation(
         python=python,
         version=facts["python"],
@@ -93,6 +94,7 @@ def _installation(python: str) -> tuple[Installation, dict[str, str], RuntimeInf
         packages=msgspec.convert(facts["packages"], list[Package]),
         module=modules.get("onnxruntime"),
         import_error=problem,
+        needs_numpy_1=needs_numpy_1,
     )
     return found, modules, runtime
 
@@ -123,13 +125,11 @@ def _build_findings(found: Installation, has_cuda: bool, driver: Driver | None) 
     has_gpu = bool(driver and driver.gpus)
     if found.module is None and not found.wheels:
         fetched = RUNTIME.folder(found.version).is_dir()
-        message = (
-            "This Python has no ONNX Runtime." + " The workbench uses a fetched one." * fetched
-        )
+        severity: Severity = "warning" if fetched else "error"
+        message = "This Python has no ONNX Runtime."
+        message += " The workbench uses a fetched one." if fetched else ""
         command = found.pip("install", "onnxruntime-gpu" if has_gpu else "onnxruntime")
-        return [
-            Finding("no-runtime", "warning" if fetched else "error", message, f"Run `{command}`.")
-        ]
+        return [Finding("no-runtime", severity, message, f"Run `{command}`.")]
     if has_gpu and not has_cuda and [each.name for each in found.wheels] == ["onnxruntime"]:
         message = "There is an NVIDIA GPU, and this build of ONNX Runtime has no CUDA provider."
         install = found.pip("install", '"onnxruntime-gpu[cuda,cudnn]"')

@@ -31,11 +31,8 @@ def loaded_for(
     """Those beyond what Python and numpy load, the label of the provider, and findings."""
     if not hasattr(psutil.Process, "memory_maps"):
         message = "This system does not list a process's libraries, so the model was not run."
-        return (
-            (),
-            "",
-            [Finding("not-measured", "warning", message, "Repeat it on Linux or Windows.")],
-        )
+        remedy = "Repeat it on Linux or Windows."
+        return (), "", [Finding("not-measured", "warning", message, remedy)]
     with Experiment(model, providers, settings) as experiment:
         # Of those named, any before the CPU; with none named, the CPU.
         need = Need(lambda provider: (not provider.is_cpu) == experiment.named)

@@ -82,8 +82,7 @@ def footprint(
     if model is not None:
         from workbench.commands.footprint.loading import loaded_for
 
-        given: Any = settings
-        loaded, label, findings = loaded_for(model, providers, given, allow_unavailable)
+        loaded, label, findings = loaded_for(model, providers, parsed, allow_unavailable)
         result = replace(result, loaded=loaded, loaded_for=label).with_findings(findings)
     return result.with_findings(list(_findings(result)))
 
