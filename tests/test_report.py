@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import re
@@ -11,11 +12,13 @@ from pathlib import Path
 import nbformat
 import numpy as np
 import pytest
+import zmq.asyncio
+from jupyter_client.session import Session
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from support import ROOT, dense_model, finding
 
 import workbench as wb
-from workbench.batch import execution, lab
+from workbench.batch import execution, kernel, lab
 from workbench.files import digest
 
 LESSONS = sorted(file.stem for file in (ROOT / "notebooks").glob("*.ipynb"))
@@ -176,6 +179,24 @@ def test_only_built_in_notebooks_share_a_kernel_and_never_a_dead_one(
     assert wb.report(out=tmp_path / "out", notebooks=tmp_path / "own").failed == ["c"]
     a, b = (nbformat.read(tmp_path / "out" / f"{name}.ipynb", 4).cells[0] for name in "ab")
     assert (a.outputs == b.outputs) == is_built_in and b.execution_count == 1
+
+
+def test_a_reply_that_arrives_while_the_client_sends_is_not_missed():
+    async def exchange(far, near):
+        near.connect(f"tcp://127.0.0.1:{far.bind_to_random_port('tcp://127.0.0.1')}")
+        channel = kernel._Replies(near, session := Session())
+        channel.send(session.msg("execute_request"))
+        client = far.recv_multipart()[0]
+        waiting = asyncio.ensure_future(channel.get_msg())
+        await asyncio.sleep(0.05)
+        session.send(far, "execute_reply", ident=client)
+        time.sleep(0.1)
+        channel.send(session.msg("comm_msg"))
+        return await asyncio.wait_for(waiting, 3)
+
+    far, near = zmq.Context().socket(zmq.ROUTER), zmq.asyncio.Context().socket(zmq.DEALER)
+    with far, near:
+        assert asyncio.run(exchange(far, near))["msg_type"] == "execute_reply"
 
 
 def test_parameters_are_found_however_they_are_written():

@@ -6,6 +6,7 @@ import sys
 from typing import Any, Self
 
 from jupyter_client.blocking.client import BlockingKernelClient
+from jupyter_client.channels import AsyncZMQSocketChannel
 from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from jupyter_core.utils import run_sync
@@ -26,6 +27,17 @@ class _OwnSpec(KernelSpecManager):
         return KernelSpec(argv=command, language="python", env={"WORKBENCH_PROGRESS": "0"})
 
 
+class _Replies(AsyncZMQSocketChannel):
+    """nbclient answers an Output widget on the socket on which it awaits a cell's reply. That send
+    can swallow ZeroMQ's one notice of the reply, so a wait without a limit might never end."""
+
+    async def get_msg(self, timeout: float | None = None) -> dict[str, Any]:  # type: ignore[override]
+        while timeout is None:
+            with contextlib.suppress(queue.Empty):
+                return await super().get_msg(0.25)
+        return await super().get_msg(timeout)
+
+
 class _Manager(AsyncKernelManager):
     """nbclient leaves its client open when it is lent a kernel."""
 
@@ -33,7 +45,7 @@ class _Manager(AsyncKernelManager):
 
     def client(self, **settings: Any) -> Any:
         self.close_client()
-        self.lent = super().client(**settings)
+        self.lent = super().client(**settings, shell_channel_class=_Replies)
         return self.lent
 
     def close_client(self) -> None:
