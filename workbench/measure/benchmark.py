@@ -18,6 +18,7 @@ _SAMPLES_PER_TURN = 200
 _ROUNDS_BEFORE_STOPPING = 20
 _ROUNDS_BETWEEN_CHECKS = 5
 _WARM_UP_SHARE = 0.2
+_PRECISION_SHARE = 0.1
 _STILL_WARMING = 0.95
 
 Timing = Interleaved[tuple[float, ...]]
@@ -45,7 +46,12 @@ def benchmark(
         due = (
             timing.rounds >= _ROUNDS_BEFORE_STOPPING and timing.rounds % _ROUNDS_BETWEEN_CHECKS == 0
         )
-        return "tight" if due and _is_tight(timing) else timing.limit(left, most_rounds)
+        if due and _is_decided(timing):
+            if _is_precise(timing):
+                return "tight"
+            # What is left is the machine's drift, which more rounds hardly narrow.
+            return timing.limit(budget * _PRECISION_SHARE, most_rounds)
+        return timing.limit(left, most_rounds)
 
     with seconds_bar("Timing", budget) as bar:
         for label, runner in runners.items():
@@ -64,14 +70,17 @@ def benchmark(
     return timing, still_warming
 
 
-def _is_tight(timing: Timing) -> bool:
-    """Every median is known well, and each stands clearly beside the fastest."""
+def _is_decided(timing: Timing) -> bool:
+    """Each stands clearly beside the fastest."""
     fastest = min(timing.samples.values(), key=statistics.median)
+    verdicts = (statistics.compare(each, fastest).verdict for each in timing.samples.values())
+    return "undecided" not in verdicts
+
+
+def _is_precise(timing: Timing) -> bool:
     for rounds in timing.samples.values():
         low, high = statistics.median_interval(rounds) or (0, float("inf"))
         if high - low > 2 * TIGHT * statistics.median(rounds):
-            return False
-        if statistics.compare(rounds, fastest).verdict == "undecided":
             return False
     return True
 

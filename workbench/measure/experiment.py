@@ -35,6 +35,7 @@ from workbench.runtime.runtimes import Runtime
 from workbench.worker import arrays
 from workbench.worker.protocol import Outputs
 
+_EMULATED_SECONDS = 1.5
 _LARGEST_LOOKED_INTO = 10**9
 _REAL_INPUTS = "Give real inputs with `--inputs FILE.npz`."
 
@@ -129,6 +130,12 @@ class Experiment:
             raise unfit_inputs(original, errors[0], len(errors))
         self._save(fallback[0])
         return fallback
+
+    def budget_on(self, process: Process) -> float:
+        """Precision is wasted on times that say nothing about hardware."""
+        return (
+            min(self.budget, _EMULATED_SECONDS) if process.evidence == "emulated" else self.budget
+        )
 
     def tolerance(
         self, target: Target, others: Iterable[Precision] = (), is_fused: bool = False

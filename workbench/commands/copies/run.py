@@ -33,7 +33,6 @@ from workbench.worker import arrays
 from workbench.worker.protocol import Outputs
 
 _NEED = Need(lambda provider: provider.memory is not None, "Host-device copies")
-_EMULATED_SECONDS = 3  # Precision is wasted on times that say nothing about hardware.
 _STAGED = ("pinned", "stream")
 
 
@@ -87,10 +86,7 @@ def _measured(setup: Setup, verified: VerifiedSession, recorder: Recorder) -> Co
     memories = {name: "pinned" if name in _STAGED else "pageable" for name in recorder.runners}
     crossings = [c for log in recorder.logs.values() for c in accounting.crossings(log, inside)]
     costs = {kind: CostModel(recorder.pipeline, kind, crossings) for kind in set(memories.values())}
-    budget = setup.experiment.budget
-    timing, _ = benchmark(
-        recorder.runners, min(budget, _EMULATED_SECONDS) if evidence == "emulated" else budget
-    )
+    timing, _ = benchmark(recorder.runners, setup.experiment.budget_on(verified.process))
     timing.raise_failure()
     strategies = tuple(
         _strategy(name, recorder, costs[memories[name]], timing, against_cpu)

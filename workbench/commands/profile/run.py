@@ -57,8 +57,9 @@ def profile(
     with experiment:
         verified, findings = choose(experiment, _NEED, allow_unavailable)
         affordable = max(_LEAST_RUNS, _MOST_NODE_EVENTS // (sum(verified.nodes.values()) or 1))
+        budget = experiment.budget_on(verified.process)
         # Runs that were asked for by number are all made; others end with the budget.
-        seconds = math.inf if wanted else experiment.budget / 2
+        seconds = math.inf if wanted else budget / 2
         with _profiled(experiment, verified.target) as recorder:
             file = _record(recorder, wanted or min(_DEFAULT_RUNS, affordable), seconds)
             analysis = Analysis(read_events(file))
@@ -73,7 +74,7 @@ def profile(
         recorder = _profiled(experiment, verified.target)
         recorder.rest()
         sides = {"on": recorder, "off": verified.runner}
-        timing, _ = benchmark(sides, experiment.budget / 2, most_rounds=_ROUNDS)
+        timing, _ = benchmark(sides, budget / 2, most_rounds=_ROUNDS)
         timing.raise_failure()
         profiled, plain = tuple(timing.samples["on"]), tuple(timing.samples["off"])
 

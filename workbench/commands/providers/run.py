@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from workbench.analysis.binaries.cuda_build import cuda_component, cuda_versions
 from workbench.arguments import Paths, as_paths
@@ -62,9 +63,10 @@ def survey(python: PathLike | None = None) -> Inventory:
 
     machine = survey_machine(python)
     targets, states = resolve(None, None, machine), []
-    with steps_bar("Trying providers", len(targets)) as bar:
-        for target in targets:
-            states.append(state_of(target))
+    # Nothing here is timed, so two may run at once.
+    with steps_bar("Trying providers", len(targets)) as bar, ThreadPoolExecutor(2) as pool:
+        for state in pool.map(state_of, targets):
+            states.append(state)
             bar.update()
     findings = [
         Finding("provider-unavailable", "info", f"{s.provider}: {s.reason}.", s.remedy)

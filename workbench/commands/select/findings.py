@@ -61,7 +61,7 @@ def _precision(selection: Selection) -> Iterator[Finding]:
             continue
         if each.ci_ms[1] - each.ci_ms[0] > 4 * TIGHT * each.median_ms:
             message = (
-                f"The budget ran out after {counted(len(each.rounds), 'round')}, with the median "
+                f"Timing ended after {counted(len(each.rounds), 'round')}, with the median "
                 f"of {each.label} known only roughly: {duration(each.median_ms)}, "
                 f"somewhere in {span(each.ci_ms)} ms."
             )
