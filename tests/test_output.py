@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import dense_model
 
 from workbench.errors import WorkbenchError
 from workbench.files import scratch_folder
@@ -190,3 +191,42 @@ def test_a_closed_pipe_exits_2(words, empty_cache):
     done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, text=True)
     os.close(writing)
     assert done.returncode == 2 and len(done.stderr.splitlines()) == 2, done.stderr
+
+
+AUDITED = """
+import os, sys, traceback, workbench as wb
+from workbench.batch.lab import copy_notebooks
+
+home, seen = os.getcwd(), set()
+
+def audit(event, arguments):
+    writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+    if writes or event in ("os.rename", "os.remove", "os.truncate", "shutil.rmtree"):
+        for path in (p for p in arguments[:2] if isinstance(p, (str, os.PathLike))):
+            path = os.fspath(path)
+            if path.startswith(home) and ".workbench-" not in path and not os.path.isdir(path):
+                files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(None)]
+                nearest = next(f for f in files if f.startswith(wb.__path__[0]) or "filelock" in f)
+                seen.add("" if "filelock" in nearest else os.path.basename(nearest))
+
+sys.addaudithook(audit)
+for again in range(2):
+    wb.profile("m.onnx", "cpu", out="raw.json", runs=3, budget=0.1).save("saved.json")
+    wb.read_trace("raw.json", perfetto="perfetto.json").save_csv("csv")
+    wb.sweep("grid.yaml", dry_run=True)
+    copy_notebooks("lab")
+wb.prepare("m.onnx", out="prepared.onnx", budget=0.1)
+wb.compile("m.onnx", "cpu", out="compiled", budget=0.1)
+wb.tune("m.onnx", "cpu", out="recipe", budget=0.1)
+wb.report("m.onnx", "cpu", notebooks="own")
+print(*sorted(seen - {""}))
+"""
+
+
+def test_only_the_output_module_writes_to_the_users_folder(tmp_path):
+    dense_model(tmp_path / "m.onnx")
+    empty = b'{"cells": [], "metadata": {}, "nbformat": 4, "nbformat_minor": 5}'
+    put(tmp_path, {"grid.yaml": b"models: m.onnx", "own/a.ipynb": empty})
+    command = [sys.executable, "-c", AUDITED]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.split() == ["output.py"], done.stderr

@@ -20,6 +20,7 @@ from support import ROOT, dense_model, finding
 import workbench as wb
 from workbench.batch import execution, kernel, lab
 from workbench.files import digest
+from workbench.privacy import Scrubber
 
 LESSONS = sorted(file.stem for file in (ROOT / "notebooks").glob("*.ipynb"))
 HOSTILE = '<img src=x onerror="window.hit=1">{x}'
@@ -57,12 +58,14 @@ def test_with_nothing_fetched_the_report_completes_and_names_the_commands(bare):
 
 def test_no_path_in_a_report_leads_into_its_draft(bare):
     _, out = bare
-    assert wb.load(out / "06_tune_and_ship.json").recipe == str(out / "recipe" / "recipe.py")
+    place = Scrubber().text(str(out))
+    recipe = json.loads((out / "06_tune_and_ship.json").read_bytes())["recipe"]
     given = nbformat.read(out / f"{LESSONS[1]}.ipynb", 4).metadata.papermill.parameters
-    assert Path(given.output_dir).expanduser() == out and Path(given.inputs).expanduser().is_file()
+    assert (Path(recipe), given.output_dir) == (Path(place, "recipe", "recipe.py"), place)
+    assert Path(given.inputs) == Path(place, "report-inputs.npz")
     for file in out.glob("[!.]*.*"):
         assert not re.search(rb"\.workbench-\w{4}-\d", file.read_bytes()), file
-        assert b"already loaded" not in file.read_bytes() or file.stem in ("index", "plotly.min")
+        assert b"extension is already loaded" not in file.read_bytes()
 
 
 @pytest.mark.browser

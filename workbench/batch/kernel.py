@@ -12,9 +12,11 @@ from jupyter_client.manager import AsyncKernelManager
 from jupyter_core.utils import run_sync
 
 _RESET = "get_ipython().extension_manager.loaded.clear(); get_ipython().reset(new_session=True)"
-_PRELOAD = """import workbench, workbench.results.theme
-[getattr(workbench, name) for name in ("select", "doctor", "panel")]
-import pandas"""
+# plotly imports jsonschema, which would spend seconds on this optional parser of IRIs.
+_PRELOAD = """import sys
+sys.modules.setdefault("rfc3987_syntax", None)
+import nbformat, pandas, workbench, workbench.results.theme
+workbench.select, workbench.doctor, workbench.panel"""
 
 
 class _OwnSpec(KernelSpecManager):
@@ -75,8 +77,11 @@ class Kernel:
         self.is_reusable = True
 
     def for_notebook(self, is_built_in: bool) -> Any:
-        if not (is_built_in and self.is_reusable and self._reset()):
+        if not is_built_in:
             self._start()
+        elif not (self.is_reusable and self._reset()):
+            self.warm_up()
+            self._reset()
         self.is_reusable = False  # until the notebook has ended well
         return self._manager
 
@@ -88,11 +93,6 @@ class Kernel:
                 if reply["parent_header"]["msg_id"] == request:
                     return bool(reply["content"]["status"] == "ok")
         return False
-
-    def retire(self) -> None:
-        """Let it exit while the caller does something that is not timed."""
-        run_sync(self._manager.request_shutdown)()
-        self.is_reusable = False
 
     def _start(self) -> None:
         self._stack.close()
@@ -106,4 +106,5 @@ class Kernel:
     def _stop(self) -> None:
         self._control.stop_channels()
         self._manager.close_client()
-        run_sync(self._manager.shutdown_kernel)()
+        # An idle shared kernel has nothing to finish, and a polite exit can take it seconds.
+        run_sync(self._manager.shutdown_kernel)(now=self.is_reusable)

@@ -94,7 +94,6 @@ def report(
             announce(f"Running {source.stem}")
             extent: Extent = "everything" if teaching else "the model"
             executed.append(execute(source, draft, offered, extent, kernel))
-        kernel.retire()
         sections, results = collect(draft, executed)
         findings = [finding for result in results.values() for finding in result.findings]
         summary = Report(
