@@ -10,7 +10,7 @@ from workbench.worker.protocol import Outputs, Placement
 if TYPE_CHECKING:
     from workbench.worker import pipelines, runners
 
-Remote = TypeVar("Remote", bound="runners.Runner", covariant=True)
+Remote = TypeVar("Remote", bound="runners.LocalRunner", covariant=True)
 
 
 class Runner(Generic[Remote]):
@@ -98,4 +98,4 @@ class PipelineRunner(Runner["pipelines.OfPipeline"]):
             return self.process.call(api.pipelines.OfPipeline, self._pipeline, *self._how)
 
 
-AnyRunner = Runner["runners.Runner"]
+AnyRunner = Runner["runners.LocalRunner"]

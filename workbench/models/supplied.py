@@ -21,9 +21,9 @@ from workbench.models.shapes import find_input
 from workbench.models.values import numpy_type
 from workbench.results.text import size
 from workbench.worker.arrays import Array
+from workbench.worker.protocol import Feeds
 
-Feeds = Mapping[str, Any]
-Inputs = PathLike | Feeds | Iterable[Feeds] | Callable[..., Any] | None
+Inputs = PathLike | Mapping[str, Any] | Iterable[Mapping[str, Any]] | Callable[..., Any] | None
 
 MAX_UNPACKED_BYTES = 8 * 10**9
 MOST_SETS = 1000

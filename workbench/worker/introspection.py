@@ -10,7 +10,7 @@ from onnxruntime.capi import _pybind_state
 
 from . import arrays
 from .protocol import File, Outputs
-from .runners import Runner
+from .runners import LocalRunner
 
 _LIMIT = re.compile(r"max supported IR version: (\d+)|is till opset (\d+)")
 _MOST_ELEMENTS = 50_000
@@ -31,7 +31,9 @@ def limits(probes: dict[str, arrays.Array]) -> tuple[dict[str, int], list[str] |
     return found, operators
 
 
-def inner_tensors(runner: Runner, inputs: File, samples: bool) -> tuple[dict[str, float], Outputs]:
+def inner_tensors(
+    runner: LocalRunner, inputs: File, samples: bool
+) -> tuple[dict[str, float], Outputs]:
     """The largest magnitude in each float output and, if asked, evenly spaced elements of all."""
     largest, sampled = {}, {}
     for name, value in runner.infer(inputs)[0].items():

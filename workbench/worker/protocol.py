@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, Union
 
 File = Union[str, Path]  # It arrives as text.
+Feeds = dict[str, Any]
 Outputs = dict[str, Any]
 Placement = dict[str, dict[str, int]]  # provider -> operator -> count
-Sizes = list[tuple[int, int]]  # bytes, and how often
+ByteCounts = list[tuple[int, int]]  # bytes, and how often
 Code = Literal[
     "error", "crash", "timeout", "no-space", "description",
     "unavailable", "too-old", "no-device", "device-number", "fell-back",
@@ -83,12 +84,12 @@ class ModelSurvey(TypedDict):
 
 
 class WatchedCopies(TypedDict):
-    copies: list[tuple[str, str, Sizes]]  # Memcpy node and direction
+    copies: list[tuple[str, str, ByteCounts]]  # Memcpy node and direction
     graph: str | None  # the partitioned one, where it can be saved
 
 
 class PassLog(TypedDict):
-    transfers: list[tuple[str, str, str, Sizes]]  # tensor, direction and cause
+    transfers: list[tuple[str, str, str, ByteCounts]]  # tensor, direction and cause
     progress: list[tuple[int, str, int, int]]  # by model call: direction, bytes, count
     events: list[tuple[str, str, float]]  # kind, name, and bytes or milliseconds
     calls: dict[str, int]

@@ -10,10 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 from . import arrays, timing
-from .protocol import File, Outputs, Placement
+from .protocol import Feeds, File, Outputs, Placement
 from .sessions import LoadedProvider, assigned_nodes, profiled_placement
 
-Feeds = dict[str, Any]
 _WARM_UP_FRAMES = 10
 
 
@@ -21,7 +20,7 @@ def _unchanged(value: Any) -> Any:
     return value
 
 
-class Runner:
+class LocalRunner:
     """A subclass gives `bound` and `named`. The first inputs that it gets are the timed ones."""
 
     feeds: Feeds | None = None
@@ -92,7 +91,7 @@ class Runner:
         return frames[_WARM_UP_FRAMES:]
 
 
-class _OnSession(Runner):
+class _OnSession(LocalRunner):
     session: Any
 
     def named(self, values: Any) -> Outputs:

@@ -6,8 +6,9 @@ from workbench.arguments import as_amount, is_unset
 from workbench.commands.cache.result import Cached, CacheListing
 from workbench.errors import WorkbenchError, choices
 from workbench.files import cache_root, discard, folder_bytes, locked
-from workbench.results.artifacts import MANIFEST, Entry, entries
+from workbench.results.artifacts import MANIFEST, Entry, entries, prune_sweep_files
 from workbench.results.base import current_environment
+from workbench.results.output import prune_records
 
 _DAY = 86_400
 
@@ -30,6 +31,9 @@ def cache(action: str | None = None, *, older_than: float | str | None = None) -
         for abandoned in root.glob(".*.part") if action else ():
             with locked(root / abandoned.name.split(".")[1]):  # Taking the lock clears them.
                 pass
+        if action:
+            prune_sweep_files(days)
+            prune_records()
     except OSError as error:
         remedy = "Close the programs that use it, then try again."
         raise WorkbenchError(f"Cannot read or change {root}: {error.strerror}.", remedy) from None

@@ -9,11 +9,11 @@ from workbench.models.graph import TensorInfo
 from workbench.models.workload import Workload
 from workbench.results.records import Finding
 
-Ranges = dict[str, tuple[int, int]]
+SizeRanges = dict[str, tuple[int, int]]
 _ENDS = ("min", "opt", "max")
 
 
-def read_ranges(ranges: Pairs, workload: Workload) -> Ranges:
+def read_ranges(ranges: Pairs, workload: Workload) -> SizeRanges:
     """Name -> least and most. The size that is measured is the optimum between them."""
     dims, read = workload.record.dims, {}
     for name, value in as_pairs(ranges, "NAME=MIN..MAX").items():
@@ -37,7 +37,7 @@ def _open_inputs(workload: Workload) -> list[TensorInfo]:
     return [p for p in fed if p.shape is None or not all(isinstance(s, int) for s in p.shape)]
 
 
-def with_profiles(target: Target, workload: Workload, ranges: Ranges) -> Target:
+def with_profiles(target: Target, workload: Workload, ranges: SizeRanges) -> Target:
     """TensorRT needs least, usual and most shapes of every open input, or builds as it runs."""
     prefix, ports = target.provider.profile_prefix, _open_inputs(workload)
     if prefix is None or not ports or any(":" in port.name for port in ports):
@@ -71,7 +71,7 @@ def with_profiles(target: Target, workload: Workload, ranges: Ranges) -> Target:
     return dataclasses.replace(target, options={**target.options, **profiles})
 
 
-def shape_findings(target: Target, workload: Workload, ranges: Ranges) -> list[Finding]:
+def shape_findings(target: Target, workload: Workload, ranges: SizeRanges) -> list[Finding]:
     """What is missing for compiling on this target."""
     provider, ports, findings = target.provider, _open_inputs(workload), []
     unnamed = [port.name for port in ports if port.shape is None or None in port.shape]

@@ -14,8 +14,17 @@ from typing import Any
 import onnxruntime as ort
 
 from .. import arrays
-from ..protocol import File, ModelSurvey, Outputs, Pace, PassLog, UnavailableError, WatchedCopies
-from ..runners import Feeds, OfSession, Runner
+from ..protocol import (
+    Feeds,
+    File,
+    ModelSurvey,
+    Outputs,
+    Pace,
+    PassLog,
+    UnavailableError,
+    WatchedCopies,
+)
+from ..runners import LocalRunner, OfSession
 from ..sessions import LoadedProvider, assigned_nodes, profiled_placement
 from . import link
 from .bound import BoundRun
@@ -142,7 +151,7 @@ class OpenPipeline:
         return [link.bound_run_ms(session, memory, *pair) for pair in shapes]
 
 
-class OfPipeline(Runner):
+class OfPipeline(LocalRunner):
     """Whole passes under one strategy. `infer` logs its transfers, and `time` does not."""
 
     def __init__(
