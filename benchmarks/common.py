@@ -18,5 +18,7 @@ class InProcess:
     def time(self, seconds: float, most: int) -> list[float]:
         return time_calls(self.call, seconds, most)
 
+    run_for = time
+
     def rest(self) -> None:
         wait_until_quiet()

@@ -42,6 +42,8 @@ class BareLoop:
             samples.append((time.perf_counter() - start) * 1000)
         return samples
 
+    run_for = time
+
     def rest(self) -> None:
         time.sleep(0.06)  # Its threads spin for about that long.
 

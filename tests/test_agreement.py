@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
 
-from workbench.measure.agreement import Reference, relative_error
+from workbench.measure.agreement import Allowance, relative_error
+from workbench.measure.reference import Reference
 
 A, B = np.array([1.0, 2.0, 3.0]), np.array([3.0, -1.0, 0.5])
 
 
 def judge(candidate, expected=(A, B), tolerance=1e-4):
-    reference = Reference([{"y": each} for each in expected])
-    return reference.judge([{"y": each} for each in candidate], tolerance)
+    reference = Reference.of([None] * 2, [{"y": each} for each in expected])
+    return reference.judge([{"y": each} for each in candidate], Allowance(tolerance))
 
 
 def test_rounding_matches_and_more_does_not():

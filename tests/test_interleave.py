@@ -36,6 +36,8 @@ class Runner:
         machine.now += sum(samples) / 1000
         return samples
 
+    run_for = time
+
     def rest(self):
         self.machine.turns.append(self)
 

@@ -99,6 +99,30 @@ def as_dims(dims: Pairs) -> dict[str, int]:
     return {name: as_count(size, f"Dimension '{name}'", least=0) for name, size in pairs}
 
 
+def as_dim_ranges(dims: Pairs) -> dict[str, int | tuple[int, int]]:
+    """Like `as_dims`, but a size may be a range, such as 8..128."""
+    read: dict[str, int | tuple[int, int]] = {}
+    for name, size in as_pairs(dims, "NAME=SIZE").items():
+        ends = size if isinstance(size, list | tuple) else str(size).split("..")
+        low, *rest = (as_count(end, f"Dimension '{name}'", least=0) for end in ends or [""])
+        if len(rest) > 1 or (rest and rest[0] < low):
+            cause = f"Dimension '{name}' cannot be '{size}'."
+            raise WorkbenchError(cause, "Give one size, or a range such as 8..128.")
+        read[name] = (low, rest[0]) if rest and rest[0] > low else low
+    return read
+
+
 def as_shapes(shapes: Pairs) -> dict[str, tuple[int, ...]]:
     pairs = as_pairs(shapes, "INPUT=1x3x224x224").items()
     return {name: as_shape(value, f"the shape of '{name}'") for name, value in pairs}
+
+
+def as_regression(given: float | str | None) -> float | None:
+    if is_unset(given):
+        return None
+    text = str(given).strip()
+    amount = as_amount(text.removesuffix("%"), "The largest regression", zero_allowed=True)
+    if not text.endswith("%") and amount >= 1:
+        remedy = f"Write {text}%, or a share below 1."
+        raise WorkbenchError(f"A regression of '{text}' is unclear.", remedy)
+    return amount / 100 if text.endswith("%") else amount

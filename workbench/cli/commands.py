@@ -8,7 +8,16 @@ import typer
 from typer import Argument, Option
 
 import workbench as wb
-from workbench.cli.options import REQUIRED, SHARED, argument, calling, option, repeatable, switch
+from workbench.cli.options import (
+    REQUIRED,
+    SHARED,
+    argument,
+    arguments,
+    calling,
+    option,
+    repeatable,
+    switch,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -134,7 +143,9 @@ _command(
     "select",
     "Find which provider really runs a model, and which is fastest.",
     _MODEL,
+    arguments("others", "Further model files, checked against the first and timed beside it."),
     _PROVIDERS,
+    option("--max-regression", "5%", "Exit 1 if one of those is wrong, or that much slower."),
     repeatable("--require", "NAME", "Exit 1 unless this provider runs the model."),
     option("--max-cpu-nodes", "N", "Or if it leaves more nodes than this to the CPU."),
     switch("--policies", "Also show what ONNX Runtime would choose by itself."),

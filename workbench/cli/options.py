@@ -30,6 +30,10 @@ def argument(
     return _parameter(name, str | None, typer.Argument(help=about, metavar=form), default)
 
 
+def arguments(name: str, about: str) -> Parameter:
+    return _parameter(name, list[str] | None, typer.Argument(help=about), None)
+
+
 def option(
     flag: str, form: str, about: str, default: str | None = None, name: str = ""
 ) -> Parameter:

@@ -1,11 +1,12 @@
 """Compare outputs with the reference's: tensors, sequences, maps, strings and NaN."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from workbench.eps.provider import Precision
 from workbench.results.records import Agreement
@@ -17,54 +18,82 @@ from workbench.worker.protocol import Outputs
 TOLERANCES: dict[Precision, float] = {"fp32": 1e-4, "tf32": 3e-2, "fp16": 3e-2, "int8": 0.2}
 
 
+_LABELS = 200
+
+
 class _IncomparableError(Exception):
     """Two values differ in a way that no tolerance forgives."""
 
 
 @dataclass(frozen=True)
-class Reference:
-    """The outputs that count as right, one set for each of two inputs."""
+class Allowance:
+    """How far a candidate's outputs may lie from the reference's."""
 
-    outputs: Sequence[Outputs]
-    random: frozenset[str] = frozenset()  # outputs that change from run to run
+    tolerance: float
+    is_given: bool = False  # by the user, and not by the precision
+    min_cosine: float | None = None
+    is_lossy: bool = False  # a conversion that the user allowed
 
-    def judge(self, candidate: Sequence[Outputs], tolerance: float) -> Agreement:
-        names = [name for name in self.outputs[0] if name not in self.random]
-        worst, worst_name = 0.0, ""
-        for expected, actual in zip(self.outputs, candidate, strict=True):
-            for name in names:
-                try:
-                    error = _error(expected[name], actual.get(name))
-                except _IncomparableError as difference:
-                    return Agreement("differ", None, tolerance, f"output '{name}' {difference}")
-                if error > worst:
-                    worst, worst_name = error, name
-        if worst > tolerance:
-            detail = f"output '{worst_name}' is off by {number(worst)} (relative L2 error)"
-            return Agreement("differ", worst, tolerance, detail)
-        if not names:
-            return Agreement("unproven", None, tolerance, "every output is random")
-        first, last = self.outputs[0], self.outputs[-1]
-        if all(relative_error(first[name], last[name]) <= tolerance for name in names):
-            detail = "the outputs change less with the inputs than the tolerance allows"
-            return Agreement("unproven", worst, tolerance, detail)
-        return Agreement("match", worst, tolerance)
+    @property
+    def is_by_cosine_alone(self) -> bool:
+        return self.is_lossy and self.min_cosine is not None and not self.is_given
+
+    def is_broken_by(self, agreement: Agreement) -> bool:
+        """Whether a limit that the user gave is not met."""
+        too_far = self.is_given and (agreement.error or 0) > self.tolerance
+        cosine = 1 if agreement.cosine is None else agreement.cosine
+        return too_far or cosine < (self.min_cosine or -1)
+
+
+def judge(
+    pairs: Iterable[tuple[str, Outputs, Outputs]],
+    allowance: Allowance,
+    random: Collection[str] = (),
+) -> Agreement:
+    """`pairs` has each set's name, the reference's outputs and the candidate's. None is kept."""
+    tolerance, first, varies = allowance.tolerance, None, False
+    worst: tuple[float, str, str | None] = (0.0, "", None)
+    least, count = (1.0, ""), 0
+    for count, (set_name, expected, actual) in enumerate(pairs, 1):
+        first = first or expected
+        for name in (name for name in expected if name not in random):
+            try:
+                error = _error(expected[name], actual.get(name))
+            except _IncomparableError as difference:
+                detail = f"on {set_name}, output '{name}' {difference}"
+                return Agreement("differ", None, tolerance, detail, worst_set=set_name, sets=count)
+            worst = (error, name, set_name) if error > worst[0] else worst
+            similarity = _cosine(expected[name], actual.get(name))
+            least = (similarity, set_name) if similarity < least[0] else least
+            varies = varies or relative_error(first.get(name), expected[name]) > tolerance
+    if not (first or {}).keys() - set(random):
+        return Agreement("unproven", None, tolerance, "every output is random", sets=count)
+    found = Agreement("match", worst[0], tolerance, "", least[0], worst[2], count)
+    if least[0] < (allowance.min_cosine or -1):
+        detail = f"on {least[1]}, its cosine is {least[0]:.4f}, below {allowance.min_cosine:g}"
+        return replace(found, verdict="differ", detail=detail, worst_set=least[1])
+    if worst[0] > (1 if allowance.is_by_cosine_alone else tolerance):  # A cosine is blind to scale.
+        detail = (
+            f"on {worst[2]}, output '{worst[1]}' is off by {number(worst[0])} (relative L2 error)"
+        )
+        return replace(found, verdict="differ", detail=detail)
+    if not varies:
+        detail = "the outputs change less with the inputs than the tolerance allows"
+        return replace(found, verdict="unproven", detail=detail)
+    return found
+
+
+def sets_needed(outputs: Outputs) -> int:
+    """How many generated sets it takes to judge a lossy conversion: labels need many."""
+    tensors = [each for each in outputs.values() if isinstance(each, np.ndarray)]
+    labels = min((each.size for each in tensors if each.dtype.kind in "iub"), default=_LABELS)
+    return max(_LABELS // max(labels, 1), 8)
 
 
 def random_outputs(first: Outputs, again: Outputs) -> frozenset[str]:
     """Threads may sum in another order each time; only more than that is randomness."""
     noise = TOLERANCES["fp32"] / 10
     return frozenset(n for n in first if relative_error(first[n], again.get(n)) > noise)
-
-
-def cosine(reference: Reference, candidate: Sequence[Outputs]) -> float | None:
-    """The worst over outputs and inputs, each flattened. What is not float must be equal."""
-    found = [
-        _cosine(expected[name], actual.get(name))
-        for expected, actual in zip(reference.outputs, candidate, strict=True)
-        for name in expected.keys() - reference.random
-    ]
-    return min(found, default=None)
 
 
 def _cosine(expected: Any, actual: Any) -> float:

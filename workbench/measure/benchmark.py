@@ -27,6 +27,8 @@ Timing = Interleaved[tuple[float, ...]]
 class Timeable(Protocol):
     def time(self, seconds: float, most: int) -> list[float]: ...
 
+    def run_for(self, seconds: float, most: int) -> object: ...
+
     def rest(self) -> None: ...
 
 
@@ -99,7 +101,7 @@ def _warm_up(runner: Timeable, deadline: float, clock: Clock) -> tuple[float, bo
 def turn(runner: Timeable, typical_ms: float, alone: bool = False) -> tuple[float, ...]:
     # After another's turn, caches are cold and threads asleep. A long call hides that by itself.
     if not alone and typical_ms < 4000 * TURN_SECONDS:
-        runner.time(TURN_SECONDS / 3, _SAMPLES_PER_TURN)
+        runner.run_for(TURN_SECONDS / 3, _SAMPLES_PER_TURN)
     samples = runner.time(TURN_SECONDS, _SAMPLES_PER_TURN)
     if not alone:
         runner.rest()

@@ -47,6 +47,12 @@ class Target:
     options: dict[str, str] = field(default_factory=dict)
     session_options: dict[str, Any] = field(default_factory=dict)
     device_index: int = 0
+    fixed_shapes: bool | None = None  # None: only if the provider needs that
+
+    @property
+    def fixes_shapes(self) -> bool:
+        """Whether its session overrides the model's open sizes."""
+        return self.provider.needs_fixed_shapes if self.fixed_shapes is None else self.fixed_shapes
 
     @property
     def from_windows_ml(self) -> bool:
@@ -75,8 +81,7 @@ class Target:
             device_kinds=list(provider.device_kinds),
             emulator_options=dict(provider.emulator_options),
             session_options={**provider.session_options, **self.session_options},
-            # Others keep their dimensions open, as they would in the user's own program.
-            dims=dict(dims) if provider.needs_fixed_shapes else {},
+            dims=dict(dims) if self.fixes_shapes else {},
         )
 
     @property

@@ -6,7 +6,12 @@ from dataclasses import dataclass
 from workbench.eps import Provider
 from workbench.errors import ProviderError, ProviderUnavailableError
 from workbench.measure.experiment import Experiment
-from workbench.measure.findings import agreement_findings, placement_findings, runtime_findings
+from workbench.measure.findings import (
+    agreement_findings,
+    fixed_shapes_finding,
+    placement_findings,
+    runtime_findings,
+)
 from workbench.measure.verify import VerifiedSession
 from workbench.results.records import Finding
 
@@ -18,6 +23,7 @@ class Need:
     suits: Callable[[Provider], bool]
     subject: str = ""  # what goes unmeasured without such a provider
     takes_emulators: bool = True
+    keeps_outputs: bool = False  # to compare saved variants with
 
 
 def choose(
@@ -40,13 +46,22 @@ def choose(
             ):
                 runner.deactivate()
                 continue
-            verified = experiment.verify(runner)
+            verified = experiment.verify(runner, keeps_outputs=need.keeps_outputs)
         except ProviderError as error:
             errors.append(error)
             continue
         findings = _passed_over(errors, need, experiment.named, need.suits(target.provider))
         findings += placement_findings(target.label, target.provider.name, verified.placement)
         findings += runtime_findings(verified) + agreement_findings(verified)
+        if (
+            target.fixes_shapes
+            and not target.fixed_shapes
+            and (dims := experiment.workload.record.dims)
+        ):
+            why = "It needs that, and then takes no other size."
+            if experiment.workload.record.ranges:
+                why += " So inputs of other sizes were neither checked nor timed."
+            findings.append(fixed_shapes_finding(target.label, dims, why))
         return verified, [*experiment.findings, *findings]
     raise errors[0]
 

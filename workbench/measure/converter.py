@@ -12,16 +12,17 @@ from workbench.errors import ProviderError, WorkbenchError, choices
 from workbench.measure.candidates import Target
 from workbench.measure.experiment import Experiment
 from workbench.measure.inner_tensors import Ranges, measure_ranges
+from workbench.measure.input_sets import stratified
 from workbench.measure.verify import VerifiedSession, verify
 from workbench.models.graph import Graph, read_graph
-from workbench.models.supplied import Inputs, supplied_sets
+from workbench.models.supplied import Inputs, SuppliedSets
 from workbench.models.values import numpy_type
 from workbench.results.records import Finding
 from workbench.runtime.conversion import ConversionError, ConversionProcess
 from workbench.worker import arrays
 
 P = ParamSpec("P")
-_SETS_FOR_CALIBRATION = 8
+_SETS_FOR_CALIBRATION = 32
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,9 @@ class ModelConverter:
 
     def ranges(self, graph: Graph) -> Ranges:
         with self.experiment.launch(self.experiment.cpu) as child:
-            return measure_ranges(child, graph, self.inputs_for(graph))
+            return measure_ranges(
+                child, graph, [self.input_for(graph, f) for f in self.experiment.sample_files]
+            )
 
     def fp16(
         self, source: ModelVariant, keep_io_types: bool = True, keep: tuple[str, ...] = ()
@@ -122,39 +125,42 @@ class ModelConverter:
         return made
 
     def _calibration(self, given: Inputs) -> list[Path]:
-        work = self.experiment.workload
+        """Without real ones: every second set, so that the others check it."""
+        work, sets = self.experiment.workload, self.experiment.reference.sets
         if given is None:
-            sets = work.numbered_feeds(range(2, 2 + _SETS_FOR_CALIBRATION))
-        else:
-            sets = [
-                {**work.feeds, **part}
-                for each in supplied_sets(work.graph, given)
-                for part in _rows(each, work.feeds)
-            ]
-        files = [self.experiment.scratch / f"calibration-{n}.npz" for n in range(len(sets))]
-        for file, feeds in zip(files, sets, strict=True):
-            arrays.save(file, feeds)
+            return [each.file for each in stratified(sets[::2], _SETS_FOR_CALIBRATION)]
+        files = list[Path]()
+        for _, each in SuppliedSets(work.graph, given):
+            for part in _rows(each, work.feeds):
+                files.append(self.experiment.scratch / f"calibration-{len(files)}.npz")
+                arrays.save(files[-1], {**work.feeds, **part})
         return files
 
-    def inputs_for(self, graph: Graph) -> list[Path]:
-        """The experiment's inputs, in fp16 where this variant takes them so."""
-        work = self.experiment.workload
-        if [p.element_type for p in graph.inputs] == [p.element_type for p in work.graph.inputs]:
-            return self.experiment.inputs
+    def input_for(self, graph: Graph, file: Path) -> Path:
+        """That set of inputs, in fp16 where this variant takes it so."""
+        original = self.experiment.workload.graph
+        if [p.element_type for p in graph.inputs] == [p.element_type for p in original.inputs]:
+            return file
         types = {port.name: numpy_type(port) for port in graph.inputs if port.container == "tensor"}
-        files = [self.experiment.scratch / f"narrow-{n}.npz" for n in range(2)]
-        for file, feeds in zip(files, (work.feeds, work.other_feeds), strict=True):
-            arrays.save(
-                file, {k: v.astype(types[k]) if k in types else v for k, v in feeds.items()}
-            )
-        return files
+        feeds = {k: v.astype(types[k]) if k in types else v for k, v in arrays.load(file).items()}
+        arrays.save(narrow := file.with_suffix(".narrow.npz"), feeds)
+        return narrow
 
-    def verify(self, variant: ModelVariant, target: Target) -> VerifiedSession:
+    def verify(
+        self, variant: ModelVariant, target: Target, *, all_shapes: bool = False
+    ) -> VerifiedSession:
         experiment, graph = self.experiment, variant.graph
-        tolerance = experiment.tolerance(target, [graph.precision], variant.is_fused)
+        allowance = experiment.allowance(
+            target, [graph.precision], variant.is_fused, variant.is_lossy
+        )
         runner = experiment.runner(target, graph.path)
+        reference = experiment.reference_for(runner.process, all_shapes=all_shapes)
+        sets, timed = (
+            [replace(each, file=self.input_for(graph, each.file)) for each in own]
+            for own in (reference.sets, reference.timed)
+        )
         try:
-            return verify(runner, self.inputs_for(graph), experiment.reference, tolerance)
+            return verify(runner, replace(reference, sets=sets, timed=timed), allowance)
         except ProviderError:
             runner.deactivate()
             raise

@@ -4,9 +4,12 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
+
+from msgspec.structs import replace
 
 from workbench.arguments import as_list
 from workbench.eps import CPU
@@ -15,20 +18,25 @@ from workbench.errors import ProviderError, WorkbenchError
 from workbench.files import PathLike, scratch_folder
 from workbench.measure.agreement import (
     TOLERANCES,
-    Reference,
+    Allowance,
     has_nan,
     random_outputs,
+    sets_needed,
 )
 from workbench.measure.candidates import Candidates, Target, resolve
 from workbench.measure.explain_failure import unfit_inputs, unloadable
 from workbench.measure.inner_tensors import measure_ranges
+from workbench.measure.input_sets import InputSet, StoredOutputs, by_coverage, size_ranges, spool
+from workbench.measure.metric import Metric
 from workbench.measure.probe import check_runs_anything
 from workbench.measure.process import Process
+from workbench.measure.reference import Reference, outputs_file, record_outputs, timed_mix
 from workbench.measure.runner import SessionRunner
 from workbench.measure.settings import Settings
 from workbench.measure.verify import VerifiedSession, verify
 from workbench.models.guesses import GUESSES
 from workbench.models.workload import Workload, workload
+from workbench.results.base import InputCounts
 from workbench.results.records import Finding
 from workbench.runtime.machine import survey_machine
 from workbench.runtime.runtimes import Runtime
@@ -36,6 +44,8 @@ from workbench.worker import arrays
 from workbench.worker.protocol import Outputs
 
 _EMULATED_SECONDS = 1.5
+_GENERATING_MS, _MS_FOR_EACH_SET = 1500, 3
+_MOST_LOOKED_INTO = 64
 _LARGEST_LOOKED_INTO = 10**9
 _REAL_INPUTS = "Give real inputs with `--inputs FILE.npz`."
 
@@ -44,7 +54,17 @@ class Experiment:
     """Making one checks the request. Entering it settles the workload and its reference outputs,
     and leaving it ends every process that it started."""
 
-    def __init__(self, model: PathLike, candidates: Candidates, settings: Settings) -> None:
+    def __init__(
+        self,
+        model: PathLike,
+        candidates: Candidates,
+        settings: Settings,
+        *,
+        is_thorough: bool = False,
+    ) -> None:
+        """`is_thorough` generates enough inputs to judge a lossy conversion."""
+        self._is_thorough, self.supplied = is_thorough, 0
+        self.min_cosine: float | None = None
         self.settings, self.budget, self.timeout = (
             settings,
             settings.budget,
@@ -67,7 +87,9 @@ class Experiment:
         self.runtime, self.named = self.machine.main, bool(as_list(candidates))
         self.targets = [
             dataclasses.replace(
-                each, session_options=settings.all_session_options | each.session_options
+                each,
+                session_options=settings.all_session_options | each.session_options,
+                fixed_shapes=settings.fixed_shapes or None,
             )
             for each in resolve(candidates, settings.options, self.machine)
         ]
@@ -76,6 +98,7 @@ class Experiment:
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as self.stack:
             self.scratch = self.stack.enter_context(scratch_folder())
+            # Two different sets of one shape, for what does not go through them all.
             self.inputs = [self.scratch / "first.npz", self.scratch / "second.npz"]
             self.workload, self.reference = self._settle()
             self.stack = self.stack.pop_all()
@@ -101,8 +124,72 @@ class Experiment:
                     raise  # A crash or a hang is the provider's, whatever the model.
                 raise unloadable(self.workload, runner.process, error) from None
             settled, outputs = self._first_that_runs(runner)
-            again = runner.infer(self.inputs[0])[0]
-        return settled, Reference(outputs, random_outputs(outputs[0], again))
+            random = random_outputs(outputs[0], runner.infer(self.inputs[0])[0])
+            sets, mix = self._record(runner, settled, outputs[0])
+            metric = self._metric(runner)
+        record = replace(settled.record, ranges=size_ranges(settled.graph, sets))
+        stored = StoredOutputs([outputs_file(each) for each in sets])
+        return dataclasses.replace(settled, record=record), Reference(
+            sets, stored, random, mix, metric
+        )
+
+    def _record(
+        self, runner: SessionRunner, work: Workload, first: Outputs
+    ) -> tuple[list[InputSet], list[InputSet]]:
+        """The sets that are checked, and those that are timed."""
+        sets, self.supplied = spool(work.supplied_sets(), self.scratch)
+        own = self.supplied or len(work.request.mix)  # Further ones only help to check.
+        generated = itertools.islice(enumerate(work.generated_sets()), len(sets), None)
+
+        def generate(count: int) -> list[InputSet]:
+            return [
+                InputSet.saved(name, feeds, self.scratch / f"set-{n}.npz", False, n < own)
+                for n, (name, feeds) in itertools.islice(generated, max(count, 0))
+            ]
+
+        sets, self.run_ms = record_outputs(
+            runner, sets + generate(max(own, 2) - max(len(sets), self.supplied))
+        )
+        if self._is_thorough and self.supplied < 2:
+            affordable = int(_GENERATING_MS / (self.run_ms + _MS_FOR_EACH_SET))
+            if more := generate(min(sets_needed(first), affordable) - len(sets)):
+                sets += record_outputs(runner, more)[0]
+        return sets, timed_mix(sets, self.run_ms, self.budget)
+
+    def _metric(self, runner: SessionRunner) -> Metric | None:
+        if (function := self.settings.metric) is None:
+            return None
+        try:
+            score = runner.score(function)
+        except ProviderError as error:
+            cause = f"The model fails on what the metric gives it: {error.reason}."
+            raise WorkbenchError(
+                cause, "Give `run` a dict of arrays by the inputs' names."
+            ) from None
+        if not math.isfinite(score):
+            raise WorkbenchError(
+                f"The metric is {score} for the original model.", "Return a finite number."
+            )
+        return Metric(function, score, self.settings.max_drop or "0")
+
+    def reference_for(self, process: Process, *, all_shapes: bool = False) -> Reference:
+        """Without further generated sets for a software device, which is slow. Unless
+        `all_shapes`, a session with fixed shapes gets only the sets that it can take."""
+        first, is_slow = self.reference.sets[:2], process.evidence == "emulated"
+        one_shape = process.target.fixes_shapes and not all_shapes and self.workload.record.dims
+
+        def is_wanted(each: InputSet) -> bool:
+            is_extra = not (each.is_supplied or each.is_typical or each in first)
+            return not (is_slow and is_extra) and not (one_shape and each.shapes != first[0].shapes)
+
+        return self.reference.only(is_wanted)
+
+    def counts(self, reference: Reference | None = None) -> InputCounts:
+        sets = (reference := reference or self.reference).sets
+        checked = sum(each.is_supplied for each in sets) or len(sets)
+        return InputCounts(
+            inputs_supplied=self.supplied, inputs_checked=checked, inputs_timed=len(reference.timed)
+        )
 
     def _save(self, work: Workload) -> None:
         for file, feeds in zip(self.inputs, (work.feeds, work.other_feeds), strict=True):
@@ -137,23 +224,50 @@ class Experiment:
             min(self.budget, _EMULATED_SECONDS) if process.evidence == "emulated" else self.budget
         )
 
-    def tolerance(
-        self, target: Target, others: Iterable[Precision] = (), is_fused: bool = False
-    ) -> float:
-        if self.settings.tolerance is not None:
-            return self.settings.tolerance
+    def allowance(
+        self,
+        target: Target,
+        others: Iterable[Precision] = (),
+        is_fused: bool = False,
+        is_lossy: bool = False,
+    ) -> Allowance:
         precisions = (target.precision, self.workload.graph.precision, *others)
         least = 10 * TOLERANCES["fp32"] if is_fused else 0  # Fused kernels sum in another order.
-        return max(least, *(TOLERANCES[each] for each in precisions))
+        usual, given = (
+            max(least, *(TOLERANCES[each] for each in precisions)),
+            self.settings.tolerance,
+        )
+        return Allowance(
+            usual if given is None else given, given is not None, self.min_cosine, is_lossy
+        )
 
-    def verify(self, runner: SessionRunner) -> VerifiedSession:
+    def verify(
+        self,
+        runner: SessionRunner,
+        *,
+        all_shapes: bool = False,
+        keeps_outputs: bool = False,
+        others: Iterable[Precision] = (),
+    ) -> VerifiedSession:
         """A failure is put down to the machine if the provider cannot run the sample either."""
         try:
-            return verify(runner, self.inputs, self.reference, self.tolerance(runner.target))
+            reference = self.reference_for(runner.process, all_shapes=all_shapes)
+            return verify(
+                runner,
+                reference,
+                self.allowance(runner.target, others),
+                _keep if keeps_outputs else None,
+            )
         except ProviderError as error:
             runner.deactivate()
             check_runs_anything(runner.target, error, self.timeout)
             raise
+
+    @property
+    def sample_files(self) -> list[Path]:
+        """Inputs that cover the sizes, for a look at every tensor inside the model."""
+        sets = self.reference.sets
+        return [sets[place].file for place in by_coverage(sets)[:_MOST_LOOKED_INTO]]
 
     @functools.cached_property
     def _fp16_findings(self) -> list[Finding]:
@@ -165,7 +279,9 @@ class Experiment:
             return []
         if not graph.is_ort_format and self.workload.record.file_bytes < _LARGEST_LOOKED_INTO:
             with contextlib.suppress(ProviderError), self.launch(self.cpu) as process:
-                overflow = measure_ranges(process, graph, self.inputs).finding("error", remedy)
+                overflow = measure_ranges(process, graph, self.sample_files).finding(
+                    "error", remedy
+                )
                 return [overflow] if overflow else []
         message = "The CPU provider computes fp16 in fp32, so its run cannot show an overflow."
         return [Finding("fp16-unchecked", "warning", message, remedy)]
@@ -174,6 +290,17 @@ class Experiment:
     def findings(self) -> list[Finding]:
         is_nan = any(map(has_nan, self.reference.outputs))
         findings = [*self.workload.findings, *self._fp16_findings]
+        checked, source = self.counts()["inputs_checked"], self.workload.request.sets
+        if checked < self.supplied:
+            message = f"Of {self.supplied:,} sets, {checked:,} were checked, covering their shapes."
+            findings.append(
+                Finding("inputs-sampled", "warning", message, "Check the rest in another run.")
+            )
+        if source and source.was_cut:
+            message = f"Only the first {self.supplied:,} sets were taken from the iterator."
+            findings.append(
+                Finding("inputs-sampled", "warning", message, "Give a list or a folder.")
+            )
         if self.workload.guess != GUESSES[0]:
             made = "; ".join(f"{put.name}: {put.values}" for put in self.workload.generated[:4])
             message = f"The first guess at inputs did not suit the model. A later one did ({made})."
@@ -186,6 +313,10 @@ class Experiment:
             remedy = "Export the model in eval mode, unless it is meant to be random."
             findings.append(Finding("random-outputs", "warning", message, remedy))
         return findings
+
+
+def _keep(each: InputSet, outputs: Outputs) -> None:
+    arrays.save(outputs_file(each, "source"), outputs)
 
 
 def reference_target(runtime: Runtime, settings: Settings) -> Target:

@@ -1,6 +1,7 @@
 """Findings about where a candidate ran and whether it was right, shared by all experiments."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from workbench.measure.agreement import TOLERANCES
 from workbench.measure.verify import VerifiedSession
@@ -45,20 +46,31 @@ def runtime_findings(verified: VerifiedSession) -> list[Finding]:
     return []
 
 
-def agreement_findings(verified: VerifiedSession) -> list[Finding]:
+def fixed_shapes_finding(label: str, dims: Mapping[str, int], why: str) -> Finding:
+    lines = "; ".join(
+        f"options.add_free_dimension_override_by_name({name!r}, {size})"
+        for name, size in dims.items()
+    )
+    message = f"{label} ran with the model's open sizes fixed in its session. {why}"
+    remedy = f"Do the same in your program: `{lines}`. Then give `--fixed-shapes`."
+    return Finding("needs-fixed-shapes", "warning", message, remedy)
+
+
+def agreement_findings(verified: VerifiedSession, than: str = "the CPU") -> list[Finding]:
     label, agreement = verified.target.label, verified.agreement
     if agreement.verdict == "differ":
-        message = f"{label} gives other outputs than the CPU: {agreement.detail}."
-        remedy = "Do not use it for this model."
-        if agreement.error is not None:
+        message = f"{label} gives other outputs than {than}: {agreement.detail}."
+        remedy = "Do not use it."
+        is_too_far = (agreement.error or 0) > agreement.tolerance and agreement.metric is None
+        if is_too_far:
             message += f" The tolerance is {agreement.tolerance:g}."
-        if agreement.error is not None and agreement.error < _ACCEPTABLE:
+        if is_too_far and agreement.error and agreement.error < _ACCEPTABLE:
             enough = number(agreement.error * 1.1)
             remedy += f" If that error is acceptable, give `--tolerance {enough}`."
         return [Finding("outputs-differ", "error", message, remedy)]
-    if agreement.error is not None and agreement.error > TOLERANCES["fp16"]:
+    if agreement.metric is None and agreement.error and agreement.error > TOLERANCES["fp16"]:
         message = (
-            f"{label} is {number(agreement.error)} off the CPU's outputs (relative L2 error), "
+            f"{label} is {number(agreement.error)} off {than}'s outputs (relative L2 error), "
             f"which passes only because the tolerance is {agreement.tolerance:g}."
         )
         remedy = "Check your task's accuracy on it with real inputs before you ship."

@@ -36,5 +36,11 @@ def probe(target: Target, timeout: float = 120) -> Evidence:
 
 def check_runs_anything(target: Target, error: ProviderError, timeout: float) -> None:
     """After a failure on the user's model: raise if the machine is at fault, not the model."""
-    if not isinstance(error, ProviderUnavailableError) and not target.provider.is_cpu:
-        probe(dataclasses.replace(target, options={}, session_options={}), max(timeout, 60))
+    # With open sizes, such a provider is expected to take nothing.
+    is_open = target.provider.needs_fixed_shapes and not target.fixes_shapes
+    ran = error.code == "later-set" or (error.code == "no-nodes" and is_open)
+    if not (ran or isinstance(error, ProviderUnavailableError)) and not target.provider.is_cpu:
+        probe(
+            dataclasses.replace(target, options={}, session_options={}, fixed_shapes=None),
+            max(timeout, 60),
+        )

@@ -1,15 +1,20 @@
 """One interface for a session, a recipe and a pipeline: activate, infer, time, deactivate."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
+import numpy as np
+
 from workbench.measure.process import Process, check_took_nodes, short_names
 from workbench.worker import api
+from workbench.worker.arrays import Array
 from workbench.worker.protocol import Outputs, Placement
 
 if TYPE_CHECKING:
     from workbench.worker import pipelines, runners
 
+_METRIC_PATIENCE = 30  # It may go through a whole data set.
 Remote = TypeVar("Remote", bound="runners.LocalRunner", covariant=True)
 
 
@@ -17,7 +22,8 @@ class Runner(Generic[Remote]):
     """It runs in its process, and `remote` is the handle on it. Failures are ProviderErrors."""
 
     def __init__(self, process: Process) -> None:
-        self.process, self.target = process, process.target
+        self.process, self.target, self.mix_size = process, process.target, 1
+        self.turns: list[Array] = []  # of `time`: milliseconds by pass and by set
 
     def _load(self) -> Remote:
         raise NotImplementedError
@@ -40,8 +46,23 @@ class Runner(Generic[Remote]):
         check_took_nodes(self.target, placement := short_names(found), self.process.worker.log)
         return placement
 
+    def use(self, mix: Sequence[Path]) -> None:
+        """Time these inputs from now on."""
+        self.remote.use(mix)
+        self.mix_size = len(mix)
+
     def time(self, seconds: float, most: int) -> list[float]:
-        return self.remote.time(seconds, most)
+        """For each pass through the mix, the mean milliseconds for one input."""
+        with self.process.worker.waiting(self.mix_size):
+            self.turns.append(np.reshape(self.remote.time(seconds, most), (-1, self.mix_size)))
+        return list(self.turns[-1].mean(axis=1).round(6).tolist())
+
+    def score(self, metric: str) -> float:
+        with self.process.worker.waiting(_METRIC_PATIENCE):
+            return self.remote.score(metric)
+
+    def run_for(self, seconds: float, most: int) -> int:
+        return self.remote.run_for(seconds, most)
 
     def rest(self) -> None:
         self.process.call(api.timing.wait_until_quiet)

@@ -7,9 +7,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
-from workbench.arguments import Paths, as_amount, as_dims, as_pairs, as_paths, as_shapes, is_unset
+from workbench.arguments import (
+    Paths,
+    as_amount,
+    as_dim_ranges,
+    as_pairs,
+    as_paths,
+    as_shapes,
+    is_unset,
+)
+from workbench.eps.options import is_on
 from workbench.errors import UnknownArgumentError, WorkbenchError, choices
 from workbench.files import absolute
+from workbench.measure.metric import as_drop, as_function
 from workbench.measure.session_options import parse_session_options
 from workbench.worker.protocol import CUSTOM_OPS
 
@@ -63,12 +73,16 @@ def _amount(what: str, *, zero_allowed: bool = False) -> Callable[[Any], float]:
 class Settings:
     """Checked once, by `parse`. Any measuring function takes it as `**settings`."""
 
-    dims: dict[str, int] = _setting(
-        "--dim", "NAME=SIZE", "Size of a named dimension.", as_dims, dict)
+    dims: dict[str, int | tuple[int, int]] = _setting(
+        "--dim", "NAME=SIZE", "Size of a named dimension of the inputs, or a range: 8..128.",
+        as_dim_ranges, dict)
     shapes: dict[str, tuple[int, ...]] = _setting(
         "--shape", "INPUT=1x3x224x224", "Shape of a whole input.", as_shapes, dict)
     inputs: "Inputs" = _setting(
         "--inputs", "FILE", "Real inputs: .npz, .npy or a folder.", _whole_path, None)
+    fixed_shapes: bool = _setting(
+        "--fixed-shapes", "", "Also override the open sizes in the session.",
+        lambda value: is_on(str(value)), False)
     options: dict[str, Any] = _setting(
         "--option", OPTION_FORM, "A provider option.", lambda v: as_pairs(v, OPTION_FORM), dict)
     session_options: dict[str, Any] = _setting(
@@ -79,6 +93,11 @@ class Settings:
     tolerance: float | None = _setting(
         "--tolerance", "X", "Relative L2 error that still counts as right.",
         _amount("The tolerance", zero_allowed=True), None)
+    metric: str | None = _setting(
+        "--metric", "FILE.py:FUNCTION", "Your own measure of quality; higher is better.",
+        as_function, None)
+    max_drop: str | None = _setting(
+        "--max-drop", "X", "How far that may fall, such as 0.01 or 1% (0).", as_drop, None)
     python: list[str] = _setting(
         "--python", "PATH", "Measure this interpreter.", as_paths, list)
     plugins: list[str] = _setting(
@@ -90,6 +109,11 @@ class Settings:
         "--timeout", "SECONDS", "When a silent provider counts as hung.",
         _amount("The timeout"), None)
     # fmt: on
+
+    def __post_init__(self) -> None:
+        if self.max_drop is not None and self.metric is None:
+            cause = "`--max-drop` limits a metric, and none is given."
+            raise WorkbenchError(cause, "Add `--metric FILE.py:FUNCTION`.")
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:

@@ -1,6 +1,6 @@
 """Medians, intervals and verdicts. A round is the unit, since samples within one correlate."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +15,9 @@ _RESAMPLES = 2000
 _T = {3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.36, 9: 2.31}
 
 Samples = Sequence[Sequence[float] | float]  # for each round, its samples or its one value
+
+
+PairedTime = tuple[float, Interval | None, Comparison]
 
 
 def round_medians(rounds: Samples) -> Array:
@@ -55,6 +58,24 @@ def compare(rounds: Samples, baseline: Samples) -> Comparison:
     ratios = round_medians(rounds[:shared]) / np.maximum(round_medians(baseline[:shared]), 1e-9)
     bounds = interval(ratios)
     return Comparison(float(np.median(ratios)), bounds, _verdict(bounds))
+
+
+def paired_times(samples: Mapping[str, Samples], baseline: str) -> dict[str, PairedTime]:
+    """Each one's time, its interval and its ratio. The baseline's time is its median, and every
+    other is that times the paired ratio: so the times that are shown divide to the ratio."""
+    times = {}
+    for label, own in samples.items():
+        versus = compare(own, samples[baseline])
+        ms, bounds = median(samples[baseline]) * versus.ratio, median_interval(own)
+        scale = ms / (median(own) or 1)
+        times[label] = ms, bounds and (bounds[0] * scale, bounds[1] * scale), versus
+    return times
+
+
+def restated(versus: Comparison, ratio: float) -> Comparison:
+    """With the ratio of the two times that stand beside it, which its interval then holds too."""
+    bounds = versus.ci and (min(versus.ci[0], ratio), max(versus.ci[1], ratio))
+    return Comparison(ratio, bounds, _verdict(bounds))
 
 
 def _verdict(bounds: Interval | None) -> Verdict:

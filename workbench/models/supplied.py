@@ -5,7 +5,7 @@ import itertools
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from pathlib import Path
 from typing import Any
 
@@ -26,31 +26,59 @@ from workbench.worker.protocol import Feeds
 Inputs = PathLike | Mapping[str, Any] | Iterable[Mapping[str, Any]] | Callable[..., Any] | None
 
 MAX_UNPACKED_BYTES = 8 * 10**9
-MOST_SETS = 1000
+MOST_FROM_ITERATOR = 1000  # It may be endless.
+_FROM_FUNCTION = 16
 _HOW = "Save the inputs with `numpy.savez(file, input_name=array, …)`, as plain arrays."
 
 
-def supplied_sets(graph: Graph, inputs: Inputs, most: int = MOST_SETS) -> list[dict[str, Any]]:
-    """One or more sets of inputs by name, each in the model's own types."""
-    sets = [_typed(graph, each) for each in itertools.islice(_sets(graph, inputs, most), most)]
-    if not sets or not all(sets):
-        raise WorkbenchError("The inputs hold no arrays.", _HOW)
-    return sets
+class SuppliedSets:
+    """Sets of inputs in the model's own types, each with a name. They are read one at a time.
 
+    Files and lists can be gone through again; of an iterator, only the first two can.
+    """
 
-def _sets(graph: Graph, inputs: Any, most: int) -> Iterable[Any]:
-    if callable(inputs):
-        make = inputs if _takes_a_number(inputs) else lambda _: inputs()
-        if not isinstance(first := make(0), Mapping | np.ndarray):
-            return _sets(graph, first, most)
-        return itertools.chain([first], map(make, range(1, min(most, 16))))
-    if isinstance(inputs, Mapping | np.ndarray):
-        return [inputs]
-    if isinstance(inputs, str) or hasattr(inputs, "__fspath__"):
-        return _from_disk(graph, absolute(inputs))
-    if not isinstance(inputs, Iterable):
-        raise WorkbenchError(f"A {type(inputs).__name__} cannot be inputs.", _HOW)
-    return inputs
+    def __init__(self, graph: Graph, inputs: Inputs) -> None:
+        self._graph, self._inputs, self.was_cut = graph, inputs, False
+        self._rest = self._read()
+        self.head = list(itertools.islice(self._rest, 2))
+        if not self.head:
+            raise WorkbenchError("The inputs hold no arrays.", _HOW)
+
+    def __iter__(self) -> Iterator[tuple[str, Feeds]]:
+        rest = self._rest
+        if not (callable(self._inputs) or isinstance(self._inputs, Iterator)):
+            rest = itertools.islice(self._read(), len(self.head), None)
+        return itertools.chain(self.head, rest)
+
+    def _read(self) -> Iterator[tuple[str, Feeds]]:
+        for name, given in self._named(self._inputs):
+            try:
+                feeds = _typed(self._graph, given)
+            except WorkbenchError as error:
+                raise WorkbenchError(f"In {name}: {error.cause}", error.remedy) from None
+            if not feeds:
+                raise WorkbenchError(f"The inputs hold no arrays in {name}.", _HOW)
+            yield name, feeds
+
+    def _named(self, inputs: Any) -> Iterator[tuple[str, Any]]:
+        if callable(inputs):
+            make = inputs if _takes_a_number(inputs) else lambda _: inputs()
+            first = make(0)
+            is_one_set = isinstance(first, Mapping | np.ndarray)
+            more = [first, *map(make, range(1, _FROM_FUNCTION))] if is_one_set else first
+            yield from self._named(more)
+        elif isinstance(inputs, str) or hasattr(inputs, "__fspath__"):
+            yield from _from_disk(self._graph, absolute(inputs))
+        elif not isinstance(inputs, Iterable):
+            raise WorkbenchError(f"A {type(inputs).__name__} cannot be inputs.", _HOW)
+        else:
+            for number, each in enumerate(
+                [inputs] if isinstance(inputs, Mapping | np.ndarray) else inputs
+            ):
+                if number == MOST_FROM_ITERATOR and not isinstance(inputs, Sized):
+                    self.was_cut = True
+                    return
+                yield f"set {number}", each
 
 
 def _takes_a_number(function: Callable[..., Any]) -> bool:
@@ -62,19 +90,19 @@ def _in_order(files: Iterable[Path]) -> list[Path]:
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(12), file.name))
 
 
-def _from_disk(graph: Graph, path: Path) -> Iterable[Feeds]:
+def _from_disk(graph: Graph, path: Path) -> Iterable[tuple[str, Feeds]]:
     names = [info.name for info in graph.inputs]
     if not path.is_dir():
         if path.suffix == ".pb":
-            return [_test_data(graph, [path])]
+            return [(path.name, _test_data(graph, [path]))]
         arrays = read_arrays(path)
         is_named = path.stem in names and "arr_0" in arrays
-        return [{path.stem: arrays["arr_0"]} if is_named else arrays]
+        return [(path.name, {path.stem: arrays["arr_0"]} if is_named else arrays)]
     if tensors := _in_order(path.glob("input_*.pb")):
-        return [_test_data(graph, tensors)]
+        return [(path.name, _test_data(graph, tensors))]
     loose = _in_order(path.glob("*.npy"))
     if named := [file for file in loose if file.stem in names]:
-        return [{file.stem: read_arrays(file)["arr_0"] for file in named}]
+        return [(path.name, {file.stem: read_arrays(file)["arr_0"] for file in named})]
     if parts := _in_order([*path.glob("test_data_set_*"), *path.glob("*.npz")]) or loose:
         return (each for part in parts for each in _from_disk(graph, part))
     remedy = "Give a folder of .npz files, of NAME.npy files, or of ONNX test data (input_0.pb)."

@@ -1,15 +1,17 @@
-"""A model together with two different, valid sets of inputs."""
+"""A model together with its inputs: the user's own, or valid ones that are generated."""
 
 import contextlib
+import itertools
+import math
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from workbench.arguments import Pairs, as_dims, as_shapes, is_unset
+from workbench.arguments import Pairs, as_dim_ranges, as_shapes, is_unset
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.models.graph import Graph
@@ -17,13 +19,14 @@ from workbench.models.guesses import GUESSES, Guess
 from workbench.models.locate import DEFAULT_MODEL, open_model
 from workbench.models.obstacles import cautions
 from workbench.models.shapes import lengths, settle_sizes
-from workbench.models.supplied import Inputs, supplied_sets
+from workbench.models.supplied import Inputs, SuppliedSets
 from workbench.models.values import ValueContext, generate, vary
 from workbench.results.records import Finding, InputRecord, ModelRecord
 from workbench.results.tables import Table
 from workbench.results.text import Row, counted, dimensions, shell_word, size
+from workbench.worker.protocol import Feeds
 
-_MOST_SETS = 16
+_SIZES_IN_A_RANGE = 8
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -42,7 +45,7 @@ class Workload:
 
     @property
     def generated(self) -> list[InputRecord]:
-        return [put for put in self.record.inputs if put.name not in self.request.supplied[0]]
+        return [put for put in self.record.inputs if put.name not in self.request.alike[0]]
 
     def other_guesses(self) -> Iterator["Workload"]:
         """The same request under each later guess that changes something."""
@@ -57,6 +60,20 @@ class Workload:
     def numbered_feeds(self, numbers: Iterable[int]) -> list[dict[str, Any]]:
         """Sets of these shapes: the user's own while they last, then new ones. 0 is `feeds`."""
         return [self.request.feeds(self.guess, number)[0] for number in numbers]
+
+    def supplied_sets(self) -> Iterator[tuple[str, Feeds]]:
+        """Every set of the user's, whatever its shape, with any missing input generated."""
+        for number, (name, given) in enumerate(self.request.sets or ()):
+            yield name, self.request.completed(self.guess, number, name, given)
+
+    def generated_sets(self) -> Iterator[tuple[str, Feeds]]:
+        """Without end. They go through the sizes of any range, or rearrange the user's own."""
+        mix = self.request.mix
+        for number in itertools.count():
+            dims = mix[number % len(mix)]
+            sizes = ", ".join(f"{k}={v}" for k, v in dims.items() if k in self.request.ranges)
+            name = f"generated set {number}" + (f" ({sizes})" if sizes else "")
+            yield name, replace(self.request, dims=dims).feeds(self.guess, number)[0]
 
     @property
     def findings(self) -> list[Finding]:
@@ -109,15 +126,32 @@ def workload(
     shapes: Pairs = None,
     inputs: Inputs = None,
 ) -> Workload:
-    given_dims, given_shapes = as_dims(dims), as_shapes(shapes)
+    sizes, given_shapes = as_dim_ranges(dims), as_shapes(shapes)
+    ranges = {name: each for name, each in sizes.items() if isinstance(each, tuple)}
     graph, given = open_model(model), os.fspath(model)
-    sets = [{}] if is_unset(inputs) else supplied_sets(graph, inputs, _MOST_SETS)
-    shapes_of = [_with_supplied({}, each) for each in sets]
-    # Sessions and buffers are made for one set of shapes.
-    alike = [each for each, own in zip(sets, shapes_of, strict=True) if own == shapes_of[0]]
+    if ranges and not is_unset(inputs):
+        cause = "A range of sizes generates inputs, and real ones are given too."
+        raise WorkbenchError(cause, "Leave out the range: your inputs bring their own sizes.")
+    sets = None if is_unset(inputs) else SuppliedSets(graph, inputs)
+    head = [feeds for _, feeds in sets.head] if sets else [{}]
+    alike = [each for each in head if _with_supplied({}, each) == _with_supplied({}, head[0])]
     name = given if given.startswith(("hf:", "sample:")) else graph.path.name
-    request = _Request(graph, name, given_dims, _with_supplied(given_shapes, sets[0]), alike)
+    spreads = {
+        key: _spread(*each) if isinstance(each, tuple) else [each] for key, each in sizes.items()
+    }
+    count = max(map(len, spreads.values()), default=1)
+    mix = [{key: each[n % len(each)] for key, each in spreads.items()} for n in range(count)]
+    request = _Request(
+        graph, name, mix[0], _with_supplied(given_shapes, head[0]), alike, sets, ranges, mix
+    )
     return request.workload(GUESSES[0])
+
+
+def _spread(low: int, high: int) -> list[int]:
+    """Evenly spaced, a middle one first. Where both ends are multiples of 32, all are."""
+    step = math.gcd(low, high, 32)
+    sizes = sorted({step * round(n / step) for n in np.linspace(low, high, _SIZES_IN_A_RANGE)})
+    return [sizes.pop(len(sizes) // 2), *sizes]
 
 
 @dataclass(frozen=True)
@@ -126,7 +160,23 @@ class _Request:
     name: str
     dims: dict[str, int]
     shapes: dict[str, tuple[int, ...]]
-    supplied: list[dict[str, Any]]
+    alike: list[Feeds]  # the user's first set and, if it has the same shapes, the second
+    sets: SuppliedSets | None
+    ranges: dict[str, tuple[int, int]]
+    mix: list[dict[str, int]]  # the `dims` of each generated size
+
+    def completed(self, guess: Guess, number: int, name: str, given: Feeds) -> Feeds:
+        """A set's own shapes outrank the sizes that were given for the first."""
+        own, cause = _with_supplied({}, given), None
+        others = {key: shape for key, shape in self.shapes.items() if key not in self.alike[0]}
+        for dims, shapes in ((self.dims, others | own), ({}, own)):
+            try:
+                request = replace(self, dims=dims, shapes=shapes, alike=[given])
+                return request.feeds(guess, number, is_own=True)[0]
+            except WorkbenchError as error:
+                cause = error
+        assert cause is not None
+        raise WorkbenchError(f"In {name}: {cause.cause}", cause.remedy)
 
     def workload(self, guess: Guess) -> Workload:
         graph, sizes = self.graph, settle_sizes(self.graph, self.dims, self.shapes, guess)
@@ -142,22 +192,25 @@ class _Request:
             ),
             dims=sizes.dims,
             assumed=sizes.assumed,
+            ranges=self.ranges,
         )
         return Workload(graph, record, feeds, other_feeds, self, guess, guessed)
 
-    def feeds(self, guess: Guess, number: int) -> tuple[dict[str, Any], dict[str, str], set[str]]:
+    def feeds(
+        self, guess: Guess, number: int, is_own: bool = False
+    ) -> tuple[dict[str, Any], dict[str, str], set[str]]:
         """The user's set of that number, or a rearrangement of one; the rest is generated."""
         graph, shapes = self.graph, settle_sizes(self.graph, self.dims, self.shapes, guess).shapes
         random = np.random.default_rng(number)
         context = ValueContext(
             shapes, *lengths(graph, shapes), guess, random, number % 4 > 1, set()
         )
-        supplied, feeds, how = self.supplied[number % len(self.supplied)], {}, {}
+        supplied, feeds, how = self.alike[number % len(self.alike)], {}, {}
         for info in (info for info in graph.inputs if info.name in shapes):
             name, use = info.name, graph.uses[info.name]
             if name not in supplied:
                 feeds[name], how[name] = generate(info, use, context)
-            elif number < len(self.supplied):
+            elif is_own or number < len(self.alike):
                 feeds[name], how[name] = supplied[name], "supplied"
             else:
                 feeds[name], how[name] = vary(supplied[name], use, context.random), "supplied"

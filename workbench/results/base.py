@@ -9,7 +9,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from statistics import median, quantiles
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict
 
 import msgspec
 
@@ -111,6 +111,8 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
         if self.model:
             shapes = [f"{put.name} {dimensions(put.shape)}" for put in self.model.inputs]
             shown = ", ".join(shapes[:4]) + (", …" if len(shapes) > 4 else "")
+            sizes = (f"{name} {low}..{high}" for name, (low, high) in self.model.ranges.items())
+            shown = ", ".join(sizes) or shown
             parts.append(f"{self.model.name} ({shown or 'no inputs'})")
         machine = self.environment
         if machine.onnxruntime:
@@ -181,6 +183,27 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
         from workbench.results.html import summary_html
 
         return summary_html(self.headline, self.context, self.shown_tables(), self.findings)
+
+
+class InputCounts(TypedDict):
+    inputs_supplied: int
+    inputs_checked: int
+    inputs_timed: int
+
+
+class OnInputs(Result, frozen=True, kw_only=True):
+    """A result that counts its sets of inputs. Where none was supplied, they are generated."""
+
+    inputs_supplied: int | None = None
+    inputs_checked: int | None = None
+    inputs_timed: int | None = None
+
+    def _setting(self) -> str:
+        if self.inputs_checked is None:
+            return super()._setting()
+        source = f"{self.inputs_supplied:,} supplied" if self.inputs_supplied else "generated"
+        counts = f"{source}, {self.inputs_checked:,} checked, {self.inputs_timed:,} timed"
+        return f"{super()._setting()} · inputs: {counts}"
 
 
 @functools.cache

@@ -79,15 +79,23 @@ class ModelRecord(Record, frozen=True):
     inputs: tuple[InputRecord, ...]
     dims: dict[str, int]
     assumed: dict[str, int]  # the sizes that nobody gave
+    # Where the sets of inputs differ in size: the least and most of each such dimension.
+    # `inputs` and `dims` describe the first set.
+    ranges: dict[str, tuple[int, int]] = {}
 
 
 class Agreement(Record, frozen=True):
-    """How a candidate's outputs compare with the reference's, on two inputs."""
+    """How a candidate's outputs compare with the reference's, over all checked sets."""
 
     verdict: Literal["match", "unproven", "differ"]
     error: float | None  # the worst relative L2 error; None where shapes or NaNs differ
     tolerance: float
     detail: str = ""
+    cosine: float | None = None  # the worst
+    worst_set: str | None = None
+    sets: int | None = None
+    metric: float | None = None  # the user's own, and its value for the reference
+    reference_metric: float | None = None
 
 
 class Comparison(Record, frozen=True):

@@ -6,7 +6,7 @@ import functools
 import runpy
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import arrays, timing
@@ -21,10 +21,11 @@ def _unchanged(value: Any) -> Any:
 
 
 class LocalRunner:
-    """A subclass gives `bound` and `named`. The first inputs that it gets are the timed ones."""
+    """A subclass gives `bound` and `named`. It times its mix, or else its first inputs."""
 
     feeds: Feeds | None = None
-    _create_ms = 0.0
+    _mix: Sequence[Feeds] = ()
+    _create_ms, _next = 0.0, 0
 
     def bound(self, feeds: Feeds) -> Callable[[], Any]:
         """One run on these inputs, with nothing of ours around it."""
@@ -48,8 +49,29 @@ class LocalRunner:
         values, elapsed = call(), timing.ms_since(start)
         return self.named(values), elapsed
 
+    def use(self, mix: Sequence[File]) -> None:
+        self._mix = [arrays.load(file) for file in mix]
+
+    @property
+    def mix(self) -> Sequence[Feeds]:
+        return self._mix or [self.feeds or {}]
+
     def time(self, seconds: float, most: int | None = None) -> list[float]:
-        return timing.time_calls(self.bound(self.feeds or {}), seconds, most)
+        """The milliseconds of each call, in whole passes through the mix."""
+        return timing.time_passes([self.bound(feeds) for feeds in self.mix], seconds, most)
+
+    def run_for(self, seconds: float, most: int) -> int:
+        """Go on through the mix, untimed, and say how many runs that were."""
+        mix, first, deadline = self.mix, self._next, time.perf_counter() + seconds
+        while self._next == first or (self._next - first < most and time.perf_counter() < deadline):
+            self.bound(mix[self._next % len(mix)])()
+            self._next += 1
+        return self._next - first
+
+    def score(self, metric: str) -> float:
+        from .user_code import score
+
+        return score(metric, lambda feeds: self.named(self.bound(feeds)()))
 
     def throughput_ms(self, seconds: float, callers: int) -> float:
         """Milliseconds of the clock for each run, with that many callers at once."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 _MOST_SAMPLES = 500
 # Longer than a tick of the CPU clock.
@@ -18,16 +18,23 @@ def ms_since(start: float) -> float:
 
 
 def time_calls(call: Callable[[], object], seconds: float, most: int | None = None) -> list[float]:
-    """Milliseconds for each call, calling at least once and until `seconds` are spent."""
+    return time_passes([call], seconds, most)
+
+
+def time_passes(
+    calls: Sequence[Callable[[], object]], seconds: float, most: int | None = None
+) -> list[float]:
+    """Milliseconds for each call, in whole passes: at least one, and until `seconds` are spent."""
     clock, samples = time.perf_counter, []
     deadline, most = clock() + seconds, most or _MOST_SAMPLES
     gc.disable()
     try:
         while True:
-            start = clock()
-            call()
-            end = clock()
-            samples.append(end - start)
+            for call in calls:
+                start = clock()
+                call()
+                end = clock()
+                samples.append(end - start)
             if end >= deadline or len(samples) >= most:
                 return [round(sample * 1000, 6) for sample in samples]
     finally:

@@ -7,11 +7,12 @@ import inspect
 import linecache
 import runpy
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from . import arrays
-from .protocol import File, UserCodeError
+from .protocol import Feeds, File, Outputs, UserCodeError
 
 
 class UserFunction:
@@ -44,6 +45,40 @@ def inputs_from(named: str) -> dict[str, Any] | None:
         cause = f"{function.name} does not return the model's inputs"
         raise UserCodeError(cause, "Return a dict of arrays by the inputs' names.")
     return made
+
+
+class _OutputList(list):  # type: ignore[type-arg]
+    """As `session.run` gives them, and by name too."""
+
+    def __init__(self, outputs: Outputs) -> None:
+        super().__init__(outputs.values())
+        self._by_name = outputs
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._by_name[key] if isinstance(key, str) else super().__getitem__(key)
+
+
+def score(metric: str, run: Callable[[Feeds], Outputs]) -> float:
+    function, failures = UserFunction(metric), []
+
+    def guarded(feeds: Feeds) -> _OutputList:
+        try:
+            return _OutputList(run(feeds))
+        except Exception as error:
+            failures.append(error)
+            raise
+
+    try:
+        value = function(guarded) if function.takes_one else None
+    except UserCodeError:
+        if failures:  # The model failed, and not the function.
+            raise failures[-1] from None
+        raise
+    try:
+        return float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        remedy = "Write `def metric(run)`, and return a number of which more is better."
+        raise UserCodeError(f"{function.name} does not return a number", remedy) from None
 
 
 def call_in_file(file: File, name: str, arguments: Any, keywords: dict[str, Any]) -> Any:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
-from workbench.arguments import as_amount, is_unset
+from workbench.arguments import as_regression
 from workbench.batch.compare.result import Difference, Pair, PairVerdict, RunComparison
 from workbench.batch.report.result import Report
 from workbench.batch.sweep.result import Sweep
@@ -52,7 +52,7 @@ def compare(
     much slower beyond the noise, and on whatever ran before and no longer does. With `is_repeat`
     you state that nothing changed: then there is no gate, and the answer is the machine's drift.
     """
-    limit = None if is_repeat else _share(max_regression)
+    limit = None if is_repeat else as_regression(max_regression)
     (first, old), (second, new) = _open(before, "before"), _open(after, "after")
     was, now = _by_name(old), _by_name(new)
     common = {name: (was[name], now[name]) for name in was if name in now}
@@ -93,17 +93,6 @@ def compare(
         passed=None if limit is None else not regressions,
     )
     return result.with_findings(list(_findings(result)))
-
-
-def _share(given: float | str | None) -> float | None:
-    if is_unset(given):
-        return None
-    text = str(given).strip()
-    amount = as_amount(text.removesuffix("%"), "The largest regression", zero_allowed=True)
-    if not text.endswith("%") and amount >= 1:
-        remedy = f"Write {text}%, or a share below 1."
-        raise WorkbenchError(f"A regression of '{text}' is unclear.", remedy)
-    return amount / 100 if text.endswith("%") else amount
 
 
 def _open(given: PathLike | Result, fallback: str) -> tuple[str, dict[str, _Part]]:

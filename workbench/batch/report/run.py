@@ -33,6 +33,7 @@ from workbench.privacy import Scrubber, keeping_private
 from workbench.progress import announce
 from workbench.results.output import Output
 from workbench.results.records import Finding
+from workbench.worker import arrays
 
 
 def report(
@@ -72,15 +73,16 @@ def report(
     with keeping_private(keep_private), output.draft() as draft, Kernel() as kernel:
         if notebooks is None and not teaching:
             kernel.warm_up()
+        given = {name: parsed[name] for name in settings if not is_unset(settings[name])}
+        # A model that cannot run is one error, not nine.
         with Experiment(model, providers, parsed) as experiment:
-            pass  # A model that cannot run is one error, not nine.
+            plain = _plain(given, experiment, draft)
         if fetch:
             fetch_needed(experiment.machine, as_list(providers))
         from workbench.batch import pages  # slow, so only now that the kernel is importing too
 
         pages.exporter()
-        given = {name: parsed[name] for name in settings if not is_unset(settings[name])}
-        offered = _plain(given, experiment, draft) | {
+        offered = plain | {
             "model": model if str(model).startswith(("hf:", "sample:")) else str(absolute(model)),
             "providers": as_list(providers) or None,
             "feed": as_pairs(feed, "NAME=VALUE") or None,
@@ -159,11 +161,21 @@ def _plain(settings: dict[str, Any], experiment: Experiment, draft: Path) -> dic
     if "python" in settings:
         settings["python"] = [each.interpreter.python for each in experiment.machine.runtimes]
     if not isinstance(settings.get("inputs"), str | None):
-        work, settings["inputs"] = experiment.workload, os.fspath(draft / "report-inputs.npz")
-        supplied = [put.name for put in work.record.inputs if put not in work.generated]
-        arrays: dict[str, Any] = {name: np.asarray(work.feeds[name]) for name in supplied}
-        arrays |= {name: each.astype(str) for name, each in arrays.items() if each.dtype == "O"}
-        np.savez(settings["inputs"], **arrays)
+        work = experiment.workload
+        made = {put.name for put in work.generated}
+        sets = [each for each in experiment.reference.sets if each.is_supplied]
+        place = draft / ("report-inputs" if len(sets) > 1 else "report-inputs.npz")
+        for number, each in enumerate(sets):
+            given: dict[str, Any] = {
+                k: np.asarray(v) for k, v in arrays.load(each.file).items() if k not in made
+            }
+            given |= {
+                name: value.astype(str) for name, value in given.items() if value.dtype == "O"
+            }
+            file = place / f"{number}.npz" if len(sets) > 1 else place
+            file.parent.mkdir(exist_ok=True)
+            np.savez(file, **given)
+        settings["inputs"] = os.fspath(place)
     return dict(msgspec.json.decode(msgspec.json.encode(settings, enc_hook=str)))
 
 

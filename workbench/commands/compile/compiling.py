@@ -17,9 +17,10 @@ from workbench.commands.compile.variants import (
 )
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.files import digest, discard, locked, workspace
-from workbench.measure.agreement import Reference
 from workbench.measure.candidates import Target
 from workbench.measure.experiment import Experiment
+from workbench.measure.input_sets import StoredOutputs
+from workbench.measure.reference import outputs_file
 from workbench.measure.verify import VerifiedSession, verify
 from workbench.models.graph import read_graph
 from workbench.results.artifacts import Entry, Manifest, digests, seal
@@ -65,7 +66,7 @@ def cache_key(experiment: Experiment, verified: VerifiedSession, driver: Any) ->
             verified.process.device and verified.process.device.plugin_version,
             library,
         ],
-        "options": [target.options, target.session_options],
+        "options": [target.options, target.session_options, *filter(None, [target.fixed_shapes])],
         "custom operators": [
             digest(Path(file)) for file in target.session_options.get(CUSTOM_OPS, ())
         ],
@@ -209,9 +210,11 @@ def _write(
 def against_source(
     experiment: Experiment, source: VerifiedSession, loader: Target, model: Path
 ) -> Agreement:
-    reference = Reference(source.outputs, experiment.reference.random)
+    reference = experiment.reference_for(source.process)
+    kept = StoredOutputs([outputs_file(each, "source") for each in reference.sets])
     with experiment.runner(loader, model) as runner:
-        return verify(runner, experiment.inputs, reference, experiment.tolerance(loader)).agreement
+        reference = dataclasses.replace(reference, outputs=kept, timed=(), metric=None)
+        return verify(runner, reference, experiment.allowance(loader)).agreement
 
 
 def _verify(

@@ -1,6 +1,6 @@
 """The answer of `compile`."""
 
-from statistics import mean
+from statistics import median
 from typing import Any, Literal
 
 from workbench.results.base import Result
@@ -75,10 +75,8 @@ class Variant(Record, frozen=True, kw_only=True):
 
 
 def typical(starts: list[Start], phase: str) -> float:
-    """A phase of the median process, so that the phases add up to the median."""
-    ranked = sorted(starts, key=lambda start: start.total_ms)
-    middle = ranked[(len(ranked) - 1) // 2], ranked[len(ranked) // 2]
-    return float(mean(getattr(start, phase) for start in middle))
+    """Each phase has its own median, and the time to the first result is their sum."""
+    return float(median(getattr(start, phase) for start in starts))
 
 
 class Sharing(Record, frozen=True, kw_only=True):

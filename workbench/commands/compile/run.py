@@ -39,7 +39,7 @@ from workbench.results.records import Finding
 from workbench.worker import api
 
 _ALWAYS_KEPT_BYTES = 10**7
-_NEED = Need(lambda provider: provider.writes_context, "EPContext compilation")
+_NEED = Need(lambda provider: provider.writes_context, "EPContext compilation", keeps_outputs=True)
 
 
 def compile(

@@ -92,9 +92,7 @@ def shape_findings(target: Target, workload: Workload, ranges: SizeRanges) -> li
     has_own_profiles = f"{provider.profile_prefix}_min_shapes" in target.options and not ranges
     free = ranges if provider.profile_prefix else {}
     pinned = [f"{name}={size}" for name, size in workload.record.dims.items() if name not in free]
-    if pinned and (
-        provider.needs_fixed_shapes or (provider.profile_prefix and not has_own_profiles)
-    ):
+    if pinned and (target.fixes_shapes or (provider.profile_prefix and not has_own_profiles)):
         message = f"The model is compiled for {', '.join(pinned)}, and takes no other size."
         remedy = "Compile once for each size, or pad the inputs."
         remedy = "Allow more with `--range NAME=MIN..MAX`." if provider.profile_prefix else remedy

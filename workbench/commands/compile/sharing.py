@@ -43,7 +43,15 @@ def share(
 def _beside(first: Experiment, model: str) -> Experiment:
     names = open_model(model).dim_names
     dims = {name: size for name, size in first.workload.record.dims.items() if name in names}
-    own = dataclasses.replace(first.settings, dims=dims, shapes={}, inputs=None, options={})
+    own = dataclasses.replace(
+        first.settings,
+        dims={**dims},
+        metric=None,
+        max_drop=None,
+        shapes={},
+        inputs=None,
+        options={},
+    )
     return Experiment(model, "cpu", own)
 
 
@@ -88,7 +96,7 @@ def _share(
 def _fault(group: list[Experiment], target: Target, compiled: list[Path]) -> str | None:
     loader = dataclasses.replace(target, session_options={**target.session_options, **_SHARED})
     for each, model in zip(group, compiled, strict=True):
-        source = each.verify(each.runner(target))
+        source = each.verify(each.runner(target), keeps_outputs=True)
         source.process.close()
         try:
             agreement = against_source(each, source, loader, model)

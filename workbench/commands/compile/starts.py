@@ -60,7 +60,7 @@ def _inputs_of_another_shape(experiment: Experiment, target: Target) -> Path | N
     """With the last named dimension doubled, which keeps an image's side divisible."""
     dims = experiment.workload.record.dims
     name = next((name for name in reversed(dims) if dims[name]), None)
-    if name is None or target.provider.needs_fixed_shapes:
+    if name is None or target.fixes_shapes:
         return None
     try:
         other = workload(experiment.workload.path, dims={**dims, name: 2 * dims[name]})

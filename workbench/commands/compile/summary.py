@@ -23,16 +23,18 @@ def summarise(name: str, starts: list[Start], file_bytes: int) -> Variant:
     creations, totals = [s.create_ms for s in starts], [s.total_ms for s in starts]
     reshaped = [s.new_shape_ms for s in starts if s.new_shape_ms is not None]
     peaks = [s.peak_bytes for s in starts if s.peak_bytes]
+    phases, bounds = _phases(starts, None), statistics.interval(totals)
+    total = sum(phase.ms for phase in phases)
     return Variant(
         name=name,
         create_ms=median(creations),
         create_ci_ms=statistics.interval(creations),
-        first_result_ms=median(totals),
-        first_result_ci_ms=statistics.interval(totals),
+        first_result_ms=total,
+        first_result_ci_ms=bounds and (min(bounds[0], total), max(bounds[1], total)),
         new_shape_ms=median(reshaped) if reshaped else None,
         peak_bytes=round(median(peaks)) if peaks else None,
         file_bytes=file_bytes,
-        phases=_phases(starts, None),
+        phases=phases,
         starts=tuple(starts),
     )
 
@@ -68,11 +70,14 @@ def compared(variant: Variant, source: Variant, artifact: Artifact, target: Targ
 
     # A variant changes these two; an engine may be built in either. The rest would only add noise.
     session, own = compare("create_ms"), compare("create_ms", "first_run_ms")
-    saved = None
-    if own.verdict == "faster":
-        saved = median(s.create_ms + s.first_run_ms for s in source.starts) * (1 - own.ratio)
+    saved, sooner = None, source.create_ms - variant.create_ms
+    first_run = [typical(list(each.starts), "first_run_ms") for each in (source, variant)]
+    first_run_differs = compare("first_run_ms").verdict in ("faster", "slower")
+    if own.verdict == "faster" and (first_run_differs or session.verdict != "faster"):
+        saved = sooner + first_run[0] - first_run[1]
     elif session.verdict == "faster" and own.ratio < 1:
-        saved = source.create_ms * (1 - session.ratio)
+        saved = sooner
+    saved = saved if saved and saved > 0 else None
     made, folder = artifact.variant, artifact.entry.folder
     loader = made.loader(target, folder)
     return replace(
@@ -83,8 +88,10 @@ def compared(variant: Variant, source: Variant, artifact: Artifact, target: Targ
         cache_reason=artifact.reason,
         compile_ms=artifact.manifest.compile_ms,
         agreement=artifact.agreement,
-        create_ratio=session,
-        first_result_ratio=compare("total_ms"),
+        create_ratio=statistics.restated(session, variant.create_ms / source.create_ms),
+        first_result_ratio=statistics.restated(
+            compare("total_ms"), variant.first_result_ms / source.first_result_ms
+        ),
         saved_ms=saved,
         pays_after_starts=math.ceil(artifact.manifest.compile_ms / saved) if saved else None,
         load_with={**loader.options, **loader.session_options},

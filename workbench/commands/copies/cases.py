@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from workbench.arguments import as_count, is_unset
+from workbench.arguments import as_count, as_dims, is_unset
 from workbench.commands.copies.feeding import MOST_STEPS
 from workbench.commands.copies.request import Pipeline
 from workbench.errors import DescriptionError, WorkbenchError, choices
@@ -86,7 +86,7 @@ def file_setup(
         naming(name),
     ):
         models, defaults = process.call(api.pipelines.PipelineFile, file, {}).describe()
-        parameters = _parameters(defaults, settings.dims, steps)
+        parameters = _parameters(defaults, as_dims(settings.dims), steps)
         graphs = {
             key: open_model(path if path.startswith(("hf:", "sample:")) else file.parent / path)
             for key, path in models.items()
@@ -107,7 +107,7 @@ def file_setup(
         raise WorkbenchError(f"{name} calls no model.", "Call one as `run.NAME(input=tensor)`.")
     [(busiest, _)] = counts.most_common(1)
     feeds = arrays.load(files[1])[busiest]["feeds"]
-    own = dataclasses.replace(settings, dims={}, inputs=feeds or None)
+    own = dataclasses.replace(settings, dims={}, inputs=feeds or None, metric=None, max_drop=None)
     experiment = Experiment(graphs[busiest].path, provider, own)
     record = replace(
         experiment.workload.record,

@@ -8,8 +8,9 @@ from workbench.commands.copies.obstacles import (
     provider_obstacle,
 )
 from workbench.errors import DescriptionError, ProviderError
-from workbench.measure.agreement import Reference, random_outputs
+from workbench.measure.agreement import random_outputs
 from workbench.measure.experiment import Experiment
+from workbench.measure.reference import Reference
 from workbench.measure.runner import PipelineRunner, SessionRunner
 from workbench.measure.verify import verify
 from workbench.results.records import Agreement
@@ -33,7 +34,7 @@ class Recorder:
         self.inside: dict[str, list[Memcpy]] = {}
         self.random: frozenset[str] = frozenset()
         # Two different inputs, so that a stale buffer shows. The user's is last, and is timed.
-        self._inputs, self._tolerance = case.inputs[::-1], experiment.tolerance(opened.target)
+        self._inputs, self._allowance = case.inputs[::-1], experiment.allowance(opened.target)
 
     def record(self, strategies: tuple[str, ...] = STRATEGIES) -> None:
         self.pipeline = self.case.pipeline.open(self.process, self.opened)
@@ -51,12 +52,16 @@ class Recorder:
                     self.record(strategies)
                     return
 
+    @property
+    def _reference(self) -> Reference:
+        return Reference.of(self._inputs, self._plain, self.random)
+
     def _record_plain(self) -> None:
         runner = PipelineRunner(self.process, self.pipeline).activate()
         self._plain = [runner.infer(file)[0] for file in self._inputs]
         self.runners, self.logs = {"run": runner}, {"run": runner.remote.transfer_log()}
         self.outputs["run"] = self._plain[-1]
-        self.agreements["run"] = Reference(self._plain).judge(self._plain, self._tolerance)
+        self.agreements["run"] = self._reference.judge(self._plain, self._allowance)
         several = len(self.case.pipeline.graphs) > 1
         if self.process.target.provider.memory:
             with self.process.building():
@@ -75,17 +80,18 @@ class Recorder:
             self.not_applicable[name] = obstacle
             return
         runner = PipelineRunner(self.process, self.pipeline, name, options, models)
+        outputs: list[Outputs] = []
         verified = verify(
-            runner, self._inputs, Reference(self._plain, self.random), self._tolerance
+            runner, self._reference, self._allowance, lambda _, made: outputs.append(made)
         )
         agreement = verified.agreement
         if agreement.verdict == "differ":
             # Only a result that plain `run` itself repeats can convict a strategy.
             again = self.runners["run"].infer(self._inputs[-1])[0]
             self.random = random_outputs(self._plain[-1], again)
-            agreement = Reference(self._plain, self.random).judge(verified.outputs, self._tolerance)
+            agreement = self._reference.judge(outputs, self._allowance)
         self.runners[name], self.logs[name] = runner, runner.remote.transfer_log()
-        self.outputs[name], self.agreements[name] = verified.outputs[-1], agreement
+        self.outputs[name], self.agreements[name] = outputs[-1], agreement
 
     def _capture_obstacle(self) -> str | None:
         """Any other model may run uncaptured, but not the one that is called most."""

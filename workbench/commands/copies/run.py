@@ -19,12 +19,12 @@ from workbench.commands.copies.result import Copies, Strategy
 from workbench.errors import DescriptionError, ProviderError
 from workbench.files import PathLike, scratch_folder
 from workbench.measure import statistics
-from workbench.measure.agreement import Reference
 from workbench.measure.benchmark import Timing, benchmark
 from workbench.measure.candidates import Candidates
 from workbench.measure.choosing import Need, choose
 from workbench.measure.experiment import Experiment
 from workbench.measure.process import short_names
+from workbench.measure.reference import Reference
 from workbench.measure.settings import Settings
 from workbench.measure.verify import VerifiedSession
 from workbench.models.locate import DEFAULT_MODEL
@@ -133,9 +133,11 @@ def _against_cpu(setup: Setup, verified: VerifiedSession, recorder: Recorder) ->
     graphs = setup.case.pipeline.graphs
     random = {name for name in expected[0] if graphs[name.partition(".")[0]].may_be_random}
     shared = expected[0].keys() & expected[1].keys()  # One input may skip a model.
-    reference = Reference(expected, frozenset(random | (expected[0].keys() - shared)))
+    reference = Reference.of(
+        setup.cpu_calls, expected, frozenset(random | (expected[0].keys() - shared))
+    )
     precisions = [graph.precision for graph in graphs.values()]
-    return reference.judge(replayed, setup.experiment.tolerance(verified.target, precisions))
+    return reference.judge(replayed, setup.experiment.allowance(verified.target, precisions))
 
 
 def _strategy(
@@ -146,7 +148,7 @@ def _strategy(
     cpu: Agreement,
 ) -> Strategy:
     log, own, samples = recorder.logs[name], recorder.agreements[name], timing.samples[name]
-    total_ms = statistics.median(samples)
+    total_ms, ci_ms, against_run = statistics.paired_times(timing.samples, "run")[name]
     inside = [copy for copies in recorder.inside.values() for copy in copies]
     rows = accounting.transfers(log, inside, cost_model)
     crossing = tuple(row for row in rows if row.direction != "d2d" and row.cause != "wait")
@@ -159,10 +161,10 @@ def _strategy(
         d2h_bytes=sum(row.total_bytes for row in crossing if row.direction == "d2h"),
         copy_ms=sum((row.ms for row in crossing), 0.0),
         total_ms=total_ms,
-        ci_ms=statistics.median_interval(samples),
+        ci_ms=ci_ms,
         matches_reference="differ" not in (own.verdict, cpu.verdict),
         agreement=own,
-        against_run=statistics.compare(samples, timing.samples["run"]),
+        against_run=against_run,
         transfers=crossing,
         set_apart=tuple(row for row in rows if row not in crossing),
         progress=accounting.progress(log, crossing, cost_model),

@@ -79,8 +79,11 @@ def tensor_errors(
     sides: list[Outputs] = []
     for each, where in ((original, experiment.cpu), (graph, target)):
         with experiment.launch(where) as process, process.building():
-            remote, inputs = open_exposed(process, each, shared).remote, converter.inputs_for(each)
-            sides.append(process.call(api.introspection.inner_tensors, remote, inputs[0], True)[1])
+            remote, inputs = (
+                open_exposed(process, each, shared).remote,
+                converter.input_for(each, experiment.inputs[0]),
+            )
+            sides.append(process.call(api.introspection.inner_tensors, remote, inputs, True)[1])
     random, errors = set[str](), []
     for name, node in shared.items():
         if node.is_random or random.intersection(node.inputs):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from workbench.results.base import Result
+from workbench.results.base import OnInputs
 from workbench.results.records import (
     Agreement,
     Comparison,
@@ -41,7 +41,7 @@ class Step(Record, frozen=True, kw_only=True):
         return self.name.startswith(("fp16", "int8")) if self.lossy is None else self.lossy
 
 
-class Preparation(Result, frozen=True, kw_only=True, tag="prepare"):
+class Preparation(OnInputs, frozen=True, kw_only=True, tag="prepare"):
     provider: str
     evidence: Evidence
     steps: tuple[Step, ...]  # the first is the original, or the first model that loads

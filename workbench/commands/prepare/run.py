@@ -67,7 +67,9 @@ def prepare(
             open_output(destination, original.files if original else []) if destination else None
         )
         path = model if start.name == "original" else start.graph.path
-        with Experiment(path, provider or "cpu", settings) as experiment:
+        with Experiment(
+            path, provider or "cpu", settings, is_thorough=bool(plan.fp16 or plan.int8)
+        ) as experiment:
             target, findings = experiment.targets[0], experiment.findings
             if any(not each.provider.is_cpu for each in experiment.targets):
                 verified, findings = choose(experiment, Need(lambda _: True), allow_unavailable)

@@ -13,7 +13,6 @@ from workbench.commands.prepare.publishing import publish
 from workbench.commands.prepare.result import Preparation, Step
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.measure import statistics
-from workbench.measure.agreement import Reference, cosine
 from workbench.measure.benchmark import benchmark
 from workbench.measure.candidates import Target
 from workbench.measure.converter import ModelConverter, ModelVariant
@@ -68,6 +67,9 @@ class StepRun:
             provider=self.target.provider.name,
             evidence=self.made[start.name][1].process.evidence,
             steps=tuple(self.steps.values()),
+            **self.experiment.counts(
+                self.experiment.reference_for(self.made[start.name][1].process)
+            ),
         )
 
     def _makers(self, plan: Plan) -> Iterator[tuple[str, Callable[[ModelVariant], ModelVariant]]]:
@@ -115,7 +117,7 @@ class StepRun:
         return None
 
     def _add(self, variant: ModelVariant, checked: VerifiedSession) -> None:
-        graph, reference = variant.graph, self.experiment.reference
+        graph = variant.graph
         is_wrong = checked.agreement.verdict == "differ" or any(
             f.severity == "error" for f in variant.findings
         )
@@ -130,7 +132,7 @@ class StepRun:
             nodes=len(graph.nodes) - graph.operators["Constant"],
             shape_nodes=graph.shape_nodes,
             agreement=checked.agreement,
-            cosine=cosine(reference, checked.outputs),
+            cosine=checked.agreement.cosine,
         )
         if sum(step.file_bytes or 0 for step in self.steps.values()) > _MOST_BYTES_SIDE_BY_SIDE:
             for _, each in self.made.values():
@@ -140,20 +142,19 @@ class StepRun:
         """A repaired model is the experiment's reference, so something else must vouch for it."""
         assert self.original is not None
         experiment, file = self.experiment, self.experiment.scratch / "evaluated.npz"
-        tolerance, random = experiment.tolerance(self.target), experiment.reference.random
+        allowance, reference = experiment.allowance(self.target), experiment.reference
         with (
             contextlib.suppress(ProviderError),
             experiment.runner(experiment.cpu, self.original.path) as runner,
         ):
-            return verify(runner, experiment.inputs, experiment.reference, tolerance).agreement
+            return verify(runner, reference, allowance).agreement
         if experiment.workload.record.file_bytes <= _LARGEST_TO_EVALUATE:
             with contextlib.suppress(ConversionError):
-                given = str(self.original.path), list(map(str, experiment.inputs)), str(file)
+                few = reference.only(lambda each: each in reference.sets[:2])
+                given = str(self.original.path), [str(each.file) for each in few.sets], str(file)
                 self.converter.convert(converters.evaluate, *given)
-                return Reference(arrays.load(file), random).judge(
-                    experiment.reference.outputs, tolerance
-                )
-        return Agreement("unproven", None, tolerance, "the original runs nowhere")
+                return few.judge(arrays.load(file), allowance)
+        return Agreement("unproven", None, allowance.tolerance, "the original runs nowhere")
 
     def _time(self) -> None:
         timed = {
@@ -164,14 +165,12 @@ class StepRun:
         if len(timed) < 2:
             return
         timing, _ = benchmark(timed, self.experiment.budget)
-        baseline = timing.samples.get(next(iter(self.steps)))
-        for name, samples in timing.samples.items():
+        first = next(iter(timing.samples), "")
+        for name, (ms, ci, versus) in statistics.paired_times(timing.samples, first).items():
+            against = versus if first == next(iter(self.steps)) else None
+            rounds = tuple(timing.samples[name])
             self.steps[name] = replace(
-                self.steps[name],
-                median_ms=statistics.median(samples),
-                ci_ms=statistics.median_interval(samples),
-                against_first=statistics.compare(samples, baseline) if baseline else None,
-                rounds=tuple(samples),
+                self.steps[name], median_ms=ms, ci_ms=ci, against_first=against, rounds=rounds
             )
 
     def published(self, result: Preparation, output: Output | None) -> Preparation:

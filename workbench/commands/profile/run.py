@@ -61,7 +61,7 @@ def profile(
         # Runs that were asked for by number are all made; others end with the budget.
         seconds = math.inf if wanted else budget / 2
         with _profiled(experiment, verified.target) as recorder:
-            file = _record(recorder, wanted or min(_DEFAULT_RUNS, affordable), seconds)
+            file = _record(recorder, wanted or _whole_passes(recorder, affordable), seconds)
             analysis = Analysis(read_events(file))
             found = origins(analysis.nodes, graph, optimized_graph(recorder.process, graph))
             trace = with_findings(analysis, file.name, found)
@@ -102,13 +102,25 @@ def _profiled(experiment: Experiment, target: Target) -> SessionRunner:
     options = {"enable_profiling": True, "profile_file_prefix": process.worker.folder / "trace"}
     recorder = SessionRunner(process, experiment.workload.path, **options).activate()
     recorder.infer(experiment.inputs[0])
+    recorder.use([each.file for each in experiment.reference_for(recorder.process).timed])
     return recorder
+
+
+def _whole_passes(recorder: SessionRunner, affordable: int) -> int:
+    runs = min(_DEFAULT_RUNS, affordable)
+    return (
+        runs
+        if recorder.mix_size == 1
+        else 1 + recorder.mix_size * max(runs // recorder.mix_size, 1)
+    )
 
 
 def _record(recorder: SessionRunner, runs: int, seconds: float) -> Path:
     done, deadline = 1, time.monotonic() + seconds
     with steps_bar("Recording", runs) as bar:
-        while done < runs and (done < _LEAST_RUNS or time.monotonic() < deadline):
-            done += len(recorder.time(_SECONDS_PER_UPDATE, runs - done))
+        while done < runs and (
+            done < max(_LEAST_RUNS, recorder.mix_size + 1) or time.monotonic() < deadline
+        ):
+            done += recorder.run_for(_SECONDS_PER_UPDATE, runs - done)
             advance(bar, done)
     return Path(recorder.remote.end_profiling())

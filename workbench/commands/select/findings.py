@@ -22,7 +22,7 @@ _CPU_NODE_REMEDIES = {
 
 
 def selection_findings(selection: Selection, named: bool, warming: list[str]) -> list[Finding]:
-    findings = [*_verdict(selection), *_precision(selection)]
+    findings = [*_verdict(selection), *_precision(selection), *_by_size(selection)]
     for candidate in selection.candidates:
         findings += _of_candidate(candidate, named)
         findings += _of_placement(candidate)
@@ -46,13 +46,36 @@ def _verdict(selection: Selection) -> Iterator[Finding]:
         remedy = f"Use {selection.winner}, and check at start-up that the session really has it."
         if selection.timed[0].provider == "cpu":
             remedy = f"Use {selection.winner} on this machine."
-        yield Finding("winner", "info", selection.headline, remedy)
+        yield Finding("winner", "info", selection.ranking, remedy)
     elif selection.timed:
         verdicts = {c.against_fastest.verdict for c in selection.contenders if c.against_fastest}
-        message = f"{selection.headline} None is surely more than {MARGIN:.0%} faster."
+        message = f"{selection.ranking} None is surely more than {MARGIN:.0%} faster."
         remedy = "Take the one that is simplest to ship"
         remedy += "." if verdicts == {"same"} else ", or raise `--budget` on a quieter machine."
         yield Finding("too-close-to-call", "info", message, remedy)
+
+
+def _by_size(selection: Selection) -> Iterator[Finding]:
+    wins: dict[str, list[str]] = {}
+    for each in selection.by_size:
+        wins.setdefault(each.winner or "", []).append(each.name)
+    if len(wins.keys() - {""}) > 1:
+        where = [
+            f"{k} from {v[0]} to {v[-1]}" if v[1:] else f"{k} at {v[0]}"
+            for k, v in wins.items()
+            if k
+        ]
+        message = f"Which is fastest depends on the input's size: {'; '.join(where)}."
+        remedy = "Check that these inputs have the sizes of your real traffic, or route by size."
+        yield Finding("winner-depends-on-size", "info", message, remedy)
+    for candidate in (each for each in selection.timed if each.new_shape_charge_ms):
+        message = (
+            f"On {candidate.label}, the first run at each new shape takes "
+            f"{duration(candidate.new_shape_ms or 0)} longer. That adds "
+            f"{duration(candidate.new_shape_charge_ms)} to its time for an input."
+        )
+        remedy = "Pad your inputs to a few sizes, and run each size once at start-up."
+        yield Finding("new-shapes-cost", "warning", message, remedy)
 
 
 def _precision(selection: Selection) -> Iterator[Finding]:

@@ -45,6 +45,10 @@ class Gate:
             return Finding(
                 "requirement-failed", "error", message, each.remedy or "Do not ship on it."
             )
+        if each.needs_fixed_shapes:
+            message = f"{start} it takes the model only once its open sizes are fixed."
+            remedy = "Fix them in your program, as the warning shows, and give `--fixed-shapes`."
+            return Finding("requirement-failed", "error", message, remedy)
         if self.most_on_cpu is not None and on_cpu > self.most_on_cpu:
             message = (
                 f"{start} leaves {counted(on_cpu, 'node')} on the CPU, over {self.most_on_cpu}."

@@ -17,6 +17,7 @@ from workbench.eps import describe_provider
 from workbench.errors import ProviderError
 from workbench.measure.experiment import Experiment
 from workbench.measure.verify import VerifiedSession
+from workbench.models.graph import Graph
 from workbench.worker import api
 from workbench.worker.protocol import NodeEvent
 
@@ -36,9 +37,9 @@ class _PlacedNode:
 
 
 def with_placement(
-    row: CandidateResult, verified: VerifiedSession, experiment: Experiment
+    row: CandidateResult, verified: VerifiedSession, experiment: Experiment, graph: Graph
 ) -> CandidateResult:
-    if len(row.nodes) <= 1 or experiment.workload.graph.is_ort_format:
+    if len(row.nodes) <= 1 or graph.is_ort_format:
         whole = tuple(_partition(name, Counter(counts)) for name, counts in row.operators.items())
         return replace(row, partitions=whole)
     compiler = verified.target.provider.name if verified.target.provider.builds_engine else None
@@ -65,7 +66,7 @@ def _survey(
             child.worker.folder / f"{name}.onnx" for name in ("before", "after")
         )
         child.call(
-            api.node_survey.save_unpartitioned, child.provider, experiment.workload.path, offered
+            api.node_survey.save_unpartitioned, child.provider, verified.runner.model, offered
         )
         model = onnx.load(offered, load_external_data=False)
         # Only a name ties a node to its event in the profile.

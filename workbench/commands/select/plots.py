@@ -23,7 +23,7 @@ def _why_untimed(each: CandidateResult) -> str:
 
 
 def latency(result: Selection) -> Plot:
-    title = "Time for one run"
+    title = "Time for one input, over the mix" if result.by_size else "Time for one run"
     if not result.timed:
         return theme.empty_plot(title, result.headline)
     untimed = [c for c in result.candidates if c not in result.timed and c.status != "skipped"]
@@ -80,7 +80,7 @@ def agreement(result: Selection) -> Plot:
     judged = [(each, each.agreement) for each in result.candidates if each.agreement]
     if not judged:
         return theme.empty_plot(title, _NONE_RAN)
-    note = "The worst over outputs and two inputs. The tick is the candidate's tolerance."
+    note = "The worst over outputs and inputs. The tick is the candidate's tolerance."
     axis = {"type": "log", "range": [-10.5, 1], "exponentformat": "power"}
     names, rows = [each.label for each, _ in judged], list(range(len(judged)))
     chart = theme.bar_plot(title, note, "relative L2 error", names, xaxis=axis)
@@ -110,10 +110,35 @@ def rounds(result: Selection) -> Plot:
     return chart
 
 
+def sizes(result: Selection) -> Plot:
+    title = "Time against input size"
+    if not result.by_size:
+        return theme.empty_plot(
+            title, "The timed inputs have one size. Give real ones, or a range."
+        )
+    names = {name for each in result.by_size for name in each.sizes}
+    axis = names.pop() if len(names) == 1 else ""
+    x = [each.sizes.get(axis, each.elements) for each in result.by_size]
+    note = "Measured in the same rounds. What a shape costs when it is first seen is not included."
+    label = theme.label(axis) or "elements in the inputs"
+    chart = theme.plot(title, note, label, "milliseconds", 360, yaxis={"rangemode": "tozero"})
+    hover = {
+        "hovertext": [theme.label(each.name) for each in result.by_size],
+        "mode": "lines+markers",
+    }
+    for each, dash in zip(result.timed, cycle(("solid", "dot", "dash", "dashdot"))):
+        times = [size.median_ms[each.label] for size in result.by_size]
+        chart.curve(
+            x, times, theme.provider_colour(each.provider), each.label, line={"dash": dash}, **hover
+        )
+    return chart
+
+
 VIEWS = {
     "latency": latency,
     "placement": placement,
     "partitions": partitions,
     "agreement": agreement,
     "rounds": rounds,
+    "sizes": sizes,
 }

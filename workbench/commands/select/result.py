@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from workbench.results.base import Result
+from workbench.results.base import OnInputs
 from workbench.results.records import (
     Agreement,
     Comparison,
@@ -70,16 +70,38 @@ class CandidateResult(Record, frozen=True, kw_only=True):
     device: Device | None = None
     options: dict[str, str] = {}
     session_options: dict[str, Any] = {}
-    rounds: Rounds = ()
+    rounds: Rounds = ()  # for each pass through the mix, the mean time for one input
+    model: str | None = None  # where there are several
+    against_first: Comparison | None = None  # the first model on the same provider
+    fixed_shapes: bool = False  # its session overrode the open sizes
+    needs_fixed_shapes: bool = False  # and that was not asked for
+    new_shape_ms: float | None = None  # extra, for the first run at a shape
+    new_shape_charge_ms: float = 0  # the part of `median_ms` that new shapes cost
     log: str = ""
 
 
-class Selection(Result, frozen=True, kw_only=True, tag="select"):
+class SizeResult(Record, frozen=True, kw_only=True):
+    """The timed inputs of one shape, once that is no longer new."""
+
+    sizes: dict[str, int]  # of the dimensions that vary
+    elements: int
+    sets: int
+    median_ms: dict[str, float]  # by candidate
+    winner: str | None
+
+    @property
+    def name(self) -> str:
+        return ", ".join(f"{name}={size}" for name, size in self.sizes.items())
+
+
+class Selection(OnInputs, frozen=True, kw_only=True, tag="select"):
     winner: str | None
     candidates: tuple[CandidateResult, ...]
     stopped: Stop | None = None
     choices: tuple[Choice, ...] = ()
-    passed: bool | None = None  # whether `require` was met; None without one
+    passed: bool | None = None  # whether the gates were met; None without one
+    by_size: tuple[SizeResult, ...] = ()
+    max_regression: float | None = None
 
     def candidate(self, label: str) -> CandidateResult:
         return {each.label: each for each in self.candidates}[label]
@@ -103,12 +125,25 @@ class Selection(Result, frozen=True, kw_only=True, tag="select"):
 
     @property
     def headline(self) -> str:
+        if self.max_regression is None:
+            return self.ranking
+        gate = (
+            f"The gate of {self.max_regression * 100:g}% is {'met' if self.passed else 'not met'}."
+        )
+        wrong = [each.label for each in self.candidates if each.status == "wrong"]
+        return f"{gate} " + (f"Other outputs: {', '.join(wrong)}." if wrong else self.ranking)
+
+    @property
+    def ranking(self) -> str:
         if not self.timed:
             return "No provider could be timed."
         best = self.timed[0]
-        pace = f"{duration(best.median_ms or 0)} a run"
+        pace = duration(best.median_ms or 0)
+        pace += " for an input, over the mix" if self.by_size else " a run"
+        pace += ", with fixed shapes" if best.needs_fixed_shapes else ""
         if len(self.timed) == 1:
-            return f"{best.label} is the only provider timed on hardware here: {pace}."
+            kind = "candidate" if best.model else "provider"
+            return f"{best.label} is the only {kind} timed on hardware here: {pace}."
         if self.winner is None:
             return f"Too close to call: {' and '.join(c.label for c in self.contenders)}, {pace}."
         second = self.timed[1]
@@ -128,7 +163,7 @@ class Selection(Result, frozen=True, kw_only=True, tag="select"):
                 "outputs": each.agreement.verdict if each.agreement else None,
                 "median ms": each.median_ms,
                 "95% interval": span(each.ci_ms),
-                "note": each.reason or self._standing(each),
+                "note": "; ".join(filter(None, self._notes(each))),
             }
             for each in self.candidates
         ]
@@ -167,7 +202,28 @@ class Selection(Result, frozen=True, kw_only=True, tag="select"):
         return found
 
     def more_tables(self) -> dict[str, list[Row]]:
-        return {"Nodes left on the CPU": self.cpu_node_rows(), "Ways to choose": self.choice_rows()}
+        sizes: list[Row] = [
+            {
+                "size": each.name,
+                "sets": each.sets,
+                **{f"{label} ms": ms for label, ms in each.median_ms.items()},
+                **({"fastest": each.winner or "too close"} if len(each.median_ms) > 1 else {}),
+            }
+            for each in self.by_size
+        ]
+        return {
+            "Time by input size": sizes,
+            "Nodes left on the CPU": self.cpu_node_rows(),
+            "Ways to choose": self.choice_rows(),
+        }
+
+    def _notes(self, each: CandidateResult) -> list[str]:
+        charge = f"includes {duration(each.new_shape_charge_ms)} for new shapes"
+        return [
+            "needs fixed shapes" if each.needs_fixed_shapes else "",
+            each.reason or self._standing(each),
+            charge if each.new_shape_charge_ms else "",
+        ]
 
     def _standing(self, candidate: CandidateResult) -> str:
         comparison = candidate.against_fastest

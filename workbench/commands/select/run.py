@@ -3,35 +3,32 @@
 import contextlib
 from typing import Any
 
-from msgspec.structs import replace
-
-from workbench.arguments import Names, as_list
+from workbench.arguments import Names, Paths, as_list, as_paths, as_regression
+from workbench.commands.select.entrants import Entrant, entrants, examine, failed_row
 from workbench.commands.select.findings import selection_findings
 from workbench.commands.select.gate import Gate
-from workbench.commands.select.placement import with_placement
 from workbench.commands.select.policies import with_choices
+from workbench.commands.select.regression import against_first, time_in_fresh_sessions
 from workbench.commands.select.result import CandidateResult, Selection
-from workbench.errors import ProviderError, ProviderUnavailableError
-from workbench.files import PathLike
-from workbench.measure import statistics
-from workbench.measure.benchmark import Timing, benchmark
-from workbench.measure.candidates import Candidates, Target, with_distinct_labels
+from workbench.commands.select.timing import Timed
+from workbench.errors import ProviderError, WorkbenchError
+from workbench.measure.candidates import Candidates
 from workbench.measure.experiment import Experiment
-from workbench.measure.findings import agreement_findings, runtime_findings
-from workbench.measure.runner import SessionRunner
 from workbench.measure.settings import Settings
-from workbench.models.locate import DEFAULT_MODEL
-from workbench.progress import steps_bar
-from workbench.results.records import Comparison, Finding
+from workbench.measure.verify import VerifiedSession
+from workbench.models.locate import DEFAULT_MODEL, open_model
+from workbench.results.records import Finding
 
 
 def select(
-    model: PathLike = DEFAULT_MODEL,
+    model: Paths = DEFAULT_MODEL,
     providers: Candidates = None,
     *,
     require: Names = None,
     max_cpu_nodes: int | str | None = None,
     policies: bool = False,
+    others: Paths = None,
+    max_regression: float | str | None = None,
     **settings: Any,
 ) -> Selection:
     """Which provider really runs the model, and which is fastest?
@@ -40,62 +37,65 @@ def select(
     lists; the CPU always takes part. `require` names providers that must run the model, with at
     most `max_cpu_nodes` left to the CPU: see `.passed`. `policies` also shows what ONNX Runtime's
     own ways of choosing pick. `settings` are the fields of `Settings`.
+
+    `others`, or a list as `model`, are further model files, checked against the first and timed in
+    the same rounds. `max_regression`, as "5%", fails `.passed` if one is wrong or that much slower.
     """
-    gate = Gate.read(require, max_cpu_nodes)
+    gate, limit = Gate.read(require, max_cpu_nodes), as_regression(max_regression)
+    first, *later = [*(as_paths(model) or [str(model)]), *as_paths(others)]
+    if limit is not None and not later:
+        raise WorkbenchError(
+            "`--max-regression` compares model files, and only one is given.",
+            "Write `workbench select before.onnx after.onnx --max-regression 5%`.",
+        )
     named = [*as_list(providers), *gate.names]
-    experiment = Experiment(model, named, Settings.parse(settings))
-    targets = experiment.targets
-    if not any(target.provider.is_cpu for target in targets):
-        targets = with_distinct_labels([experiment.cpu, *targets])
+    is_converted = any(open_model(each).precision != "fp32" for each in later)
+    experiment = Experiment(first, named, Settings.parse(settings), is_thorough=is_converted)
+    field = entrants(experiment, later)
     with contextlib.ExitStack() as stack:
         try:
             findings = stack.enter_context(experiment).findings
         except ProviderError as error:
-            return gate.judge(_without_reference(experiment, targets, error), experiment.machine)
-        results: dict[str, CandidateResult] = {}
-        runners: dict[str, SessionRunner] = {}
-        with steps_bar("Checking providers", len(targets)) as bar:
-            for target in targets:
-                results[target.label], runner = _examine(experiment, target, findings)
-                runners.update({target.label: runner} if runner else {})
-                bar.update()
-        timing, still_warming = benchmark(runners, experiment.budget)
+            selection = gate.judge(_without_reference(experiment, field, error), experiment.machine)
+            return against_first(selection, field, limit)
+        rows: dict[str, CandidateResult] = {}
+        sessions: dict[str, VerifiedSession] = {}
+        for each in field:
+            rows[each.target.label], verified = examine(experiment, each, findings)
+            sessions.update({each.target.label: verified} if verified else {})
+        timed = Timed(experiment)
+        if limit is None:
+            timed.add(sessions, experiment.budget)
+        else:
+            time_in_fresh_sessions(timed, sessions, field, limit)
 
-    candidates = _with_timings(results, timing)
-    slower = [c for c in candidates if c.against_fastest and c.against_fastest.verdict == "slower"]
-    has_winner = timing.samples and len(slower) == len(timing.samples) - 1
+    candidates = timed.rows(rows)
+    close = [
+        c.label for c in candidates if c.against_fastest and c.against_fastest.verdict != "slower"
+    ]
     selection = Selection(
         environment=experiment.runtime.environment,
         model=experiment.workload.record,
-        winner=_fastest(timing) if has_winner else None,
+        winner=close[0] if len(close) == 1 else None,
         candidates=candidates,
-        stopped=timing.stopped if timing.samples else None,
+        stopped=timed.timing.stopped if close else None,
+        by_size=timed.by_size(),
+        **experiment.counts(),
     )
-    findings += selection_findings(selection, experiment.named, still_warming)
+    findings += selection_findings(selection, experiment.named, timed.still_warming)
     if policies:
         selection = with_choices(selection, experiment.machine, experiment.timeout)
-    return gate.judge(selection, experiment.machine).with_findings(findings)
-
-
-def _unexamined(target: Target, reason: str) -> CandidateResult:
-    return CandidateResult(
-        label=target.label,
-        provider=target.provider.name,
-        status="skipped",
-        runtime=f"{target.runtime.wheel} {target.runtime.version}",
-        reason=reason,
-        options=target.options,
-        session_options=target.session_options,
-    )
+    selection = against_first(gate.judge(selection, experiment.machine), field, limit)
+    return selection.with_findings(findings)
 
 
 def _without_reference(
-    experiment: Experiment, targets: list[Target], error: ProviderError
+    experiment: Experiment, field: list[Entrant], error: ProviderError
 ) -> Selection:
     """The CPU crashed or hung, so nothing can be shown to be right."""
-    rows = [_unexamined(target, "the CPU gave no outputs to compare with") for target in targets]
+    rows = [each.row("the CPU gave no outputs to compare with") for each in field]
     cpu = next(place for place, row in enumerate(rows) if row.provider == "cpu")
-    rows[cpu] = _with_error(rows[cpu], error)
+    rows[cpu] = failed_row(rows[cpu], error)
     return Selection(
         environment=experiment.runtime.environment,
         model=experiment.workload.record,
@@ -103,79 +103,3 @@ def _without_reference(
         candidates=tuple(rows),
         findings=(Finding("provider-failed", "error", error.cause, error.remedy),),
     )
-
-
-def _examine(
-    experiment: Experiment, target: Target, findings: list[Finding]
-) -> tuple[CandidateResult, SessionRunner | None]:
-    """The candidate's row, and its runner if it has earned a place in the rounds."""
-    row = _unexamined(target, target.provider.skip or "")
-    if target.provider.skip:
-        return row, None
-    try:
-        verified = experiment.verify(experiment.runner(target))
-    except ProviderError as error:
-        return _with_error(row, error), None
-    findings += runtime_findings(verified) + agreement_findings(verified)
-    row = replace(
-        row,
-        status="ok",
-        evidence=verified.process.evidence,
-        create_ms=verified.runner.create_ms,
-        first_run_ms=verified.first_run_ms,
-        nodes=verified.nodes,
-        operators=verified.placement,
-        agreement=verified.agreement,
-        device=verified.process.device,
-        log=verified.process.worker.log,
-    )
-    row = with_placement(row, verified, experiment)
-    if verified.agreement.verdict == "differ":
-        row = replace(row, status="wrong", reason=verified.agreement.detail)
-    elif row.evidence == "emulated":
-        row = replace(row, reason="a software device, so not timed")
-    else:
-        return row, verified.runner
-    verified.process.close()
-    return row, None
-
-
-def _with_error(row: CandidateResult, error: ProviderError) -> CandidateResult:
-    status = "unavailable" if isinstance(error, ProviderUnavailableError) else "failed"
-    reason = error.reason
-    return replace(row, status=status, reason=reason, remedy=error.remedy, log=error.log)
-
-
-def _fastest(timing: Timing) -> str:
-    """By paired ratios: plain medians can disagree with them when the machine drifts."""
-    samples = timing.samples
-
-    def worst_ratio(label: str) -> float:
-        return max(statistics.compare(samples[label], other).ratio for other in samples.values())
-
-    return min(samples, key=worst_ratio)
-
-
-def _p99(samples: list[float]) -> float | None:
-    return statistics.p99(samples) if len(samples) >= statistics.LEAST_SAMPLES_FOR_P99 else None
-
-
-def _with_timings(
-    results: dict[str, CandidateResult], timing: Timing
-) -> tuple[CandidateResult, ...]:
-    rows = dict(results)
-    for label, error in timing.failures.items():
-        rows[label] = _with_error(rows[label], error)
-    fastest = _fastest(timing) if timing.samples else ""
-    for label, samples in timing.samples.items():
-        rows[label] = replace(
-            rows[label],
-            median_ms=statistics.median(samples),
-            ci_ms=statistics.median_interval(samples),
-            p99_ms=_p99([each for one in samples for each in one]),
-            against_fastest=Comparison(1.0, (1.0, 1.0), "same")
-            if label == fastest
-            else statistics.compare(samples, timing.samples[fastest]),
-            rounds=tuple(samples),
-        )
-    return tuple(rows.values())

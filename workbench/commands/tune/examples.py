@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.measure.agreement import Reference
 from workbench.measure.experiment import Experiment
+from workbench.measure.reference import Reference
 from workbench.worker import arrays
 from workbench.worker.protocol import Outputs
 
@@ -65,4 +65,4 @@ class ExampleStore:
                 made, ms = runner.infer(files[-1])
                 outputs.append(made)
                 spent_ms += ms
-        return Examples(feeds, files, Reference(outputs, experiment.reference.random))
+        return Examples(feeds, files, Reference.of(files, outputs, experiment.reference.random))

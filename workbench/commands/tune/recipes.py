@@ -8,7 +8,6 @@ from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.examples import ExampleStore
 from workbench.commands.tune.runner import LiveRecipe
 from workbench.commands.tune.script import write_recipe
-from workbench.measure.agreement import cosine
 from workbench.measure.experiment import Experiment
 from workbench.results.records import Device
 
@@ -51,7 +50,9 @@ class Recipes:
 
     def start(self, script: Path, configuration: Configuration, unseen: bool = False) -> LiveRecipe:
         experiment, examples = self.experiment, self.examples.get(unseen, configuration.batch)
-        tolerance = experiment.tolerance(configuration.target, (), configuration.model.is_fused)
+        tolerance = experiment.allowance(
+            configuration.target, (), configuration.model.is_fused, configuration.is_lossy
+        )
         live = self.stack.enter_context(LiveRecipe(script, configuration, experiment.timeout))
         try:
             return live.verify(examples, tolerance)
@@ -61,7 +62,7 @@ class Recipes:
 
     def quality(self, live: LiveRecipe) -> Quality:
         configuration, experiment, agreement = live.configuration, self.experiment, live.agreement
-        similarity, tolerance = cosine(live.examples.reference, live.outputs), agreement.tolerance
+        similarity, tolerance = agreement.cosine, agreement.tolerance
         by_cosine_alone = configuration.is_lossy and experiment.settings.tolerance is None
         fault = None
         if agreement.verdict == "differ" and not by_cosine_alone:

@@ -3,7 +3,7 @@
 from statistics import median
 from typing import Literal
 
-from workbench.results.base import Result
+from workbench.results.base import OnInputs
 from workbench.results.records import Comparison, Evidence, Interval, Measurement, Record
 from workbench.results.text import Row, duration, number, span
 
@@ -48,7 +48,7 @@ class Frames(Record, frozen=True, kw_only=True):
         return dict(zip(names, map(median, zip(*spans, strict=True)), strict=True))
 
 
-class Tuning(Result, frozen=True, kw_only=True, tag="tune"):
+class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
     objective: str
     provider: str
     baseline: str  # the provider whose defaults it is held against

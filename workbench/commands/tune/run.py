@@ -57,7 +57,8 @@ def tune(
     if loop and parsed.inputs is None:
         made = loop.inputs(survey_machine(parsed.python).main, parsed.timeout_seconds)
         parsed = dataclasses.replace(parsed, inputs=made)
-    experiment = Experiment(model, providers, parsed)
+    experiment = Experiment(model, providers, parsed, is_thorough=True)
+    experiment.min_cosine = least
     work = experiment.workload
     output = Output(out, "tune", model=work.record.name, protect=work.graph.files, names=[SCRIPT])
     with experiment:
@@ -199,7 +200,7 @@ def _examine(recipes: Recipes, target: Target) -> bool:
     with experiment.runner(target) as runner:
         recipes.devices[target.label] = runner.process.device
         if runner.process.evidence == "measured" or experiment.named:
-            agreement = experiment.verify(runner).agreement
+            agreement = experiment.verify(runner, all_shapes=True).agreement
             if agreement.verdict == "differ":
                 raise failures.failed(target, agreement.detail, "Choose another provider.")
         return runner.process.evidence == "emulated"

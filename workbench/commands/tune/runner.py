@@ -7,6 +7,7 @@ from typing import Self
 from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.examples import Examples
 from workbench.measure import statistics
+from workbench.measure.agreement import Allowance
 from workbench.measure.benchmark import TURN_SECONDS, turn
 from workbench.measure.process import Process
 from workbench.measure.runner import RecipeRunner
@@ -21,9 +22,9 @@ class LiveRecipe(RecipeRunner):
         super().__init__(Process(configuration.target, None, timeout), script)
         self.configuration = configuration
 
-    def verify(self, examples: Examples, tolerance: float) -> Self:
-        verified = verify(self, examples.files, examples.reference, tolerance)
-        self.examples, self.outputs, self.agreement = examples, verified.outputs, verified.agreement
+    def verify(self, examples: Examples, allowance: Allowance) -> Self:
+        verified = verify(self, examples.reference, allowance)
+        self.examples, self.agreement = examples, verified.agreement
         self.start_ms = self.process.import_ms + self.create_ms + verified.first_run_ms
         self.peak_bytes = self.process.call(api.processes.peak_memory)
         self.latency_ms = median(turn(self, 0, alone=True))

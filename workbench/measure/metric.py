@@ -1,0 +1,57 @@
+"""The user's own measure of quality, which outranks the workbench's."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from workbench.arguments import as_amount
+from workbench.errors import WorkbenchError
+from workbench.files import absolute
+from workbench.results.records import Agreement
+
+_ROUNDING = 1e-5  # as a share of the reference's value
+
+
+def as_function(named: Any) -> str:
+    """FILE.py:FUNCTION, with a whole path."""
+    text = os.fspath(named) if isinstance(named, os.PathLike) else str(named)
+    file, _, name = text.rpartition(":")
+    if not name.isidentifier() or not os.path.isfile(absolute(file)):  # noqa: PTH113
+        remedy = "Write FILE.py:FUNCTION; it runs in a child process, so it must be in a file."
+        raise WorkbenchError(f"There is no function {named}.", remedy)
+    return f"{absolute(file)}:{name}"
+
+
+def as_drop(given: Any) -> str:
+    """In the metric's own unit or, with %, as a share of the reference's value."""
+    text = str(given).strip()
+    as_amount(text.removesuffix("%"), "The largest drop", zero_allowed=True)
+    return text
+
+
+@dataclass(frozen=True)
+class Metric:
+    function: str
+    reference: float
+    max_drop: str = "0"
+
+    @property
+    def least(self) -> float:
+        drop, scale = float(self.max_drop.removesuffix("%")), abs(self.reference)
+        drop *= scale / 100 if self.max_drop.endswith("%") else 1
+        return self.reference - drop - _ROUNDING * scale
+
+    def decide(self, agreement: Agreement, score: float, breaks_given_limit: bool) -> Agreement:
+        """A limit that the user gave still holds, and so do shapes and NaNs."""
+        scored = replace(agreement, metric=score, reference_metric=self.reference)
+        if not score >= self.least:
+            detail = (
+                f"your metric falls from {self.reference:.4g} to {score:.4g}, "
+                f"and `--max-drop` allows {self.max_drop}"
+            )
+            return replace(scored, verdict="differ", detail=detail)
+        if agreement.verdict == "differ" and (breaks_given_limit or agreement.error is None):
+            return scored
+        return replace(scored, verdict="match", detail="")
