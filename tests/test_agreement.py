@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from workbench.measure import agreement
 from workbench.measure.agreement import Allowance, relative_error
 from workbench.measure.reference import Reference
 
@@ -53,3 +54,106 @@ def test_real_differences_are_never_small(expected, actual):
 )
 def test_a_value_equals_itself(value):
     assert relative_error(value, value) == 0
+
+
+INT8 = Allowance(0.2, is_lossy=True, precision="int8")
+RANDOM = np.random.default_rng(0)
+
+
+def streamed(pairs, allowance=INT8, roles=None):
+    named = ((f"set {n}", {"y": e}, {"y": a}) for n, (e, a) in enumerate(pairs))
+    return agreement.judge(named, allowance, roles=roles)
+
+
+def noisy(values, level):
+    return values + level * RANDOM.standard_normal(values.shape)
+
+
+def detections():
+    return RANDOM.random((1, 12, 200)) * np.array([640] * 4 + [1] * 8)[:, None]
+
+
+def test_ruined_channels_are_named_though_the_whole_is_close():
+    keep = (np.arange(12) < 4)[:, None]
+    found = streamed((each, each * keep) for each in (detections() for _ in range(4)))
+    assert found.cosine > 0.9999 and (found.verdict, found.cause) == ("differ", "slices")
+    assert found.detail == "channels 4 to 11 of output 'y' are constant"
+
+
+@pytest.mark.parametrize("sets", [2, 8, 100])
+def test_a_small_column_that_is_lost(sets):
+    rows = RANDOM.standard_normal((sets, 1, 6)) * [1e4, 1e4, 1e4, 1e4, 1e4, 0.5]
+    found = streamed((row, row * [1, 1, 1, 1, 1, 0]) for row in rows)
+    assert found.detail == "column 5 of output 'y' is constant"
+
+
+def test_a_signal_that_is_lost_on_top_of_a_large_offset():
+    values = 1000 + RANDOM.standard_normal((4, 8, 50))
+    assert streamed((each, np.round(each, -1)) for each in values).cause == "slices"
+
+
+def test_one_ruined_row_in_one_of_many_sets():
+    expected = RANDOM.standard_normal((50, 64, 96))
+    actual = noisy(expected, 0.02)
+    actual[31, 7] = 0
+    found = streamed(zip(expected, actual, strict=True))
+    assert found.detail == "on set 31, row 7 of output 'y' is constant"
+    assert found.cosine > 0.98 and found.vector_cosine == 0
+
+
+def softmax(logits):
+    return np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize("sets", [2, 8, 64])
+@pytest.mark.parametrize(
+    ("shape", "ending"),
+    [
+        ((1, 1000), lambda x: x + np.linspace(-9, 9, 1000)),
+        ((1, 100), lambda x: softmax(x + np.linspace(-20, 3, 100))),
+        ((1, 64, 49), lambda x: np.maximum(x + np.linspace(-4, 2, 64)[:, None], 0)),
+        ((1, 512), lambda x: np.maximum(x + np.linspace(-3, 2, 512), 0)),
+        ((4, 64), lambda x: x * np.where(np.arange(64) % 9, 1, 1e-9)),
+    ],
+)
+def test_rounding_of_near_zero_slices_raises_no_alarm(shape, ending, sets):
+    inner = RANDOM.standard_normal((sets, *shape))
+    expected, actual = ending(inner), ending(noisy(inner, 0.03))
+    step = np.ptp(actual) / 255
+    assert streamed(zip(expected, np.round(actual / step) * step, strict=True)).verdict == "match"
+
+
+def test_labels_are_counted_over_all_sets_against_their_own_limit():
+    def with_changes(every):
+        return streamed((np.array([n]), np.array([n + (n % every == 5)])) for n in range(200))
+
+    assert with_changes(200).verdict == "match"
+    found = with_changes(11)
+    assert (found.cause, found.labels_changed) == ("labels", 0.09) and "L2" not in found.detail
+
+
+def test_a_rare_class_that_vanishes():
+    masks = RANDOM.random((4, 100, 100)) < 0.005
+    assert streamed((each, each & False) for each in masks).cause == "labels"
+
+
+def test_a_few_labels_do_not_prove_a_lossy_conversion():
+    assert streamed((np.array([n]), np.array([n])) for n in range(8)).verdict == "unproven"
+
+
+def test_zeros_of_many_shapes_prove_nothing():
+    assert streamed((np.zeros((n, 4)),) * 2 for n in range(1, 5)).verdict == "unproven"
+
+
+def test_outputs_that_vary_less_than_a_loose_tolerance_still_count_if_they_are_followed():
+    expected = noisy(np.tile(RANDOM.standard_normal(100), (8, 1, 1)), 0.03)
+    assert streamed(zip(expected, noisy(expected, 0.02), strict=True)).verdict == "match"
+    assert streamed((each, expected[0]) for each in expected).verdict != "match"
+
+
+def test_scores_report_their_best_classes():
+    expected = np.tile(np.arange(10.0), (4, 1))
+    actual = expected.copy()
+    actual[0, 8] = 9.5
+    found = streamed([(expected, actual)], roles=agreement.Roles(scores=frozenset("y")))
+    assert (found.top1_changed, found.top5_kept) == (0.25, 1)

@@ -19,13 +19,14 @@ from workbench.files import PathLike, scratch_folder
 from workbench.measure.agreement import (
     TOLERANCES,
     Allowance,
+    find_random,
     has_nan,
-    random_outputs,
+    read_roles,
     sets_needed,
 )
 from workbench.measure.candidates import Candidates, Target, resolve
 from workbench.measure.explain_failure import unfit_inputs, unloadable
-from workbench.measure.inner_tensors import measure_ranges
+from workbench.measure.inner_tensors import measure_ranges, open_exposed
 from workbench.measure.input_sets import InputSet, StoredOutputs, by_coverage, size_ranges, spool
 from workbench.measure.metric import Metric
 from workbench.measure.probe import check_runs_anything
@@ -124,14 +125,26 @@ class Experiment:
                     raise  # A crash or a hang is the provider's, whatever the model.
                 raise unloadable(self.workload, runner.process, error) from None
             settled, outputs = self._first_that_runs(runner)
-            random = random_outputs(outputs[0], runner.infer(self.inputs[0])[0])
+            random = find_random(settled.graph, outputs[0], lambda: runner.infer(self.inputs[0])[0])
             sets, mix = self._record(runner, settled, outputs[0])
             metric = self._metric(runner)
         record = replace(settled.record, ranges=size_ranges(settled.graph, sets))
         stored = StoredOutputs([outputs_file(each) for each in sets])
-        return dataclasses.replace(settled, record=record), Reference(
-            sets, stored, random, mix, metric
-        )
+        roles = dataclasses.replace(read_roles(settled.graph), ranked=self._ranked_scores)
+        reference = Reference(sets, stored, random, mix, metric, roles)
+        return dataclasses.replace(settled, record=record), reference
+
+    @functools.cached_property
+    def _with_ranked_scores(self) -> SessionRunner:
+        names = {each.scores for each in read_roles(self.workload.graph).rankings.values()}
+        return open_exposed(self.launch(self.cpu), self.workload.graph, names)
+
+    def _ranked_scores(self, set_name: str) -> Outputs:
+        """What ArgMax and TopK chose from, which tells a tie from a mistake."""
+        for each in (each for each in self.reference.sets if each.name == set_name):
+            with contextlib.suppress(ProviderError):
+                return self._with_ranked_scores.infer(each.file)[0]
+        return {}
 
     def _record(
         self, runner: SessionRunner, work: Workload, first: Outputs
@@ -238,7 +251,11 @@ class Experiment:
             self.settings.tolerance,
         )
         return Allowance(
-            usual if given is None else given, given is not None, self.min_cosine, is_lossy
+            usual if given is None else given,
+            given is not None,
+            self.min_cosine,
+            is_lossy,
+            max(precisions, key=TOLERANCES.__getitem__),
         )
 
     def verify(

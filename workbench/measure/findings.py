@@ -61,14 +61,20 @@ def agreement_findings(verified: VerifiedSession, than: str = "the CPU") -> list
     if agreement.verdict == "differ":
         message = f"{label} gives other outputs than {than}: {agreement.detail}."
         remedy = "Do not use it."
-        is_too_far = (agreement.error or 0) > agreement.tolerance and agreement.metric is None
+        is_too_far = agreement.cause == "error"
         if is_too_far:
             message += f" The tolerance is {agreement.tolerance:g}."
         if is_too_far and agreement.error and agreement.error < _ACCEPTABLE:
             enough = number(agreement.error * 1.1)
             remedy += f" If that error is acceptable, give `--tolerance {enough}`."
         return [Finding("outputs-differ", "error", message, remedy)]
-    if agreement.metric is None and agreement.error and agreement.error > TOLERANCES["fp16"]:
+    is_l2 = agreement.error != agreement.labels_changed
+    if (
+        agreement.metric is None
+        and is_l2
+        and agreement.error
+        and agreement.error > TOLERANCES["fp16"]
+    ):
         message = (
             f"{label} is {number(agreement.error)} off {than}'s outputs (relative L2 error), "
             f"which passes only because the tolerance is {agreement.tolerance:g}."

@@ -51,7 +51,7 @@ class Metric:
                 f"your metric falls from {self.reference:.4g} to {score:.4g}, "
                 f"and `--max-drop` allows {self.max_drop}"
             )
-            return replace(scored, verdict="differ", detail=detail)
+            return replace(scored, verdict="differ", detail=detail, cause="metric")
         if agreement.verdict == "differ" and (breaks_given_limit or agreement.error is None):
             return scored
-        return replace(scored, verdict="match", detail="")
+        return replace(scored, verdict="match", detail="", cause=None)

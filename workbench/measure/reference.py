@@ -6,7 +6,7 @@ from pathlib import Path
 
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.measure import input_sets
-from workbench.measure.agreement import Allowance, judge
+from workbench.measure.agreement import Allowance, Roles, judge
 from workbench.measure.input_sets import InputSet, StoredOutputs
 from workbench.measure.metric import Metric
 from workbench.measure.runner import AnyRunner
@@ -27,6 +27,7 @@ class Reference:
     random: frozenset[str] = frozenset()  # outputs that change from run to run
     timed: Sequence[InputSet] = ()  # the mix; with none, the first set is timed
     metric: Metric | None = None
+    roles: Roles | None = None
 
     @classmethod
     def of(
@@ -38,7 +39,8 @@ class Reference:
 
     def judge(self, candidate: Iterable[Outputs], allowance: Allowance) -> Agreement:
         names = (each.name for each in self.sets)
-        return judge(zip(names, self.outputs, candidate, strict=True), allowance, self.random)
+        pairs = zip(names, self.outputs, candidate, strict=True)
+        return judge(pairs, allowance, self.random, self.roles)
 
     def only(self, wanted: Callable[[InputSet], bool]) -> "Reference":
         assert isinstance(self.outputs, StoredOutputs)

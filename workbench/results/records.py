@@ -11,6 +11,7 @@ Evidence = Literal["measured", "emulated", "recorded", "estimated"]
 Interval = tuple[float, float]
 Rounds = tuple[tuple[float, ...], ...]
 Verdict = Literal["faster", "slower", "same", "undecided"]
+Cause = Literal["form", "cosine", "error", "labels", "slices", "metric"]
 Stop = Literal["tight", "budget", "rounds"]
 
 _URGENCY: dict[Severity, int] = {"error": 0, "warning": 1, "info": 2}
@@ -88,14 +89,21 @@ class Agreement(Record, frozen=True):
     """How a candidate's outputs compare with the reference's, over all checked sets."""
 
     verdict: Literal["match", "unproven", "differ"]
-    error: float | None  # the worst relative L2 error; None where shapes or NaNs differ
+    # The worst relative L2 error, or the share of labels changed; None where shapes or NaNs differ.
+    error: float | None
     tolerance: float
     detail: str = ""
-    cosine: float | None = None  # the worst
+    cosine: float | None = None  # of a whole output, on the worst set
     worst_set: str | None = None
     sets: int | None = None
     metric: float | None = None  # the user's own, and its value for the reference
     reference_metric: float | None = None
+    cause: Cause | None = None  # the check that failed
+    slice_error: float | None = None  # of the worst slice, over its limit: beyond 1 it is ruined
+    labels_changed: float | None = None  # a share, over all sets and without ties
+    top1_changed: float | None = None  # of scores: the share of rows with another best class
+    top5_kept: float | None = None  # and the share of the five best that stay among them
+    vector_cosine: float | None = None  # of the worst vector along an output's last axis
 
 
 class Comparison(Record, frozen=True):
