@@ -115,6 +115,15 @@ class Worker:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
+    def resident_bytes(self) -> int:
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            # On Windows a virtual environment's python.exe only starts the real one.
+            family = [process := psutil.Process(self.pid), *process.children()]
+            return max(each.memory_info().rss for each in family)
+        return 0
+
     @property
     def log(self) -> str:
         """The start and the end of what the child wrote to its output and error streams."""

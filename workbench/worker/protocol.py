@@ -99,6 +99,12 @@ class PassLog(TypedDict):
     host_ms: float
 
 
+class Reading(TypedDict):
+    calls_ms: list[float]
+    input_ms: float  # of the clock, for one input of the mix
+    cpu_ms: float  # of all threads, for one input
+
+
 class Pace(TypedDict):
     host_cpu_ms: float
     tokens: int

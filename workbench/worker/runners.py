@@ -9,11 +9,14 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from . import arrays, timing
-from .protocol import Feeds, File, Outputs, Placement
+from .protocol import Feeds, File, Outputs, Placement, Reading
 from .sessions import LoadedProvider, assigned_nodes, profiled_placement
 
 _WARM_UP_FRAMES = 10
+_PATIENCE = 6  # times the seconds, to reach the least number of calls
 
 
 def _unchanged(value: Any) -> Any:
@@ -73,26 +76,31 @@ class LocalRunner:
 
         return score(metric, lambda feeds: self.named(self.bound(feeds)()))
 
-    def throughput_ms(self, seconds: float, callers: int) -> float:
-        """Milliseconds of the clock for each run, with that many callers at once."""
-        from concurrent.futures import ThreadPoolExecutor
-
-        call, deadline = self.bound(self.feeds or {}), time.perf_counter() + seconds
-
-        def keep_calling(_: int) -> float:
-            start, count = time.perf_counter(), 0
-            while not count or time.perf_counter() < deadline:
+    def load_test(self, seconds: float, least: int, period_ms: float | None) -> Reading:
+        """Whole passes, until both `seconds` and `least` calls. With a period, it sleeps between
+        calls, and the CPU time includes whatever the threads do meanwhile."""
+        calls, clock, times = (
+            [self.bound(feeds) for feeds in self.mix],
+            time.perf_counter,
+            list[float](),
+        )
+        began, cpu_began = clock(), time.process_time()
+        while not times or (clock() - began < seconds * (1 if len(times) >= least else _PATIENCE)):
+            if period_ms is None:
+                times += timing.time_passes(calls, seconds / 4)
+            for call in calls if period_ms else ():
+                start = clock()
                 call()
-                count += 1
-            return count / (time.perf_counter() - start)
-
-        with ThreadPoolExecutor(callers) as pool:
-            return 1000 / sum(pool.map(keep_calling, range(callers)))
+                times.append(timing.ms_since(start))
+                time.sleep(max((period_ms or 0) - times[-1], 0) / 1000)
+        cpu_ms = (time.process_time() - cpu_began) * 1000 / len(times)
+        means = np.reshape(times, (-1, len(calls))).mean(axis=1)
+        return Reading(calls_ms=times, input_ms=float(np.median(means)), cpu_ms=cpu_ms)
 
     def frames(
         self, period_ms: float, count: int, seconds: float, pre: str | None, post: str | None
     ) -> list[list[float]]:
-        """For each frame, the milliseconds from its tick to the end of each of its three parts.
+        """For each frame, the milliseconds from its tick to waking, and to each part's end.
 
         Between frames the process sleeps, so threads and caches go cold as in a real loop.
         """
@@ -100,15 +108,18 @@ class LocalRunner:
 
         before, after = (UserFunction(each) if each else _unchanged for each in (pre, post))
         clock, period, frames = time.perf_counter, period_ms / 1000, list[list[float]]()
-        tick = clock()
+        tick, mix = clock(), self.mix
         deadline = tick + seconds
         while len(frames) < count + _WARM_UP_FRAMES and (tick < deadline or len(frames) < 20):
             time.sleep(max(tick - clock(), 0))
-            feeds, prepared = before(dict(self.feeds or {})), clock()
+            woke = clock()
+            feeds, prepared = before(dict(mix[len(frames) % len(mix)])), clock()
             outputs, ran = self.bound(feeds)(), clock()
             after(outputs)
             done = clock()
-            frames.append([round((moment - tick) * 1000, 4) for moment in (prepared, ran, done)])
+            frames.append(
+                [round((moment - tick) * 1000, 4) for moment in (woke, prepared, ran, done)]
+            )
             tick += period * (1 + (done - tick) // period)  # A late frame skips missed ticks.
         return frames[_WARM_UP_FRAMES:]
 
@@ -145,8 +156,34 @@ class OfRecipe(_OnSession):
     def __init__(self, script: File) -> None:
         sys.dont_write_bytecode = True
         names, start = runpy.run_path(str(script)), time.perf_counter()
-        self.session, self._run = names["load"](), names["run"]
+        self.session, self._run, self._many = names["load"](), names["run"], names.get("run_many")
         self._create_ms = timing.ms_since(start)
 
     def bound(self, feeds: Feeds) -> Callable[[], Any]:
         return functools.partial(self._run, self.session, feeds)
+
+    def infer_many(self, inputs: Sequence[File]) -> list[Outputs]:
+        assert self._many is not None
+        return [self.named(each) for each in self._many(self.session, [*map(arrays.load, inputs)])]
+
+    def throughput_test(self, seconds: float, repeats: int) -> Reading:
+        """`run_many` on the mix. A request takes as long as the run that it is part of."""
+        assert self._many is not None
+        requests, times = list(self.mix) * repeats, list[float]()
+
+        def timed_run(session: Any, feeds: Feeds) -> Any:
+            start, outputs = time.perf_counter(), self._run(session, feeds)
+            times.append(timing.ms_since(start))
+            return outputs
+
+        self._many.__globals__["run"], cpu_began = timed_run, time.process_time()
+        try:
+            passes = timing.time_calls(
+                functools.partial(self._many, self.session, requests), seconds
+            )
+        finally:
+            self._many.__globals__["run"] = self._run
+        cpu_ms = (time.process_time() - cpu_began) * 1000 / len(requests) / len(passes)
+        return Reading(
+            calls_ms=times, input_ms=float(np.median(passes)) / len(requests), cpu_ms=cpu_ms
+        )

@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from workbench.commands.tune.batching import Batching
 from workbench.measure.candidates import Target
 from workbench.measure.converter import ModelVariant
 
@@ -18,15 +19,25 @@ class Configuration:
     is_lossy: bool = False
     binds: bool = False  # fixed device buffers
     saved: Saved | None = None  # what is kept from one start to the next
-    batch: int = 1  # times the user's own
+    batch: int = 1  # how many of the user's inputs share a run
+    batching: Batching | None = None
     callers: int = 1
+    model_steps: tuple[str, ...] = ()  # those of `steps` that made the model
 
     @property
     def takes_one_shape(self) -> bool:
-        return self.binds or self.model.has_fixed_shapes or self.target.provider.needs_fixed_shapes
+        return self.binds or self.model.has_fixed_shapes or self.target.fixes_shapes
 
     def changed(self, step: str, **changes: Any) -> "Configuration":
         return dataclasses.replace(self, steps=(*self.steps, step), **changes)
+
+    def with_model(self, steps: tuple[str, ...], model: ModelVariant) -> "Configuration":
+        """In place of any earlier conversion."""
+        others = tuple(each for each in self.steps if each not in self.model_steps)
+        is_lossy = model.is_lossy or (self.is_lossy and not self.model.is_lossy)
+        return dataclasses.replace(
+            self, steps=(*others, *steps), model_steps=steps, model=model, is_lossy=is_lossy
+        )
 
     def with_options(self, step: str, given: dict[str, Any], **changes: Any) -> "Configuration":
         target = dataclasses.replace(self.target, options={**self.target.options, **given})

@@ -1,7 +1,6 @@
 """The last word. The best of many noisy trials is partly luck, so it is measured afresh."""
 
 import contextlib
-import functools
 import itertools
 import math
 import shutil
@@ -11,12 +10,15 @@ from statistics import median
 
 from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.recipes import Quality, Recipes
+from workbench.commands.tune.result import Usage
+from workbench.commands.tune.runner import LiveRecipe, usage
 from workbench.errors import ProviderError
 from workbench.measure import statistics
 from workbench.measure.interleave import Interleaved, interleave
 from workbench.results.records import Comparison, Stop
 
 _LEAST_PAIRS, _MOST_PAIRS, _TURNS = 4, 9, 3
+Costs = tuple[float, float]  # the tuned recipe's cost, and the defaults'
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,16 @@ class Shipped:
     configuration: Configuration
     script: Path
     quality: Quality
+    usage: Usage | None  # None on a software device
+    paced_cpu_ms: float | None
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    versus: Comparison
+    pairs: list[Costs]
+    before: Usage
+    after: Usage
 
 
 def ship(recipes: Recipes, configuration: Configuration) -> Shipped | str:
@@ -31,47 +43,55 @@ def ship(recipes: Recipes, configuration: Configuration) -> Shipped | str:
     try:
         written = recipes.write(configuration, stands_alone=True)
         if configuration.saved:
-            recipes.start(written, configuration).deactivate()
+            recipes.launch(written, configuration).warm().deactivate()
         moved = (
             Path(shutil.move(written.parent, written.parent.with_suffix(".moved"))) / written.name
         )
-        with recipes.start(moved, configuration, unseen=True) as live:
-            quality = recipes.quality(live)
+        live, quality = recipes.check(moved, configuration, every_set=True)
+        with live:
+            if quality.fault or configuration.target.label in recipes.emulated:
+                return quality.fault or Shipped(configuration, moved, quality, None, None)
+            for _ in range(_TURNS):
+                live.read()
+            return Shipped(configuration, moved, quality, usage([live]), live.paced_cpu_ms())
     except ProviderError as error:
         return error.reason
-    return quality.fault or Shipped(configuration, moved, quality)
 
 
 def confirm(
-    recipes: Recipes, chosen: Shipped, defaults: Configuration, objective: str, seconds: float
-) -> tuple[Comparison, list[tuple[float, float]]]:
+    recipes: Recipes, chosen: Shipped, defaults: Configuration, seconds: float
+) -> Confirmed:
     """The unit is a pair of fresh processes: two of one kind differ more than two rounds do."""
     sides = {
-        "tuned": (chosen.script, chosen.configuration),
-        "defaults": (recipes.write(defaults), defaults),
+        "after": (chosen.script, chosen.configuration),
+        "before": (recipes.write(defaults), defaults),
     }
-    turns, orders = 1 if objective in ("startup", "memory") else _TURNS, itertools.cycle((1, -1))
+    lives, orders = {side: list[LiveRecipe]() for side in sides}, itertools.cycle((1, -1))
+    is_cold = recipes.goal.needs_fresh_process
 
-    def measure_pair() -> tuple[float, float]:
+    def measure_pair() -> Costs:
         with contextlib.ExitStack() as stack:
-            live = {
-                side: stack.enter_context(recipes.start(*sides[side], unseen=True))
-                for side in list(sides)[:: next(orders)]
-            }
-            costs = interleave(
-                {side: functools.partial(each.cost, objective) for side, each in live.items()},
-                lambda so_far: so_far.limit(math.inf, turns),
-            )
+            for side in list(sides)[:: next(orders)]:
+                lives[side].append(stack.enter_context(recipes.launch(*sides[side])).warm())
+            now = {side: own[-1] for side, own in lives.items()}
+            if is_cold:
+                for each in now.values():
+                    each.read()
+                return now["after"].cold_cost, now["before"].cold_cost
+            turns = {side: each.cost for side, each in now.items()}
+            costs = interleave(turns, lambda so_far: so_far.limit(math.inf, _TURNS))
         costs.raise_failure()
-        return median(costs.samples["tuned"]), median(costs.samples["defaults"])
+        return median(costs.samples["after"]), median(costs.samples["before"])
 
-    def compared(pairs: Interleaved[tuple[float, float]]) -> Comparison:
+    def compared(pairs: Interleaved[Costs]) -> Comparison:
         return statistics.compare(*zip(*pairs.samples["pair"], strict=True))
 
-    def stop(pairs: Interleaved[tuple[float, float]]) -> Stop | None:
+    def stop(pairs: Interleaved[Costs]) -> Stop | None:
         is_settled = compared(pairs).verdict != "undecided" and pairs.rounds > _LEAST_PAIRS
         return "tight" if is_settled else pairs.limit(seconds, _MOST_PAIRS, _LEAST_PAIRS)
 
     pairs = interleave({"pair": measure_pair}, stop)
     pairs.raise_failure()
-    return compared(pairs), pairs.samples["pair"]
+    versus, objective, before = compared(pairs), recipes.goal.objective, usage(lives["before"])
+    after = usage(lives["after"]).costing(objective, before.cost(objective) * versus.ratio)
+    return Confirmed(versus, pairs.samples["pair"], before, after)

@@ -1,14 +1,13 @@
 """The frame budget: the recipe with the user's own steps around it, at a real loop's pace."""
 
-import os
 from dataclasses import dataclass
 from typing import Any
 
 from workbench.arguments import as_amount, is_unset
 from workbench.commands.tune.result import Frames
-from workbench.commands.tune.runner import LiveRecipe
 from workbench.errors import WorkbenchError
-from workbench.files import absolute
+from workbench.measure.metric import as_function
+from workbench.measure.runner import RecipeRunner
 from workbench.measure.statistics import LEAST_SAMPLES_FOR_P99, p99
 from workbench.runtime.client import WorkerError
 from workbench.runtime.runtimes import Runtime
@@ -26,7 +25,10 @@ class FrameLoop:
     @classmethod
     def read(cls, fps: Any, pre: Any, post: Any) -> "FrameLoop | None":
         if not is_unset(fps):
-            return cls(as_amount(fps, "The frame rate"), _function(pre), _function(post))
+            return cls(
+                as_amount(fps, "The frame rate"),
+                *(None if is_unset(each) else as_function(each) for each in (pre, post)),
+            )
         if not (is_unset(pre) and is_unset(post)):
             raise WorkbenchError("`--pre` and `--post` are parts of a frame.", "Add `--fps 60`.")
         return None
@@ -42,26 +44,21 @@ class FrameLoop:
             raise WorkbenchError(f"{error.reason}.", error.remedy) from None
         return None if made is None else [made]
 
-    def measure(self, live: LiveRecipe, budget: float) -> Frames:
+    def measure(self, live: RecipeRunner, budget: float) -> Frames:
         seconds, period = max(budget, min(_LEAST_FRAMES / self.fps, 20)), 1000 / self.fps
         live.process.worker.timeout += seconds + 30 / self.fps
         ends = live.remote.frames(period, LEAST_SAMPLES_FOR_P99, seconds, self.pre, self.post)
-        total = [done for _, _, done in ends]
+        total = [done for *_, done in ends]
         missed, slow, frames = (
             sum(each > period for each in total),
             p99(total),
-            tuple(map(tuple, ends)),
+            tuple(tuple(each[1:]) for each in ends),
         )
-        return Frames(fps=self.fps, p99_ms=slow, missed=missed, fits=slow <= period, ends_ms=frames)
-
-
-def _function(named: Any) -> str | None:
-    if is_unset(named):
-        return None
-    file, _, name = (os.fspath(named) if isinstance(named, os.PathLike) else str(named)).rpartition(
-        ":"
-    )
-    if not name.isidentifier() or not os.path.isfile(absolute(file)):  # noqa: PTH113
-        remedy = "Write FILE.py:FUNCTION; it runs in a child process, so it must be in a file."
-        raise WorkbenchError(f"There is no function {named}.", remedy)
-    return f"{absolute(file)}:{name}"
+        return Frames(
+            fps=self.fps,
+            p99_ms=slow,
+            missed=missed,
+            fits=slow <= period,
+            ends_ms=frames,
+            woke_ms=tuple(each[0] for each in ends),
+        )

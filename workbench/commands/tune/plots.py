@@ -25,7 +25,7 @@ def steps(result: Tuning) -> Plot:
 
 
 def trade_offs(result: Tuning) -> Plot:
-    tried = [each for each in result.attempts if each.latency_ms is not None]
+    tried = [each for each in result.attempts if each.start_ms is not None]
     note = f"{result.evidence.capitalize()}, one reading each."
     names = [
         f"{e.name} ({e.outcome})" if e.outcome in ("adopted", "wrong") else e.name for e in tried
@@ -47,9 +47,8 @@ def frames(result: Tuning) -> Plot:
     ends, period = result.frames.ends_ms, 1000 / result.frames.fps
     note = f"Measured from each tick, paced at {result.frames.fps:g} a second. Dotted: the budget."
     chart = theme.plot(title, note, "frame", "milliseconds")
-    colours = (theme.SKY, theme.BLUE, theme.ORANGE)
-    for place, (name, colour) in enumerate(zip(result.frames.parts_ms, colours, strict=True)):
-        took = [each[place] - (each[place - 1] if place else 0) for each in ends]
+    colours = (theme.GREY, theme.SKY, theme.BLUE, theme.ORANGE)
+    for (name, took), colour in zip(result.frames.spans_ms.items(), colours, strict=True):
         chart.curve(None, took, colour, name, stackgroup="frame", line={"width": 0})
     late = {frame: each[-1] for frame, each in enumerate(ends) if each[-1] > period}
     cross = {"symbol": "x", "size": 7}

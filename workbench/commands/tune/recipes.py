@@ -1,82 +1,92 @@
-"""Start configurations, and say whether their outputs are good enough."""
+"""Write configurations as recipes, start them, and say whether their outputs are good enough."""
 
 import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.commands.tune.configuration import Configuration
-from workbench.commands.tune.examples import ExampleStore
+from workbench.commands.tune.goal import Goal
 from workbench.commands.tune.runner import LiveRecipe
 from workbench.commands.tune.script import write_recipe
+from workbench.eps.provider import Precision
 from workbench.measure.experiment import Experiment
-from workbench.results.records import Device
+from workbench.measure.input_sets import InputSet, by_coverage
+from workbench.results.records import Agreement, Device
 
 _MOST_SPENT = 0.75
+_CHECKING_MS, _LEAST_CHECKED = 1000, 8  # for each candidate; the last check takes every set
 
 
 @dataclass(frozen=True)
 class Quality:
-    error: float | None
-    cosine: float | None
+    agreement: Agreement
     fault: str | None  # why it is not good enough
-    is_proven: bool
-    has_room: bool  # its loss is well inside what is allowed
+    lacks_evidence: bool  # It is lossy, and these inputs could not show a loss.
+    has_room: bool  # Its loss is well inside what is allowed.
 
 
 class Recipes:
     """Every process that it starts ends with `stack`."""
 
-    def __init__(self, experiment: Experiment, min_cosine: float | None) -> None:
-        self.experiment, self.min_cosine = experiment, min_cosine
-        self.examples, self.stack = ExampleStore(experiment), contextlib.ExitStack()
+    def __init__(self, experiment: Experiment, goal: Goal) -> None:
+        self.experiment, self.goal, self.stack = experiment, goal, contextlib.ExitStack()
         self.devices: dict[str, Device | None] = {}  # by label
-        self._count = 0
+        self.emulated: set[str] = set()
+        self._count, sets = 0, experiment.reference.sets
+        affordable = max(int(_CHECKING_MS / (experiment.run_ms + 1)), _LEAST_CHECKED)
+        self._sample = {sets[place] for place in by_coverage(sets)[:affordable]}
 
     @property
     def allows_loss(self) -> bool:
-        return self.min_cosine is not None or self.experiment.settings.tolerance is not None
+        settings = self.experiment.settings
+        return any(
+            each is not None for each in (self.goal.min_cosine, settings.tolerance, settings.metric)
+        )
 
     def write(self, configuration: Configuration, *, stands_alone: bool = False) -> Path:
         self._count += 1
-        examples = self.examples.get(False, configuration.batch)
+        work = self.experiment.workload
         return write_recipe(
             self.experiment.scratch / f"recipe-{self._count}",
             configuration,
             self.devices.get(configuration.target.label),
-            (examples.feeds[0], examples.reference.outputs[0]),
-            self.experiment.workload.record.dims,
+            (work.feeds, self.experiment.reference.outputs[0]),
+            work.record.dims,
             stands_alone=stands_alone,
+            runs_many=self.goal.objective == "throughput",
         )
 
-    def start(self, script: Path, configuration: Configuration, unseen: bool = False) -> LiveRecipe:
-        experiment, examples = self.experiment, self.examples.get(unseen, configuration.batch)
-        tolerance = experiment.allowance(
-            configuration.target, (), configuration.model.is_fused, configuration.is_lossy
+    def launch(self, script: Path, configuration: Configuration) -> LiveRecipe:
+        return self.stack.enter_context(
+            LiveRecipe(script, configuration, self.experiment, self.goal)
         )
-        live = self.stack.enter_context(LiveRecipe(script, configuration, experiment.timeout))
+
+    def check(
+        self, script: Path, configuration: Configuration, *, every_set: bool = False
+    ) -> tuple[LiveRecipe, Quality]:
+        experiment, model, is_lossy = self.experiment, configuration.model, configuration.is_lossy
+        precisions: list[Precision] = [model.graph.precision, "fp16" if is_lossy else "fp32"]
+        allowance = experiment.allowance(configuration.target, precisions, model.is_fused, is_lossy)
+        is_slow, first = configuration.target.label in self.emulated, experiment.reference.sets[:2]
+
+        def is_wanted(each: InputSet) -> bool:
+            is_extra = not (each.is_supplied or each.is_typical or each in first)
+            return (every_set or each in self._sample) and not (is_slow and is_extra)
+
+        reference = experiment.reference.only(is_wanted)
+        live = self.launch(script, configuration)
         try:
-            return live.verify(examples, tolerance)
+            found = live.verify(reference, allowance)
         except BaseException:
             live.deactivate()
             raise
-
-    def quality(self, live: LiveRecipe) -> Quality:
-        configuration, experiment, agreement = live.configuration, self.experiment, live.agreement
-        similarity, tolerance = agreement.cosine, agreement.tolerance
-        by_cosine_alone = configuration.is_lossy and experiment.settings.tolerance is None
-        fault = None
-        if agreement.verdict == "differ" and not by_cosine_alone:
-            fault = agreement.detail
-        elif (
-            self.min_cosine is not None and similarity is not None and similarity < self.min_cosine
-        ):
-            fault = f"its cosine is {similarity:.4f}, below {self.min_cosine:g}"
-        elif configuration.is_lossy and similarity is None:
-            fault = "every output is random, so its loss cannot be judged"
-        elif by_cosine_alone and (agreement.error is None or agreement.error > 1):
-            fault = agreement.detail  # A cosine is blind to scale.
-        spent = [0 if by_cosine_alone else (agreement.error or 0) / (tolerance or 1)]
-        if self.min_cosine is not None and similarity is not None:
-            spent.append((1 - similarity) / (1 - self.min_cosine or 1))
-        is_proven = agreement.verdict != "unproven"
-        return Quality(agreement.error, similarity, fault, is_proven, max(spent) < _MOST_SPENT)
+        errors = [each.message for each in model.findings if each.severity == "error"]
+        fault = found.detail if found.verdict == "differ" else next(iter(errors), None)
+        lacks_evidence = is_lossy and found.verdict == "unproven" and not fault
+        if lacks_evidence:
+            fault = f"it is lossy, and nothing shows that it is right: {found.detail}"
+        spent = [(found.error or 0) / (allowance.tolerance or 1) if allowance.is_given else 0]
+        if allowance.min_cosine is not None and found.cosine is not None:
+            spent.append((1 - found.cosine) / (1 - allowance.min_cosine or 1))
+        has_room = max(spent) < _MOST_SPENT or len(reference.sets) == len(experiment.reference.sets)
+        return live, Quality(found, fault, lacks_evidence, has_room)

@@ -3,25 +3,61 @@
 from statistics import median
 from typing import Literal
 
+from msgspec.structs import replace
+
 from workbench.results.base import OnInputs
-from workbench.results.records import Comparison, Evidence, Interval, Measurement, Record
-from workbench.results.text import Row, duration, number, span
+from workbench.results.records import Agreement, Comparison, Evidence, Interval, Measurement, Record
+from workbench.results.text import Row, counted, duration, number, span
 
 # The unit of each cost, and how a gain in it is worded.
 OBJECTIVES = {
     "latency": ("ms a run", "as fast as"),
     "p99": ("ms at p99", "as fast at p99 as"),
     "throughput": ("ms for each batch of yours", "the throughput of"),
+    "cpu": ("CPU ms a run", "less CPU time than"),
     "startup": ("ms to the first result", "as quick to start as"),
-    "memory": ("MB at the peak", "as lean as"),
+    "memory": ("MB, mean of peak and held", "as lean as"),
 }
+_FIELDS = {"p99": "p99_ms", "cpu": "cpu_ms", "startup": "start_ms"}
+TuningVerdict = Literal["faster", "keep-defaults", "inconclusive"]
+
+
+class Usage(Record, frozen=True, kw_only=True):
+    """What a recipe takes on the mix of inputs, under the objective's own load."""
+
+    input_ms: float  # of the clock, for each input
+    latency_ms: float  # of a request; with batches or several callers, that is longer
+    p99_ms: float
+    calls: int  # that p99 rests on
+    cpu_ms: float  # of all threads, for each input
+    start_ms: float
+    peak_bytes: int
+    held_bytes: int  # after the inputs have run
+
+    def cost(self, objective: str) -> float:
+        if objective == "memory":
+            return (self.peak_bytes + self.held_bytes) / 2e6
+        return float(getattr(self, _FIELDS.get(objective, "input_ms")))
+
+    def costing(self, objective: str, cost: float) -> "Usage":
+        """With the objective's value from the paired ratio, so that it divides to the gain."""
+        if objective == "memory":
+            scale = cost / self.cost(objective)
+            peak, held = round(self.peak_bytes * scale), round(self.held_bytes * scale)
+            return replace(self, peak_bytes=peak, held_bytes=held)
+        changes = {_FIELDS.get(objective, "input_ms"): cost}
+        if "input_ms" in changes and self.latency_ms == self.input_ms:
+            changes["latency_ms"] = cost
+        return replace(self, **changes)
 
 
 class Attempt(Record, frozen=True, kw_only=True):
     """One thing that the search tried, on top of the best before it, or left out."""
 
     name: str
-    outcome: Literal["start", "adopted", "no better", "worse", "wrong", "failed", "left out"]
+    outcome: Literal[
+        "start", "adopted", "no better", "worse", "undecided", "wrong", "failed", "left out"
+    ]
     reason: str = ""
     cost: float | None = None
     against_best: Comparison | None = None
@@ -32,6 +68,7 @@ class Attempt(Record, frozen=True, kw_only=True):
     peak_bytes: int | None = None
     error: float | None = None
     cosine: float | None = None
+    metric: float | None = None
 
 
 class Frames(Record, frozen=True, kw_only=True):
@@ -40,12 +77,19 @@ class Frames(Record, frozen=True, kw_only=True):
     missed: int
     fits: bool
     ends_ms: tuple[tuple[float, ...], ...]  # from each tick: after pre, the model and post
+    woke_ms: tuple[float, ...] = ()  # from each tick, until the process was awake
+
+    @property
+    def spans_ms(self) -> dict[str, list[float]]:
+        """Each part of each frame."""
+        woke = self.woke_ms or [0.0] * len(self.ends_ms)
+        moments = [(0, awake, *ends) for awake, ends in zip(woke, self.ends_ms, strict=True)]
+        names = ("waking late", "pre-processing", "the model", "post-processing")
+        return {name: [each[n + 1] - each[n] for each in moments] for n, name in enumerate(names)}
 
     @property
     def parts_ms(self) -> dict[str, float]:
-        spans = [(pre, ran - pre, done - ran) for pre, ran, done in self.ends_ms]
-        names = ("pre-processing", "the model", "post-processing")
-        return dict(zip(names, map(median, zip(*spans, strict=True)), strict=True))
+        return {name: median(spans) for name, spans in self.spans_ms.items()}
 
 
 class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
@@ -54,61 +98,88 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
     baseline: str  # the provider whose defaults it is held against
     evidence: Evidence
     steps: tuple[str, ...]  # the recipe's; none means "keep the defaults"
-    speedup: float | None  # of the search's best, measured afresh; None on a software device
+    speedup: float | None  # of the recipe, measured afresh; None on a software device
     speedup_ci: Interval | None
-    pairs: tuple[tuple[float, float], ...]  # that one's cost and the defaults', in fresh processes
+    pairs: tuple[tuple[float, float], ...]  # its cost and the defaults', in fresh processes
     recipe: str
     is_lossy: bool
-    error: float | None  # on unseen inputs
+    error: float | None  # the worst over all inputs
     cosine: float | None
     frames: Frames | None
-    fits: bool | None  # None without a frame budget
+    fits: bool | None  # None without a frame budget or a limit on p99
     attempts: tuple[Attempt, ...]
     interrupted: bool
     seconds: float
+    verdict: TuningVerdict | None = None
+    untried: tuple[str, ...] = ()
+    before: Usage | None = None  # of the defaults
+    after: Usage | None = None
+    period_ms: float | None = None  # between paced calls
+    paced_cpu_ms: float | None = None  # of the recipe, for each such call
+    max_p99_ms: float | None = None
+    agreement: Agreement | None = None
 
     @property
     def advice(self) -> str:
+        if not self.steps and self.verdict == "inconclusive" and self.speedup is not None:
+            return f"Inconclusive: no gain was shown, so the recipe has {self.provider}'s defaults."
         if not self.steps:
             return f"Keep the defaults, on {self.provider}."
         steps = "; ".join(step for step in self.steps if step != self.provider)
         return f"Use {self.provider} with {steps}." if steps else f"Use {self.provider}."
 
     @property
+    def costs(self) -> tuple[float, float] | None:
+        """The recipe's and the defaults', which divide to `speedup`."""
+        if self.before and self.after:
+            return self.after.cost(self.objective), self.before.cost(self.objective)
+        theirs = median(each for _, each in self.pairs) if self.pairs else None
+        return (theirs / self.speedup, theirs) if theirs and self.speedup else None
+
+    @property
     def gain(self) -> str:
         if self.speedup is None:
             return "Nothing was timed, since the device is software."
-        if not self.pairs:
+        if not (self.pairs and (costs := self.costs)):
             tried = sum(each.outcome not in ("start", "left out") for each in self.attempts)
             better = "smaller" if self.objective == "memory" else "faster"
+            if self.verdict == "inconclusive":
+                return f"It tried {counted(tried, 'alternative')}."
             few = ("No alternative was tried.", f"The one alternative tried was not {better}.")
             return (
                 few[tried] if tried < 2 else f"None of the {tried} alternatives tried was {better}."
             )
         unit, wording = OBJECTIVES[self.objective]
-        ours, theirs = (number(median(side)) for side in zip(*self.pairs, strict=True))
         ratio = f"{number(self.speedup)}× {wording} the defaults on {self.baseline}"
         if not self.steps:
             return f"The best that was found, measured again, is only {ratio}."
-        return f"That is {ratio}: {ours} against {theirs} {unit}."
+        return f"That is {ratio}: {number(costs[0])} against {number(costs[1])} {unit}."
 
     @property
     def certainty(self) -> str:
         if not self.pairs:
             return "The recipe was run from a moved copy, and matched the reference."
         return (
-            f"95% interval {span(self.speedup_ci)}, from {len(self.pairs)} pairs of fresh "
-            "processes, on inputs that the search did not see."
+            f"95% interval {span(self.speedup_ci)}, from {len(self.pairs)} pairs of new processes."
         )
 
     @property
     def headline(self) -> str:
-        text = f"{self.advice} {self.gain}"
+        parts = [self.advice, self.gain]
+        if self.objective == "throughput" and self.after:
+            parts.append(f"A request takes {duration(self.after.latency_ms)}.")
+        if self.max_p99_ms and self.after:
+            verb = "meets" if self.after.p99_ms <= self.max_p99_ms else "misses"
+            p99, limit = duration(self.after.p99_ms), duration(self.max_p99_ms)
+            parts.append(f"p99 is {p99}, which {verb} the limit of {limit}.")
         if self.frames:
-            verb = "fits" if self.frames.fits else "does not fit"
-            p99 = duration(self.frames.p99_ms)
-            text += f" It {verb} {self.frames.fps:g} frames a second (p99 {p99})."
-        return text
+            verb, p99 = "fits" if self.frames.fits else "does not fit", duration(self.frames.p99_ms)
+            parts.append(f"It {verb} {self.frames.fps:g} frames a second (p99 {p99}).")
+        undecided = [each.name for each in self.attempts if each.outcome == "undecided"]
+        for title, names in (("Undecided", undecided), ("Not tried", self.untried)):
+            more = f", and {len(names) - 3} more" if len(names) > 3 else ""
+            parts += [f"{title}: {'; '.join(names[:3])}{more}."] if names else []
+        return " ".join(parts)
 
     @property
     def context(self) -> str:
@@ -122,6 +193,7 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
                 OBJECTIVES[self.objective][0]: each.cost,
                 "× the best before it": each.against_best.ratio if each.against_best else None,
                 "cosine": None if each.cosine is None else f"{each.cosine:.4f}",
+                **({"your metric": each.metric} if self.attempts[0].metric is not None else {}),
                 "why": each.reason,
             }
             for each in self.attempts
@@ -133,4 +205,28 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
 
     def more_tables(self) -> dict[str, list[Row]]:
         left_out = (each for each in self.attempts if each.outcome == "left out")
-        return {"Left out": [{"what": each.name, "why": each.reason} for each in left_out]}
+        return {
+            "Before and after": self._usage_rows(),
+            "Left out": [{"what": each.name, "why": each.reason} for each in left_out],
+        }
+
+    def _usage_rows(self) -> list[Row]:
+        paced = f", one every {duration(self.period_ms or 0)}" if self.objective == "cpu" else ""
+        return [
+            {
+                "recipe": name,
+                "latency ms": each.latency_ms,
+                "p99 ms": each.p99_ms,
+                **(
+                    {"inputs a second": 1000 / each.input_ms}
+                    if self.objective == "throughput"
+                    else {}
+                ),
+                f"CPU ms an input{paced}": each.cpu_ms,
+                "start-up ms": each.start_ms,
+                "peak MB": each.peak_bytes / 1e6,
+                "held MB": each.held_bytes / 1e6,
+            }
+            for name, each in (("defaults", self.before), ("tuned", self.after))
+            if each and (self.steps or name == "defaults")
+        ]

@@ -1,21 +1,26 @@
 """Search for the best configuration, confirm it, and write it as a recipe."""
 
 import dataclasses
+import functools
 import shutil
 import time
+from collections.abc import Iterator
 from typing import Any
 
-from workbench.arguments import as_amount, is_unset
+from msgspec.structs import replace
+
 from workbench.commands.tune.configuration import Configuration
-from workbench.commands.tune.confirmation import Shipped, confirm, ship
+from workbench.commands.tune.confirmation import Confirmed, Shipped, confirm, ship
 from workbench.commands.tune.findings import tuning_findings
 from workbench.commands.tune.frames import FrameLoop
+from workbench.commands.tune.goal import Goal
 from workbench.commands.tune.recipes import Recipes
-from workbench.commands.tune.result import OBJECTIVES, Tuning
+from workbench.commands.tune.result import Tuning, TuningVerdict
+from workbench.commands.tune.runner import timed_sets
 from workbench.commands.tune.script import SCRIPT
 from workbench.commands.tune.search import Search
 from workbench.commands.tune.steps import SearchStep, SearchSteps
-from workbench.errors import ProviderError, WorkbenchError, choices
+from workbench.errors import ProviderError, WorkbenchError
 from workbench.files import PathLike
 from workbench.measure import failures
 from workbench.measure.candidates import Candidates, Target
@@ -25,10 +30,9 @@ from workbench.measure.settings import Settings
 from workbench.models.locate import DEFAULT_MODEL
 from workbench.progress import advance, announce, seconds_bar
 from workbench.results.output import Output
-from workbench.results.records import Finding
+from workbench.results.records import Comparison, Finding
+from workbench.results.text import duration
 from workbench.runtime.machine import survey_machine
-
-_ALIASES = {"median": "latency", "start-up": "startup"}
 
 
 def tune(
@@ -38,6 +42,7 @@ def tune(
     out: PathLike = "workbench-recipe",
     objective: str | None = None,
     min_cosine: float | str | None = None,
+    max_p99: float | str | None = None,
     fps: float | str | None = None,
     pre: str | None = None,
     post: str | None = None,
@@ -46,123 +51,113 @@ def tune(
 ) -> Tuning:
     """Find the best way to run a model here, and write it to `out` as verified plain code.
 
-    `objective` is latency, p99, throughput, startup or memory. fp16 and int8 are tried only with
-    `min_cosine` or `tolerance`. `fps` judges a paced frame loop, with `pre` and `post` given as
+    `objective` is latency, p99, throughput, cpu, startup or memory; `max_p99` limits the latency of
+    a request, in ms. fp16 and int8 are tried only with `min_cosine`, `tolerance` or `metric`.
+    `fps` judges a paced frame loop, with `pre` and `post` given as
     FILE.py:FUNCTION. `budget` is for the search; interrupted, it goes on with the best so far.
     Settings: as `select`.
     """
-    parsed = Settings.parse(settings)
-    began, budget, loop = time.monotonic(), parsed.budget, FrameLoop.read(fps, pre, post)
-    goal, least = _objective(objective, loop), _min_cosine(min_cosine)
-    if loop and parsed.inputs is None:
-        made = loop.inputs(survey_machine(parsed.python).main, parsed.timeout_seconds)
+    began, parsed = time.monotonic(), Settings.parse(settings)
+    goal = Goal.read(objective, min_cosine, max_p99, FrameLoop.read(fps, pre, post))
+    if goal.loop and parsed.inputs is None:
+        made = goal.loop.inputs(survey_machine(parsed.python).main, parsed.timeout_seconds)
         parsed = dataclasses.replace(parsed, inputs=made)
-    experiment = Experiment(model, providers, parsed, is_thorough=True)
-    experiment.min_cosine = least
-    work = experiment.workload
+    may_lose = any(each is not None for each in (goal.min_cosine, parsed.tolerance, parsed.metric))
+    experiment = Experiment(model, providers, parsed, is_thorough=may_lose)
+    experiment.min_cosine, work = goal.min_cosine, experiment.workload
     output = Output(out, "tune", model=work.record.name, protect=work.graph.files, names=[SCRIPT])
-    with experiment:
-        findings = experiment.findings
-        recipes = Recipes(experiment, least)
-        with recipes.stack:
-            search, is_timed, interrupted = _search(
-                recipes, goal, began + budget, allow_unavailable
-            )
-            recipes.stack.close()
-            shipped = _last_that_ships(recipes, search, findings)
-            defaults, versus, pairs = search.adopted[0], None, list[tuple[float, float]]()
-            if is_timed and shipped.configuration is not defaults:
-                versus, pairs = confirm(recipes, shipped, defaults, goal, max(budget / 2, 5))
-                only_saves = shipped.configuration.saved and len(shipped.configuration.steps) == 1
-                if versus.verdict != "faster" and not (only_saves and goal != "startup"):
-                    del search.adopted[1:]
-                    shipped = _last_that_ships(recipes, search, findings)
-            frames = None
-            if loop and is_timed:
-                frames = loop.measure(
-                    recipes.start(shipped.script, shipped.configuration, True), budget
-                )
+    with experiment, (recipes := Recipes(experiment, goal)).stack:
+        findings, frames = experiment.findings, None
+        search = _search(recipes, allow_unavailable)
+        recipes.stack.close()
+        shipped, confirmed = _last_word(recipes, search, findings)
+        if goal.loop and search.is_timed:
+            live = recipes.launch(shipped.script, shipped.configuration).warm()
+            frames = goal.loop.measure(live, parsed.budget)
         with output.draft() as draft:
             shutil.copytree(shipped.script.parent, draft, dirs_exist_ok=True)
 
-    target, is_same = shipped.configuration.target, is_timed and versus is None
+    configuration, agreement = shipped.configuration, shipped.quality.agreement
+    before, after = (confirmed.before, confirmed.after) if confirmed else (shipped.usage,) * 2
+    versus = confirmed.versus if confirmed else Comparison(1.0, (1.0, 1.0), "same")
+    limits = [bool(frames and frames.fits)] if goal.loop else []
+    limits += [bool(after and after.p99_ms <= goal.max_p99_ms)] if goal.max_p99_ms else []
+    counts = experiment.counts()
     result = Tuning(
-        environment=target.runtime.environment,
+        environment=configuration.target.runtime.environment,
         model=experiment.workload.record,
-        objective=goal,
-        provider=target.provider.name,
-        baseline=defaults.target.provider.name,
-        evidence="measured" if is_timed else "emulated",
-        steps=shipped.configuration.steps,
-        speedup=1 / versus.ratio if versus else 1.0 if is_same else None,
-        speedup_ci=(1 / versus.ci[1], 1 / versus.ci[0])
-        if versus and versus.ci
-        else (1.0, 1.0)
-        if is_same
-        else None,
-        pairs=tuple(pairs),
+        inputs_supplied=counts["inputs_supplied"],
+        inputs_checked=min(counts["inputs_checked"], agreement.sets or 0),
+        inputs_timed=len(timed_sets(experiment, goal)) if search.is_timed else 0,
+        objective=goal.objective,
+        provider=configuration.target.provider.name,
+        baseline=search.adopted[0].target.provider.name,
+        evidence="measured" if search.is_timed else "emulated",
+        verdict=_verdict(search, confirmed),
+        steps=configuration.steps,
+        speedup=1 / versus.ratio if search.is_timed else None,
+        speedup_ci=(1 / versus.ci[1], 1 / versus.ci[0]) if search.is_timed and versus.ci else None,
+        pairs=tuple(confirmed.pairs) if confirmed else (),
+        before=before,
+        after=after,
+        period_ms=goal.period_ms(experiment.run_ms),
+        paced_cpu_ms=shipped.paced_cpu_ms,
+        max_p99_ms=goal.max_p99_ms,
         recipe=str(output.folder / SCRIPT),
-        is_lossy=shipped.configuration.is_lossy,
-        error=shipped.quality.error,
-        cosine=shipped.quality.cosine,
+        is_lossy=configuration.is_lossy,
+        error=agreement.error,
+        cosine=agreement.cosine,
+        agreement=agreement,
         frames=frames,
-        fits=None if loop is None else bool(frames and frames.fits),
-        attempts=tuple(search.log),
-        interrupted=interrupted,
+        fits=all(limits) if limits else None,
+        attempts=search.attempts(before.cost(goal.objective) if before else None),
+        untried=tuple(search.untried),
+        interrupted=search.interrupted,
         seconds=time.monotonic() - began,
     )
-    return result.with_findings(
-        [*tuning_findings(result, shipped, recipes, search.untried), *findings]
-    )
+    return result.with_findings([*tuning_findings(result, shipped, search), *findings])
 
 
-def _objective(given: str | None, loop: FrameLoop | None) -> str:
-    name = ("p99" if loop else "latency") if is_unset(given) else str(given).lower()
-    if (name := _ALIASES.get(name, name)) not in OBJECTIVES:
-        raise WorkbenchError(f"There is no objective '{given}'.", choices(name, OBJECTIVES))
-    if loop and name == "throughput":
-        raise WorkbenchError("A frame loop runs one input at a time.", "Leave out `--objective`.")
-    return name
-
-
-def _min_cosine(given: Any) -> float | None:
-    least = None if is_unset(given) else as_amount(given, "The least cosine")
-    if least is not None and least > 1:
-        raise WorkbenchError(f"A cosine cannot be {given}.", "Give one up to 1, such as 0.99.")
-    return least
-
-
-def _search(
-    recipes: Recipes, objective: str, deadline: float, allow_unavailable: bool
-) -> tuple[Search, bool, bool]:
-    """The search, whether it could time anything, and whether it was interrupted."""
+def _search(recipes: Recipes, allow_unavailable: bool) -> Search:
     experiment = recipes.experiment
     hardware, emulated, refused = _sort_providers(recipes, allow_unavailable)
-    original, is_timed = ModelVariant("original", experiment.workload.graph), bool(hardware)
     first, *others = hardware or emulated
-    defaults = Configuration(first, original)
-    search = Search(recipes, objective, defaults, deadline)
-    steps = SearchSteps(recipes, ModelConverter(experiment, "model"), objective)
-    passed_over = [
-        SearchStep(each.label, left_out="a software device says nothing of speed")
-        for each in emulated
-        if each is not first
-    ]
+    defaults = Configuration(first, ModelVariant("original", experiment.workload.graph))
+    search, converter = (
+        Search(recipes, defaults, bool(hardware)),
+        ModelConverter(experiment, "model"),
+    )
 
-    def on(target: Target) -> SearchStep:
-        return SearchStep(target.label, lambda name: defaults.changed(name, target=target))
+    def providers(_: Configuration) -> Iterator[SearchStep]:
+        yield from refused
+        for each in (*others, *(emulated if hardware else ())):
+            why = "a software device says nothing of speed" if each in emulated else None
+            yield SearchStep(each.label, functools.partial(defaults.changed, target=each), why)
 
-    try:
-        with seconds_bar("Searching", experiment.budget) as bar:
-            search.stage([*refused, *passed_over, *(map(on, others) if is_timed else ())])
-            for stage in steps.stages if is_timed else (steps.binding, steps.precompiled):
-                offered = (m for m in stage(search.best) if is_timed or not m.needs_timing)
-                search.stage(offered, is_timed)
-                advance(bar, experiment.budget - (deadline - time.monotonic()))
-    except KeyboardInterrupt:
-        announce("Interrupted. Checking the best so far; interrupt again to give up.")
-        return search, is_timed, True
-    return search, is_timed, False
+    with seconds_bar("Searching", experiment.budget) as bar:
+        for stage in (providers, *SearchSteps(recipes, converter).stages):
+            try:
+                search.stage(stage(search.best))
+            except KeyboardInterrupt:
+                announce("Interrupted. Checking the best so far; interrupt again to give up.")
+                search.interrupted = True  # The remaining stages only list what they leave out.
+            advance(bar, experiment.budget - (search.deadline - time.monotonic()))
+    converter.convert.close()
+    return search
+
+
+def _verdict(search: Search, confirmed: Confirmed | None) -> TuningVerdict:
+    if confirmed and (
+        confirmed.versus.verdict == "faster" or _only_it_meets_limit(search, confirmed)
+    ):
+        return "faster"
+    is_open = any(each.outcome == "undecided" for each in search.log) or search.lacks_evidence
+    is_whole = search.is_timed and not (search.untried or search.interrupted or is_open)
+    return "keep-defaults" if is_whole else "inconclusive"
+
+
+def _only_it_meets_limit(search: Search, confirmed: Confirmed) -> bool:
+    return confirmed.after.p99_ms <= (search.goal.max_p99_ms or 0) < confirmed.before.p99_ms
 
 
 def _sort_providers(
@@ -183,6 +178,7 @@ def _sort_providers(
             refused.append(SearchStep(target.label, left_out=error.reason))
         else:
             (emulated if is_emulated else hardware).append(target)
+    recipes.emulated.update(each.label for each in emulated)
     if not hardware and not emulated:
         if not allow_unavailable:
             raise (
@@ -206,13 +202,34 @@ def _examine(recipes: Recipes, target: Target) -> bool:
         return runner.process.evidence == "emulated"
 
 
-def _last_that_ships(recipes: Recipes, search: Search, findings: list[Finding]) -> Shipped:
-    for configuration in reversed(search.adopted):
-        if isinstance(shipped := ship(recipes, configuration), Shipped):
-            return shipped
-        name = configuration.steps[-1] if configuration.steps else "the defaults"
-        message = f"'{name}' was dropped: from a moved copy and on unseen inputs, {shipped}."
-        findings.append(
-            Finding("dropped-at-last-check", "warning", message, "The recipe does without it.")
-        )
+def _last_word(
+    recipes: Recipes, search: Search, findings: list[Finding]
+) -> tuple[Shipped, Confirmed | None]:
+    """The best configuration that is right on every set, and gains when it is measured afresh."""
+    defaults, limit, is_hopeless = search.adopted[0], search.goal.max_p99_ms, False
+    for configuration, place in reversed(list(zip(search.adopted, search.places, strict=True))):
+        if is_hopeless and configuration is not defaults:
+            continue
+        name, shipped = search.log[place].name, ship(recipes, configuration)
+        if isinstance(shipped, str):
+            message = f"'{name}' was dropped: from a moved copy and on every input, {shipped}."
+            findings.append(
+                Finding("dropped-at-last-check", "warning", message, "The recipe does without it.")
+            )
+            search.log[place] = replace(search.log[place], outcome="wrong", reason=shipped)
+            continue
+        if configuration is defaults or not search.is_timed:
+            return shipped, None
+        confirmed = confirm(recipes, shipped, defaults, max(recipes.experiment.budget / 2, 5))
+        versus, p99_ms = confirmed.versus, confirmed.after.p99_ms
+        only_saves = configuration.saved and len(configuration.steps) == 1
+        is_free = only_saves and not search.goal.needs_fresh_process and versus.verdict != "slower"
+        if limit and p99_ms > max(limit, confirmed.before.p99_ms):
+            reason = f"measured again, its p99 is {duration(p99_ms)}, over the limit"
+            search.log[place] = replace(search.log[place], outcome="worse", reason=reason)
+        elif versus.verdict == "faster" or _only_it_meets_limit(search, confirmed) or is_free:
+            return shipped, confirmed
+        else:
+            is_hopeless = True
+            search.not_confirmed(versus)
     raise WorkbenchError(message, "`workbench select` shows what runs this model rightly.")

@@ -1,56 +1,153 @@
-"""A recipe at work in a process that holds nothing else, and one turn of measuring it."""
+"""A recipe at work in a process that holds nothing else, and what it costs."""
 
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Self
 
+from msgspec.structs import replace
+
 from workbench.commands.tune.configuration import Configuration
-from workbench.commands.tune.examples import Examples
+from workbench.commands.tune.goal import Goal
+from workbench.commands.tune.result import Usage
 from workbench.measure import statistics
 from workbench.measure.agreement import Allowance
-from workbench.measure.benchmark import TURN_SECONDS, turn
+from workbench.measure.benchmark import TURN_SECONDS
+from workbench.measure.experiment import Experiment
+from workbench.measure.input_sets import InputSet, stratified
 from workbench.measure.process import Process
+from workbench.measure.reference import Reference
 from workbench.measure.runner import RecipeRunner
 from workbench.measure.verify import verify
+from workbench.results.records import Agreement
 from workbench.worker import api
+from workbench.worker.protocol import Outputs, Reading
 
-_P99_SECONDS, _THROUGHPUT_SECONDS = 0.4, 0.15
+_SECONDS = {"p99": 0.4, "throughput": 0.15, "cpu": 0.25}  # of one turn
+_CALLS_FOR_P99, _PACED_SETS, _SETS_AT_ONCE, _MOST_REQUESTS = 200, 8, 64, 512
+_BATCHING_NOISE = 1e-3
+
+
+def timed_sets(experiment: Experiment, goal: Goal) -> Sequence[InputSet]:
+    """Paced calls are slow, so they take fewer."""
+    mix = experiment.reference.timed
+    return stratified(mix, _PACED_SETS) if goal.objective == "cpu" else mix
 
 
 class LiveRecipe(RecipeRunner):
-    def __init__(self, script: Path, configuration: Configuration, timeout: float) -> None:
-        super().__init__(Process(configuration.target, None, timeout), script)
-        self.configuration = configuration
+    def __init__(
+        self, script: Path, configuration: Configuration, experiment: Experiment, goal: Goal
+    ) -> None:
+        super().__init__(Process(configuration.target, None, experiment.timeout), script)
+        self.configuration, self._experiment, self._goal = configuration, experiment, goal
+        self.readings: list[Reading] = []
+        self._mix = timed_sets(experiment, goal)
 
-    def verify(self, examples: Examples, allowance: Allowance) -> Self:
-        verified = verify(self, examples.reference, allowance)
-        self.examples, self.agreement = examples, verified.agreement
-        self.start_ms = self.process.import_ms + self.create_ms + verified.first_run_ms
-        self.peak_bytes = self.process.call(api.processes.peak_memory)
-        self.latency_ms = median(turn(self, 0, alone=True))
+    def warm(self) -> Self:
+        """Start it, and go once through the mix, with no check."""
+        first, *rest = (each.file for each in self._mix)
+        first_run_ms = self.activate().infer(first)[1]
+        for file in rest or [first]:
+            self.infer(file)
+        return self._started(first_run_ms)
+
+    def verify(self, reference: Reference, allowance: Allowance) -> Agreement:
+        verified = verify(self, dataclasses.replace(reference, timed=()), allowance)
+        self._started(verified.first_run_ms)
+        if self.configuration.batch == 1 or (alone := verified.agreement).verdict == "differ":
+            return verified.agreement
+        together = reference.judge(self._in_batches(reference), allowance)
+        self.rest()
+        if together.error is None or together.error > max(
+            1.5 * (alone.error or 0), _BATCHING_NOISE
+        ):
+            detail = f"in a batch, {together.worst_set} gives other outputs than alone"
+            return replace(together, verdict="differ", detail=detail)
+        if reference.metric and alone.metric is not None:
+            return reference.metric.decide(together, alone.metric, allowance.is_broken_by(together))
+        is_worse = together.verdict == "differ" or (together.cosine or 0) < (alone.cosine or 0)
+        return together if is_worse else alone
+
+    def _in_batches(self, reference: Reference) -> Iterator[Outputs]:
+        files = [each.file for each in reference.sets]
+        for start in range(0, len(files), _SETS_AT_ONCE):
+            with self.process.worker.waiting(_SETS_AT_ONCE):
+                outputs = self.remote.infer_many(files[start : start + _SETS_AT_ONCE])
+            yield from outputs
+
+    def _started(self, first_run_ms: float) -> Self:
+        self.start_ms = self.process.import_ms + self.create_ms + first_run_ms
+        self.held_bytes = self.process.worker.resident_bytes()
+        self.peak_bytes = max(self.process.call(api.processes.peak_memory) or 0, self.held_bytes)
+        self.use([each.file for each in self._mix])
         self.rest()
         return self
 
-    def cost(self, objective: str) -> float:
-        """One sample. All but start-up and memory are taken warm, and leave the process at rest."""
-        if objective == "latency":
-            return median(turn(self, self.latency_ms))
-        if objective in ("startup", "memory"):
-            with LiveRecipe(self.script, self.configuration, self.process.worker.timeout) as fresh:
-                first_run_ms, _ = (
-                    fresh.activate().infer(self.examples.files[0])[1],
-                    fresh.infer(self.examples.files[1]),
-                )
-                if objective == "memory":
-                    return (fresh.process.call(api.processes.peak_memory) or 0) / 1e6
-                return fresh.process.import_ms + fresh.create_ms + first_run_ms
-        self.remote.time(TURN_SECONDS / 3)
-        if objective == "throughput":
-            cost = (
-                self.remote.throughput_ms(_THROUGHPUT_SECONDS, self.configuration.callers)
-                / self.configuration.batch
-            )
-        else:
-            cost = statistics.p99(self.time(_P99_SECONDS, 5000))
+    def cost(self) -> float:
+        """One sample of the objective. It leaves the process at rest."""
+        if self._goal.needs_fresh_process:
+            with LiveRecipe(self.script, self.configuration, self._experiment, self._goal) as fresh:
+                return fresh.warm().cold_cost
+        reading = self.read()
+        if self._goal.objective == "p99":
+            return statistics.p99(reading["calls_ms"])
+        return reading["cpu_ms"] if self._goal.objective == "cpu" else reading["input_ms"]
+
+    @property
+    def cold_cost(self) -> float:
+        return (
+            self.start_ms
+            if self._goal.objective == "startup"
+            else (self.peak_bytes + self.held_bytes) / 2e6
+        )
+
+    def read(self) -> Reading:
+        """One turn under the objective's own load."""
+        goal, run_ms = self._goal, self._experiment.run_ms
+        seconds = _SECONDS.get(goal.objective, TURN_SECONDS)
+        if run_ms < 4000 * TURN_SECONDS:  # After another's turn, caches are cold.
+            self.run_for(TURN_SECONDS / 3, _CALLS_FOR_P99)
+        with self.process.worker.waiting(self.mix_size * self.configuration.batch):
+            if goal.objective == "throughput":
+                reading = self.remote.throughput_test(seconds, self._repeats())
+            else:
+                least = _CALLS_FOR_P99 if goal.objective == "p99" or goal.max_p99_ms else 1
+                period = goal.period_ms(run_ms) if goal.objective == "cpu" else None
+                reading = self.remote.load_test(seconds, 1 if period else least, period)
         self.rest()
-        return cost
+        self.readings.append(reading)
+        return reading
+
+    def _repeats(self) -> int:
+        """Repeats of varied inputs would fill batches without padding, and flatter them."""
+        batch, callers = self.configuration.batch, self.configuration.callers
+        if batch > 1 and len({each.shapes for each in self._mix}) > 1:
+            return 1
+        enough = max(2 * batch * callers, min(50 / self._experiment.run_ms, _MOST_REQUESTS))
+        return math.ceil(enough / self.mix_size)
+
+    def paced_cpu_ms(self) -> float:
+        self.use([each.file for each in stratified(self._mix, 4)])
+        return self.remote.load_test(0.1, 1, self._goal.period_ms(self._experiment.run_ms))[
+            "cpu_ms"
+        ]
+
+
+def usage(lives: list[LiveRecipe]) -> Usage:
+    """Of one recipe, over these processes."""
+    readings = [reading for each in lives for reading in each.readings or [each.read()]]
+    calls = [ms for reading in readings for ms in reading["calls_ms"]]
+    input_ms, configuration = median(each["input_ms"] for each in readings), lives[0].configuration
+    is_shared = configuration.batch > 1 or configuration.callers > 1
+    return Usage(
+        input_ms=input_ms,
+        latency_ms=sum(calls) / len(calls) if is_shared else input_ms,
+        p99_ms=statistics.p99(calls),
+        calls=len(calls),
+        cpu_ms=median(each["cpu_ms"] for each in readings),
+        start_ms=median(each.start_ms for each in lives),
+        peak_bytes=round(median(each.peak_bytes for each in lives)),
+        held_bytes=round(median(each.held_bytes for each in lives)),
+    )

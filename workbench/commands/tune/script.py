@@ -1,6 +1,7 @@
 """Write a configuration as a script. The search runs these very scripts."""
 
 import json
+import os
 import pprint
 import shutil
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import jinja2
 
 from workbench.commands.tune.configuration import Configuration
+from workbench.measure.candidates import Target
 from workbench.results.records import Device
 from workbench.worker.protocol import CUSTOM_OPS, ENUM_OPTIONS, Outputs
 
@@ -40,6 +42,7 @@ def write_recipe(
     dims: dict[str, int],
     *,
     stands_alone: bool,
+    runs_many: bool,
 ) -> Path:
     """Unless it `stands_alone`, the script points at the model and libraries where they lie."""
     target, graph = configuration.target, configuration.model.graph
@@ -96,11 +99,22 @@ def write_recipe(
         locks=configuration.binds or provider.one_run_at_a_time,
         fixed=configuration.takes_one_shape,
         callers=configuration.callers,
+        batch=configuration.batch,
+        batching=configuration.batching,
+        runs_many=runs_many,
+        environment=needed_environment(target),
         inputs=_layouts(example[0]),
         outputs=_layouts(example[1]),
     )
     (folder / SCRIPT).write_text(text, "ascii")
     return folder / SCRIPT
+
+
+def needed_environment(target: Target) -> dict[str, str]:
+    """The variables with which a plain shell finds the software driver, if one was used."""
+    plan = target.runtime_plan
+    folders = os.pathsep.join(dict.fromkeys(str(Path(each).parent) for each in plan.libraries))
+    return {**plan.environment, "LD_LIBRARY_PATH": folders} if plan.environment else {}
 
 
 def _setting(key: str, value: Any) -> str:

@@ -1,6 +1,6 @@
 """Improve one thing at a time. A candidate replaces the best only by beating it side by side."""
 
-import functools
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,160 +10,205 @@ from typing import Any
 from msgspec.structs import replace
 
 from workbench.commands.tune.configuration import Configuration
-from workbench.commands.tune.recipes import Recipes
+from workbench.commands.tune.recipes import Quality, Recipes
 from workbench.commands.tune.result import Attempt
-from workbench.commands.tune.runner import LiveRecipe
+from workbench.commands.tune.runner import LiveRecipe, usage
 from workbench.commands.tune.steps import SearchStep
 from workbench.errors import ProviderError
 from workbench.measure import statistics
 from workbench.measure.interleave import Interleaved, interleave
 from workbench.results.records import Comparison, Stop
+from workbench.results.text import duration, span
 from workbench.runtime.conversion import ConversionError
 
-_HOPELESS = 1.5
+_HOPELESS, _PROMISING, _WORTH_KNOWING = 1.5, 0.8, 0.9  # times the best so far
 _MOST_ROUNDS, _ROUNDS_TO_GIVE_UP = 12, 4
 
 
 @dataclass(eq=False)
-class _Entrant:
-    name: str
+class _Tried:
     live: LiveRecipe
+    quality: Quality
     place: int  # in the log
-    error: float
-    has_room: bool
 
 
 class Search:
-    def __init__(
-        self, recipes: Recipes, objective: str, defaults: Configuration, deadline: float
-    ) -> None:
-        self.recipes, self.objective, self.deadline = recipes, objective, deadline
+    def __init__(self, recipes: Recipes, defaults: Configuration, is_timed: bool) -> None:
+        self.recipes, self.goal, self.is_timed = recipes, recipes.goal, is_timed
         self.log: list[Attempt] = []
         self.adopted = [defaults]  # each one better than the one before
-        self._began, self.untried = time.monotonic(), list[str]()
-        self._best = self._enter("defaults", defaults, must_be_right=False)
-        self._note(self._best, outcome="start")
+        self.places = [0]  # of those, in the log
+        self.untried: list[str] = []
+        self.lacks_evidence = self.interrupted = False
+        self._best = self._enter("defaults", defaults)
+        self._note(self._best, outcome="start", reason=self._best.quality.fault or "")
+        self._began = time.monotonic()
+        self.deadline = self._began + recipes.experiment.budget
 
     @property
     def best(self) -> Configuration:
         return self.adopted[-1]
 
-    def stage(self, steps: Iterable[SearchStep], timed: bool = True) -> None:
-        """Unless `timed`, the first that is right is taken."""
-        candidates, served = list[_Entrant](), set[str | None]()
-        closest: dict[str, _Entrant] = {}  # by family
+    def stage(self, steps: Iterable[SearchStep]) -> None:
+        """On a software device nothing is timed, and the last step that is right is taken."""
+        candidates, right = list[_Tried](), dict[str, _Tried]()  # `right` is by family
         for step in steps:
-            why = step.left_out
-            if step.family and step.family in served:
-                why = "one before it was right, and runs as fast"
-            elif not why and timed and time.monotonic() > self.deadline:
-                why = "the budget was spent"
-                self.untried.append(step.name)
-            if why or step.make is None:
-                self.log.append(Attempt(name=step.name, outcome="left out", reason=why or ""))
-                continue
-            try:
-                candidate = self._enter(step.name, step.make(step.name))
-            except (ConversionError, ProviderError) as error:
-                self.log.append(Attempt(name=step.name, outcome="failed", reason=error.reason))
-            except _WrongError:
-                continue
-            else:
-                candidates.append(candidate)
-                if candidate.has_room:  # or else the last check, on other inputs, may well fail it
-                    served.add(step.family)
-                if (
-                    step.family
-                    and (other := closest.setdefault(step.family, candidate)) is not candidate
-                ):
-                    closest[step.family], loser = sorted((other, candidate), key=lambda r: r.error)
-                    self._note(loser, reason="another of its kind is closer to the reference")
+            if why := self._why_not(step, right.get(step.family or "")):
+                self.log.append(Attempt(name=step.name, outcome="left out", reason=why))
+            elif tried := self._try(step):
+                candidates.append(tried)
+                if step.family and (other := right.setdefault(step.family, tried)) is not tried:
+                    right[step.family], loser = sorted(
+                        (other, tried), key=lambda e: e.quality.agreement.error or 0
+                    )
+                    self._note(
+                        loser,
+                        outcome="left out",
+                        reason="another of its kind is closer to the reference",
+                    )
                     candidates.remove(loser)
                     loser.live.deactivate()
-        winner = self._contest(candidates) if timed else next(reversed(candidates), None)
+        winner = self._contest(candidates) if self.is_timed else next(reversed(candidates), None)
         for loser in {self._best, *candidates} - {winner or self._best}:
             loser.live.deactivate()
         if winner:
             self._best = winner
-            self._note(winner, outcome="adopted", seconds=time.monotonic() - self._began)
+            self._note(winner, outcome="adopted", reason="", seconds=time.monotonic() - self._began)
             self.adopted.append(winner.live.configuration)
+            self.places.append(winner.place)
 
-    def _enter(
-        self, name: str, configuration: Configuration, must_be_right: bool = True
-    ) -> _Entrant:
+    def attempts(self, default_cost: float | None) -> tuple[Attempt, ...]:
+        """With costs on the scale of the last measurement of the defaults."""
+        scale = (default_cost or 0) / (self.log[0].cost or math.inf)
+        return tuple(replace(e, cost=e.cost * scale) if e.cost and scale else e for e in self.log)
+
+    def not_confirmed(self, versus: Comparison) -> None:
+        is_open = versus.verdict == "undecided" and (versus.ci or (0,))[0] <= _WORTH_KNOWING
+        reason = f"measured again, the steps together take {span(versus.ci)} times the defaults"
+        for place in (each for each in self.places if self.log[each].outcome == "adopted"):
+            outcome = "undecided" if is_open else "no better"
+            self.log[place] = replace(self.log[place], outcome=outcome, reason=reason)
+
+    def _why_not(self, step: SearchStep, sibling: _Tried | None) -> str | None:
+        if step.left_out:
+            return step.left_out
+        if step.needs_timing and not self.is_timed:
+            return "a software device says nothing of speed"
+        if step.is_lossy and self.lacks_evidence:
+            return "it is lossy, and these inputs could not show a loss"
+        if sibling and sibling.quality.has_room:  # or else the last check may well fail that one
+            return f"it is a fallback for '{self.log[sibling.place].name}', which was right"
+        if self.interrupted or (self.is_timed and time.monotonic() > self.deadline):
+            self.untried.append(step.name)
+            return "the search was interrupted" if self.interrupted else "the budget was spent"
+        return None
+
+    def _try(self, step: SearchStep) -> _Tried | None:
+        assert step.make is not None
+        try:
+            tried = self._enter(step.name, step.make(step.name))
+        except (ConversionError, ProviderError) as error:
+            self.log.append(Attempt(name=step.name, outcome="failed", reason=error.reason))
+            return None
+        if not tried.quality.fault:
+            return tried
+        self.lacks_evidence |= tried.quality.lacks_evidence
+        self._note(tried, outcome="left out" if tried.quality.lacks_evidence else "wrong")
+        tried.live.deactivate()
+        return None
+
+    def _enter(self, name: str, configuration: Configuration) -> _Tried:
         script = self.recipes.write(configuration)
         if configuration.saved:  # The first start compiles; it is the second that counts.
-            self.recipes.start(script, configuration).deactivate()
-        live = self.recipes.start(script, configuration)
-        quality = self.recipes.quality(live)
-        errors = [each.message for each in configuration.model.findings if each.severity == "error"]
-        fault = quality.fault or next(iter(errors), None)
+            self.recipes.launch(script, configuration).warm().deactivate()
+        live, quality = self.recipes.check(script, configuration)
+        is_read = self.is_timed and not quality.fault
         self.log.append(
             Attempt(
                 name=name,
-                outcome="wrong" if fault else "no better",
-                reason=fault or "",
-                latency_ms=live.latency_ms / configuration.batch,
+                outcome="undecided" if self.is_timed else "no better",
+                reason=quality.fault or "it was not timed",
+                latency_ms=live.read()["input_ms"] if is_read else None,
                 start_ms=live.start_ms,
                 peak_bytes=live.peak_bytes,
-                error=quality.error,
-                cosine=quality.cosine,
+                error=quality.agreement.error,
+                cosine=quality.agreement.cosine,
+                metric=quality.agreement.metric,
             )
         )
-        if fault and must_be_right:
-            live.deactivate()
-            raise _WrongError
-        return _Entrant(name, live, len(self.log) - 1, quality.error or 0, quality.has_room)
+        return _Tried(live, quality, len(self.log) - 1)
 
-    def _note(self, candidate: _Entrant, **changes: Any) -> None:
-        self.log[candidate.place] = replace(self.log[candidate.place], **changes)
+    def _note(self, tried: _Tried, **changes: Any) -> None:
+        self.log[tried.place] = replace(self.log[tried.place], **changes)
 
-    def _contest(self, candidates: list[_Entrant]) -> _Entrant | None:
-        entrants = {str(each.place): each for each in (self._best, *candidates)}
-        best, winners = str(self._best.place), dict[_Entrant, Comparison]()
+    def _contest(self, candidates: list[_Tried]) -> _Tried | None:
+        field = {str(each.place): each for each in (self._best, *candidates)}
+        best, winners = str(self._best.place), dict[_Tried, float]()
 
         def stop(costs: Interleaved[float]) -> Stop | None:
             if best in costs.failures:
                 raise costs.failures[best]
-            count = costs.rounds
-            is_last = count == _MOST_ROUNDS or (time.monotonic() > self.deadline and count >= 3)
+            is_last = costs.limit(self.deadline - began, _MOST_ROUNDS) is not None
+            if is_first:
+                self._note(self._best, cost=median(costs.samples[best]))
             for key in [key for key in costs.active if key != best]:
-                each, versus = (
-                    entrants[key],
-                    statistics.compare(costs.samples[key], costs.samples[best]),
-                )
-                self._note(each, against_best=versus, cost=median(costs.samples[key]))
-                if self._wins(each, versus, count, is_last):
-                    winners[each] = versus
-                elif not (is_last or _loses(versus, count)):
-                    continue
-                elif versus.verdict == "slower" or versus.ratio > _HOPELESS:
-                    self._note(each, outcome="worse", reason=f"dropped after round {count}")
-                costs.active.remove(key)
+                versus = statistics.compare(costs.samples[key], costs.samples[best])
+                # From the ratio, so that the costs of different stages can be held side by side.
+                cost = (self.log[self._best.place].cost or 0) * versus.ratio
+                self._note(field[key], against_best=versus, cost=cost)
+                if (wins := self._decide(field[key], versus, costs.rounds, is_last)) is not None:
+                    costs.active.remove(key)
+                    winners.update({field[key]: versus.ratio} if wins else {})
+            for key in [key for key in costs.active if key != best and winners]:
+                versus = statistics.compare(costs.samples[key], costs.samples[best])
+                if versus.ci and versus.ci[0] > min(winners.values()):
+                    self._note(field[key], outcome="no better", reason="another gained more")
+                    costs.active.remove(key)
             return "tight" if costs.active == [best] else None
 
-        turns = {key: functools.partial(e.live.cost, self.objective) for key, e in entrants.items()}
-        for key, error in interleave(turns if candidates else {}, stop).failures.items():
-            self._note(entrants[key], outcome="failed", reason=error.reason)
-        return min(winners, key=lambda each: winners[each].ratio, default=None)
+        began, is_first = time.monotonic(), self.log[self._best.place].cost is None
+        turns = {key: each.live.cost for key, each in field.items() if candidates}
+        for key, error in interleave(turns, stop).failures.items():
+            self._note(field[key], outcome="failed", reason=error.reason)
+        for each in winners:
+            self._note(each, outcome="no better", reason="it gained, but another gained more")
+        return min(winners, key=winners.__getitem__, default=None)
 
-    def _wins(self, candidate: _Entrant, versus: Comparison, rounds: int, is_last: bool) -> bool:
-        if candidate.live.configuration.saved and self.objective not in ("startup", "memory"):
-            # It runs the same code, so the shorter start is had for nothing.
-            sooner = candidate.live.start_ms < 0.8 * self._best.live.start_ms
-            return sooner and rounds >= 3 and versus.ratio < 1.1
-        promising = (
-            versus.ci is not None and versus.ci[1] < 1 and versus.ratio < 1 - statistics.MARGIN
+    def _decide(self, tried: _Tried, versus: Comparison, rounds: int, is_last: bool) -> bool | None:
+        """Whether it beats the best; None while more rounds are needed. A loss is noted."""
+        if rounds < (2 if versus.ratio > 2 * _HOPELESS else statistics.LEAST_ROUNDS):
+            return None
+        if limit := self.goal.max_p99_ms:
+            own, best = (usage([each.live]).p99_ms for each in (tried, self._best))
+            if own > limit and own > best:
+                reason = f"its p99 is {duration(own)}, over the limit of {duration(limit)}"
+                self._note(tried, outcome="worse", reason=reason)
+                return False
+            if own <= limit < best:
+                return True
+        only_saves = tried.live.configuration.saved and not self.goal.needs_fresh_process
+        if (
+            only_saves
+            and tried.live.start_ms < 0.8 * self._best.live.start_ms
+            and versus.ratio < 1.1
+        ):
+            return True  # It runs the same code, so the shorter start is had for nothing.
+        low, high = versus.ci or (0, math.inf)
+        # What looks much better goes on, since the last measurement decides.
+        is_promising = versus.ratio < _PROMISING or (
+            high < 1 and versus.ratio < 1 - statistics.MARGIN
         )
-        return versus.verdict == "faster" or (is_last and promising)
-
-
-def _loses(versus: Comparison, rounds: int) -> bool:
-    behind = versus.ratio > 1 - statistics.MARGIN and rounds >= _ROUNDS_TO_GIVE_UP
-    return (
-        behind or (versus.ratio > _HOPELESS and rounds >= 2) or versus.verdict in ("slower", "same")
-    )
-
-
-class _WrongError(Exception):
-    """A candidate's outputs are not good enough. The log says so already."""
+        if versus.verdict == "faster" or (is_last and is_promising):
+            return True
+        is_behind = rounds >= _ROUNDS_TO_GIVE_UP and (versus.ratio > 1 or low > _WORTH_KNOWING)
+        is_behind &= versus.ratio > 1 - statistics.MARGIN
+        if versus.verdict == "slower" or versus.ratio > _HOPELESS:
+            self._note(tried, outcome="worse", reason="")
+        elif versus.verdict == "same" or is_behind or (is_last and low > _WORTH_KNOWING):
+            self._note(tried, outcome="no better", reason="")
+        elif is_last:
+            reason = f"after {rounds} rounds, anywhere from {span(versus.ci)} times the best"
+            self._note(tried, outcome="undecided", reason=reason)
+        else:
+            return None
+        return False

@@ -4,6 +4,9 @@ import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
+from workbench.commands.tune.batching import plan_batching
 from workbench.commands.tune.configuration import Configuration, Saved
 from workbench.commands.tune.recipes import Recipes
 from workbench.eps.options import release
@@ -25,94 +28,127 @@ class SearchStep:
     make: Callable[[str], Configuration] | None = None
     left_out: str | None = None
     family: str | None = None
-    needs_timing: bool = False  # It may cost speed, so a software device does not get it.
+    needs_timing: bool = True  # It may cost speed, so a software device does not get it.
+    is_lossy: bool = False
+
+
+Stage = Callable[[Configuration], Iterator[SearchStep]]
 
 
 class SearchSteps:
-    def __init__(self, recipes: Recipes, converter: ModelConverter, objective: str) -> None:
-        self.recipes, self.converter, self.objective = recipes, converter, objective
+    def __init__(self, recipes: Recipes, converter: ModelConverter) -> None:
+        self.recipes, self.converter, self.objective = recipes, converter, recipes.goal.objective
         self.work = recipes.experiment.workload
-        self._fused: ModelVariant | None = None
+        self._original = ModelVariant("original", self.work.graph)
 
     @property
-    def stages(self) -> list[Callable[[Configuration], Iterator[SearchStep]]]:
-        """The likeliest gains first, as the budget may end at any point."""
-        if self.objective == "startup":
-            return [self.precompiled, self.optimization, self.precision, self.threads, self.options]
-        if self.objective == "memory":
-            return [
+    def stages(self) -> list[Stage]:
+        """The likeliest large gain first, as the budget may end at any point."""
+        settings, lossy = (
+            [self.threads, self.options, self.optimization],
+            [self.precision, self.fusion],
+        )
+        last = [self.other_precision, self.shapes, self.binding, self.precompiled]
+        orders: dict[str, list[Stage]] = {
+            "startup": [
+                self.precompiled,
+                self.optimization,
                 self.precision,
+                self.threads,
+                self.options,
+            ],
+            "memory": [
                 self.allocation,
+                self.precision,
                 self.threads,
                 self.optimization,
                 self.precompiled,
-            ]
-        stages = [self.fusion, self.precision, self.threads, self.options, self.optimization]
-        if self.objective == "throughput":
-            return [*stages[:2], self.batches, self.callers, *stages[2:], self.precompiled]
-        return [*stages, self.shapes, self.binding, self.precompiled]
+            ],
+            "cpu": [self.threads, *lossy, *settings[1:], *last],
+            "throughput": [
+                *lossy,
+                self.callers,
+                self.batches,
+                *settings,
+                self.other_precision,
+                self.precompiled,
+            ],
+        }
+        return orders.get(self.objective, [*lossy, *settings, *last])
 
     def _unconvertible(self) -> str | None:
         return "the .ort format cannot be converted" if self.work.graph.is_ort_format else None
 
-    def fusion(self, best: Configuration) -> Iterator[SearchStep]:
-        def make(name: str) -> Configuration:
-            self._fused = self.converter.fused(best.model, quickly=True)
-            return best.changed(name, model=self._fused)
-
-        why = self._unconvertible()
+    def _why_not_fused(self, best: Configuration) -> str | None:
+        operators = self.work.graph.operators
         if best.target.provider.builds_engine:
-            why = f"{best.target.label} compiles the graph, and fuses by itself"
-        elif (
-            not self.work.graph.operators.keys() & _TRANSFORMER_OPERATORS
-            or self.work.graph.operators["MatMul"] < 4
-        ):
-            why = "the model has no transformer block"
-        yield SearchStep("fused", make, why)
+            return f"{best.target.label} compiles the graph, and fuses by itself"
+        if not operators.keys() & _TRANSFORMER_OPERATORS or operators["MatMul"] < 4:
+            return "the model has no transformer block"
+        return self._unconvertible()
+
+    @functools.cached_property
+    def _fused(self) -> ModelVariant:
+        return self.converter.fused(self._original, quickly=True)
+
+    def fusion(self, best: Configuration) -> Iterator[SearchStep]:
+        why = "a converted model gained already" if best.model.is_lossy else None
+        yield SearchStep(
+            "fused",
+            lambda name: best.with_model((name,), self._fused),
+            self._why_not_fused(best) or why,
+        )
+
+    def _why_not_lossy(self) -> str | None:
+        precision = self.work.graph.precision
+        why = self._unconvertible() or (None if self.recipes.allows_loss else _NO_TOLERANCE)
+        return why or (f"the model is {precision} already" if precision != "fp32" else None)
 
     def precision(self, best: Configuration) -> Iterator[SearchStep]:
-        provider, graph = best.target.provider, best.model.graph
-        why = self._unconvertible() or (None if self.recipes.allows_loss else _NO_TOLERANCE)
-        why = why or (
-            f"the model is {graph.precision} already" if graph.precision != "fp32" else None
-        )
-        on_host = not provider.accelerator
+        """fp16 on a device, and on the CPU the kind of int8 that suits the model."""
+        provider, why = best.target.provider, self._why_not_lossy()
 
         def half(name: str) -> Configuration:
             if provider.fp16_switches:
                 switch = {provider.fp16_switches[0]: provider.switch_words[1]}
                 return best.with_options(name, switch, is_lossy=True)
-            return best.changed(name, model=self.converter.fp16(best.model), is_lossy=True)
+            return best.with_model((name,), self.converter.fp16(self._original))
 
-        yield SearchStep(
-            "fp16", half, why or ("the CPU computes fp16 in fp32" if on_host else None)
-        )
-        kinds = ["static"] if provider.accelerator else ["dynamic", "static"]
-        if graph.operators["Conv"] > graph.operators["MatMul"] + graph.operators["Gemm"]:
-            kinds = ["static"]  # Dynamic quantization leaves convolutions alone.
+        on_host = None if provider.accelerator else "the CPU computes fp16 in fp32"
+        yield SearchStep("fp16", half, why or on_host, is_lossy=True)
         if why:
             yield SearchStep("int8", left_out=why)
-            return
-        bases = [best]
-        if self._fused and best.model is not self._fused:  # It may pay only once the rest is quick.
-            bases.append(best.changed("fused", model=self._fused))
-        for base in bases:
-            for kind in kinds:
-                for per_channel, reduce_range in ((True, False), (True, True), (False, False)):
-                    yield self._int8(base, base is not best, kind, per_channel, reduce_range)
+        elif on_host:
+            yield from self._int8(best, *self._int8_kinds(best)[0])
 
-    def _int8(
-        self, base: Configuration, fuses: bool, kind: str, per_channel: bool, reduce_range: bool
-    ) -> SearchStep:
-        parts = {f"int8 {kind}": True, "per channel": per_channel, "reduced range": reduce_range}
-        name = ", ".join(part for part, applies in parts.items() if applies)
+    def other_precision(self, best: Configuration) -> Iterator[SearchStep]:
+        for kind, fuses in self._int8_kinds(best)[0 if best.target.provider.accelerator else 1 :]:
+            yield from () if self._why_not_lossy() else self._int8(best, kind, fuses)
 
-        def make(_: str) -> Configuration:
-            feeds = self.recipes.examples.get(False).feeds
-            model = self.converter.int8(base.model, kind, per_channel, reduce_range, feeds)
-            return base.changed(name, model=model, is_lossy=True)
+    def _int8_kinds(self, best: Configuration) -> list[tuple[str, bool]]:
+        """Each with whether to fuse first. Dynamic quantization leaves convolutions alone."""
+        operators, fuses = self.work.graph.operators, not self._why_not_fused(best)
+        if (
+            best.target.provider.accelerator
+            or operators["Conv"] > operators["MatMul"] + operators["Gemm"]
+        ):
+            return [("static", False)]
+        return [*([("dynamic", True)] if fuses else []), ("dynamic", False), ("static", False)]
 
-        return SearchStep(f"fused, {name}" if fuses else name, make, family=f"int8 {fuses}")
+    def _int8(self, best: Configuration, kind: str, fuses: bool) -> Iterator[SearchStep]:
+        def make(steps: tuple[str, ...], options: tuple[bool, bool], _: str) -> Configuration:
+            model = self.converter.int8(self._fused if fuses else self._original, kind, *options)
+            return best.with_model(steps, model)
+
+        ways = {
+            ", per channel": (True, False),
+            ", per channel, reduced range": (True, True),
+            "": (False, False),
+        }
+        for ending, options in ways.items():
+            steps = (*(["fused"] if fuses else []), f"int8 {kind}{ending}")
+            make_it, family = functools.partial(make, steps, options), f"{kind} {fuses}"
+            yield SearchStep(", ".join(steps), make_it, family=family, is_lossy=True)
 
     def threads(self, best: Configuration) -> Iterator[SearchStep]:
         if not best.target.provider.is_cpu or best.callers > 1:
@@ -124,7 +160,7 @@ class SearchSteps:
         cores = usable_cores()
         # By default it takes one thread for each physical core of the machine.
         counts = {1, cores, cores // 2, *(n for n in (2, 4, 8) if n < cores)} - {0}
-        for count in sorted(counts, reverse=True):
+        for count in sorted(counts, reverse=self.objective != "cpu"):
             yield self._session(best, counted(count, "thread"), intra_op_num_threads=count)
         if cores > 1:
             yield self._session(best, "no spinning", **{_SPINNING: "0"})
@@ -137,9 +173,10 @@ class SearchSteps:
 
     def optimization(self, best: Configuration) -> Iterator[SearchStep]:
         levels = ["EXTENDED", "BASIC"] if self.objective in ("startup", "memory") else ["EXTENDED"]
-        for level in levels if not best.saved else ():
+        for level in levels:
             name = f"{level.lower()} optimization"
-            yield self._session(best, name, graph_optimization_level=f"ORT_ENABLE_{level}")
+            step = self._session(best, name, graph_optimization_level=f"ORT_ENABLE_{level}")
+            yield SearchStep(name, left_out="the saved graph is optimized") if best.saved else step
 
     def allocation(self, best: Configuration) -> Iterator[SearchStep]:
         yield self._session(best, "no arena", enable_cpu_mem_arena=False, enable_mem_pattern=False)
@@ -166,6 +203,8 @@ class SearchSteps:
         is_open = any(not isinstance(s, int) for p in self.work.graph.inputs for s in p.shape or ())
         why = None if is_open else "they are fixed already"
         why = why or self._unconvertible() or (_SIZES_ASSUMED if self.work.record.assumed else None)
+        if not (why or best.target.fixed_shapes):
+            why = "the recipe would take no other size; `--fixed-shapes` allows that"
         yield SearchStep("fixed shapes", make, why)
 
     def binding(self, best: Configuration) -> Iterator[SearchStep]:
@@ -174,9 +213,11 @@ class SearchSteps:
             why = f"{provider.name} has no memory of its own"
         elif self.work.record.assumed:
             why = _SIZES_ASSUMED
-        elif not self.recipes.examples.get(False).keeps_shapes:
+        elif not self._keeps_shapes():
             why = "it needs numeric tensors of unchanging shapes"
-        yield SearchStep("IO binding", lambda name: best.changed(name, binds=True), why)
+        yield SearchStep(
+            "IO binding", lambda name: best.changed(name, binds=True), why, needs_timing=False
+        )
         key = provider.capture_option or ""
 
         def capture(name: str) -> Configuration:
@@ -187,15 +228,37 @@ class SearchSteps:
             "graph capture",
             capture,
             why or (None if key else "it cannot capture"),
-            needs_timing=True,
         )
 
+    def _keeps_shapes(self) -> bool:
+        reference, seen = self.recipes.experiment.reference, set()
+        for each, outputs in zip(reference.sets, reference.outputs, strict=True):
+            values = [*self.work.feeds.values(), *outputs.values()]
+            if not all(
+                isinstance(v, np.ndarray) and v.dtype.kind != "O" and v.size for v in values
+            ):
+                return False
+            seen.add((each.shapes, *(value.shape for value in values)))
+        return len(seen) == 1
+
     def batches(self, best: Configuration) -> Iterator[SearchStep]:
-        fixed = best.target.provider.needs_fixed_shapes or not self.recipes.examples.batched
-        for factor in (4, 16) if not fixed else ():
-            yield SearchStep(f"{factor}× the batch", functools.partial(best.changed, batch=factor))
-        if fixed:
-            yield SearchStep("a larger batch", left_out="the batch is fixed")
+        experiment = self.recipes.experiment
+        plan = "the shapes are fixed" if best.takes_one_shape else plan_batching(experiment)
+        if isinstance(plan, str):
+            yield SearchStep("a larger batch", left_out=plan)
+            return
+        mix = experiment.reference.timed
+        is_varied = len({each.shapes for each in mix}) > 1
+        for size in (4, 16):
+            name = f"batches of {size}, sorted by length" if plan.padded else f"{size}× the batch"
+            too_few = (
+                f"{len(mix)} inputs are too few to measure it"
+                if is_varied and len(mix) < 2 * size
+                else None
+            )
+            yield SearchStep(
+                name, functools.partial(best.changed, batch=size, batching=plan), too_few
+            )
 
     def callers(self, best: Configuration) -> Iterator[SearchStep]:
         provider = best.target.provider
@@ -228,4 +291,5 @@ class SearchSteps:
                 functools.partial(best.changed, saved=way),
                 None if wanted else "it only shortens start-up",
                 family="saved",
+                needs_timing=False,
             )
