@@ -169,10 +169,10 @@ def check(name: str, folder: Path) -> None:
     gain, outputs = measure(model, claim, sets[1::2])
     pairs = [(a[0], b[0]) for a, b in zip(*outputs, strict=True)]
     cosine = min(np.vdot(a, b) / np.linalg.norm(a) / np.linalg.norm(b) for a, b in pairs)
-    is_met = gain >= 1 and abs(gain / claim["speedup"] - 1) <= 0.15
+    verdict = "met" if gain >= 1 and abs(gain / claim["speedup"] - 1) <= 0.15 else "MISSED"
     print(
         f"{name}: {'; '.join(claim['steps'])} ({claim['seconds']:.0f} s)\n"
-        f"  claimed {claim['speedup']:.2f}×, held out {gain:.2f}×: {'met' if is_met else 'MISSED'}\n"
+        f"  claimed {claim['speedup']:.2f}×, held out {gain:.2f}×: {verdict}\n"
         f"  worst cosine: claimed {claim['cosine']:.4f}, held out {cosine:.4f}",
         flush=True,
     )

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import psutil
+
 from workbench.commands.tune.confirmation import Shipped
 from workbench.commands.tune.recipes import Recipes
 from workbench.commands.tune.result import Tuning
@@ -12,6 +14,7 @@ from workbench.results.records import Finding
 from workbench.results.text import counted, duration, shell_word
 
 _ENOUGH_FRAMES = 1000
+_LOOK_SECONDS, _BUSY_PERCENT = 0.1, 35
 
 
 def tuning_findings(result: Tuning, shipped: Shipped, search: Search) -> Iterator[Finding]:
@@ -42,6 +45,14 @@ def tuning_findings(result: Tuning, shipped: Shipped, search: Search) -> Iterato
                 else "Repeat it under real load."
             )
             yield Finding("frame-budget-met", "info", message, remedy)
+
+
+def busy_findings() -> Iterator[Finding]:
+    """Ask this while nothing of ours runs."""
+    if (busy := psutil.cpu_percent(_LOOK_SECONDS)) > _BUSY_PERCENT:
+        message = f"Other programs kept {busy:.0f}% of the CPU busy. That favours fewer threads."
+        remedy = "Tune under the load that your program will meet."
+        yield Finding("machine-busy", "warning", message, remedy)
 
 
 def _load(result: Tuning, shipped: Shipped) -> Iterator[Finding]:

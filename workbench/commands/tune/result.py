@@ -186,7 +186,7 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
         return f"{self._setting()} · {self.certainty}"
 
     def rows(self) -> list[Row]:
-        return [
+        rows: list[Row] = [
             {
                 "tried": each.name,
                 "outcome": each.outcome,
@@ -199,6 +199,10 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
             for each in self.attempts
             if each.outcome != "left out"
         ]
+        if self.pairs and (costs := self.costs):  # What the search saw is flattered by luck.
+            last: Row = {"tried": "all, measured again", OBJECTIVES[self.objective][0]: costs[0]}
+            rows.append(dict.fromkeys(rows[0]) | last | {"why": "the one to trust"})
+        return rows
 
     def measurements(self) -> list[Measurement]:
         return [self._measured(self.objective, "speedup", self.speedup, ci=self.speedup_ci)]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.confirmation import Confirmed, Shipped, confirm, ship
-from workbench.commands.tune.findings import tuning_findings
+from workbench.commands.tune.findings import busy_findings, tuning_findings
 from workbench.commands.tune.frames import FrameLoop
 from workbench.commands.tune.goal import Goal
 from workbench.commands.tune.recipes import Recipes
@@ -67,7 +67,7 @@ def tune(
     experiment.min_cosine, work = goal.min_cosine, experiment.workload
     output = Output(out, "tune", model=work.record.name, protect=work.graph.files, names=[SCRIPT])
     with experiment, (recipes := Recipes(experiment, goal)).stack:
-        findings, frames = experiment.findings, None
+        findings, frames = [*experiment.findings, *busy_findings()], None
         search = _search(recipes, allow_unavailable)
         recipes.stack.close()
         shipped, confirmed = _last_word(recipes, search, findings)
@@ -218,6 +218,8 @@ def _last_word(
             )
             search.log[place] = replace(search.log[place], outcome="wrong", reason=shipped)
             continue
+        found = shipped.quality.agreement
+        search.log[place] = replace(search.log[place], error=found.error, cosine=found.cosine)
         if configuration is defaults or not search.is_timed:
             return shipped, None
         confirmed = confirm(recipes, shipped, defaults, max(recipes.experiment.budget / 2, 5))
