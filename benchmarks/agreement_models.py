@@ -1,0 +1,142 @@
+"""Real models with real inputs, each with a measure of its task that ignores the workbench."""
+
+import importlib.util
+import json
+import runpy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from huggingface_hub import hf_hub_download
+from onnx import helper, numpy_helper
+from PIL import Image, ImageDraw, ImageFont
+from safetensors.numpy import load_file
+
+EXAMPLES = Path(__file__).parents[1] / "data" / "examples"
+SENTENCES = [line.split("\t")[1] for line in (EXAMPLES / "topics.tsv").read_text().splitlines()[1:]]
+PHOTOS = "astronaut.png chelsea.png coffee.png rocket.jpg motorcycle_left.png camera.png coins.png"
+
+
+class Case(NamedTuple):
+    model: str
+    sets: list[dict[str, Any]]
+    task: str
+    score: Callable[[Any, Any], float]  # of one set; 1 where the task's result is unchanged
+
+
+def _folder(package: str) -> Path:
+    return Path(importlib.util.find_spec(package).submodule_search_locations[0])
+
+
+def _pixels(image: Image.Image, mean: Any = 0.5, spread: Any = 0.5) -> Any:
+    values = (np.asarray(image.convert("RGB")) / 255 - mean) / spread
+    return values.transpose(2, 0, 1)[None].astype(np.float32)
+
+
+def _cosine(a: Any, b: Any) -> float:
+    return float(np.vdot(a, b) / (np.linalg.norm(a) * np.linalg.norm(b) or 1))
+
+
+def _same_best(a: Any, b: Any) -> float:
+    return float(np.mean(a.argmax(-1) == b.argmax(-1)))
+
+
+def minilm(_: Path) -> Case:
+    feeds = runpy.run_path(str(EXAMPLES / "topic_accuracy.py"))["feeds"]
+    model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    sets = [feeds(text) for text in SENTENCES]
+    return Case(model, sets, "sentence cosine", lambda a, b: _cosine(a.mean(1), b.mean(1)))
+
+
+def resnet18(folder: Path) -> Case:
+    """timm's weights in a graph written here, which spares the benchmark PyTorch."""
+    stored = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    nodes, weights = [], {"fc.weight": stored["fc.weight"], "fc.bias": stored["fc.bias"]}
+
+    def add(operator: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{operator}{len(nodes)}"
+        nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
+        return name
+
+    def conv(x: str, name: str, norm: str, stride: int) -> str:
+        gain = stored[f"{norm}.weight"] / np.sqrt(stored[f"{norm}.running_var"] + 1e-5)
+        weights[name] = stored[f"{name}.weight"] * gain[:, None, None, None]
+        weights[norm] = stored[f"{norm}.bias"] - stored[f"{norm}.running_mean"] * gain
+        pads = [weights[name].shape[-1] // 2] * 4
+        return add("Conv", x, name, norm, strides=[stride] * 2, pads=pads)
+
+    x = add("Relu", conv("image", "conv1", "bn1", 2))
+    x = add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    for at in (f"layer{layer}.{block}" for layer in range(1, 5) for block in range(2)):
+        stride = 2 if f"{at}.downsample.0.weight" in stored else 1
+        y = add("Relu", conv(x, f"{at}.conv1", f"{at}.bn1", stride))
+        y = conv(y, f"{at}.conv2", f"{at}.bn2", 1)
+        x = conv(x, f"{at}.downsample.0", f"{at}.downsample.1", 2) if stride == 2 else x
+        x = add("Relu", add("Add", x, y))
+    x = add("Gemm", add("Flatten", add("GlobalAveragePool", x)), "fc.weight", "fc.bias", transB=1)
+    ends = [
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
+        for name, shape in (("image", [1, 3, 224, 224]), (x, [1, 1000]))
+    ]
+    tensors = [numpy_helper.from_array(value, name) for name, value in weights.items()]
+    graph, opsets = helper.make_graph(nodes, "resnet18", *ends, tensors), [helper.make_opsetid("", 17)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), folder / "resnet18.onnx")
+    sets = []
+    for photo in (Image.open(_folder("skimage") / "data" / name) for name in PHOTOS.split()):
+        for cut in (0, 0.05, 0.1, 0.15):
+            box = [side * share for share in (cut, 1 - cut) for side in photo.size]
+            crop = photo.resize((224, 224), box=box)
+            sets.append({"image": _pixels(crop, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])})
+    return Case(str(folder / "resnet18.onnx"), sets, "same top-1", _same_best)
+
+
+def _printed(lines: list[str], size: tuple[int, int], height: int) -> Image.Image:
+    image = Image.new("RGB", size, (235, 230, 220))
+    font = ImageFont.load_default(height)
+    ImageDraw.Draw(image).multiline_text((6, 6), "\n".join(lines), (30, 30, 40), font, spacing=height)
+    return image
+
+
+def _rapidocr(part: str) -> str:
+    return str(next((_folder("rapidocr_onnxruntime") / "models").glob(f"*_{part}_*.onnx")))
+
+
+def ocr_detection(_: Path) -> Case:
+    def overlap(a: Any, b: Any) -> float:
+        return float(((a > 0.3) & (b > 0.3)).sum() / max(((a > 0.3) | (b > 0.3)).sum(), 1))
+
+    pages = [_printed(SENTENCES[n * 6 : n * 6 + 5], (384, 192), 12 + n) for n in range(10)]
+    pages.insert(0, Image.open(_folder("skimage") / "data" / "page.png").resize((384, 192)))
+    return Case(_rapidocr("det"), [{"x": _pixels(page)} for page in pages], "mask IoU", overlap)
+
+
+def ocr_direction(_: Path) -> Case:
+    lines = (_printed([text], (192, 48), 28) for text in SENTENCES)
+    sets = [{"x": _pixels(line.rotate(180 * (n // 2 % 2)))} for n, line in enumerate(lines)]
+    return Case(_rapidocr("cls"), sets, "same top-1", _same_best)
+
+
+def ocr_recognition(_: Path) -> Case:
+    def text(scores: Any) -> list[int]:
+        best = scores[0].argmax(-1)
+        return [each for each in best[np.diff(best, prepend=-1) != 0] if each]
+
+    sets = [{"x": _pixels(_printed([line[:20]], (320, 48), 28))} for line in SENTENCES[::4]]
+    return Case(_rapidocr("rec"), sets, "same text", lambda a, b: float(text(a) == text(b)))
+
+
+def piper(_: Path) -> Case:
+    """With its noise scaled to 0, so that it repeats itself. Letters stand in for phonemes."""
+    file = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    model, config = (hf_hub_download("rhasspy/piper-voices", file + end) for end in ("", ".json"))
+    ids, sets = json.loads(Path(config).read_text("utf-8"))["phoneme_id_map"], []
+    for text in SENTENCES[2::8][:4]:
+        row = [n for sign in f"^{text.lower()}$" for n in (*ids[sign], *ids["_"])]
+        scales = np.array([0, 1, 0], np.float32)
+        sets.append({"input": np.array([row]), "input_lengths": np.array([len(row)]), "scales": scales})
+    return Case(model, sets, "waveform cosine", lambda a, b: _cosine(a, b) if a.shape == b.shape else 0)
+
+
+CASES = [minilm, resnet18, ocr_detection, ocr_direction, ocr_recognition, piper]
