@@ -7,6 +7,7 @@
 Outputs are kept in the folder, so a second run only judges them again.
 """
 
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -26,7 +27,7 @@ from workbench.worker import arrays
 from workbench.worker.protocol import Outputs
 
 EMULATED_SETS = 2  # A software device is slow.
-ON_QNN = ("minilm", "resnet18", "ocr_detection", "ocr_direction", "ocr_recognition")
+ON_QNN = ("minilm", "resnet18", "ocr_detection", "ocr_recognition")
 
 
 def cached(file: Path, make: Callable[[], list[Outputs]]) -> list[Outputs]:
@@ -87,8 +88,12 @@ def conversions(
     }
     if folder.name in ("minilm", "resnet18", "ocr_recognition"):
         ways["int8 dynamic"] = "int8", lambda: converted(converters.to_int8, [], False, False)
+        ways["int8 dynamic, per channel, reduced range"] = (
+            "int8",
+            lambda: converted(converters.to_int8, [], True, True),
+        )
     if folder.name in ON_QNN:
-        few = case.sets[: 1 if folder.name == "minilm" else EMULATED_SETS]
+        few = case.sets[:EMULATED_SETS]
         ways["fp16 on QNN"] = "fp16", lambda: on_qnn(case.model, few)
     for name, (precision, make) in ways.items():
         yield name, precision, cached(folder / f"{name}.npz", make)
@@ -108,7 +113,9 @@ def rows(name: str, case: agreement_models.Case, folder: Path) -> Iterator[str]:
     expected = cached(folder / "fp32.npz", lambda: on_cpu(case.model, case.sets))
     roles, made = read_roles(read_graph(Path(case.model))), list(conversions(case, folder))
     if made[0][2] and name != "piper":  # One sample of a waveform is no slice.
-        made.append(("fp16, one column set to 0, int8's limits", "int8", with_a_slice_lost(made[0][2])))
+        made.append(
+            ("fp16, one column set to 0, int8's limits", "int8", with_a_slice_lost(made[0][2]))
+        )
     for way, precision, actual in (each for each in made if each[2]):
         pairs = [(f"set {n}", *pair) for n, pair in enumerate(zip(expected, actual, strict=False))]
         allowance = Allowance(TOLERANCES[precision], is_lossy=True, precision=precision)
@@ -118,10 +125,12 @@ def rows(name: str, case: agreement_models.Case, folder: Path) -> Iterator[str]:
         margins = "other shape or NaN | –"
         if found.error is not None:
             margins = f"{found.error / found.tolerance:.2f} | {found.slice_error:.2f}"
-        yield f"| {name} | {way} | {len(pairs)} | {case.task} {task:.3f} | {margins} | {found.verdict} |"
+        cells = name, way, len(pairs), f"{case.task} {task:.3f}", margins, found.verdict
+        yield f"| {' | '.join(map(str, cells))} |"
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # the quantizer's advice
     print("| Model | Conversion | Sets | The task | Whole output | Worst slice | Verdict |")
     print("|---" * 7 + "|")
     for make in agreement_models.CASES:

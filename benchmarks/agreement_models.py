@@ -81,8 +81,13 @@ def resnet18(folder: Path) -> Case:
         for name, shape in (("image", [1, 3, 224, 224]), (x, [1, 1000]))
     ]
     tensors = [numpy_helper.from_array(value, name) for name, value in weights.items()]
-    graph, opsets = helper.make_graph(nodes, "resnet18", *ends, tensors), [helper.make_opsetid("", 17)]
-    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), folder / "resnet18.onnx")
+    graph, opsets = (
+        helper.make_graph(nodes, "resnet18", *ends, tensors),
+        [helper.make_opsetid("", 17)],
+    )
+    onnx.save(
+        helper.make_model(graph, opset_imports=opsets, ir_version=8), folder / "resnet18.onnx"
+    )
     sets = []
     for photo in (Image.open(_folder("skimage") / "data" / name) for name in PHOTOS.split()):
         for cut in (0, 0.05, 0.1, 0.15):
@@ -95,7 +100,9 @@ def resnet18(folder: Path) -> Case:
 def _printed(lines: list[str], size: tuple[int, int], height: int) -> Image.Image:
     image = Image.new("RGB", size, (235, 230, 220))
     font = ImageFont.load_default(height)
-    ImageDraw.Draw(image).multiline_text((6, 6), "\n".join(lines), (30, 30, 40), font, spacing=height)
+    ImageDraw.Draw(image).multiline_text(
+        (6, 6), "\n".join(lines), (30, 30, 40), font, spacing=height
+    )
     return image
 
 
@@ -135,8 +142,12 @@ def piper(_: Path) -> Case:
     for text in SENTENCES[2::8][:4]:
         row = [n for sign in f"^{text.lower()}$" for n in (*ids[sign], *ids["_"])]
         scales = np.array([0, 1, 0], np.float32)
-        sets.append({"input": np.array([row]), "input_lengths": np.array([len(row)]), "scales": scales})
-    return Case(model, sets, "waveform cosine", lambda a, b: _cosine(a, b) if a.shape == b.shape else 0)
+        sets.append(
+            {"input": np.array([row]), "input_lengths": np.array([len(row)]), "scales": scales}
+        )
+    return Case(
+        model, sets, "waveform cosine", lambda a, b: _cosine(a, b) if a.shape == b.shape else 0
+    )
 
 
 CASES = [minilm, resnet18, ocr_detection, ocr_direction, ocr_recognition, piper]

@@ -1,6 +1,9 @@
 """Make variants of one model, and hold each against the original."""
 
-from collections.abc import Callable
+import contextlib
+import math
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
@@ -9,20 +12,27 @@ import numpy as np
 
 from workbench.analysis.convert import converters
 from workbench.errors import ProviderError, WorkbenchError, choices
+from workbench.measure import tensor_errors
+from workbench.measure.agreement import Allowance
 from workbench.measure.candidates import Target
 from workbench.measure.experiment import Experiment
-from workbench.measure.inner_tensors import Ranges, measure_ranges
-from workbench.measure.input_sets import stratified
+from workbench.measure.float_nodes import FloatNodes
+from workbench.measure.inner_tensors import Ranges, computed, measure_ranges
+from workbench.measure.input_sets import InputSet, stratified
 from workbench.measure.verify import VerifiedSession, verify
 from workbench.models.graph import Graph, read_graph
 from workbench.models.supplied import Inputs, SuppliedSets
 from workbench.models.values import numpy_type
-from workbench.results.records import Finding
+from workbench.results.records import Agreement, Finding
+from workbench.results.text import counted
 from workbench.runtime.conversion import ConversionError, ConversionProcess
 from workbench.worker import arrays
+from workbench.worker.protocol import Outputs
 
 P = ParamSpec("P")
 _SETS_FOR_CALIBRATION = 32
+_RANGES_SECONDS = 60
+_SHARES_KEPT = (1 / 8, 1 / 4, 1 / 2)  # of the heavy nodes, on each further try
 
 
 @dataclass(frozen=True)
@@ -34,15 +44,25 @@ class ModelVariant:
     is_fused: bool = False
     has_fixed_shapes: bool = False
     findings: list[Finding] = field(default_factory=list)
+    kept_float: tuple[str, ...] = ()  # the nodes that a lossy conversion left alone
+    changed: bool = True  # False: the step that made it found nothing to do
 
 
 class ModelConverter:
-    """Its files lie in the experiment's scratch folder, and go with it."""
+    """Its files lie in the experiment's scratch folder, and go with it.
+
+    A lossy conversion is judged on `target`, or else on the CPU, and tried again with more nodes in
+    float if it fails. No further try starts that would end after `deadline`, by `time.monotonic`.
+    """
 
     def __init__(
         self, experiment: Experiment, stem: str, convert: ConversionProcess | None = None
     ) -> None:
         self.experiment, self._stem, self._count = experiment, stem, 0
+        self.deadline: float | None = None
+        self.target: Target | None = None
+        self._judged: dict[Path, VerifiedSession] = {}  # on `target`, until `verify` asks for them
+        self._expected: dict[tuple[Path, Path], Outputs] = {}  # the latest inner tensors
         self.convert = convert or experiment.stack.enter_context(
             ConversionProcess(experiment.timeout)
         )
@@ -59,7 +79,9 @@ class ModelConverter:
         (folder := self.experiment.scratch / f"variant-{self._count}").mkdir()
         target = folder / f"{self._stem}.{name}.onnx"
         note = self.convert(function, str(source.graph.path), str(target), *arguments, **keywords)
-        return replace(source, name=name, graph=read_graph(target), note=note, findings=[])
+        graph = read_graph(target)
+        changed = _outline(graph) != _outline(source.graph)
+        return replace(source, name=name, graph=graph, note=note, findings=[], changed=changed)
 
     def fused(self, source: ModelVariant, quickly: bool = False) -> ModelVariant:
         return replace(self.make("fused", source, converters.fuse, quickly), is_fused=True)
@@ -73,11 +95,14 @@ class ModelConverter:
     def folded(self, source: ModelVariant) -> ModelVariant:
         return self.make("folded", source, converters.fold, self.experiment.settings.custom_ops)
 
-    def ranges(self, graph: Graph) -> Ranges:
+    def ranges(self, graph: Graph, sets: Sequence[InputSet]) -> Ranges:
+        fitting = [replace(each, file=self.input_for(graph, each.file)) for each in sets]
         with self.experiment.launch(self.experiment.cpu) as child:
-            return measure_ranges(
-                child, graph, [self.input_for(graph, f) for f in self.experiment.sample_files]
-            )
+            return measure_ranges(child, graph, fitting, min(self._seconds_left, _RANGES_SECONDS))
+
+    @property
+    def _seconds_left(self) -> float:
+        return math.inf if self.deadline is None else self.deadline - time.monotonic()
 
     def fp16(
         self, source: ModelVariant, keep_io_types: bool = True, keep: tuple[str, ...] = ()
@@ -89,18 +114,29 @@ class ModelConverter:
         for name in set(keep) - {word for node in nodes for word in (node.title, node.operator)}:
             remedy = choices(name, [*source.graph.operators, *(node.title for node in nodes)])
             raise WorkbenchError(f"The model has no node or operator '{name}'.", remedy)
-        ranges = self.ranges(source.graph)
+        ranges = self.ranges(source.graph, sets := self.experiment.reference.sets)
         asked = [node.title for node in nodes if node.title in keep or node.operator in keep]
-        kept = list(dict.fromkeys([*ranges.needing_fp32, *asked]))
-        made = replace(
-            self.make("fp16", source, converters.to_fp16, keep_io_types, kept), is_lossy=True
-        )
-        remedy = f"The fp16 model keeps these in fp32: {', '.join(kept[:12])}."
-        made.findings.extend(filter(None, [ranges.finding("warning", remedy)]))
-        after = self.ranges(made.graph)
+
+        def convert(kept: list[str]) -> ModelVariant:
+            return self.make("fp16", source, converters.to_fp16, keep_io_types, kept)
+
+        needed = list(dict.fromkeys([*ranges.needing_fp32, *asked]))
+        made = self._with_least_damage(source, convert, needed, with_readers=True)
+        if {node.title for node in computed(source.graph).values()} <= set(ranges.needing_fp32):
+            remedy = "Every node would have to stay in fp32. Scale the inputs down, or keep fp32."
+            made.findings.extend(ranges.findings("error", remedy))
+        else:
+            remedy = f"The fp16 model keeps these in fp32: {', '.join(needed[:12])}."
+            made.findings.extend(ranges.findings("warning", remedy))
+        peaks = set(ranges.reached_on.values())
+        after = self.ranges(made.graph, [each for each in sets if each.name in peaks] or sets[:1])
         infinite = {name: value for name, value in after.largest.items() if value == np.inf}
-        remedy = "Keep the inputs and outputs in fp32, or name more nodes with `--keep-fp32`."
-        made.findings.extend(filter(None, [Ranges(made.graph, infinite).finding("error", remedy)]))
+        remedy = "Name more nodes with `--keep-fp32`."
+        if not keep_io_types:
+            remedy = "Keep the inputs and outputs in fp32."
+        made.findings.extend(
+            filter(None, [replace(after, largest=infinite).finding("error", remedy)])
+        )
         return made
 
     def int8(
@@ -113,9 +149,14 @@ class ModelConverter:
     ) -> ModelVariant:
         files = self._calibration(calibration) if kind == "static" else []
         options = [str(file) for file in files], per_channel, reduce_range
-        made = replace(
-            self.make(f"int8-{kind}", source, converters.to_int8, *options), is_lossy=True
-        )
+        ranges_file = str(self.experiment.scratch / f"ranges-{self._count}.json")
+
+        def convert(kept: list[str]) -> ModelVariant:
+            return self.make(
+                f"int8-{kind}", source, converters.to_int8, *options, kept, ranges_file
+            )
+
+        made = self._with_least_damage(source, convert, [], with_readers=kind == "static")
         if files and calibration is None and self.experiment.workload.generated:
             message = (
                 "The static model was calibrated on generated inputs, whose ranges are not real."
@@ -123,6 +164,80 @@ class ModelConverter:
             remedy = "Give `--calibration` a folder of real inputs before you ship it."
             made.findings.append(Finding("calibration-generated", "warning", message, remedy))
         return made
+
+    def _with_least_damage(
+        self,
+        source: ModelVariant,
+        convert: Callable[[list[str]], ModelVariant],
+        kept: list[str],
+        with_readers: bool,
+    ) -> ModelVariant:
+        """The first try that agrees with the original or, if none does, the plain one."""
+
+        def attempt(kept: list[str]) -> ModelVariant:
+            return replace(convert(kept), is_lossy=True, kept_float=tuple(kept))
+
+        start, choice = time.monotonic(), FloatNodes(source.graph, with_readers)
+        plain = made = attempt(kept)
+        try_seconds = 2 * (time.monotonic() - start)  # Judging takes about as long again.
+        if not plain.changed or (self.target is None and self._seconds_left < try_seconds):
+            return plain
+        with contextlib.suppress(ProviderError, ConversionError):  # `verify` will report it.
+            first = agreement = self._judge(plain)
+            if first.verdict != "differ":
+                return plain
+            for share in _SHARES_KEPT:
+                if self._seconds_left < try_seconds:
+                    break
+                tensors = self.differences(source.graph, made, self._judge_on, agreement)
+                more = choice.more(kept, tensors, agreement.cause == "slices", share)
+                if set(more) <= set(kept):
+                    continue
+                agreement = self._judge(made := attempt(kept := more))
+                if agreement.verdict != "differ":
+                    self._forget(plain)
+                    made.findings.append(_kept_finding(made, first))
+                    return made
+                self._forget(made)
+        if made is not plain:
+            tried = f"it fails with {counted(len(kept), 'node')} in fp32 too"
+            return replace(plain, note="; ".join(filter(None, [plain.note, tried])))
+        return plain
+
+    @property
+    def _judge_on(self) -> Target:
+        return self.target or self.experiment.cpu
+
+    def _judge(self, variant: ModelVariant) -> Agreement:
+        checked = self._judged[variant.graph.path] = self.verify(variant, self._judge_on)
+        if self.target is None:
+            self._forget(variant)
+        return checked.agreement
+
+    def _forget(self, variant: ModelVariant) -> None:
+        if checked := self._judged.pop(variant.graph.path, None):
+            checked.process.close()
+
+    def differences(
+        self, original: Graph, variant: ModelVariant, target: Target, agreement: Agreement
+    ) -> list[tensor_errors.TensorDifference]:
+        """Tensor by tensor, on the set where the outputs were worst."""
+        experiment, names = self.experiment, tensor_errors.counterparts(original, variant.graph)
+        launch, sets = experiment.launch, experiment.reference.sets
+        file = next((each for each in sets if each.name == agreement.worst_set), sets[0]).file
+        if (key := (original.path, file)) not in self._expected:
+            every = list(computed(original))
+            sampled = tensor_errors.sample_tensors(launch(experiment.cpu), original, every, file)
+            self._expected = {key: sampled}
+        actual = tensor_errors.sample_tensors(
+            launch(target), variant.graph, [*names.values()], self.input_for(variant.graph, file)
+        )
+        allowance = self._allowance(variant, target)
+        return tensor_errors.differences(original, self._expected[key], actual, names, allowance)
+
+    def _allowance(self, variant: ModelVariant, target: Target) -> Allowance:
+        precisions = [variant.graph.precision]
+        return self.experiment.allowance(target, precisions, variant.is_fused, variant.is_lossy)
 
     def _calibration(self, given: Inputs) -> list[Path]:
         """Without real ones: every second set, so that the others check it."""
@@ -150,9 +265,9 @@ class ModelConverter:
         self, variant: ModelVariant, target: Target, *, all_shapes: bool = False
     ) -> VerifiedSession:
         experiment, graph = self.experiment, variant.graph
-        allowance = experiment.allowance(
-            target, [graph.precision], variant.is_fused, variant.is_lossy
-        )
+        if target == self.target and not all_shapes and graph.path in self._judged:
+            return self._judged.pop(graph.path)
+        allowance = self._allowance(variant, target)
         runner = experiment.runner(target, graph.path)
         reference = experiment.reference_for(runner.process, all_shapes=all_shapes)
         sets, timed = (
@@ -164,6 +279,22 @@ class ModelConverter:
         except ProviderError:
             runner.deactivate()
             raise
+
+
+def _kept_finding(variant: ModelVariant, plain: Agreement) -> Finding:
+    message = (
+        f"The {variant.name} model keeps {counted(len(variant.kept_float), 'node')} in fp32, "
+        f"because plain conversion fails: {plain.detail}."
+    )
+    remedy = "If you convert it yourself, exclude the nodes in the step's `kept_float`."
+    return Finding("kept-in-float", "info", message, remedy)
+
+
+def _outline(graph: Graph) -> tuple[object, ...]:
+    """No converter changes a weight and leaves all of this as it was."""
+    nodes = sorted((node.operator, node.inputs, node.outputs) for node in graph.nodes)
+    ends = graph.inputs, graph.outputs, graph.overridable
+    return nodes, ends, graph.parameters, graph.ir_version, graph.opsets.get("")
 
 
 def _rows(given: dict[str, Any], like: dict[str, Any]) -> list[dict[str, Any]]:

@@ -27,7 +27,7 @@ from workbench.measure.agreement import (
 from workbench.measure.candidates import Candidates, Target, resolve
 from workbench.measure.explain_failure import unfit_inputs, unloadable
 from workbench.measure.inner_tensors import measure_ranges, open_exposed
-from workbench.measure.input_sets import InputSet, StoredOutputs, by_coverage, size_ranges, spool
+from workbench.measure.input_sets import InputSet, StoredOutputs, size_ranges, spool
 from workbench.measure.metric import Metric
 from workbench.measure.probe import check_runs_anything
 from workbench.measure.process import Process
@@ -46,7 +46,6 @@ from workbench.worker.protocol import Outputs
 
 _EMULATED_SECONDS = 1.5
 _GENERATING_MS, _MS_FOR_EACH_SET = 1500, 3
-_MOST_LOOKED_INTO = 64
 _LARGEST_LOOKED_INTO = 10**9
 _REAL_INPUTS = "Give real inputs with `--inputs FILE.npz`."
 
@@ -280,12 +279,6 @@ class Experiment:
             check_runs_anything(runner.target, error, self.timeout)
             raise
 
-    @property
-    def sample_files(self) -> list[Path]:
-        """Inputs that cover the sizes, for a look at every tensor inside the model."""
-        sets = self.reference.sets
-        return [sets[place].file for place in by_coverage(sets)[:_MOST_LOOKED_INTO]]
-
     @functools.cached_property
     def _fp16_findings(self) -> list[Finding]:
         graph, remedy = (
@@ -296,10 +289,7 @@ class Experiment:
             return []
         if not graph.is_ort_format and self.workload.record.file_bytes < _LARGEST_LOOKED_INTO:
             with contextlib.suppress(ProviderError), self.launch(self.cpu) as process:
-                overflow = measure_ranges(process, graph, self.sample_files).finding(
-                    "error", remedy
-                )
-                return [overflow] if overflow else []
+                return measure_ranges(process, graph, self.reference.sets).findings("error", remedy)
         message = "The CPU provider computes fp16 in fp32, so its run cannot show an overflow."
         return [Finding("fp16-unchecked", "warning", message, remedy)]
 

@@ -1,20 +1,24 @@
 """Look inside a model, by running a copy in which every tensor is an output."""
 
 import shutil
+import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import onnx
 
+from workbench.measure.input_sets import InputSet, by_coverage
 from workbench.measure.process import Process
 from workbench.measure.runner import SessionRunner
 from workbench.models.graph import Graph, Node
 from workbench.results.records import Finding, Severity
 from workbench.results.text import number
-from workbench.worker import api
+from workbench.worker import api, arrays
 
 FP16_MAX = 65504.0
+_SECONDS, _FEW_SETS = 60, 16
 _HEADROOM = 2  # Other inputs will reach somewhat further.
 
 
@@ -47,6 +51,8 @@ def open_exposed(process: Process, graph: Graph, names: Collection[str]) -> Sess
 class Ranges:
     graph: Graph
     largest: dict[str, float]  # by tensor, in the order of computing
+    reached_on: dict[str, str] = field(default_factory=dict)  # by tensor, the name of that set
+    unchecked: int = 0  # sets for which there was no time
 
     @property
     def overflowing(self) -> list[str]:
@@ -54,7 +60,11 @@ class Ranges:
 
     @property
     def first_overflow(self) -> Node | None:
-        return computed(self.graph)[self.overflowing[0]] if self.overflowing else None
+        if not self.overflowing:
+            return None
+        name = self.overflowing[0]  # An input has no writer, so its first reader stands for it.
+        readers = (node for node in self.graph.nodes if name in node.inputs)
+        return computed(self.graph).get(name) or next(readers, None)
 
     @property
     def needing_fp32(self) -> list[str]:
@@ -66,20 +76,59 @@ class Ranges:
     def finding(self, severity: Severity, remedy: str) -> Finding | None:
         if (node := self.first_overflow) is None:
             return None
-        value = self.largest[self.overflowing[0]]
+        name = self.overflowing[0]
+        value = self.largest[name]
         reach = f"reaches {number(value)}" if value < float("inf") else "overflows"
+        what = f"node '{node.title}' is the first that {reach}"
+        if name not in node.outputs:
+            what = f"input '{name}' of node '{node.title}' {reach}"
         message = (
-            f"Node '{node.title}' is the first that {reach}, where fp16 ends at 65,504. In true "
+            f"On {self.reached_on[name]}, {what}, where fp16 ends at 65,504. In true "
             "fp16 that gives zeros or NaN; the CPU provider computes in fp32 and hides it."
         )
         return Finding("fp16-overflow", severity, message, remedy)
 
+    def findings(self, severity: Severity, remedy: str) -> list[Finding]:
+        found = [each for each in [self.finding(severity, remedy)] if each]
+        if self.unchecked:
+            message = (
+                f"There was no time to look for an overflow of fp16 on {self.unchecked:,} of the "
+                "sets. Those with the largest inputs were among the ones checked."
+            )
+            found.append(Finding("fp16-unchecked", "warning", message, "Give fewer sets at once."))
+        return found
 
-def measure_ranges(process: Process, graph: Graph, inputs: Sequence[Path]) -> Ranges:
-    names = computed(graph)
-    remote = open_exposed(process, graph, names).remote
-    seen = [
-        process.call(api.introspection.inner_tensors, remote, file, False)[0] for file in inputs
-    ]
-    floats = (name for name in names if name in seen[0])
-    return Ranges(graph, {name: max(each.get(name, 0) for each in seen) for name in floats})
+
+def measure_ranges(
+    process: Process, graph: Graph, sets: Sequence[InputSet], seconds: float = _SECONDS
+) -> Ranges:
+    """On every set if the time allows, and on the likeliest to overflow in any case."""
+    remote, deadline = (
+        open_exposed(process, graph, computed(graph)).remote,
+        time.monotonic() + seconds,
+    )
+    largest, reached_on, done = dict[str, float](), dict[str, str](), 0
+    for each in _extremes_first(sets):
+        if done >= _FEW_SETS and time.monotonic() > deadline:
+            break
+        for name, value in process.call(
+            api.introspection.largest_values, remote, each.file
+        ).items():
+            if value > largest.get(name, -1):
+                largest[name], reached_on[name] = value, each.name
+        done += 1
+    order = (*(each.name for each in graph.inputs), *computed(graph))
+    return Ranges(
+        graph, {n: largest[n] for n in order if n in largest}, reached_on, len(sets) - done
+    )
+
+
+def _extremes_first(sets: Sequence[InputSet]) -> list[InputSet]:
+    def peak(each: InputSet) -> float:
+        tensors = (v for v in arrays.load(each.file).values() if isinstance(v, np.ndarray))
+        return max((np.abs(v).max(initial=0) for v in tensors if v.dtype.kind == "f"), default=0)
+
+    if len(sets) <= _FEW_SETS:
+        return list(sets)
+    extremes = sorted(sets, key=peak)[-_FEW_SETS // 2 :]
+    return list(dict.fromkeys([*extremes, *(sets[place] for place in by_coverage(sets))]))

@@ -31,21 +31,39 @@ def limits(probes: dict[str, arrays.Array]) -> tuple[dict[str, int], list[str] |
     return found, operators
 
 
-def inner_tensors(
-    runner: LocalRunner, inputs: File, samples: bool
-) -> tuple[dict[str, float], Outputs]:
-    """The largest magnitude in each float output and, if asked, evenly spaced elements of all."""
-    largest, sampled = {}, {}
+def sample_tensors(runner: LocalRunner, inputs: File) -> Outputs:
+    """Of each output its shape, and evenly spaced elements that keep its short axes whole."""
+    sampled = {}
     for name, value in runner.infer(inputs)[0].items():
-        if not isinstance(value, np.ndarray):
-            continue
-        if samples:
-            stride = -(-value.size // _MOST_ELEMENTS) | 1
-            sampled[name] = {"shape": value.shape, "values": value.ravel()[::stride].copy()}
-        if value.dtype == np.float16:  # Here an overflow has already become infinite.
-            is_mask = (value == -np.inf).any() and (value[value != -np.inf] == 0).all()
-            largest[name] = 0.0 if is_mask else float(np.nanmax(np.abs(value), initial=0))
-        elif value.dtype == np.float32:
-            counted = np.isfinite(value) & (value > _MASKED)
-            largest[name] = float(np.abs(value[counted]).max(initial=0))
-    return largest, sampled
+        if isinstance(value, np.ndarray):
+            part = value
+            while part.size > _MOST_ELEMENTS:
+                longest = int(np.argmax(part.shape))
+                part = part[(*[slice(None)] * longest, slice(None, None, 3))]
+            sampled[name] = {"shape": value.shape, "values": part.copy()}
+    return sampled
+
+
+def largest_values(runner: LocalRunner, inputs: File) -> dict[str, float]:
+    """The largest magnitude in each float input and output."""
+    feeds = arrays.load(inputs)
+    tensors = {**feeds, **runner.named(runner.bound(feeds)())}
+    return {
+        name: _largest(value)
+        for name, value in tensors.items()
+        if isinstance(value, np.ndarray) and value.dtype in (np.float16, np.float32)
+    }
+
+
+def _largest(value: arrays.Array) -> float:
+    if value.dtype == np.float16:  # Here an overflow has already become infinite.
+        # Without their sign the bits are in the order of size, and numpy is slow in fp16.
+        bits = (value.view(np.uint16) & np.uint16(0x7FFF)).max(initial=0)
+        if np.isfinite(largest := float(np.array(bits, np.uint16).view(np.float16))):
+            return largest
+        is_mask = (value == -np.inf).any() and (value[value != -np.inf] == 0).all()
+        return 0.0 if is_mask else float(np.nanmax(np.abs(value), initial=0))
+    low, high = value.min(initial=0), value.max(initial=0)
+    if low > _MASKED and high < np.inf:
+        return float(max(-low, high))
+    return float(np.abs(value[np.isfinite(value) & (value > _MASKED)]).max(initial=0))

@@ -5,9 +5,11 @@ Each takes the path of a model and of its result, and returns what it has to say
 
 import contextlib
 import functools
+import inspect
 import re
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -26,6 +28,7 @@ from workbench.worker.protocol import CUSTOM_OPS, SessionPlan
 _TRANSFORMER_KINDS = ("bert", "vit", "gpt2")
 # Without any of these there is no transformer block, and the optimizer is slow to import.
 _FUSIBLE = re.compile("MatMul|Gemm|Softmax|Erf|Pow|ReduceMean|Gelu|LayerNorm|Attention|Rotary")
+_LEAST_OPSET, _PER_CHANNEL_OPSET = 11, 13  # for quantizing, and for DequantizeLinear's axis
 _WEIGHTED = ["MatMul", "Gemm", "Attention", "LSTM", "Gather", "EmbedLayerNormalization"]
 
 
@@ -42,9 +45,14 @@ def restamp(source: str, target: str, version: int) -> str:
     return f"IR version {before} → {version}"
 
 
+def _opset(model: onnx.ModelProto) -> int:
+    versions = (each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    return next(versions, onnx.defs.onnx_opset_version())
+
+
 def convert_opset(source: str, target: str, version: int) -> str:
     model = load(source)
-    before = next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    before = _opset(model)
     if is_large(model):  # The converter takes it as one message, so the weights must be apart.
         save(model, target)
         model = onnx.load(target, load_external_data=False)
@@ -151,6 +159,10 @@ def to_fp16(source: str, target: str, keep_io_types: bool, keep: list[str]) -> s
     _bypass_round_trips(model.graph, own)
     repairs.repair(model, model.ir_version)
     save(_tidied(model), target)
+    return _kept_note(keep)
+
+
+def _kept_note(keep: Sequence[str]) -> str:
     listed = ", ".join([*keep[:6], "…"] if len(keep) > 6 else keep)
     return f"{len(keep)} kept in fp32: {listed}" if keep else ""
 
@@ -178,9 +190,18 @@ def _bypass_round_trips(graph: onnx.GraphProto, own: set[str]) -> None:
 
 
 def to_int8(
-    source: str, target: str, calibration: list[str], per_channel: bool, reduce_range: bool
+    source: str,
+    target: str,
+    calibration: list[str],
+    per_channel: bool,
+    reduce_range: bool,
+    keep: Sequence[str] = (),
+    ranges_file: str | None = None,
 ) -> str:
-    """Static with calibration inputs, and otherwise dynamic."""
+    """Static with calibration inputs, and otherwise dynamic. The nodes in `keep` stay in float.
+
+    `ranges_file` spares a second try the calibration.
+    """
     from onnxruntime import quantization
 
     model = load(source)
@@ -190,12 +211,26 @@ def to_int8(
         # It writes beside its input, which may be the user's or read-only.
         copy, result = (str(Path(folder) / name) for name in ("copy.onnx", "int8.onnx"))
         repairs.repair(model, model.ir_version)
+        for graph in subgraphs(model.graph):
+            repairs.name_nodes(graph)  # The quantizer goes by names.
         save(model, copy)
         del model
-        options = {"per_channel": per_channel, "reduce_range": reduce_range}
+        opset, notes = _opset(parse_without_weights(Path(copy))), []
+        if calibration and per_channel and opset < _PER_CHANNEL_OPSET:
+            notes.append(convert_opset(copy, copy, _PER_CHANNEL_OPSET))
+        elif opset < _LEAST_OPSET:
+            notes.append(convert_opset(copy, copy, _LEAST_OPSET))
+        options: dict[str, Any] = {"per_channel": per_channel, "reduce_range": reduce_range}
+        # Dynamic quantization first makes a MatMul of each Gemm, and renames it.
+        options["nodes_to_exclude"] = [*keep, *(f"{name}_MatMul" for name in keep)]
         options["use_external_data_format"] = large
         extra = {"DefaultTensorType": TensorProto.FLOAT, "MatMulConstBOnly": True}
         if calibration:
+            if (
+                "calibration_cache_path"
+                in inspect.signature(quantization.quantize_static).parameters
+            ):
+                options["calibration_cache_path"] = ranges_file
             quantization.quantize_static(
                 copy,
                 result,
@@ -215,7 +250,9 @@ def to_int8(
     save(model, target)
     if not any(re.search("[Qq]uantize|QAttention", node.op_type) for node in model.graph.node):
         return "it has no weight that this kind of quantization takes"
-    return f"calibrated on {len(calibration)} inputs" if calibration else ""
+    if calibration:
+        notes.append(f"calibrated on {len(calibration)} inputs")
+    return "; ".join(filter(None, [*notes, _kept_note(keep)]))
 
 
 def evaluate(source: str, inputs: list[str], outputs: str) -> None:

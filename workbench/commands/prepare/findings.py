@@ -2,14 +2,20 @@
 
 from collections.abc import Iterator
 
+from workbench.commands.prepare.plan import Plan
 from workbench.commands.prepare.result import Preparation, Step
-from workbench.results.records import Finding
+from workbench.results.records import Agreement, Finding
 from workbench.results.text import number
 
+_ACCEPTABLE = 0.3  # Beyond this an output is not imprecise but another one.
+_NOTABLE_TOP1 = 0.02
 
-def preparation_findings(result: Preparation, on_generated_inputs: bool) -> Iterator[Finding]:
+
+def preparation_findings(
+    result: Preparation, plan: Plan, on_generated_inputs: bool
+) -> Iterator[Finding]:
     for step in result.steps:
-        yield from _trouble(step)
+        yield from _trouble(step, plan, on_generated_inputs)
         if step.is_lossy and step.against_first and step.against_first.verdict == "slower":
             message = (
                 f"On {result.provider}, {step.name} takes {number(step.against_first.ratio)}× as "
@@ -34,24 +40,50 @@ def preparation_findings(result: Preparation, on_generated_inputs: bool) -> Iter
         )
 
 
-def _trouble(step: Step) -> Iterator[Finding]:
+def _trouble(step: Step, plan: Plan, on_generated_inputs: bool) -> Iterator[Finding]:
     if step.status == "failed":
         message = f"The {step.name} step failed: {step.note}."
         yield Finding("step-failed", "warning", message, "Later steps went on without it.")
     elif step.agreement and step.agreement.verdict == "differ":
         message = f"The {step.name} model differs from the original: {step.agreement.detail}."
         if step.diverges_at:
-            message += f" The first node beyond the tolerance is '{step.diverges_at}'."
+            message += f" It diverges at node '{step.diverges_at}'."
         remedy = "It was not written, and later steps went on without it."
         if step.is_lossy:
-            remedy = (
-                "Try `--per-channel` and real `--calibration`."
-                if "int8" in step.name
-                else "Try `--keep-fp32` on that node."
-            )
-            if step.agreement.error:
-                remedy += f" `--tolerance {number(step.agreement.error * 1.1)}` would pass."
+            remedy = _lossy_remedy(step, step.agreement, plan, on_generated_inputs)
         yield Finding("step-differs", "warning" if step.is_lossy else "error", message, remedy)
-    elif step.agreement and step.agreement.verdict == "unproven" and step.name != "original":
+    elif step.agreement is None or not step.changed or step.name == "original":
+        return
+    elif step.agreement.verdict == "unproven":
         message = f"That the {step.name} model is right is unproven: {step.agreement.detail}."
-        yield Finding("step-unproven", "warning", message, "Check it on real inputs.")
+        remedy = "Give more varied inputs, or judge it with `--metric`."
+        if on_generated_inputs:
+            remedy = "Give real inputs with `--inputs`."
+        yield Finding("step-unproven", "warning", message, remedy)
+    elif (
+        changed := step.agreement.top1_changed or 0
+    ) > _NOTABLE_TOP1 and step.agreement.metric is None:
+        message = f"The {step.name} model changes the best class in {changed:.1%} of the rows."
+        yield Finding("top-class-changes", "warning", message, "Judge it with `--metric`.")
+
+
+def _lossy_remedy(step: Step, agreement: Agreement, plan: Plan, on_generated_inputs: bool) -> str:
+    """Only what was not tried yet."""
+    untried = {
+        "`--keep-fp32` on that node": not plan.keep_fp32,
+        "keeping more nodes in fp32": bool(plan.keep_fp32),
+    }
+    if step.name != "fp16":
+        is_static = step.name == "int8-static"
+        untried = {
+            "`--per-channel`": not plan.per_channel,
+            "`--reduce-range`": not plan.reduce_range,
+            "real `--calibration`": is_static and plan.calibration is None and on_generated_inputs,
+            "`--int8 dynamic`": is_static and "dynamic" not in plan.int8,
+        }
+    options = [option for option, applies in untried.items() if applies]
+    remedy = f"Try {' or '.join(options)}." if options else "Do not use it."
+    error, are_slices_whole = agreement.error or 0, (agreement.slice_error or 0) <= 1
+    if agreement.cause == "error" and are_slices_whole and error * 1.1 < _ACCEPTABLE:
+        remedy += f" If that error is acceptable, give `--tolerance {number(error * 1.1)}`."
+    return remedy

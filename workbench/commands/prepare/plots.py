@@ -7,12 +7,12 @@ from workbench.results.theme import Plot
 
 def trade_offs(result: Preparation) -> Plot:
     steps = [each for each in result.steps if each.agreement]
-    note = f"On {result.provider}, {result.evidence}. Vermilion: beyond its tolerance."
+    note = f"On {result.provider}, {result.evidence}. Vermilion: beyond its tolerance, or unproven."
     chart = theme.bar_plot("Size, time and error", note, "MB", [each.name for each in steps])
     columns: dict[str, theme.Values] = {
         "MB": [(each.file_bytes or 0) / 1e6 for each in steps],
         "milliseconds a run": [each.median_ms for each in steps],
-        "relative L2 error": [each.error for each in steps],
+        "error": [each.error for each in steps],
     }
     colours = [theme.BLUE if each.status == "ok" else theme.VERMILION for each in steps]
     return chart.columns(columns, colours)

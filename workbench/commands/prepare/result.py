@@ -12,12 +12,21 @@ from workbench.results.records import (
     Record,
     Rounds,
 )
-from workbench.results.text import Row
+from workbench.results.text import Row, span
+
+Status = Literal["ok", "differs", "unproven", "failed"]
+_HEADINGS = {
+    "ok": "Within tolerance",
+    "differs": "Beyond tolerance",
+    "unproven": "Unproven on these inputs",
+    "failed": "Failed",
+    "unchanged": "Changed nothing",
+}
 
 
 class Step(Record, frozen=True, kw_only=True):
     name: str
-    status: Literal["ok", "differs", "failed"]
+    status: Status
     note: str = ""
     path: str | None = None
     file_bytes: int | None = None
@@ -31,6 +40,12 @@ class Step(Record, frozen=True, kw_only=True):
     against_first: Comparison | None = None
     rounds: Rounds = ()
     lossy: bool | None = None  # None in files from before this key, where the name tells
+    changed: bool = True  # False: it is the model that the step was given, and is not timed
+    kept_float: tuple[str, ...] = ()
+
+    @property
+    def outcome(self) -> str:
+        return self.status if self.changed else "unchanged"
 
     @property
     def error(self) -> float | None:
@@ -52,29 +67,30 @@ class Preparation(OnInputs, frozen=True, kw_only=True, tag="prepare"):
     @property
     def headline(self) -> str:
         made = [each for each in self.steps if each.name != "original"]
-        words = {"ok": "Within tolerance", "differs": "Beyond tolerance", "failed": "Failed"}
-        names = {status: [s.name for s in made if s.status == status] for status in words}
-        return " ".join(f"{words[key]}: {', '.join(each)}." for key, each in names.items() if each)
+        names = {key: [each.name for each in made if each.outcome == key] for key in _HEADINGS}
+        return " ".join(f"{_HEADINGS[k]}: {', '.join(each)}." for k, each in names.items() if each)
 
     @property
     def context(self) -> str:
         return f"{self._setting()} · {self.provider}, {self.evidence}"
 
     def rows(self) -> list[Row]:
-        return [
+        rows: list[Row] = [
             {
                 "model": each.name,
-                "status": each.status,
+                "status": each.outcome,
                 "bytes": each.file_bytes,
                 "nodes": each.nodes,
                 "shape nodes": each.shape_nodes,
-                "error": each.error,
-                "cosine": None if each.cosine is None else f"{each.cosine:.4f}",
+                **_quality(each.agreement),
                 "median ms": each.median_ms,
+                "95% interval": span(each.ci_ms),
                 "note": each.note,
             }
             for each in self.steps
         ]
+        empty = {key for key in _quality(None) if all(row[key] is None for row in rows)}
+        return [{key: value for key, value in row.items() if key not in empty} for row in rows]
 
     def measurements(self) -> list[Measurement]:
         found = []
@@ -86,3 +102,21 @@ class Preparation(OnInputs, frozen=True, kw_only=True, tag="prepare"):
 
     def more_tables(self) -> dict[str, list[Row]]:
         return {"Written": [{"model": s.name, "file": s.path} for s in self.steps if s.path]}
+
+
+def _quality(agreement: Agreement | None) -> Row:
+    found = agreement or Agreement("unproven", None, 0)
+
+    def shown(value: float | None, form: str) -> str | None:
+        return None if value is None else format(value, form)
+
+    only_labels = found.labels_changed is not None and found.slice_error is None
+    return {
+        "error": None if only_labels else found.error,
+        "cosine": None if only_labels else shown(found.cosine, ".4f"),
+        "worst vector": shown(found.vector_cosine if found.top1_changed is None else None, ".4f"),
+        "labels changed": shown(found.labels_changed, ".1%"),
+        "top-1 changed": shown(found.top1_changed, ".1%"),
+        "top-5 kept": shown(found.top5_kept, ".1%"),
+        "metric": shown(found.metric, ".4g"),
+    }

@@ -77,7 +77,7 @@ def prepare(
                 verified.process.close()
             run = StepRun(ModelConverter(experiment, stem, convert), target, original, findings)
             result = run.all_steps(start, plan)
-            return run.published(result, output)
+            return run.published(result, plan, output)
 
 
 def _exported(

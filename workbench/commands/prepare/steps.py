@@ -6,16 +6,17 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from workbench.analysis.convert import converters
-from workbench.commands.diverge.run import first_difference
 from workbench.commands.prepare.findings import preparation_findings
 from workbench.commands.prepare.plan import Plan
 from workbench.commands.prepare.publishing import publish
-from workbench.commands.prepare.result import Preparation, Step
+from workbench.commands.prepare.result import Preparation, Status, Step
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.measure import statistics
 from workbench.measure.benchmark import benchmark
 from workbench.measure.candidates import Target
 from workbench.measure.converter import ModelConverter, ModelVariant
+from workbench.measure.input_sets import stratified
+from workbench.measure.tensor_errors import first_to_diverge
 from workbench.measure.verify import VerifiedSession, verify
 from workbench.models.graph import Graph
 from workbench.progress import steps_bar
@@ -26,6 +27,7 @@ from workbench.worker import arrays
 
 _LARGEST_TO_EVALUATE = 50 * 10**6  # onnx's evaluator is plain numpy.
 _MOST_BYTES_SIDE_BY_SIDE = 4 * 10**9
+_SETS_FOR_A_HINT = 16
 
 
 class StepRun:
@@ -37,7 +39,7 @@ class StepRun:
         findings: list[Finding],
     ) -> None:
         self.converter, self.experiment, self.target = converter, converter.experiment, target
-        self.original, self.findings = original, findings
+        self.original, self.findings, converter.target = original, findings, target
         self.steps: dict[str, Step] = {}
         self.made: dict[str, tuple[ModelVariant, VerifiedSession]] = {}
 
@@ -54,9 +56,9 @@ class StepRun:
         if not plan.fp16 and start.graph.precision == "fp32":
             with contextlib.suppress(ProviderError):
                 remedy = "If you convert it, use `--fp16`, which keeps such nodes in fp32."
-                self.findings += filter(
-                    None, [self.converter.ranges(start.graph).finding("info", remedy)]
-                )
+                sets = stratified(self.experiment.reference.sets, _SETS_FOR_A_HINT)
+                overflow = self.converter.ranges(start.graph, sets).finding("info", remedy)
+                self.findings += filter(None, [overflow])
         self._time()
         record = self.experiment.workload.record
         if self.original and start.name != "original":
@@ -102,7 +104,10 @@ class StepRun:
         """The variant, if later steps may build on it."""
         try:
             variant = make(source)
-            checked = self.converter.verify(variant, self.target)
+            if variant.changed:
+                checked = self.converter.verify(variant, self.target)
+            else:
+                checked = self.made[source.name][1]
         except (ConversionError, ProviderError) as error:
             self.steps[name] = Step(name=name, status="failed", note=error.reason)
             return None
@@ -110,23 +115,29 @@ class StepRun:
         if checked.agreement.verdict != "differ":
             return variant
         with contextlib.suppress(ProviderError):
-            node = first_difference(
-                self.converter, variant.graph, self.target, checked.agreement.tolerance
+            tensors = self.converter.differences(
+                source.graph, variant, self.target, checked.agreement
             )
+            node = first_to_diverge(source.graph, tensors, checked.agreement)
             self.steps[name] = replace(self.steps[name], diverges_at=node)
         return None
 
     def _add(self, variant: ModelVariant, checked: VerifiedSession) -> None:
         graph = variant.graph
-        is_wrong = checked.agreement.verdict == "differ" or any(
-            f.severity == "error" for f in variant.findings
-        )
+        verdict = checked.agreement.verdict
+        status: Status = "ok"
+        if verdict == "differ" or any(each.severity == "error" for each in variant.findings):
+            status = "differs"
+        elif verdict == "unproven" and variant.is_lossy and variant.changed:
+            status = "unproven"
         self.made[variant.name] = variant, checked
         self.findings += variant.findings
         self.steps[variant.name] = Step(
             name=variant.name,
-            status="differs" if is_wrong else "ok",
-            note=variant.note,
+            status=status,
+            note=variant.note or ("" if variant.changed else "there was nothing to change"),
+            changed=variant.changed,
+            kept_float=variant.kept_float,
             lossy=variant.is_lossy,
             file_bytes=sum(file.stat().st_size for file in graph.files),
             nodes=len(graph.nodes) - graph.operators["Constant"],
@@ -159,8 +170,10 @@ class StepRun:
     def _time(self) -> None:
         timed = {
             name: each.runner
-            for name, (_, each) in self.made.items()
-            if each.process.evidence == "measured" and each.process.worker.is_alive
+            for name, (variant, each) in self.made.items()
+            if variant.changed
+            and each.process.evidence == "measured"
+            and each.process.worker.is_alive
         }
         if len(timed) < 2:
             return
@@ -173,7 +186,7 @@ class StepRun:
                 self.steps[name], median_ms=ms, ci_ms=ci, against_first=against, rounds=rounds
             )
 
-    def published(self, result: Preparation, output: Output | None) -> Preparation:
+    def published(self, result: Preparation, plan: Plan, output: Output | None) -> Preparation:
         """A lossy model is written whatever its error; any other only if it matches."""
         kept = [
             variant
@@ -192,4 +205,6 @@ class StepRun:
         steps = tuple(replace(step, path=paths.get(step.name)) for step in result.steps)
         result = replace(result, steps=steps)
         generated = bool(self.experiment.workload.generated)
-        return result.with_findings([*preparation_findings(result, generated), *self.findings])
+        return result.with_findings(
+            [*preparation_findings(result, plan, generated), *self.findings]
+        )

@@ -5,6 +5,7 @@ from workbench.measure.agreement.distance import has_nan, random_outputs, relati
 from workbench.measure.agreement.labels import sets_needed
 from workbench.measure.agreement.randomness import find_random
 from workbench.measure.agreement.roles import Roles, read_roles
+from workbench.measure.agreement.slices import slice_error
 from workbench.measure.agreement.verdict import judge
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "read_roles",
     "relative_error",
     "sets_needed",
+    "slice_error",
 ]

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.measure.agreement.allowance import Allowance
+from workbench.measure.agreement.distance import ordinary_values
 from workbench.results.text import number
 from workbench.worker.arrays import Array
 
@@ -20,6 +22,7 @@ _USUAL_ERRORS = 10  # times the median slice's
 _NOISE_FLOOR, _DEAD = 2e-3, 1e-5
 _OF_PEERS = 0.25  # An unlikely class or a rarely active unit is held to this much of its peers.
 _OF_PEERS_IF_CONSTANT = 0.05
+_MANY_SLICES, _OF_THE_PEAK = 2048, 0.5
 _RARELY_ACTIVE = 0.3
 _FLAT = 0.04  # times the limit: a spread below this share of the slice's size is no signal
 _LOST_SPREAD = 0.85
@@ -71,6 +74,8 @@ class Slices:
     def __init__(self, name: str, limit: float) -> None:
         self._name, self._limit = name, limit
         self._pooled: dict[tuple[int, int | None], _Sums] = {}  # by rank and axis
+        # Axes such as a waveform's, where a place means something else in each set.
+        self._timelines = set[tuple[int, int | None]]()
         self._worst_set, self._sets = Damage(), 0
 
     def add(self, set_name: str, expected: Array, actual: Array) -> None:
@@ -88,12 +93,15 @@ class Slices:
                 if damage.excess > self._worst_set.excess:
                     self._worst_set = damage._replace(set_name=set_name)
             before = self._pooled.get((rank, axis))
+            if before and len(before.low) != len(sums.low) and sums.sums[0, 0] < _ENOUGH_IN_ONE_SET:
+                self._timelines.add((rank, axis))
             self._pooled[rank, axis] = before.merged(sums) if before else sums
 
     def damage(self) -> Damage:
         pooled = [
             self._damage(sums, rank, axis, self._limit, self._sets)
             for (rank, axis), sums in self._pooled.items()
+            if (rank, axis) not in self._timelines
         ]
         worst = max(pooled, key=lambda each: each.excess, default=Damage())
         return worst if worst.excess > min(1, self._worst_set.excess) else self._worst_set
@@ -115,6 +123,15 @@ class Slices:
         own = "their" if len(ruined) > 1 else "its"
         share = number(100 * worst * limit)
         return Damage(worst, f"{which} {verb} off by up to {share}% of {own} own size or spread")
+
+
+def slice_error(expected: Array, actual: Array, allowance: Allowance) -> float:
+    """Of one pair of tensors: the worst slice's error over its limit."""
+    if expected.dtype.kind != "f":
+        return 0.0
+    with np.errstate(all="ignore"):
+        (slices := Slices("", allowance.slice_limit)).add("", *ordinary_values(expected, actual))
+        return slices.damage().excess
 
 
 def _excess(sums: _Sums, limit: float, sets: int, by_size: bool = True) -> tuple[Array, Array]:
@@ -141,6 +158,10 @@ def _excess(sums: _Sums, limit: float, sets: int, by_size: bool = True) -> tuple
     scale, swing = (
         np.where(is_live, each, np.maximum(each, typical_size)) for each in (scale, swing)
     )
+
+    if len(count) > _MANY_SLICES:  # Among so many, a few values are somewhere far off by chance.
+        is_thin = (count < _ENOUGH_IN_ONE_SET) & ~is_constant
+        scale = np.where(is_thin, np.maximum(scale, _OF_THE_PEAK * peak.max()), scale)
 
     # Near zero, sigmoid, softmax and Relu leave tails whose relative error means nothing.
     is_probability = (sums.low >= 0) & (sums.high <= 1 + 1e-3)

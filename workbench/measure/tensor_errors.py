@@ -1,0 +1,102 @@
+"""Compare two models tensor by tensor, and find where the error comes from."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from workbench.measure.agreement import Allowance, relative_error, slice_error
+from workbench.measure.inner_tensors import computed, open_exposed
+from workbench.measure.process import Process
+from workbench.models.graph import Graph, Node
+from workbench.results.records import Agreement
+from workbench.worker import api
+from workbench.worker.protocol import Outputs
+
+_AS_IN_THE_USUAL_RUN = 0.3  # of its error; with less, the optimizations make the difference
+
+
+@dataclass(frozen=True, eq=False, repr=False)  # Through `sources`, both would walk every path.
+class TensorDifference:
+    name: str
+    node: Node
+    error: float  # relative L2; infinite where shapes or NaNs differ
+    is_ruined: bool  # in some slice
+    is_labels: bool
+    sources: tuple["TensorDifference", ...]  # the nearest compared tensors that it is made from
+
+    @property
+    def added(self) -> float:
+        """The error that this node adds to that of its inputs."""
+        before = max((each.error for each in self.sources), default=0)
+        return self.error - before if self.error > before else 0.0
+
+
+def counterparts(original: Graph, other: Graph) -> dict[str, str]:
+    """For each shared tensor, its name in the other model. A quantizer drops a Relu and gives its
+    name to the tensor before it, so only the dequantized value is the same thing."""
+    own, theirs = computed(original), computed(other)
+    quantized = {
+        name: node.inputs[0]
+        for name, node in theirs.items()
+        if node.operator == "QuantizeLinear" and name not in own
+    }
+    restored = {
+        quantized[node.inputs[0]]: name
+        for name, node in theirs.items()
+        if node.operator == "DequantizeLinear" and node.inputs[0] in quantized
+    }
+    return {name: restored.get(name, name) for name in own if name in theirs}
+
+
+def sample_tensors(process: Process, graph: Graph, names: list[str], inputs: Path) -> Outputs:
+    with process, process.building():
+        remote = open_exposed(process, graph, names).remote
+        return process.call(api.introspection.sample_tensors, remote, inputs)
+
+
+def differences(
+    original: Graph, expected: Outputs, actual: Outputs, names: dict[str, str], allowance: Allowance
+) -> list[TensorDifference]:
+    found, random = list[TensorDifference](), set[str]()
+    nearest: dict[str, tuple[TensorDifference, ...]] = {}
+    for name, node in computed(original).items():
+        sources = {s.name: s for each in node.inputs for s in nearest.get(each, ())}
+        nearest[name] = tuple(sources.values())
+        if node.is_random or random.intersection(node.inputs):
+            random.add(name)
+        elif name in expected and names.get(name) in actual:
+            wanted, got = expected[name], actual[names[name]]
+            same_shape = wanted["shape"] == got["shape"]
+            error = relative_error(wanted["values"], got["values"]) if same_shape else math.inf
+            is_ruined = error == math.inf or (
+                error > 0 and slice_error(wanted["values"], got["values"], allowance) > 1
+            )
+            is_labels = wanted["values"].dtype.kind != "f"
+            found.append(TensorDifference(name, node, error, is_ruined, is_labels, nearest[name]))
+            nearest[name] = (found[-1],)
+    return found
+
+
+def origins_of_ruin(graph: Graph, tensors: list[TensorDifference]) -> Iterator[TensorDifference]:
+    """Back from each ruined output, since ruin that never reaches one does no harm."""
+    outputs = {each.name for each in graph.outputs}
+    for tensor in (each for each in tensors if each.name in outputs and each.is_ruined):
+        while ruined := [each for each in tensor.sources if each.is_ruined]:
+            tensor = max(ruined, key=lambda each: each.error)
+        yield tensor
+
+
+def first_to_diverge(
+    graph: Graph, tensors: list[TensorDifference], agreement: Agreement
+) -> str | None:
+    beyond = [each for each in tensors if each.error > agreement.tolerance]
+    suspects = beyond
+    if agreement.verdict == "differ":
+        ruined = list(origins_of_ruin(graph, tensors))
+        suspects = ruined + beyond if agreement.cause == "slices" else beyond + ruined
+        outputs = {each.name for each in graph.outputs}
+        error = max((each.error for each in tensors if each.name in outputs), default=0)
+        if error > _AS_IN_THE_USUAL_RUN * (agreement.error or math.inf):
+            suspects.append(max(tensors, key=lambda each: each.added))
+    return suspects[0].node.title if suspects else None
