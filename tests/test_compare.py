@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from support import ROOT, finding_ids
 
 import workbench as wb
+from workbench.results.records import Finding, MachineSpeed
 
 SAVED = ROOT / "tests" / "saved" / "format-1"
 
@@ -81,3 +82,72 @@ def test_what_cannot_be_compared_never_passes():
         wb.compare(SAVED / "select.json", SAVED / "copies.json", max_regression="5%")
     with pytest.raises(wb.WorkbenchError, match="Write 5%"):
         wb.compare(selection(), selection(), max_regression=5)
+
+
+def on_machine(ms, one_core, all_cores, fastest=None, **changes):
+    speed = {"speed": MachineSpeed(one_core, all_cores)}
+    rounds = {"rounds": ((fastest, ms, ms),) * 9} if fastest else {}
+    return selection(ms, environment=speed, **rounds, **changes)
+
+
+@pytest.mark.parametrize(
+    ("before_ms", "after", "machine", "passed"),
+    [
+        (10, on_machine(15, 7.5, 7.5), 1.5, True),
+        (10, on_machine(30, 7.5, 7.5), 1.5, False),
+        (10, on_machine(11.5, 5.1, 5.1), 1, False),
+        (10, on_machine(10, 2.5, 2.5), 1, True),
+        # Beside a busy process the median grows far more than the fixed workload does.
+        (10, on_machine(60, 5, 10, fastest=19), 6, True),
+        (10, on_machine(180, 5, 10, fastest=57), 7.9, False),
+        (1, on_machine(2, 5, 20, session_options={"intra_op_num_threads": 1}), 1.25, False),
+    ],
+)
+def test_a_slower_machine_is_told_from_a_slower_model(before_ms, after, machine, passed):
+    result = wb.compare(on_machine(before_ms, 5, 5), after, max_regression="5%")
+    assert (result.pairs[0].machine, result.passed) == (pytest.approx(machine, 0.03), passed)
+    assert result.headline.startswith(f"The gate of 5% {'passed' if passed else 'failed'}.")
+    assert ("machine-changed" in finding_ids(result)) == (
+        after.environment.speed.all_cores_ms != 5.1
+    )
+
+
+def test_a_result_without_the_machines_speed_or_a_fingerprint_still_compares():
+    result = wb.compare(selection(), on_machine(15, 7.5, 7.5), max_regression="5%")
+    assert (result.pairs[0].machine, result.passed, result.outputs) == (None, False, "unknown")
+    assert wb.compare(selection(), selection(), same_outputs=True).passed is False
+
+
+@pytest.mark.parametrize("after", ["absent", "unavailable", "skipped"])
+@pytest.mark.parametrize("gate", [{"max_regression": "5%"}, {"same_outputs": True}])
+def test_a_lost_provider_fails_the_gate(after, gate):
+    plain = selection()
+    [cpu], [cuda] = plain.candidates, selection(label="cuda", provider="cuda").candidates
+    left = () if after == "absent" else (replace(cuda, status=after, median_ms=None),)
+    before = replace(plain, candidates=(cpu, cuda))
+    result = wb.compare(before, replace(plain, candidates=(cpu, *left)), **gate)
+    assert result.regressions == ("select · cuda · latency_ms",) and result.passed is False
+    assert "cuda ran before" in result.headline and "provider-lost" in finding_ids(result)
+    renamed = replace(plain, candidates=(cpu, replace(cuda, label="gpu")))
+    assert not wb.compare(before, renamed, **gate).regressions
+
+
+def test_a_profile_that_fell_back_to_the_cpu_fails_the_gate():
+    saved = wb.load(SAVED / "profile.json")
+    runs = (replace(saved, provider=name) for name in ("cuda", "cpu"))
+    assert wb.compare(*runs, max_regression="5%").passed is False
+
+
+def test_new_findings_and_other_options_are_listed_as_causes():
+    old, new = Finding("old", "info", "1 ms", "-"), Finding("new", "warning", "Seen.", "Fix it.")
+    options = {"session_options": {"intra_op_num_threads": 1}, "options": {"use_arena": "0"}}
+    after = selection(20, fixed_shapes=True, **options)
+    after = replace(after, findings=(replace(old, message="2 ms"), new))
+    result = wb.compare(replace(selection(), findings=(old,)), after)
+    assert result.new_findings == (new,) and "busy machine" not in result.headline
+    assert {each.what: each.after for each in result.option_changes} == {
+        "intra_op_num_threads": "1",
+        "cpu.use_arena": "0",
+        "fixed shapes": "on",
+    }
+    assert finding_ids(result) == {"options-changed", "new-findings"}

@@ -14,10 +14,11 @@ import psutil
 import pytest
 from msgspec.structs import replace
 from nbformat.v4 import new_code_cell, new_notebook
-from support import ROOT, dense_model
+from support import RELU, ROOT, dense_model, write_model
 
 import workbench as wb
 from workbench.batch.sweep import remote, runs
+from workbench.batch.sweep.grid import read_grid
 from workbench.files import write_file
 
 PARAMETERS = "model = None\nproviders = None\ndims = None\nlog = None"
@@ -252,3 +253,18 @@ def test_a_tls_address_without_certificates_names_the_settings(tmp_path):
     with pytest.raises(wb.WorkbenchError, match="needs certificates") as refusal:
         wb.sweep(tmp_path / "grid.yaml", scheduler="tls://127.0.0.1:1")
     assert "TLS__CA_FILE" in refusal.value.remedy
+
+
+def test_a_metric_travels_to_a_worker_and_a_size_may_be_a_range(tmp_path, empty_cache):
+    write_model(tmp_path / "m.onnx", RELU)
+    (tmp_path / "mine.py").write_text("def score(run):\n    return 0.5")
+    text = "models: m.onnx\nshapes: {n: 8..128}\nparameters: {metric: 'mine.py:score', budget: 0.1}"
+    (tmp_path / "grid.yaml").write_text(text)
+    [plan], _ = read_grid(tmp_path / "grid.yaml")
+    bundle = {}
+    for file in (*plan.model_files, *plan.other_files):
+        remote.receive(file.stem, "draft", 0, file.read_bytes(), True)
+        bundle[str(file)] = {file.name: file.stem}
+        file.unlink()
+    run, _ = remote.run(plan, plan.notebook.read_bytes(), bundle, False)
+    assert (run.error, run.shapes, run.workload.ranges) == ("", "n=8..128", {"n": (8, 128)})

@@ -288,3 +288,56 @@ def test_a_perfetto_copy_replaces_only_an_unchanged_earlier_one(tmp_path, empty_
         with pytest.raises(wb.WorkbenchError, match="overwrite"):
             read(tmp_path, events, perfetto=target, model=model)
         assert target.read_bytes() == before
+
+
+def shaped(operator, *shapes):
+    return {"operator": operator, "input_type_shape": [{"float": each} for each in shapes]}
+
+
+def between(tmp_path, before, after):
+    for name, runs in (("a", before), ("b", after)):
+        (tmp_path / name).write_text(json.dumps(runs_of(runs)))
+    return wb.read_trace(tmp_path / "a", tmp_path / "b")
+
+
+@pytest.mark.parametrize(
+    ("layers", "has_relu", "weights"), [(8, False, True), (8, True, False), (300, True, True)]
+)
+def test_the_commonest_operator_is_not_its_own_excuse(tmp_path, layers, has_relu, weights):
+    def runs(us, *more):
+        relu = [("relu", 20, shaped("Relu", [8, 64]))] if has_relu else []
+        return [[(f"m{n}", us, shaped("MatMul", [8, 64], *more)) for n in range(layers)] + relu] * 9
+
+    result = between(tmp_path, runs(400), runs(740, [64, 64]) if weights else runs(740))
+    assert (result.operators[0].name, result.operators[0].verdict) == ("MatMul", "slower")
+    assert "No node" not in result.headline and "shapes-differ" not in finding_ids(result)
+    assert ("weights-not-prepacked" in finding_ids(result)) == weights
+
+
+@pytest.mark.parametrize("weights", [[], [[64, 64]]])
+def test_other_shapes_are_still_seen(tmp_path, weights):
+    before, after = (
+        [[("m", 9, shaped("MatMul", *s))]] * 9 for s in ([[8, 64]], [[9, 64], *weights])
+    )
+    assert "shapes-differ" in finding_ids(between(tmp_path, before, after))
+
+
+def test_in_a_mix_a_large_input_is_neither_warm_up_nor_a_slow_run(tmp_path):
+    sizes = [50, 50, 1, 1, 1] * 8
+    runs = [[("a", 900 if n == 13 else 100 * s, shaped("Add", [s]))] for n, s in enumerate(sizes)]
+    trace = read(tmp_path, runs_of(runs))
+    assert trace.warm_up_runs == 1 and "slow-first-run" not in finding_ids(trace)
+    assert [(each.run, each.excess_us, each.causes) for each in trace.slow_runs] == [
+        (13, 800, {"a": 800})
+    ]
+
+
+@pytest.mark.parametrize(("runs", "traced"), [(None, 10), (27, 10), (4, 3)])
+def test_a_profile_weighs_every_set_alike_and_says_how_many(tmp_path, runs, traced):
+    inputs = [{"x": np.ones((n, 4), "f")} for n in (8, *[128] * 9)]
+    model = write_model(tmp_path / "m.onnx", RELU)
+    result = wb.profile(model, "cpu", runs=runs, inputs=inputs, **QUICK)
+    assert (result.inputs_supplied, result.inputs_traced) == (10, traced)
+    assert ("covers 10 sets" if traced == 10 else "3 of 10 sets") in result.headline
+    calls = {each.inputs: each.events for each in result.shapes}
+    assert traced < 10 or calls["float 128×4"] == 9 * calls["float 8×4"]

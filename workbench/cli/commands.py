@@ -113,6 +113,7 @@ _command(
     argument("before", "A report's or a sweep's folder, or a saved result.", REQUIRED),
     argument("after", "A later one.", REQUIRED),
     option("--max-regression", "5%", "Exit 1 on anything broken or that much slower."),
+    switch("--same-outputs", "Exit 1 also unless the outputs are the same."),
     _CSV,
 )
 _command(

@@ -1,5 +1,6 @@
 """Latency: warm each runner up, then interleave short turns until the answer is precise."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable, Mapping
@@ -9,6 +10,7 @@ from typing import Protocol
 from workbench.errors import ProviderError
 from workbench.measure import statistics
 from workbench.measure.interleave import Clock, Interleaved, interleave
+from workbench.measure.yardstick import Yardstick
 from workbench.progress import advance, seconds_bar
 from workbench.results.records import Stop
 
@@ -38,6 +40,7 @@ def benchmark(
     *,
     most_rounds: int = 1000,
     clock: Clock = time.monotonic,
+    yardstick: Yardstick | None = None,
 ) -> tuple[Timing, list[str]]:
     """The samples, and the runners that were still getting faster when warm-up ended."""
     turns: dict[str, Callable[[], tuple[float, ...]]] = {}
@@ -45,6 +48,12 @@ def benchmark(
 
     def stop(timing: Timing) -> Stop | None:
         advance(bar, clock() - start)
+        if yardstick and len(runners) > 1:  # Each has come to rest after its turn.
+            yardstick.read()
+        elif yardstick:
+            with contextlib.suppress(ProviderError):  # Its next turn reports that.
+                [only] = runners.values()
+                yardstick.read(only.rest, lambda: only.run_for(TURN_SECONDS / 3, _SAMPLES_PER_TURN))
         due = (
             timing.rounds >= _ROUNDS_BEFORE_STOPPING and timing.rounds % _ROUNDS_BETWEEN_CHECKS == 0
         )
@@ -66,6 +75,8 @@ def benchmark(
                 continue
             still_warming += [] if settled else [label]
             turns[label] = functools.partial(turn, runner, typical_ms, len(runners) == 1)
+        if yardstick:  # All are at rest, so this one costs least.
+            yardstick.read()
         left = budget - (clock() - start)
         timing = interleave(turns, stop, clock)
     timing.failures.update(failures)

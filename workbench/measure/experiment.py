@@ -26,6 +26,7 @@ from workbench.measure.agreement import (
 )
 from workbench.measure.candidates import Candidates, Target, resolve
 from workbench.measure.explain_failure import unfit_inputs, unloadable
+from workbench.measure.fingerprint import fingerprint
 from workbench.measure.inner_tensors import measure_ranges, open_exposed
 from workbench.measure.input_sets import InputSet, StoredOutputs, size_ranges, spool
 from workbench.measure.metric import Metric
@@ -35,10 +36,11 @@ from workbench.measure.reference import Reference, outputs_file, record_outputs,
 from workbench.measure.runner import SessionRunner
 from workbench.measure.settings import Settings
 from workbench.measure.verify import VerifiedSession, verify
+from workbench.measure.yardstick import Yardstick
 from workbench.models.guesses import GUESSES
 from workbench.models.workload import Workload, workload
 from workbench.results.base import InputCounts
-from workbench.results.records import Finding
+from workbench.results.records import Environment, Finding, named_options
 from workbench.runtime.machine import survey_machine
 from workbench.runtime.runtimes import Runtime
 from workbench.worker import arrays
@@ -65,6 +67,7 @@ class Experiment:
         """`is_thorough` generates enough inputs to judge a lossy conversion."""
         self._is_thorough, self.supplied = is_thorough, 0
         self.min_cosine: float | None = None
+        self.yardstick = Yardstick()
         self.settings, self.budget, self.timeout = (
             settings,
             settings.budget,
@@ -101,11 +104,23 @@ class Experiment:
             # Two different sets of one shape, for what does not go through them all.
             self.inputs = [self.scratch / "first.npz", self.scratch / "second.npz"]
             self.workload, self.reference = self._settle()
+            seen = fingerprint(self.reference, self.allowance(self.cpu, is_fused=True).tolerance)
+            record = replace(self.workload.record, fingerprint=seen)
+            self.workload = dataclasses.replace(self.workload, record=record)
             self.stack = self.stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.stack.close()
+
+    def environment(self, target: Target | None = None) -> Environment:
+        """For a result, once it is timed: with the machine's speed and the target's options."""
+        if target is None:
+            return replace(self.runtime.environment, speed=self.yardstick.speed)
+        options = named_options(
+            target.provider.name, target.options, target.session_options, target.fixes_shapes
+        )
+        return replace(target.runtime.environment, speed=self.yardstick.speed, options=options)
 
     def launch(self, target: Target) -> Process:
         return self.stack.enter_context(Process(target, self.workload.record.dims, self.timeout))

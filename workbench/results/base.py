@@ -99,7 +99,9 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
         if ms is not None and ci and len(samples) > 1 and median(samples):
             deciles, scale = quantiles(samples, n=10, method="inclusive"), ms / median(samples)
             spread = min(ci[0], deciles[0] * scale), max(ci[1], deciles[-1] * scale)
-        return self._measured(subject, metric, ms, ci=ci, spread=spread, **own)
+        every = sorted(sample for one in rounds for sample in one)
+        fastest = every[len(every) // 20] if every else None
+        return self._measured(subject, metric, ms, ci=ci, spread=spread, fastest_ms=fastest, **own)
 
     @property
     def context(self) -> str:

@@ -1,6 +1,6 @@
 """The small immutable records that results are made of."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from statistics import median
 from typing import Literal
 
@@ -38,6 +38,14 @@ def by_urgency(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(sorted(dict.fromkeys(findings), key=lambda finding: finding.urgency))
 
 
+class MachineSpeed(Record, frozen=True):
+    """The time of a fixed workload. A slower CPU raises both, and a busy one only the second."""
+
+    one_core_ms: float
+    all_cores_ms: float
+    readings: tuple[tuple[float, float], ...] = ()
+
+
 class Environment(Record, frozen=True):
     """The machine and software behind a result. It holds no user or host name."""
 
@@ -49,6 +57,8 @@ class Environment(Record, frozen=True):
     python: str | None = None
     onnxruntime: str | None = None
     wheel: str | None = None
+    speed: MachineSpeed | None = None  # while the result was timed
+    options: dict[str, str] | None = None  # as in `named_options`; None where not recorded
 
     @property
     def on_arm(self) -> bool:
@@ -73,6 +83,19 @@ class InputRecord(Record, frozen=True):
     values: str  # how they were made, in words
 
 
+class Projection(Record, frozen=True):
+    values: tuple[float, ...]
+    tolerance: float  # the relative distance that rounding may cause
+
+
+class Fingerprint(Record, frozen=True):
+    """Of the inputs, and of the CPU provider's outputs for them."""
+
+    inputs: str
+    outputs: dict[str, Projection]
+    random: tuple[str, ...] = ()  # outputs that are left out
+
+
 class ModelRecord(Record, frozen=True):
     name: str
     file_bytes: int
@@ -83,6 +106,7 @@ class ModelRecord(Record, frozen=True):
     # Where the sets of inputs differ in size: the least and most of each such dimension.
     # `inputs` and `dims` describe the first set.
     ranges: dict[str, tuple[int, int]] = {}
+    fingerprint: Fingerprint | None = None
 
 
 class Agreement(Record, frozen=True):
@@ -125,8 +149,19 @@ class Measurement(Record, frozen=True, kw_only=True):
     value: float | None = None
     ci: Interval | None = None
     spread: Interval | None = None  # where the value of another run could well lie
+    fastest_ms: float | None = None  # the 5th percentile of its samples
     evidence: Evidence | None = None
     nodes: dict[str, int] = {}
+    options: dict[str, str] | None = None  # its own, as in `named_options`
+
+
+def named_options(
+    provider: str, own: Mapping[str, object], session: Mapping[str, object], fixed_shapes: bool
+) -> dict[str, str]:
+    """All that configures a session, by the names that the command line gives it."""
+    named = {**session, **{f"{provider}.{key}": value for key, value in own.items()}}
+    named |= {"fixed shapes": "on"} if fixed_shapes else {}
+    return {key: str(value) for key, value in named.items()}
 
 
 def round_medians(rounds: Rounds) -> list[float]:

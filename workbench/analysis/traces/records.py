@@ -64,7 +64,7 @@ class ShapeTime(Record, frozen=True):
 class SlowRun(Record, frozen=True):
     run: int
     duration_us: Microseconds
-    excess_us: Microseconds  # over the median
+    excess_us: Microseconds  # over the median at its shapes
     causes: dict[str, Microseconds]  # a node or a part of the run -> its own excess
     new_shapes: bool
 

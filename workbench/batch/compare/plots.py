@@ -13,6 +13,8 @@ def changes(result: RunComparison) -> Plot:
     if not shown:
         return theme.empty_plot("What changed", "Nothing was timed on hardware in both.")
     note = "Whiskers: as far as the noise of both runs reaches. One that crosses 0 is no change."
+    if any((each.machine or 1) != 1 for each in shown):
+        note += " Bars include the machine's part."
     chart = theme.bar_plot("What changed", note, "% more time", [each.name for each in shown])
     reaches = [
         (100 * (b[0] / a[1] - 1), 100 * (b[1] / a[0] - 1)) if a and b and a[0] else None

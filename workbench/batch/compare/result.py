@@ -3,12 +3,14 @@
 from typing import Literal
 
 from workbench.results.base import Result
-from workbench.results.records import Measurement, Record
+from workbench.results.records import Finding, Measurement, Record
 from workbench.results.text import Row, counted, number
 
 PairVerdict = Literal[
     "slower", "faster", "noise", "broken", "mended", "changed", "same", "not timed"
 ]
+
+_WORTH_SAYING = 1.05
 
 
 class Difference(Record, frozen=True):
@@ -24,6 +26,37 @@ class Pair(Record, frozen=True, kw_only=True):
     after: Measurement
     ratio: float | None  # after over before
     verdict: PairVerdict
+    machine: float | None = None  # the factor of `ratio` that the machine's speed explains
+    is_lost: bool = False  # its provider no longer runs on hardware
+
+    @property
+    def left(self) -> float:
+        """The rest of `ratio`."""
+        return (self.ratio or 1) / (self.machine or 1)
+
+    @property
+    def change(self) -> str:
+        """For one that got worse."""
+        if self.is_lost:
+            is_replaced = self.after.provider != self.before.provider
+            now = f"replaced by {self.after.provider}" if is_replaced else "a software device"
+            now = now if self.after.status == "ok" else self.after.status
+            return f"{self.before.provider} ran before, and is now {now}."
+        if self.verdict == "broken":
+            return f"{self.name} is {self.after.status}."
+        text = f"{self.name} takes {number(self.ratio or 0)}× as long"
+        if round(machine := self.machine or 1, 2) == 1:
+            return f"{text}."
+        return f"{text}: the machine explains {number(machine)}×, and {number(self.left)}× is left."
+
+
+class MachineChange(Record, frozen=True):
+    """The fixed workload's time, after over before."""
+
+    where: str
+    one_core: float
+    all_cores: float
+    is_busy: bool  # in either run, the cores were shared
 
 
 class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
@@ -37,6 +70,12 @@ class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
     regressions: tuple[str, ...]  # the pairs that fail that gate
     passed: bool | None  # None without a gate
     is_repeat: bool = False
+    same_outputs: bool = False  # whether the gate asks for them
+    outputs: Literal["same", "changed", "unknown"] = "unknown"
+    changed_outputs: tuple[str, ...] = ()
+    machine_changes: tuple[MachineChange, ...] = ()  # wherever both recorded their speed
+    option_changes: tuple[Difference, ...] = ()
+    new_findings: tuple[Finding, ...] = ()
 
     @property
     def headline(self) -> str:
@@ -47,21 +86,36 @@ class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
                 f"Measured twice with nothing changed, times differ by up to {drift:.1%}. "
                 "A gate on this machine must allow more than that."
             )
+        outputs = {
+            "same": "The outputs are the same.",
+            "changed": "The outputs changed.",
+            "unknown": "The outputs cannot be compared.",
+        }
+        return " ".join(filter(None, (self._gate, self._times, outputs[self.outputs])))
+
+    @property
+    def _gate(self) -> str:
+        if self.passed is None:
+            return ""
+        limit = "" if self.max_regression is None else f" of {self.max_regression * 100:g}%"
+        return f"The gate{limit} {'passed' if self.passed else 'failed'}."
+
+    @property
+    def _times(self) -> str:
         worse = [each for each in self.pairs if each.verdict in ("broken", "slower")]
         compared = counted(len(self.pairs), "metric")
         if not worse:
             faster = sum(each.verdict == "faster" for each in self.pairs)
             gains = f"; {faster} got faster" if faster else ""
-            return f"Of {compared}, none got slower beyond the noise{gains}."
-        worst = worse[0]
-        how = (
-            f"is {worst.after.status}"
-            if worst.verdict == "broken"
-            else f"takes {number(worst.ratio or 0)}× as long"
+            most = max(self.pairs, key=lambda each: each.machine or 0)
+            machine = f" {most.change}" if (most.machine or 1) > _WORTH_SAYING else ""
+            return f"Of {compared}, none got slower beyond the noise{gains}.{machine}"
+        worst, changes = worse[0], (self.environment_changes, self.placement_changes)
+        is_explained = any(
+            (*changes, self.option_changes, worst.machine, worst.verdict == "broken")
         )
-        explained = self.environment_changes or self.placement_changes or worst.verdict == "broken"
-        doubt = "" if explained else " No recorded setting differs, so rule out a busy machine."
-        return f"{len(worse)} of {compared} got worse. {worst.name} {how}.{doubt}"
+        doubt = "" if is_explained else " No recorded setting differs, so rule out a busy machine."
+        return f"{len(worse)} of {compared} got worse. {worst.change}{doubt}"
 
     @property
     def context(self) -> str:
@@ -74,16 +128,27 @@ class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
                 "before": each.before.value if each.before.status == "ok" else each.before.status,
                 "after": each.after.value if each.after.status == "ok" else each.after.status,
                 "after ÷ before": each.ratio,
+                **({"machine": each.machine} if self.machine_changes else {}),
+                **({"left": each.machine and each.left} if self.machine_changes else {}),
                 "verdict": each.verdict,
             }
             for each in self.pairs
         ]
 
     def more_tables(self) -> dict[str, list[Row]]:
-        changes = {"Environment": self.environment_changes, "Placement": self.placement_changes}
-        return {
+        changes = {
+            "Environment": self.environment_changes,
+            "Placement": self.placement_changes,
+            "Options": self.option_changes,
+        }
+        tables: dict[str, list[Row]] = {
             title: [
                 {"of": d.where, "what": d.what, "before": d.before, "after": d.after} for d in found
             ]
             for title, found in changes.items()
         }
+        tables["New findings"] = [
+            {"id": each.id, "severity": each.severity, "message": each.message}
+            for each in self.new_findings
+        ]
+        return tables

@@ -1,42 +1,24 @@
 """Hold two reports, sweeps or results side by side."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
-from msgspec.structs import asdict
+from msgspec.structs import replace
 
 from workbench.arguments import as_regression
-from workbench.batch.compare.result import Difference, Pair, PairVerdict, RunComparison
-from workbench.batch.report.result import Report
-from workbench.batch.sweep.result import Sweep
+from workbench.batch.compare.findings import comparison_findings, listed
+from workbench.batch.compare.machine import machine_change
+from workbench.batch.compare.pairs import paired
+from workbench.batch.compare.result import Difference, Pair, RunComparison
+from workbench.batch.compare.sides import Part, open_parts, source_names
 from workbench.errors import WorkbenchError
-from workbench.files import PathLike, absolute
+from workbench.files import PathLike
+from workbench.measure.fingerprint import changed_outputs
 from workbench.results.base import Result, current_environment
-from workbench.results.records import Environment, Finding, Measurement, ModelRecord, Severity
-from workbench.results.saved import load
-from workbench.results.text import dimensions
+from workbench.results.records import Finding, Measurement, by_urgency
 
-_APART = 1.05  # Two sessions of one model differ by this much, however steady each is.
 _ORDER = {"broken": 0, "slower": 1, "changed": 2, "mended": 3, "faster": 4, "noise": 5}
-
-
-@dataclass(frozen=True)
-class _Part:
-    """One result, or one run of a sweep."""
-
-    status: str
-    environment: Environment | None = None
-    model: ModelRecord | None = None
-    measurements: tuple[Measurement, ...] = ()
-
-    @property
-    def facts(self) -> dict[str, object]:
-        found = asdict(self.environment) if self.environment else {}
-        if model := self.model:
-            inputs = ", ".join(f"{put.name} {dimensions(put.shape)}" for put in model.inputs)
-            found |= {"model": model.name, "model bytes": model.file_bytes, "inputs": inputs}
-        return {key: value for key, value in found.items() if key != "created"}
+_Both = list[tuple[str, Part, Part]]
 
 
 def compare(
@@ -44,138 +26,128 @@ def compare(
     after: PathLike | Result,
     *,
     max_regression: float | str | None = None,
+    same_outputs: bool = False,
     is_repeat: bool = False,
 ) -> RunComparison:
-    """What changed between two reports, sweeps or results: environment, placement and times.
+    """What changed between two reports, sweeps or results: setting, placement, times and outputs.
 
     `max_regression`, as "5%" or 0.05, sets a gate: see `.passed`. It fails on a time that is that
-    much slower beyond the noise, and on whatever ran before and no longer does. With `is_repeat`
-    you state that nothing changed: then there is no gate, and the answer is the machine's drift.
+    much slower than the noise and the machine's speed explain, and on whatever ran before and no
+    longer does. `same_outputs` also fails it unless the outputs are shown to be the same. With
+    `is_repeat` you state that nothing changed: then there is no gate, and the answer is the
+    machine's drift.
     """
     limit = None if is_repeat else as_regression(max_regression)
-    (first, old), (second, new) = _open(before, "before"), _open(after, "after")
-    was, now = _by_name(old), _by_name(new)
-    common = {name: (was[name], now[name]) for name in was if name in now}
-    pairs = [
-        _pair(name, a, b)
-        for name, (a, b) in common.items()
-        if a.metric != "status" or a.status != b.status
-    ]
+    same_outputs = same_outputs and not is_repeat
+    old, new, sources = open_parts(before), open_parts(after), source_names(before, after)
+    pairs = sorted(paired(old, new), key=lambda p: (_ORDER.get(p.verdict, len(_ORDER)), -p.left))
     if not pairs:
         raise WorkbenchError(
-            f"{first} and {second} have no metric in common.",
+            f"{' and '.join(sources)} have no metric in common.",
             "Compare two reports, two sweeps of one grid, or two results of one command.",
         )
-    pairs.sort(key=lambda pair: (_ORDER.get(pair.verdict, len(_ORDER)), -(pair.ratio or 1)))
-    changes: dict[tuple[str, str, str], str] = {}  # each with the first place where it was seen
-    for key in (key for key in old if key in new):
-        later = new[key].facts
-        for what, value in old[key].facts.items():
-            if later.get(what, value) != value:
-                changes.setdefault((what, str(value), str(later[what])), key)
-    regressions = tuple(p.name for p in pairs if limit is not None and _regresses(p, limit))
-    gone = [name for name in was if name not in now and was[name].status == "ok"]
+    both = [(key, old[key], new[key]) for key in old if key in new]
+    was, now = (
+        {name: m for key, part in side.items() for name, m in part.named(key).items() if m.kind}
+        for side in (old, new)
+    )
+    is_gated = limit is not None or same_outputs
+    regressions = tuple(each.name for each in pairs if is_gated and _regresses(each, limit))
     result = RunComparison(
         environment=current_environment(),
-        sources=(first, second),
+        sources=sources,
         pairs=tuple(pairs),
-        environment_changes=tuple(Difference(where, *change) for change, where in changes.items()),
+        environment_changes=_distinct(
+            Difference(key, what, str(value), str(b.facts.get(what, value)))
+            for key, a, b in both
+            for what, value in a.facts.items()
+        ),
         placement_changes=tuple(
             Difference(name, "nodes", _counts(a), _counts(b))
-            for name, (a, b) in common.items()
-            if a.nodes and b.nodes and a.nodes != b.nodes
+            for name, a in was.items()
+            if (b := now.get(name)) and a.nodes and b.nodes and a.nodes != b.nodes
         ),
-        only_before=tuple(name for name in gone if was[name].metric != "status"),
-        only_after=tuple(name for name in now if name not in was and now[name].metric != "status"),
+        option_changes=_distinct(_options(both)),
+        machine_changes=tuple(filter(None, (machine_change(*each) for each in both))),
+        new_findings=by_urgency(_new_findings(both)),
+        only_before=tuple(name for name in was if name not in now and was[name].status == "ok"),
+        only_after=tuple(name for name in now if name not in was),
         max_regression=limit,
+        same_outputs=same_outputs,
         is_repeat=is_repeat,
         regressions=regressions,
-        passed=None if limit is None else not regressions,
+        passed=None,
     )
-    return result.with_findings(list(_findings(result)))
-
-
-def _open(given: PathLike | Result, fallback: str) -> tuple[str, dict[str, _Part]]:
-    def part(result: Result) -> _Part:
-        return _Part("ok", result.environment, result.model, tuple(result.measurements()))
-
-    result = given if isinstance(given, Result) else load(given)
-    name = fallback if isinstance(given, Result) else absolute(given).name
-    if isinstance(result, Sweep):
-        labels, runs = result.labels(), result.cells
-        return name, {
-            labels[r.id]: _Part(r.status, r.environment, r.workload, r.figures) for r in runs
-        }
-    if not isinstance(result, Report):
-        return name, {"": part(result)}
-    path = Path(result.index) if isinstance(given, Result) else absolute(given)
-    folder, parts = path if path.is_dir() else path.parent, {}
-    for section in result.lessons:
-        file = folder / f"{section.name}.json"
-        has_result = file.is_file() and section.status == "ok"
-        parts[section.name] = part(load(file)) if has_result else _Part(section.status)
-    return name, parts
-
-
-def _by_name(parts: dict[str, _Part]) -> dict[str, Measurement]:
-    named = {}
-    for key, part in parts.items():
-        status = Measurement(kind="", subject="", metric="status", status=part.status)
-        for each in (status, *part.measurements):
-            named[" · ".join(filter(None, (key or each.kind, each.subject, each.metric)))] = each
-    return named
+    result = _with_outputs(result, both)
+    if is_gated:
+        are_outputs_right = not same_outputs or result.outputs == "same"
+        result = replace(result, passed=not regressions and are_outputs_right)
+    return result.with_findings(list(comparison_findings(result)))
 
 
 def _counts(measured: Measurement) -> str:
     return ", ".join(f"{provider} {count}" for provider, count in sorted(measured.nodes.items()))
 
 
-def _regresses(pair: Pair, limit: float) -> bool:
-    return pair.verdict == "broken" or (pair.verdict == "slower" and (pair.ratio or 0) > 1 + limit)
+def _regresses(pair: Pair, limit: float | None) -> bool:
+    is_slower = limit is not None and pair.verdict == "slower" and pair.left > 1 + limit
+    return is_slower or pair.verdict == "broken"
 
 
-def _pair(name: str, old: Measurement, new: Measurement) -> Pair:
-    ratio = new.value / old.value if old.value and new.value is not None else None
-    # A GPU that has become a software device, or the CPU, is a GPU lost.
-    is_lost = old.evidence == "measured" and new.evidence == "emulated"
-    is_lost |= old.provider != new.provider and new.provider == "cpu" and old.kind != "tune"
-    verdict: PairVerdict = "not timed"
-    if (old.status == "ok") != (new.status == "ok") or is_lost:
-        verdict = "broken" if old.status == "ok" else "mended"
-    elif not old.metric.endswith("_ms"):
-        verdict = "same" if old.value == new.value else "noise" if old.ci else "changed"
-    elif ratio is not None and old.evidence == new.evidence == "measured":
-        verdict = "noise"
-        if old.spread and new.spread and ratio > _APART and new.spread[0] > old.spread[1]:
-            verdict = "slower"
-        elif old.spread and new.spread and ratio < 1 / _APART and new.spread[1] < old.spread[0]:
-            verdict = "faster"
-    return Pair(name=name, before=old, after=new, ratio=ratio, verdict=verdict)
+def _distinct(differences: Iterable[Difference]) -> tuple[Difference, ...]:
+    """Each real one, at the first place where it was seen."""
+    found: dict[tuple[str, str, str], Difference] = {}
+    for each in (each for each in differences if each.before != each.after):
+        found.setdefault((each.what, each.before, each.after), each)
+    return tuple(found.values())
 
 
-def _findings(result: RunComparison) -> Iterator[Finding]:
-    def listed(names: Sequence[str]) -> str:
-        return "; ".join([*names[:5], "…"] if len(names) > 5 else names)
+def _options(both: _Both) -> Iterator[Difference]:
+    for key, old, new in both:
+        later = new.named(key)
+        for name, each in old.named(key).items():
+            was, now = old.options(each), new.options(later[name]) if name in later else None
+            if was is not None and now is not None:
+                for what in was | now:
+                    values = was.get(what, "default"), now.get(what, "default")
+                    yield Difference(key or each.subject, what, *values)
 
-    if result.regressions:
-        message = f"Broken, or slower than the gate allows: {listed(result.regressions)}."
-        remedy = "Look at what changed; to be sure, run both again."
-        yield Finding("regression", "error", message, remedy)
-    limit = 1 + (result.max_regression or 0)
-    noisy = (p for p in result.pairs if p.verdict == "noise" and p.before.metric.endswith("_ms"))
-    if unsure := [pair.name for pair in noisy if (pair.ratio or 0) > limit > 1]:
-        message = f"Slower than the gate allows, but within the noise: {listed(unsure)}."
-        remedy = "Raise `--budget`, or use a quieter machine."
-        yield Finding("within-noise", "warning", message, remedy)
-    if changes := result.environment_changes:
-        words = [f"{each.what} {each.before} → {each.after}" for each in changes]
-        is_other_work = any(each.what in ("inputs", "processor", "cores") for each in changes)
-        severity: Severity = "warning" if is_other_work else "info"
-        message = f"The setting changed: {listed(words)}."
-        yield Finding("environment-changed", severity, message, "Change one thing at a time.")
-    if moved := [f"{c.where}: {c.before} → {c.after}" for c in result.placement_changes]:
-        message = f"Nodes moved: {listed(moved)}."
-        yield Finding("placement-changed", "warning", message, "`workbench select` says why.")
-    if result.only_before:
-        message = f"Measured only the first time: {listed(result.only_before)}."
-        yield Finding("no-longer-measured", "warning", message, "Run both with the same options.")
+
+def _new_findings(both: _Both) -> Iterator[Finding]:
+    """By id, since a message holds numbers that differ from run to run."""
+    for _, old, new in both:
+        if old.findings is not None and new.findings is not None:
+            more = Counter(f.id for f in new.findings) - Counter(f.id for f in old.findings)
+            yield from (f for f in new.findings if f.id in more and f not in old.findings)
+
+
+def _with_outputs(result: RunComparison, both: _Both) -> RunComparison:
+    changed, random, obstacles, compared = list[str](), list[str](), list[str](), 0
+    for _, old, new in both:
+        was, now = old.fingerprint, new.fingerprint
+        if was and now and was.inputs == now.inputs:
+            changed += changed_outputs(was, now)
+            random += [*was.random, *now.random]
+            compared += 1
+        elif was and now:
+            obstacles.append("the inputs differ")
+        elif was or now:
+            obstacles.append(f"{result.sources[1 if was else 0]} has no fingerprint of them")
+    findings, is_asked = [], result.same_outputs
+    if is_asked and not compared and not obstacles:
+        obstacles.append("neither has a fingerprint of them")
+    if obstacles:
+        message = f"The outputs cannot be compared: {listed(obstacles)}."
+        remedy = "Measure both with this version of the workbench, on the same inputs."
+        findings.append(
+            Finding("outputs-not-compared", "error" if is_asked else "info", message, remedy)
+        )
+    if random:
+        message = f"These outputs change from run to run and were not compared: {listed(random)}."
+        remedy = "Export the model in eval mode, unless it is meant to be random."
+        findings.append(Finding("random-outputs", "info", message, remedy))
+    return replace(
+        result,
+        outputs="changed" if changed else "same" if compared and not obstacles else "unknown",
+        changed_outputs=tuple(dict.fromkeys(changed)),
+    ).with_findings(findings)

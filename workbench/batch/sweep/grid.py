@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from workbench.arguments import as_count, as_list, as_paths, as_shape
+from workbench.arguments import as_dim_ranges, as_list, as_paths, as_shape
 from workbench.batch.execution import declared_parameters, find_notebook, read_notebook
 from workbench.batch.sweep.located_yaml import Located, LocatedError, read_yaml
 from workbench.batch.sweep.result import Cell
@@ -30,7 +30,10 @@ _SET_BY_AXES = {
     "python": "runtimes",
     "output_dir": "out",
 }
-_FILES = {"calibration", "pipeline", "recording", "pre", "post"}
+_FUNCTIONS = {"pre", "post"} | {
+    n for n, each in SETTINGS.items() if each.form.endswith(":FUNCTION")
+}
+_FILES = {"calibration", "pipeline", "recording", *_FUNCTIONS}
 _FILES |= {name for name, setting in SETTINGS.items() if setting.form in ("FILE", "LIBRARY")}
 
 
@@ -84,7 +87,7 @@ def read_grid(file: Path) -> tuple[list[PlannedRun], Path]:
     grid = itertools.product(notebooks, models, providers or [[]], sizes or [{}], runtimes or [""])
     for notebook, name, named, size, runtime in grid:
         (graph, content), is_sample = models[name], name.startswith("sample:")
-        dims = {k: v for k, v in size.items() if isinstance(v, int) and k in graph.dim_names}
+        dims = {k: v for k, v in size.items() if not isinstance(v, list) and k in graph.dim_names}
         shapes = {k: v for k, v in size.items() if isinstance(v, list) and k in graph.uses}
         python = runtime and _runtime(runtime, home)
         varied = {"providers": named, "dims": dims, "shapes": shapes, "python": python}
@@ -149,16 +152,21 @@ def _runtime(name: str, home: Path) -> str:
     return str(beside) if os.path.lexists(beside) and not name.startswith("~") else name
 
 
-def _sizes(entry: Located, graphs: list[Graph]) -> dict[str, int | list[int]]:
+def _sizes(entry: Located, graphs: list[Graph]) -> dict[str, int | str | list[int]]:
     """Each name must be in some model, and applies to those that have it."""
     dims = {name for graph in graphs for name in graph.dim_names}
     inputs = {tensor.name for graph in graphs for tensor in graph.inputs}
-    sizes: dict[str, int | list[int]] = {}
+    sizes: dict[str, int | str | list[int]] = {}
     for name, each in entry.mapping("dimension or input", sorted(dims | inputs)).items():
         with _at(each):
-            is_dim = name in dims and (name not in inputs or isinstance(each.value, int))
             whole = each.plain if isinstance(each.value, list) else str(each.plain)
-            sizes[name] = as_count(each.plain, name, 0) if is_dim else list(as_shape(whole, name))
+            if name in dims and (
+                name not in inputs or isinstance(each.value, int) or ".." in whole
+            ):
+                size = as_dim_ranges({name: str(whole)})[name]
+                sizes[name] = size if isinstance(size, int) else f"{size[0]}..{size[1]}"
+            else:
+                sizes[name] = list(as_shape(whole, name))
     return sizes
 
 
@@ -185,7 +193,7 @@ def _parameters(
                 raise WorkbenchError(f"No notebook here has a parameter '{name}'.", remedy)
             values[name] = each.plain
             if name in _FILES and each.value is not None:
-                found = [beside(text, name in ("pre", "post")) for text in as_paths(each.plain)]
+                found = [beside(text, name in _FUNCTIONS) for text in as_paths(each.plain)]
                 values[name] = found if isinstance(each.value, list) else found[0]
             if name in SETTINGS:
                 Settings.parse({name: values[name]})

@@ -9,20 +9,15 @@ _MOST_ROWS = 40
 
 
 def times(result: Sweep) -> Plot:
-    timed = [
-        (cell, each)
-        for cell in result.cells
-        for each in cell.figures
-        if each.value and each.evidence == "measured" and each.metric.endswith("_ms")
-    ]
-    if not timed:
+    metric = result.metric
+    timed = [(c, m) for c in result.cells for m in c.times(metric) if m.evidence == "measured"]
+    if not metric or not timed:
         return theme.empty_plot("Times", "No run timed anything on hardware.")
-    metric = min({each.metric for _, each in timed}, key=lambda name: (name != "latency_ms", name))
     varying = [a for a in AXES if len({getattr(cell, a) for cell in result.cells}) > 1]
     axes = [axis for axis in varying if axis != "providers"] or ["model"]
     rows: dict[str, int] = {}
     by_provider: dict[str, list[tuple[int, Measurement]]] = {}
-    for cell, each in (pair for pair in timed if pair[1].metric == metric):
+    for cell, each in timed:
         subject = "" if each.subject == each.provider else each.subject
         name = " · ".join(filter(None, [*(getattr(cell, axis) for axis in axes), subject]))
         if (row := rows.setdefault(name, len(rows))) < _MOST_ROWS:

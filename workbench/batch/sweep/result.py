@@ -4,8 +4,8 @@ from collections import Counter
 from typing import Literal
 
 from workbench.results.base import Result
-from workbench.results.records import Environment, Measurement, ModelRecord, Record
-from workbench.results.text import Row, counted
+from workbench.results.records import Environment, Finding, Measurement, ModelRecord, Record
+from workbench.results.text import Row, counted, number
 
 RunStatus = Literal["ok", "failed", "unavailable", "pending"]
 AXES = ("notebook", "model", "providers", "shapes", "runtime", "machine")
@@ -30,6 +30,14 @@ class Cell(Record, frozen=True, kw_only=True):
     environment: Environment | None = None
     workload: ModelRecord | None = None
     figures: tuple[Measurement, ...] = ()
+    findings: tuple[Finding, ...] | None = None  # None where they were not recorded
+
+    def times(self, metric: str | None) -> list[Measurement]:
+        """Of the providers that it is about: `select` also times the CPU, as its reference."""
+        named = {name.partition(":")[0] for name in self.providers.split(", ")}
+        found = [each for each in self.figures if each.metric == metric]
+        own = [each for each in found if each.provider in named] or found
+        return [each for each in own if each.value]
 
 
 class Sweep(Result, frozen=True, kw_only=True, tag="sweep"):
@@ -42,6 +50,14 @@ class Sweep(Result, frozen=True, kw_only=True, tag="sweep"):
     @property
     def failed(self) -> list[Cell]:
         return [cell for cell in self.cells if cell.status == "failed"]
+
+    @property
+    def metric(self) -> str | None:
+        """The time that the table and the plot show."""
+        times = {
+            m.metric for c in self.cells for m in c.figures if m.value and m.metric.endswith("_ms")
+        }
+        return min(times, key=lambda name: (name != "latency_ms", name), default=None)
 
     def labels(self) -> dict[str, str]:
         """A name for each run that another sweep of this grid shares, whatever it ran on."""
@@ -66,10 +82,12 @@ class Sweep(Result, frozen=True, kw_only=True, tag="sweep"):
 
     def rows(self) -> list[Row]:
         axes = [axis for axis in AXES if any(getattr(cell, axis) for cell in self.cells)]
+        metric = self.metric
         return [
             {
                 **{axis: getattr(c, axis) for axis in axes},
                 "status": c.status,
+                **({metric.replace("_", " "): _shown(c.times(metric))} if metric else {}),
                 "answer": c.error or c.answer,
             }
             for c in self.cells
@@ -96,3 +114,11 @@ class Sweep(Result, frozen=True, kw_only=True, tag="sweep"):
             for cell in self.cells
             for each in cell.figures or (None,)
         ]
+
+
+def _shown(times: list[Measurement]) -> str | None:
+    def one(each: Measurement) -> str:
+        evidence = "" if each.evidence == "measured" else f" ({each.evidence})"
+        return f"{each.subject} {number(each.value or 0)}{evidence}"
+
+    return "; ".join(map(one, times)) or None

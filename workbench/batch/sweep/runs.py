@@ -68,6 +68,7 @@ def run_here(plan: PlannedRun, kernel: Kernel, draft: Path) -> Cell:
         environment=result.environment if result else None,
         workload=result.model if result else None,
         figures=tuple(result.measurements()) if result else (),
+        findings=result.findings if result else None,
     )
 
 

@@ -100,7 +100,7 @@ def compile(
     main = context or shipped or next(iter(artifacts.values()), None)
     useful = [each for each in (shipped, context) if each]
     result = Compilation(
-        environment=target.runtime.environment,
+        environment=experiment.environment(target),
         model=experiment.workload.record,
         provider=target.provider.name,
         evidence=verified.process.evidence,

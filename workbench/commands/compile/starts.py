@@ -33,6 +33,7 @@ def time_starts(
     def stop(starts: Interleaved[Start]) -> Stop | None:
         starts.raise_failure()
         bar.update()
+        experiment.yardstick.read()
         times = {name: [each.create_ms for each in own] for name, own in starts.samples.items()}
         verdicts = {statistics.compare(own, times["source"]).verdict for own in times.values()}
         return starts.limit(experiment.budget, _MOST_STARTS) if "undecided" in verdicts else "tight"

@@ -86,7 +86,8 @@ def _measured(setup: Setup, verified: VerifiedSession, recorder: Recorder) -> Co
     memories = {name: "pinned" if name in _STAGED else "pageable" for name in recorder.runners}
     crossings = [c for log in recorder.logs.values() for c in accounting.crossings(log, inside)]
     costs = {kind: CostModel(recorder.pipeline, kind, crossings) for kind in set(memories.values())}
-    timing, _ = benchmark(recorder.runners, setup.experiment.budget_on(verified.process))
+    budget = setup.experiment.budget_on(verified.process)
+    timing, _ = benchmark(recorder.runners, budget, yardstick=setup.experiment.yardstick)
     timing.raise_failure()
     strategies = tuple(
         _strategy(name, recorder, costs[memories[name]], timing, against_cpu)
@@ -97,7 +98,7 @@ def _measured(setup: Setup, verified: VerifiedSession, recorder: Recorder) -> Co
         nodes.update({k: sum(n.values()) for k, n in short_names(survey["placement"]).items()})
     plain, right = recorder.logs["run"], [s for s in strategies if s.matches_reference]
     return Copies(
-        environment=verified.target.runtime.environment,
+        environment=setup.experiment.environment(verified.target),
         model=setup.record,
         provider=provider.name,
         evidence=evidence,

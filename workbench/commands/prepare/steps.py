@@ -64,7 +64,7 @@ class StepRun:
         if self.original and start.name != "original":
             record = replace(record, name=self.original.path.name)
         return Preparation(
-            environment=self.target.runtime.environment,
+            environment=self.experiment.environment(self.target),
             model=record,
             provider=self.target.provider.name,
             evidence=self.made[start.name][1].process.evidence,
@@ -177,7 +177,7 @@ class StepRun:
         }
         if len(timed) < 2:
             return
-        timing, _ = benchmark(timed, self.experiment.budget)
+        timing, _ = benchmark(timed, self.experiment.budget, yardstick=self.experiment.yardstick)
         first = next(iter(timing.samples), "")
         for name, (ms, ci, versus) in statistics.paired_times(timing.samples, first).items():
             against = versus if first == next(iter(self.steps)) else None

@@ -2,8 +2,11 @@
 
 from typing import ClassVar
 
+from msgspec.structs import replace
+
 from workbench.commands.trace.result import Trace
 from workbench.results.records import Comparison, Measurement, Rounds, round_medians
+from workbench.results.text import duration
 
 
 class Profile(Trace, frozen=True, kw_only=True, tag="profile"):
@@ -16,12 +19,29 @@ class Profile(Trace, frozen=True, kw_only=True, tag="profile"):
     distortion: Comparison  # profiled over unprofiled
     profiled_rounds: Rounds
     unprofiled_rounds: Rounds
+    inputs_supplied: int | None = None
+    inputs_traced: int | None = None  # the sets behind the tables
+    inputs_timed: int | None = None  # the sets behind `unprofiled_ms`
+
+    @property
+    def profiled_ms(self) -> float:
+        """From the paired ratio, so that it and `unprofiled_ms` divide to the distortion."""
+        return self.unprofiled_ms * self.distortion.ratio
+
+    @property
+    def headline(self) -> str:
+        most = max(self.inputs_supplied or 0, self.inputs_timed or 0)
+        share = f"{most:,}" if self.inputs_traced == most else f"{self.inputs_traced} of {most:,}"
+        sets = f" It covers {share} sets of inputs." if most > 1 else ""
+        plain = f"Timed apart, without the profiler: {duration(self.unprofiled_ms)}."
+        return f"{super().headline}{sets} {plain}"
 
     @property
     def context(self) -> str:
         return f"{self._setting()} · {self.provider}, {self.evidence}"
 
     def measurements(self) -> list[Measurement]:
-        medians = round_medians(self.unprofiled_rounds)
+        medians = round_medians(rounds := self.unprofiled_rounds)
         spread = (min(medians), max(medians)) if len(medians) > 2 else None
-        return [self._measured(self.provider, "latency_ms", self.unprofiled_ms, spread=spread)]
+        timed = self._timed(self.provider, "latency_ms", self.unprofiled_ms, None, rounds)
+        return [replace(timed, spread=spread)]

@@ -62,7 +62,7 @@ def profile(
         seconds = math.inf if wanted else budget / 2
         with _profiled(experiment, verified.target) as recorder:
             file = _record(recorder, wanted or _whole_passes(recorder, affordable), seconds)
-            analysis = Analysis(read_events(file))
+            analysis = Analysis(read_events(file), mix_size := recorder.mix_size)
             found = origins(analysis.nodes, graph, optimized_graph(recorder.process, graph))
             trace = with_findings(analysis, file.name, found)
             trace = trace.with_findings(unexercised(graph, found))
@@ -74,12 +74,14 @@ def profile(
         recorder = _profiled(experiment, verified.target)
         recorder.rest()
         sides = {"on": recorder, "off": verified.runner}
-        timing, _ = benchmark(sides, budget / 2, most_rounds=_ROUNDS)
+        timing, _ = benchmark(
+            sides, budget / 2, most_rounds=_ROUNDS, yardstick=experiment.yardstick
+        )
         timing.raise_failure()
         profiled, plain = tuple(timing.samples["on"]), tuple(timing.samples["off"])
 
     fields: dict[str, Any] = asdict(trace) | {
-        "environment": verified.target.runtime.environment,
+        "environment": experiment.environment(verified.target),
         "model": experiment.workload.record,
         "source": kept.path.name if kept else "",
         "evidence": recorder.process.evidence,
@@ -93,6 +95,9 @@ def profile(
         distortion=statistics.compare(profiled, plain),
         profiled_rounds=profiled,
         unprofiled_rounds=plain,
+        inputs_supplied=experiment.supplied,
+        inputs_traced=min(mix_size, trace.steady_count),
+        inputs_timed=mix_size,
     )
     return result.with_findings([*profile_findings(result), *findings])
 
@@ -111,7 +116,7 @@ def _whole_passes(recorder: SessionRunner, affordable: int) -> int:
     return (
         runs
         if recorder.mix_size == 1
-        else 1 + recorder.mix_size * max(runs // recorder.mix_size, 1)
+        else 1 + recorder.mix_size * max(runs // recorder.mix_size, 2)
     )
 
 

@@ -13,6 +13,7 @@ from workbench.results.records import (
     Record,
     Rounds,
     Stop,
+    named_options,
 )
 from workbench.results.text import Row, duration, number, span
 
@@ -198,6 +199,7 @@ class Selection(OnInputs, frozen=True, kw_only=True, tag="select"):
         found = []
         for c in (each for each in self.candidates if each.status != "skipped"):
             own = {key: getattr(c, key) for key in ("provider", "evidence", "status", "nodes")}
+            own["options"] = named_options(c.provider, c.options, c.session_options, c.fixed_shapes)
             found.append(self._timed(c.label, "latency_ms", c.median_ms, c.ci_ms, c.rounds, **own))
         return found
 

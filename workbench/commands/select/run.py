@@ -74,7 +74,7 @@ def select(
         c.label for c in candidates if c.against_fastest and c.against_fastest.verdict != "slower"
     ]
     selection = Selection(
-        environment=experiment.runtime.environment,
+        environment=experiment.environment(),
         model=experiment.workload.record,
         winner=close[0] if len(close) == 1 else None,
         candidates=candidates,

@@ -30,7 +30,8 @@ class Timed:
         self._new_shape_ms: dict[str, list[float]] = {}
 
     def add(self, sessions: Mapping[str, VerifiedSession], budget: float) -> Timing:
-        timing, self.still_warming = benchmark({k: v.runner for k, v in sessions.items()}, budget)
+        runners = {label: each.runner for label, each in sessions.items()}
+        timing, self.still_warming = benchmark(runners, budget, yardstick=self.experiment.yardstick)
         self.timing.stopped = timing.stopped
         self.timing.failures |= timing.failures
         for label, rounds in timing.samples.items():

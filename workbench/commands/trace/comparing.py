@@ -1,9 +1,11 @@
 """What changed between two recordings, and which of it is only noise."""
 
+import functools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from statistics import median
 
 import numpy as np
 from msgspec.structs import replace
@@ -22,6 +24,7 @@ _LEAST_RUNS, _BLOCKS = 4, 8
 _T_99 = {4: 5.84, 5: 4.60, 6: 4.03, 7: 3.71, 8: 3.50}  # Student's t, by the number of blocks
 _LEAST_RATIO, _LEAST_US, _LEAST_SHARE = 1.1, 2, 0.005
 _BEYOND_THE_REST, _NODES_FOR_A_FACTOR, _MEASURABLE_US = 1.25, 5, 5
+_LARGE_SHARE = 0.2
 _UNREAL = ("noise", "with the rest")
 # Hashes, and counters that depend on what else the process has done.
 _VOLATILE = re.compile(r"\d{8,}|(?=[a-f]*\d)[0-9a-f]{12,}|(?<=_token_)\d+|(?<=subgraph_)\d+")
@@ -29,12 +32,13 @@ _VOLATILE = re.compile(r"\d{8,}|(?=[a-f]*\d)[0-9a-f]{12,}|(?<=_token_)\d+|(?<=su
 
 @dataclass(frozen=True)
 class _Series:
-    """One quantity in one recording: its median, and how far off that may be."""
+    """One quantity in one recording: its mean, and how far off that may be."""
 
-    median: float
+    us: float
     reach: float | None
     operator: str = ""
     provider: str = ""
+    shapes: Collection[bytes] = ()
 
 
 def compare_traces(analyses: Sequence[Analysis], sources: Sequence[str]) -> TraceDifference:
@@ -46,15 +50,27 @@ def compare_traces(analyses: Sequence[Analysis], sources: Sequence[str]) -> Trac
     for source in (s for s, each in zip(sources, analyses, strict=True) if not each.nodes):
         raise WorkbenchError(f"{source} holds no node to compare.", "Record a few runs.")
     nodes, operators, runs = zip(*map(_series, analyses), strict=True)
-    ratios = [
-        nodes[1][name].median / before.median
-        for name, before in nodes[0].items()
-        if name in nodes[1] and min(before.median, nodes[1][name].median) >= _MEASURABLE_US
-    ]
-    factor = float(np.median(ratios)) if len(ratios) >= _NODES_FOR_A_FACTOR else None
-    least_us = max(_LEAST_US, _LEAST_SHARE * runs[0].median)
+    ratios: dict[str, list[float]] = {}  # by operator
+    for name, old in nodes[0].items():
+        if name in nodes[1] and min(old.us, nodes[1][name].us) >= _MEASURABLE_US:
+            ratios.setdefault(old.operator, []).append(nodes[1][name].us / old.us)
+    every = [ratio for own in ratios.values() for ratio in own]
+    factor = float(np.median(every)) if len(every) >= _NODES_FOR_A_FACTOR else None
+    unpacked, has_other_shapes = _shape_changes(*nodes)
+
+    by_operator = {key: float(np.median(own)) for key, own in ratios.items()}
+    unpacked_operators = {nodes[0][name].operator for name in unpacked}
+
+    def of_the_rest(name: str, operator: str) -> float | None:
+        """An operator that most nodes have must not be its own excuse."""
+        if factor is None or name in unpacked or name in unpacked_operators:
+            return None
+        others = [ratio for key, ratio in by_operator.items() if key != operator]
+        return median([1, factor, median(others or [factor])])  # as far as both moved
+
+    least_us = max(_LEAST_US, _LEAST_SHARE * runs[0].us)
     before, after = map(_side, sources, analyses)
-    by_node = _changes(nodes, factor, least_us)
+    by_node = _changes(nodes, of_the_rest, least_us)
     result = TraceDifference(
         environment=current_environment(),
         before=before,
@@ -62,7 +78,9 @@ def compare_traces(analyses: Sequence[Analysis], sources: Sequence[str]) -> Trac
         run=_change("run", runs[0], runs[1], None, least_us),
         common_factor=factor,
         nodes=by_node,
-        operators=_confirmed(_changes(operators, factor, least_us), by_node, factor),
+        operators=_confirmed(
+            _changes(operators, of_the_rest, least_us), by_node, factor, runs[0].us
+        ),
     )
     moved = {n for n in nodes[0].keys() & nodes[1] if nodes[0][n].provider != nodes[1][n].provider}
     damage = [
@@ -70,7 +88,7 @@ def compare_traces(analyses: Sequence[Analysis], sources: Sequence[str]) -> Trac
         for source, each in zip(sources, analyses, strict=True)
         for finding in file_findings(each.events)
     ]
-    return result.with_findings([*damage, *_findings(result, analyses, moved)])
+    return result.with_findings([*damage, *_findings(result, moved, unpacked, has_other_shapes)])
 
 
 def _side(source: str, analysis: Analysis) -> Side:
@@ -79,38 +97,85 @@ def _side(source: str, analysis: Analysis) -> Side:
 
 
 def _series(analysis: Analysis) -> tuple[dict[str, _Series], dict[str, _Series], _Series]:
-    table, seen = analysis.per_run, Counter[str]()
-    measured, nodes = _measured(table), {}
+    table, seen, kinds = analysis.per_run, Counter[str](), np.zeros(1, int)
+    whole = table.sum(axis=1)
+    if len(analysis.runs):
+        chosen, kinds = analysis.without_slow_runs, analysis.kinds[analysis.sampled]
+        table, whole = table[chosen], analysis.run_duration[analysis.sampled][chosen]
+    shapes: list[set[bytes]] = [set() for _ in analysis.nodes]
+    for node, shape in zip(*analysis.shape_groups[:2], strict=True):
+        shapes[node].add(analysis.events.shapes[shape])
+    measured, nodes = _measured(table, kinds), {}
     for place in np.argsort(np.unique(analysis.node, return_index=True)[1]):  # in order of running
         label = analysis.nodes[place]
         name = _VOLATILE.sub("#", label.name) + (f", {label.detail}" if label.detail else "")
         seen[name] += 1
         name += f" ({seen[name]})" if seen[name] > 1 else ""
-        median, reach = measured[place]
-        nodes[name] = _Series(median, reach, label.operator, label.provider)
+        us, reach = measured[place]
+        nodes[name] = _Series(us, reach, label.operator, label.provider, shapes[place])
     names, group = np.unique([each.operator for each in analysis.nodes], return_inverse=True)
     summed = np.zeros((len(names), len(table)))
     np.add.at(summed, group, table.T)
-    operators = {str(n): _Series(*pair) for n, pair in zip(names, _measured(summed.T), strict=True)}
-    whole = analysis.run_duration[analysis.warm_up :] if len(analysis.runs) else table.sum(axis=1)
-    return nodes, operators, _Series(*_measured(whole[:, None])[0])
+    by_operator = zip(names, _measured(summed.T, kinds), strict=True)
+    operators = {str(name): _Series(*pair) for name, pair in by_operator}
+    return nodes, operators, _Series(*_measured(whole[:, None], kinds)[0])
 
 
-def _measured(table: Array) -> list[tuple[float, float | None]]:
+def _measured(table: Array, kinds: Array) -> list[tuple[float, float | None]]:
     """Neighbouring runs share their noise, so the unit is a block of them."""
-    medians = np.median(table, axis=0).tolist()
+    means = table.mean(axis=0).tolist()
     if len(table) < _LEAST_RUNS:
-        return [(each, None) for each in medians]
-    blocks = [np.median(each, axis=0) for each in np.array_split(table, min(_BLOCKS, len(table)))]
-    reach = _T_99[len(blocks)] * np.std(blocks, axis=0, ddof=1) / np.sqrt(len(blocks))
-    return list(zip(medians, reach.tolist(), strict=True))
+        return [(each, None) for each in means]
+    _, kind, counts = np.unique(kinds, return_inverse=True, return_counts=True)
+    sums = np.zeros((len(counts), table.shape[1]))
+    np.add.at(sums, kind, table)
+    noise = table - (sums / counts[:, None])[kind]  # What the shapes explain is none.
+    blocks = [each.mean(axis=0) for each in np.array_split(noise, min(_BLOCKS, len(table)))]
+    error = np.std(blocks, axis=0, ddof=1) / np.sqrt(len(blocks))
+    # A few blocks can agree by chance, better than independent runs would.
+    reach = _T_99[len(blocks)] * np.maximum(error, noise.std(axis=0) / np.sqrt(len(table)))
+    return list(zip(means, reach.tolist(), strict=True))
+
+
+def _shape_changes(old: dict[str, _Series], new: dict[str, _Series]) -> tuple[set[str], bool]:
+    """The nodes that list further inputs in one recording, and whether any ran at other shapes.
+
+    ONNX Runtime lists no weight that it has prepacked.
+    """
+    unpacked, differ = set(), False
+    for name in old.keys() & new.keys():
+        was, now = ({*map(_dimensions, side[name].shapes)} - {()} for side in (old, new))
+        if was and now and was != now:
+            fewer, more = sorted((was, now), key=lambda calls: len(min(calls)))
+            if len(min(fewer)) < len(min(more)) and _without_weights(fewer, more):
+                unpacked.add(name)
+            else:
+                differ = True
+    return unpacked, differ
+
+
+def _without_weights(fewer: set[tuple[bytes, ...]], more: set[tuple[bytes, ...]]) -> bool:
+    """Whether the calls are equal, but for inputs whose shape never changes."""
+    constant = frozenset.intersection(*map(frozenset, more))
+    few, many = ({tuple(s for s in call if s not in constant) for call in c} for c in (fewer, more))
+    return few == many and all(any({*call} <= {*full} for full in more) for call in fewer)
+
+
+@functools.lru_cache(maxsize=4096)
+def _dimensions(text: bytes) -> tuple[bytes, ...]:
+    return tuple(re.findall(rb":\[([^]]*)]", re.sub(rb"\s", b"", text)))
 
 
 def _changes(
-    sides: Sequence[dict[str, _Series]], factor: float | None, least_us: float
+    sides: Sequence[dict[str, _Series]],
+    of_the_rest: Callable[[str, str], float | None],
+    least_us: float,
 ) -> tuple[Change, ...]:
     old, new = sides
-    return _ranked(_change(n, old.get(n), new.get(n), factor, least_us) for n in old | new)
+    return _ranked(
+        _change(n, old.get(n), new.get(n), of_the_rest(n, each.operator or n), least_us)
+        for n, each in (old | new).items()
+    )
 
 
 def _ranked(changes: Iterable[Change]) -> tuple[Change, ...]:
@@ -118,14 +183,15 @@ def _ranked(changes: Iterable[Change]) -> tuple[Change, ...]:
 
 
 def _confirmed(
-    operators: Sequence[Change], nodes: Sequence[Change], factor: float | None
+    operators: Sequence[Change], nodes: Sequence[Change], factor: float | None, run_us: float
 ) -> tuple[Change, ...]:
     """Between processes, cheap operators drift together by more than the typical node does."""
     changed = {each.operator for each in nodes if each.verdict not in _UNREAL}
 
     def is_doubtful(each: Change) -> bool:
         low, high = sorted((each.before_us * (factor or 1), each.after_us))
-        return each.verdict in ("slower", "faster") and each.name not in changed and high < 2 * low
+        is_small = high < 2 * low and abs(each.change_us) < _LARGE_SHARE * run_us
+        return each.verdict in ("slower", "faster") and each.name not in changed and is_small
 
     return _ranked(replace(c, verdict="with the rest") if is_doubtful(c) else c for c in operators)
 
@@ -134,11 +200,11 @@ def _change(
     name: str, before: _Series | None, after: _Series | None, factor: float | None, least_us: float
 ) -> Change:
     old, new = before or _Series(0, 0), after or _Series(0, 0)
-    difference = new.median - old.median
+    difference = new.us - old.us
     reach = (
         None if old.reach is None or new.reach is None else float(np.hypot(old.reach, new.reach))
     )
-    low, high = sorted((old.median, new.median))
+    low, high = sorted((old.us, new.us))
     verdict: ChangeVerdict = "slower" if difference > 0 else "faster"
     if before is None or after is None:
         verdict = "added" if after else "removed"
@@ -148,23 +214,23 @@ def _change(
         verdict = "unproven"
     elif factor is not None:
         # Two processes differ more than two runs of one do, so a node must stand out.
-        expected = old.median * (max(factor, 1) if difference > 0 else min(factor, 1))
-        beyond = abs(new.median - expected) > reach and (new.median > expected) == (difference > 0)
-        if not beyond or max(new.median, expected) < _BEYOND_THE_REST * min(new.median, expected):
+        expected = old.us * (max(factor, 1) if difference > 0 else min(factor, 1))
+        beyond = abs(new.us - expected) > reach and (new.us > expected) == (difference > 0)
+        if not beyond or max(new.us, expected) < _BEYOND_THE_REST * min(new.us, expected):
             verdict = "with the rest"
     return Change(
         name=name,
         operator=new.operator or old.operator,
         providers=" → ".join(dict.fromkeys(filter(None, (old.provider, new.provider)))),
-        before_us=old.median,
-        after_us=new.median,
+        before_us=old.us,
+        after_us=new.us,
         ci_us=None if reach is None else (difference - reach, difference + reach),
         verdict=verdict,
     )
 
 
 def _findings(
-    result: TraceDifference, analyses: Sequence[Analysis], moved: set[str]
+    result: TraceDifference, moved: set[str], unpacked: set[str], has_other_shapes: bool
 ) -> Iterator[Finding]:
     def listed(changes: Sequence[Change]) -> str:
         return ", ".join(
@@ -189,8 +255,14 @@ def _findings(
         )
         remedy = "Two recordings cannot tell those apart; `workbench select` times side by side."
         yield Finding("all-nodes-moved", "info", message, remedy)
-    shapes = [{re.sub(rb"\s", b"", text) for text in each.events.shapes} for each in analyses]
-    if shapes[0] != shapes[1] and not others:
+    if changes := [each for each in result.nodes if each.name in unpacked]:
+        message = (
+            f"In one recording these nodes list further inputs, most likely weights that ONNX "
+            f"Runtime did not prepack: {listed(changes)}."
+        )
+        remedy = "Keep weights out of the graph's inputs, and leave prepacking on."
+        yield Finding("weights-not-prepacked", "warning", message, remedy)
+    if has_other_shapes and not others:
         message = "The nodes ran at other shapes in the two recordings."
         yield Finding("shapes-differ", "warning", message, "Record both with the same inputs.")
     if result.run.ci_us is None:

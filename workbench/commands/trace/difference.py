@@ -19,7 +19,7 @@ class Side(Record, frozen=True):
 
 
 class Change(Record, frozen=True, kw_only=True):
-    """The median time in a run, in each recording."""
+    """The mean time in a run, in each recording, with slow runs counted as usual ones."""
 
     name: str
     operator: str = ""
@@ -59,7 +59,12 @@ class TraceDifference(Result, frozen=True, kw_only=True, tag="trace-difference")
             return f"{text}, with too few runs to tell change from noise."
         text += ", which is within the noise" if run.verdict == "noise" else ""
         if not self.slower:
-            return f"{text}. No node got slower by itself."
+            most = max(self.operators, key=lambda each: each.change_us)
+            if most.verdict == "noise" or run.verdict != "slower":
+                return f"{text}. No node got slower by itself."
+            how = ", as the other nodes did" if most.verdict == "with the rest" else ""
+            times = f"from {duration(most.before_us / 1000)} to {duration(most.after_us / 1000)}"
+            return f"{text}. {most.name} grew most{how}: {times}."
         worst = self.slower[0]
         return (
             f"{text}. {counted(len(self.slower), 'node')} got slower, most of all '{worst.name}' "

@@ -10,7 +10,7 @@ from workbench.analysis.traces.events import Events, Kind
 from workbench.analysis.traces.intervals import covered
 from workbench.commands.profile.result import Profile
 from workbench.commands.trace.result import Trace
-from workbench.commands.trace.summary import causes, usual_costs
+from workbench.commands.trace.summary import causes
 from workbench.eps import describe_provider
 from workbench.results.records import Finding, Severity
 from workbench.results.text import counted, duration, number, size
@@ -84,7 +84,7 @@ def trace_findings(trace: Trace, analysis: Analysis, cost: Costing) -> Iterator[
     yield from _pageable(trace, cost)
     if analysis.on_host:
         yield from _unexplained(analysis, bool(launching), cost)
-        yield from _warm_up(trace, analysis, cost)
+        yield from _warm_up(trace, analysis)
         yield from _pool(trace, cost)
     if launching:
         message = (
@@ -166,15 +166,15 @@ def _unexplained(analysis: Analysis, launching: bool, cost: Costing) -> Iterator
         yield Finding("profiler-distortion", "warning", message, remedy)
 
 
-def _warm_up(trace: Trace, analysis: Analysis, cost: Costing) -> Iterator[Finding]:
-    first = trace.run_times[0].duration_us
+def _warm_up(trace: Trace, analysis: Analysis) -> Iterator[Finding]:
+    first, later = trace.run_times[0].duration_us, analysis.usual_duration[0]
     if trace.runs == 1:
         message = "The trace holds one run, and a first run includes one-time set-up."
         yield Finding("only-first-run", "warning", message, "Record ten runs or more.")
-    elif first > _SLOW_FIRST_RUN * cost.whole_us > 0:
-        worst = causes(analysis, 0, usual_costs(analysis)).items()
+    elif first > _SLOW_FIRST_RUN * later > 0:
+        worst = causes(analysis, 0).items()
         message = (
-            f"The first run took {_time(first)}, {number(first / cost.whole_us)}× a later one. "
+            f"The first run took {_time(first)}, {number(first / later)}× a later one. "
             f"Most of that is in {', '.join(f'{name} (+{_time(us)})' for name, us in worst)}."
         )
         remedy = "Run the model once at start-up, before anybody waits for it."
@@ -199,8 +199,8 @@ def profile_findings(profile: Profile) -> Iterator[Finding]:
         yield Finding("emulated", "info", message, "Repeat this on the device.")
     distortion = profile.distortion
     message = (
-        f"With the profiler on, a run takes {number(distortion.ratio)}× the "
-        f"{duration(profile.unprofiled_ms)} that it takes without"
+        f"Timed apart from the trace, a run takes {duration(profile.profiled_ms)} with the "
+        f"profiler on and {duration(profile.unprofiled_ms)} without ({number(distortion.ratio)}×)"
     )
     message += "." if distortion.verdict == "slower" else ", which is within the noise."
     heavy = distortion.verdict == "slower" and distortion.ratio > _MUCH_DISTORTION

@@ -12,7 +12,7 @@ from workbench.analysis.traces.events import CONTROL_FLOW, Label
 from workbench.commands.trace.findings import Costing
 from workbench.eps import describe_provider
 from workbench.results.records import Finding
-from workbench.results.text import counted
+from workbench.results.text import counted, duration
 
 _MOST_IN_SEQUENCE = 50_000
 _RETUNED, _LEAST_RETUNING_US = 3, 50
@@ -30,7 +30,10 @@ def pattern_findings(analysis: Analysis, cost: Costing) -> Iterator[Finding]:
     if not analysis.on_host or analysis.typical_run is None:
         return
     rows = np.flatnonzero(analysis.run == analysis.typical_run)[:_MOST_IN_SEQUENCE]
-    sequence = [(analysis.nodes[analysis.node[row]], analysis.self_time[row]) for row in rows]
+    # The order is one run's, and the times are means, as the whole that they are a share of is.
+    means = analysis.by_node(analysis.steady) / analysis.steady_count
+    calls = np.bincount(analysis.node[analysis.run == analysis.typical_run])
+    sequence = [(analysis.nodes[n], means[n] / calls[n]) for n in analysis.node[rows]]
     yield from _islands(sequence, cost)
     yield from _round_trips(sequence, cost)
     yield from _missed_fusions(sequence, cost)
@@ -106,7 +109,7 @@ def _retuning(analysis: Analysis, cost: Costing) -> Iterator[Finding]:
         worst = analysis.nodes[node[excess.argmax()]]
         message = (
             f"{counted(len(runs), 'run')} met new shapes and lost "
-            f"{cost(excess.sum() / len(runs))} to them, most in '{worst.name}'. "
+            f"{duration(excess.sum() / len(runs) / 1000)} each to them, most in '{worst.name}'. "
             "Later calls at the same shapes were quick."
         )
         remedy = "Pad inputs to a few sizes, and run each once at start-up."

@@ -1,7 +1,7 @@
 """The answer of `read_trace`."""
 
 from collections.abc import Iterator
-from statistics import median
+from statistics import fmean
 
 from workbench.analysis.traces.records import (
     Activity,
@@ -67,9 +67,10 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
 
     @property
     def typical_us(self) -> float:
+        """A mean, as in the tables, so that they add up to it."""
         if not self.run_times:
             return sum(node.self_us for node in self.nodes) / self.steady_count
-        return median([run.duration_us for run in self.steady_runs])
+        return fmean([run.duration_us for run in self.steady_runs])
 
     @property
     def unexplained_share(self) -> float:
@@ -93,10 +94,12 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
         if not self.runs:
             return "The trace holds no finished run."
         if self.recorder == "trtexec-times":
-            return f"An inference takes {pace} with its copies ({counted(self.runs, 'run')})."
+            runs = counted(self.runs, "run")
+            return f"An inference takes {pace} on average, with its copies ({runs})."
         warm_up = f" after {counted(self.warm_up_runs, 'warm-up run')}" if self.warm_up_runs else ""
         return (
-            f"A traced run takes {pace} ({counted(self.steady_count, 'run')}{warm_up}); "
+            f"A traced run takes {pace} on average "
+            f"({counted(self.steady_count, 'run')}{warm_up}); "
             f"nodes explain {1 - self.unexplained_share:.0%} of it."
         )
 

@@ -6,7 +6,7 @@ import re
 import msgspec
 import numpy as np
 
-from workbench.analysis.traces.analysis import Analysis
+from workbench.analysis.traces.analysis import SLOW, Analysis
 from workbench.analysis.traces.events import Kind
 from workbench.analysis.traces.records import NodeTime, Origins, RunTime, ShapeTime, SlowRun, Totals
 from workbench.analysis.traces.records import microseconds as us
@@ -15,10 +15,9 @@ from workbench.commands.trace import resources
 from workbench.commands.trace.result import Trace
 from workbench.results.base import current_environment
 from workbench.results.text import dimensions, shortened
-from workbench.worker.arrays import Array
 
 _MOST_SHAPES, _MOST_SLOW_RUNS, _MOST_CAUSES, _DEEPEST_MODULE = 500, 5, 3, 12
-_SLOW, _LONG_LIST = 1.2, 2000
+_LONG_LIST = 2000
 _UNEXPLAINED = ("(between nodes)", "(outside the executor)")
 
 
@@ -137,32 +136,30 @@ def _shapes(analysis: Analysis) -> tuple[ShapeTime, ...]:
 
 
 def _slow_runs(analysis: Analysis) -> tuple[SlowRun, ...]:
-    durations = analysis.run_duration[analysis.warm_up :]
-    if len(durations) < 3:
+    durations, usual = analysis.run_duration, analysis.usual_duration
+    if analysis.steady_count < 3:
         return ()
-    median, slowest = np.median(durations), np.argsort(-durations, kind="stable")[:_MOST_SLOW_RUNS]
+    slow = np.flatnonzero(durations > SLOW * usual)
+    slow = slow[slow >= analysis.warm_up]
+    slowest = slow[np.argsort((usual - durations)[slow], kind="stable")[:_MOST_SLOW_RUNS]]
     with_new_shapes = set(analysis.run[analysis.shape_groups[2]].tolist())
-    usual = usual_costs(analysis)
     return tuple(
         SlowRun(
             run,
-            us(analysis.run_duration[run]),
-            us(analysis.run_duration[run] - median),
-            causes(analysis, run, usual),
+            us(durations[run]),
+            us(durations[run] - usual[run]),
+            causes(analysis, run),
             run in with_new_shapes,
         )
-        for run in (analysis.warm_up + slowest).tolist()
-        if analysis.run_duration[run] > _SLOW * median
+        for run in slowest.tolist()
     )
 
 
-def usual_costs(analysis: Analysis) -> Array:
-    unexplained = analysis.parts[analysis.warm_up :, 2:]
-    return np.concatenate([np.median(analysis.per_run, axis=0), np.median(unexplained, axis=0)])
-
-
-def causes(analysis: Analysis, run: int, usual: Array) -> dict[str, float]:
-    """The nodes, or unexplained parts, that took most beyond what they usually do."""
+def causes(analysis: Analysis, run: int) -> dict[str, float]:
+    """The nodes, or unexplained parts, that took most beyond what they do at those shapes."""
+    alike = analysis.kinds[analysis.sampled] == analysis.kinds[run]
+    table = np.column_stack([analysis.per_run, analysis.parts[analysis.sampled, 2:]])
+    usual = np.median(table[alike] if alike.any() else table, axis=0)
     costs = np.concatenate([analysis.by_node(analysis.run == run), analysis.parts[run, 2:]])
     excess, names = costs - usual, [*(each.name for each in analysis.nodes), *_UNEXPLAINED]
     # Its list of events doubles at each power of two, and is copied whole.
