@@ -1,6 +1,7 @@
 """Shared by the tests and the notebooks: real providers, fetched once."""
 
 import functools
+import importlib.util
 import os
 import shutil
 
@@ -11,6 +12,7 @@ os.environ["WORKBENCH_PROGRESS"] = "0"
 
 NOTEBOOK_NEEDS = {"01": "webgpu", "02": "qnn", "03": "webgpu"}
 FETCHED_FOR = {"webgpu": ["software-gpu"], "qnn": ["qnn"], "openvino": ["openvino"]}
+NEEDS = (*FETCHED_FOR, "browser", "torch")
 
 
 @functools.cache
@@ -20,6 +22,9 @@ def why_missing(need):
 
     if need == "browser":
         return None if shutil.which("chromium") else "no chromium on PATH"
+    if need == "torch":
+        is_there = os.getenv("TORCH_PYTHON") or importlib.util.find_spec("torch")
+        return None if is_there else "install the extra [torch], or set TORCH_PYTHON"
     state = provider_states().get(need)
     if state is None or state.status != "ok":
         try:
@@ -47,8 +52,16 @@ def pytest_collectstart(collector):
 
 
 @pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        marks = {mark.name for mark in item.iter_markers()}
+        if item.path.suffix == ".py" and not marks & {*NEEDS, "network", "gpu", "slow"}:
+            item.add_marker("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    needs = [mark.name for mark in item.iter_markers() if mark.name in (*FETCHED_FOR, "browser")]
+    needs = [mark.name for mark in item.iter_markers() if mark.name in NEEDS]
     if item.path.suffix == ".ipynb" and item.path.name[:2] in NOTEBOOK_NEEDS:
         needs.append(NOTEBOOK_NEEDS[item.path.name[:2]])
     for need in needs:

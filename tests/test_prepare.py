@@ -1,4 +1,4 @@
-import importlib.util
+import os
 
 import numpy as np
 import onnx
@@ -138,14 +138,19 @@ def test_a_plan_that_cannot_be_is_refused(arguments, message):
         wb.prepare(**{"out": None, **arguments})
 
 
-def test_export_from_pytorch_or_the_command_that_installs_it(tmp_path):
-    source = f"{ROOT / 'data' / 'examples' / 'torch_models.py'}:detector"
-    if importlib.util.find_spec("torch") is None:
-        with pytest.raises(wb.WorkbenchError, match=r"ort-workbench\[torch\]"):
-            wb.prepare(source, out=tmp_path)
-        return
-    result = wb.prepare(source, out=tmp_path, **QUICK)
-    assert "export-differs" not in finding_ids(result)
+TORCH_MODEL = f"{ROOT / 'data' / 'examples' / 'torch_models.py'}:detector"
+
+
+def test_an_export_without_pytorch_gives_the_command_that_installs_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("workbench.commands.prepare.exporting._NEEDED", ["no_such_torch"])
+    with pytest.raises(wb.WorkbenchError, match=r"ort-workbench\[torch\]"):
+        wb.prepare(TORCH_MODEL, out=tmp_path)
+
+
+@pytest.mark.torch
+def test_an_export_from_pytorch_matches_it_and_leaves_the_batch_open(tmp_path):
+    result = wb.prepare(TORCH_MODEL, out=tmp_path, python=os.getenv("TORCH_PYTHON"), **QUICK)
+    assert result.step("exported").status == "ok" and "export-differs" not in finding_ids(result)
     assert read_graph(tmp_path / "detector.exported.onnx").inputs[0].shape == ("batch", 3, 320, 320)
 
 

@@ -220,8 +220,8 @@ def test_a_large_gain_in_much_noise_is_undecided_and_not_no_better(rigged, tmp_p
 
 
 def test_outputs_that_are_always_zero_allow_no_lossy_step(rigged, tmp_path):
-    graph = "g (float[1, 64] x) => (float[1, 64] y) { h = MatMul(x, w) low = Sub(h, far) y = Relu(low) }"
-    model = write_model(tmp_path / "m.onnx", graph, w=np.eye(64, dtype="f"), far=np.float32(50))
+    graph = "g (float[1, 64] x) => (float[1, 64] y) { h = MatMul(x, w) z = Sub(h, c) y = Relu(z) }"
+    model = write_model(tmp_path / "m.onnx", graph, w=np.eye(64, dtype="f"), c=np.float32(50))
     rigged(
         {"int8 dynamic, per channel": 0.1}, lambda steps: [steps.precision, steps.other_precision]
     )

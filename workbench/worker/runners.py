@@ -16,6 +16,7 @@ from .protocol import Feeds, File, Outputs, Placement, Reading
 from .sessions import LoadedProvider, assigned_nodes, profiled_placement
 
 _WARM_UP_FRAMES = 10
+_MOST_CALLS = 5000
 _PATIENCE = 6  # times the seconds, to reach the least number of calls
 
 
@@ -85,7 +86,11 @@ class LocalRunner:
             list[float](),
         )
         began, cpu_began = clock(), time.process_time()
-        while not times or (clock() - began < seconds * (1 if len(times) >= least else _PATIENCE)):
+        while (
+            not times
+            or len(times) < _MOST_CALLS
+            and (clock() - began < seconds * (1 if len(times) >= least else _PATIENCE))
+        ):
             if period_ms is None:
                 times += timing.time_passes(calls, seconds / 4)
             for call in calls if period_ms else ():
