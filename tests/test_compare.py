@@ -112,6 +112,11 @@ def test_a_slower_machine_is_told_from_a_slower_model(before_ms, after, machine,
     )
 
 
+def test_the_first_runs_fastest_calls_may_have_escaped_its_load():
+    before, after = on_machine(4, 5, 40, fastest=1.3), on_machine(15, 5, 35, fastest=2.6)
+    assert wb.compare(before, after, max_regression="5%").passed
+
+
 def test_a_result_without_the_machines_speed_or_a_fingerprint_still_compares():
     result = wb.compare(selection(), on_machine(15, 7.5, 7.5), max_regression="5%")
     assert (result.pairs[0].machine, result.passed, result.outputs) == (None, False, "unknown")

@@ -6,6 +6,7 @@ inputs give, and that is not saved.
 """
 
 import hashlib
+import itertools
 import math
 import zlib
 from collections.abc import Iterator, Mapping
@@ -19,7 +20,7 @@ from workbench.results.records import Fingerprint, Projection
 from workbench.worker import arrays
 from workbench.worker.arrays import Array
 
-_MOST_SETS = 64
+_MOST_SETS, _MOST_VALUES = 64, 250_000
 _BUCKETS, _DIRECTIONS = 256, 16
 _FLOOR = 1e-3  # An output that is only rounding noise has no scale of its own.
 _LABEL_TOLERANCE = 0.1  # about one label in 200, as ties may fall either way
@@ -83,7 +84,9 @@ def _digest(feeds: Mapping[str, Any]) -> bytes:
 
 
 def _as_numbers(part: Array) -> Array:
-    values = part.ravel()
+    # A step that shares no factor with the size reaches every row, column and channel.
+    steps = itertools.count(1 + part.size // _MOST_VALUES)
+    values = part.ravel()[:: next(step for step in steps if math.gcd(step, part.size) == 1)]
     if part.dtype.kind == "f":
         # Compressed, so that pixel coordinates do not drown the scores beside them.
         finite = np.nan_to_num(np.arcsinh(values, dtype=float), nan=-900, posinf=800, neginf=-800)

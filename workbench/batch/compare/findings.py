@@ -49,11 +49,15 @@ def _doubts(result: RunComparison) -> Iterator[Finding]:
         yield Finding("within-noise", "warning", message, remedy)
     factors = [f for each in result.machine_changes for f in (each.one_core, each.all_cores)]
     factor = max(factors, key=lambda each: max(each, 1 / each), default=1)
-    if max(factor, 1 / factor) > _OTHER_MACHINE and not result.is_repeat:
+    load = max((each.load or 1 for each in result.machine_changes), default=1)
+    if max(factor, 1 / factor, load) > _OTHER_MACHINE and not result.is_repeat:
+        how = f"{'slower' if factor > 1 else 'faster'} the second time"
+        took = f"{number(factor)}× as long"
+        if load > _OTHER_MACHINE:
+            how, took = "busy the second time", f"{number(load)}× as long as on free cores"
         message = (
-            f"The machine was {'slower or busier' if factor > 1 else 'faster or quieter'} the "
-            f"second time: a fixed workload took {number(factor)}× as long. A change of that size "
-            "in the model can go unseen."
+            f"The machine was {how}: a fixed workload took {took}. A change of that size in the "
+            "model can go unseen."
         )
         yield Finding("machine-changed", "warning", message, _SIDE_BY_SIDE)
 

@@ -56,7 +56,7 @@ class MachineChange(Record, frozen=True):
     where: str
     one_core: float
     all_cores: float
-    is_busy: bool  # in either run, the cores were shared
+    load: float | None  # on the second run, against free cores; None if both had them
 
 
 class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
@@ -73,6 +73,7 @@ class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
     same_outputs: bool = False  # whether the gate asks for them
     outputs: Literal["same", "changed", "unknown"] = "unknown"
     changed_outputs: tuple[str, ...] = ()
+    random_outputs: tuple[str, ...] = ()  # not compared
     machine_changes: tuple[MachineChange, ...] = ()  # wherever both recorded their speed
     option_changes: tuple[Difference, ...] = ()
     new_findings: tuple[Finding, ...] = ()
@@ -86,8 +87,9 @@ class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
                 f"Measured twice with nothing changed, times differ by up to {drift:.1%}. "
                 "A gate on this machine must allow more than that."
             )
+        aside = ", leaving out random ones" if self.random_outputs else ""
         outputs = {
-            "same": "The outputs are the same.",
+            "same": f"The outputs are the same{aside}.",
             "changed": "The outputs changed.",
             "unknown": "The outputs cannot be compared.",
         }

@@ -150,4 +150,5 @@ def _with_outputs(result: RunComparison, both: _Both) -> RunComparison:
         result,
         outputs="changed" if changed else "same" if compared and not obstacles else "unknown",
         changed_outputs=tuple(dict.fromkeys(changed)),
+        random_outputs=tuple(dict.fromkeys(random)),
     ).with_findings(findings)
