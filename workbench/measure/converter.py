@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
@@ -19,6 +19,7 @@ from workbench.measure.experiment import Experiment
 from workbench.measure.float_nodes import FloatNodes
 from workbench.measure.inner_tensors import Ranges, computed, measure_ranges
 from workbench.measure.input_sets import InputSet, stratified
+from workbench.measure.sensitivity import Sensitivity
 from workbench.measure.verify import VerifiedSession, verify
 from workbench.models.graph import Graph, read_graph
 from workbench.models.supplied import Inputs, SuppliedSets
@@ -31,7 +32,10 @@ from workbench.worker.protocol import Outputs
 
 P = ParamSpec("P")
 _SETS_FOR_CALIBRATION = 32
-_RANGES_SECONDS = 60
+_LEAST_OPSET, _PER_CHANNEL_OPSET = 11, 13  # for quantizing, and for DequantizeLinear's axis
+_RANGES_SECONDS, _RANKING_SECONDS = 60, 10
+_LARGEST_SWITCHABLE = 10**9
+_ROOM = 0.9  # of the allowance: the sets that the search does not see need some too
 _SHARES_KEPT = (1 / 8, 1 / 4, 1 / 2)  # of the heavy nodes, on each further try
 
 
@@ -149,6 +153,10 @@ class ModelConverter:
     ) -> ModelVariant:
         files = self._calibration(calibration) if kind == "static" else []
         options = [str(file) for file in files], per_channel, reduce_range
+        least, raised = _PER_CHANNEL_OPSET if files and per_channel else _LEAST_OPSET, ""
+        if source.graph.opsets.get("", least) < least:
+            source = self.make("opset", source, converters.convert_opset, least)
+            raised = source.note
         ranges_file = str(self.experiment.scratch / f"ranges-{self._count}.json")
 
         def convert(kept: list[str]) -> ModelVariant:
@@ -157,6 +165,7 @@ class ModelConverter:
             )
 
         made = self._with_least_damage(source, convert, [], with_readers=kind == "static")
+        made = replace(made, note="; ".join(filter(None, [raised, made.note])))
         if files and calibration is None and self.experiment.workload.generated:
             message = (
                 "The static model was calibrated on generated inputs, whose ranges are not real."
@@ -177,32 +186,72 @@ class ModelConverter:
         def attempt(kept: list[str]) -> ModelVariant:
             return replace(convert(kept), is_lossy=True, kept_float=tuple(kept))
 
-        start, choice = time.monotonic(), FloatNodes(source.graph, with_readers)
-        plain = made = attempt(kept)
+        start = time.monotonic()
+        plain = attempt(kept)
         try_seconds = 2 * (time.monotonic() - start)  # Judging takes about as long again.
         if not plain.changed or (self.target is None and self._seconds_left < try_seconds):
             return plain
         with contextlib.suppress(ProviderError, ConversionError):  # `verify` will report it.
-            first = agreement = self._judge(plain)
-            if first.verdict != "differ":
+            tries = [(plain, self._judge(plain))]
+            if tries[0][1].verdict != "differ" or self._seconds_left < try_seconds:
                 return plain
-            for share in _SHARES_KEPT:
-                if self._seconds_left < try_seconds:
-                    break
-                tensors = self.differences(source.graph, made, self._judge_on, agreement)
-                more = choice.more(kept, tensors, agreement.cause == "slices", share)
-                if set(more) <= set(kept):
-                    continue
-                agreement = self._judge(made := attempt(kept := more))
-                if agreement.verdict != "differ":
-                    self._forget(plain)
-                    made.findings.append(_kept_finding(made, first))
-                    return made
-                self._forget(made)
-        if made is not plain:
-            tried = f"it fails with {counted(len(kept), 'node')} in fp32 too"
-            return replace(plain, note="; ".join(filter(None, [plain.note, tried])))
+            with contextlib.closing(self._suspects(source, tries, with_readers)) as suspects:
+                for more in suspects:
+                    if set(more) <= set(tries[-1][0].kept_float):
+                        continue
+                    tries.append((made := attempt(more), self._judge(made)))
+                    if tries[-1][1].verdict != "differ":
+                        self._forget(plain)
+                        made.findings.append(_kept_finding(made, tries[0][1]))
+                        return made
+                    self._forget(made)
+                    if self._seconds_left < try_seconds:
+                        break
+                else:
+                    note = "keeping up to half of it in fp32 does not help enough"
+                    return replace(plain, note="; ".join(filter(None, [plain.note, note])))
         return plain
+
+    def _suspects(
+        self, source: ModelVariant, tries: list[tuple[ModelVariant, Agreement]], with_readers: bool
+    ) -> Generator[list[str], None, None]:
+        """Nodes to keep in float on the next try, which the caller adds to `tries`."""
+        graph, choice, plain = source.graph, FloatNodes(source.graph, with_readers), tries[0][0]
+
+        def by_tensors(share: float) -> list[str]:
+            made, agreement = tries[-1]
+            tensors = self.differences(graph, made, self._judge_on, agreement)
+            return choice.more([*made.kept_float], tensors, agreement.cause == "slices", share)
+
+        shares = list(_SHARES_KEPT)
+        if tries[0][1].cause == "slices":  # The whole is close, so one place does the damage.
+            yield by_tensors(shares.pop(0))
+        if (sensitivity := self._sensitivity(graph, plain.graph)) is None:
+            yield from map(by_tensors, shares)
+            return
+        with contextlib.closing(sensitivity):
+            allowance, goal = self._allowance(plain, self._judge_on), 1.0
+            for _ in shares:
+                agreement = tries[-1][1]
+                # Where the user's metric failed, the allowance may be far from used up.
+                spent = allowance.spent_by(agreement)
+                goal = min(_ROOM * goal, spent / 2 if spent <= 1 else 1)
+                seconds = min(_RANKING_SECONDS, self._seconds_left / 4)
+                nodes = sensitivity.fewest(self._worst_set(agreement), allowance, goal, seconds)
+                if nodes is None:
+                    return
+                yield nodes
+
+    def _sensitivity(self, source: Graph, converted: Graph) -> Sensitivity | None:
+        is_small = sum(file.stat().st_size for file in source.files) < _LARGEST_SWITCHABLE
+        if converted.precision == "int8" and is_small and not source.bodies:
+            with contextlib.suppress(ProviderError, ConversionError):
+                return Sensitivity(self.experiment, self.convert, source, converted)
+        return None
+
+    def _worst_set(self, agreement: Agreement) -> InputSet:
+        sets = self.experiment.reference.sets
+        return next((each for each in sets if each.name == agreement.worst_set), sets[0])
 
     @property
     def _judge_on(self) -> Target:
@@ -223,8 +272,7 @@ class ModelConverter:
     ) -> list[tensor_errors.TensorDifference]:
         """Tensor by tensor, on the set where the outputs were worst."""
         experiment, names = self.experiment, tensor_errors.counterparts(original, variant.graph)
-        launch, sets = experiment.launch, experiment.reference.sets
-        file = next((each for each in sets if each.name == agreement.worst_set), sets[0]).file
+        launch, file = experiment.launch, self._worst_set(agreement).file
         if (key := (original.path, file)) not in self._expected:
             every = list(computed(original))
             sampled = tensor_errors.sample_tensors(launch(experiment.cpu), original, every, file)

@@ -6,7 +6,7 @@ from workbench.measure.tensor_errors import TensorDifference, origins_of_ruin
 from workbench.models.graph import Graph, Node
 
 # The gain of a conversion lies in these, so they are the ones that are rationed.
-_HEAVY = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Attention", "LSTM", "GRU"}
+HEAVY = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Attention", "LSTM", "GRU"}
 _EXPLAINED = 0.8  # of the added error
 
 
@@ -17,7 +17,7 @@ class FloatNodes:
         self._graph, self._with_readers = graph, with_readers
         nodes = [n for n in graph.nodes[: graph.outer_nodes] if n.operator != "Constant"]
         self._order = [node.title for node in nodes]
-        self._heavy = {node.title for node in nodes if node.operator in _HEAVY}
+        self._heavy = {node.title for node in nodes if node.operator in HEAVY}
         self._readers = defaultdict[str, list[Node]](list)
         for node in nodes:
             for name in node.inputs:

@@ -28,7 +28,6 @@ from workbench.worker.protocol import CUSTOM_OPS, SessionPlan
 _TRANSFORMER_KINDS = ("bert", "vit", "gpt2")
 # Without any of these there is no transformer block, and the optimizer is slow to import.
 _FUSIBLE = re.compile("MatMul|Gemm|Softmax|Erf|Pow|ReduceMean|Gelu|LayerNorm|Attention|Rotary")
-_LEAST_OPSET, _PER_CHANNEL_OPSET = 11, 13  # for quantizing, and for DequantizeLinear's axis
 _WEIGHTED = ["MatMul", "Gemm", "Attention", "LSTM", "Gather", "EmbedLayerNormalization"]
 
 
@@ -112,7 +111,7 @@ def fuse(source: str, target: str, quickly: bool = False) -> str:
     best, counts = found
     if all(each.domain != "com.microsoft" for each in best.model.opset_import):
         best.model.opset_import.add(domain="com.microsoft", version=1)
-    save(_tidied(best.model), target)
+    save(tidied(best.model), target)
     return ", ".join(f"{count} {name}" for name, count in counts.most_common())
 
 
@@ -158,7 +157,7 @@ def to_fp16(source: str, target: str, keep_io_types: bool, keep: list[str]) -> s
     )
     _bypass_round_trips(model.graph, own)
     repairs.repair(model, model.ir_version)
-    save(_tidied(model), target)
+    save(tidied(model), target)
     return _kept_note(keep)
 
 
@@ -167,7 +166,7 @@ def _kept_note(keep: Sequence[str]) -> str:
     return f"{len(keep)} kept in fp32: {listed}" if keep else ""
 
 
-def _tidied(model: onnx.ModelProto) -> onnx.ModelProto:
+def tidied(model: onnx.ModelProto) -> onnx.ModelProto:
     """ONNX Runtime's converters leave nodes out of order, and some that nothing reads."""
     import onnx_ir
     from onnx_ir.passes import common
@@ -215,11 +214,6 @@ def to_int8(
             repairs.name_nodes(graph)  # The quantizer goes by names.
         save(model, copy)
         del model
-        opset, notes = _opset(parse_without_weights(Path(copy))), []
-        if calibration and per_channel and opset < _PER_CHANNEL_OPSET:
-            notes.append(convert_opset(copy, copy, _PER_CHANNEL_OPSET))
-        elif opset < _LEAST_OPSET:
-            notes.append(convert_opset(copy, copy, _LEAST_OPSET))
         options: dict[str, Any] = {"per_channel": per_channel, "reduce_range": reduce_range}
         # Dynamic quantization first makes a MatMul of each Gemm, and renames it.
         options["nodes_to_exclude"] = [*keep, *(f"{name}_MatMul" for name in keep)]
@@ -250,9 +244,8 @@ def to_int8(
     save(model, target)
     if not any(re.search("[Qq]uantize|QAttention", node.op_type) for node in model.graph.node):
         return "it has no weight that this kind of quantization takes"
-    if calibration:
-        notes.append(f"calibrated on {len(calibration)} inputs")
-    return "; ".join(filter(None, [*notes, _kept_note(keep)]))
+    calibrated = f"calibrated on {len(calibration)} inputs" if calibration else ""
+    return "; ".join(filter(None, [calibrated, _kept_note(keep)]))
 
 
 def evaluate(source: str, inputs: list[str], outputs: str) -> None:
