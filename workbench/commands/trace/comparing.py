@@ -248,7 +248,8 @@ def _findings(
         message = f"{len(others):,} of the nodes are in only one recording: {listed(others)}."
         remedy = "Fusion renames nodes, so go by the table of operators."
         yield Finding("graph-changed", "info", message, remedy)
-    if (factor := result.common_factor) and max(factor, 1 / factor) >= _LEAST_RATIO:
+    factor = result.common_factor
+    if factor and max(factor, 1 / factor) >= _LEAST_RATIO and not unpacked:
         message = (
             f"The typical node takes {number(factor)}× its earlier time. Other inputs, threads or "
             "hardware do that, and so does a busy machine."
