@@ -86,9 +86,8 @@ class LocalRunner:
             list[float](),
         )
         began, cpu_began = clock(), time.process_time()
-        while (
-            not times
-            or len(times) < _MOST_CALLS
+        while not times or (
+            len(times) < _MOST_CALLS
             and (clock() - began < seconds * (1 if len(times) >= least else _PATIENCE))
         ):
             if period_ms is None:
