@@ -1,7 +1,7 @@
 """`tune` against the defaults and Olive: python benchmarks/tuning.py OLIVE_PYTHON [MODEL ...]
 
 Olive's session tuning runs under its own interpreter (olive-ai 0.13, with requests and
-opentelemetry-sdk 1.39.1). What each tool chose is then timed here, side by side in one race.
+opentelemetry-sdk 1.39.1). What each tool chose is then timed here, side by side in the same rounds.
 Goals: never slower than either; 1.7× the defaults on MiniLM; Olive's result in half of Olive's
 time; the recipe within 5% of its configuration.
 """
@@ -23,7 +23,7 @@ import workbench as wb
 from workbench.measure import statistics
 from workbench.measure.benchmark import benchmark
 
-MIN_COSINE, RACE_SECONDS = 0.97, 15
+MIN_COSINE, TIMING_SECONDS = 0.97, 15
 OLIVE = """
 import json, sys, time, numpy as np
 from olive.data.config import DataComponentConfig, DataConfig
@@ -85,7 +85,7 @@ def compare(python: str, model: str, dims: dict[str, int], folder: Path) -> None
     sessions = {"defaults": defaults, "Olive": theirs, "its configuration": bare}
     sides = {n: InProcess(lambda s=s: s.run(None, work.feeds)) for n, s in sessions.items()}
     sides["recipe"] = InProcess(lambda: recipe["run"](ours, work.feeds))
-    samples = benchmark(sides, RACE_SECONDS)[0].samples
+    samples = benchmark(sides, TIMING_SECONDS)[0].samples
     for name in sessions:
         versus = statistics.compare(samples[name], samples["recipe"])
         low, high = versus.ci or (0, 0)

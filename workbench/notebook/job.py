@@ -4,13 +4,13 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from workbench.errors import WorkbenchError
+from workbench.files import scratch_folder
 from workbench.progress import PROGRESS_MARK
 from workbench.results.base import Result
 from workbench.results.saved import load
@@ -27,10 +27,7 @@ class BackgroundCall:
 
     def run(self, on_progress: Callable[[float, str], None]) -> Result | None:
         """Blocks. None if it was cancelled."""
-        with tempfile.TemporaryDirectory(
-            prefix="workbench-", ignore_cleanup_errors=True
-        ) as scratch:
-            folder = Path(scratch)
+        with scratch_folder() as folder:
             try:
                 arrays.save(folder / "arguments.npz", self._arguments)
             except TypeError as error:

@@ -1,1 +1,1 @@
-"""What every result shares: findings, display, figures and the saved format."""
+"""What every result shares: findings, display, plots and the saved format."""

@@ -72,7 +72,7 @@ def peak_memory() -> int | None:
         read = ctypes.windll.kernel32.K32GetProcessMemoryInfo
         return counters[1] if read(ctypes.c_void_p(-1), counters, ctypes.sizeof(counters)) else None
     elif sys.platform == "linux":
-        # Not getrusage, whose figure starts at that of the parent.
+        # Not getrusage, whose value starts at that of the parent.
         found = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
         return int(found[1]) * 1024 if found else None
     else:

@@ -58,7 +58,7 @@ def compile(
     Of several providers, the first that compiles is used. `out` is a folder to export to. `route`
     is "compiler", "keys" or "tensorrt". `ranges`, as {"batch": (1, 8)}, makes TensorRT's shape
     profiles. `share_with` names models to share weights with. With `allow_unavailable`, a provider
-    that cannot run gives a finding and the CPU's figures, not an error. Settings: as `select`.
+    that cannot run gives a finding and the CPU's times, not an error. Settings: as `select`.
     """
     check_route(route)
     others = as_paths(share_with)

@@ -1,4 +1,4 @@
-"""From fresh starts to a variant's figures."""
+"""From fresh starts to a variant's times."""
 
 import math
 from statistics import median

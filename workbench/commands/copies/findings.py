@@ -74,7 +74,7 @@ def _what_remains(result: Copies) -> Iterator[Finding]:
         remedy = "Upload it once; in a pipeline, wrap it in `run.constant` before the loop."
         yield Finding("unchanged-uploads", "warning", message, remedy)
     if copying := [each for each in result.reshaping if each.writes_output]:
-        others = f" (as do {len(copying) - 1} more)" * (len(copying) > 1)
+        others = f" (as do {len(copying) - 1} more)" if len(copying) > 1 else ""
         message = (
             f"'{copying[0].node}' only changes a shape, but it writes a graph output, so it "
             f"copies{others} unless it is optimized away."
@@ -96,17 +96,17 @@ def _speed(result: Copies) -> Iterator[Finding]:
         return
     faster = [each for each in bound if each.against_run.verdict == "faster"]
     best = min(faster or bound, key=lambda each: each.against_run.ratio)
-    figures = (
+    times = (
         f"{best.name} takes {duration(best.total_ms)}, {number(best.against_run.ratio)}× the "
         f"{duration(result.strategy('run').total_ms)} of plain run."
     )
     if faster:
-        yield Finding("binding-pays", "info", f"Binding pays: {figures}", _HOW[best.name])
+        yield Finding("binding-pays", "info", f"Binding pays: {times}", _HOW[best.name])
     elif any(each.against_run.verdict == "undecided" for each in bound):
         remedy = "Keep plain `run`, or raise `--budget` on a quieter machine."
-        yield Finding("binding-undecided", "info", f"Too close to call: {figures}", remedy)
+        yield Finding("binding-undecided", "info", f"Too close to call: {times}", remedy)
     else:
-        message = f"Binding is not worth it: {figures}"
+        message = f"Binding is not worth it: {times}"
         yield Finding("binding-not-worth-it", "info", message, "Keep plain `run`.")
 
 
@@ -115,7 +115,7 @@ def _limits(result: Copies, recorder: Recorder) -> Iterator[Finding]:
     if result.leanest.name != "run" and saving.agrees is False:
         more = saving.measured_ms > saving.estimated_ms
         message = (
-            f"By the ledger, {result.leanest.name} tensors save {duration(saving.estimated_ms)}; "
+            f"By estimate, {result.leanest.name} tensors save {duration(saving.estimated_ms)}; "
             f"by the clock, {duration(saving.measured_ms)}. "
         ) + (
             "Without a download between steps, host and device also stop waiting for each other."

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import shutil
 import sys
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from workbench.analysis.binaries.headers import Binary, read_binary
 from workbench.analysis.binaries.loader import Loader, is_system
 from workbench.commands.footprint.result import BuildLibrary, Dependency
 from workbench.errors import WorkbenchError
+from workbench.files import scratch_folder
 from workbench.results.text import size
 
 MAX_UNPACKED_BYTES = 8 * 10**9
@@ -32,11 +32,11 @@ def opened(path: Path) -> Iterator[tuple[dict[str, Binary], int]]:
     """The libraries by their path in the build, and the size of all its files."""
     if not path.exists():
         raise WorkbenchError(f"There is no file or folder {path}.", REMEDY)
-    with tempfile.TemporaryDirectory(prefix="workbench-") as scratch:
+    with scratch_folder() as scratch:
         if path.is_dir():
             files, total = _in_folder(path)
         elif path.suffix in (".whl", ".zip", ".nupkg") or not _is_library(path.name):
-            files, total = _unpacked(path, Path(scratch))
+            files, total = _unpacked(path, scratch)
         else:
             files, total = {path.name: path}, path.stat().st_size
         binaries = {name: binary for name, file in files.items() if (binary := read_binary(file))}

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import re
 import sqlite3
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from workbench.analysis.traces.events import DIRECTIONS, Events, Kind, Label, Ti
 from workbench.analysis.traces.formats import source
 from workbench.analysis.traces.formats.source import not_a_trace, raw_blocks
 from workbench.eps import RECORDED_BY
+from workbench.files import scratch_folder
 
 _PROVIDER = RECORDED_BY["nsys"]
 _PREFIX = "CUPTI_ACTIVITY_KIND_"
@@ -33,7 +33,7 @@ def read_nsys(path: Path) -> Events:
     with contextlib.ExitStack() as stack:
         file = path
         if source.is_gzip(path):
-            file = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "unpacked.sqlite"
+            file = stack.enter_context(scratch_folder()) / "unpacked.sqlite"
             with file.open("wb") as unpacked:
                 unpacked.writelines(raw_blocks(path))
         # Immutable: no journal is written beside the user's file.

@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.analysis.traces.events import DIRECTIONS, Events, Kind, Label, from_columns
 from workbench.analysis.traces.formats import ort_columns, source
-from workbench.analysis.traces.formats.ort_columns import COLUMN_TYPES, Part, read_part
+from workbench.analysis.traces.formats.ort_columns import COLUMN_TYPES, Block, read_part
 from workbench.analysis.traces.formats.ort_text import event_boundaries
 from workbench.analysis.traces.formats.source import Numbering
 from workbench.eps import RECORDED_BY, describe_provider
@@ -57,7 +57,7 @@ def read_ort(path: Path) -> Events:
     return events
 
 
-def _read_parts(path: Path) -> list[Part]:
+def _read_parts(path: Path) -> list[Block]:
     cores = min(usable_cores(), _MOST_CORES, path.stat().st_size // BYTES_PER_CORE)
     if cores < 2 or not (edges := event_boundaries(path, cores)):
         return [read_part(path)]
@@ -71,7 +71,9 @@ def _read_parts(path: Path) -> list[Part]:
                 done = helper and helper.returncode == 0
                 # Whatever stopped a helper is met again here, where it can be reported.
                 parts.append(
-                    msgspec.msgpack.decode(answer, type=Part) if done else read_part(path, *stretch)
+                    msgspec.msgpack.decode(answer, type=Block)
+                    if done
+                    else read_part(path, *stretch)
                 )
     return parts
 

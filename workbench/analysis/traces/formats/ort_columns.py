@@ -35,7 +35,7 @@ class _PoolStatistics(msgspec.Struct, gc=False):
 _decode_pool = msgspec.json.Decoder(_PoolStatistics, strict=False).decode
 
 
-class Part(msgspec.Struct):
+class Block(msgspec.Struct):
     keys: list[tuple[str, str, str, str, str, bool]]  # as `read_part` makes them
     shapes: list[bytes]
     threads: list[str]
@@ -46,7 +46,7 @@ class Part(msgspec.Struct):
     unreadable: int
 
 
-def read_part(path: Path, start: int = 0, end: int | None = None) -> Part:
+def read_part(path: Path, start: int = 0, end: int | None = None) -> Block:
     reader = EventReader(path, start, end)
     keys, shapes, threads = Numbering(), Numbering(), Numbering()
     columns: dict[str, array[Any]] = {name: array(code) for name, code in COLUMN_TYPES.items()}
@@ -71,7 +71,7 @@ def read_part(path: Path, start: int = 0, end: int | None = None) -> Part:
         source.check_events(path, len(columns["label"]))
     packed = {name: column.tobytes() for name, column in columns.items()}
     names = [str(thread) for thread in threads]
-    return Part([*keys], [*shapes], names, packed, pool, reader.closed, reader.unreadable)
+    return Block([*keys], [*shapes], names, packed, pool, reader.closed, reader.unreadable)
 
 
 def _add_pool(pool: dict[int, list[int]], label: int, duration: float, text: msgspec.Raw) -> None:
