@@ -35,11 +35,11 @@ class BackgroundCall:
                     f"In a panel, {error}.", "Give files or plain values."
                 ) from None
             # Whatever a cancelled job leaves goes with this folder.
-            environment = {**os.environ, **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), scratch)}
+            environment = {**os.environ, **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(folder))}
             environment.update(
                 WORKBENCH_PROGRESS="lines", WORKBENCH_KEEP_PRIVATE="1", PYTHONUTF8="1"
             )
-            command = [sys.executable, "-m", __name__, self._function, scratch]
+            command = [sys.executable, "-m", __name__, self._function, str(folder)]
             with self._lock:
                 if self._cancelled:
                     return None

@@ -38,7 +38,7 @@ from workbench.results.output import Output
 from workbench.results.records import Finding
 from workbench.worker import api
 
-_ALWAYS_KEPT_BYTES = 10**7
+_ALWAYS_KEPT_BYTES, _LARGEST_AS_ORT = 10**7, 5 * 10**8
 _NEED = Need(lambda provider: provider.writes_context, "EPContext compilation", keeps_outputs=True)
 
 
@@ -77,6 +77,19 @@ def compile(
         verified.process.close()
         key, artifacts, sharing = cache_key(experiment, verified, driver), {}, None
         variants = variants_for(target, route)
+        if experiment.workload.record.file_bytes > _LARGEST_AS_ORT and (
+            left := [v for v in variants if v.name == "ort"]
+        ):
+            variants.remove(left[0])
+            message = "The .ort format was not tried: writing it takes 3× the model in memory."
+            findings.append(
+                Finding(
+                    "variant-left-out",
+                    "info",
+                    message,
+                    "The optimized variant holds the same graph.",
+                )
+            )
         with steps_bar("Compiling", len(variants)) as bar:
             for variant in variants:
                 try:

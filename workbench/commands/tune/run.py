@@ -84,7 +84,7 @@ def tune(
     limits += [bool(after and after.p99_ms <= goal.max_p99_ms)] if goal.max_p99_ms else []
     counts = experiment.counts()
     result = Tuning(
-        environment=configuration.target.runtime.environment,
+        environment=experiment.environment(configuration.target),
         model=experiment.workload.record,
         inputs_supplied=counts["inputs_supplied"],
         inputs_checked=min(counts["inputs_checked"], agreement.sets or 0),
