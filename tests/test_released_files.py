@@ -107,7 +107,19 @@ def test_a_command_replaces_its_earlier_output(function, folder, arguments, file
     written = samples / folder / file
     before = written.stat().st_mtime_ns
     getattr(wb, function)(samples / "dense.onnx", "cpu", out=written.parent, **arguments, **QUICK)
-    assert written.stat().st_mtime_ns != before
+    # Which variant `compile` exports depends on what it measures.
+    assert (function == "compile" and not written.exists()) or written.stat().st_mtime_ns != before
+    assert (written.parent / f".workbench-{function}.json").is_file()
+
+
+@pytest.mark.parametrize("out", ["", "dense.fp16.onnx"])
+def test_an_edited_model_of_the_first_release_is_not_replaced(samples, out):
+    model = onnx.load(file := samples / "prepared-folder" / "dense.fp16.onnx")
+    model.doc_string = "checked on the device"
+    onnx.save(model, file)
+    with pytest.raises(wb.WorkbenchError, match="would overwrite"):
+        wb.prepare(samples / "dense.onnx", out=file.parent / out, fp16=True, **QUICK)
+    assert onnx.load(file) == model
 
 
 def test_a_report_replaces_an_earlier_one(samples):

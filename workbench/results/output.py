@@ -30,6 +30,9 @@ _ALSO_WRITTEN = {
 _EDITED_AFTER_SECONDS = 600  # Copying a folder changes its files' times, all within this.
 
 
+IsSame = Callable[[Path, Path | None], bool]
+
+
 class Written(msgspec.Struct, omit_defaults=True):
     """The record of what a command wrote."""
 
@@ -43,7 +46,8 @@ class Output:
 
     `names` are glob patterns of what will be written, for that early check. `protect` are files
     never to be replaced. Earlier files that the new output lacks are removed, unless `keep` is
-    True, or gives True for their names.
+    True, or gives True for their names. `is_same` may vouch that a file with no record holds
+    nothing but what the new one does; before there is a new one, it gets None.
     """
 
     remedy = "Move it away, or give `--out` another folder."
@@ -57,7 +61,9 @@ class Output:
         protect: Iterable[PathLike] = (),
         names: Iterable[str] = (),
         keep: bool | Callable[[str], bool] = False,
+        is_same: IsSame = lambda *_: False,
     ) -> None:
+        self._is_same = is_same
         self.folder, self.command, self.model, self.keep = absolute(folder), command, model, keep
         self._protected = {absolute(each).resolve() for each in protect}
         with self._explained():
@@ -91,6 +97,11 @@ class Output:
             return False
         return name in self.earlier.files and digest(file) == self.earlier.files[name]
 
+    def _is_vouched_for(self, name: str, new: Path | None) -> bool:
+        file = self.folder / name
+        is_free = name not in self.earlier.files and file.resolve() not in self._protected
+        return is_free and _is_plain(file) and self._is_same(file, new)
+
     def _obstacle(self, name: str) -> Path | None:
         """What stands at that name, or in place of one of its folders."""
         for parent in (self.folder / each for each in reversed(Path(name).parents[:-1])):
@@ -122,6 +133,9 @@ class Output:
     def _publish(self, draft: Path) -> None:
         self.earlier = self._read_record()
         new = {name: digest(draft / name) for name in _files_in(draft)}
+        for name in new.keys() - self.earlier.files.keys():
+            if self._is_vouched_for(name, draft / name):
+                self.earlier.files[name] = digest(self.folder / name)
         before = {name: _stamp(self.folder / name) for name in self.earlier.files}
         stays = {n for n in before if (self.keep(n) if callable(self.keep) else self.keep)}
         old = [name for name in before if (name in new or name not in stays) and self.is_ours(name)]
@@ -172,11 +186,19 @@ class OutputFile(Output):
 
     remedy = "Move it away, or choose another name."
 
-    def __init__(self, path: PathLike, command: str, *, protect: Iterable[PathLike] = ()) -> None:
+    def __init__(
+        self,
+        path: PathLike,
+        command: str,
+        *,
+        protect: Iterable[PathLike] = (),
+        is_same: IsSame = lambda *_: False,
+    ) -> None:
         self.path = absolute(path)
-        super().__init__(self.path.parent, command, protect=protect)
+        super().__init__(self.path.parent, command, protect=protect, is_same=is_same)
         with self._explained():
-            self._check(self.path.name)
+            if not self._is_vouched_for(self.path.name, None):
+                self._check(self.path.name)
 
     @contextmanager
     def draft(self) -> Iterator[Path]:

@@ -1,19 +1,44 @@
 """Put prepared models where the user asked."""
 
+import contextlib
 import shutil
 from pathlib import Path
 
 import onnx
+from google.protobuf.message import DecodeError
 
-from workbench.models.graph import Graph
+from workbench.analysis.convert.storage import MADE_BY
+from workbench.errors import WorkbenchError
+from workbench.models.graph import Graph, read_graph
 from workbench.models.uses import subgraphs
 from workbench.results.output import Output, OutputFile
 
 
 def open_output(destination: Path, originals: list[Path]) -> Output:
     if destination.suffix == ".onnx":
-        return OutputFile(destination, "prepare", protect=originals)
-    return Output(destination, "prepare", protect=originals, keep=True)
+        return OutputFile(destination, "prepare", protect=originals, is_same=_is_same_model)
+    return Output(destination, "prepare", protect=originals, keep=True, is_same=_is_same_model)
+
+
+def _is_same_model(old: Path, new: Path | None) -> bool:
+    """Version 0.1 tagged its models and kept no digest, so only the content rules out an edit."""
+    with contextlib.suppress(WorkbenchError, DecodeError):
+        if MADE_BY in read_graph(old).metadata:
+            return new is None or _content(old) == _content(new)
+    return False
+
+
+def _content(file: Path) -> list[object]:
+    """Whatever the order of the nodes, and without the shapes that were inferred."""
+    model = onnx.load(file, load_external_data=False)
+    parts: list[object] = []
+    for node in model.graph.node:
+        node.domain = node.domain  # Set and empty must equal unset.
+    for field in ("node", "initializer"):
+        parts.append(sorted(each.SerializeToString() for each in getattr(model.graph, field)))
+        model.graph.ClearField(field)
+    model.graph.ClearField("value_info")
+    return [*parts, model]
 
 
 def publish(graphs: dict[str, Graph], output: Output) -> dict[str, str]:
