@@ -18,7 +18,6 @@ import numpy as np
 
 from workbench.analysis.convert import converters
 from workbench.eps.provider import Precision
-from workbench.errors import WorkbenchError
 from workbench.measure.agreement import TOLERANCES, Allowance, judge, read_roles
 from workbench.measure.experiment import Experiment
 from workbench.measure.settings import Settings
@@ -50,14 +49,13 @@ def on_cpu(model: str, sets: list[Outputs]) -> list[Outputs]:
     return [dict(zip(names, session.run(None, feeds), strict=True)) for feeds in sets]
 
 
-def on_qnn(model: str, sets: list[Outputs]) -> list[Outputs]:
-    """It computes in true fp16, which the CPU provider does not."""
-    settings = Settings.parse({"inputs": sets, "fixed_shapes": True})
+def on_qnn(model: str, feeds: Outputs) -> Outputs:
+    """It computes in true fp16, which the CPU provider does not, and needs fixed shapes."""
+    settings = Settings.parse({"inputs": feeds, "fixed_shapes": True})
     with Experiment(model, "qnn", settings) as experiment:
         runner = experiment.runner(experiment.targets[0]).activate()
-        outputs = [runner.infer(each.file)[0] for each in experiment.reference.sets[: len(sets)]]
-        if "qnn" not in runner.placement():
-            raise WorkbenchError("QNN took no node.", "")
+        outputs, _ = runner.infer(experiment.reference.sets[0].file)
+        runner.placement()  # It raises if QNN took no node.
         return outputs
 
 
@@ -94,7 +92,7 @@ def conversions(
         )
     if folder.name in ON_QNN:
         few = case.sets[:EMULATED_SETS]
-        ways["fp16 on QNN"] = "fp16", lambda: on_qnn(case.model, few)
+        ways["fp16 on QNN"] = "fp16", lambda: [on_qnn(case.model, feeds) for feeds in few]
     for name, (precision, make) in ways.items():
         yield name, precision, cached(folder / f"{name}.npz", make)
 

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -157,3 +159,20 @@ def test_scores_report_their_best_classes():
     actual[0, 8] = 9.5
     found = streamed([(expected, actual)], roles=agreement.Roles(scores=frozenset("y")))
     assert (found.top1_changed, found.top5_kept) == (0.25, 1)
+
+
+def test_memory_does_not_grow_with_the_number_of_sets():
+    def peak(sets):
+        tracemalloc.start()
+        made = (RANDOM.standard_normal((1, 20, 256)) for _ in range(sets))
+        streamed((each, noisy(each, 0.01)) for each in made)
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    assert peak(80) < 1.5 * peak(4)
+
+
+def test_a_waveform_may_be_far_off_at_a_quiet_sample():
+    waves = [np.sin(np.arange(n) / 9) * np.linspace(0, 1, n) ** 4 for n in (5000, 6000, 7000)]
+    assert streamed((each, noisy(each, 0.01)) for each in waves).verdict == "match"

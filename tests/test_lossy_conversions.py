@@ -56,6 +56,12 @@ def test_a_detector_keeps_its_head_in_float_and_the_rest_in_int8(detector, tmp_p
     assert np.abs(exact - quantized)[:, 4:].max() < 0.1
 
 
+def test_without_a_retry_the_plain_model_fails_at_its_head(detector):
+    result = wb.prepare(detector, int8="static", retry=False, **BRIEF)
+    assert (result.steps[1].status, result.steps[1].diverges_at) == ("differs", "join")
+    assert "--tolerance" not in finding(result, "step-differs").remedy
+
+
 def test_no_further_try_starts_after_the_deadline(detector):
     with Experiment(detector, "cpu", Settings.parse({})) as experiment:
         converter = ModelConverter(experiment, "m")

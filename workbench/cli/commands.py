@@ -222,6 +222,7 @@ _command(
     repeatable("--keep-fp32", "NODE|OPERATOR", ""),
     repeatable("--int8", "dynamic|static", ""),
     option("--calibration", "PATH", "Real inputs."),
+    switch("--retry", "If fp16 or int8 fails, keep the nodes at fault in fp32.", default=True),
     switch("--per-channel", "A scale for each channel."),
     switch("--reduce-range", "For CPUs without VNNI."),
     repeatable("--dynamic", "INPUT.AXIS=NAME", "Left open by an export.", "dynamic_axes"),

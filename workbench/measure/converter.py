@@ -65,6 +65,7 @@ class ModelConverter:
         self.experiment, self._stem, self._count = experiment, stem, 0
         self.deadline: float | None = None
         self.target: Target | None = None
+        self.may_retry = True
         self._judged: dict[Path, VerifiedSession] = {}  # on `target`, until `verify` asks for them
         self._expected: dict[tuple[Path, Path], Outputs] = {}  # the latest inner tensors
         self.convert = convert or experiment.stack.enter_context(
@@ -189,7 +190,7 @@ class ModelConverter:
         start = time.monotonic()
         plain = attempt(kept)
         try_seconds = 2 * (time.monotonic() - start)  # Judging takes about as long again.
-        if not plain.changed or (self.target is None and self._seconds_left < try_seconds):
+        if not plain.changed or not self.may_retry or self._seconds_left < try_seconds:
             return plain
         with contextlib.suppress(ProviderError, ConversionError):  # `verify` will report it.
             tries = [(plain, self._judge(plain))]

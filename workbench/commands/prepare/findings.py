@@ -83,6 +83,8 @@ def _lossy_remedy(step: Step, agreement: Agreement, plan: Plan, on_generated_inp
         }
     options = [option for option, applies in untried.items() if applies]
     remedy = f"Try {', or '.join(options)}." if options else "Do not use it."
+    if not plan.retry:
+        remedy = "With `--retry`, the nodes at fault are found and kept in fp32."
     error, are_slices_whole = agreement.error or 0, (agreement.slice_error or 0) <= 1
     if agreement.cause == "error" and are_slices_whole and error * 1.1 < _ACCEPTABLE:
         remedy += f" If that error is acceptable, give `--tolerance {number(error * 1.1)}`."

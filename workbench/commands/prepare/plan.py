@@ -27,6 +27,7 @@ class Plan:
     calibration: Inputs = None
     per_channel: bool = False
     reduce_range: bool = False
+    retry: bool = True
     dynamic_axes: Pairs = None
 
     @classmethod

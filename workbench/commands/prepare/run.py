@@ -41,7 +41,8 @@ def prepare(
     Steps, in this order: `repair`, `ir=N`, `opset=N`, `fuse`, `fix_shapes`, `fold`; then, side by
     side, `fp16` and `int8=["dynamic", "static"]`. With none it repairs and folds. `model` may be
     `FILE.py:FUNCTION`, to export from PyTorch. `out` is a folder, an .onnx file for the last step
-    alone, or None to keep nothing. They run on the CPU, or on `provider`. Settings: as `select`.
+    alone, or None to keep nothing. They run on the CPU, or on `provider`. A lossy step that fails
+    is tried again with the nodes at fault in fp32, unless `retry=False`. Settings: as `select`.
     """
     plan = Plan.take_from(arguments)
     settings, source = Settings.parse(arguments), torch_source(model)

@@ -44,6 +44,7 @@ class StepRun:
         self.made: dict[str, tuple[ModelVariant, VerifiedSession]] = {}
 
     def all_steps(self, start: ModelVariant, plan: Plan) -> Preparation:
+        self.converter.may_retry = plan.retry
         self._add(start, self.converter.verify(start, self.target))
         if start.name == "repaired":
             self.steps["repaired"] = replace(self.steps["repaired"], agreement=self._by_onnx())

@@ -34,11 +34,20 @@ def ordinary_values(expected: Array, actual: Array) -> tuple[Array, Array]:
     return np.where(counted, wanted, 0), np.where(counted, got, 0)
 
 
+def dot(first: Array, second: Array) -> float:
+    """Not by BLAS, whose threads go on spinning, and would slow what is timed next."""
+    return float(np.einsum("i,i", first.ravel(), second.ravel()))
+
+
+def length(values: Array) -> float:
+    return math.sqrt(dot(values, values))
+
+
 def cosine(expected: Array, actual: Array, error: float) -> float:
     if expected.size == 1:  # Any two numbers of one sign are parallel.
         return max(1 - error, 0)
-    norms = np.linalg.norm(expected) * np.linalg.norm(actual)
-    return float(np.vdot(expected, actual) / norms) if 0 < norms < math.inf else 0.0
+    norms = length(expected) * length(actual)
+    return dot(expected, actual) / norms if 0 < norms < math.inf else 0.0
 
 
 def has_nan(outputs: Outputs) -> bool:
@@ -85,15 +94,13 @@ def tensor_error(expected: Array, actual: Array) -> float:
         # Labels and indices have no "nearly": 5001 for 5000 is simply another token.
         return float(np.mean(expected != actual))
     wanted, got = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
-    finite = np.isfinite(wanted) & np.isfinite(got)
-    if not np.array_equal(wanted[~finite], got[~finite], equal_nan=True):
+    odd = ~(np.isfinite(wanted) & np.isfinite(got))
+    if not np.array_equal(wanted[odd], got[odd], equal_nan=True):
         raise IncomparableError("has NaN or infinity in other places")
-    # Masked logits, such as -3e38, would hide any error in the values that matter.
-    finite &= ~((np.abs(wanted) >= _MASKED) & (wanted == got))
-    wanted, got = wanted[finite], got[finite]
+    wanted, got = ordinary_values(wanted, got)
     scale = max(np.abs(wanted).max(initial=0), np.abs(got).max(initial=0))
     if scale == 0:
         return 0.0
-    norm = np.linalg.norm(wanted / scale)
+    norm = length(wanted / scale)
     # Against a reference of zeros there is nothing to be relative to.
-    return float(np.linalg.norm(wanted / scale - got / scale) / norm if norm else scale)
+    return float(length(wanted / scale - got / scale) / norm if norm else scale)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from workbench.measure.agreement.distance import dot, length
 from workbench.worker.arrays import Array
 
 _MOST_VALUES = 100_000
@@ -37,9 +38,9 @@ class Response:
             self._largest = math.inf if (now != before).any() else self._largest
             return
         moved, followed = now - before, got - got_before
-        self._sums += (moved @ moved, moved @ followed, followed @ followed)
-        size = math.sqrt(max(before @ before, now @ now))
-        self._largest = max(self._largest, math.sqrt(moved @ moved) / (size or 1))
+        self._sums += (dot(moved, moved), dot(moved, followed), dot(followed, followed))
+        size = max(length(before), length(now))
+        self._largest = max(self._largest, length(moved) / (size or 1))
 
     def is_evidence(self, tolerance: float) -> bool:
         """Where a stuck candidate would be within the tolerance, it must be seen to follow."""

@@ -8,7 +8,6 @@ import numpy as np
 
 from workbench.measure.agreement.allowance import Allowance
 from workbench.measure.agreement.distance import ordinary_values
-from workbench.results.text import number
 from workbench.worker.arrays import Array
 
 _LONGEST_AXIS = 2**18
@@ -121,8 +120,9 @@ class Slices:
         if are_constant:
             return Damage(worst, f"{which} {verb} constant")
         own = "their" if len(ruined) > 1 else "its"
-        share = number(100 * worst * limit)
-        return Damage(worst, f"{which} {verb} off by up to {share}% of {own} own size or spread")
+        return Damage(
+            worst, f"{which} {verb} off by more than {limit:.0%} of {own} own size or spread"
+        )
 
 
 def slice_error(expected: Array, actual: Array, allowance: Allowance) -> float:
