@@ -35,6 +35,7 @@ _SETS_FOR_CALIBRATION = 32
 _LEAST_OPSET, _PER_CHANNEL_OPSET = 11, 13  # for quantizing, and for DequantizeLinear's axis
 _RANGES_SECONDS, _RANKING_SECONDS = 60, 10
 _LARGEST_SWITCHABLE = 10**9
+_NOTABLE_TOP1 = 0.02
 _ROOM = 0.9  # of the allowance: the sets that the search does not see need some too
 _SHARES_KEPT = (1 / 8, 1 / 4, 1 / 2)  # of the heavy nodes, on each further try
 
@@ -71,6 +72,17 @@ class ModelConverter:
         self.convert = convert or experiment.stack.enter_context(
             ConversionProcess(experiment.timeout)
         )
+
+    @contextlib.contextmanager
+    def judging_on(self, target: Target) -> Generator[None, None, None]:
+        """For a caller that checks the variants in its own way, and needs no session of them."""
+        self.target = target
+        try:
+            yield
+        finally:
+            self.target = None
+            while self._judged:
+                self._judged.popitem()[1].process.close()
 
     def make(
         self,
@@ -330,12 +342,19 @@ class ModelConverter:
             raise
 
 
+def top_class_findings(subject: str, agreement: Agreement) -> list[Finding]:
+    if (changed := agreement.top1_changed or 0) <= _NOTABLE_TOP1 or agreement.metric is not None:
+        return []
+    message = f"{subject} changes the best class in {changed:.1%} of the rows."
+    return [Finding("top-class-changes", "warning", message, "Judge it with `--metric`.")]
+
+
 def _kept_finding(variant: ModelVariant, plain: Agreement) -> Finding:
     message = (
         f"The {variant.name} model keeps {counted(len(variant.kept_float), 'node')} in fp32, "
         f"because plain conversion fails: {plain.detail}."
     )
-    remedy = "If you convert it yourself, exclude the nodes in the step's `kept_float`."
+    remedy = "If you convert it yourself, exclude the nodes in `kept_float`."
     return Finding("kept-in-float", "info", message, remedy)
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from workbench.commands.prepare.plan import Plan
 from workbench.commands.prepare.result import Preparation, Step
+from workbench.measure.converter import top_class_findings
 from workbench.results.records import Agreement, Finding
 from workbench.results.text import number
 
 _ACCEPTABLE = 0.3  # Beyond this an output is not imprecise but another one.
-_NOTABLE_TOP1 = 0.02
 
 
 def preparation_findings(
@@ -60,11 +60,8 @@ def _trouble(step: Step, plan: Plan, on_generated_inputs: bool) -> Iterator[Find
         if on_generated_inputs:
             remedy = "Give real inputs with `--inputs`."
         yield Finding("step-unproven", "warning", message, remedy)
-    elif (
-        changed := step.agreement.top1_changed or 0
-    ) > _NOTABLE_TOP1 and step.agreement.metric is None:
-        message = f"The {step.name} model changes the best class in {changed:.1%} of the rows."
-        yield Finding("top-class-changes", "warning", message, "Judge it with `--metric`.")
+    else:
+        yield from top_class_findings(f"The {step.name} model", step.agreement)
 
 
 def _lossy_remedy(step: Step, agreement: Agreement, plan: Plan, on_generated_inputs: bool) -> str:

@@ -9,6 +9,7 @@ from workbench.commands.tune.recipes import Recipes
 from workbench.commands.tune.result import Tuning
 from workbench.commands.tune.script import needed_environment
 from workbench.commands.tune.search import Search
+from workbench.measure.converter import top_class_findings
 from workbench.measure.statistics import LEAST_SAMPLES_FOR_P99
 from workbench.results.records import Finding
 from workbench.results.text import counted, duration, shell_word
@@ -107,6 +108,8 @@ def _trust(result: Tuning, shipped: Shipped, search: Search) -> Iterator[Finding
                 message,
                 remedy if agreement.metric is None else "Ship it if that is acceptable.",
             )
+        yield from shipped.configuration.model.findings
+        yield from top_class_findings("The recipe", agreement)
     if search.lacks_evidence:
         message = "No lossy step was taken, since a loss could not show on these inputs."
         yield Finding(

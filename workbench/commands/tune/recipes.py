@@ -85,8 +85,6 @@ class Recipes:
         lacks_evidence = is_lossy and found.verdict == "unproven" and not fault
         if lacks_evidence:
             fault = f"it is lossy, and nothing shows that it is right: {found.detail}"
-        spent = [(found.error or 0) / (allowance.tolerance or 1) if allowance.is_given else 0]
-        if allowance.min_cosine is not None and found.cosine is not None:
-            spent.append((1 - found.cosine) / (1 - allowance.min_cosine or 1))
-        has_room = max(spent) < _MOST_SPENT or len(reference.sets) == len(experiment.reference.sets)
+        is_whole = len(reference.sets) == len(experiment.reference.sets)
+        has_room = is_whole or allowance.spent_by(found) < _MOST_SPENT
         return live, Quality(found, fault, lacks_evidence, has_room)

@@ -118,6 +118,7 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
     paced_cpu_ms: float | None = None  # of the recipe, for each such call
     max_p99_ms: float | None = None
     agreement: Agreement | None = None
+    kept_float: tuple[str, ...] = ()  # the nodes that a lossy conversion left alone
 
     @property
     def advice(self) -> str:

@@ -105,6 +105,7 @@ def tune(
         max_p99_ms=goal.max_p99_ms,
         recipe=str(output.folder / SCRIPT),
         is_lossy=configuration.is_lossy,
+        kept_float=configuration.model.kept_float,
         error=agreement.error,
         cosine=agreement.cosine,
         agreement=agreement,
@@ -123,10 +124,9 @@ def _search(recipes: Recipes, allow_unavailable: bool) -> Search:
     hardware, emulated, refused = _sort_providers(recipes, allow_unavailable)
     first, *others = hardware or emulated
     defaults = Configuration(first, ModelVariant("original", experiment.workload.graph))
-    search, converter = (
-        Search(recipes, defaults, bool(hardware)),
-        ModelConverter(experiment, "model"),
-    )
+    search = Search(recipes, defaults, bool(hardware))
+    converter = ModelConverter(experiment, "model")
+    converter.deadline = search.deadline if hardware else None
 
     def providers(_: Configuration) -> Iterator[SearchStep]:
         yield from refused

@@ -112,7 +112,8 @@ class SearchSteps:
             if provider.fp16_switches:
                 switch = {provider.fp16_switches[0]: provider.switch_words[1]}
                 return best.with_options(name, switch, is_lossy=True)
-            return best.with_model((name,), self.converter.fp16(self._original))
+            with self.converter.judging_on(best.target):
+                return best.with_model((name,), self.converter.fp16(self._original))
 
         on_host = None if provider.accelerator else "the CPU computes fp16 in fp32"
         yield SearchStep("fp16", half, why or on_host, is_lossy=True)
@@ -137,8 +138,9 @@ class SearchSteps:
 
     def _int8(self, best: Configuration, kind: str, fuses: bool) -> Iterator[SearchStep]:
         def make(steps: tuple[str, ...], options: tuple[bool, bool], _: str) -> Configuration:
-            model = self.converter.int8(self._fused if fuses else self._original, kind, *options)
-            return best.with_model(steps, model)
+            source = self._fused if fuses else self._original
+            with self.converter.judging_on(best.target):
+                return best.with_model(steps, self.converter.int8(source, kind, *options))
 
         ways = {
             ", per channel": (True, False),
