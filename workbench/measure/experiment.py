@@ -46,7 +46,7 @@ from workbench.runtime.runtimes import Runtime
 from workbench.worker import arrays
 from workbench.worker.protocol import Outputs
 
-_EMULATED_SECONDS = 1.5
+_EMULATED_SECONDS = 0.75
 _GENERATING_MS, _MS_FOR_EACH_SET = 1500, 3
 _LARGEST_LOOKED_INTO = 10**9
 _REAL_INPUTS = "Give real inputs with `--inputs FILE.npz`."
