@@ -25,7 +25,7 @@ import onnx
 from huggingface_hub import hf_hub_download
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-MINILM, SESSIONS, TURNS = "Xenova/all-MiniLM-L6-v2", 5, 4
+MINILM, SESSIONS, SECONDS = "Xenova/all-MiniLM-L6-v2", 6, 5
 Feeds = dict[str, Any]
 random = np.random.default_rng(1)
 
@@ -149,7 +149,8 @@ def measure(model: str, claim: dict[str, Any], sets: list[Feeds]) -> tuple[float
             lines.append(ours)
             outputs.append(ours.recv())
         time.sleep(0.1)
-        for _ in range(TURNS):
+        deadline = time.monotonic() + SECONDS
+        while time.monotonic() < deadline:
             default, tuned = (line.send(True) or line.recv() for line in lines)
             ratios.append(default / tuned)
         for line in lines:
@@ -169,10 +170,12 @@ def check(name: str, folder: Path) -> None:
     gain, outputs = measure(model, claim, sets[1::2])
     pairs = [(a[0], b[0]) for a, b in zip(*outputs, strict=True)]
     cosine = min(np.vdot(a, b) / np.linalg.norm(a) / np.linalg.norm(b) for a, b in pairs)
+    low, high = claim["speedup_ci"]
     verdict = "met" if gain >= 1 and abs(gain / claim["speedup"] - 1) <= 0.15 else "MISSED"
     print(
         f"{name}: {'; '.join(claim['steps'])} ({claim['seconds']:.0f} s)\n"
-        f"  claimed {claim['speedup']:.2f}×, held out {gain:.2f}×: {verdict}\n"
+        f"  claimed {claim['speedup']:.2f}× ({low:.2f} to {high:.2f}), "
+        f"held out {gain:.2f}×: {verdict}\n"
         f"  worst cosine: claimed {claim['cosine']:.4f}, held out {cosine:.4f}",
         flush=True,
     )

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import math
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +14,11 @@ from workbench.commands.tune.runner import LiveRecipe, usage
 from workbench.errors import ProviderError
 from workbench.measure import statistics
 from workbench.measure.interleave import Interleaved, interleave
-from workbench.results.records import Comparison, Stop
+from workbench.results.records import Comparison, Interval, Stop
 
-_LEAST_PAIRS, _MOST_PAIRS, _TURNS = 4, 9, 3
+_LEAST_PAIRS, _MOST_PAIRS = 4, 25
+_TURNS, _MOST_TURNS, _PAIR_SECONDS = 3, 8, 1  # Turns cost less than the start of a new pair.
+_PRECISE = 0.1  # how far the interval may reach from the ratio
 Costs = tuple[float, float]  # the tuned recipe's cost, and the defaults'
 
 
@@ -36,6 +37,10 @@ class Confirmed:
     pairs: list[Costs]
     before: Usage
     after: Usage
+
+
+def is_within(value: float, bounds: Interval | None, share: float) -> bool:
+    return bounds is not None and all(abs(each / value - 1) <= share for each in bounds)
 
 
 def ship(recipes: Recipes, configuration: Configuration) -> Shipped | str:
@@ -67,7 +72,10 @@ def confirm(
         "before": (recipes.write(defaults), defaults),
     }
     lives, orders = {side: list[LiveRecipe]() for side in sides}, itertools.cycle((1, -1))
-    is_cold = recipes.goal.needs_fresh_process
+    is_cold, pair_seconds = (
+        recipes.goal.needs_fresh_process,
+        min(_PAIR_SECONDS, recipes.experiment.budget / 30),
+    )
 
     def measure_pair() -> Costs:
         with contextlib.ExitStack() as stack:
@@ -79,7 +87,7 @@ def confirm(
                     each.read()
                 return now["after"].cold_cost, now["before"].cold_cost
             turns = {side: each.cost for side, each in now.items()}
-            costs = interleave(turns, lambda so_far: so_far.limit(math.inf, _TURNS))
+            costs = interleave(turns, lambda so_far: so_far.limit(pair_seconds, _MOST_TURNS))
         costs.raise_failure()
         return median(costs.samples["after"]), median(costs.samples["before"])
 
@@ -87,8 +95,14 @@ def confirm(
         return statistics.compare(*zip(*pairs.samples["pair"], strict=True))
 
     def stop(pairs: Interleaved[Costs]) -> Stop | None:
-        is_settled = compared(pairs).verdict != "undecided" and pairs.rounds > _LEAST_PAIRS
-        return "tight" if is_settled else pairs.limit(seconds, _MOST_PAIRS, _LEAST_PAIRS)
+        versus = compared(pairs)
+        # A gain is a figure that the user plans with, so its size must be known too.
+        is_open = versus.verdict == "undecided" or (
+            versus.verdict == "faster" and not is_within(versus.ratio, versus.ci, _PRECISE)
+        )
+        if is_open or pairs.rounds <= _LEAST_PAIRS:
+            return pairs.limit(seconds, _MOST_PAIRS, _LEAST_PAIRS)
+        return "tight"
 
     pairs = interleave({"pair": measure_pair}, stop)
     pairs.raise_failure()

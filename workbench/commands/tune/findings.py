@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import psutil
 
-from workbench.commands.tune.confirmation import Shipped
+from workbench.commands.tune.confirmation import Shipped, is_within
 from workbench.commands.tune.recipes import Recipes
 from workbench.commands.tune.result import Tuning
 from workbench.commands.tune.script import needed_environment
@@ -12,9 +12,9 @@ from workbench.commands.tune.search import Search
 from workbench.measure.converter import top_class_findings
 from workbench.measure.statistics import LEAST_SAMPLES_FOR_P99
 from workbench.results.records import Finding
-from workbench.results.text import counted, duration, shell_word
+from workbench.results.text import counted, duration, shell_word, span
 
-_ENOUGH_FRAMES = 1000
+_ENOUGH_FRAMES, _ROUGH = 1000, 0.15
 _LOOK_SECONDS, _BUSY_PERCENT = 0.1, 35
 
 
@@ -110,6 +110,11 @@ def _trust(result: Tuning, shipped: Shipped, search: Search) -> Iterator[Finding
             )
         yield from shipped.configuration.model.findings
         yield from top_class_findings("The recipe", agreement)
+    if result.steps and result.speedup and not is_within(result.speedup, result.speedup_ci, _ROUGH):
+        gain = span(result.speedup_ci)
+        message = f"The machine's speed varied, so the gain may be anywhere in {gain}×."
+        remedy = "Plan with the lower figure, or raise `--budget` for a closer one."
+        yield Finding("gain-rough", "warning", message, remedy)
     if search.lacks_evidence:
         message = "No lossy step was taken, since a loss could not show on these inputs."
         yield Finding(
