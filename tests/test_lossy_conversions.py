@@ -1,15 +1,21 @@
 """Conversions that look fine as a whole, and are not."""
 
+import runpy
+
 import numpy as np
 import pytest
 from support import dense_model, finding, finding_ids, write_model
 
 import workbench as wb
 from workbench.analysis.convert import converters
+from workbench.commands.tune import confirmation
+from workbench.commands.tune.search import Search
+from workbench.commands.tune.steps import SearchSteps
 from workbench.measure.converter import ModelConverter, ModelVariant
 from workbench.measure.experiment import Experiment
 from workbench.measure.settings import Settings
 from workbench.models.graph import read_graph
+from workbench.results.records import Comparison
 from workbench.worker import arrays
 
 BRIEF = {"out": None, "budget": 0.05}
@@ -39,6 +45,9 @@ def layers(folder, ending, output="float[n, 64]", opset=17, **more):
     return write_model(folder / "m.onnx", LAYERS % (output, ending), opset=opset, **given)
 
 
+TWICE_AS_FAST = Comparison(0.5, (0.49, 0.51), "faster")
+
+
 @pytest.fixture
 def detector(tmp_path):
     given = weights(w=(16, 3, 3, 3), wb=(4, 16, 1, 1), ws=(2, 16, 1, 1))
@@ -54,6 +63,18 @@ def test_a_detector_keeps_its_head_in_float_and_the_rest_in_int8(detector, tmp_p
     assert "channels 4 to 5 of output 'y' are constant" in finding(result, "kept-in-float").message
     exact, quantized = (wb.session(m, "cpu").run(None, images[0])[0] for m in (detector, step.path))
     assert np.abs(exact - quantized)[:, 4:].max() < 0.1
+
+
+def test_a_recipe_names_the_nodes_that_it_keeps_in_float(detector, tmp_path, monkeypatch):
+    monkeypatch.setattr(Search, "_contest", lambda _, tried: next(iter(tried), None))
+    monkeypatch.setattr(SearchSteps, "stages", property(lambda steps: [steps.precision]))
+    monkeypatch.setattr(confirmation.statistics, "compare", lambda *_: TWICE_AS_FAST)
+    images, out = inputs(8, 1, 3, 12, 12), tmp_path / "out"
+    result = wb.tune(detector, "cpu", inputs=images, min_cosine=0.99, out=out)
+    assert "join" in result.kept_float and "constant" in finding(result, "kept-in-float").message
+    recipe = runpy.run_path(result.recipe)
+    [tuned] = recipe["run"](recipe["load"](), images[0])
+    assert np.abs(wb.session(detector, "cpu").run(None, images[0])[0] - tuned)[:, 4:].max() < 0.1
 
 
 def test_without_a_retry_the_plain_model_fails_at_its_head(detector):

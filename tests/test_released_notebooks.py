@@ -13,7 +13,6 @@ NEEDS = {"01": "webgpu", "02": "qnn", "03": "webgpu"}
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.config.addinivalue_line("markers", "slow: runs whole notebooks")
     cases = []
     for file in sorted(COPIES.glob("*.ipynb")):
         need = NEEDS.get(file.name[:2])

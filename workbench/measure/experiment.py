@@ -27,7 +27,7 @@ from workbench.measure.agreement import (
 from workbench.measure.candidates import Candidates, Target, resolve
 from workbench.measure.explain_failure import unfit_inputs, unloadable
 from workbench.measure.fingerprint import fingerprint
-from workbench.measure.inner_tensors import measure_ranges, open_exposed
+from workbench.measure.inner_tensors import open_exposed
 from workbench.measure.input_sets import InputSet, StoredOutputs, size_ranges, spool
 from workbench.measure.metric import Metric
 from workbench.measure.probe import check_runs_anything
@@ -36,8 +36,8 @@ from workbench.measure.reference import Reference, outputs_file, record_outputs,
 from workbench.measure.runner import SessionRunner
 from workbench.measure.settings import Settings
 from workbench.measure.verify import VerifiedSession, verify
+from workbench.measure.workload_findings import fp16_findings, input_findings
 from workbench.measure.yardstick import Yardstick
-from workbench.models.guesses import GUESSES
 from workbench.models.workload import Workload, workload
 from workbench.results.base import InputCounts
 from workbench.results.records import Environment, Finding, named_options
@@ -48,8 +48,6 @@ from workbench.worker.protocol import Outputs
 
 _EMULATED_SECONDS = 0.75
 _GENERATING_MS, _MS_FOR_EACH_SET = 1500, 3
-_LARGEST_LOOKED_INTO = 10**9
-_REAL_INPUTS = "Give real inputs with `--inputs FILE.npz`."
 
 
 class Experiment:
@@ -296,45 +294,12 @@ class Experiment:
 
     @functools.cached_property
     def _fp16_findings(self) -> list[Finding]:
-        graph, remedy = (
-            self.workload.graph,
-            "Convert the fp32 model with `workbench prepare --fp16`.",
-        )
-        if "float16" not in {*graph.parameters, *(port.type_name for port in graph.inputs)}:
-            return []
-        if not graph.is_ort_format and self.workload.record.file_bytes < _LARGEST_LOOKED_INTO:
-            with contextlib.suppress(ProviderError), self.launch(self.cpu) as process:
-                return measure_ranges(process, graph, self.reference.sets).findings("error", remedy)
-        message = "The CPU provider computes fp16 in fp32, so its run cannot show an overflow."
-        return [Finding("fp16-unchecked", "warning", message, remedy)]
+        return fp16_findings(self.workload, self.reference, lambda: self.launch(self.cpu))
 
     @property
     def findings(self) -> list[Finding]:
-        is_nan = any(map(has_nan, self.reference.outputs))
-        findings = [*self.workload.findings, *self._fp16_findings]
-        checked, source = self.counts()["inputs_checked"], self.workload.request.sets
-        if checked < self.supplied:
-            message = f"Of {self.supplied:,} sets, {checked:,} were checked, covering their shapes."
-            findings.append(
-                Finding("inputs-sampled", "warning", message, "Check the rest in another run.")
-            )
-        if source and source.was_cut:
-            message = f"Only the first {self.supplied:,} sets were taken from the iterator."
-            findings.append(
-                Finding("inputs-sampled", "warning", message, "Give a list or a folder.")
-            )
-        if self.workload.guess != GUESSES[0]:
-            made = "; ".join(f"{put.name}: {put.values}" for put in self.workload.generated[:4])
-            message = f"The first guess at inputs did not suit the model. A later one did ({made})."
-            findings.append(Finding("inputs-guessed-again", "info", message, _REAL_INPUTS))
-        if is_nan:
-            message = "On these inputs the CPU's own outputs hold NaN, so agreement shows little."
-            findings.append(Finding("reference-has-nan", "warning", message, _REAL_INPUTS))
-        if random := sorted(self.reference.random):
-            message = f"These outputs change from run to run and were not compared: {random}."
-            remedy = "Export the model in eval mode, unless it is meant to be random."
-            findings.append(Finding("random-outputs", "warning", message, remedy))
-        return findings
+        of_inputs = input_findings(self.workload, self.reference, self.counts())
+        return [*self.workload.findings, *self._fp16_findings, *of_inputs]
 
 
 def _keep(each: InputSet, outputs: Outputs) -> None:

@@ -1,5 +1,6 @@
 """All writing to users' places. Only a file that the workbench wrote, unchanged, is replaced."""
 
+import errno
 import hashlib
 import math
 import os
@@ -178,7 +179,11 @@ class Output:
         except OSError as error:
             why = "it is a file" if self.folder.is_file() else error.strerror
             cause = f"Cannot write to the folder {self.folder}: {why}."
-            raise WorkbenchError(cause, "Free some space, or choose another place.") from None
+            remedy = "Choose another place, as with `--out`."
+            is_full = error.errno == errno.ENOSPC
+            raise WorkbenchError(
+                cause, f"Free some space. {remedy}" if is_full else remedy
+            ) from None
 
 
 class OutputFile(Output):
