@@ -126,7 +126,7 @@ def check_select(folder, noise):
 
 def check_prepare(folder, noise):
     first, *others = wb.prepare(
-        dense_model(folder / "m.onnx"), opset=18, fold=True, out=folder / "out"
+        dense_model(folder / "m.onnx"), opset=18, fp16=True, out=folder / "out"
     ).steps
     assert others
     for step in others:
