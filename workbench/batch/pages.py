@@ -85,7 +85,8 @@ def _plot_html(figure: Any) -> Markup:
 
 
 def _main_plots(result: Result) -> list[Markup]:
-    drawn = (result.plot(view) for view in result.views[:_PLOTS_PER_SECTION])
+    views = [v for n, v in enumerate(result.views) if n < _PLOTS_PER_SECTION or v == "sizes"]
+    drawn = map(result.plot, views)
     return [
         _plot_html(figure) for figure in drawn if figure.data and figure.data[0].type != "table"
     ]
