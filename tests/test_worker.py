@@ -14,7 +14,7 @@ from workbench.measure.runner import Runner
 from workbench.runtime.client import MAX_LOG_BYTES, Worker, WorkerError
 from workbench.runtime.runtimes import find_runtime
 from workbench.worker import api, arrays
-from workbench.worker.protocol import SessionPlan
+from workbench.worker.protocol import RuntimePlan, SessionPlan
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 
@@ -137,6 +137,16 @@ def test_the_survey_is_remembered_until_a_package_comes_or_goes(empty_cache, tmp
     started.clear()
     wb.select(providers="cpu", budget=0.01)
     assert len(started) == 2  # the reference and the candidate
+
+
+def test_numpy_is_loaded_before_onnx_runtime_as_conda_needs(tmp_path):
+    (tmp_path / "onnxruntime.py").write_text(
+        "import sys; assert 'numpy' in sys.modules\n"
+        "__version__, InferenceSession, get_available_providers = '1.0', object, list"
+    )
+    with Worker(sys.executable, 60) as child:
+        plan = RuntimePlan(paths=[str(tmp_path)])
+        assert child.call(api.runtime.load_runtime, plan)["onnxruntime"] == "1.0"
 
 
 def test_a_runtime_that_crashes_on_the_model_gives_a_failed_candidate(tmp_path, monkeypatch):

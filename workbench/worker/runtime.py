@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import importlib.util
 import os
@@ -40,6 +41,10 @@ def load_runtime(plan: RuntimePlan) -> RuntimeInfo:
     try:
         for library in plan.libraries:
             ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+        # In a conda environment numpy brings its own C++ library, which the other packages there
+        # need. ONNX Runtime would bring the system's older one, and the first to load stays.
+        with contextlib.suppress(ImportError):
+            importlib.import_module("numpy")
         import onnxruntime
 
         for name, file in plan.plugins.items():
