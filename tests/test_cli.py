@@ -30,6 +30,7 @@ QUICK = ("--provider", "CPU", "--budget", "0.3")
          "run_us node_events node_self_us memcpy_events memcpy_us"),
     ],
 )  # fmt: skip
+@pytest.mark.slow
 def test_json_has_the_keys_that_scripts_rely_on(cli, words, keys, part, part_keys):
     result = cli.json(*words)
     assert (result["format"], result["kind"]) == (1, words[0])
@@ -59,6 +60,7 @@ def test_json_has_the_keys_that_scripts_rely_on(cli, words, keys, part, part_key
         ("providers add qqn", "cannot fetch", "Did you mean 'qnn'"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_exits_2_with_cause_and_remedy(cli, tmp_path, words, cause, remedy):
     (tmp_path / "notes.txt").write_text("some notes")
     done = cli(*words.split(), "--json", cwd=tmp_path)

@@ -60,6 +60,7 @@ def test_changes_of_environment_and_placement_are_named():
     assert finding_ids(result) == {"environment-changed", "placement-changed"}
 
 
+@pytest.mark.slow
 def test_two_reports_gate_a_build(tmp_path, cli):
     report = wb.load(SAVED / "report.json")
     lessons = tuple(replace(report.lessons[0], name=name, status="ok") for name in ("a", "b"))

@@ -10,6 +10,8 @@ from support import QUICK, dense_model, finding, finding_ids, write_model
 import workbench as wb
 from workbench.commands.compile import compiling, run, sharing, summary
 
+pytestmark = pytest.mark.slow
+
 
 def entries(cache):
     return [each for each in (cache / "compiled").iterdir() if each.is_dir()]

@@ -74,6 +74,7 @@ def test_without_a_feed_it_is_one_run(tmp_path):
     assert result.steps == 1 and set(traffic(result).values()) == {(256, 256)}
 
 
+@pytest.mark.slow
 def test_the_cpu_has_no_copies_to_remove():
     result = wb.copies(provider="cpu", feed={"refined": "image"}, steps=3, **QUICK)
     assert set(traffic(result).values()) == {(0, 0)}

@@ -84,6 +84,7 @@ int cuDeviceGetAttribute(int *v, int a, int d) { *v = a == 75 ? GPU / 10 : GPU %
     ("version", "gpu", "expected"),
     [(99000, 86, set()), (12040, 86, {"driver-too-old"}), (99000, 61, {"gpu-not-supported"})],
 )
+@pytest.mark.slow
 def test_the_drivers_answers_are_held_against_the_build(
     gpu_python, tmp_path, monkeypatch, version, gpu, expected
 ):

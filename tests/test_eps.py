@@ -57,6 +57,7 @@ print(json.dumps([answers, build_command(["acme"], [], False), runs_on("float16"
 """
 
 
+@pytest.mark.slow
 def test_one_new_module_adds_a_provider(tmp_path, empty_cache):
     shutil.copytree(PACKAGE, tmp_path / "workbench", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copytree(ROOT / "data" / "samples", tmp_path / "data" / "samples")

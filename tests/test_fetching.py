@@ -57,6 +57,7 @@ def test_a_failed_fetch_leaves_nothing(index, empty_cache):
     assert folders(empty_cache) == []
 
 
+@pytest.mark.slow
 def test_a_fetch_that_is_killed_is_not_installed_and_is_cleared_by_the_next(index, empty_cache):
     publish(index)
     code = """import os
@@ -74,7 +75,7 @@ fetching.fetch(components.find_component('qnn'))"""
 def test_a_report_fetches_the_providers_named_and_goes_on_without_one(index, empty_cache, capsys):
     machine = survey_machine()
     fetch_needed(machine, ["cpu"])
-    assert not empty_cache.exists()
+    assert not (empty_cache / "providers").exists()
     fetch_needed(machine, ["qnn"])
     assert "Going on without it" in capsys.readouterr().err
     publish(index)

@@ -46,6 +46,7 @@ def test_without_the_inputs_not_even_a_single_value_can_be_read(tmp_path):
     assert lengths.max() > 1000 * lengths.min()
 
 
+@pytest.mark.slow
 def test_other_weights_are_reported_and_fail_only_where_asked(tmp_path, cli):
     for name, seed in (("old", 0), ("again", 0), ("new", 1)):
         model = dense_model(tmp_path / name / "m.onnx", seed)
@@ -62,6 +63,7 @@ def test_other_weights_are_reported_and_fail_only_where_asked(tmp_path, cli):
     assert "inputs differ" in finding(result, "outputs-not-compared").message
 
 
+@pytest.mark.slow
 def test_a_random_output_is_left_out(tmp_path):
     graph = "g (float[9] x) => (float[9] y, float[9] z) { y = Relu(x) z = RandomNormalLike(x) }"
     model = write_model(tmp_path / "m.onnx", graph)

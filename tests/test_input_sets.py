@@ -113,6 +113,7 @@ def test_the_winner_at_each_size_and_the_cost_of_new_shapes(tmp_path, monkeypatc
     assert {"winner-depends-on-size", "new-shapes-cost"} <= finding_ids(steady)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_number_of_sets(tmp_path):
     model, peaks = write_model(tmp_path / "m.onnx", RELU), []
     for count in (5, 5, 50):
@@ -163,6 +164,7 @@ def test_a_bad_set_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("drop", "status"), [(None, "wrong"), (0.3, "wrong"), (0.5, "ok"), ("60%", "ok")]
 )
+@pytest.mark.slow
 def test_the_users_metric_decides(tmp_path, drop, status):
     (tmp_path / "task.py").write_text("""import numpy as np
 def share_right(run):
@@ -191,6 +193,7 @@ def test_a_broken_metric_is_the_users_error(tmp_path, body, message):
         wb.select(providers="cpu", metric=f"{tmp_path}/task.py:metric")
 
 
+@pytest.mark.slow
 def test_the_gate_fails_on_other_weights(tmp_path, cli):
     before, after = (
         dense_model(tmp_path / name / "m.onnx", n) for n, name in enumerate(("old", "new"))
@@ -204,6 +207,7 @@ def test_the_gate_fails_on_other_weights(tmp_path, cli):
 
 
 @pytest.mark.parametrize(("factor", "passed"), [(1.0, True), (1.03, True), (1.1, False)])
+@pytest.mark.slow
 def test_the_gate_pools_several_sessions_of_each_model(tmp_path, monkeypatch, factor, passed):
     random, seen = np.random.default_rng(0), set()
 

@@ -104,6 +104,7 @@ def test_npy_files_go_by_their_names(tmp_path):
         wb.workload(inputs=(tmp_path / "guide.npy").rename(tmp_path / "other.npy"))
 
 
+@pytest.mark.slow
 def test_session_options_reach_the_session_and_are_checked():
     given = "graph_optimization_level=ort_disable_all,enable_mem_pattern=false"
     result = wb.profile(provider="cpu", session_options=given, runs=2, **QUICK)

@@ -65,6 +65,7 @@ def test_narrow_types_are_named_with_their_providers(tmp_path):
     assert "Blackwell" in table.iloc[3, 1]
 
 
+@pytest.mark.slow
 def test_the_ort_format_is_known_by_its_content(tmp_path, own_cache):
     saved = wb.compile("sample:encoder", "cpu", **QUICK).variant("ort").artifact
     model = shutil.copy(saved, tmp_path / "renamed.onnx")
@@ -83,6 +84,7 @@ def test_a_body_that_never_ran_is_named(tmp_path):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="links need a privilege there")
+@pytest.mark.slow
 def test_a_hub_cache_of_links_in_a_read_only_folder_with_any_name(tmp_path):
     blobs, snapshot = tmp_path / "模型 ü" / "blobs", tmp_path / "模型 ü" / "snapshots" / "a b"
     dense_model(blobs / "m.onnx", external=True)

@@ -18,6 +18,8 @@ from workbench.models.graph import read_graph
 from workbench.results.records import Comparison
 from workbench.worker import arrays
 
+pytestmark = pytest.mark.slow
+
 BRIEF = {"out": None, "budget": 0.05}
 DETECTOR = """g (float[1, 3, 12, 12] x) => (float[1, 6, 12, 12] y) {
     [stem] c = Conv<pads = [1, 1, 1, 1]>(x, w)

@@ -30,6 +30,7 @@ def test_a_notebook_is_committed_with_text_that_nbval_compares(file):
     assert "providers" in declared or file.stem == "00_start_here"
 
 
+@pytest.mark.slow
 def test_nbval_fails_on_a_changed_count(tmp_path):
     notebook = nbformat.read(ROOT / "notebooks" / "04_profiling_traces.ipynb", 4)
     place = next(
@@ -62,6 +63,7 @@ def test_a_cell_without_its_provider_can_say_so_and_go_on(empty_cache, capsys):
     assert "workbench providers add qnn" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_panel_measures_what_its_controls_say():
     panel = wb.panel("select", providers="cpu", **QUICK)
     panel.fields["model"].value, panel.fields["dims"].value = "sample:encoder", "sequence=5"
@@ -76,6 +78,7 @@ def test_a_panel_measures_what_its_controls_say():
 
 
 @pytest.mark.parametrize("file", NOTEBOOKS, ids=lambda file: file.stem)
+@pytest.mark.slow
 def test_each_lesson_has_its_parts_and_its_solutions_pass_their_checks(file, capsys, own_cache):
     text = "\n".join(cell.source for cell in nbformat.read(file, 4).cells)
     assert all(part in text for part in ("You will learn", "Predict", "wb.panel(", "## Summary"))
@@ -104,6 +107,7 @@ def test_a_panel_takes_every_setting_and_refuses_an_unknown_argument():
             wb.panel(question, **{wrong: 1})
 
 
+@pytest.mark.slow
 def test_running_the_tune_panel_twice_keeps_both_recipes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     panel, recipes = wb.panel("tune", providers="cpu", budget=0.1), {}

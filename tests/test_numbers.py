@@ -224,6 +224,7 @@ def check_sweep(folder, noise):
 
 
 @pytest.mark.parametrize("kind", sorted(KINDS.keys() - WITHOUT_TIMES))
+@pytest.mark.slow
 def test_the_numbers_of_a_result_agree(kind, tmp_path, noise):
     check = globals().get(f"check_{kind.replace('-', '_')}")
     assert check, f"Write a check for {kind}, or list it in WITHOUT_TIMES."

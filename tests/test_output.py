@@ -223,6 +223,7 @@ print(*sorted(seen - {""}))
 """
 
 
+@pytest.mark.slow
 def test_only_the_output_module_writes_to_the_users_folder(tmp_path):
     dense_model(tmp_path / "m.onnx")
     empty = b'{"cells": [], "metadata": {}, "nbformat": 4, "nbformat_minor": 5}'

@@ -14,6 +14,7 @@ BEST = """g (float[6, 4] x) => (int64[6] y) {
 
 
 @pytest.mark.parametrize(("operator", "verdict"), [("ArgMax", "match"), ("ArgMin", "differ")])
+@pytest.mark.slow
 def test_another_choice_among_equal_scores_is_no_mistake(tmp_path, operator, verdict):
     first = write_model(tmp_path / "first.onnx", BEST % ("ArgMax", 0))
     other = write_model(tmp_path / "other.onnx", BEST % (operator, 1))

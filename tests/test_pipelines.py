@@ -88,6 +88,7 @@ def test_the_fit_finds_latency_and_bandwidth():
     assert (link.latency_us, link.gb_per_s) == pytest.approx((20, 8))
 
 
+@pytest.mark.slow
 def test_the_sample_draws_the_digits_that_it_is_asked_for():
     result = wb.copies("sample:diffusion", "cpu", **QUICK)
     images = np.array(result.strategy("run").preview).reshape(8, 10, 8).transpose(1, 0, 2)
@@ -193,11 +194,13 @@ def test_random_results_convict_no_strategy(pipeline):
         ("return (", "SyntaxError"),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_in_the_description_is_named(pipeline, body, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.copies(pipeline=pipeline(body), provider="cpu")
 
 
+@pytest.mark.slow
 def test_the_command_takes_parameters_and_real_inputs(pipeline, cli, tmp_path):
     file = pipeline("return run.step(x=x, c=x)")
     np.savez(tmp_path / "real.npz", x=np.arange(12, dtype=np.float32).reshape(3, 4))

@@ -72,6 +72,7 @@ def test_require_counts_the_nodes_on_the_cpu(cli, mixed, limit, status):
     assert (done.returncode, json.loads(done.stdout)["passed"]) == (status, not status)
 
 
+@pytest.mark.slow
 def test_require_exits_1_when_the_provider_is_not_there(cli, empty_cache):
     done = cli("select", "--require", "qnn", "--budget", "0.2")
     assert done.returncode == 1 and "qnn is required" in done.stdout

@@ -22,6 +22,7 @@ def overflows(tmp_path):
     return write_model(tmp_path / "m.onnx", OVERFLOWS, names=NAMES, gain=np.array(400, np.float32))
 
 
+@pytest.mark.slow
 def test_mixed_precision_is_right_in_true_fp16(overflows, tmp_path):
     result = wb.prepare(overflows, fp16=True, out=tmp_path / "half.onnx", **QUICK)
     assert "'square'" in finding(result, "fp16-overflow").message
@@ -39,12 +40,14 @@ def test_an_fp16_model_is_never_certified_by_the_cpu(overflows, tmp_path):
     assert "'square'" in overflow.message and overflow.severity == "error"
 
 
+@pytest.mark.slow
 def test_fp16_of_a_loop_with_narrow_inputs_and_outputs(tmp_path):
     model = write_model(tmp_path / "m.onnx", LOOP)
     step = wb.prepare(model, fp16=True, keep_io_types=False, out=tmp_path, **QUICK).step("fp16")
     assert step.status == "ok" and wb.workload(step.path).feeds["x"].dtype == np.float16
 
 
+@pytest.mark.slow
 def test_a_repaired_copy_is_checked_and_the_original_left_alone(tmp_path):
     model = dense_model(tmp_path / "m.onnx", ir=99, names=["twin", "twin"])
     before = model.read_bytes()
@@ -55,6 +58,7 @@ def test_a_repaired_copy_is_checked_and_the_original_left_alone(tmp_path):
     assert model.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_fixed_shapes_let_the_shape_nodes_fold_away(tmp_path, cli):
     graph = """g (float[n, 2, 3] x) => (float[n, 6] y) {
         s = Shape(x) rows = Gather(s, first) to = Concat<axis = 0>(rows, rest)
@@ -82,6 +86,7 @@ def test_fixed_shapes_let_the_shape_nodes_fold_away(tmp_path, cli):
     assert (last.opsets, last.outputs[0].shape) == ({"": 18}, (5, 6))
 
 
+@pytest.mark.slow
 def test_int8_both_ways_side_by_side(tmp_path):
     model = dense_model(tmp_path / "m.onnx")
     real = {"x": np.random.default_rng(1).standard_normal((40, 64), np.float32)}
@@ -93,6 +98,7 @@ def test_int8_both_ways_side_by_side(tmp_path):
     assert small[1].note == "calibrated on 40 inputs"
 
 
+@pytest.mark.slow
 def test_a_step_that_fails_leaves_the_others(tmp_path):
     result = wb.prepare("sample:encoder", opset=9, fuse=True, out=tmp_path, **QUICK)
     assert [each.status for each in result.steps] == ["ok", "failed", "ok"]
@@ -108,6 +114,7 @@ def test_weights_past_the_limit_of_one_file_travel_beside_it(tmp_path, monkeypat
     assert storage.load(moved).graph.initializer == onnx.load(tmp_path / "m.onnx").graph.initializer
 
 
+@pytest.mark.slow
 def test_the_first_node_that_diverges(tmp_path):
     graph = "g (float[64] x) => (float[64] y) { a = Sin(x) b = %s(a) y = Tanh(b) }"
     one, other = (
@@ -154,6 +161,7 @@ def test_an_export_from_pytorch_matches_it_and_leaves_the_batch_open(tmp_path):
     assert read_graph(tmp_path / "detector.exported.onnx").inputs[0].shape == ("batch", 3, 320, 320)
 
 
+@pytest.mark.slow
 def test_folding_adds_no_nodes():
     original, folded = wb.prepare(
         "sample:encoder", out=None, fix_shapes=True, fold=True, budget=0.1

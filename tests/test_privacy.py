@@ -50,6 +50,7 @@ def test_any_other_host_name_goes_from_text_but_not_from_keys_or_names(monkeypat
 
 
 @pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.slow
 def test_a_report_holds_no_home_folder_unless_asked(home, keep):
     model, out = dense_model(home / "m.onnx"), home / "report"
     assert not wb.report(model, "cpu", out=out, lessons="02", budget=0.1, keep_private=keep).failed

@@ -103,6 +103,7 @@ def test_a_sweep_resumes_without_running_anything(samples):
     ],
     ids=["compile", "prepare", "tune"],
 )
+@pytest.mark.slow
 def test_a_command_replaces_its_earlier_output(function, folder, arguments, file, samples):
     written = samples / folder / file
     before = written.stat().st_mtime_ns
@@ -113,6 +114,7 @@ def test_a_command_replaces_its_earlier_output(function, folder, arguments, file
 
 
 @pytest.mark.parametrize("out", ["", "dense.fp16.onnx"])
+@pytest.mark.slow
 def test_an_edited_model_of_the_first_release_is_not_replaced(samples, out):
     model = onnx.load(file := samples / "prepared-folder" / "dense.fp16.onnx")
     model.doc_string = "checked on the device"
@@ -122,6 +124,7 @@ def test_an_edited_model_of_the_first_release_is_not_replaced(samples, out):
     assert onnx.load(file) == model
 
 
+@pytest.mark.slow
 def test_a_report_replaces_an_earlier_one(samples):
     folder, notebooks = samples / "report-folder", samples / "own"
     notebooks.mkdir()

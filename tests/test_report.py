@@ -45,6 +45,7 @@ def bare(tmp_path_factory):
         return wb.report(model, out=out, budget=0.3, inputs=inputs, feed="y=x", steps=2), out
 
 
+@pytest.mark.slow
 def test_with_nothing_fetched_the_report_completes_and_names_the_commands(bare):
     report, out = bare
     assert ([each.name for each in report.lessons], report.failed) == (LESSONS, [])
@@ -56,6 +57,7 @@ def test_with_nothing_fetched_the_report_completes_and_names_the_commands(bare):
             assert f"workbench providers add {command}" in finding(result, "not-measured").remedy
 
 
+@pytest.mark.slow
 def test_no_path_in_a_report_leads_into_its_draft(bare):
     _, out = bare
     place = Scrubber().text(str(out))
@@ -93,6 +95,7 @@ def test_every_page_draws_offline_and_runs_no_foreign_script(bare):
     assert trouble == []
 
 
+@pytest.mark.slow
 def test_failing_notebooks_stop_no_other_and_exit_3(cli, tmp_path):
     notebook(tmp_path / "own" / "a.ipynb", "model = None", "raise ValueError('on ' + model)")
     notebook(tmp_path / "own" / "b.ipynb", "pass", "import os; os._exit(1)")
@@ -126,6 +129,7 @@ def add_notes(path):
     nbformat.write(executed, path)
 
 
+@pytest.mark.slow
 def test_a_folder_holds_one_model_and_a_failed_section_no_old_result(tmp_path):
     saved = (ROOT / "tests" / "saved" / "format-1" / "select.json").as_posix()
     copy = f"import shutil; shutil.copy('{saved}', output_dir + '/a.json')"
@@ -155,6 +159,7 @@ def test_a_report_of_the_first_release_is_replaced_unless_it_has_notes(tmp_path)
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+@pytest.mark.slow
 def test_an_interrupted_report_leaves_the_old_one_and_nothing_else(tmp_path, name):
     out = shutil.copytree(ROOT / "tests" / "saved" / "report-folder", tmp_path / "out")
     wait = "import time, workbench.files as f\nwith f.scratch_folder():\n"
@@ -171,6 +176,7 @@ def test_an_interrupted_report_leaves_the_old_one_and_nothing_else(tmp_path, nam
 
 
 @pytest.mark.parametrize("is_built_in", [False, True])
+@pytest.mark.slow
 def test_only_built_in_notebooks_share_a_kernel_and_never_a_dead_one(
     tmp_path, monkeypatch, is_built_in
 ):
@@ -233,6 +239,7 @@ def test_a_misspelt_parameter_is_an_error(tmp_path):
         wb.report(out=tmp_path, parameters="objectiv=p99")
 
 
+@pytest.mark.slow
 def test_a_lesson_runs_under_plain_papermill_with_text_for_values(tmp_path):
     source = ROOT / "notebooks" / "08_compare_runs.ipynb"
     values = {"providers": "[cpu]", "dims": "batch=2", "budget": "0.1", "output_dir": tmp_path}

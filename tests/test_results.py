@@ -113,6 +113,7 @@ def test_loading_one_kind_imports_no_other_and_no_plotly():
     assert printed.split() == [b"workbench.commands.tune.result"]
 
 
+@pytest.mark.slow
 def test_a_kernel_shows_our_plot_without_nbformat_and_leaves_the_users_plots_alone():
     sources = (
         f"import sys, workbench as wb; ours = wb.load({str(SAMPLES[0])!r}).plot(); ours",
@@ -159,6 +160,7 @@ def test_saving_replaces_only_an_earlier_result(tmp_path, own_cache):
     assert len(list(tmp_path.glob("*.*"))) == 3
 
 
+@pytest.mark.slow
 def test_all_that_the_package_imports_is_declared():
     imported = set()
     for file in (ROOT / "workbench").rglob("*.py"):

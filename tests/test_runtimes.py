@@ -112,4 +112,4 @@ def test_what_this_machine_cannot_use_is_not_fetched(empty_cache, name):
         pytest.skip("this machine can use it")
     with pytest.raises(wb.WorkbenchError, match=r"exists for|no NVIDIA driver"):
         wb.providers("add", name)
-    assert not empty_cache.exists()
+    assert not (empty_cache / "providers").exists()

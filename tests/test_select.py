@@ -67,6 +67,7 @@ def test_a_missing_plugin_names_the_command_that_brings_it(empty_cache):
     assert "workbench providers add qnn" in finding(result, "provider-unavailable").remedy
 
 
+@pytest.mark.slow
 def test_a_far_slower_setting_loses(tmp_path):
     layers = " ".join(f"x{n + 1} = Identity(x{n})" for n in range(2000))
     graph = f"g (float[4] x0) => (float[4] y) {{ {layers} y = Relu(x2000) }}"
@@ -93,6 +94,7 @@ def test_twins_get_labels_of_their_own():
         "g () => (float[1] y) { y = Constant<value = float[1] {1}>() }",
     ],
 )
+@pytest.mark.slow
 def test_awkward_types_are_fed_and_compared(tmp_path, graph):
     model = write_model(tmp_path / "模型 {x}" / "m.onnx", graph)
     assert wb.select(model, "cpu", **QUICK).winner == "cpu"

@@ -63,6 +63,7 @@ def test_tensorrts_own_route_keeps_its_rules(target):
     assert variants.variants_for(target("tensorrt-rtx"), None)[-1].name == "compiled+cache"
 
 
+@pytest.mark.slow
 def test_a_killed_compile_serves_nothing_and_pruning_goes_by_last_use(empty_cache, tmp_path, cli):
     model = dense_model(tmp_path / "m.onnx")
     code = """import os, sys, workbench as wb, workbench.commands.compile.compiling as compiling
@@ -110,6 +111,7 @@ def context_model(folder, name):
         ("C:\\secret", "outside the folder", None),
     ],
 )
+@pytest.mark.slow
 def test_a_context_names_its_maker_and_no_path_leads_out(tmp_path, name, state, length):
     model = context_model(tmp_path / "model", name)
     (tmp_path / "secret").write_text("secret")

@@ -61,6 +61,7 @@ def wait_for(condition):
         time.sleep(0.1)
 
 
+@pytest.mark.slow
 def test_it_goes_on_after_a_failure_resumes_after_a_kill_and_redoes_a_changed_model(
     grid, tmp_path, cli
 ):
@@ -83,6 +84,7 @@ def test_it_goes_on_after_a_failure_resumes_after_a_kill_and_redoes_a_changed_mo
     assert wb.sweep(grid([1])).reused == 0 and logged(tmp_path)[4:] == ["1"]
 
 
+@pytest.mark.slow
 def test_a_lesson_gives_a_tidy_table_and_an_index(tmp_path):
     dense_model(tmp_path / "=m.onnx")
     text = "models: ['=m.onnx']\nproviders: [CPU, migraphx]\nshapes: {x: 1x64}"
@@ -255,6 +257,7 @@ def test_a_tls_address_without_certificates_names_the_settings(tmp_path):
     assert "TLS__CA_FILE" in refusal.value.remedy
 
 
+@pytest.mark.slow
 def test_a_metric_travels_to_a_worker_and_a_size_may_be_a_range(tmp_path, empty_cache):
     write_model(tmp_path / "m.onnx", RELU)
     (tmp_path / "mine.py").write_text("def score(run):\n    return 0.5")

@@ -53,6 +53,7 @@ def test_warm_up_is_apart_in_the_tables_and_included_in_the_totals(tmp_path):
 
 
 @given(st.recursive(st.just([]), lambda inner: st.lists(inner, max_size=3), max_leaves=15))
+@pytest.mark.slow
 def test_self_time_is_what_the_children_leave(tree):
     rows = []
 
@@ -68,6 +69,7 @@ def test_self_time_is_what_the_children_leave(tree):
     assert set(nesting(start, duration, np.zeros(len(rows), int))[0]) == {7}
 
 
+@pytest.mark.slow
 def test_a_recorded_loop_is_not_counted_beside_its_body(tmp_path):
     model, inputs = write_model(tmp_path / "m.onnx", LOOP), {"trips": np.array(50)}
     result = wb.profile(model, "cpu", runs=6, inputs=inputs, out=tmp_path / "raw.json", **QUICK)
@@ -221,6 +223,7 @@ def test_single_runs_prove_nothing(tmp_path):
     assert result.nodes[0].verdict == "unproven" and "noise-unknown" in finding_ids(result)
 
 
+@pytest.mark.slow
 def test_fused_nodes_are_mapped_back_with_and_without_onnx_runtime(tmp_path, monkeypatch):
     raw = tmp_path / "raw.json"
     profile = wb.profile("sample:refiner", "cpu", runs=3, out=raw, **QUICK)
@@ -333,6 +336,7 @@ def test_in_a_mix_a_large_input_is_neither_warm_up_nor_a_slow_run(tmp_path):
 
 
 @pytest.mark.parametrize(("runs", "traced"), [(None, 10), (27, 10), (4, 3)])
+@pytest.mark.slow
 def test_a_profile_weighs_every_set_alike_and_says_how_many(tmp_path, runs, traced):
     inputs = [{"x": np.ones((n, 4), "f")} for n in (8, *[128] * 9)]
     model = write_model(tmp_path / "m.onnx", RELU)

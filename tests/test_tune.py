@@ -29,6 +29,8 @@ from workbench.measure.experiment import Experiment
 from workbench.results.records import Comparison
 from workbench.worker import api
 
+pytestmark = pytest.mark.slow
+
 STEPS = ROOT / "data" / "examples" / "detection.py"
 
 

@@ -30,6 +30,7 @@ def test_a_crash_comes_with_what_the_child_wrote():
     assert "last words" in caught.value.log
 
 
+@pytest.mark.slow
 def test_a_hung_child_is_ended_with_what_it_started():
     code = "import subprocess, sys; subprocess.run([sys.executable, '-c', 'while 1: pass'])"
     with Worker(sys.executable, 2) as child:
@@ -60,6 +61,7 @@ def test_output_of_libraries_cannot_pass_for_a_reply_or_swamp_the_log():
         ("SIGSTOP", "no answer"),
     ],
 )
+@pytest.mark.slow
 def test_a_candidate_that_dies_while_timed_fails_alone(monkeypatch, name, reason):
     honest = Runner.time
 
@@ -123,6 +125,7 @@ def test_an_object_stays_in_the_child_and_arrays_cross(tmp_path):
     assert caught.value.code == "unavailable"
 
 
+@pytest.mark.slow
 def test_the_survey_is_remembered_until_a_package_comes_or_goes(empty_cache, tmp_path, monkeypatch):
     (packages := tmp_path / "packages").mkdir()
     monkeypatch.setenv("PYTHONPATH", str(packages))
