@@ -87,6 +87,9 @@ def test_the_trace_panel_zooms_to_detail_and_shows_a_clicked_node(run_in_lab, tm
     page.get_by_label("Run (0: all)").fill("7")
     page.keyboard.press("Tab")
     expect(chart).to_contain_text("Run 7 of 1,500", timeout=PATIENCE)
+    page.wait_for_timeout(500)
+    area = chart.locator(".nsewdrag").bounding_box()  # The legend has changed its height.
+    y = area["y"] + area["height"] * 0.75
     page.mouse.move(x, y, steps=3)
     page.wait_for_timeout(500)
     page.mouse.click(x, y)
