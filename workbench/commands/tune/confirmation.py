@@ -18,6 +18,7 @@ from workbench.results.records import Comparison, Interval, Stop
 
 _LEAST_PAIRS, _MOST_PAIRS = 4, 25
 _TURNS, _MOST_TURNS, _PAIR_SECONDS = 3, 8, 1  # Turns cost less than the start of a new pair.
+_PAIRS_IN_BUDGET = 30  # A short budget shortens each pair too.
 _PRECISE = 0.1  # how far the interval may reach from the ratio
 Costs = tuple[float, float]  # the tuned recipe's cost, and the defaults'
 
@@ -72,17 +73,14 @@ def confirm(
         "before": (recipes.write(defaults), defaults),
     }
     lives, orders = {side: list[LiveRecipe]() for side in sides}, itertools.cycle((1, -1))
-    is_cold, pair_seconds = (
-        recipes.goal.needs_fresh_process,
-        min(_PAIR_SECONDS, recipes.experiment.budget / 30),
-    )
+    pair_seconds = min(_PAIR_SECONDS, recipes.experiment.budget / _PAIRS_IN_BUDGET)
 
     def measure_pair() -> Costs:
         with contextlib.ExitStack() as stack:
             for side in list(sides)[:: next(orders)]:
                 lives[side].append(stack.enter_context(recipes.launch(*sides[side])).warm())
             now = {side: own[-1] for side, own in lives.items()}
-            if is_cold:
+            if recipes.goal.needs_fresh_process:
                 for each in now.values():
                     each.read()
                 return now["after"].cold_cost, now["before"].cold_cost
