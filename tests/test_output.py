@@ -14,7 +14,7 @@ from support import dense_model
 from workbench.errors import WorkbenchError
 from workbench.files import scratch_folder
 from workbench.results.artifacts import seal
-from workbench.results.output import Output, OutputFile
+from workbench.results.output import OtherModelError, Output, OutputFile, model_keys
 
 NAMES = st.sampled_from(["a", "b.onnx", "model", "model/w", "model/x/y", "compiled-jetson/e"])
 TREES = st.dictionaries(NAMES, st.sampled_from([b"", b"1", b"2"]), max_size=4)
@@ -69,6 +69,89 @@ def test_a_second_output_replaces_the_first(tmp_path, keep):
     publish(tmp_path, {"a": b"2"}, keep=keep)
     assert tree(tmp_path) == {"a": b"2", "notes": b"mine"} | ({"model/w": b"1"} if keep else {})
     assert (tmp_path / "model").exists() == keep
+
+
+def model_at(file, content):
+    """The arguments that say whom an output is for."""
+    put(file.parent, {file.name: content})
+    return {"model": file.name, "keys": model_keys([file])}
+
+
+def test_a_model_is_known_by_its_content_or_its_path(tmp_path):
+    out = tmp_path / "out"
+    publish(out, {"a": b"1"}, **model_at(tmp_path / "first" / "m.onnx", b"A"))
+    other = model_at(tmp_path / "second" / "m.onnx", b"B")
+    with pytest.raises(OtherModelError, match=r"also named m\.onnx"):
+        Output(out, "tune", **other)
+    publish(out, {"a": b"2"}, **model_at(tmp_path / "moved" / "n.onnx", b"A"))
+    publish(out, {"a": b"3"}, **model_at(tmp_path / "moved" / "n.onnx", b"retrained"))
+    assert "moved" not in (out / ".workbench-tune.json").read_text()
+    with pytest.raises(OtherModelError, match=r"another model, n\.onnx"):
+        Output(out, "tune", **other)
+    (out / "a").unlink()
+    publish(out, {"a": b"4"}, **other)
+
+
+def test_other_weights_make_another_model(tmp_path):
+    put(tmp_path, {"a/m": b"graph", "a/w": b"1", "b/m": b"graph", "b/w": b"2"})
+    first, second = (model_keys([tmp_path / each / "m", tmp_path / each / "w"]) for each in "ab")
+    assert set(first).isdisjoint(second)
+
+
+def test_nothing_is_kept_from_another_version(tmp_path):
+    out, file = tmp_path / "out", tmp_path / "m.onnx"
+    publish(out, {"fp16": b"1"}, keep=True, **model_at(file, b"A"))
+    publish(out, {"int8": b"1"}, keep=True, **model_at(file, b"A"))
+    assert tree(out) == {"fp16": b"1", "int8": b"1"}
+    publish(out, {"int8": b"2"}, keep=True, **model_at(file, b"retrained"))
+    assert tree(out) == {"int8": b"2"}
+
+
+def test_output_is_rescued_if_another_model_came_first(tmp_path):
+    out = tmp_path / "out"
+    slow = Output(out, "tune", **model_at(tmp_path / "slow.onnx", b"A"))
+    publish(out, {"a": b"quick"}, **model_at(tmp_path / "quick.onnx", b"B"))
+    with pytest.raises(OtherModelError, match="new output is in"), slow.draft() as draft:
+        put(draft, {"a": b"slow"})
+    assert (out / "a").read_bytes() == b"quick"
+    assert sorted(tree(out).values()) == [b"quick", b"slow"]
+
+
+def test_a_record_without_keys_goes_by_the_name(tmp_path):
+    model = model_at(tmp_path / "m.onnx", b"A")
+    for number, name in enumerate([None, "m.onnx"]):
+        publish(tmp_path / str(number), {"a": b"1"}, model=name, keys=[])
+        publish(tmp_path / str(number), {"a": b"2"}, **model)
+    publish(tmp_path / "out", {"a": b"1"}, model="other.onnx")
+    with pytest.raises(OtherModelError, match=r"other\.onnx"):
+        Output(tmp_path / "out", "tune", **model)
+
+
+def test_a_single_file_is_not_replaced_for_another_model(tmp_path, empty_cache):
+    path = tmp_path / "trace.json"
+    OutputFile(path, "profile", **model_at(tmp_path / "a.onnx", b"A")).write(b"1")
+    other = model_at(tmp_path / "b.onnx", b"B")
+    with pytest.raises(OtherModelError, match=r"a\.onnx"):
+        OutputFile(path, "profile", **other)
+    path.write_bytes(b"")
+    OutputFile(path, "profile", **other).write(b"2")
+
+
+@posix
+def test_private_output_is_never_readable_by_others(tmp_path):
+    def mode(path):
+        return path.stat().st_mode & 0o777
+
+    (tmp_path / "usual").mkdir()
+    usual = mode(tmp_path / "usual")
+    for folder, expected in ((tmp_path / "new" / "out", 0o700), (tmp_path / "usual", usual)):
+        with Output(folder, "watch", is_private=True).draft() as draft:
+            assert mode(draft) == 0o700
+            put(draft, {"a": b"1", "inputs/0/x": b"1"})
+        assert mode(folder) == expected
+        for each in folder.rglob("*"):
+            assert mode(each) == (0o700 if each.is_dir() else 0o600)
+    assert mode(tmp_path / "new") == usual
 
 
 def test_what_a_recipe_made_goes_with_it_and_a_like_named_folder_stays(tmp_path):

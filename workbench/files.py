@@ -79,7 +79,7 @@ def write_file(path: PathLike, content: bytes) -> Path:
 
 
 @contextmanager
-def scratch_folder(inside: Path | None = None) -> Iterator[Path]:
+def scratch_folder(inside: Path | None = None, *, is_private: bool = False) -> Iterator[Path]:
     """A temporary folder. It is removed on SIGTERM too, and after a kill by the next process."""
     parent = inside or absolute(os.environ.get("TMPDIR") or tempfile.gettempdir())
     prefix = f"{'.' if inside else ''}workbench-{_HOST}-"
@@ -88,7 +88,7 @@ def scratch_folder(inside: Path | None = None) -> Iterator[Path]:
     _scratch[folder] = os.getpid()
     _swap_sigterm(signal.SIG_DFL, _clean_up_and_die)
     try:
-        folder.mkdir(0o777 if inside else 0o700)
+        folder.mkdir(0o777 if inside and not is_private else 0o700)
         yield folder
     except Exception as error:
         if not (why := _why_unusable(folder, error)):

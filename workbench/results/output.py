@@ -1,4 +1,7 @@
-"""All writing to users' places. Only a file that the workbench wrote, unchanged, is replaced."""
+"""All writing to users' places.
+
+A file is replaced only if the workbench wrote it, for the same model, and it is unchanged.
+"""
 
 import errno
 import hashlib
@@ -8,10 +11,10 @@ import re
 import signal
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -31,16 +34,48 @@ _ALSO_WRITTEN = {
 }
 _SHARING_VIOLATION = 32  # Windows
 _EDITED_AFTER_SECONDS = 600  # Copying a folder changes its files' times, all within this.
-
+_CONTENT_KEY = "content:"
+_PATH_KEY = "path:"
+_KEY_DIGITS = 12  # Reports of earlier releases hold this much of the same digest.
+_NAME_AND_DIGEST = re.compile(r"(.+) ([0-9a-f]{12})")
+_PRIVATE_FILE = 0o600
+_PRIVATE_FOLDER = 0o700
+_USUAL_FOLDER = 0o777  # less the umask
 
 IsSame = Callable[[Path, Path | None], bool]
+
+
+class OtherModelError(WorkbenchError):
+    """The place holds what the same command wrote for another model. Another place will do."""
+
+
+def model_keys(files: Sequence[Path]) -> list[str]:
+    """The keys by which a model is recognized. `files` are its graph, then its weights.
+
+    Two outputs are for the same model if they share a key. One key comes from the content, so a
+    moved copy is the same model. The other comes from the path, so a new version is too.
+    """
+    if not files:
+        return []
+    # Records travel with reports, so they must not hold the path itself.
+    place = hashlib.sha256(os.fsencode(absolute(files[0]).resolve())).hexdigest()
+    return [_content_key(digest(file) for file in files), _PATH_KEY + place[:_KEY_DIGITS]]
+
+
+def _content_key(digests: Iterable[str]) -> str:
+    return _CONTENT_KEY + hashlib.sha256("".join(digests).encode()).hexdigest()[:_KEY_DIGITS]
+
+
+def _contents(keys: Iterable[str]) -> set[str]:
+    return {key for key in keys if key.startswith(_CONTENT_KEY)}
 
 
 class Written(msgspec.Struct, omit_defaults=True):
     """The record of what a command wrote."""
 
     files: dict[str, str] = {}  # path in the folder -> SHA-256
-    model: str | None = None
+    model: str | None = None  # its name
+    keys: list[str] = []  # see `model_keys`; earlier releases wrote none
     path: str | None = None  # of a single file, whose record is in the cache
 
 
@@ -51,6 +86,10 @@ class Output:
     never to be replaced. Earlier files that the new output lacks are removed, unless `keep` is
     True, or gives True for their names. `is_same` may vouch that a file with no record holds
     nothing but what the new one does; before there is a new one, it gets None.
+
+    `model` is the name of the model that the output is for, and `keys` come from `model_keys`. The
+    output for another model is never replaced: that is an `OtherModelError`. Nothing is kept from
+    another version of this model. With `is_private`, only the user can read the output.
     """
 
     remedy = "Move it away, or give `--out` another folder."
@@ -61,21 +100,27 @@ class Output:
         command: str,
         *,
         model: str | None = None,
+        keys: Sequence[str] | None = None,
+        is_private: bool = False,
         protect: Iterable[PathLike] = (),
         names: Iterable[str] = (),
         keep: bool | Callable[[str], bool] = False,
         is_same: IsSame = lambda *_: False,
     ) -> None:
         self._is_same = is_same
+        self._keys = keys
+        self._is_private = is_private
         self.folder, self.command, self.model, self.keep = absolute(folder), command, model, keep
         self._protected = {absolute(each).resolve() for each in protect}
         with self._explained():
             nearest = next(p for p in (self.folder, *self.folder.parents) if os.path.lexists(p))
             tempfile.TemporaryFile(dir=nearest).close()
             self.earlier = self._read_record()
+            self._check_model()
             found = (file for name in names for file in self.folder.glob(name))
             expected = [file.relative_to(self.folder).as_posix() for file in found]
-            for name in (*expected, *(() if keep else self.earlier.files)):
+            keeps_some = keep and not self.has_other_version
+            for name in (*expected, *(() if keeps_some else self.earlier.files)):
                 self._check(name)
 
     @contextmanager
@@ -83,9 +128,9 @@ class Output:
         """An empty folder, whose files are published together on a clean exit."""
         created = [each for each in (self.folder, *self.folder.parents) if not each.exists()]
         with self._explained():
-            self.folder.mkdir(parents=True, exist_ok=True)
+            self.folder.mkdir(self._folder_mode, parents=True, exist_ok=True)
         try:
-            with scratch_folder(self.folder) as draft:
+            with scratch_folder(self.folder, is_private=self._is_private) as draft:
                 yield draft
                 with self._explained(), _one_publisher():
                     self._publish(draft)
@@ -99,6 +144,41 @@ class Output:
         if self._obstacle(name) != file or not _is_plain(file) or file.resolve() in self._protected:
             return False
         return name in self.earlier.files and digest(file) == self.earlier.files[name]
+
+    @property
+    def has_other_version(self) -> bool:
+        """Whether the earlier output is known to be for a model with other content."""
+        earlier = _contents(self.earlier.keys)
+        return self._keys is not None and bool(earlier) and earlier != _contents(self._keys)
+
+    @property
+    def _folder_mode(self) -> int:
+        return _PRIVATE_FOLDER if self._is_private else _USUAL_FOLDER
+
+    def _stays(self, name: str) -> bool:
+        if self.has_other_version:
+            return False
+        return self.keep(name) if callable(self.keep) else self.keep
+
+    def _is_for_other_model(self) -> bool:
+        if self._keys is None:
+            return False
+        if self.earlier.keys:
+            return set(self._keys).isdisjoint(self.earlier.keys)
+        return bool(self.earlier.model) and self.earlier.model != self.model
+
+    def _check_model(self) -> None:
+        if self._is_for_other_model() and any(map(self.is_ours, self.earlier.files)):
+            other = f"another model, {self.earlier.model}"
+            if not self.earlier.model:
+                other = "another model"
+            elif self.earlier.model == self.model:
+                other = f"another model that is also named {self.model}"
+            raise self._other_model_error(other)
+
+    def _other_model_error(self, other: str) -> OtherModelError:
+        cause = f"{self.folder} holds the output of `{self.command}` for {other}."
+        return OtherModelError(cause, "Give `--out` another folder, or remove this one.")
 
     def _is_vouched_for(self, name: str, new: Path | None) -> bool:
         file = self.folder / name
@@ -134,13 +214,19 @@ class Output:
         return _written_in(self.folder, self.command)
 
     def _publish(self, draft: Path) -> None:
+        if self._is_private:
+            _make_private(draft)
         self.earlier = self._read_record()
+        try:
+            self._check_model()
+        except OtherModelError as error:
+            self._rescue(draft, error)
         new = {name: digest(draft / name) for name in _files_in(draft)}
         for name in new.keys() - self.earlier.files.keys():
             if self._is_vouched_for(name, draft / name):
                 self.earlier.files[name] = digest(self.folder / name)
         before = {name: _stamp(self.folder / name) for name in self.earlier.files}
-        stays = {n for n in before if (self.keep(n) if callable(self.keep) else self.keep)}
+        stays = {name for name in before if self._stays(name)}
         old = [name for name in before if (name in new or name not in stays) and self.is_ours(name)]
         for name in new.keys() - old:
             file = self.folder / name
@@ -148,14 +234,21 @@ class Output:
                 del new[name]  # It is right as it is, and stays the user's.
             elif self._obstacle(name):
                 self._refuse_late(name, draft)
-        record = Written({name: self.earlier.files[name] for name in stays} | new, self.model)
-        with scratch_folder(self.folder) as aside, _uninterrupted(), ExitStack() as undo:
+        kept = {name: self.earlier.files[name] for name in stays}
+        record = Written(kept | new, self.model, list(self._keys or ()))
+        with (
+            scratch_folder(self.folder, is_private=self._is_private) as aside,
+            _uninterrupted(),
+            ExitStack() as undo,
+        ):
             for number, name in enumerate(old):
                 _move(self.folder / name, aside / str(number), undo)
                 if _stamp(aside / str(number)) != before[name]:
                     raise WorkbenchError(f"{self.folder / name} is being changed.", self.remedy)
             # A model comes after its weights, so that one that is there is whole.
             for name in sorted(new, key=lambda name: name.endswith((".onnx", ".ort"))):
+                for parent in reversed(Path(name).parents[:-1]):
+                    (self.folder / parent).mkdir(self._folder_mode, exist_ok=True)
                 _move(draft / name, self.folder / name, undo)
             self._write_record(record, aside)
             undo.pop_all()
@@ -163,15 +256,20 @@ class Output:
         _remove_empty(sorted(emptied, reverse=True))
 
     def _refuse_late(self, name: str, draft: Path) -> None:
-        """Minutes of measuring are not thrown away."""
         try:
             self._check(name)
         except WorkbenchError as error:
-            rescued = rename(draft, self.folder / f"{self.command}-{uuid.uuid4().hex[:6]}")
-            raise WorkbenchError(error.cause, f"The new output is in {rescued} instead.") from None
+            self._rescue(draft, error)
+
+    def _rescue(self, draft: Path, error: WorkbenchError) -> NoReturn:
+        """Minutes of measuring are not thrown away."""
+        rescued = rename(draft, self.folder / f"{self.command}-{uuid.uuid4().hex[:6]}")
+        raise type(error)(error.cause, f"The new output is in {rescued} instead.") from None
 
     def _write_record(self, record: Written, scratch: Path) -> None:
         (scratch / "record").write_bytes(msgspec.json.encode(record))
+        if self._is_private:
+            (scratch / "record").chmod(_PRIVATE_FILE)
         rename(scratch / "record", self._record, overwrite=True)
 
     @contextmanager
@@ -201,11 +299,22 @@ class OutputFile(Output):
         path: PathLike,
         command: str,
         *,
+        model: str | None = None,
+        keys: Sequence[str] | None = None,
+        is_private: bool = False,
         protect: Iterable[PathLike] = (),
         is_same: IsSame = lambda *_: False,
     ) -> None:
         self.path = absolute(path)
-        super().__init__(self.path.parent, command, protect=protect, is_same=is_same)
+        super().__init__(
+            self.path.parent,
+            command,
+            model=model,
+            keys=keys,
+            is_private=is_private,
+            protect=protect,
+            is_same=is_same,
+        )
         with self._explained():
             if not self._is_vouched_for(self.path.name, None):
                 self._check(self.path.name)
@@ -235,8 +344,13 @@ class OutputFile(Output):
             is_result = self.command == "save" and _starts_with(self.path, _RESULT)
             is_unknown = not (listed or record.files)
             if found in listed or (is_result and is_unknown) or not self.path.stat().st_size:
-                record.files[name] = found
+                # The record's model is that of a file which is no longer there.
+                return Written(record.files | {name: found})
         return record
+
+    def _other_model_error(self, other: str) -> OtherModelError:
+        cause = f"{self.path} is the output of `{self.command}` for {other}."
+        return OtherModelError(cause, "Give `--out` another name, or remove this file.")
 
     def _refuse_late(self, name: str, draft: Path) -> None:
         self._check(name)
@@ -256,6 +370,8 @@ def prune_records() -> None:
 
 def _written_in(folder: Path, command: str) -> Written:
     record = _read(folder / f".workbench-{command}.json", Written) or _unrecorded(folder, command)
+    if not record.keys:
+        _recognize_model(record, folder, command)
     record.files = {
         name: value
         for name, value in record.files.items()
@@ -267,6 +383,20 @@ def _written_in(folder: Path, command: str) -> Written:
                 if _MADE_BY_RECIPE.fullmatch(file.relative_to(home).as_posix()):
                     record.files[file.relative_to(folder).as_posix()] = digest(file)
     return record
+
+
+def _recognize_model(record: Written, folder: Path, command: str) -> None:
+    """Earlier releases wrote no keys, but two commands noted the digest of the model."""
+    if command == "compile":
+        manifest = Entry(folder).manifest
+        if manifest and "graph" in manifest.key:
+            weights = manifest.key.get("external weights", ())
+            record.keys = [_content_key([manifest.key["graph"], *weights])]
+    elif command == "report" and (noted := _NAME_AND_DIGEST.fullmatch(record.model or "")):
+        record.model = noted[1]
+        # For a program, the digest is that of one recording.
+        if not (_read(folder / "report.json", dict[str, Any]) or {}).get("program"):
+            record.keys = [_CONTENT_KEY + noted[2]]
 
 
 def _unrecorded(folder: Path, command: str) -> Written:
@@ -329,8 +459,13 @@ def _stamp(file: Path) -> tuple[int, int] | None:
 def _move(source: Path, target: Path, undo: ExitStack) -> None:
     if os.path.lexists(target):
         raise WorkbenchError(f"{target} appeared while the output was written.", Output.remedy)
-    target.parent.mkdir(parents=True, exist_ok=True)
     undo.callback(rename, rename(source, target), source)
+
+
+def _make_private(draft: Path) -> None:
+    for each in draft.rglob("*"):
+        if not each.is_symlink():  # What a link points at is not ours.
+            each.chmod(_PRIVATE_FOLDER if each.is_dir() else _PRIVATE_FILE)
 
 
 def _remove_empty(folders: Iterable[Path]) -> None:

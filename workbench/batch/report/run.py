@@ -1,7 +1,6 @@
 """Take a model through every notebook, and leave them with their results and an HTML report."""
 
 import glob
-import hashlib
 import os
 from pathlib import Path
 from typing import Any
@@ -30,13 +29,13 @@ from workbench.commands.providers.run import fetch_needed, fetch_runtimes
 from workbench.commands.watch.result import RESULT_FILE
 from workbench.commands.watch.saved import open_recording
 from workbench.errors import WorkbenchError, choices
-from workbench.files import PathLike, absolute, bundled, digest, write_file
+from workbench.files import PathLike, absolute, bundled, write_file
 from workbench.measure.experiment import Experiment
 from workbench.measure.settings import SETTINGS, Settings
 from workbench.models.locate import DEFAULT_MODEL, open_model
 from workbench.privacy import Scrubber, keeping_private
 from workbench.progress import announce
-from workbench.results.output import Output
+from workbench.results.output import Output, model_keys
 from workbench.results.records import Finding
 from workbench.runtime.machine import survey_machine
 from workbench.worker import arrays
@@ -102,7 +101,7 @@ def report(
             recording, sources, _set_only(asked) | _as_plain(given) | offered
         )
         subject, files = recording.program, [Path(each.model) for each in recording.main_sessions]
-        identity = f"{subject} {digest(Path(recording.path) / RESULT_FILE)[:12]}"
+        keys = model_keys([Path(recording.path) / RESULT_FILE])
     else:
         if not (as_list(lessons) or teaching):  # That section is about a program.
             sources = [each for each in sources if each.stem != ON_A_PROGRAM] or sources
@@ -119,9 +118,7 @@ def report(
             model if str(model).startswith(("hf:", "sample:")) else str(absolute(model))
         )
         subject, files = graph.path.name, graph.files
-        identity = (
-            f"{subject} {hashlib.sha256(''.join(map(digest, files)).encode()).hexdigest()[:12]}"
-        )
+        keys = model_keys(files)
     cosine = offered.get("min_cosine", min_cosine)
     request = ReportRequest(
         providers=tuple(as_list(providers)),
@@ -130,7 +127,7 @@ def report(
     )
     if fetch:
         fetch_runtimes(parsed.python)
-    output = _output(out, (subject, identity), files, sections, is_partial=bool(as_list(lessons)))
+    output = _output(out, subject, keys, files, sections, is_partial=bool(as_list(lessons)))
 
     with keeping_private(keep_private), output.draft() as draft, Kernel() as kernel:
         if notebooks is None and not teaching:
@@ -202,15 +199,13 @@ def _find_notebooks(notebooks: PathLike | None, lessons: Names) -> list[Path]:
 
 def _output(
     out: PathLike,
-    subject: tuple[str, str],
+    subject: str,
+    keys: list[str],
     files: list[Path],
     sections: list[Section],
     is_partial: bool,
 ) -> Output:
-    """A report of some sections leaves the others in place, if they are on the same model.
-
-    `subject` is that model's name, without and with a digest of its content.
-    """
+    """A report of some sections leaves the others in place, if they are on the same model."""
     names = ["index.html", "report.json", "plotly.min.js"]
     names += [s.name + end for s in sections for end in (".ipynb", ".html", ".json", ".trace.json")]
     tuned = (
@@ -224,14 +219,15 @@ def _output(
     output = Output(
         out,
         "report",
-        model=subject[1],
+        model=subject,
+        keys=keys,
         protect=[*files, *(each.source for each in sections)],
         names=map(glob.escape, [*names, *(f"{each}recipe.py" for each in recipes)]),
         keep=is_partial and is_of_another_section,
     )
     others = [n for n in output.earlier.files if n.endswith(".ipynb") and n not in names]
-    if is_partial and others and output.earlier.model not in subject:
-        cause = f"{output.folder} holds a report on another model, or another version of this one."
+    if is_partial and others and output.has_other_version:
+        cause = f"{output.folder} holds a report on another version of this model."
         raise WorkbenchError(cause, "Give `--out` another folder, or leave out `--lesson`.")
     return output
 
