@@ -144,6 +144,8 @@ def test_a_folder_holds_one_model_and_a_failed_section_no_old_result(tmp_path):
     assert wb.report(**where).lessons[0].answer
     with pytest.raises(wb.WorkbenchError, match="another model"):
         wb.report("sample:encoder", lessons="a", **where)
+    with pytest.raises(wb.WorkbenchError, match=r"another model, refiner\.onnx"):
+        wb.report("sample:encoder", **where)
     assert wb.report(lessons="a", parameters="ok=0", **where).failed == ["a"]
     assert (out / "b.html").exists() and not (out / "a.json").exists()
     add_notes(out / "b.ipynb")
@@ -156,9 +158,12 @@ def test_a_report_of_the_first_release_is_replaced_unless_it_has_notes(tmp_path)
     for name in ("plain", "noted"):
         shutil.copytree(ROOT / "tests" / "saved" / "report-folder", tmp_path / name)
     add_notes(tmp_path / "noted" / f"{LESSONS[1]}.ipynb")
+    model = ROOT / "tests" / "saved" / "dense.onnx"
     with pytest.raises(wb.WorkbenchError, match="would overwrite"):
-        wb.report(out=tmp_path / "noted", notebooks=tmp_path / "own")
-    wb.report(out=tmp_path / "plain", notebooks=tmp_path / "own")
+        wb.report(model, out=tmp_path / "noted", notebooks=tmp_path / "own")
+    with pytest.raises(wb.WorkbenchError, match=r"another model, dense\.onnx"):
+        wb.report(out=tmp_path / "plain", notebooks=tmp_path / "own")
+    wb.report(model, out=tmp_path / "plain", notebooks=tmp_path / "own")
     assert not (tmp_path / "plain" / f"{LESSONS[1]}.json").exists()
 
 

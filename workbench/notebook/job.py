@@ -14,6 +14,7 @@ from workbench.errors import WorkbenchError
 from workbench.files import scratch_folder
 from workbench.progress import PROGRESS_MARK
 from workbench.results.base import Result
+from workbench.results.output import OtherModelError
 from workbench.results.saved import load
 from workbench.results.text import shortened
 from workbench.runtime.turns import panel_turn
@@ -25,7 +26,7 @@ _AWAIT_INTERRUPT = "import signal, sys; signal.signal(2, signal.SIG_DFL); sys.st
 
 class BackgroundCall:
     def __init__(self, function: str, arguments: dict[str, Any]) -> None:
-        self._function, self._arguments = function, arguments
+        self._function, self.arguments = function, arguments
         self._process: subprocess.Popen[bytes] | None = None
         self._lock, self._cancelled = threading.Lock(), False
 
@@ -43,7 +44,7 @@ class BackgroundCall:
     def _call(self, on_progress: Callable[[float, str], None]) -> Result | None:
         with scratch_folder() as folder:
             try:
-                arrays.save(folder / "arguments.npz", self._arguments)
+                arrays.save(folder / "arguments.npz", self.arguments)
             except TypeError as error:
                 remedy = "Give files or plain values, or call the function in a cell."
                 raise WorkbenchError(f"In a panel, {error}.", remedy) from None
@@ -97,7 +98,8 @@ def _follow(process: "subprocess.Popen[bytes]", on_progress: Callable[[float, st
 
 def _answer(folder: Path, status: int, last_words: str) -> Result:
     if (folder / "error.json").exists():
-        raise WorkbenchError(*json.loads((folder / "error.json").read_bytes()))
+        cause, remedy, is_other_model = json.loads((folder / "error.json").read_bytes())
+        raise (OtherModelError if is_other_model else WorkbenchError)(cause, remedy)
     if not (folder / "result.json").exists():
         cause = f"The measurement {describe_exit(status)}: {shortened(last_words, 300)}"
         raise WorkbenchError(cause, "Call the function in a cell to see more.")
@@ -112,4 +114,5 @@ if __name__ == "__main__":
         result = function(**arrays.load(place / "arguments.npz"))
         (place / "result.json").write_bytes(result.to_json())
     except WorkbenchError as refusal:
-        (place / "error.json").write_text(json.dumps([refusal.cause, refusal.remedy]))
+        said = [refusal.cause, refusal.remedy, isinstance(refusal, OtherModelError)]
+        (place / "error.json").write_text(json.dumps(said))

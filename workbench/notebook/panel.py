@@ -21,9 +21,11 @@ from workbench.notebook.outputs import when_cell_is_replaced
 from workbench.notebook.questions import QUESTIONS, defaults_of
 from workbench.results.base import Result
 from workbench.results.exported import for_display
+from workbench.results.output import OtherModelError
 from workbench.results.wording import for_place
 
 _RELOADED = "This page was reloaded. To have results saved in the notebook, run this cell again."
+_KEEP_EVERY_OUTPUT = ("tune", "profile")  # A recipe or a trace belongs to the run that made it.
 
 
 class Panel:
@@ -78,13 +80,12 @@ class Panel:
         except WorkbenchError as error:
             self._finish(_refusal(error), "The last run failed.")
             return
-        out = arguments.get("out", defaults_of(self.question).get("out"))
-        if self.question == "tune":  # Each run keeps its recipe.
-            out = arguments["out"] = str(unused(Path(str(out)), is_folder=True))
+        if self.question in _KEEP_EVERY_OUTPUT and self._out(arguments):
+            arguments["out"] = self._unused_out(arguments)
         self._job = BackgroundCall(self.question, arguments)
         self._set_running(True, "Starting…")
         self._mark("A new measurement was started.")
-        work = (self._job, python_line(self.question, arguments), out, self._controls())
+        work = (self._job, self._controls())
         self._thread = threading.Thread(target=self._work, args=work, daemon=True)
         self._thread.start()
 
@@ -103,13 +104,29 @@ class Panel:
         self.wait()
         self._mount.close()
 
-    def _work(self, job: BackgroundCall, call: str, out: Any, controls: list[Any]) -> None:
+    def _out(self, arguments: dict[str, Any]) -> Any:
+        return arguments.get("out", defaults_of(self.question).get("out"))
+
+    def _unused_out(self, arguments: dict[str, Any]) -> str:
+        out = Path(str(self._out(arguments)))
+        is_file = self.question in ("profile", "compare") or out.suffix == ".onnx"
+        return str(unused(out, is_folder=not is_file))
+
+    def _run(self, job: BackgroundCall) -> Result | None:
         try:
-            if (result := job.run(self._progress)) is None:
+            return job.run(self._progress)
+        except OtherModelError:  # The user has switched models, and both outputs are kept.
+            job.arguments["out"] = self._unused_out(job.arguments)
+            return job.run(self._progress)
+
+    def _work(self, job: BackgroundCall, controls: list[Any]) -> None:
+        try:
+            if (result := self._run(job)) is None:
                 self._finish("Cancelled.", "The last run was cancelled.")
                 return
             self.result, self._measured = result, controls
-            self._answer.describe(result, call, keep(result, self.question, out))
+            files = keep(result, self.question, self._out(job.arguments))
+            self._answer.describe(result, python_line(self.question, job.arguments), files)
             self._offer_views()
             self._form.refresh()
             self._finish("", "")

@@ -35,7 +35,7 @@ _ALSO_WRITTEN = {
 _SHARING_VIOLATION = 32  # Windows
 _EDITED_AFTER_SECONDS = 600  # Copying a folder changes its files' times, all within this.
 _CONTENT_KEY = "content:"
-_PATH_KEY = "path:"
+_ORIGIN_KEY = "path:"
 _KEY_DIGITS = 12  # Reports of earlier releases hold this much of the same digest.
 _NAME_AND_DIGEST = re.compile(r"(.+) ([0-9a-f]{12})")
 _PRIVATE_FILE = 0o600
@@ -49,17 +49,24 @@ class OtherModelError(WorkbenchError):
     """The place holds what the same command wrote for another model. Another place will do."""
 
 
-def model_keys(files: Sequence[Path]) -> list[str]:
+def model_keys(files: Sequence[Path], *, origin: str | None = None) -> list[str]:
     """The keys by which a model is recognized. `files` are its graph, then its weights.
 
     Two outputs are for the same model if they share a key. One key comes from the content, so a
     moved copy is the same model. The other comes from the path, so a new version is too.
+    `origin` stands for the path where the files are temporary, as those of an export are.
     """
     if not files:
         return []
-    # Records travel with reports, so they must not hold the path itself.
-    place = hashlib.sha256(os.fsencode(absolute(files[0]).resolve())).hexdigest()
-    return [_content_key(digest(file) for file in files), _PATH_KEY + place[:_KEY_DIGITS]]
+    content = _content_key(digest(file) for file in files)
+    return [content, origin_key(origin or str(absolute(files[0]).resolve()))]
+
+
+def origin_key(origin: str) -> str:
+    """A key that all versions of a model share. `origin` is its path, or another description."""
+    # Records travel with reports, so they must not hold the text itself.
+    hashed = hashlib.sha256(origin.encode(errors="surrogatepass"))
+    return _ORIGIN_KEY + hashed.hexdigest()[:_KEY_DIGITS]
 
 
 def _content_key(digests: Iterable[str]) -> str:
@@ -77,6 +84,7 @@ class Written(msgspec.Struct, omit_defaults=True):
     model: str | None = None  # its name
     keys: list[str] = []  # see `model_keys`; earlier releases wrote none
     path: str | None = None  # of a single file, whose record is in the cache
+    parts: dict[str, "Written"] = {}  # of a folder that several models share, by their stems
 
 
 class Output:
@@ -289,6 +297,33 @@ class Output:
             ) from None
 
 
+class OutputPart(Output):
+    """One model's files in a folder that several models share. They are named STEM.STEP.onnx."""
+
+    def __init__(self, folder: PathLike, command: str, stem: str, **arguments: Any) -> None:
+        self._stem = stem
+        super().__init__(folder, command, keep=True, **arguments)
+
+    def _read_record(self) -> Written:
+        whole = super()._read_record()
+        # Earlier releases listed the files of all models together.
+        listed = {name: value for name, value in whole.files.items() if self._has_stem(name)}
+        record = whole.parts.get(self._stem) or Written(listed)
+        record.files = _inside_only(record.files)
+        return record
+
+    def _write_record(self, record: Written, scratch: Path) -> None:
+        whole = super()._read_record()
+        whole.files = {
+            name: value for name, value in whole.files.items() if not self._has_stem(name)
+        }
+        whole.parts[self._stem] = record
+        super()._write_record(whole, scratch)
+
+    def _has_stem(self, name: str) -> bool:
+        return name.removesuffix(".data").rsplit(".", 2)[0] == self._stem
+
+
 class OutputFile(Output):
     """One file, and any that `draft` puts beside it. Its record is kept in the cache."""
 
@@ -340,17 +375,19 @@ class OutputFile(Output):
         if _is_plain(self.path) and (found := digest(self.path)) != record.files.get(name):
             # A report's notebook may be run again, and an empty file holds nothing to lose.
             owners = (self.command, *(["report", "sweep-run"] if name.endswith(".json") else []))
-            listed = {_written_in(self.folder, each).files.get(name) for each in owners} - {None}
+            records = [_written_in(self.folder, each) for each in owners]
+            listed = {each.files[name]: each for each in records if name in each.files}
             is_result = self.command == "save" and _starts_with(self.path, _RESULT)
             is_unknown = not (listed or record.files)
             if found in listed or (is_result and is_unknown) or not self.path.stat().st_size:
-                # The record's model is that of a file which is no longer there.
-                return Written(record.files | {name: found})
+                # The cache's record is about a file that is no longer there.
+                owner = listed.get(found) or Written()
+                return Written(record.files | {name: found}, owner.model, owner.keys)
         return record
 
     def _other_model_error(self, other: str) -> OtherModelError:
         cause = f"{self.path} is the output of `{self.command}` for {other}."
-        return OtherModelError(cause, "Give `--out` another name, or remove this file.")
+        return OtherModelError(cause, "Choose another name, or remove this file.")
 
     def _refuse_late(self, name: str, draft: Path) -> None:
         self._check(name)
@@ -372,11 +409,7 @@ def _written_in(folder: Path, command: str) -> Written:
     record = _read(folder / f".workbench-{command}.json", Written) or _unrecorded(folder, command)
     if not record.keys:
         _recognize_model(record, folder, command)
-    record.files = {
-        name: value
-        for name, value in record.files.items()
-        if not Path(name).anchor and ".." not in Path(name).parts
-    }
+    record.files = _inside_only(record.files)
     for script in [Path(name) for name in record.files if Path(name).name == "recipe.py"]:
         for part in ("compiled-*/**/*", "__pycache__/*"):
             for file in filter(_is_plain, (home := folder / script.parent).glob(part)):
@@ -385,8 +418,16 @@ def _written_in(folder: Path, command: str) -> Written:
     return record
 
 
+def _inside_only(files: dict[str, str]) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in files.items()
+        if not Path(name).anchor and ".." not in Path(name).parts
+    }
+
+
 def _recognize_model(record: Written, folder: Path, command: str) -> None:
-    """Earlier releases wrote no keys, but two commands noted the digest of the model."""
+    """Earlier releases wrote no keys, but some commands noted which model it was."""
     if command == "compile":
         manifest = Entry(folder).manifest
         if manifest and "graph" in manifest.key:

@@ -10,12 +10,12 @@ from workbench.batch.compare.findings import comparison_findings, listed
 from workbench.batch.compare.machine import machine_change
 from workbench.batch.compare.pairs import paired
 from workbench.batch.compare.result import Difference, Pair, RunComparison
-from workbench.batch.compare.sides import Part, open_parts, source_names
+from workbench.batch.compare.sides import Part, Parts, open_parts, source_names
 from workbench.errors import WorkbenchError
-from workbench.files import PathLike
+from workbench.files import PathLike, absolute
 from workbench.measure.fingerprint import changed_outputs
 from workbench.results.base import Result, current_environment
-from workbench.results.output import OutputFile
+from workbench.results.output import OutputFile, origin_key
 from workbench.results.records import Finding, Measurement, by_urgency
 
 _ORDER = {"broken": 0, "slower": 1, "changed": 2, "mended": 3, "faster": 4, "noise": 5}
@@ -47,8 +47,8 @@ def compare(
     """
     limit = None if is_repeat else as_regression(max_regression)
     same_outputs = same_outputs and not is_repeat
-    page = OutputFile(out, "compare") if out else None
     old, new, sources = open_parts(before), open_parts(after), source_names(before, after)
+    page = _output(out, after, new) if out else None
     pairs = sorted(paired(old, new), key=lambda p: (_ORDER.get(p.verdict, len(_ORDER)), -p.left))
     if not pairs:
         raise WorkbenchError(
@@ -97,6 +97,16 @@ def compare(
 
         page.write(comparison_page(result.shareable()))
     return result
+
+
+def _output(out: PathLike, after: PathLike | Result, parts: Parts) -> OutputFile:
+    """The page is for the models of the later run. A result holds no digest of them."""
+    models = [part.model for part in parts.values() if part.model]
+    keys = [origin_key(f"{each.name} {each.file_bytes} {each.nodes}") for each in models]
+    if not isinstance(after, Result):
+        keys.append(origin_key(str(absolute(after).resolve())))
+    names = ", ".join(dict.fromkeys(each.name for each in models))
+    return OutputFile(out, "compare", model=names or None, keys=keys if models else [])
 
 
 def _counts(measured: Measurement) -> str:

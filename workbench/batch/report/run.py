@@ -26,7 +26,7 @@ from workbench.batch.report.summary import summarize
 from workbench.commands.copies.feeding import read_loop
 from workbench.commands.copies.request import pipeline_file
 from workbench.commands.providers.run import fetch_needed, fetch_runtimes
-from workbench.commands.watch.result import RESULT_FILE
+from workbench.commands.watch.result import RESULT_FILE, Watch
 from workbench.commands.watch.saved import open_recording
 from workbench.errors import WorkbenchError, choices
 from workbench.files import PathLike, absolute, bundled, write_file
@@ -35,7 +35,7 @@ from workbench.measure.settings import SETTINGS, Settings
 from workbench.models.locate import DEFAULT_MODEL, open_model
 from workbench.privacy import Scrubber, keeping_private
 from workbench.progress import announce
-from workbench.results.output import Output, model_keys
+from workbench.results.output import Output, model_keys, origin_key
 from workbench.results.records import Finding
 from workbench.runtime.machine import survey_machine
 from workbench.worker import arrays
@@ -101,7 +101,7 @@ def report(
             recording, sources, _set_only(asked) | _as_plain(given) | offered
         )
         subject, files = recording.program, [Path(each.model) for each in recording.main_sessions]
-        keys = model_keys([Path(recording.path) / RESULT_FILE])
+        keys = _recording_keys(recording)
     else:
         if not (as_list(lessons) or teaching):  # That section is about a program.
             sources = [each for each in sources if each.stem != ON_A_PROGRAM] or sources
@@ -195,6 +195,13 @@ def _find_notebooks(notebooks: PathLike | None, lessons: Names) -> list[Path]:
     for source in (each for each in sources if each.stem in ("index", "report")):
         raise WorkbenchError(f"The report needs the name of {source}.", "Rename the notebook.")
     return sources
+
+
+def _recording_keys(recording: Watch) -> list[str]:
+    """Another recording of the same program and models counts as a new version."""
+    digests = sorted({each.digest for each in recording.sessions})
+    keys = model_keys([Path(recording.path) / RESULT_FILE])
+    return [*keys, origin_key(f"{recording.program} {digests}")]
 
 
 def _output(

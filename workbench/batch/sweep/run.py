@@ -21,10 +21,11 @@ from workbench.batch.sweep.result import Cell, Sweep
 from workbench.batch.sweep.runs import record, recorded, run_here, why_unavailable
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, writable_folder, write_file
+from workbench.models.locate import open_model
 from workbench.privacy import keeping_private
 from workbench.progress import announce
 from workbench.results.base import current_environment
-from workbench.results.output import Output
+from workbench.results.output import Output, model_keys
 from workbench.results.records import Finding
 from workbench.results.tables import Table
 from workbench.runtime.runtimes import find_runtime
@@ -63,9 +64,7 @@ def sweep(
         raise WorkbenchError(
             "Without a cluster there is one machine.", "Add `--scheduler ADDRESS`."
         )
-    output = Output(
-        default_out if out is None or is_unset(out) else out, "sweep", names=_INDEX_FILES
-    )
+    output = _output(default_out if out is None or is_unset(out) else out, plans)
     with contextlib.ExitStack() as stack:
         stack.enter_context(keeping_private(keep_private))
         cluster = stack.enter_context(Cluster(str(scheduler))) if is_remote else None
@@ -104,6 +103,17 @@ def sweep(
             with output.draft() as draft:
                 _write_index(result.shareable(), draft, folder)
     return result
+
+
+def _output(out: PathLike, plans: list[PlannedRun]) -> Output:
+    """A grid may gain and lose models. One that shares none with the earlier one is refused."""
+    files_by_model = {plan.run.model: plan.model_files for plan in plans}
+    names, keys = [], []
+    for model, own_files in files_by_model.items():
+        files = own_files or open_model(model).files  # A plan lists no files for a sample.
+        names.append(files[0].name)
+        keys += model_keys(files)
+    return Output(out, "sweep", model=", ".join(names), keys=keys, names=_INDEX_FILES)
 
 
 def _placed(plans: list[PlannedRun], machines: list[str] | None, on_each: bool) -> list[PlannedRun]:

@@ -38,7 +38,7 @@ from workbench.measure.verify import VerifiedSession
 from workbench.models.graph import Graph
 from workbench.models.locate import DEFAULT_MODEL, open_model
 from workbench.progress import announce, steps_bar
-from workbench.results.output import Output
+from workbench.results.output import Output, model_keys
 from workbench.results.records import Finding
 from workbench.results.text import counted, duration
 from workbench.worker import api
@@ -87,7 +87,13 @@ def compile(
     experiment = Experiment(model, provider, Settings.parse(settings), reuses_engines=False)
     graph, output = experiment.workload.graph, None
     if out is not None and not is_unset(out):
-        output = Output(out, "compile", model=experiment.workload.record.name, protect=graph.files)
+        output = Output(
+            out,
+            "compile",
+            model=experiment.workload.record.name,
+            keys=model_keys(graph.files),
+            protect=graph.files,
+        )
     with experiment:
         verified, findings = _choose(experiment, ranges, allow_unavailable)
         target = verified.target

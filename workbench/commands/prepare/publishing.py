@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 from pathlib import Path
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -11,13 +12,25 @@ from workbench.analysis.convert.storage import MADE_BY
 from workbench.errors import WorkbenchError
 from workbench.models.graph import Graph, read_graph
 from workbench.models.uses import subgraphs
-from workbench.results.output import Output, OutputFile
+from workbench.results.output import Output, OutputFile, OutputPart, model_keys
 
 
-def open_output(destination: Path, originals: list[Path]) -> Output:
+def open_output(destination: Path, original: Graph) -> Output:
+    about = {"model": original.path.name, "keys": model_keys(original.files)}
+    return _open(destination, original.path.stem, protect=original.files, **about)
+
+
+def open_output_for_export(destination: Path, source: tuple[Path, str], exported: Graph) -> Output:
+    """The source file does not hold the weights, so the exported model says which version it is."""
+    file, function = source
+    keys = model_keys(exported.files, origin=f"{file.resolve()}:{function}")
+    return _open(destination, function, model=f"{file.name}:{function}", keys=keys)
+
+
+def _open(destination: Path, stem: str, **about: Any) -> Output:
     if destination.suffix == ".onnx":
-        return OutputFile(destination, "prepare", protect=originals, is_same=_is_same_model)
-    return Output(destination, "prepare", protect=originals, keep=True, is_same=_is_same_model)
+        return OutputFile(destination, "prepare", is_same=_is_same_model, **about)
+    return OutputPart(destination, "prepare", stem, is_same=_is_same_model, **about)
 
 
 def _is_same_model(old: Path, new: Path | None) -> bool:

@@ -11,7 +11,7 @@ from workbench.arguments import is_unset
 from workbench.commands.prepare.exporting import DEFAULT_OPSET, export, torch_source
 from workbench.commands.prepare.freeing import with_free_batch
 from workbench.commands.prepare.plan import Plan
-from workbench.commands.prepare.publishing import open_output
+from workbench.commands.prepare.publishing import open_output, open_output_for_export
 from workbench.commands.prepare.result import Preparation
 from workbench.commands.prepare.steps import StepRun
 from workbench.errors import WorkbenchError
@@ -93,15 +93,20 @@ def prepare(
         raise WorkbenchError("These steps give several models.", "Give `--out` a folder.")
     with scratch_folder() as scratch, ConversionProcess() as convert:
         stem = source[1] if source else open_model(model).path.stem
+        output = None
         if source:
             original, start = None, _exported(source, scratch, plan, settings, convert)
             plan = dataclasses.replace(plan, opset=None)
+            if destination:
+                output = open_output_for_export(destination, source, start.graph)
         else:
             original = open_model(model)
             if original.is_ort_format:
                 raise WorkbenchError(
                     "The .ort format cannot be converted.", "Give the .onnx model."
                 )
+            if destination:
+                output = open_output(destination, original)
             may_free = plan.repair
             if plan.is_empty:
                 is_half = original.precision == "fp16"
@@ -116,9 +121,6 @@ def prepare(
                 start.findings.append(
                     Finding("dynamic-ignored", "warning", message, "Add `--repair`.")
                 )
-        output = (
-            open_output(destination, original.files if original else []) if destination else None
-        )
         path = model if start.name == "original" else start.graph.path
         is_lossy = bool(plan.fp16 or plan.int8)
         with (

@@ -18,7 +18,7 @@ from workbench.arguments import as_count, is_unset
 from workbench.commands.copies.cases import Setup, file_setup, naming
 from workbench.commands.copies.request import given_pipeline
 from workbench.commands.profile.result import Profile
-from workbench.commands.trace.causes.evidence import FLUSH_DENORMALS, Known
+from workbench.commands.trace.causes.evidence import Known
 from workbench.commands.trace.findings import profile_findings
 from workbench.commands.trace.origins import optimized_graph
 from workbench.commands.trace.run import with_findings
@@ -37,8 +37,9 @@ from workbench.measure.runner import (
 from workbench.measure.settings import Settings
 from workbench.models.locate import DEFAULT_MODEL
 from workbench.progress import advance, steps_bar
-from workbench.results.output import OutputFile
+from workbench.results.output import OutputFile, model_keys
 from workbench.results.records import Finding
+from workbench.worker.program.interception import FLUSH_DENORMALS
 
 _DEFAULT_RUNS = 100
 _MOST_NODE_EVENTS = 100_000
@@ -87,8 +88,10 @@ def profile(
         experiment = setup.experiment if setup else Experiment(model, provider, parsed)
         graphs = [*setup.case.pipeline.graphs.values()] if setup else [experiment.workload.graph]
         if out is not None and not is_unset(out):
-            inputs = [*(file for each in graphs for file in each.files), *(described or ())[1:]]
-            kept = OutputFile(out, "profile", protect=inputs)
+            # A pipeline is known by its own file, since several may start with one model.
+            inputs = [*(described or ())[1:], *(file for each in graphs for file in each.files)]
+            name = (setup.record if setup else experiment.workload.record).name
+            kept = OutputFile(out, "profile", model=name, keys=model_keys(inputs), protect=inputs)
         verified, findings = choose(stack.enter_context(experiment), _NEED, allow_unavailable)
         nodes, budget = sum(verified.nodes.values()) or 1, experiment.budget_on(verified.process)
         unprofiled: AnyRunner = verified.runner

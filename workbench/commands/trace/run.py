@@ -1,5 +1,6 @@
 """Analyse a recording, or compare two."""
 
+from pathlib import Path
 from typing import overload
 
 from workbench.analysis.traces.analysis import Analysis
@@ -17,7 +18,7 @@ from workbench.commands.trace.perfetto import perfetto_text
 from workbench.commands.trace.result import Trace
 from workbench.commands.trace.summary import summarise
 from workbench.files import PathLike, absolute
-from workbench.results.output import OutputFile
+from workbench.results.output import OutputFile, model_keys, origin_key
 
 
 @overload
@@ -59,12 +60,13 @@ def read_trace(
     """
     paths = [absolute(each) for each in (file, other) if each is not None and not is_unset(each)]
     model = None if is_unset(model) else model
-    inputs = [*paths, model or file]
+    analyses = [Analysis(read_events(path)) for path in paths or [absolute(file)]]
     cleaned, page = (
-        None if target is None or is_unset(target) else OutputFile(target, kind, protect=inputs)
+        None
+        if target is None or is_unset(target)
+        else _output(target, kind, paths, analyses[-1], model)
         for target, kind in ((perfetto, "trace"), (html, "trace viewer"))
     )
-    analyses = [Analysis(read_events(path)) for path in paths or [absolute(file)]]
     if cleaned:
         cleaned.write(perfetto_text(analyses[-1].events))
     if page:
@@ -75,6 +77,26 @@ def read_trace(
     if len(paths) == 2:
         return compare_traces(analyses, [path.name for path in paths])
     return trace if page else traced(analyses[0], paths[0].name, model)
+
+
+def _output(
+    target: PathLike, kind: str, traces: list[Path], analysis: Analysis, model: PathLike | None
+) -> OutputFile:
+    """A file that is made from the last of the traces, whose `analysis` this is."""
+    keys = model_keys(traces[-1:])
+    if model is None:
+        # ONNX Runtime gives each trace a new name, so only its nodes and shapes show whose it is.
+        nodes = sorted({(each.name, each.operator) for each in analysis.nodes})
+        shapes = sorted({repr(each) for each in analysis.events.shapes})
+        if nodes:
+            keys.append(origin_key(f"{nodes} {shapes}"))
+        return OutputFile(target, kind, keys=keys, protect=traces)
+    from workbench.models.locate import open_model  # Only this needs onnx.
+
+    graph = open_model(model, whole=False)
+    files = [each for each in graph.files if each.is_file()]
+    keys += model_keys(files)
+    return OutputFile(target, kind, model=graph.path.name, keys=keys, protect=[*traces, *files])
 
 
 def traced(analysis: Analysis, source: str, model: PathLike | None) -> Trace:
