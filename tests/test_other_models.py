@@ -8,6 +8,8 @@ import pytest
 from support import ROOT, dense_model
 
 import workbench as wb
+from workbench.commands.prepare import publishing
+from workbench.models.graph import read_graph
 from workbench.results.output import OtherModelError
 
 SAVED = ROOT / "tests" / "saved"
@@ -120,6 +122,16 @@ def test_a_part_of_a_report_is_not_added_to_one_on_an_old_version(models):
     with pytest.raises(wb.WorkbenchError, match="another version"):
         report(models[0], "out", lessons="a")
     report(models[0], "out")
+
+
+def test_an_export_is_known_by_its_function_and_its_weights(models):
+    source = Path("models.py").absolute()
+    first, second = (read_graph(each) for each in models)
+    for graph in (first, second):  # The same function gives a new version.
+        output = publishing.open_output_for_export(Path("a.onnx"), (source, "build"), graph)
+        publishing.publish({"exported": graph}, output)
+    with pytest.raises(OtherModelError, match=r"models\.py:build"):
+        publishing.open_output_for_export(Path("a.onnx"), (source, "other"), first)
 
 
 def test_an_old_folder_of_compile_is_known_by_its_manifest(models):

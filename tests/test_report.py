@@ -176,6 +176,7 @@ def test_an_interrupted_report_leaves_the_old_one_and_nothing_else(tmp_path, nam
     notebook(tmp_path / "own" / "a.ipynb", wait + "    open('began', 'w'); time.sleep(100)")
     (scratch := tmp_path / "tmp").mkdir()
     before, words = contents(out), ["-m", "workbench", "report", "--notebooks", "own", "--out", out]
+    words.append(ROOT / "tests" / "saved" / "dense.onnx")
     environment = {**os.environ, "TMPDIR": str(scratch)}
     process = subprocess.Popen(
         [sys.executable, *words], cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True

@@ -15,9 +15,12 @@ from workbench.models.uses import subgraphs
 from workbench.results.output import Output, OutputFile, OutputPart, model_keys
 
 
-def open_output(destination: Path, original: Graph) -> Output:
-    about = {"model": original.path.name, "keys": model_keys(original.files)}
-    return _open(destination, original.path.stem, protect=original.files, **about)
+def open_output(destination: Path, originals: list[Path]) -> Output:
+    """`originals` are the files of the model that is prepared, with its graph first."""
+    if not originals:
+        return _open(destination, destination.stem)
+    graph, keys = originals[0], model_keys(originals)
+    return _open(destination, graph.stem, model=graph.name, keys=keys, protect=originals)
 
 
 def open_output_for_export(destination: Path, source: tuple[Path, str], exported: Graph) -> Output:

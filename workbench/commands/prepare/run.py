@@ -106,7 +106,7 @@ def prepare(
                     "The .ort format cannot be converted.", "Give the .onnx model."
                 )
             if destination:
-                output = open_output(destination, original)
+                output = open_output(destination, original.files)
             may_free = plan.repair
             if plan.is_empty:
                 is_half = original.precision == "fp16"

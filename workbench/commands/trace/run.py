@@ -1,5 +1,6 @@
 """Analyse a recording, or compare two."""
 
+import contextlib
 from pathlib import Path
 from typing import overload
 
@@ -17,6 +18,7 @@ from workbench.commands.trace.patterns import pattern_findings
 from workbench.commands.trace.perfetto import perfetto_text
 from workbench.commands.trace.result import Trace
 from workbench.commands.trace.summary import summarise
+from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
 from workbench.results.output import OutputFile, model_keys, origin_key
 
@@ -84,19 +86,25 @@ def _output(
 ) -> OutputFile:
     """A file that is made from the last of the traces, whose `analysis` this is."""
     keys = model_keys(traces[-1:])
-    if model is None:
-        # ONNX Runtime gives each trace a new name, so only its nodes and shapes show whose it is.
-        nodes = sorted({(each.name, each.operator) for each in analysis.nodes})
-        shapes = sorted({repr(each) for each in analysis.events.shapes})
-        if nodes:
-            keys.append(origin_key(f"{nodes} {shapes}"))
-        return OutputFile(target, kind, keys=keys, protect=traces)
-    from workbench.models.locate import open_model  # Only this needs onnx.
+    if files := _files_of(model):
+        keys += model_keys(files)
+        return OutputFile(target, kind, model=files[0].name, keys=keys, protect=[*traces, *files])
+    # ONNX Runtime gives each trace a new name, so only its nodes and shapes show whose it is.
+    nodes = sorted({(each.name, each.operator) for each in analysis.nodes})
+    shapes = sorted({repr(each) for each in analysis.events.shapes})
+    if nodes:
+        keys.append(origin_key(f"{nodes} {shapes}"))
+    return OutputFile(target, kind, keys=keys, protect=[*traces, model] if model else traces)
 
-    graph = open_model(model, whole=False)
-    files = [each for each in graph.files if each.is_file()]
-    keys += model_keys(files)
-    return OutputFile(target, kind, model=graph.path.name, keys=keys, protect=[*traces, *files])
+
+def _files_of(model: PathLike | None) -> list[Path]:
+    """No files for a model that cannot be read, which is reported where its nodes are needed."""
+    if model is not None:
+        from workbench.models.locate import open_model  # Only this needs onnx.
+
+        with contextlib.suppress(WorkbenchError):
+            return [each for each in open_model(model, whole=False).files if each.is_file()]
+    return []
 
 
 def traced(analysis: Analysis, source: str, model: PathLike | None) -> Trace:
