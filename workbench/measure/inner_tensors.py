@@ -53,6 +53,7 @@ class Ranges:
     largest: dict[str, float]  # by tensor, in the order of computing
     reached_on: dict[str, str] = field(default_factory=dict)  # by tensor, the name of that set
     unchecked: int = 0  # sets for which there was no time
+    is_on_supplied: bool = False
 
     @property
     def overflowing(self) -> list[str]:
@@ -78,7 +79,11 @@ class Ranges:
             return None
         name = self.overflowing[0]
         value = self.largest[name]
-        reach = f"reaches {number(value)}" if value < float("inf") else "overflows"
+        reach = f"reaches {number(value)}"
+        if value == float("inf"):
+            reach = "overflows"
+        elif self.is_on_supplied:  # It may be a value of the user's, and results are shared.
+            reach = f"reaches a value of {len(str(int(value)))} digits"
         what = f"node '{node.title}' is the first that {reach}"
         if name not in node.outputs:
             what = f"input '{name}' of node '{node.title}' {reach}"
@@ -122,7 +127,11 @@ def measure_ranges(
         done += 1
     order = (*(each.name for each in graph.inputs), *computed(graph))
     return Ranges(
-        graph, {n: largest[n] for n in order if n in largest}, reached_on, len(sets) - done
+        graph,
+        {name: largest[name] for name in order if name in largest},
+        reached_on,
+        unchecked=len(sets) - done,
+        is_on_supplied=any(each.is_supplied for each in sets),
     )
 
 

@@ -20,8 +20,15 @@ from workbench.batch.execution import (
 )
 from workbench.batch.kernel import Kernel
 from workbench.batch.report.findings import each_once, for_this_machine
+from workbench.batch.report.left_out import left_out, remove_possible_copies
 from workbench.batch.report.result import Lesson, Report
-from workbench.batch.report.sections import ON_A_PROGRAM, ReportRequest, Section, recorded_sections
+from workbench.batch.report.sections import (
+    ON_A_PROGRAM,
+    ON_TUNING,
+    ReportRequest,
+    Section,
+    recorded_sections,
+)
 from workbench.batch.report.summary import summarize
 from workbench.commands.copies.feeding import read_loop
 from workbench.commands.copies.request import pipeline_file
@@ -100,7 +107,11 @@ def report(
         sections = recorded_sections(
             recording, sources, _set_only(asked) | _as_plain(given) | offered
         )
-        subject, files = recording.program, [Path(each.model) for each in recording.main_sessions]
+        omitted = left_out(recording, sources)
+        if not (sections or omitted):
+            raise WorkbenchError("No section applies to this recording.", "Leave out `--lesson`.")
+        subject = recording.program
+        files = [Path(each.model) for each in recording.main_sessions if each.model]
         keys = _recording_keys(recording)
     else:
         if not (as_list(lessons) or teaching):  # That section is about a program.
@@ -119,15 +130,25 @@ def report(
         )
         subject, files = graph.path.name, graph.files
         keys = model_keys(files)
+        omitted = {}
     cosine = offered.get("min_cosine", min_cosine)
     request = ReportRequest(
         providers=tuple(as_list(providers)),
         min_cosine=None if is_unset(cosine) else as_amount(cosine, "`--min-cosine`"),
         recording=recording,
+        left_out=omitted,
     )
     if fetch:
         fetch_runtimes(parsed.python)
-    output = _output(out, subject, keys, files, sections, is_partial=bool(as_list(lessons)))
+    output = _output(
+        out,
+        subject,
+        keys,
+        files,
+        sections,
+        is_partial=bool(as_list(lessons)),
+        is_on_recording=recording is not None,
+    )
 
     with keeping_private(keep_private), output.draft() as draft, Kernel() as kernel:
         if notebooks is None and not teaching:
@@ -151,9 +172,10 @@ def report(
             executed.append(
                 replace(done, title=f"{each.subject}: {done.title}") if each.subject else done
             )
+        removed = remove_possible_copies(recording, draft) if recording else []
         executed, results = collect(draft, executed)
         executed, results = for_this_machine(executed, results, request)
-        findings = each_once(results, request)
+        findings = [*omitted.values(), *removed, *each_once(results, request)]
         summary = Report(
             environment=environment,
             model=record,
@@ -210,14 +232,14 @@ def _output(
     keys: list[str],
     files: list[Path],
     sections: list[Section],
+    *,
     is_partial: bool,
+    is_on_recording: bool,
 ) -> Output:
     """A report of some sections leaves the others in place, if they are on the same model."""
     names = ["index.html", "report.json", "plotly.min.js"]
     names += [s.name + end for s in sections for end in (".ipynb", ".html", ".json", ".trace.json")]
-    tuned = (
-        Path(each.part, "recipe") for each in sections if each.source.stem == "06_tune_and_ship"
-    )
+    tuned = (Path(each.part, "recipe") for each in sections if each.source.stem == ON_TUNING)
     recipes = tuple(f"{each.as_posix()}/" for each in tuned)
 
     def is_of_another_section(name: str) -> bool:
@@ -233,9 +255,13 @@ def _output(
         keep=is_partial and is_of_another_section,
     )
     others = [n for n in output.earlier.files if n.endswith(".ipynb") and n not in names]
+    remedy = "Give `--out` another folder, or leave out `--lesson`."
     if is_partial and others and output.has_other_version:
         cause = f"{output.folder} holds a report on another version of this model."
-        raise WorkbenchError(cause, "Give `--out` another folder, or leave out `--lesson`.")
+        raise WorkbenchError(cause, remedy)
+    # Such sections may be on another recording, and may hold a copy of a model from memory.
+    if is_partial and others and is_on_recording and not output.earlier.keys:
+        raise WorkbenchError(f"{output.folder} holds a report from an earlier release.", remedy)
     return output
 
 

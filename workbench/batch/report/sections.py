@@ -6,12 +6,19 @@ from typing import Any
 
 from workbench.commands.watch.model_files import folder_name
 from workbench.commands.watch.result import Watch, WatchedSession
-from workbench.commands.watch.saved import baseline, check_unchanged, usable_providers
+from workbench.commands.watch.saved import (
+    baseline,
+    check_unchanged,
+    is_private_copy,
+    usable_providers,
+)
 from workbench.errors import WorkbenchError
+from workbench.results.records import Finding
 
 ON_A_PROGRAM = "09_your_own_program"
 ON_THE_MACHINE = ("00_start_here", "07_builds_and_footprint")
 ON_TWO_RUNS = "08_compare_runs"
+ON_TUNING = "06_tune_and_ship"
 
 
 @dataclass(frozen=True)
@@ -36,12 +43,17 @@ class ReportRequest:
     providers: tuple[str, ...] = ()
     min_cosine: float | None = None
     recording: Watch | None = None
+    left_out: dict[str, Finding] = field(default_factory=dict)  # by the name of a recorded model
 
     def session(self, section: str) -> WatchedSession | None:
         """The recorded session that a section is about."""
         sessions = self.recording.main_sessions if self.recording else []
         part = Path(section).parent.name
         return next((each for each in sessions if folder_name(each.name) == part), None)
+
+
+def is_on_a_model(source: Path) -> bool:
+    return source.stem not in (ON_A_PROGRAM, ON_TWO_RUNS, *ON_THE_MACHINE)
 
 
 def recorded_sections(
@@ -54,10 +66,13 @@ def recorded_sections(
     sections = [
         Section(s, {"recording": recording.path}) for s in sources if s.stem == ON_A_PROGRAM
     ]
-    on_a_model = [s for s in sources if s.stem not in (ON_A_PROGRAM, ON_TWO_RUNS, *ON_THE_MACHINE)]
     last: list[Section] = []
-    for session in recording.main_sessions if len(sections) < len(sources) else ():
+    saved = [each for each in recording.main_sessions if each.model]
+    for session in saved if len(sections) < len(sources) else ():
         check_unchanged(session)
+        on_a_model = [each for each in sources if is_on_a_model(each)]
+        if is_private_copy(session, recording):  # A recipe holds its model.
+            on_a_model = [each for each in on_a_model if each.stem != ON_TUNING]
         own = {key: value for key, value in baseline(session).items() if value}
         own |= {"model": session.model}
         own["providers"] = usable_providers(session)
@@ -71,6 +86,4 @@ def recorded_sections(
         own |= given | merged
         sections += [Section(each, own, session.name) for each in on_a_model]
         last = last or [Section(each, own) for each in sources if each.stem in ON_THE_MACHINE]
-    if not (sections := sections + last):
-        raise WorkbenchError("No section applies to this recording.", "Leave out `--lesson`.")
-    return sections
+    return sections + last

@@ -14,6 +14,7 @@ from workbench.commands.select.result import Selection
 from workbench.commands.tune.result import Tuning
 from workbench.commands.watch.result import Watch, WatchedSession
 from workbench.results.base import Result
+from workbench.results.records import Finding
 from workbench.results.text import counted, duration, number, size
 
 _MOST_ACTIONS, _MOST_NAMES = 3, 4
@@ -44,7 +45,7 @@ def summarize(
         verdict="inconclusive",
         advice="Inconclusive: no gain was shown.",
         detail="That does not mean that there is none. See what was not tried.",
-        untried=tuple(_untried(models, sections)),
+        untried=tuple(_untried(models, sections, request.left_out)),
         program=recording.headline if recording else "",
     )
     if ranked:
@@ -66,7 +67,7 @@ def summarize(
     name, main = next(iter(models.items()), ("", None))
     changes = _changes(main.as_it_is(), ModelCosts(), NOT_MEASURED, name) if main else ()
     summary = replace(summary, changes=(*_of_the_program(recording, None), *changes))
-    are_all_searched = tunings and len(tunings) == len(models)
+    are_all_searched = tunings and len(tunings) == len(models) and not request.left_out
     if are_all_searched and all(t.verdict == "keep-defaults" and t.speedup for t in tunings):
         subject = recording.program if recording else "the model"
         detail = tunings[0].gain if len(tunings) == 1 else "No alternative tried was faster."
@@ -157,10 +158,14 @@ def _changes(
     )
 
 
-def _untried(models: Mapping[str, ModelResults], sections: Sequence[Lesson]) -> Iterator[str]:
+def _untried(
+    models: Mapping[str, ModelResults], sections: Sequence[Lesson], left_out: Mapping[str, Finding]
+) -> Iterator[str]:
+    for reason in left_out.values():
+        yield f"{reason.message} {reason.remedy}"
     about: dict[str, list[str]] = defaultdict(list)
     for name, each in models.items():
-        for text in _untried_on(each):
+        for text in _untried_on(each, is_tuning_left_out=name in left_out):
             about[text].append(name)
     for text, names in about.items():
         yield text if len(names) == len(models) else f"{', '.join(names)}: {text}"
@@ -168,11 +173,11 @@ def _untried(models: Mapping[str, ModelResults], sections: Sequence[Lesson]) -> 
         yield f"What {counted(len(failed), 'failed section')} would measure: {_listed(failed)}."
 
 
-def _untried_on(model: ModelResults) -> Iterator[str]:
+def _untried_on(model: ModelResults, *, is_tuning_left_out: bool) -> Iterator[str]:
     (_, tuning), (_, selection) = model.find(Tuning), model.find(Selection)
-    if tuning is None:
+    if tuning is None and not is_tuning_left_out:
         yield "Tuning, which searches session options and conversions: run `workbench tune`."
-    else:
+    if tuning is not None:
         if any(each.id == "lossy-not-tried" for each in tuning.findings):
             yield "fp16 and int8, which change the outputs. `--min-cosine 0.99` allows them."
         if tuning.untried:

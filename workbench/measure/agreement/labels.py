@@ -76,5 +76,6 @@ class LabelCount:
             return f"on {self.worst_set}, {changed:,} of {total:,} {of} change"
         for label, lost in self._lost.most_common():
             if lost >= _LEAST_OF_A_CLASS and lost > max(0.5, limit) * self._seen[label]:
-                return f"of the {self._seen[label]:,} {of} that are {label}, {lost:,} change"
+                # The class is not named: it is one of the model's answers, and results are shared.
+                return f"of the {self._seen[label]:,} {of} in one class, {lost:,} change"
         return None

@@ -1,0 +1,64 @@
+"""What a report on a recording leaves out. It is sent on, so it holds no model from memory."""
+
+from pathlib import Path
+
+from workbench.batch.report.sections import ON_TUNING, is_on_a_model
+from workbench.commands.watch.model_files import folder_name
+from workbench.commands.watch.result import Watch, WatchedSession
+from workbench.commands.watch.saved import is_private_copy
+from workbench.results.records import Finding
+from workbench.results.text import shell_word
+
+# Notebooks, results, tables and pictures. Any other file may hold weights.
+_SHAREABLE = (".ipynb", ".json", ".html", ".csv", ".txt", ".md", ".yaml", ".png", ".svg")
+
+
+def left_out(recording: Watch, sources: list[Path]) -> dict[str, Finding]:
+    """Why some of these notebooks do not run on a model, by that model's name."""
+    has_tuning = any(each.stem == ON_TUNING for each in sources)
+    reasons = {}
+    for session in recording.main_sessions:
+        if not session.model and any(map(is_on_a_model, sources)):
+            reasons[session.name] = _not_saved(session)
+        elif has_tuning and is_private_copy(session, recording):
+            reasons[session.name] = _not_tuned(session, recording)
+    return reasons
+
+
+def _not_saved(session: WatchedSession) -> Finding:
+    message = (
+        f"The sections on {session.name} were left out, because the recording holds no copy of "
+        "that model."
+    )
+    remedy = "Run `workbench report` on the model's own file."
+    return Finding("model-left-out", "warning", message, remedy)
+
+
+def _not_tuned(session: WatchedSession, recording: Watch) -> Finding:
+    message = (
+        f"The tuning of {session.name} was left out. Its recipe would put a copy of the model in "
+        "this report, and the program does not keep that model in a file."
+    )
+    remedy = f"`workbench tune {shell_word(recording.path)}` tunes it."
+    return Finding("tuning-left-out", "info", message, remedy)
+
+
+def remove_possible_copies(recording: Watch, draft: Path) -> list[Finding]:
+    """A notebook of the user's own may write any file, such as a conversion of the model."""
+    findings = []
+    for session in recording.main_sessions:
+        if not is_private_copy(session, recording):
+            continue
+        found = sorted((draft / folder_name(session.name)).rglob("*"))
+        files = [each for each in found if each.is_file() and each.suffix not in _SHAREABLE]
+        for file in files:
+            file.unlink()
+        if files:
+            names = ", ".join(each.name for each in files)
+            message = (
+                f"These files were left out, because they may hold {session.name}, which the "
+                f"program does not keep in a file: {names}."
+            )
+            remedy = "To keep them, run the notebook by itself."
+            findings.append(Finding("files-left-out", "info", message, remedy))
+    return findings
