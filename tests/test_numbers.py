@@ -20,7 +20,8 @@ from workbench.commands.compile import starts
 from workbench.commands.compile.result import Start
 from workbench.commands.profile import run as profiling
 from workbench.commands.tune.runner import LiveRecipe
-from workbench.commands.tune.steps import SearchStep, SearchSteps
+from workbench.commands.tune.search import SearchStep
+from workbench.commands.tune.steps import SearchSteps
 from workbench.measure import benchmark, yardstick
 from workbench.measure.interleave import Interleaved
 from workbench.measure.runner import Runner

@@ -85,7 +85,8 @@ def test_sessions_and_recipes_share_a_cache_but_other_models_do_not(tmp_path):
         experiment.runner(target, enable_profiling=False).activate().deactivate()
         plain = Configuration(target, ModelVariant("original", experiment.workload.graph))
         with recipes.stack:
-            live, quality = recipes.check(script := recipes.write(plain), plain)
+            live, quality = recipes.enter(plain)
+            script = live.script
             assert not quality.fault and "cache_dir" not in script.read_text()
             assert engines() == [built]
             # It ships with no cache, so its start-up time is that of the build.

@@ -16,14 +16,16 @@ import slow_models
 from support import QUICK, RELU, ROOT, dense_model, finding, finding_ids, write_model
 
 import workbench as wb
-from workbench.commands.tune import model as tuning
+from workbench.commands.tune import confirmation
 from workbench.commands.tune.configuration import Configuration
-from workbench.commands.tune.confirmation import Confirmed, Shipped, ship
+from workbench.commands.tune.confirmation import Confirmed
 from workbench.commands.tune.engines import Engines
 from workbench.commands.tune.goal import Goal
 from workbench.commands.tune.recipes import Recipes
 from workbench.commands.tune.runner import LiveRecipe
-from workbench.commands.tune.steps import SearchStep, SearchSteps
+from workbench.commands.tune.search import SearchStep
+from workbench.commands.tune.steps import SearchSteps
+from workbench.commands.tune.subject import Shipped
 from workbench.measure.agreement import Allowance
 from workbench.measure.candidates import Candidate
 from workbench.measure.converter import ModelVariant
@@ -46,7 +48,8 @@ def rigged(monkeypatch):
 
     def rig(costs, stage, confirmed=0.5, width=0.05):
         def cost(self):
-            given = costs.get((self.configuration.steps or ("",))[-1], 1)
+            steps = self.configuration.steps
+            given = costs.get(steps[-1].name if steps else "", 1)
             return next(given) if isinstance(given, Iterator) else given
 
         def confirm(recipes, chosen, *_):
@@ -58,7 +61,7 @@ def rigged(monkeypatch):
             return Confirmed(versus, [(confirmed, 1)], chosen.usage, after)
 
         monkeypatch.setattr(LiveRecipe, "cost", cost)
-        monkeypatch.setattr(tuning, "confirm", confirm)
+        monkeypatch.setattr(confirmation, "confirm", confirm)
         monkeypatch.setattr(SearchSteps, "stages", property(stage))
 
     return rig
@@ -409,7 +412,7 @@ def test_a_bound_recipe_gives_each_input_its_own_answer(options):
         bench.devices[target.label] = experiment.launch(target).device
         plain = Configuration(target, ModelVariant("original", experiment.workload.graph))
         with bench.stack:
-            shipped = ship(bench, plain.with_options("bound", options, binds=True))
+            shipped = bench.ship(plain.with_options("bound", options, binds=True))
     assert isinstance(shipped, Shipped) and shipped.quality.agreement.verdict == "match"
 
 
@@ -420,8 +423,8 @@ def test_a_recipe_refuses_to_fall_back(tmp_path):
     with Experiment(model, candidate, wb.Settings()) as experiment:
         bench, [target] = Recipes(experiment, Goal()), experiment.targets
         bench.devices[target.label] = experiment.launch(target).device
-        why = ship(
-            bench, Configuration(target, ModelVariant("original", experiment.workload.graph))
+        why = bench.ship(
+            Configuration(target, ModelVariant("original", experiment.workload.graph))
         )
     assert "refusing to fall back" in why
 

@@ -182,8 +182,6 @@ def test_a_block_is_recorded_and_onnx_runtime_is_left_as_it_was(tmp_path):
     earlier.run(None, feeds)
     assert sum(each.runs for each in watching.result.sessions) == 2
     assert methods == (ort.InferenceSession.run, ort.InferenceSession.__init__)
-    with pytest.raises(wb.WorkbenchError, match="cannot be run again"):
-        wb.tune(tmp_path / "rec", out=tmp_path / "tuned")
 
 
 def test_compare_says_what_changed_between_two_recordings(tmp_path):

@@ -24,8 +24,8 @@ _MAPPINGS = set(
 _SWITCHES = set(
     """--aliasing --dry-run --every-machine --fetch --fix-shapes --fixed-shapes --fold --force
     --fp16 --fuse --keep-io-types --keep-private --per-channel --policies --profile --reduce-range
-    --repair --retry --retry-failed --same-outputs --stop --teaching --verbose
-    --no-inputs --no-keep-io-types --no-retry""".split()  # noqa: SIM905
+    --repair --rerun --retry --retry-failed --same-outputs --stop --teaching --verbose
+    --denormals-as-zero --no-inputs --no-keep-io-types --no-retry""".split()  # noqa: SIM905
 )
 _WITH_VALUE = set(
     """--budget --calibration --custom-ops --feed --fps --html --inputs --int8 --ir --keep-fp32
@@ -123,9 +123,13 @@ def _call(command: str, words: list[str]) -> str:
     given: list[object] = [_Source("TEXT") if word == "-" else _value(word) for word in loose]
     if command == "select" and len(given) > 1:
         given = [given]
-    if program := words[end + 1 :]:
-        given.append(_Source("COMMAND") if program == ["COMMAND"] else program)
     keywords = [_keyword(flag, values, command) for flag, values in flags if flag not in _METHODS]
+    if program := words[end + 1 :]:
+        spelt = _Source("COMMAND") if program == ["COMMAND"] else program
+        if command == "tune":  # Its first argument is a model or a recording.
+            keywords.insert(0, f"command={_source(spelt)}")
+        else:
+            given.append(spelt)
     if not words and command not in ("doctor", "providers", "cache", "footprint", "selftest"):
         return function  # Called with nothing, it would measure a sample.
     return f"{function}({', '.join([*map(_source, given), *keywords])})"

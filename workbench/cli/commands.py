@@ -327,10 +327,17 @@ _command(
     _PROVIDER,
     *_SETTINGS,
 )
-_command(
+_TUNE = calling(
     "tune",
-    "Find the best way to run a model or a recorded program, and write it as plain code.",
     _MODEL_OR_RECORDING,
+    arguments(
+        "command", "A program, after two dashes. It runs once, to be recorded.", "[-- COMMAND…]"
+    ),
+    switch(
+        "--rerun",
+        "Also run the command several times, with and without the result, to measure the whole "
+        "and compare its output.",
+    ),
     _PROVIDERS,
     option("--out", "DIR", "The folder to write the recipe to.", "workbench-recipe"),
     option(
@@ -343,6 +350,15 @@ _command(
     option("--fps", "N", "Exit 1 unless 99% of the frames finish in time at this frame rate."),
     option("--pre", "FILE.py:FUNCTION", "The function that makes the inputs of each frame."),
     option("--post", "FILE.py:FUNCTION", "The function that receives the outputs of each frame."),
+    switch(
+        "--denormals-as-zero",
+        "Let `run` treat denormal numbers as zero, which also reaches the program's own code.",
+    ),
     *_PIPELINE,
     *_SETTINGS,
 )
+app.command(
+    "tune",
+    help="Find the best way to run a model or a program, and write it as plain code.",
+    cls=programs.TuneCommand,
+)(_TUNE)

@@ -32,8 +32,8 @@ def argument(
     return _parameter(name, str | None, typer.Argument(help=about, metavar=form), default)
 
 
-def arguments(name: str, about: str) -> Parameter:
-    return _parameter(name, list[str] | None, typer.Argument(help=about), None)
+def arguments(name: str, about: str, form: str | None = None) -> Parameter:
+    return _parameter(name, list[str] | None, typer.Argument(help=about, metavar=form), None)
 
 
 def option(
@@ -80,10 +80,10 @@ class OnceEach(TyperCommand):
         return super().parse_args(ctx, args)
 
 
-def calling(function: str, *parameters: Parameter) -> Callable[..., None]:
+def calling(function: str, *parameters: Parameter) -> Callable[..., Any]:
     """For typer: a function with these parameters that calls that one and shows its result."""
 
-    def run(json: bool, csv: str | None = None, **arguments: Any) -> None:
+    def run(json: bool, csv: str | None = None, **arguments: Any) -> Any:
         given = {name: value for name, value in arguments.items() if value is not None}
         result = getattr(wb, function)(**given)
         if csv:
@@ -93,6 +93,7 @@ def calling(function: str, *parameters: Parameter) -> Callable[..., None]:
             raise typer.Exit(NOTEBOOK_FAILED)
         if any(getattr(result, gate, None) is False for gate in ("passed", "fits")):
             raise typer.Exit(GATE_FAILED)
+        return result
 
     vars(run)["__signature__"] = Signature([*parameters, _JSON])
     run.__annotations__ = {each.name: each.annotation for each in (*parameters, _JSON)}

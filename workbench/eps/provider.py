@@ -106,6 +106,7 @@ class Provider:
     profile_prefix: str | None = None  # of its options for min, opt and max shapes
     worth_trying: tuple[tuple[str, str], ...] = ()  # options that may gain, and lose no precision
     capture_option: str | None = None  # with a dot, a session config entry
+    captures_by_default: bool = False
     # Recordings that name no provider and are this one's: a tool, or a category of ORT's profiler.
     recorded_by: tuple[str, ...] = ()
     errors: KnownErrors = field(default_factory=KnownErrors)

@@ -34,6 +34,7 @@ PROVIDER = Provider(
     caches_at_run_time=True,
     profile_prefix="nv_profile",
     capture_option="enable_cuda_graph",
+    captures_by_default=True,
     # TensorRT's symptoms apply to it too.
     errors=KnownErrors(
         signs=r"nv_tensorrt_rtx|nv_execution_provider|NvTensorRTRTX EP|TensorRT RTX EP",

@@ -24,6 +24,7 @@ MAX_GRAPH_BYTES = 2**31  # protobuf's limit; larger models keep their weights in
 _HALF_TYPES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
 _QUANTIZING_OPS = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "QAttention"}
 _RANDOM_OPS = ("Random", "Multinomial", "Bernoulli")
+_INPUTS_TO_TRAIN = {"Dropout": 3, "BitmaskDropout": 3, "BiasDropout": 5, "BitmaskBiasDropout": 5}
 
 Dim = int | str | None  # fixed, named or unnamed
 
@@ -94,6 +95,7 @@ class Graph:
     ir_version: int
     opsets: dict[str, int]  # the default domain is ""
     functions: frozenset[str]  # the model's own, as `domain:name`
+    has_random_state: bool  # A session may draw random numbers, in a function of the model too.
     parameters: Counter[str]  # by type
     outer_nodes: int  # how many of `nodes` come first, as those of the main graph
     bodies: tuple[Body, ...]
@@ -179,6 +181,7 @@ def read_graph(path: Path) -> Graph:
         ir_version=model.ir_version,
         opsets={_domain(each.domain): each.version for each in model.opset_import},
         functions=frozenset(f"{_domain(each.domain)}:{each.name}" for each in model.functions),
+        has_random_state=_has_random_state(model),
         parameters=_parameters(stored, nodes),
         outer_nodes=len(graph.node),
         bodies=tuple(
@@ -191,6 +194,18 @@ def read_graph(path: Path) -> Graph:
         duplicate_names=tuple(name for each in names for name, n in each.items() if n > 1),
         stale_casts=tuple(_node(node).title for each in graphs for node, _ in stale_casts(each)),
     )
+
+
+def _has_random_state(model: onnx.ModelProto) -> bool:
+    for top in (model.graph, *model.functions):
+        for node in (node for graph in subgraphs(top) for node in graph.node):
+            if node.op_type.startswith((*_RANDOM_OPS, "Sampling")):
+                return True
+            # A Dropout draws numbers only if it is told to train, by its last input.
+            needs = _INPUTS_TO_TRAIN.get(node.op_type)
+            if needs and len(node.input) >= needs and node.input[needs - 1]:
+                return True
+    return False
 
 
 def parse(path: Path) -> tuple[onnx.ModelProto, bool]:

@@ -1,6 +1,7 @@
 """Settle a size for every side of every input, and remember which were assumed."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from workbench.errors import WorkbenchError, choices
@@ -25,8 +26,13 @@ def settle_sizes(
     dims: dict[str, int],
     shapes: dict[str, tuple[int, ...]],
     guess: Guess = GUESSES[0],
+    supplied: Collection[str] = (),
 ) -> Sizes:
-    """`dims` and `shapes` are what the user gave, the shapes of their own arrays included."""
+    """`dims` and `shapes` are what the user gave, the shapes of their `supplied` arrays included.
+
+    ONNX Runtime lets one name stand for two sizes, as in a merged decoder's two caches. So real
+    arrays may disagree with each other, and such a name then has no size in `dims`.
+    """
     for name in dims:
         if name not in graph.dim_names:
             fallback = "This model names no dimensions; use `--shape INPUT=1x3x224x224`."
@@ -34,7 +40,20 @@ def settle_sizes(
             raise WorkbenchError(f"The model's inputs have no dimension '{name}'.", remedy)
     known, assumed = dict(dims), dict[str, int]()
     for name, shape in shapes.items():
-        _learn(find_input(graph, name), shape, known)
+        if name not in supplied:
+            _learn(find_input(graph, name), shape, known)
+    typed = dict(known)
+    ambiguous: set[str] = set()
+    for name, shape in shapes.items():
+        if name in supplied:
+            own = dict(typed)
+            _learn(
+                find_input(graph, name),
+                shape,
+                own,
+                may_disagree=set(graph.dim_names) - typed.keys(),
+            )
+            ambiguous.update(side for side, n in own.items() if known.setdefault(side, n) != n)
 
     infos = [
         info
@@ -64,7 +83,8 @@ def settle_sizes(
             rank = graph.uses[info.name].rank or 1
             sides = (None,) * rank if info.shape is None else info.shape
             settled[info.name] = tuple(size(info, *each, len(sides)) for each in enumerate(sides))
-    return Sizes({info.name: settled[info.name] for info in infos}, known, assumed)
+    certain = {side: value for side, value in known.items() if side not in ambiguous}
+    return Sizes({info.name: settled[info.name] for info in infos}, certain, assumed)
 
 
 def lengths(graph: Graph, shapes: dict[str, tuple[int, ...]]) -> tuple[int, int]:
@@ -82,7 +102,12 @@ def find_input(graph: Graph, name: str) -> TensorInfo:
     return infos[name]
 
 
-def _learn(info: TensorInfo, shape: tuple[int, ...], known: dict[str, int]) -> None:
+def _learn(
+    info: TensorInfo,
+    shape: tuple[int, ...],
+    known: dict[str, int],
+    may_disagree: Collection[str] = (),
+) -> None:
     if info.shape is None:
         return
     pairs = list(zip(info.shape, shape, strict=False))
@@ -96,7 +121,7 @@ def _learn(info: TensorInfo, shape: tuple[int, ...], known: dict[str, int]) -> N
         )
     for side, size in pairs:
         if isinstance(side, str) and known.setdefault(side, size) != size:
-            if info.holds_sequence:
+            if info.holds_sequence or side in may_disagree:
                 continue
             raise WorkbenchError(
                 f"Dimension '{side}' is {size} in input '{info.name}' and {known[side]} elsewhere.",

@@ -18,7 +18,7 @@ from workbench.models.graph import Graph
 from workbench.models.guesses import GUESSES, Guess
 from workbench.models.locate import DEFAULT_MODEL, open_model
 from workbench.models.obstacles import cautions
-from workbench.models.shapes import lengths, settle_sizes
+from workbench.models.shapes import Sizes, lengths, settle_sizes
 from workbench.models.supplied import Inputs, SuppliedSets
 from workbench.models.values import ValueContext, generate, vary
 from workbench.results.records import Finding, InputRecord, ModelRecord
@@ -187,8 +187,12 @@ class _Request:
         assert cause is not None
         raise WorkbenchError(f"In {name}: {cause.cause}", cause.remedy)
 
+    def _sizes(self, guess: Guess) -> Sizes:
+        return settle_sizes(self.graph, self.dims, self.shapes, guess, supplied=self.alike[0])
+
     def workload(self, guess: Guess) -> Workload:
-        graph, sizes = self.graph, settle_sizes(self.graph, self.dims, self.shapes, guess)
+        graph = self.graph
+        sizes = self._sizes(guess)
         (feeds, how, guessed), (other_feeds, _, _) = (self.feeds(guess, n) for n in (0, 1))
         record = ModelRecord(
             name=self.name,
@@ -211,7 +215,8 @@ class _Request:
         self, guess: Guess, number: int, is_own: bool = False
     ) -> tuple[dict[str, Any], dict[str, str], set[str]]:
         """The user's set of that number, or a rearrangement of one; the rest is generated."""
-        graph, shapes = self.graph, settle_sizes(self.graph, self.dims, self.shapes, guess).shapes
+        graph = self.graph
+        shapes = self._sizes(guess).shapes
         random = np.random.default_rng(number)
         context = ValueContext(
             shapes, *lengths(graph, shapes), guess, random, number % 4 > 1, set()

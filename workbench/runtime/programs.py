@@ -10,9 +10,8 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench.errors import WorkbenchError
 from workbench.worker.processes import children_cpu_seconds, family, kill_all
@@ -21,19 +20,20 @@ Words = str | Sequence[str | os.PathLike[str]]
 TUNED_FILE = "tuned.py"
 _GRACE_SECONDS = 5
 _STARTUP = Path(__file__).parents[1] / "worker" / "program" / "startup"
-# They decide which packages and devices a program finds, so a later run gets them again.
-_KEPT = ("PATH", "PYTHONPATH", "VIRTUAL_ENV", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
-_KEPT_PREFIXES = ("OMP_", "MKL_", "OPENBLAS_", "ORT_")
+_DEAF_FLAGS = "EIS"  # With these, Python does not load a sitecustomize from PYTHONPATH.
+_FLAGS_WITH_VALUE = "XW"
+_LONGEST_SHEBANG = 256  # Linux reads no more of a script's first line.
 
 
-@dataclass(frozen=True)
-class Program:
-    """All that is needed to run it again."""
+class PythonCommand(NamedTuple):
+    flags: str  # their letters
+    target: str | None  # the script or the module
+
+
+class Program(NamedTuple):
+    """A command as the user gave it. It starts in this process's folder and environment."""
 
     command: list[str]
-    folder: str
-    variables: dict[str, str] = field(default_factory=dict)
-    seconds: float | None = None  # for which it was recorded, if it went on after that
 
     @classmethod
     def read(cls, given: Words | None, usage: str) -> "Program":
@@ -51,41 +51,78 @@ class Program:
             raise WorkbenchError(f"{words[0]} cannot be run by itself.", remedy)
         if not shutil.which(words[0]):
             raise WorkbenchError(f"There is no program '{words[0]}'.", usage)
-        kept = {k: v for k, v in os.environ.items() if k in _KEPT or k.startswith(_KEPT_PREFIXES)}
-        return cls(words, str(Path.cwd()), kept)
+        return cls(words)
 
     @property
     def name(self) -> str:
         """Without its arguments, which may be private."""
-        first, *rest = self.command
-        if not Path(first).name.lower().startswith(("python", "pypy")):
-            return Path(first).name
-        for flag, word in zip(["", *rest], rest, strict=False):
-            if flag == "-m" or word.endswith(".py"):
-                return Path(word).name
-        return "python"
+        if not _is_python(self.command[0]):
+            return Path(self.command[0]).name
+        return Path(_read_python(self.command[1:]).target or "python").name
 
-    def environment(self, **ours: str | Path) -> dict[str, str]:
-        """With WORKBENCH_WATCH or WORKBENCH_TUNED, each Python that it starts loads our part."""
-        variables = {**os.environ, **self.variables, **{k: str(v) for k, v in ours.items()}}
-        if ours:
-            path = [str(_STARTUP), *filter(None, [variables.get("PYTHONPATH")])]
-            variables["PYTHONPATH"] = os.pathsep.join(path)
-        return variables
+    @property
+    def deaf_flag(self) -> str | None:
+        """The flag with which its Python would not load our part, where the command shows one."""
+        words = self.command if _is_python(self.command[0]) else self._shebang()
+        for place, word in enumerate(words):
+            if _is_python(word):
+                flags = _read_python(words[place + 1 :]).flags
+                return next((f"-{flag}" for flag in flags if flag in _DEAF_FLAGS), None)
+        return None
+
+    def _shebang(self) -> list[str]:
+        with contextlib.suppress(OSError), Path(self._executable()).open("rb") as file:
+            line = file.readline(_LONGEST_SHEBANG)
+            if line.startswith(b"#!"):
+                return os.fsdecode(line[2:]).split()
+        return []
+
+    def _executable(self) -> str:
+        return shutil.which(self.command[0]) or self.command[0]
 
     def start(self, environment: Mapping[str, str], **how: Any) -> "subprocess.Popen[bytes]":
         for stream in filter(None, (sys.stdout, sys.stderr)):
             stream.flush()
-        found = shutil.which(self.command[0], path=environment.get("PATH"))
-        is_bare = Path(self.command[0]).name == self.command[0]
-        command = (
-            [found, *self.command[1:]] if os.name == "nt" and found and is_bare else self.command
-        )
+        command = self.command
+        if os.name == "nt":  # Windows would look beside the base Python before it looks in PATH.
+            command = [self._executable(), *command[1:]]
         try:
-            return subprocess.Popen(command, cwd=self.folder, env=environment, **how)
+            return subprocess.Popen(command, env=environment, **how)
         except OSError as error:
-            cause = f"Cannot start {self.command[0]} in {self.folder}: {error.strerror}."
-            raise WorkbenchError(cause, "Check that it runs there by itself.") from None
+            cause = f"Cannot start {self.command[0]}: {error.strerror}."
+            raise WorkbenchError(cause, "Check that it runs by itself.") from None
+
+
+def _is_python(word: str) -> bool:
+    return Path(word).name.lower().startswith(("python", "pypy"))
+
+
+def _read_python(words: list[str]) -> PythonCommand:
+    """`words` follow the interpreter. What follows the script is the program's own."""
+    flags = ""
+    remaining = iter(words)
+    for word in remaining:
+        if not word.startswith("-"):
+            return PythonCommand(flags, word)
+        if word == "-":
+            break
+        letters = "" if word.startswith("--") else word[1:]
+        for place, letter in enumerate(letters):
+            if letter in f"cm{_FLAGS_WITH_VALUE}":
+                value = letters[place + 1 :] or next(remaining, None)
+                if letter in _FLAGS_WITH_VALUE:
+                    break
+                return PythonCommand(flags, value if letter == "m" else None)
+            flags += letter
+    return PythonCommand(flags, None)
+
+
+def environment_with(**ours: str | Path) -> dict[str, str]:
+    """With WORKBENCH_WATCH or WORKBENCH_TUNED, each Python that gets this loads our part."""
+    variables = {**os.environ, **{name: str(value) for name, value in ours.items()}}
+    path = [str(_STARTUP), *filter(None, [variables.get("PYTHONPATH")])]
+    variables["PYTHONPATH"] = os.pathsep.join(path)
+    return variables
 
 
 def cpu_seconds(process: "subprocess.Popen[bytes] | None" = None) -> float:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from . import pipelines as pipelines
     from . import plugins as plugins
     from . import processes as processes
+    from . import program_replay as program_replay
     from . import runners as runners
     from . import runtime as runtime
     from . import sessions as sessions

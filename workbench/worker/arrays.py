@@ -12,6 +12,7 @@ from .messages import flatten, rebuild
 from .protocol import File
 
 Array = NDArray[Any]
+GENERATED = ".generated.npz"  # the ending of such a file among a recording's plain npz files
 
 
 def can_save(value: Any) -> bool:

@@ -1,18 +1,13 @@
-"""A pipeline as a program of its own, for `tune`. It prints its results, and saves its costs."""
+"""A pipeline as a program of its own, for `tune`. It saves the costs of a pass."""
 
 from __future__ import annotations
 
 import json
 import statistics
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from . import arrays
 from .runtime import load_runtime
-
-_MOST_PRINTED = 500
 
 
 def run(order_file: str) -> None:
@@ -26,7 +21,7 @@ def run(order_file: str) -> None:
     )
     runner = OfPipeline(opened, "run", {}, [])
     for file in reversed(order["inputs"]):
-        _show("", runner.infer(file)[0])
+        runner.infer(file)
     wall_ms, pace = statistics.median(runner.time(order["seconds"])), runner.pace()
     costs = {
         "wall_ms": wall_ms,
@@ -34,14 +29,3 @@ def run(order_file: str) -> None:
         "tokens_per_second": pace["tokens_per_second"],
     }
     Path(order["costs"]).write_text(json.dumps(costs))
-
-
-def _show(name: str, value: Any) -> None:
-    """Whole numbers, such as tokens, one by one; other arrays by their size."""
-    if isinstance(value, (dict, list)):
-        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
-            _show(f"{name}/{key}", each)
-    elif (array := np.asarray(value)).dtype.kind == "f":
-        print(name, array.shape, f"{np.linalg.norm(array.astype(float).ravel()):.6e}")
-    else:
-        print(name, array.ravel()[:_MOST_PRINTED].tolist())

@@ -10,11 +10,15 @@ import select
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
+CAN_BECOME = sys.platform != "win32"
+LETTER_BOX = 0o1733  # the mode of a folder in which any user can write, and only its owner can look
 _PR_SET_PDEATHSIG = 1
+_LOOK_SECONDS = 0.02  # so that a line after the program's end seems to come at once
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGBREAK")
 _KILL_SECONDS = 10
 _WITNESS_SECONDS = 0.1
@@ -81,13 +85,35 @@ def tie_to_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+def ending_with_us() -> dict[str, Any]:
+    """Popen arguments with which a user's program is interrupted if this process is killed."""
+    if sys.platform == "linux":
+        is_ignored = signal.getsignal(signal.SIGINT) == signal.SIG_IGN  # as in a background job
+        number = signal.SIGTERM if is_ignored else signal.SIGINT
+        prctl = ctypes.CDLL(None).prctl
+        return {"preexec_fn": lambda: prctl(_PR_SET_PDEATHSIG, number)}
+    else:
+        return {}
+
+
+class SignalRelay:
+    def __init__(self) -> None:
+        self.child: subprocess.Popen[bytes] | None = None
+        self.received: list[int] = []
+
+    @property
+    def was_interrupted(self) -> bool:
+        return any(not signal.Signals(n).name.startswith("SIGUSR") for n in self.received)
+
+
 @contextlib.contextmanager
-def passing_signals(started: list[subprocess.Popen[bytes]]) -> Iterator[None]:
-    """Meanwhile, signals are for the child that is put in that list, and each reaches it once.
+def passing_signals() -> Iterator[SignalRelay]:
+    """Meanwhile, signals are for the relay's child, and each reaches it once.
 
     Ctrl-C and the like go to the whole process group, so the child has had those already. A
     second child of the group tells them from a signal that was sent to this process alone.
     """
+    relay = SignalRelay()
     wanted = (getattr(signal, name, None) for name in _PASSED_ON)
     numbers = [each for each in wanted if each and signal.getsignal(each) != signal.SIG_IGN]
     with contextlib.ExitStack() as stack:
@@ -100,22 +126,20 @@ def passing_signals(started: list[subprocess.Popen[bytes]]) -> Iterator[None]:
             witness.read(1)
 
         def pass_on(number: int, _: object) -> None:
+            relay.received.append(number)
             if witness is None:  # A console's Ctrl-C reaches all of its processes.
                 return
-            if (
-                select.select([witness], [], [], _WITNESS_SECONDS)[0]
-                and witness.read(1)
-                and started
-            ):
-                return
-            if not started:
+            is_readable = select.select([witness], [], [], _WITNESS_SECONDS)[0]
+            was_for_group = is_readable and witness.read(1)
+            if relay.child is None:
                 raise SystemExit(128 + number)
-            started[0].send_signal(number)
+            if not was_for_group:
+                relay.child.send_signal(number)
 
         for number in numbers:
             with contextlib.suppress(ValueError):  # Only the main thread gets signals.
                 stack.callback(signal.signal, number, signal.signal(number, pass_on))
-        yield
+        yield relay
 
 
 def end_as(status: int) -> NoReturn:
@@ -131,15 +155,40 @@ def end_as(status: int) -> NoReturn:
 
 
 def become(command: list[str], environment: dict[str, str]) -> NoReturn:
-    """Replace this process, where the system can."""
+    """Replace this process. Only where `CAN_BECOME`."""
     if sys.platform != "win32":
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these.
             signal.signal(number, signal.SIG_DFL)
-        os.execvpe(command[0], command, environment)
-    else:
-        with passing_signals(started := list[subprocess.Popen[bytes]]()):
-            started.append(subprocess.Popen(command, env=environment))
-            end_as(started[0].wait())
+    os.execvpe(command[0], command, environment)
+
+
+def leave_behind(action: Callable[[], None], at_once_if: Callable[[], bool]) -> None:
+    """Before `become`: have `action` done when this process ends, by one that is not its child."""
+    if sys.platform != "win32":
+        program = os.getpid()
+        if middle := os.fork():
+            os.waitpid(middle, 0)
+            return
+        try:
+            os.setsid()
+            if not os.fork():
+                # A pipe of the program's must not stay open on our account.
+                os.closerange(0, 2)
+                os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+                while not (at_once_if() or _has_ended(program)):
+                    time.sleep(_LOOK_SECONDS)
+                action()
+        finally:
+            os._exit(0)
+
+
+def _has_ended(pid: int) -> bool:
+    import psutil
+
+    try:
+        return bool(psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return True
 
 
 def describe_exit(status: int) -> str:

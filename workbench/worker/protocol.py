@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Union
+from typing import Any, Literal, NamedTuple, TypedDict, Union
 
 File = Union[str, Path]  # It arrives as text.
 Feeds = dict[str, Any]
@@ -105,6 +105,27 @@ class Reading(TypedDict):
     cpu_ms: float  # of all threads, for one input
 
 
+ActionKind = Literal["start", "create", "call", "close"]
+
+
+class ReplayAction(NamedTuple):
+    """One thing that a thread of a replayed program does."""
+
+    kind: ActionKind
+    session: int  # its place in the recording
+    slot: int  # which of that session's instances
+    shape: int = 0  # of a call: its place among the session's shapes
+    at_ms: float = 0  # from the start of the scene
+    pause_ms: float = 0  # from the end of the thread's last action
+
+
+class Played(TypedDict):
+    ms: dict[ActionKind, dict[int, float]]  # by session
+    closes: dict[int, int]  # how many, by session
+    elapsed_ms: float
+    cpu_ms: float  # without what stands for the program's own code
+
+
 class Pace(TypedDict):
     host_cpu_ms: float
     tokens: int
@@ -144,6 +165,7 @@ class SessionPlan:
     # Attributes of SessionOptions; a key with a dot is a config entry.
     session_options: dict[str, Any] = field(default_factory=dict)
     dims: dict[str, int] = field(default_factory=dict)
+    denoted_dims: dict[str, int] = field(default_factory=dict)
     memory: str | None = None  # ONNX Runtime's `device_type` for its tensors
     captures: bool = False  # It replays a graph, and so must run through a binding.
     # The provider whose device offers pinned memory and streams, and the library that lists it.

@@ -15,6 +15,7 @@ import numpy as np
 from . import arrays, timing
 from .engines import cache_options
 from .narrow_types import Runs
+from .program.plans import metadata_of, ports_of
 from .protocol import Feeds, File, Outputs, Placement, Reading
 from .replay import Replaying
 from .sessions import LoadedProvider, assigned_nodes, profiled_placement
@@ -132,14 +133,14 @@ class LocalRunner:
         return frames[_WARM_UP_FRAMES:]
 
 
-class _OnSession(LocalRunner):
+class OnSession(LocalRunner):
     session: Any
 
     def named(self, values: Any) -> Outputs:
         return {each.name: value for each, value in zip(self.session.get_outputs(), values)}
 
 
-class OfSession(_OnSession):
+class OfSession(OnSession):
     def __init__(self, provider: LoadedProvider, model: File, options: dict[str, Any]) -> None:
         self.provider, self.model, start = provider, str(model), time.perf_counter()
         self.session = provider.session(model, options)
@@ -160,6 +161,14 @@ class OfSession(_OnSession):
         assigned = assigned_nodes(self.session)
         return assigned or profiled_placement(self.provider, self.model, self.feeds or {})
 
+    def interface(self) -> dict[str, Any]:
+        """By the attributes in which a session keeps it."""
+        return {
+            "_inputs_meta": ports_of(self.session.get_inputs()),
+            "_outputs_meta": ports_of(self.session.get_outputs()),
+            "_model_meta": metadata_of(self.session),
+        }
+
     def end_profiling(self) -> str:
         return str(self.session.end_profiling())
 
@@ -167,7 +176,7 @@ class OfSession(_OnSession):
         del self.session, self._runs, self._replay
 
 
-class OfRecipe(_OnSession):
+class OfRecipe(OnSession):
     def __init__(self, script: File, engines: File | None, templates: dict[str, str]) -> None:
         """`engines` is the provider's cache for this configuration, and `templates` switch it on.
         Without those, the recipe keeps a cache of its own, which starts as a copy."""

@@ -71,11 +71,21 @@ class LoadedProvider:
             _set_option(options, key, value)
         for name, size in self.plan.dims.items():
             options.add_free_dimension_override_by_name(name, size)
+        for denotation, size in self.plan.denoted_dims.items():
+            options.add_free_dimension_override_by_denotation(denotation, size)
         if self.device is not None:
             options.add_provider_for_devices([self.device], own or self.options)
         return options
 
     def session(self, model: File, extra: dict[str, Any] | None = None) -> Any:
+        session = self.unchecked_session(model, extra)
+        if self.plan.provider not in session.get_providers():
+            raise UnavailableError(
+                "ONNX Runtime dropped it and fell back to another provider", "fell-back"
+            )
+        return session
+
+    def unchecked_session(self, model: File, extra: dict[str, Any] | None = None) -> Any:
         folder = engine_folder(self.plan, model, extra or {})
         own = {**self.options, **cache_options(self.plan.cache_options, folder)}
         # Naming a plugin in `providers=` would silently give a CPU session.
@@ -86,10 +96,6 @@ class LoadedProvider:
                 options.add_session_config_entry("session.load_model_format", "ORT")
         session = ort.InferenceSession(str(model), options, providers=chain, enable_fallback=0)
         session.disable_fallback()
-        if self.plan.provider not in session.get_providers():
-            raise UnavailableError(
-                "ONNX Runtime dropped it and fell back to another provider", "fell-back"
-            )
         return session
 
     def _chain(self, own: dict[str, str]) -> list[Any]:

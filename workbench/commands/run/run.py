@@ -1,56 +1,102 @@
 """Start a program with a tuned folder's settings inside it."""
 
+import contextlib
 import os
-import subprocess
+import sys
+import tempfile
 from pathlib import Path
 from typing import NoReturn
 
 from workbench.errors import WorkbenchError
-from workbench.runtime.programs import TUNED_FILE, Program, Words
-from workbench.worker.processes import become, passing_signals
+from workbench.runtime.programs import TUNED_FILE, Program, Words, environment_with
+from workbench.worker import processes
 
 _USAGE = "Put the program after two dashes: `workbench run TUNED -- python app.py`."
+_NO_SESSION = (
+    "workbench run: applied nothing: no session was seen. The program made none, or it starts "
+    "Python with -E, -I or -S, or without PYTHONPATH."
+)
 
 
 def run(recipe: str | os.PathLike[str], command: Words, *, verbose: bool = False) -> int:
     """Run an unmodified Python program with the settings that `tune` found.
 
-    Models are recognised by their content. Any other model runs unchanged.
+    Models are recognised by their content. A session of another model, or with other arguments
+    than were measured, is left alone, and a line on standard error says why.
 
     Args:
         recipe: The folder that `tune` wrote.
         command: The program, as in `["python", "app.py"]`.
-        verbose: Print to standard error what is done with each session.
+        verbose: Also print to standard error which sessions are tuned or reused.
 
     Returns:
         The program's exit status.
     """
-    program, environment = _tuned_program(recipe, command, verbose)
-    with passing_signals(started := list[subprocess.Popen[bytes]]()):
-        started.append(program.start(environment, close_fds=False))
-        return started[0].wait()
+    start = _TunedStart(recipe, command, verbose)
+    try:
+        with processes.passing_signals() as relay:
+            relay.child = start.program.start(start.environment, close_fds=False)
+            return relay.child.wait()
+    finally:
+        start.say_if_unused()
 
 
 def become_tuned(recipe: str | os.PathLike[str], command: Words, verbose: bool) -> NoReturn:
-    """For the command line: the program takes this process's place."""
-    program, environment = _tuned_program(recipe, command, verbose)
-    become(program.command, environment)
+    """For the command line: the program takes this process's place, where the system can."""
+    if not processes.CAN_BECOME:
+        processes.end_as(run(recipe, command, verbose=verbose))
+    start = _TunedStart(recipe, command, verbose)
+    if start.seen_file:
+        processes.leave_behind(start.say_if_unused, at_once_if=start.seen_file.exists)
+    processes.become(start.program.command, start.environment)
 
 
-def _tuned_program(
-    recipe: str | os.PathLike[str], command: Words, verbose: bool
-) -> tuple[Program, dict[str, str]]:
+class _TunedStart:
+    def __init__(self, recipe: str | os.PathLike[str], command: Words, verbose: bool) -> None:
+        tuned_file = _find_tuned_file(recipe)
+        self.program = Program.read(command, _USAGE)
+        self.environment = environment_with(WORKBENCH_TUNED=tuned_file)
+        if verbose:
+            self.environment["WORKBENCH_TUNED_VERBOSE"] = "1"
+
+        # tuned.py makes this file at the first session that it sees.
+        self.seen_file: Path | None = None
+        if flag := self.program.deaf_flag:
+            print(
+                f"workbench run: applied nothing: {self.program.name} starts Python with {flag}, "
+                "which ignores PYTHONPATH. Leave that flag out, or `import tuned` in the program.",
+                file=sys.stderr,
+            )
+        else:
+            with contextlib.suppress(OSError):  # A container may have nowhere to write.
+                self.seen_file = _letter_box() / f"seen-{os.urandom(8).hex()}"
+                self.environment["WORKBENCH_TUNED_SEEN"] = str(self.seen_file)
+
+    def say_if_unused(self) -> None:
+        if self.seen_file is None:
+            return
+        was_used = self.seen_file.exists()
+        with contextlib.suppress(OSError):
+            self.seen_file.unlink(missing_ok=True)
+            self.seen_file.parent.rmdir()
+        if not was_used:
+            print(_NO_SESSION, file=sys.stderr, flush=True)
+
+
+def _letter_box() -> Path:
+    """A worker that changes user can still put a file in it, if it knows the file's name."""
+    folder = Path(tempfile.mkdtemp(prefix="workbench-run-"))
+    if processes.is_root():
+        folder.chmod(processes.LETTER_BOX)
+    return folder
+
+
+def _find_tuned_file(recipe: str | os.PathLike[str]) -> Path:
     given = Path(recipe).expanduser().absolute()
     file = (given.parent if given.suffix == ".py" else given) / TUNED_FILE
     if not file.is_file():
         why = f"{file.parent} is not a folder that `tune` wrote."
         if file.with_name("recipe.py").is_file():
-            why = (
-                f"The recipe in {file.parent} accepts only one input shape, or was written by an "
-                "earlier version."
-            )
-        remedy = "Record the program with `workbench watch`, and run `workbench tune` on that."
-        raise WorkbenchError(why, remedy)
-    program = Program.read(command, _USAGE)
-    switch = {"WORKBENCH_TUNED_VERBOSE": "1"} if verbose else {}
-    return program, program.environment(WORKBENCH_TUNED=file, **switch)
+            why = f"The recipe in {file.parent} has no {TUNED_FILE} to apply it to a program."
+        raise WorkbenchError(why, "Tune the program: `workbench tune -- python app.py`.")
+    return file

@@ -9,20 +9,33 @@ from workbench.measure.candidates import Target
 from workbench.measure.converter import ModelVariant
 
 Saved = Literal["context", "cache", "optimized"]
+StepKind = Literal["provider", "conversion", "setting", "saved", "reuse"]
+
+
+@dataclass(frozen=True)
+class TuningStep:
+    """One way in which a configuration differs from the defaults."""
+
+    name: str
+    kind: StepKind = "setting"
+    model: str | None = None  # the one that it is for, in a program with several
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} for {self.model}" if self.model else self.name
 
 
 @dataclass(frozen=True)
 class Configuration:
     target: Target
     model: ModelVariant
-    steps: tuple[str, ...] = ()  # how it differs from the defaults, in words
+    steps: tuple[TuningStep, ...] = ()
     is_lossy: bool = False
     binds: bool = False  # fixed device buffers
     saved: Saved | None = None  # what is kept from one start to the next
     batch: int = 1  # how many of the user's inputs share a run
     batching: Batching | None = None
     callers: int = 1
-    model_steps: tuple[str, ...] = ()  # those of `steps` that made the model
 
     @property
     def is_bound(self) -> bool:
@@ -33,23 +46,21 @@ class Configuration:
     def takes_one_shape(self) -> bool:
         return self.is_bound or self.model.has_fixed_shapes or self.target.fixes_shapes
 
-    def changed(self, step: str, **changes: Any) -> "Configuration":
-        return dataclasses.replace(self, steps=(*self.steps, step), **changes)
+    def changed(self, name: str, kind: StepKind = "setting", **changes: Any) -> "Configuration":
+        return dataclasses.replace(self, steps=(*self.steps, TuningStep(name, kind)), **changes)
 
-    def with_model(self, steps: tuple[str, ...], model: ModelVariant) -> "Configuration":
+    def with_model(self, names: tuple[str, ...], model: ModelVariant) -> "Configuration":
         """In place of any earlier conversion."""
-        others = tuple(each for each in self.steps if each not in self.model_steps)
+        steps = [step for step in self.steps if step.kind != "conversion"]
+        steps += [TuningStep(name, "conversion") for name in names]
         is_lossy = model.is_lossy or (self.is_lossy and not self.model.is_lossy)
-        return dataclasses.replace(
-            self, steps=(*others, *steps), model_steps=steps, model=model, is_lossy=is_lossy
-        )
+        return dataclasses.replace(self, steps=tuple(steps), model=model, is_lossy=is_lossy)
 
-    def with_options(self, step: str, given: dict[str, Any], **changes: Any) -> "Configuration":
+    def with_options(self, name: str, given: dict[str, Any], **changes: Any) -> "Configuration":
         target = dataclasses.replace(self.target, options={**self.target.options, **given})
-        return self.changed(step, target=target, **changes)
+        return self.changed(name, target=target, **changes)
 
-    def with_session(self, step: str, given: dict[str, Any], **changes: Any) -> "Configuration":
+    def with_session(self, name: str, given: dict[str, Any], **changes: Any) -> "Configuration":
         options = {**self.target.session_options, **given}
-        return self.changed(
-            step, target=dataclasses.replace(self.target, session_options=options), **changes
-        )
+        target = dataclasses.replace(self.target, session_options=options)
+        return self.changed(name, target=target, **changes)

@@ -1,26 +1,30 @@
 """What the user should know before shipping a recipe."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import psutil
 
-from workbench.commands.tune.confirmation import Shipped, is_within
+from workbench.commands.tune.configuration import Configuration
+from workbench.commands.tune.confirmation import is_within
 from workbench.commands.tune.recipes import Recipes
 from workbench.commands.tune.result import Tuning
 from workbench.commands.tune.script import needed_environment
 from workbench.commands.tune.search import Search
-from workbench.commands.tune.steps import FLUSHED
 from workbench.measure.converter import top_class_findings
 from workbench.measure.statistics import LEAST_SAMPLES_FOR_P99
-from workbench.results.records import Finding
+from workbench.results.records import Agreement, Finding
 from workbench.results.text import counted, duration, shell_word, span
+from workbench.worker.program.interception import FLUSH_DENORMALS
 
 _ENOUGH_FRAMES, _MOST_LISTED = 1000, 8
-ROUGH = 0.15  # how far a gain's interval may reach without a warning
+_ROUGH = 0.15  # how far a gain's interval may reach without a warning
 _LOOK_SECONDS, _BUSY_PERCENT = 0.1, 35
 
 
-def tuning_findings(result: Tuning, shipped: Shipped, search: Search) -> Iterator[Finding]:
+def tuning_findings(
+    result: Tuning, chosen: Configuration, search: Search[Configuration, Any], recipes: Recipes
+) -> Iterator[Finding]:
     if (start := search.adopted[0].target).is_variation:
         message = (
             f"{start.provider.name} does not run this model correctly with its default options, "
@@ -35,9 +39,12 @@ def tuning_findings(result: Tuning, shipped: Shipped, search: Search) -> Iterato
     )
     remedy = f"Copy the recipe's folder into your project, and call `load()` and `{call}`."
     yield Finding("recipe-ready", "info", f"The recipe is {result.recipe}.", remedy)
-    yield from _trust(result, shipped, search)
-    yield from _reach(result, shipped, search.recipes)
-    yield from _load(result, shipped)
+    if result.is_lossy and result.agreement:
+        yield from lossy_findings("The recipe", chosen, result.agreement, recipes)
+    yield from search_findings(result, search)
+    yield from _trust(result, chosen, search)
+    yield from _reach(result, chosen, search.adopted[0], recipes)
+    yield from _load(result, chosen)
     if frames := result.frames:
         message = (
             f"At {frames.fps:g} frames per second, {frames.missed} of {len(frames.ends_ms):,} "
@@ -72,7 +79,7 @@ def busy_findings() -> Iterator[Finding]:
         yield Finding("machine-busy", "warning", message, remedy)
 
 
-def _load(result: Tuning, shipped: Shipped) -> Iterator[Finding]:
+def _load(result: Tuning, chosen: Configuration) -> Iterator[Finding]:
     if (after := result.after) is None:
         return
     paced, period = result.paced_cpu_ms or 0, duration(result.period_ms or 0)
@@ -97,7 +104,7 @@ def _load(result: Tuning, shipped: Shipped) -> Iterator[Finding]:
             f"{counted(after.calls, 'call')}."
         )
         yield Finding("p99-rough", "info", message, "Check it under your real load.")
-    if (batching := shipped.configuration.batching) and batching.padded:
+    if (batching := chosen.batching) and batching.padded:
         message = (
             f"The speed-up applies to lists of {result.inputs_timed} requests, which `run_many` "
             "sorts by length and pads. The times include the padding, and it changed no output. "
@@ -108,55 +115,68 @@ def _load(result: Tuning, shipped: Shipped) -> Iterator[Finding]:
         )
 
 
-def _trust(result: Tuning, shipped: Shipped, search: Search) -> Iterator[Finding]:
-    work, agreement = search.recipes.experiment.workload, shipped.quality.agreement
-    if result.is_lossy:
-        is_generated = bool(work.generated) and agreement.metric is None
-        sets = counted(result.inputs_checked or 0, "set")
-        source = f"the worst of {sets} of {'generated' if work.generated else 'supplied'} inputs"
-        message = (
-            "The recipe is lossy: it changes the outputs slightly. Their cosine similarity to "
-            f"the original is {result.cosine or 0:.4f} on {source}."
-        )
-        if agreement.metric is not None:
-            was, now = agreement.reference_metric, agreement.metric
-            message += f" Your metric goes from {was:.4g} to {now:.4g}."
-        remedy = "Check your task's accuracy before you ship, for example with `--metric`."
-        if is_generated:
-            yield Finding(
-                "judged-on-generated-inputs",
-                "warning",
-                message,
-                f"Give real inputs with `--inputs`. {remedy}",
-            )
-        else:
-            yield Finding(
-                "lossy",
-                "warning",
-                message,
-                remedy if agreement.metric is None else "Ship it if that is acceptable.",
-            )
-        yield from shipped.configuration.model.findings
-        yield from top_class_findings("The recipe", agreement)
-    if result.steps and result.speedup and not is_within(result.speedup, result.speedup_ci, ROUGH):
-        gain = span(result.speedup_ci)
+def lossy_findings(
+    subject: str, chosen: Configuration, agreement: Agreement, recipes: Recipes
+) -> Iterator[Finding]:
+    generated = recipes.experiment.workload.generated
+    checked = min(recipes.experiment.counts()["inputs_checked"], agreement.sets or 0)
+    kind = "generated" if generated else "supplied"
+    message = (
+        f"{subject} is lossy: it changes the outputs slightly. Their cosine similarity to the "
+        f"original is {agreement.cosine or 0:.4f} on the worst of {counted(checked, 'set')} of "
+        f"{kind} inputs."
+    )
+    remedy = "Check your task's accuracy before you ship, for example with `--metric`."
+    if agreement.metric is not None:
+        was = agreement.reference_metric
+        message += f" Your metric goes from {was:.4g} to {agreement.metric:.4g}."
+        yield Finding("lossy", "warning", message, "Ship it if that is acceptable.")
+    elif generated:
+        remedy = f"Give real inputs with `--inputs`. {remedy}"
+        yield Finding("judged-on-generated-inputs", "warning", message, remedy)
+    else:
+        yield Finding("lossy", "warning", message, remedy)
+    yield from chosen.model.findings
+    yield from top_class_findings(subject, agreement)
+
+
+def rough_gain_findings(result: Tuning) -> Iterator[Finding]:
+    if result.steps and result.speedup and not is_within(result.speedup, result.speedup_ci, _ROUGH):
         message = (
             "The machine's speed varied, so the speed-up is uncertain. Its 95% interval is "
-            f"{gain}×."
+            f"{span(result.speedup_ci)}×."
         )
         remedy = "Plan with the lower value, or raise `--budget` for a more precise result."
         yield Finding("gain-rough", "warning", message, remedy)
+
+
+def search_findings(result: Tuning, search: Search[Any, Any]) -> Iterator[Finding]:
+    """On how the search went, for a model or a program."""
+    yield from rough_gain_findings(result)
     if search.lacks_evidence:
         message = (
             "fp16 and int8 were not used, because these inputs could not show a loss of accuracy."
         )
-        yield Finding(
-            "agreement-unproven",
-            "warning",
-            message,
-            "Give real inputs with `--inputs`, or your own check with `--metric`.",
-        )
-    elif agreement.verdict == "unproven" and result.steps:
+        remedy = "Give real inputs with `--inputs`, or your own check with `--metric`."
+        if result.program:
+            remedy = "Record a run with more varied inputs, or give a check with `--metric`."
+        yield Finding("agreement-unproven", "warning", message, remedy)
+    if result.interrupted:
+        message = "The search was interrupted. This is the best result that it had found."
+        remedy = "Run it again to try the remaining settings."
+        yield Finding("interrupted", "warning", message, remedy)
+    elif result.untried:
+        yield _budget_spent(result.untried)
+
+
+def lossy_not_tried() -> Finding:
+    remedy = "If a small error is acceptable, give `--min-cosine 0.99`."
+    return Finding("lossy-not-tried", "info", "fp16 and int8 were not tried.", remedy)
+
+
+def _trust(result: Tuning, chosen: Configuration, search: Search[Any, Any]) -> Iterator[Finding]:
+    is_unproven = result.agreement and result.agreement.verdict == "unproven"
+    if is_unproven and result.steps and not search.lacks_evidence:
         message = (
             "The outputs hardly change with these inputs, so matching outputs do not show that "
             "the recipe is correct."
@@ -168,7 +188,7 @@ def _trust(result: Tuning, shipped: Shipped, search: Search) -> Iterator[Finding
             "nothing was timed."
         )
         yield Finding("emulated", "warning", message, "Tune on the device itself.")
-    target = shipped.configuration.target
+    target = chosen.target
     if variables := needed_environment(target):
         message = (
             "The recipe was checked with a software GPU driver, which is found only if an "
@@ -186,47 +206,33 @@ def _trust(result: Tuning, shipped: Shipped, search: Search) -> Iterator[Finding
         yield Finding("recipe-needs-package", "info", message, "Install that with your program.")
 
 
-def budget_spent(untried: Sequence[str]) -> Finding:
+def _budget_spent(untried: Sequence[str]) -> Finding:
     rest = f"; and {len(untried) - _MOST_LISTED} more" if len(untried) > _MOST_LISTED else ""
     listed = "; ".join(untried[:_MOST_LISTED])
     message = f"The time budget ran out before these were tried: {listed}{rest}."
     return Finding("budget-spent", "info", message, "Raise `--budget`.")
 
 
-def of_flushing(result: Tuning) -> Iterator[Finding]:
-    if any(FLUSHED in step for step in result.steps):
+def _reach(
+    result: Tuning, chosen: Configuration, defaults: Configuration, recipes: Recipes
+) -> Iterator[Finding]:
+    if chosen.takes_one_shape:
+        message = "The recipe accepts only the input shapes that it was tuned for."
+        remedy = "Pad your inputs to those shapes, or tune once for each size."
+        yield Finding("recipe-fixed-shapes", "info", message, remedy)
+    added_options = chosen.target.session_options.keys() - defaults.target.session_options.keys()
+    if FLUSH_DENORMALS in added_options:
         message = (
             "Denormal numbers, such as 1e-40, are treated as zero. On the thread that creates the "
             "first session, that holds for all code, numpy included."
         )
         remedy = "Load the tuned model before any other session, and run it on that thread."
-        if result.program:
-            remedy = "Check that no other part of the program needs such small numbers."
+        if not recipes.goal.denormals_as_zero:
+            remedy += " `workbench run` applies it only if you tune with `--denormals-as-zero`."
         yield Finding("denormals-as-zero", "info", message, remedy)
-
-
-def _reach(result: Tuning, shipped: Shipped, recipes: Recipes) -> Iterator[Finding]:
-    configuration = shipped.configuration
-    if configuration.takes_one_shape:
-        message = "The recipe accepts only the input shapes that it was tuned for."
-        yield Finding(
-            "recipe-fixed-shapes",
-            "info",
-            message,
-            "Pad your inputs to those shapes, or tune once for each size.",
-        )
-    if (untried := result.untried) and not result.interrupted:
-        yield budget_spent(untried)
-    yield from of_flushing(result)
-    if result.interrupted:
-        message = "The search was interrupted. This is the best result that it had found."
-        yield Finding(
-            "interrupted", "warning", message, "Run it again to try the remaining settings."
-        )
     if not recipes.allows_loss and recipes.experiment.workload.graph.precision == "fp32":
-        remedy = "If a small error is acceptable, give `--min-cosine 0.99`."
-        yield Finding("lossy-not-tried", "info", "fp16 and int8 were not tried.", remedy)
-    if result.objective == "memory" and configuration.target.provider.accelerator:
+        yield lossy_not_tried()
+    if result.objective == "memory" and chosen.target.provider.accelerator:
         message = "Only host memory was measured. Device memory was not."
         yield Finding(
             "host-memory-only",

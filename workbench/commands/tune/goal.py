@@ -7,6 +7,7 @@ from workbench.arguments import as_amount, is_unset
 from workbench.commands.tune.frames import FrameLoop
 from workbench.commands.tune.result import OBJECTIVES
 from workbench.errors import WorkbenchError, choices
+from workbench.measure.settings import Settings
 
 _ALIASES = {"median": "latency", "start-up": "startup"}
 _USUAL_PERIOD_MS = 1000 / 30
@@ -18,7 +19,7 @@ class Goal:
     min_cosine: float | None = None
     max_p99_ms: float | None = None
     loop: FrameLoop | None = None
-    is_for_program: bool = False  # which calls the session itself, with any shape
+    denormals_as_zero: bool = False  # is allowed in all of a program's code
 
     @classmethod
     def read(
@@ -42,6 +43,10 @@ class Goal:
             else as_amount(str(max_p99).removesuffix("ms"), "The limit on p99")
         )
         return cls(name, least, limit, loop)
+
+    def allows_loss(self, settings: Settings) -> bool:
+        limits = (self.min_cosine, settings.tolerance, settings.metric)
+        return any(limit is not None for limit in limits)
 
     @property
     def needs_fresh_process(self) -> bool:

@@ -2,38 +2,33 @@
 
 import dataclasses
 import functools
-import shutil
 import time
 from collections.abc import Iterator
-
-from msgspec.structs import replace
+from pathlib import Path
 
 from workbench.commands.tune.configuration import Configuration
-from workbench.commands.tune.confirmation import Confirmed, Shipped, confirm, ship
+from workbench.commands.tune.confirmation import conclude
 from workbench.commands.tune.findings import busy_findings, tuning_findings
 from workbench.commands.tune.goal import Goal
+from workbench.commands.tune.plans import arguments_of, identify, plan_for
+from workbench.commands.tune.providers import none_runs, sort_providers
 from workbench.commands.tune.recipes import Recipes
-from workbench.commands.tune.result import Tuning, TuningVerdict
-from workbench.commands.tune.runner import timed_sets
-from workbench.commands.tune.script import SCRIPT
-from workbench.commands.tune.search import Search
-from workbench.commands.tune.steps import SearchStep, SearchSteps
-from workbench.commands.tune.tuned_file import plan_for, write_tuned
-from workbench.errors import ProviderError, WorkbenchError
+from workbench.commands.tune.result import Tuning
+from workbench.commands.tune.runner import LiveRecipe, timed_sets
+from workbench.commands.tune.script import SCRIPT, copy_recipe
+from workbench.commands.tune.search import EMULATED, Search, SearchStep
+from workbench.commands.tune.steps import SearchSteps
+from workbench.commands.tune.tuned_file import write_tuned
 from workbench.files import PathLike
-from workbench.measure import failures
-from workbench.measure.candidates import Candidates, Target
+from workbench.measure.candidates import Candidates
 from workbench.measure.converter import ModelConverter, ModelVariant
 from workbench.measure.experiment import Experiment
 from workbench.measure.settings import Settings
 from workbench.models.element_types import check_numpy_types
-from workbench.progress import advance, announce, seconds_bar
-from workbench.results.output import Output
-from workbench.results.records import Comparison, Finding
-from workbench.results.text import duration
+from workbench.results.output import Output, model_keys
+from workbench.results.text import inverse
 from workbench.runtime.machine import survey_machine
 from workbench.runtime.programs import TUNED_FILE
-from workbench.worker.program.interception import content_digest
 
 
 def tune_model(
@@ -48,36 +43,43 @@ def tune_model(
     if goal.loop and parsed.inputs is None:
         made = goal.loop.inputs(survey_machine(parsed.python).main, parsed.timeout_seconds)
         parsed = dataclasses.replace(parsed, inputs=made)
-    may_lose = any(each is not None for each in (goal.min_cosine, parsed.tolerance, parsed.metric))
     experiment = Experiment(
-        model, providers, parsed, is_thorough=may_lose, reuses_engines=not goal.needs_fresh_process
+        model,
+        providers,
+        parsed,
+        is_thorough=goal.allows_loss(parsed),
+        reuses_engines=not goal.needs_fresh_process,
     )
-    experiment.min_cosine, work = goal.min_cosine, experiment.workload
+    experiment.min_cosine = goal.min_cosine
+    work = experiment.workload
     check_numpy_types(work.graph, "workbench tune")
     output = Output(
-        out, "tune", model=work.record.name, protect=work.graph.files, names=[SCRIPT, TUNED_FILE]
+        out,
+        "tune",
+        model=work.record.name,
+        keys=model_keys(work.graph.files),
+        protect=work.graph.files,
+        names=[SCRIPT, TUNED_FILE],
     )
     with experiment, (recipes := Recipes(experiment, goal)).stack:
-        findings, frames = [*experiment.findings, *busy_findings()], None
+        findings = [*experiment.findings, *busy_findings()]
         search = _search(recipes, allow_unavailable)
-        recipes.stack.close()
-        shipped, confirmed = _last_word(recipes, search, findings)
+        outcome = conclude(search)
+        shipped = outcome.shipped
+        frames = None
         if goal.loop and search.is_timed:
-            live = recipes.launch(shipped.script, shipped.configuration).warm()
+            live = recipes.start(shipped.configuration, shipped.script)
             frames = goal.loop.measure(live, parsed.budget)
         with output.draft() as draft:
-            # A cache that is keyed by the model's path would never be found from another folder.
-            stale = ["compiled-*"] if shipped.configuration.target.provider.caches_by_path else []
-            ignore = shutil.ignore_patterns(*stale)
-            shutil.copytree(shipped.script.parent, draft, ignore=ignore, dirs_exist_ok=True)
-            if not (goal.is_for_program or shipped.configuration.takes_one_shape):
-                plan = plan_for(work.path)
-                plan["recipe"] = SCRIPT
-                write_tuned(draft, {content_digest(work.path, work.path.parent): plan})
+            copy_recipe(shipped.script, shipped.configuration, draft)
+            _write_plan(draft, recipes, search.adopted[0], shipped.configuration)
 
-    configuration, agreement = shipped.configuration, shipped.quality.agreement
-    before, after = (confirmed.before, confirmed.after) if confirmed else (shipped.usage,) * 2
-    versus = confirmed.versus if confirmed else Comparison(1.0, (1.0, 1.0), "same")
+    assert shipped.quality is not None
+    configuration = shipped.configuration
+    agreement = shipped.quality.agreement
+    confirmed = outcome.confirmed
+    before = confirmed.before if confirmed else shipped.usage
+    after = confirmed.after if confirmed else shipped.usage
     limits = [bool(frames and frames.fits)] if goal.loop else []
     limits += [bool(after and after.p99_ms <= goal.max_p99_ms)] if goal.max_p99_ms else []
     counts = experiment.counts()
@@ -91,10 +93,10 @@ def tune_model(
         provider=configuration.target.provider.name,
         baseline=search.adopted[0].target.provider.name,
         evidence="measured" if search.is_timed else "emulated",
-        verdict=_verdict(search, confirmed),
-        steps=configuration.steps,
-        speedup=1 / versus.ratio if search.is_timed else None,
-        speedup_ci=(1 / versus.ci[1], 1 / versus.ci[0]) if search.is_timed and versus.ci else None,
+        verdict=outcome.verdict,
+        steps=tuple(step.title for step in configuration.steps),
+        speedup=1 / outcome.versus.ratio if search.is_timed else None,
+        speedup_ci=inverse(outcome.versus.ci) if search.is_timed else None,
         pairs=tuple(confirmed.pairs) if confirmed else (),
         before=before,
         after=after,
@@ -114,139 +116,40 @@ def tune_model(
         interrupted=search.interrupted,
         seconds=time.monotonic() - began,
     )
-    return result.with_findings([*tuning_findings(result, shipped, search), *findings])
+    own = tuning_findings(result, configuration, search, recipes)
+    return result.with_findings([*own, *findings, *outcome.findings])
 
 
-def _search(recipes: Recipes, allow_unavailable: bool) -> Search:
+def _search(recipes: Recipes, allow_unavailable: bool) -> Search[Configuration, LiveRecipe]:
     experiment = recipes.experiment
-    hardware, emulated, refused = _sort_providers(recipes, allow_unavailable)
+    hardware, emulated, refused = found = sort_providers(recipes)
+    if not hardware and not emulated:
+        if not allow_unavailable:
+            raise none_runs(found)
+        hardware.append(experiment.cpu)
     first, *others = hardware or emulated
     defaults = Configuration(first, ModelVariant("original", experiment.workload.graph))
-    search = Search(recipes, defaults, bool(hardware))
+    search = Search(recipes, defaults, is_timed=bool(hardware))
+
+    def providers(_: Configuration) -> Iterator[SearchStep[Configuration]]:
+        for label, error in refused.items():
+            yield SearchStep(label, left_out=error.reason)
+        for target in (*others, *(emulated if hardware else ())):
+            make = functools.partial(defaults.changed, kind="provider", target=target)
+            why = EMULATED if target in emulated else None
+            yield SearchStep(target.label, make, why, is_essential=True)
+
     converter = ModelConverter(experiment, "model")
-
-    def providers(_: Configuration) -> Iterator[SearchStep]:
-        yield from refused
-        for each in (*others, *(emulated if hardware else ())):
-            why = "an emulated device cannot show the real speed" if each in emulated else None
-            make = functools.partial(defaults.changed, target=each)
-            yield SearchStep(each.label, make, why, is_essential=True)
-
-    with seconds_bar("Searching", experiment.budget) as bar:
-        for stage in (providers, *SearchSteps(recipes, converter).stages):
-            converter.deadline = time.monotonic() + search.seconds_left if hardware else None
-            try:
-                search.stage(stage(search.best))
-            except KeyboardInterrupt:
-                announce(
-                    "Interrupted. Checking the best result so far. Interrupt again to stop at once."
-                )
-                search.interrupted = True  # The remaining stages only list what they leave out.
-            advance(bar, experiment.budget - search.seconds_left)
+    search.run([providers, *SearchSteps(recipes, converter).stages], [converter])
     converter.convert.close()
     return search
 
 
-def _verdict(search: Search, confirmed: Confirmed | None) -> TuningVerdict:
-    if confirmed and (
-        confirmed.versus.verdict == "faster" or _only_it_meets_limit(search, confirmed)
-    ):
-        return "faster"
-    is_open = any(each.outcome == "undecided" for each in search.log) or search.lacks_evidence
-    is_whole = search.is_timed and not (search.untried or search.interrupted or is_open)
-    return "keep-defaults" if is_whole else "inconclusive"
-
-
-def _only_it_meets_limit(search: Search, confirmed: Confirmed) -> bool:
-    return confirmed.after.p99_ms <= (search.goal.max_p99_ms or 0) < confirmed.before.p99_ms
-
-
-def _sort_providers(
-    recipes: Recipes, allow_unavailable: bool
-) -> tuple[list[Target], list[Target], list[SearchStep]]:
-    """Those that run the model rightly on hardware, those on software, and the rest."""
-    experiment, hardware, emulated, refused = recipes.experiment, list[Target](), list[Target](), []
-    errors: list[WorkbenchError] = []
-    for target in (each for each in experiment.targets if not each.provider.skip):
-        try:
-            usable, is_emulated = _examine(recipes, target)
-        except ProviderError as error:
-            errors.append(error)
-            refused.append(SearchStep(target.label, left_out=error.reason))
-        else:
-            (emulated if is_emulated else hardware).append(usable)
-    recipes.emulated.update(each.label for each in emulated)
-    if not hardware and not emulated:
-        if not allow_unavailable:
-            raise (
-                errors[0]
-                if errors
-                else WorkbenchError(
-                    "None of the given providers runs nodes.", "Name another provider."
-                )
-            )
-        hardware.append(experiment.cpu)
-    return hardware, emulated, refused
-
-
-def _examine(recipes: Recipes, target: Target) -> tuple[Target, bool]:
-    """The target as it runs the model rightly, and whether it is emulated; or a ProviderError."""
-    experiment = recipes.experiment
-    if target.provider.is_cpu:
-        return target, False
-    with experiment.runner(target) as runner:
-        recipes.devices[target.label] = runner.process.device
-        if runner.process.evidence == "measured" or experiment.named:
-            verified = experiment.verify(runner, all_shapes=True)
-            if verified.agreement.verdict == "differ":
-                if exact := target.variation(target.provider.exact_options):
-                    runner.deactivate()
-                    return _examine(recipes, exact)
-                raise failures.failed(target, verified.agreement.detail, "Choose another provider.")
-            recipes.engines.note_first(verified)
-        return target, runner.process.evidence == "emulated"
-
-
-def _last_word(
-    recipes: Recipes, search: Search, findings: list[Finding]
-) -> tuple[Shipped, Confirmed | None]:
-    """The best configuration that is right on every set, and gains when it is measured afresh."""
-    defaults, limit, is_hopeless = search.adopted[0], search.goal.max_p99_ms, False
-    for configuration, place in reversed(list(zip(search.adopted, search.places, strict=True))):
-        if is_hopeless and configuration is not defaults:
-            continue
-        name, shipped = search.log[place].name, ship(recipes, configuration)
-        if isinstance(shipped, str):
-            message = (
-                f"'{name}' was removed after the final check, which runs a copy of the recipe on "
-                f"every input: {shipped}."
-            )
-            findings.append(
-                Finding(
-                    "dropped-at-last-check",
-                    "warning",
-                    message,
-                    "Use the recipe as it is. It does not include that step.",
-                )
-            )
-            search.log[place] = replace(search.log[place], outcome="wrong", reason=shipped)
-            continue
-        found = shipped.quality.agreement
-        search.log[place] = replace(search.log[place], error=found.error, cosine=found.cosine)
-        if configuration is defaults or not search.is_timed:
-            return shipped, None
-        confirmed = confirm(recipes, shipped, defaults, max(recipes.experiment.budget / 2, 5))
-        versus, p99_ms = confirmed.versus, confirmed.after.p99_ms
-        only_saves = configuration.saved and len(configuration.steps) == 1
-        is_free = only_saves and not search.goal.needs_fresh_process and versus.verdict != "slower"
-        if limit and p99_ms > max(limit, confirmed.before.p99_ms):
-            reason = f"when measured again, its p99 is {duration(p99_ms)}, which is over the limit"
-            search.log[place] = replace(search.log[place], outcome="worse", reason=reason)
-        elif versus.verdict == "faster" or _only_it_meets_limit(search, confirmed) or is_free:
-            return shipped, confirmed
-        else:
-            is_hopeless = True
-            search.not_confirmed(versus)
-    raise WorkbenchError(
-        message, "`workbench select` shows which providers run this model correctly."
-    )
+def _write_plan(
+    folder: Path, recipes: Recipes, defaults: Configuration, chosen: Configuration
+) -> None:
+    """So that `run` can give a program the difference between the defaults and the recipe."""
+    known_by = identify(defaults.model.graph.path)
+    measured = arguments_of(defaults.target)
+    plan = plan_for(known_by, measured, defaults, chosen, recipes.goal, recipes, SCRIPT)
+    write_tuned(folder, [plan])

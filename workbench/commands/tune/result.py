@@ -113,14 +113,9 @@ class ProgramCost(Record, frozen=True):
     def of(self, objective: str) -> float:
         return self.cpu_ms if objective == "cpu" else self.wall_ms
 
-    def costing(self, objective: str, before: "ProgramCost", ratio: float) -> "ProgramCost":
-        """With the objective's value from the paired ratio, so that it divides to the gain."""
-        if objective == "cpu":
-            return replace(self, cpu_ms=before.cpu_ms * ratio)
-        rate = self.tokens_per_second and self.tokens_per_second * self.wall_ms / (
-            before.wall_ms * ratio
-        )
-        return ProgramCost(before.wall_ms * ratio, self.cpu_ms, rate)
+    def scaled(self, wall_ratio: float, cpu_ratio: float) -> "ProgramCost":
+        rate = self.tokens_per_second and self.tokens_per_second / wall_ratio
+        return ProgramCost(self.wall_ms * wall_ratio, self.cpu_ms * cpu_ratio, rate)
 
 
 class TunedProgram(Record, frozen=True, kw_only=True):
@@ -128,6 +123,8 @@ class TunedProgram(Record, frozen=True, kw_only=True):
     per: Literal["run", "call", "pass"]  # of a program, of a server, or of a pipeline
     before: ProgramCost
     after: ProgramCost
+    # Estimated from a replay of its recording, or measured by running it again.
+    evidence: Literal["estimated", "measured"] = "measured"
 
 
 class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
@@ -174,6 +171,8 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
     def advice(self) -> str:
         if self.program and self.steps:
             return f"Run {self.program.name} with {'; '.join(self.steps)}."
+        if self.program and self.interrupted:
+            return "Interrupted before any improvement was found."
         if self.program:
             doubt = (
                 "Inconclusive: no improvement could be shown. "
@@ -208,8 +207,6 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
         if not (self.pairs and (costs := self.costs)):
             tried = sum(each.outcome not in ("start", "left out") for each in self.attempts)
             better = "smaller in memory" if self.objective == "memory" else "faster"
-            if self.program and tried:  # Each model's row stands for several, so none is counted.
-                return f"No alternative that was tried could be shown to be {better}."
             if self.verdict == "inconclusive":
                 return (
                     f"The search tested {counted(tried, 'other configuration')}, and could not "
@@ -229,20 +226,27 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
         )
         if not self.steps:
             return f"When measured again, the best configuration found was only {gain}."
+        if self.program and self.program.evidence == "estimated":
+            return f"That is an estimated {gain}."
         return f"That is {gain}."
 
     @property
     def certainty(self) -> str:
         if self.program and not self.pairs:
-            return "Nothing is changed."
+            return "The tuned folder changes no session."
         if not self.pairs:
             return (
                 "A copy of the recipe was run in another folder, and its outputs matched the "
                 "reference."
             )
+        source = "new processes"
+        if self.program and self.program.evidence == "estimated":
+            source = "replays of the recording, with its time outside ONNX Runtime"
+        elif self.program:
+            source = "runs"
         return (
             f"The 95% interval of the gain is {span(self.speedup_ci)}×, from {len(self.pairs)} "
-            "pairs of new processes."
+            f"pairs of {source}."
         )
 
     @property

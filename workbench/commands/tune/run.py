@@ -1,5 +1,7 @@
 """Tune a model, a recorded program or a pipeline."""
 
+import dataclasses
+import os
 from typing import Any
 
 from workbench.arguments import is_unset
@@ -7,21 +9,26 @@ from workbench.commands.copies.request import given_pipeline
 from workbench.commands.tune.frames import FrameLoop
 from workbench.commands.tune.goal import Goal
 from workbench.commands.tune.model import tune_model
+from workbench.commands.tune.program.command import tune_command
 from workbench.commands.tune.program.pipeline import tune_pipeline
-from workbench.commands.tune.program.run import tune_recording
-from workbench.commands.tune.program.stages import ProgramRequest
+from workbench.commands.tune.program.run import check_request, tune_recording
+from workbench.commands.tune.program.sessions import ProgramRequest
 from workbench.commands.tune.result import Tuning
 from workbench.commands.watch.saved import open_recording
+from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.candidates import Candidates
 from workbench.measure.settings import Settings
 from workbench.models.locate import DEFAULT_MODEL
+from workbench.runtime.programs import Words
 
 
 def tune(
     model: PathLike = DEFAULT_MODEL,
     providers: Candidates = None,
     *,
+    command: Words | None = None,
+    rerun: bool = False,
     out: PathLike = "workbench-recipe",
     objective: str | None = None,
     min_cosine: float | str | None = None,
@@ -31,18 +38,22 @@ def tune(
     post: str | None = None,
     pipeline: PathLike | None = None,
     steps: int | str | None = None,
+    denormals_as_zero: bool = False,
     allow_unavailable: bool = False,
     **settings: Any,
 ) -> Tuning:
-    """Find the best way to run a model on this machine, and write it as plain, verified code.
+    """Find the best way to run a model or a program here, and write it as plain, verified code.
 
     fp16 and int8 are tried only if you give `min_cosine`, `tolerance` or `metric`. `budget` limits
     the search. If you interrupt it, the best result so far is used.
 
     Args:
-        model: A model, or the folder that `watch` wrote. A recorded program is run again many
-            times.
+        model: A model, or the folder that `watch` wrote. A recording is replayed, and its program
+            is not started.
         providers: Names or `Candidate`s. By default, every provider that ONNX Runtime lists.
+        command: A program, as in `["python", "app.py"]`. It runs once, to be recorded.
+        rerun: Also run `command` several times, with and without the result, to measure the whole
+            and compare its output.
         out: The folder to write the recipe to.
         objective: What to improve: `latency` (the default), `p99`, `throughput`, `cpu`, `startup`
             or `memory`.
@@ -53,19 +64,43 @@ def tune(
         post: `FILE.py:FUNCTION` that receives the outputs of each frame.
         pipeline: A Python file that connects several models, as in `copies`.
         steps: The number of steps of the pipeline.
+        denormals_as_zero: Let `run` treat denormal numbers as zero, which also reaches the
+            program's own code.
         allow_unavailable: If the provider cannot run, measure the CPU and add a finding, instead of
             raising an error.
         **settings: The shared options, such as `dims`, `inputs` and `budget`. See `Settings`.
 
     Returns:
         What was tried, and the gain. `.verdict` is `faster`, `keep-defaults` or `inconclusive`, and
-        `.recipe` is the folder.
+        `.recipe` is the script in that folder.
     """
     parsed = Settings.parse(settings)
     goal = Goal.read(objective, min_cosine, max_p99, FrameLoop.read(fps, pre, post))
+    goal = dataclasses.replace(goal, denormals_as_zero=denormals_as_zero)
     request = ProgramRequest(providers, out, goal, not is_unset(objective), parsed)
+    recording = open_recording(model)
+    if command is not None:
+        _check_command(model, pipeline, has_recording=recording is not None, rerun=rerun)
+        check_request(request)
+        return tune_command(command, recording, request, rerun=rerun)
+    if rerun:
+        cause = "`--rerun` needs the program's command, which a recording does not hold."
+        raise WorkbenchError(cause, "Give it: `workbench tune --rerun -- python app.py`.")
     if described := given_pipeline(model, pipeline, steps):
         return tune_pipeline(*described, steps, request)
-    if recording := open_recording(model):
+    if recording:
+        check_request(request)
         return tune_recording(recording, request)
     return tune_model(model, providers, out, goal, parsed, allow_unavailable)
+
+
+def _check_command(
+    model: PathLike, pipeline: PathLike | None, *, has_recording: bool, rerun: bool
+) -> None:
+    if has_recording and not rerun:
+        cause = "A recording is tuned without its program, so the command would not be used."
+        raise WorkbenchError(cause, "Leave out the command, or add `--rerun` to run it too.")
+    names_a_model = not has_recording and os.fspath(model) != DEFAULT_MODEL
+    if names_a_model or not is_unset(pipeline):
+        cause = f"A program names its own models, and {pipeline or model} is not a recording."
+        raise WorkbenchError(cause, "Give only the command: `workbench tune -- python app.py`.")

@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from statistics import median
 from typing import Self
 
 from msgspec.structs import replace
@@ -12,7 +11,6 @@ from msgspec.structs import replace
 from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.engines import Engines, FirstStart
 from workbench.commands.tune.goal import Goal
-from workbench.commands.tune.result import Usage
 from workbench.measure import statistics
 from workbench.measure.agreement import Allowance
 from workbench.measure.benchmark import TURN_SECONDS
@@ -47,6 +45,10 @@ class LiveRecipe(RecipeRunner):
         self.configuration, self._experiment, self._goal = configuration, experiment, goal
         self.readings: list[Reading] = []
         self._mix = timed_sets(experiment, goal)
+
+    @property
+    def shares_runs(self) -> bool:
+        return self.configuration.batch > 1 or self.configuration.callers > 1
 
     def warm(self) -> Self:
         """Start it, and go once through the mix, with no check."""
@@ -138,21 +140,3 @@ class LiveRecipe(RecipeRunner):
         return self.remote.load_test(0.1, 1, self._goal.period_ms(self._experiment.run_ms))[
             "cpu_ms"
         ]
-
-
-def usage(lives: list[LiveRecipe]) -> Usage:
-    """Of one recipe, over these processes."""
-    readings = [reading for each in lives for reading in each.readings or [each.read()]]
-    calls = [ms for reading in readings for ms in reading["calls_ms"]]
-    input_ms, configuration = median(each["input_ms"] for each in readings), lives[0].configuration
-    is_shared = configuration.batch > 1 or configuration.callers > 1
-    return Usage(
-        input_ms=input_ms,
-        latency_ms=sum(calls) / len(calls) if is_shared else input_ms,
-        p99_ms=statistics.p99(calls),
-        calls=len(calls),
-        cpu_ms=median(each["cpu_ms"] for each in readings),
-        start_ms=median(each.start_ms for each in lives),
-        peak_bytes=round(median(each.peak_bytes for each in lives)),
-        held_bytes=round(median(each.held_bytes for each in lives)),
-    )

@@ -115,6 +115,13 @@ def write_recipe(
     return folder / SCRIPT
 
 
+def copy_recipe(script: Path, configuration: Configuration, folder: Path) -> None:
+    # A cache that is keyed by the model's path would never be found from another folder.
+    stale = ["compiled-*"] if configuration.target.provider.caches_by_path else []
+    ignore = shutil.ignore_patterns(*stale)
+    shutil.copytree(script.parent, folder, ignore=ignore, dirs_exist_ok=True)
+
+
 def needed_environment(target: Target) -> dict[str, str]:
     """The variables with which a plain shell finds the software driver, if one was used."""
     plan = target.runtime_plan

@@ -1,85 +1,139 @@
 """Improve one thing at a time. A candidate replaces the best only by beating it side by side."""
 
 import math
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
-from typing import Any
+from typing import Any, Generic
 
 from msgspec.structs import replace
 
-from workbench.commands.tune.configuration import Configuration
-from workbench.commands.tune.recipes import Quality, Recipes
 from workbench.commands.tune.result import Attempt
-from workbench.commands.tune.runner import LiveRecipe, usage
-from workbench.commands.tune.steps import SearchStep
+from workbench.commands.tune.subject import C, Quality, R, SearchSubject, usage
 from workbench.errors import ProviderError
 from workbench.measure import statistics
+from workbench.measure.converter import ModelConverter
 from workbench.measure.interleave import Interleaved, interleave
+from workbench.progress import advance, announce, seconds_bar
 from workbench.results.records import Comparison, Stop
 from workbench.results.text import duration, inverse, span
 from workbench.runtime.conversion import ConversionError
 
+EMULATED = "an emulated device cannot show the real speed"
 _HOPELESS, _PROMISING, _WORTH_KNOWING = 1.5, 0.8, 0.9  # times the best so far
 _MOST_ROUNDS, _ROUNDS_TO_GIVE_UP = 12, 4
 
 
+@dataclass(frozen=True)
+class SearchStep(Generic[C]):
+    """`make` is lazy, as a conversion takes seconds. Of a `family`, the first right one runs."""
+
+    name: str
+    make: Callable[[str], C] | None = None
+    left_out: str | None = None
+    family: str | None = None
+    needs_timing: bool = True  # It may cost speed, so a software device does not get it.
+    is_lossy: bool = False
+    is_essential: bool = False  # It is tried even after the budget has run out.
+
+
+Stage = Callable[[C], Iterable[SearchStep[C]]]  # offers candidates to the best so far
+
+
 @dataclass(eq=False)
-class _Tried:
-    live: LiveRecipe
-    quality: Quality
+class _Tried(Generic[C, R]):
+    configuration: C
+    live: R
+    quality: Quality | None
     place: int  # in the log
 
+    @property
+    def fault(self) -> str | None:
+        return self.quality.fault if self.quality else None
 
-class Search:
-    def __init__(self, recipes: Recipes, defaults: Configuration, is_timed: bool) -> None:
-        self.recipes, self.goal, self.is_timed = recipes, recipes.goal, is_timed
+    @property
+    def error(self) -> float:
+        return (self.quality.agreement.error or 0) if self.quality else 0
+
+
+class Search(Generic[C, R]):
+    def __init__(
+        self, subject: SearchSubject[C, R], defaults: C, *, is_timed: bool, name: str = "defaults"
+    ) -> None:
+        self.subject = subject
+        self.goal = subject.goal
+        self.is_timed = is_timed
         self.log: list[Attempt] = []
         self.adopted = [defaults]  # each one better than the one before
         self.places = [0]  # of those, in the log
         self.untried: list[str] = []
-        self.lacks_evidence = self.interrupted = False
-        self._best = self._enter("defaults", defaults)
-        self._note(self._best, outcome="start", reason=self._best.quality.fault or "")
-        self._clock = recipes.experiment.builds.clock
+        self.lacks_evidence = False
+        self.interrupted = False
+        self._best = self._enter(name, defaults)
+        self._note(self._best, outcome="start", reason=self._best.fault or "")
+        self._clock = subject.builds.clock
         self._began = self._clock()
 
     @property
     def seconds_left(self) -> float:
         """Of the budget, to which no build is charged."""
-        return self._began + self.recipes.experiment.budget - self._clock()
+        return self._began + self.subject.budget - self._clock()
 
     @property
-    def best(self) -> Configuration:
+    def has_ended(self) -> bool:
+        """From now on, a stage only lists what it leaves out, unless that is essential."""
+        return self.interrupted or (self.is_timed and self.seconds_left < 0)
+
+    @property
+    def best(self) -> C:
         return self.adopted[-1]
 
-    def stage(self, steps: Iterable[SearchStep]) -> None:
+    def run(self, stages: Iterable[Stage[C]], converters: Sequence[ModelConverter]) -> None:
+        """The `converters` are told when the budget ends."""
+        with seconds_bar("Searching", self.subject.budget) as bar:
+            for stage in stages:
+                for converter in converters if self.is_timed else ():
+                    converter.deadline = time.monotonic() + self.seconds_left
+                try:
+                    self.stage(stage(self.best))
+                except KeyboardInterrupt:
+                    announce(
+                        "Interrupted. Checking the best result so far. Interrupt again to stop at "
+                        "once."
+                    )
+                    self.interrupted = True
+                advance(bar, self.subject.budget - self.seconds_left)
+
+    def stage(self, steps: Iterable[SearchStep[C]]) -> None:
         """On a software device nothing is timed, and the last step that is right is taken."""
-        candidates, right = list[_Tried](), dict[str, _Tried]()  # `right` is by family
+        candidates: list[_Tried[C, R]] = []
+        by_family: dict[str, _Tried[C, R]] = {}
         for step in steps:
-            if why := self._why_not(step, right.get(step.family or "")):
+            sibling = by_family.get(step.family or "")
+            if why := self._why_not(step, sibling):
                 self.log.append(Attempt(name=step.name, outcome="left out", reason=why))
             elif tried := self._try(step):
                 candidates.append(tried)
-                if step.family and (other := right.setdefault(step.family, tried)) is not tried:
-                    right[step.family], loser = sorted(
-                        (other, tried), key=lambda e: e.quality.agreement.error or 0
-                    )
-                    self._note(
-                        loser,
-                        outcome="left out",
-                        reason="a similar conversion is more accurate",
-                    )
+                if sibling:
+                    tried, loser = sorted((sibling, tried), key=lambda one: one.error)
+                    reason = "a similar conversion is more accurate"
+                    self._note(loser, outcome="left out", reason=reason)
                     candidates.remove(loser)
                     loser.live.deactivate()
+                if step.family:
+                    by_family[step.family] = tried
         winner = self._contest(candidates) if self.is_timed else next(reversed(candidates), None)
         for loser in {self._best, *candidates} - {winner or self._best}:
             loser.live.deactivate()
         if winner:
             self._best = winner
             self._note(winner, outcome="adopted", reason="", seconds=self._clock() - self._began)
-            self.adopted.append(winner.live.configuration)
+            self.adopted.append(winner.configuration)
             self.places.append(winner.place)
+
+    def note(self, place: int, **changes: Any) -> None:
+        self.log[place] = replace(self.log[place], **changes)
 
     def attempts(self, default_cost: float | None) -> tuple[Attempt, ...]:
         """With costs on the scale of the last measurement of the defaults."""
@@ -94,64 +148,61 @@ class Search:
         )
         for place in (each for each in self.places if self.log[each].outcome == "adopted"):
             outcome = "undecided" if is_open else "no better"
-            self.log[place] = replace(self.log[place], outcome=outcome, reason=reason)
+            self.note(place, outcome=outcome, reason=reason)
 
-    def _why_not(self, step: SearchStep, sibling: _Tried | None) -> str | None:
+    def _why_not(self, step: SearchStep[C], sibling: _Tried[C, R] | None) -> str | None:
         if step.left_out:
             return step.left_out
         if step.needs_timing and not self.is_timed:
-            return "an emulated device cannot show the real speed"
+            return EMULATED
         if step.is_lossy and self.lacks_evidence:
             return "it is lossy, and these inputs could not show a loss of accuracy"
-        if sibling and sibling.quality.has_room:  # or else the last check may well fail that one
+        # With no room, the last check may well fail the sibling.
+        if sibling and (sibling.quality is None or sibling.quality.has_room):
             return f"it is needed only if '{self.log[sibling.place].name}' gives wrong outputs"
-        is_late = self.is_timed and self.seconds_left < 0 and not step.is_essential
-        if self.interrupted or is_late:
+        if self.interrupted or (self.has_ended and not step.is_essential):
             self.untried.append(step.name)
             return "the search was interrupted" if self.interrupted else "the time budget ran out"
         return None
 
-    def _try(self, step: SearchStep) -> _Tried | None:
+    def _try(self, step: SearchStep[C]) -> _Tried[C, R] | None:
         assert step.make is not None
         try:
             tried = self._enter(step.name, step.make(step.name))
         except (ConversionError, ProviderError) as error:
             self.log.append(Attempt(name=step.name, outcome="failed", reason=error.reason))
             return None
-        if not tried.quality.fault:
+        if not (tried.quality and tried.quality.fault):
             return tried
         self.lacks_evidence |= tried.quality.lacks_evidence
         self._note(tried, outcome="left out" if tried.quality.lacks_evidence else "wrong")
         tried.live.deactivate()
         return None
 
-    def _enter(self, name: str, configuration: Configuration) -> _Tried:
-        script = self.recipes.write(configuration)
-        if configuration.saved:  # The first start compiles; it is the second that counts.
-            self.recipes.launch(script, configuration).warm().deactivate()
-        live, quality = self.recipes.check(script, configuration)
-        is_read = self.is_timed and not quality.fault
-        self.log.append(
-            Attempt(
-                name=name,
-                outcome="undecided" if self.is_timed else "no better",
-                reason=quality.fault or "it was not timed",
-                latency_ms=live.read()["input_ms"] if is_read else None,
-                start_ms=live.start_ms,
-                peak_bytes=live.peak_bytes,
-                error=quality.agreement.error,
-                cosine=quality.agreement.cosine,
-                metric=quality.agreement.metric,
-            )
+    def _enter(self, name: str, configuration: C) -> _Tried[C, R]:
+        live, quality = self.subject.enter(configuration)
+        tried = _Tried(configuration, live, quality, len(self.log))
+        is_read = self.is_timed and not tried.fault
+        attempt = Attempt(
+            name=name,
+            outcome="undecided" if self.is_timed else "no better",
+            reason=tried.fault or "it was not timed",
+            latency_ms=live.read()["input_ms"] if is_read else None,
+            start_ms=live.start_ms,
+            peak_bytes=live.peak_bytes,
         )
-        return _Tried(live, quality, len(self.log) - 1)
+        if quality:
+            found = quality.agreement
+            attempt = replace(attempt, error=found.error, cosine=found.cosine, metric=found.metric)
+        self.log.append(attempt)
+        return tried
 
-    def _note(self, tried: _Tried, **changes: Any) -> None:
-        self.log[tried.place] = replace(self.log[tried.place], **changes)
+    def _note(self, tried: _Tried[C, R], **changes: Any) -> None:
+        self.note(tried.place, **changes)
 
-    def _contest(self, candidates: list[_Tried]) -> _Tried | None:
+    def _contest(self, candidates: list[_Tried[C, R]]) -> _Tried[C, R] | None:
         field = {str(each.place): each for each in (self._best, *candidates)}
-        best, winners = str(self._best.place), dict[_Tried, float]()
+        best, winners = str(self._best.place), dict[_Tried[C, R], float]()
 
         def stop(costs: Interleaved[float]) -> Stop | None:
             if best in costs.failures:
@@ -182,7 +233,9 @@ class Search:
             self._note(each, outcome="no better", reason="it helped, but another step helped more")
         return min(winners, key=winners.__getitem__, default=None)
 
-    def _decide(self, tried: _Tried, versus: Comparison, rounds: int, is_last: bool) -> bool | None:
+    def _decide(
+        self, tried: _Tried[C, R], versus: Comparison, rounds: int, is_last: bool
+    ) -> bool | None:
         """Whether it beats the best; None while more rounds are needed. A loss is noted."""
         if rounds < (2 if versus.ratio > 2 * _HOPELESS else statistics.LEAST_ROUNDS):
             return None
@@ -194,7 +247,10 @@ class Search:
                 return False
             if own <= limit < best:
                 return True
-        only_saves = tried.live.configuration.saved and not self.goal.needs_fresh_process
+        if objection := self.subject.objection(tried.live, self._best.live):
+            self._note(tried, outcome="worse", reason=objection)
+            return False
+        only_saves = tried.configuration.steps[-1].kind == "saved" and not self.subject.counts_start
         if (
             only_saves
             and tried.live.start_ms < 0.8 * self._best.live.start_ms

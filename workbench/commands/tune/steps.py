@@ -1,42 +1,27 @@
 """What the search may try next. Each stage offers candidates to the best configuration so far."""
 
 import functools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 
 from workbench.analysis.traces.model_facts import has_denormal_weights
-from workbench.commands.trace.causes.evidence import FLUSH_DENORMALS
 from workbench.commands.tune.batching import plan_batching
 from workbench.commands.tune.configuration import Configuration, Saved
 from workbench.commands.tune.recipes import Recipes
+from workbench.commands.tune.search import SearchStep, Stage
 from workbench.eps.options import release
 from workbench.measure.converter import ModelConverter, ModelVariant
 from workbench.results.text import counted
 from workbench.worker.processes import usable_cores
+from workbench.worker.program.interception import FLUSH_DENORMALS
 
 _TRANSFORMER_OPERATORS = {"Softmax", "Erf"}
 _NO_TOLERANCE = "it is lossy, and no tolerance was given"
 _SIZES_ASSUMED = "the sizes were assumed; give them with `--dim`, `--shape` or `--inputs`"
 FLUSHED = "denormals as zero"
 SPINNING = "session.intra_op.allow_spinning"
-
-
-@dataclass(frozen=True)
-class SearchStep:
-    """`make` is lazy, as a conversion takes seconds. Of a `family`, the first right one runs."""
-
-    name: str
-    make: Callable[[str], Configuration] | None = None
-    left_out: str | None = None
-    family: str | None = None
-    needs_timing: bool = True  # It may cost speed, so a software device does not get it.
-    is_lossy: bool = False
-    is_essential: bool = False  # It is tried even after the budget has run out.
-
-
-Stage = Callable[[Configuration], Iterator[SearchStep]]
+ModelStep = SearchStep[Configuration]
 
 
 class SearchSteps:
@@ -46,12 +31,12 @@ class SearchSteps:
         self._original = ModelVariant("original", self.work.graph)
 
     @property
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[Stage[Configuration]]:
         """The likeliest large gain first, as the budget may end at any point."""
         settings = [self.threads, self.options, self.optimization]
         arithmetic = [self.denormals, self.precision, self.fusion]
         last = [self.other_precision, self.shapes, self.binding, self.precompiled]
-        orders: dict[str, list[Stage]] = {
+        orders: dict[str, list[Stage[Configuration]]] = {
             "startup": [
                 self.precompiled,
                 self.optimization,
@@ -93,7 +78,7 @@ class SearchSteps:
     def _fused(self) -> ModelVariant:
         return self.converter.fused(self._original, quickly=True)
 
-    def fusion(self, best: Configuration) -> Iterator[SearchStep]:
+    def fusion(self, best: Configuration) -> Iterator[ModelStep]:
         why = "another conversion was already adopted" if best.model.is_lossy else None
         yield SearchStep(
             "fused",
@@ -101,7 +86,7 @@ class SearchSteps:
             self._why_not_fused(best) or why,
         )
 
-    def denormals(self, best: Configuration) -> Iterator[SearchStep]:
+    def denormals(self, best: Configuration) -> Iterator[ModelStep]:
         if best.target.provider.is_cpu and has_denormal_weights(self.work.graph):
             yield self._session(best, FLUSHED, **{FLUSH_DENORMALS: "1"})
 
@@ -110,7 +95,7 @@ class SearchSteps:
         why = self._unconvertible() or (None if self.recipes.allows_loss else _NO_TOLERANCE)
         return why or (f"the model is {precision} already" if precision != "fp32" else None)
 
-    def precision(self, best: Configuration) -> Iterator[SearchStep]:
+    def precision(self, best: Configuration) -> Iterator[ModelStep]:
         """fp16 on a device, and on the CPU the kind of int8 that suits the model."""
         provider, why = best.target.provider, self._why_not_lossy()
 
@@ -128,7 +113,7 @@ class SearchSteps:
         elif on_host:
             yield from self._int8(best, *self._int8_kinds(best)[0])
 
-    def other_precision(self, best: Configuration) -> Iterator[SearchStep]:
+    def other_precision(self, best: Configuration) -> Iterator[ModelStep]:
         for kind, fuses in self._int8_kinds(best)[0 if best.target.provider.accelerator else 1 :]:
             yield from () if self._why_not_lossy() else self._int8(best, kind, fuses)
 
@@ -142,7 +127,7 @@ class SearchSteps:
             return [("static", False)]
         return [*([("dynamic", True)] if fuses else []), ("dynamic", False), ("static", False)]
 
-    def _int8(self, best: Configuration, kind: str, fuses: bool) -> Iterator[SearchStep]:
+    def _int8(self, best: Configuration, kind: str, fuses: bool) -> Iterator[ModelStep]:
         def make(steps: tuple[str, ...], options: tuple[bool, bool], _: str) -> Configuration:
             source = self._fused if fuses else self._original
             with self.converter.judging_on(best.target):
@@ -158,7 +143,7 @@ class SearchSteps:
             make_it, family = functools.partial(make, steps, options), f"{kind} {fuses}"
             yield SearchStep(", ".join(steps), make_it, family=family, is_lossy=True)
 
-    def threads(self, best: Configuration) -> Iterator[SearchStep]:
+    def threads(self, best: Configuration) -> Iterator[ModelStep]:
         if not best.target.provider.is_cpu or best.callers > 1:
             why = (
                 "concurrent runs already share the cores"
@@ -175,7 +160,7 @@ class SearchSteps:
         if cores > 1:
             yield self._session(best, "no spinning", **{SPINNING: "0"})
 
-    def _session(self, best: Configuration, name: str, **given: object) -> SearchStep:
+    def _session(self, best: Configuration, name: str, **given: object) -> ModelStep:
         taken = given.keys() & self.recipes.experiment.cpu.session_options.keys()
         why = "it is set already" if given.items() <= best.target.session_options.items() else None
         return SearchStep(
@@ -184,7 +169,7 @@ class SearchSteps:
             "you already set this option" if taken else why,
         )
 
-    def optimization(self, best: Configuration) -> Iterator[SearchStep]:
+    def optimization(self, best: Configuration) -> Iterator[ModelStep]:
         levels = ["EXTENDED", "BASIC"] if self.objective in ("startup", "memory") else ["EXTENDED"]
         for level in levels:
             name = f"{level.lower()} optimization"
@@ -197,11 +182,11 @@ class SearchSteps:
     def _is_slow(self, best: Configuration) -> bool:
         return self.recipes.experiment.builds.is_slow(best.target.label)
 
-    def allocation(self, best: Configuration) -> Iterator[SearchStep]:
+    def allocation(self, best: Configuration) -> Iterator[ModelStep]:
         yield self._session(best, "no arena", enable_cpu_mem_arena=False, enable_mem_pattern=False)
         yield self._session(best, "no prepacking", **{"session.disable_prepacking": "1"})
 
-    def options(self, best: Configuration) -> Iterator[SearchStep]:
+    def options(self, best: Configuration) -> Iterator[ModelStep]:
         provider, version = best.target.provider, best.target.runtime.version
         for key, value in provider.worth_trying:
             known, why = (provider.options or {}).get(key), None
@@ -215,7 +200,7 @@ class SearchSteps:
 
             yield SearchStep(f"{key}={value}", make, why)
 
-    def shapes(self, best: Configuration) -> Iterator[SearchStep]:
+    def shapes(self, best: Configuration) -> Iterator[ModelStep]:
         def make(name: str) -> Configuration:
             return best.changed(name, model=self.converter.fixed(best.model))
 
@@ -226,14 +211,12 @@ class SearchSteps:
             why = "the recipe would then accept only one input size; `--fixed-shapes` allows that"
         yield SearchStep("fixed shapes", make, why)
 
-    def binding(self, best: Configuration) -> Iterator[SearchStep]:
+    def binding(self, best: Configuration) -> Iterator[ModelStep]:
         provider, why = best.target.provider, None
         if provider.memory is None:
             why = f"{provider.name} has no device memory of its own"
         elif provider.allocates_on_first_device and best.target.options.get("device_id") != "0":
             why = f"its tensors are always on device 0; give `--option {provider.name}.device_id=0`"
-        elif self.recipes.goal.is_for_program:
-            why = "the program would have to change its calls"
         elif self.work.record.assumed:
             why = _SIZES_ASSUMED
         elif not self._keeps_shapes():
@@ -264,7 +247,7 @@ class SearchSteps:
             seen.add((each.shapes, *(value.shape for value in values)))
         return len(seen) == 1
 
-    def batches(self, best: Configuration) -> Iterator[SearchStep]:
+    def batches(self, best: Configuration) -> Iterator[ModelStep]:
         experiment = self.recipes.experiment
         plan = "the shapes are fixed" if best.takes_one_shape else plan_batching(experiment)
         if isinstance(plan, str):
@@ -283,7 +266,7 @@ class SearchSteps:
                 name, functools.partial(best.changed, batch=size, batching=plan), too_few
             )
 
-    def callers(self, best: Configuration) -> Iterator[SearchStep]:
+    def callers(self, best: Configuration) -> Iterator[ModelStep]:
         provider = best.target.provider
         count = usable_cores() if provider.is_cpu else 2
         threads = {"intra_op_num_threads": 1} if provider.is_cpu else {}
@@ -294,7 +277,7 @@ class SearchSteps:
             why or ("this machine has only one core" if count == 1 else None),
         )
 
-    def precompiled(self, best: Configuration) -> Iterator[SearchStep]:
+    def precompiled(self, best: Configuration, counts_start: bool = False) -> Iterator[ModelStep]:
         provider = best.target.provider
         # A recipe knows only ONNX Runtime's route to a context; the provider's cache serves too.
         ways: dict[Saved, object] = {
@@ -308,10 +291,10 @@ class SearchSteps:
             "optimized": "saved optimized graph",
         }
         for way in (way for way, offered in ways.items() if offered):
-            wanted = provider.builds_engine or self.objective in ("startup", "memory")
+            wanted = provider.builds_engine or counts_start or self.recipes.counts_start
             yield SearchStep(
                 names[way],
-                functools.partial(best.changed, saved=way),
+                functools.partial(best.changed, kind="saved", saved=way),
                 None if wanted else "it only shortens start-up",
                 family="saved",
                 is_essential=self._is_slow(best),  # Or the recipe would build at every start.

@@ -1,18 +1,21 @@
 """Write tuned.py, which gives an unmodified program its tuned settings."""
 
 import ast
+import functools
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, NotRequired, TypedDict
 
+from workbench.commands.tune.plans import ModelPlan
 from workbench.commands.tune.script import literal
 from workbench.runtime.programs import TUNED_FILE
 from workbench.worker import program
-from workbench.worker.program.interception import data_files, file_stamp
 
+# Each comes after those that it imports.
+_MODULES = ("interception", "arguments", "plans", "reuse", "checked_calls", "applying")
 _HEAD = '''"""Tuned settings for a program's ONNX Runtime sessions. It needs only onnxruntime.
 
 Put this folder on the path, and write `import tuned` before the program makes any session or
-SessionOptions. Models are known by their content, and any other is left alone.
+SessionOptions. A session that no plan fits is left alone, and a line on standard error says why.
 """
 
 from __future__ import annotations
@@ -21,40 +24,42 @@ from __future__ import annotations
 
 import onnxruntime
 
-# By the SHA-256 of a model and its weights. `session_options` replace the program's own, `recipe`
-# makes the session instead, and with `reuse` an equal model and equal options give one session.
+FORMAT = 2
+# A plan applies to a session whose model has that SHA-256 `digest`, whose arguments are those that
+# were `measured`, and which then runs on `provider`. It changes only these things:
+#   session_options, provider_options  replace the program's values for these keys
+#   recipe            has the model to load instead; the program still sees the old `interface`
+#   changes_provider  the recipe's provider takes the place of the program's
+#   input_limits      a call with values outside (least, greatest, least peak) runs on the original
+#   reuse             a session that is made again is the earlier one; a freed one is kept only
+#                     until a model that is not in `kept_beside` is loaded
 MODELS = {models}
 '''
-_END = "Tuner(onnxruntime, MODELS, Path(__file__).absolute().parent)\n"
+_END = """FOLDER = Path(__file__).absolute().parent
+apply_plans(onnxruntime, [TunedPlan(entry, FOLDER) for entry in MODELS], FOLDER)
+"""
 
 
-class ModelPlan(TypedDict):
-    name: str
-    file_bytes: int
-    data_files: list[str]
-    stamp: str
-    session_options: NotRequired[dict[str, object]]
-    recipe: NotRequired[str]
-    reuse: NotRequired[Literal["process", "thread"]]
-
-
-def plan_for(model: Path) -> ModelPlan:
-    """All that it is known by, and no change yet."""
-    weights = [name for name in data_files(model) if (model.parent / name).is_file()]
-    size, stamp = model.stat().st_size, file_stamp(model, weights)
-    return ModelPlan(name=model.name, file_bytes=size, data_files=weights, stamp=stamp)
-
-
-def write_tuned(folder: Path, models: dict[str, ModelPlan]) -> Path:
-    """It is a copy of two of the worker's modules, after the plans."""
-    imports, bodies = set[str](), []
-    for name in ("interception.py", "applying.py"):
-        source = Path(program.__file__).with_name(name).read_text("utf-8")
-        found = [n for n in ast.parse(source).body if isinstance(n, ast.Import | ast.ImportFrom)]
-        imports |= {ast.unparse(node) for node in found[1:] if not getattr(node, "level", 0)}
-        bodies.append("".join(source.splitlines(True)[found[-1].end_lineno :]).strip())
-    ordered = "\n".join(sorted(imports, key=lambda line: (line.startswith("from"), line)))
-    head = _HEAD.format(imports=ordered, models=literal(models))
+def write_tuned(folder: Path, plans: Sequence[ModelPlan]) -> Path:
+    """It is the plans, followed by a copy of the modules that apply them."""
+    imports, bodies = _copied_code()
+    head = _HEAD.format(imports=imports, models=literal(list(plans)))
     folder.mkdir(parents=True, exist_ok=True)
     (folder / TUNED_FILE).write_text("\n\n\n".join([head.strip(), *bodies, _END]), "utf-8")
     return folder / TUNED_FILE
+
+
+@functools.cache
+def _copied_code() -> tuple[str, list[str]]:
+    imports = set()
+    bodies = []
+    for name in _MODULES:
+        source = Path(program.__file__).with_name(f"{name}.py").read_text("utf-8")
+        found = [n for n in ast.parse(source).body if isinstance(n, ast.Import | ast.ImportFrom)]
+        for node in found[1:]:  # The first is of `__future__`.
+            is_relative = getattr(node, "level", 0)
+            if not is_relative:
+                imports.add(ast.unparse(node))
+        bodies.append("".join(source.splitlines(True)[found[-1].end_lineno :]).strip())
+    ordered = sorted(imports, key=lambda line: (line.startswith("from"), line))
+    return "\n".join(ordered), bodies

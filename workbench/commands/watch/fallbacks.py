@@ -109,6 +109,9 @@ def _why_not(
         return f"{wanted.name} did not start. {known.message}", known.remedy
     if last := said.strip().rpartition("\n")[2]:
         return f"{wanted.name} did not start. ONNX Runtime said: {shortened(last, 300)}", doctor
+    if not any(group.notes("log")):
+        why = "its log is copied only in a program with one thread"
+        return f"{wanted.name} did not start. ONNX Runtime may have printed why; {why}.", doctor
     return f"{wanted.name} did not start, and ONNX Runtime's log does not say why.", doctor
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,10 @@ class ModelFile:
     path: str  # from the recording's folder, if it is kept there
     digest: str
 
+    @property
+    def identity(self) -> str:
+        return self.digest or self.path or self.name
+
 
 class RecordedModels:
     def __init__(self, raw: Path, draft: Path) -> None:
@@ -28,7 +33,8 @@ class RecordedModels:
         model = session["model"]
         if (key := repr(model)) not in self._found:
             original = None if session["has_own_weights"] else self._original(model)
-            gone = ModelFile(Path(model.get("path", "")).name, model.get("path", ""), "")
+            path = model.get("path", "")
+            gone = ModelFile(model.get("unsaved") or Path(path).name, path, "")
             self._found[key] = original or (self._kept(model) if "kept" in model else gone)
         return self._found[key]
 
@@ -43,7 +49,7 @@ class RecordedModels:
         if (key := model["kept"]) not in self._found:
             folder = self._draft / "models" / key
             folder.parent.mkdir(exist_ok=True)
-            rename(self._raw / key, folder)
+            shutil.move(self._raw / key, folder)
             with (folder / "model").open("rb") as file:
                 ending = ".ort" if file.read(8)[4:] == b"ORTM" else ".onnx"
             name = Path(model["path"]).name if "path" in model else key[:14] + ending

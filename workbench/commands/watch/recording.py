@@ -1,37 +1,45 @@
 """A recording in progress, and the folder and the answer that come of it."""
 
+import contextlib
+import errno
+import functools
 import json
+import os
 import shutil
 import sys
 import time
+import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import numpy as np
 from msgspec.structs import replace
 
 from workbench.commands.watch import fallbacks, timeline
+from workbench.commands.watch.event_files import TIMELINE_FILE, save_events
 from workbench.commands.watch.findings import program_findings
 from workbench.commands.watch.journals import ProcessJournal, are_calls, covered_ms, read_journals
 from workbench.commands.watch.model_files import RecordedModels, folder_name
 from workbench.commands.watch.result import RESULT_FILE, Watch, WatchedSession
+from workbench.commands.watch.saved import is_private_copy
 from workbench.commands.watch.sessions import SessionGroup, habits, join, summarise
 from workbench.commands.watch.threads import thread_use
 from workbench.eps import Provider
+from workbench.files import scratch_folder
 from workbench.measure.yardstick import Yardstick
 from workbench.results.base import current_environment
+from workbench.results.output import model_keys
 from workbench.results.records import Finding
-from workbench.results.text import shell_word
+from workbench.results.text import listing, shell_word
 from workbench.worker.arrays import Array
-from workbench.worker.processes import describe_exit
+from workbench.worker.processes import LETTER_BOX, describe_exit, is_root
 from workbench.worker.program import journal
-from workbench.worker.program.held_files import rename
+from workbench.worker.program.interception import weights_of
 
-TIMELINE_FILE = "timeline.json"
 _NEVER = 2**62
-_CALL_COLUMNS = ["start_ns", "ns", "process", "thread", "session", "shape", "output_bytes", "kind"]
+_PASSAGE = 0o711
+_READABLE = 0o644
 
 
 @dataclass(frozen=True)
@@ -40,35 +48,58 @@ class Ending:
     cpu_ms: float | None
 
 
-class Recording:
-    """`raw` is where the recorder writes. It begins when this is made."""
+@contextlib.contextmanager
+def raw_folder() -> Iterator[Path]:
+    """Where the recorder writes: away from the program's folders, and closed to other users."""
+    with scratch_folder() as outer:
+        raw = outer / uuid.uuid4().hex
+        raw.mkdir()
+        if is_root():  # Its workers may change user. Only they know the inner folder's name.
+            outer.chmod(_PASSAGE)
+            raw.chmod(LETTER_BOX)
+        yield raw
 
-    def __init__(
-        self, raw: Path, *, inputs: bool, profile: bool = False, seconds: float | None = None
-    ) -> None:
-        self.raw, self._began_ns, self._ended_ns = raw, time.time_ns(), _NEVER
-        end_ns = self._began_ns + round(seconds * 1e9) if seconds else _NEVER
-        request = {
-            "inputs": inputs,
-            "profile": profile,
-            "began_ns": self._began_ns,
-            "end_ns": end_ns,
-        }
-        self._limit_ns = end_ns
+
+class Recording:
+    """`raw` is where the recorder writes."""
+
+    def __init__(self, raw: Path, *, inputs: bool, profile: bool, seconds: float | None) -> None:
+        self.raw = raw
         self.failure: OSError | None = None  # why its files could not be written
-        (raw / journal.REQUEST).write_text(json.dumps(request))
+        self._request = {"inputs": inputs, "profile": profile}
+        self._seconds = seconds
+
+    def begin(self) -> None:
+        self._began_ns = time.time_ns()
+        self._limit_ns = self._began_ns + round(self._seconds * 1e9) if self._seconds else _NEVER
+        request = {**self._request, "began_ns": self._began_ns, "end_ns": self._limit_ns}
+        file = self.raw / journal.REQUEST
+        file.write_text(json.dumps(request))
+        file.chmod(_READABLE)
 
     def end(self) -> None:
         self._ended_ns = min(time.time_ns(), self._limit_ns)
 
-    def journals(self) -> list[ProcessJournal]:
+    @functools.cached_property
+    def _journals(self) -> list[ProcessJournal]:
         return read_journals(self.raw, self._began_ns, self._ended_ns)
+
+    def keys(self, program: str) -> list[str]:
+        """Those of its models, for `Output`. One with no lasting file is known by the program."""
+        models = [note["model"] for own in self._journals for note in own.notes["session"]]
+        keys = set()
+        for path in {model.get("path", "") for model in models}:
+            try:
+                keys.update(model_keys([Path(path), *weights_of(Path(path))]))
+            except (OSError, ValueError):
+                keys.add(f"program:{program}")
+        return sorted(keys)
 
     def write(
         self, draft: Path, home: Path, name: str, ending: Ending, required: Sequence[Provider]
     ) -> Watch:
         """Write the recording's files to `draft`, which will become `home`."""
-        journals = self.journals()
+        journals = self._journals
         unsent = "" if ending.exit_status is None else _pass_on_unsent(journals)
         groups, events = join(journals, RecordedModels(self.raw, draft))
         profiles = list(timeline.read_profiles(journals, events))
@@ -109,7 +140,7 @@ class Recording:
             (draft / TIMELINE_FILE).write_bytes(
                 timeline.perfetto(groups, events, journals, profiles)
             )
-            np.save(draft / "calls.npy", _packed(events[events["kind"] <= journal.FAILED]))
+            save_events(draft, events)
         except OSError as error:  # The answer is still shown.
             self.failure = error
         return portable.placed_in(home)
@@ -118,10 +149,10 @@ class Recording:
         stopped = self.raw / journal.STOPPED
         if stopped.exists() or shutil.disk_usage(self.raw).free < journal.SPARE_BYTES:
             why = stopped.read_text("utf-8") if stopped.exists() else ""
-            message = (
-                f"The program went on, but the recording stopped: {why or 'the disk is full'}."
-            )
-            remedy = "Later calls are missing. If space ran out, free some or give `--seconds`."
+            message = f"The program went on, but the recording stopped: {why or journal.DISK_FULL}."
+            remedy = "Later calls are missing. Give `--seconds` to record a shorter part."
+            if why in ("", journal.DISK_FULL, os.strerror(errno.ENOSPC)):
+                remedy = "Later calls are missing. Free some space, or set TMPDIR to another disk."
             yield Finding("recording-stopped", "warning", message, remedy)
         elif not result.sessions:
             why, remedy = (
@@ -147,6 +178,13 @@ class Recording:
             message = f"A sample of the program's inputs is saved in {Path(result.path, 'inputs')}."
             remedy = "No report includes this data. To save none of it, use `--no-inputs`."
             yield Finding("inputs-saved", "info", message, remedy)
+        if copied := [each.name for each in result.sessions if is_private_copy(each, result)]:
+            message = (
+                f"A copy of {listing(copied)}, which the program loaded from memory or removed "
+                f"again, is saved in {Path(result.path, 'models')}. Only you can read it."
+            )
+            remedy = "No report includes it. To save no copy, use `--no-inputs`."
+            yield Finding("model-saved", "info", message, remedy)
         if result.sessions:
             message = (
                 f"The recording is in {result.path}. Its {TIMELINE_FILE} opens in ui.perfetto.dev."
@@ -172,14 +210,8 @@ def _session(
         return session
     trace = f"traces/{folder_name(group.name)}.json"
     (draft / "traces").mkdir(exist_ok=True)
-    rename(max(traced, key=lambda each: len(each.calls)).file, draft / trace)
+    shutil.move(max(traced, key=lambda each: len(each.calls)).file, draft / trace)
     return replace(session, operators=timeline.main_operators(traced), trace=trace)
-
-
-def _packed(calls: Array) -> Array:
-    from numpy.lib.recfunctions import repack_fields
-
-    return np.asarray(repack_fields(calls[_CALL_COLUMNS]))
 
 
 def _pass_on_unsent(journals: Sequence[ProcessJournal]) -> str:

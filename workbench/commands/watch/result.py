@@ -11,7 +11,7 @@ from workbench.results.records import Evidence, Interval, Measurement, Record, n
 from workbench.results.tables import Table
 from workbench.results.text import Row, counted, dimensions, duration
 
-RESULT_FILE, PROGRAM_FILE = "watch.json", "program.json"
+RESULT_FILE = "watch.json"
 _MATTERS, _MOST_MODELS = 0.1, 3
 _LEAST_DRIFT = 0.15  # One run of a program says no more of the next than this.
 
@@ -49,8 +49,8 @@ class WatchedSession(Record, frozen=True, kw_only=True):
     """One model in one configuration, over all processes."""
 
     name: str
-    model: str
-    digest: str  # of its content; empty if the file is gone or changed
+    model: str  # empty if it came from memory, and no copy was saved
+    digest: str  # of its content; empty if there is no such file, or it changed
     python: str
     made_at: tuple[str, ...]  # the line that made it, and the program's own line above that
     instances: int
@@ -84,6 +84,10 @@ class WatchedSession(Record, frozen=True, kw_only=True):
     habits: tuple[InputHabit, ...] = ()
     operators: tuple[OperatorTime, ...] = ()
     trace: str | None = None
+    denoted_dims: dict[str, int] = {}  # overrides by denotation
+    disabled_optimizers: tuple[str, ...] = ()
+    other_calls: tuple[str, ...] = ()  # further methods of SessionOptions that were called
+    first_listed: str | None = None  # by `get_providers`, even if it runs no node
 
     @property
     def provider(self) -> str:
@@ -150,7 +154,7 @@ class Watch(Result, frozen=True, kw_only=True, tag="watch"):
         if not self.sessions:
             return f"{ran}, and no ONNX Runtime session was seen."
         calls = counted(sum(each.runs for each in self.sessions), "call")
-        models = counted(len({each.model for each in self.sessions}), "model")
+        models = counted(len({each.model or each.name for each in self.sessions}), "model")
         where = dict.fromkeys(
             each.provider + (" (emulated)" if each.evidence == "emulated" else "")
             for each in self.sessions
@@ -225,7 +229,10 @@ class Watch(Result, frozen=True, kw_only=True, tag="watch"):
 
     @staticmethod
     def _options(session: WatchedSession) -> dict[str, str]:
-        named = named_options("", {}, session.session_options, bool(session.fixed_dims))
+        has_overrides = bool(session.fixed_dims or session.denoted_dims)
+        named = named_options("", {}, session.session_options, has_overrides)
+        if session.disabled_optimizers:
+            named["disabled_optimizers"] = " ".join(session.disabled_optimizers)
         return named | session.options
 
     def measurements(self) -> list[Measurement]:

@@ -1,28 +1,32 @@
 """Record an unmodified program, or a block of code in this process."""
 
 import contextlib
-import dataclasses
 import os
 import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self, overload
+from pathlib import Path
+from typing import Any, NamedTuple, Self, overload
 
-import msgspec
+from msgspec.structs import replace
 
 from workbench.arguments import Names, as_amount, as_list, is_unset
-from workbench.commands.watch.recording import TIMELINE_FILE, Ending, Recording
-from workbench.commands.watch.result import PROGRAM_FILE, RESULT_FILE, Watch
+from workbench.commands.watch.event_files import CALLS_FILE, EVENTS_FILE, TIMELINE_FILE
+from workbench.commands.watch.recording import Ending, Recording, raw_folder
+from workbench.commands.watch.result import RESULT_FILE, Watch
 from workbench.eps import find_provider
 from workbench.errors import WorkbenchError
-from workbench.files import PathLike, scratch_folder
+from workbench.files import PathLike
 from workbench.progress import announce
-from workbench.results.output import Output, OutputFile
+from workbench.results.output import OtherModelError, Output, OutputFile
 from workbench.results.records import Finding
-from workbench.runtime.programs import Program, Words, cpu_seconds, end_program
+from workbench.runtime.programs import Program, Words, cpu_seconds, end_program, environment_with
 from workbench.worker.processes import passing_signals
+from workbench.worker.program.journal import PRIVATE_FOLDER
 
 USAGE = "Put the program after two dashes: `workbench watch -- python app.py`."
+_FILES = (RESULT_FILE, TIMELINE_FILE, CALLS_FILE, EVENTS_FILE)
+_ABOUT_FILES = ("inputs-saved", "model-saved", "recording-ready")
 
 
 @overload
@@ -51,7 +55,8 @@ def watch(  # type: ignore[misc]
         require: Providers that the models must run on. `.passed` says whether they did.
         seconds: Stop recording after this many seconds.
         stop: Also stop the program when the recording ends.
-        inputs: Save a sample of the program's inputs. False saves none of its data.
+        inputs: Save a sample of the program's inputs, and a copy of a model from memory. False
+            saves none of its data.
         profile: Also record the nodes of each session's first 100 calls.
         perfetto: Also write the timeline to this file, for ui.perfetto.dev.
 
@@ -59,7 +64,7 @@ def watch(  # type: ignore[misc]
         The program's sessions and calls, and what could make it faster.
     """
     request = WatchRequest(out, require, seconds, stop, inputs, profile, perfetto)
-    return Watching(request) if command is None else watch_program(command, request)[0]
+    return Watching(request) if command is None else watch_program(command, request).result
 
 
 @dataclass(frozen=True)
@@ -77,76 +82,116 @@ class WatchRequest:
         return None if is_unset(self.seconds) else as_amount(self.seconds, "The number of seconds")
 
 
-Finish = Callable[[str, Ending, Program | None], Watch]
+class _Publisher:
+    """All that can be refused is refused when this is made, before the program starts."""
+
+    def __init__(self, request: WatchRequest) -> None:
+        self._request = request
+        self._required = [find_provider(name) for name in as_list(request.require)]
+        if request.stop and request.limit is None:
+            raise WorkbenchError("`--stop` needs a time.", "Add `--seconds N`.")
+        self._asked = Output(request.out, "watch", names=_FILES, is_private=True)
+        self._copy = OutputFile(request.perfetto, "watch") if request.perfetto else None
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[Recording]:
+        request = self._request
+        with _made_first(self._asked.folder), raw_folder() as raw:
+            yield Recording(
+                raw, inputs=request.inputs, profile=request.profile, seconds=request.limit
+            )
+
+    def _output(self, name: str, keys: list[str]) -> Output:
+        """The models are known only now. A recording of others stays, and this one goes beside."""
+        asked = folder = self._asked.folder
+        number = 1
+        while True:
+            try:
+                model = name if keys else None
+                return Output(folder, "watch", model=model, keys=keys, is_private=True)
+            except WorkbenchError as error:
+                if folder == asked and not isinstance(error, OtherModelError):
+                    return self._asked  # Publishing says what is in the way, and loses nothing.
+                if not folder.exists():
+                    raise
+            number += 1
+            folder = asked.with_name(f"{asked.name}-{number}")
+
+    def publish(self, recording: Recording, name: str, ending: Ending) -> Watch:
+        output = self._output(name, recording.keys(name))
+        result = None
+        try:
+            with output.draft() as draft:
+                result = recording.write(draft, output.folder, name, ending, self._required)
+                if recording.failure:
+                    cause = f"Cannot write to {output.folder}: {recording.failure.strerror}."
+                    raise WorkbenchError(cause, "Free some space, or give another `--out`.")
+            if self._copy:
+                self._copy.write((output.folder / TIMELINE_FILE).read_bytes())
+        except WorkbenchError as error:
+            if result is None:
+                raise
+            lost = Finding("recording-not-saved", "error", error.cause, error.remedy)
+            others = [finding for finding in result.findings if finding.id not in _ABOUT_FILES]
+            return replace(result, findings=(lost, *others))
+        if output.folder != self._asked.folder:
+            message = (
+                f"{self._asked.folder} holds a recording of other models, so this one is in "
+                f"{output.folder}."
+            )
+            moved = Finding("recording-moved", "warning", message, "Use that folder from now on.")
+            return replace(result, findings=(moved, *result.findings))
+        return result
 
 
 @contextlib.contextmanager
-def _recording(request: WatchRequest) -> Iterator[tuple[Recording, Finish]]:
-    """All that can be refused is refused here, before the program starts."""
-    required, limit = [find_provider(each) for each in as_list(request.require)], request.limit
-    if request.stop and limit is None:
-        raise WorkbenchError("`--stop` needs a time.", "Add `--seconds N`.")
-    names = [RESULT_FILE, PROGRAM_FILE, TIMELINE_FILE, "calls.npy"]
-    output = Output(request.out, "watch", names=names)
-    copy = OutputFile(request.perfetto, "watch") if request.perfetto else None
-    with contextlib.ExitStack() as stack:
-        draft = stack.enter_context(output.draft())
-        raw = stack.enter_context(scratch_folder(output.folder))
-        recording = Recording(raw, inputs=request.inputs, profile=request.profile, seconds=limit)
+def _made_first(folder: Path) -> Iterator[None]:
+    """A program may put files of its own there. If none comes, the folder goes again."""
+    is_new = not folder.exists()
+    folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+    try:
+        yield
+    finally:
+        if is_new:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
 
-        def finish(name: str, ending: Ending, program: Program | None) -> Watch:
-            result = recording.write(draft, output.folder, name, ending, required)
-            try:
-                with stack.pop_all():
-                    if recording.failure:
-                        cause = f"Cannot write to {output.folder}: {recording.failure.strerror}."
-                        raise WorkbenchError(cause, "Free some space, or give another `--out`.")
-                    if program:
-                        (draft / PROGRAM_FILE).write_bytes(msgspec.json.encode(program))
-                if copy:
-                    copy.write((output.folder / TIMELINE_FILE).read_bytes())
-            except WorkbenchError as error:
-                lost = Finding("recording-not-saved", "error", error.cause, error.remedy)
-                others = [
-                    f for f in result.findings if f.id not in ("inputs-saved", "recording-ready")
-                ]
-                return msgspec.structs.replace(result, findings=(lost, *others))
-            return result
 
-        yield recording, finish
+class Watched(NamedTuple):
+    result: Watch
+    status: int  # to exit with
+    was_interrupted: bool
 
 
 def watch_program(
-    command: Words,
-    request: WatchRequest,
-    show: Callable[[Watch], object] = id,
-    stdout: int | None = None,
-) -> tuple[Watch, int]:
-    """Also the status to exit with. `show` gets the answer at once, even if the program goes on."""
-    program, started = Program.read(command, USAGE), list[subprocess.Popen[bytes]]()
-    with passing_signals(started), _recording(request) as (recording, finish):
-        environment, before = program.environment(WORKBENCH_WATCH=recording.raw), cpu_seconds()
-        started.append(process := program.start(environment, stdout=stdout, close_fds=False))
+    command: Words, request: WatchRequest, show: Callable[[Watch], object] = id, **how: Any
+) -> Watched:
+    """`show` gets the answer at once, even if the program goes on. `how` is for Popen."""
+    program = Program.read(command, USAGE)
+    publisher = _Publisher(request)
+    with passing_signals() as relay, publisher.recording() as recording:
+        cpu_before = cpu_seconds()
+        environment = environment_with(WORKBENCH_WATCH=recording.raw)
+        recording.begin()
+        relay.child = process = program.start(environment, close_fds=False, **how)
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(request.limit)
         recording.end()
-        cpu_ms = 1000 * (cpu_seconds(process) - before) or None
+        cpu_ms = 1000 * (cpu_seconds(process) - cpu_before) or None
         was_stopped = process.returncode is None and request.stop
         ending = Ending(process.returncode, cpu_ms)
         if was_stopped:
             end_program(process)
         try:
-            program = dataclasses.replace(
-                program, seconds=request.limit if ending.exit_status is None else None
-            )
-            show(result := finish(program.name, ending, program))
+            result = publisher.publish(recording, program.name, ending)
+            show(result)
             if process.poll() is None:
                 announce(
                     "The recording has ended. The program keeps running until you press Ctrl-C."
                 )
         finally:
             status = process.wait()
-    return result, 0 if was_stopped else status
+    return Watched(result, 0 if was_stopped else status, relay.was_interrupted)
 
 
 class Watching:
@@ -155,7 +200,8 @@ class Watching:
     result: Watch
 
     def __init__(self, request: WatchRequest, name: str = "The block") -> None:
-        self._request, self._name = request, name
+        self._request = request
+        self._name = name
 
     def __enter__(self) -> Self:
         try:
@@ -165,16 +211,16 @@ class Watching:
             raise WorkbenchError(cause, "Install it, or give `watch` a command.") from None
         from workbench.worker.program.recorder import ProcessRecorder
 
+        self._publisher = _Publisher(self._request)
         with contextlib.ExitStack() as stack:
-            self._recording, self._finish = stack.enter_context(_recording(self._request))
+            self._recording = stack.enter_context(self._publisher.recording())
+            self._recording.begin()
             # Python processes that the block starts are recorded too.
-            variables = Program([], "").environment(WORKBENCH_WATCH=self._recording.raw)
+            variables = environment_with(WORKBENCH_WATCH=self._recording.raw)
             self._variables = {k: os.environ.get(k) for k in ("PYTHONPATH", "WORKBENCH_WATCH")}
             os.environ.update({key: variables[key] for key in self._variables})
-            self._recorder, self._cpu = (
-                ProcessRecorder(str(self._recording.raw)),
-                _own_cpu_seconds(),
-            )
+            self._recorder = ProcessRecorder(str(self._recording.raw))
+            self._cpu_before = _own_cpu_seconds()
             self._stack = stack.pop_all()
         return self
 
@@ -182,10 +228,13 @@ class Watching:
         self._recording.end()
         self._recorder.stop()
         for key, value in self._variables.items():
-            os.environ.update({key: value}) if value is not None else os.environ.pop(key, None)
+            if value is None:
+                os.environ.pop(key, None)
+            else:
+                os.environ[key] = value
         with self._stack:
-            ending = Ending(1 if kind else 0, 1000 * (_own_cpu_seconds() - self._cpu))
-            self.result = self._finish(self._name, ending, None)
+            ending = Ending(1 if kind else 0, 1000 * (_own_cpu_seconds() - self._cpu_before))
+            self.result = self._publisher.publish(self._recording, self._name, ending)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         if not hasattr(self, "result"):

@@ -1,23 +1,25 @@
 """Open a recording for the commands that take one in place of a model."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from workbench.commands.watch.result import PROGRAM_FILE, RESULT_FILE, Watch, WatchedSession
+from workbench.commands.watch.result import RESULT_FILE, Watch, WatchedSession
 from workbench.eps import describe_provider
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
 from workbench.measure.failures import lacks_gpu
 from workbench.results.saved import load
 from workbench.runtime.machine import survey_machine
-from workbench.runtime.programs import Program
+from workbench.worker.program.arguments import NOT_STORED
 from workbench.worker.program.interception import WEIGHTS_FOLDER, content_digest
 
-# Addresses in the program's own memory.
-_POINTERS = ("has_user_compute_stream", "user_compute_stream", "gpu_external_")
+# Addresses in the program's own memory, which recordings of format 1 hold as numbers.
+POINTERS = ("has_user_compute_stream", "user_compute_stream", "gpu_external_")
+# With such a provider option, a session would write to the program's own folders.
+_WRITES_FILES = re.compile(r"cache|dump|profiling|save|ep_context", re.IGNORECASE)
+_DISABLED_OPTIMIZERS = "optimization.disable_specified_optimizers"
 _AGAIN = "Record the program again with `workbench watch`."
 # They name the program's own files, or only change what is logged.
 _NOT_REPEATED = (
@@ -42,13 +44,9 @@ def open_recording(given: PathLike) -> Watch | None:
     return result
 
 
-def recorded_program(recording: Watch) -> Program | None:
-    """None for a block of code, which cannot be run again."""
-    file = Path(recording.path) / PROGRAM_FILE
-    try:
-        return msgspec.json.decode(file.read_bytes(), type=Program) if file.exists() else None
-    except (OSError, ValueError, msgspec.DecodeError) as error:
-        raise WorkbenchError(f"Cannot read {file}: {error}.", _AGAIN) from None
+def is_private_copy(session: WatchedSession, recording: Watch) -> bool:
+    """Whether its model came from the program's memory, or from a file that the program removed."""
+    return bool(session.model) and Path(session.model).is_relative_to(recording.path)
 
 
 def check_unchanged(session: WatchedSession) -> None:
@@ -57,24 +55,33 @@ def check_unchanged(session: WatchedSession) -> None:
         raise WorkbenchError(f"{path} is gone, or has changed since the recording.", _AGAIN)
 
 
+def writes_files(provider_option: str) -> bool:
+    return bool(_WRITES_FILES.search(provider_option))
+
+
 def baseline(session: WatchedSession) -> dict[str, Any]:
     """The settings with which a command measures the model as the program runs it."""
     provider = describe_provider(session.provider)
-    options = {
+    options = {}
+    for name, value in session.options.items():
+        owner, _, key = name.partition(".")
+        is_the_programs = key.startswith(POINTERS) or value == NOT_STORED
+        if owner == provider.name and not (provider.is_cpu or is_the_programs or writes_files(key)):
+            options[name] = value
+    session_options = {
         key: value
-        for key, value in session.options.items()
-        if not provider.is_cpu
-        and key.startswith(f"{provider.name}.")
-        and not key.partition(".")[2].startswith(_POINTERS)
+        for key, value in session.session_options.items()
+        if not key.startswith(_NOT_REPEATED) and value != NOT_STORED
     }
-    given = session.session_options.items()
+    if session.disabled_optimizers:
+        session_options[_DISABLED_OPTIMIZERS] = ";".join(session.disabled_optimizers)
     largest = max(session.shapes, key=lambda each: each.run_ms, default=None)
     return {
         "python": [session.python] if os.path.isfile(session.python) else None,  # noqa: PTH113
         "inputs": session.inputs,
         "shapes": largest.inputs if largest and not session.inputs else None,
         "options": options,
-        "session_options": {k: v for k, v in given if not k.startswith(_NOT_REPEATED)},
+        "session_options": session_options,
         "custom_ops": list(session.custom_ops),
         "fixed_shapes": bool(session.fixed_dims) and len(session.shapes) == 1,
     }

@@ -21,7 +21,17 @@ from workbench.runtime.runtimes import inspect_interpreter
 from workbench.worker.arrays import Array
 from workbench.worker.program import journal
 
-_CONFIGURATION = ("asked", "got", "provider_options", "session_options", "dims", "custom_ops")
+_CONFIGURATION = (
+    "asked",
+    "got",
+    "provider_options",
+    "session_options",
+    "dims",
+    "denoted_dims",
+    "disabled_optimizers",
+    "custom_ops",
+    "other_calls",
+)
 _STRETCHES, _LEAST_CALLS_IN_A_STRETCH = 10, 3
 EVENT = np.dtype([*((name, f"<{code}") for name, code in journal.FIELDS), ("process", "<i4")])
 
@@ -53,7 +63,7 @@ def join(
         events["process"], events["session"], events["shape"] = process, -1, -1
         for note in own.notes["session"]:
             model, number = models.of(note), note["session"]
-            key = repr((model.digest or model.path, [note[each] for each in _CONFIGURATION]))
+            key = repr((model.identity, [note[each] for each in _CONFIGURATION]))
             group = groups.setdefault(key, SessionGroup(model, note, own))
             group.members.append((own, number))
             listed = own.notes_on("shape", number)
@@ -110,6 +120,10 @@ def summarise(group: SessionGroup, events: Array, draft: Path) -> WatchedSession
         },
         session_options=note["session_options"],
         fixed_dims=note["dims"],
+        denoted_dims=note["denoted_dims"],
+        disabled_optimizers=tuple(note["disabled_optimizers"]),
+        other_calls=tuple(note["other_calls"]),
+        first_listed=next(_short(name) for name in note["got"] if not describe_provider(name).skip),
         custom_ops=tuple(note["custom_ops"]),
         has_own_weights=note["has_own_weights"],
         threads=_threads(note),

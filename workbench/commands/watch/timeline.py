@@ -78,7 +78,8 @@ def perfetto(
     journals: Sequence[ProcessJournal],
     profiles: Sequence[SessionProfile],
 ) -> bytes:
-    shown = events[~np.isin(events["kind"], (journal.CLOSE, journal.PAUSE))][:MOST_EXPORTED]
+    is_hidden = np.isin(events["kind"], (journal.CLOSE, journal.PAUSE, journal.RECORDER))
+    shown = events[~is_hidden][:MOST_EXPORTED]
     pids, tracks = [each.about["pid"] for each in journals], dict[tuple[int, int], int]()
 
     def place(row: Any) -> dict[str, Any]:

@@ -1,130 +1,168 @@
-"""Give each known model its tuned settings. Each tuned.py holds a copy of this file."""
+"""Give each session that a program makes its plan. Each tuned.py holds a copy of this file."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
-import runpy
 import sys
 import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .interception import (
-    ATTRIBUTES,
-    WEIGHTS_FOLDER,
-    OptionCall,
-    Patches,
-    config_entries,
-    content_digest,
-    file_stamp,
-    log_option_calls,
-)
+from .arguments import SessionRequest
+from .checked_calls import CALL_CHECK, CallCheck, check_calls, needs_call_check, take_over
+from .interception import Patches, file_stamp, is_the_programs, log_option_calls
+from .plans import LeftAloneError, PlanFinder, TunedPlan
+from .reuse import SessionPool
 
-_MOST_REUSED = 32
-_PLAIN_CALLS = ("add_session_config_entry", "add_free_dimension_override", "register_custom_ops")
+_MOST_LINES = 20  # A program that loads thousands of other models needs no line for each.
+
+
+def apply_plans(ort: Any, plans: list[TunedPlan], folder: Path) -> None:
+    """Once for each folder: a program that imports tuned.py may be started by `run` as well."""
+    folders = vars(ort).setdefault("_tuned_folders", set())
+    if folder.resolve() not in folders:
+        folders.add(folder.resolve())
+        Tuner(ort, plans, PlanFinder(plans))
 
 
 class Tuner:
-    """`models` maps the digest of a model's content to what it gets: see MODELS in tuned.py."""
+    """`find_plan` gives one of `plans` for a session, or raises LeftAloneError."""
 
-    def __init__(self, ort: Any, models: dict[str, dict[str, Any]], folder: Path) -> None:
-        self._ort, self._models, self._folder = ort, models, folder
-        self._digests: dict[str, str] = {}  # by stamp
-        self._reused: dict[Any, Any] = {}
+    def __init__(
+        self, ort: Any, plans: list[TunedPlan], find_plan: Callable[[SessionRequest], TunedPlan]
+    ) -> None:
+        self._ort = ort
+        self._find_plan = find_plan
         self._inside = threading.local()
-        self._calls = log_option_calls(ort, patches := Patches())
+        self._said: set[str] = set()
+        self.pool = SessionPool()
+        patches = Patches()
+        self._option_calls = log_option_calls(ort, patches)
         patches.wrap(ort.InferenceSession, "__init__", self._wrapping)
+        if any(needs_call_check(plan) for plan in plans):
+            check_calls(ort, patches, plans)
+        self._seen_file = os.environ.get("WORKBENCH_TUNED_SEEN")
 
     def _wrapping(self, original: Any) -> Any:
         def init(session: Any, *arguments: Any, **keywords: Any) -> None:
-            made = None
-            if not getattr(self._inside, "is_busy", False):
-                self._inside.is_busy = True
-                try:
-                    made = self._tuned(*arguments, **keywords)
-                except Exception as error:
-                    print(f"tuned.py: using the program's own settings: {error}", file=sys.stderr)
-                finally:
-                    self._inside.is_busy = False
-            if made is None:
+            is_ours = getattr(self._inside, "is_making", False)
+            if is_ours or not self._tune(session, arguments, keywords):
                 original(session, *arguments, **keywords)
-            else:  # The program's object may be of a subclass, so it takes on the other's state.
-                vars(session).update(vars(made))
-                if hasattr(made, "lock"):  # Its provider takes one run at a time.
-                    session.run = functools.partial(_locked, made.lock, session.run)
 
         return init
 
-    def _tuned(
-        self, path_or_bytes: Any, sess_options: Any = None, *providers: Any, **keywords: Any
-    ) -> Any:
-        options = sess_options or self._ort.SessionOptions()
-        calls = self._calls.get(options)  # None: made before this file was imported
-        digest = "" if calls is None else self._digest(path_or_bytes, calls)
-        plan = self._models.get(digest)
-        if calls is None or plan is None or any("initializer" in name for name, _ in calls):
-            _say("left alone", path_or_bytes)
-            return None
-
-        writes_files = options.enable_profiling or options.optimized_model_filepath
-        is_plain = not writes_files and all(name.startswith(_PLAIN_CALLS) for name, _ in calls)
-        values = [getattr(options, name, None) for name in ATTRIBUTES]
-        thread = threading.get_ident() if plan.get("reuse") == "thread" else None
-        key = repr((digest, values, calls, providers, keywords, thread, os.getpid()))
-        if (made := self._reused.get(key)) is not None:
-            _say("reused the session of", path_or_bytes)
-            return made
-        if plan.get("recipe") and not writes_files:
-            made = runpy.run_path(str(self._folder / plan["recipe"]))["load"]()
-        else:
-            changed = self._changed(options, calls, plan.get("session_options", {}))
-            made = self._ort.InferenceSession(path_or_bytes, changed, *providers, **keywords)
-        if plan.get("reuse") and is_plain and len(self._reused) < _MOST_REUSED:
-            self._reused[key] = made
-        _say("tuned", path_or_bytes)
-        return made
-
-    def _digest(self, model: Any, calls: list[OptionCall]) -> str:
-        """A file is read only if it has the size of a known model, and is not the one tuned."""
+    @contextlib.contextmanager
+    def _making(self) -> Iterator[None]:
+        self._inside.is_making = True
         try:
-            if not isinstance(model, bytes):
-                model = Path(model).absolute()
-            size = len(model) if isinstance(model, bytes) else model.stat().st_size
-            alike = {key: each for key, each in self._models.items() if each["file_bytes"] == size}
-            if isinstance(model, bytes):
-                folder = Path(config_entries(calls).get(WEIGHTS_FOLDER, ""))
-                return content_digest(model, folder) if alike else ""
-            for digest, plan in alike.items():
-                stamp = file_stamp(model, plan["data_files"])
-                if stamp != plan["stamp"] and stamp not in self._digests:
-                    self._digests[stamp] = content_digest(model, model.parent)
-                if self._digests.get(stamp, digest) == digest:
-                    return digest
-        except (OSError, TypeError, ValueError):
-            pass  # ONNX Runtime says what is wrong.
-        return ""
+            yield
+        finally:
+            self._inside.is_making = False
 
-    def _changed(self, options: Any, calls: list[OptionCall], changes: dict[str, Any]) -> Any:
-        """A copy, since the program may give its own to another model too."""
-        copy = self._ort.SessionOptions()
-        for name in (name for name in ATTRIBUTES if hasattr(options, name)):
-            setattr(copy, name, changes.get(name, getattr(options, name)))
-        for name, given in calls:
-            if name != "add_session_config_entry":
-                getattr(copy, name)(*given)
-        for key, value in {**config_entries(calls), **changes}.items():
-            if key not in ATTRIBUTES:
-                copy.add_session_config_entry(key, value)
-        return copy
+    def _tune(self, session: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+        """Whether the session is made. If not, ONNX Runtime makes it, or says what is wrong."""
+        self._note_seen()
+        name = "a model"
+        plan = None
+        try:
+            request = SessionRequest(self._ort, self._option_calls, *arguments, **keywords)
+            name = request.name
+            plan = self._find_plan(request)
+            with self._making():
+                self._apply(plan, request, session)
+        except Exception as error:
+            if is_the_programs(error):
+                raise
+            self.pool.make_room(plan.entry["digest"] if plan else None)
+            self.left_alone(name, error)
+            return False
+        return True
+
+    def left_alone(self, name: str, error: Exception) -> None:
+        why = " ".join(str(error).split())
+        if not isinstance(error, LeftAloneError):
+            why = f"its tuned session could not be made ({why})"
+        self._say_once(f"left {name} alone: {why}")
+
+    def _apply(self, plan: TunedPlan, request: SessionRequest, session: Any) -> None:
+        key = repr((request.description, request.keywords))
+        made = self.pool.lend(plan, key, session)
+        if made is None:
+            self.pool.make_room(plan.entry["digest"])
+            made = plan.make(request)
+            # After a fallback, ONNX Runtime would print that at each creation.
+            fell_back = request.wants_fallback and not made._enable_fallback
+            if plan.entry.get("reuse") and (plan.entry.get("changes_provider") or not fell_back):
+                self.pool.keep(plan, key, made, session)
+            _say_if_verbose(f"tuned {request.name}")
+        else:
+            _say_if_verbose(f"reused the session of {request.name}")
+
+        take_over(session, made)
+        _show_own_arguments(session, request)
+        if plan.entry.get("changes_provider"):  # A recipe switches it off.
+            session._enable_fallback = request.wants_fallback
+        if needs_call_check(plan):
+            say = functools.partial(self._say_about, request.name)
+            setattr(session, CALL_CHECK, CallCheck(plan, self._original(plan, request), say))
+        if "omitted" in plan.entry:
+            self._say_about(request.name, plan.entry["omitted"])
+
+    def _original(self, plan: TunedPlan, request: SessionRequest) -> Callable[[], Any]:
+        """Makes the program's own session later, when it may be in another folder."""
+        model = request.model
+        stamp = None
+        if not isinstance(model, bytes):
+            model = str(Path(model).absolute())
+            stamp = file_stamp(Path(model), plan.entry["data_files"])
+
+        def make() -> Any:
+            try:
+                if stamp and stamp != file_stamp(Path(model), plan.entry["data_files"]):
+                    return None
+            except OSError:
+                return None
+            with self._making():
+                return request.session(model, request.copy_of_options())
+
+        return make
+
+    def _note_seen(self) -> None:
+        """Or else `workbench run` says that the program made no session."""
+        if self._seen_file:
+            with contextlib.suppress(OSError):
+                Path(self._seen_file).touch()
+            self._seen_file = None
+
+    def _say_about(self, name: str, text: str) -> None:
+        self._say_once(f"{name}: {text}")
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said and len(self._said) < _MOST_LINES:
+            self._said.add(text)
+            _say(text)
 
 
-def _locked(lock: Any, run: Any, *arguments: Any, **keywords: Any) -> Any:
-    with lock:
-        return run(*arguments, **keywords)
+def _show_own_arguments(session: Any, request: SessionRequest) -> None:
+    """Libraries read these, and `set_providers` makes the session again from them."""
+    is_bytes = isinstance(request.model, bytes)
+    session._model_path = None if is_bytes else os.fspath(request.model)
+    session._model_bytes = request.model if is_bytes else None
+    session._sess_options_initial = request.options
+    session._sess_options = request.copy_of_options()
 
 
-def _say(what: str, model: Any) -> None:
+def _say(text: str) -> None:
+    """Not to `sys.stderr`, which the program may have pointed at a file of its own."""
+    if sys.__stderr__:
+        with contextlib.suppress(OSError, ValueError):
+            sys.__stderr__.write(f"tuned.py: {text}.\n")
+            sys.__stderr__.flush()
+
+
+def _say_if_verbose(text: str) -> None:
     if os.environ.get("WORKBENCH_TUNED_VERBOSE"):
-        name = f"a model of {len(model)} bytes" if isinstance(model, bytes) else model
-        print(f"tuned.py: {what} {name}", file=sys.stderr)
+        _say(text)

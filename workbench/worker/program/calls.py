@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping, Sequence
 from threading import get_ident
 from time import perf_counter_ns
@@ -12,8 +11,8 @@ from numpy import ndarray
 
 from . import journal as rows
 from . import tensors
-from .descriptions import describe
-from .state import Live, RecorderState, hide_frame
+from .arguments import describe
+from .state import Live, RecorderState, hide_frame, without_data
 
 _FEEDS = {"run": "input_feed", "run_with_ort_values": "input_dict_ort_values"}
 
@@ -74,13 +73,6 @@ def _failed(state: RecorderState, live: Live, start: int, error: BaseException) 
         state.note_error(error, raised=True)
 
 
-def _wants_log(live: Live) -> bool:
-    """Some warnings come only with the first call. Another thread's output must not wait for it."""
-    assert live.track is not None
-    live.track.has_run = True
-    return threading.active_count() == 1
-
-
 def timed(state: RecorderState, name: str, original: Any) -> Any:
     kind = rows.KINDS.index(name)
 
@@ -88,7 +80,8 @@ def timed(state: RecorderState, name: str, original: Any) -> Any:
         live, log = _before(state, session) if state.is_on else None, None
         start = perf_counter_ns()
         try:
-            if live and live.track and not live.track.has_run and _wants_log(live):
+            if live and live.track and not live.track.has_run:
+                live.track.has_run = True  # Some warnings come only with the first call.
                 with state.log.copying(log := list[str]()):
                     start, outputs = perf_counter_ns(), original(session, *arguments, **keywords)
                     end = perf_counter_ns()
@@ -104,9 +97,11 @@ def timed(state: RecorderState, name: str, original: Any) -> Any:
         try:
             live = state.live.get(id(session._sess), live)  # It may have fallen back meanwhile.
             if log and live.track:
-                state.journal.note("log", session=live.track.number, text="".join(log))
+                state.journal.note(
+                    "log", session=live.track.number, text=without_data("".join(log))
+                )
             if kind == rows.BOUND:
-                feeds = state.bound.get(arguments[0] if arguments else keywords["iobinding"], {})
+                feeds = state.bound.feeds_of(arguments[0] if arguments else keywords["iobinding"])
                 _after(state, kind, live, (start, end), feeds, None, ())
             else:
                 names = arguments[0] if arguments else keywords["output_names"]
@@ -147,8 +142,6 @@ def timed_async(state: RecorderState, _: str, original: Any) -> Any:
 
 
 def noting_binding(state: RecorderState, name: str, original: Any) -> Any:
-    """A binding cannot list its inputs."""
-
     def method(binding: Any, *arguments: Any, **keywords: Any) -> Any:
         try:
             result = original(binding, *arguments, **keywords)
@@ -156,15 +149,8 @@ def noting_binding(state: RecorderState, name: str, original: Any) -> Any:
             hide_frame(error)
             raise
         try:
-            feeds = state.bound.setdefault(binding, {})
-            if name == "clear_binding_inputs":
-                feeds.clear()
-            else:
-                port, *given = arguments or (keywords.pop("name"),)
-                if name == "bind_input":
-                    feeds[port] = tensors.Pointer(*given, **keywords)
-                else:
-                    [feeds[port]] = *given, *keywords.values()
+            if state.is_on:
+                state.bound.note(binding, name, arguments, keywords)
         except Exception as error:
             state.stop(error)
         return result

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterator
-from time import perf_counter_ns
+from time import perf_counter_ns, process_time_ns
 from typing import Any
 
 from . import journal as rows
-from .descriptions import ASSIGNMENT, describe
+from .arguments import ASSIGNMENT, describe
+from .native_log import is_only_thread
 from .pools import native_threads
 from .state import RecorderState, hide_frame
 
@@ -25,9 +26,10 @@ class _Creation:
         self._state, self._given, options = state, given, given.get("sess_options")
         calls = [] if options is None else state.option_calls.get(options)
         self._calls, self._log, self._profile = list(calls or ()), list[str](), ""
-        providers = given.get("providers"), given.get("provider_options")
+        self._cpu_ns = process_time_ns()
+        others = [given.get(name) for name in (*_PARAMETERS[2:], "disabled_optimizers")]
         try:
-            self._description = describe(state.ort, options, calls, *providers)
+            self._description = describe(state.ort, options, calls, *others)
         except (TypeError, ValueError, IndexError):  # ONNX Runtime will refuse them too.
             self._description = describe(state.ort, None, None)
 
@@ -46,7 +48,10 @@ class _Creation:
                     self._ask_for_placement()
                 if state.request["profile"] and self._may_profile():
                     stack.enter_context(self._profiling())
-            stack.enter_context(state.log.copying(self._log))
+            self._has_log = is_only_thread()
+            if self._has_log:
+                state.creating_log = self._log
+                stack.callback(setattr, state, "creating_log", None)
             self._threads = native_threads()
             yield
 
@@ -86,12 +91,13 @@ class _Creation:
         track.instances += 1
         state.pauses.threads |= threads
         state.pauses.open = None
-        state.span(rows.CREATE, start, end, live)
-        if track.instances == 1:
+        state.span(rows.CREATE, start, end, live, self._cpu_ns)
+        if track.instances == 1 and self._has_log:
             state.journal.note("log", session=track.number, text="".join(self._log))
         if self._profile:
             live.profiled_calls = MOST_PROFILED_CALLS
             state.journal.note("profile", instance=live.number, prefix=self._profile)
+        state.journal.own_work(end)
 
 
 def _given_to_reset(state: RecorderState, session: Any, *providers: Any) -> dict[str, Any]:
@@ -133,6 +139,22 @@ def timed(state: RecorderState, name: str, original: Any) -> Any:
         if made and state.is_recording():
             with state.guarded():
                 made.done(session, start, end)
+
+    return method
+
+
+def copying_log(state: RecorderState, _: str, original: Any) -> Any:
+    """For the native steps of a creation, in which none of the program's code runs."""
+
+    def method(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            if state.creating_log is None:
+                return original(*arguments, **keywords)
+            with state.log.copying(state.creating_log):
+                return original(*arguments, **keywords)
+        except BaseException as error:
+            hide_frame(error)
+            raise
 
     return method
 

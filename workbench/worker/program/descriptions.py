@@ -1,4 +1,4 @@
-"""What a session is: its model, providers and options, and the line of code that made it."""
+"""What a session is, beyond its arguments: its model, its nodes, and the line that made it."""
 
 from __future__ import annotations
 
@@ -12,86 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from .guards import tolerating
 from .held_files import rename
 from .interception import (
-    ATTRIBUTES,
     WEIGHTS_FOLDER,
     OptionCall,
     config_entries,
     content_digest,
     data_files,
+    tolerating,
 )
-from .journal import OVERRIDES, Journal
+from .journal import OVERRIDES, PRIVATE_FOLDER, Journal
 
-ASSIGNMENT = "session.record_ep_graph_assignment_info"
-# For options that were made before the recording began, and so cannot be listed.
-_USUAL_ENTRIES = ("session.intra_op.allow_spinning", "session.inter_op.allow_spinning")
 _OURS = (str(Path(__file__).parent), os.environ.get("WORKBENCH_TUNED") or __file__)
-
-
-def describe(
-    ort: Any,
-    options: Any,
-    calls: list[OptionCall] | None,
-    providers: Any = None,
-    listed: Any = None,
-) -> dict[str, Any]:
-    """From the arguments of InferenceSession, and the calls that its options have had."""
-    return {
-        "asked": _providers_asked(providers, calls or []),
-        "provider_options": _provider_options(providers, listed, calls or []),
-        "session_options": _session_options(ort, options, calls),
-        **_additions(calls or []),
-    }
-
-
-def _providers_asked(providers: Any, calls: list[OptionCall]) -> list[str]:
-    named = [each if isinstance(each, str) else each[0] for each in providers or ()]
-    added = [given[0] for name, given in calls if name == "add_provider"]
-    return named or [*added, *dict.fromkeys(each.ep_name for each in _devices(calls))]
-
-
-def _devices(calls: list[OptionCall]) -> list[Any]:
-    return [
-        each for name, given in calls if name == "add_provider_for_devices" for each in given[0]
-    ]
-
-
-def _provider_options(providers: Any, listed: Any, calls: list[OptionCall]) -> dict[str, Any]:
-    own = dict(zip(providers or (), listed)) if listed else {}
-    own.update(each for each in providers or () if isinstance(each, tuple))
-    for name, given in calls:
-        if name in ("add_provider", "add_provider_for_devices") and len(given) > 1:
-            own[given[0] if name == "add_provider" else given[0][0].ep_name] = given[1]
-    return {k: {key: str(v) for key, v in given.items()} for k, given in own.items() if given}
-
-
-def _session_options(ort: Any, options: Any, calls: list[OptionCall] | None) -> dict[str, Any]:
-    """Those that differ from the defaults, as `--session-option` names them."""
-    defaults, found = ort.SessionOptions(), {}
-    for name in ATTRIBUTES if options is not None else ():
-        if (value := getattr(options, name, None)) != getattr(defaults, name, None):
-            found[name] = getattr(value, "name", value)
-    for key in _USUAL_ENTRIES if calls is None and options is not None else ():
-        with tolerating(Exception):
-            found[key] = options.get_session_config_entry(key)
-    found.update(config_entries(calls or ()))
-    found.pop(ASSIGNMENT, None)
-    return found
-
-
-def _additions(calls: list[OptionCall]) -> dict[str, Any]:
-    def given_to(method: str) -> list[tuple[Any, ...]]:
-        return [given for name, given in calls if name == method]
-
-    libraries = given_to("register_custom_ops_library")
-    return {
-        "dims": dict(given_to("add_free_dimension_override_by_name")),
-        "custom_ops": [str(Path(each[0]).absolute()) for each in libraries],
-        "device_kinds": {each.ep_name: each.device.type.name for each in _devices(calls)},
-        "has_own_weights": any("initializer" in name for name, _ in calls),
-    }
 
 
 def plugins(ort: Any, built_in: list[str]) -> list[str]:
@@ -121,21 +53,33 @@ def call_sites(ort: Any) -> list[str]:
 
 
 class ModelFiles:
-    """A model from bytes, or from a file that the program wrote and may delete, is copied."""
+    """A model from bytes, or from a file that the program wrote and may delete, is the program's
+    data. It is copied only if `may_copy`."""
 
-    def __init__(self, journal: Journal, began_ns: int) -> None:
-        self._journal, self._began_ns = journal, began_ns
+    def __init__(self, journal: Journal, began_ns: int, may_copy: bool) -> None:
+        self._journal = journal
+        self._began_ns = began_ns
+        self._may_copy = may_copy
         self._kept: dict[Any, str] = {}
 
     def describe(self, session: Any, calls: list[OptionCall]) -> dict[str, Any]:
         weights = [(name, given) for name, given in calls if "initializer" in name]
+        if not (session._model_path or session._model_bytes):
+            # ONNX Runtime does not say which file of a model package it chose.
+            return {"unsaved": f"package-{session.get_modelmeta().graph_name}"}
         if not session._model_path:
             folder = Path(config_entries(calls).get(WEIGHTS_FOLDER, ""))
+            if not self._may_copy:
+                return {"unsaved": f"model-{content_digest(session._model_bytes, folder)[:8]}"}
             return {"kept": self._keep(session._model_bytes, folder, weights)}
         path = Path(session._model_path).absolute()
-        status = path.stat()
+        try:
+            status = path.stat()
+        except OSError:  # It was deleted after the session was made.
+            return {"unsaved": path.name}
         found: dict[str, Any] = {"path": str(path), "stamp": [status.st_size, status.st_mtime_ns]}
-        if weights or max(status.st_mtime_ns, status.st_ctime_ns) > self._began_ns:
+        is_new = max(status.st_mtime_ns, status.st_ctime_ns) > self._began_ns
+        if self._may_copy and (weights or is_new):
             key = (path, *found["stamp"])
             if weights or key not in self._kept:
                 self._kept[key] = self._keep(path, path.parent, weights)
@@ -162,7 +106,7 @@ class ModelFiles:
 
     def _write(self, target: Path, part: Path | bytes) -> None:
         for folder in reversed([each for each in target.parents if not each.exists()]):
-            folder.mkdir()
+            folder.mkdir(PRIVATE_FOLDER)
         if isinstance(part, bytes):
             self._journal.check_room(len(part))
             target.write_bytes(part)

@@ -6,8 +6,10 @@ import contextlib
 import functools
 import hashlib
 import mmap
+import signal
+import traceback
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -30,6 +32,7 @@ ATTRIBUTES = (
     "log_verbosity_level",
 )
 WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+FLUSH_DENORMALS = "session.set_denormal_as_zero"
 # An entry {key: "location", value: …} of a tensor's external data, as protobuf encodes it.
 _LOCATION = b"\n\x08location\x12"
 
@@ -50,6 +53,23 @@ class Patches:
     def undo(self) -> None:
         while self._originals:
             setattr(*self._originals.pop())
+
+
+def is_the_programs(error: BaseException) -> bool:
+    """Our code swallows its own errors. One that the program's signal handler raised, while our
+    code happened to be running, must reach the program."""
+    numbers = signal.valid_signals()  # On Windows `Signals` also has console events.
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in numbers}
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+@contextlib.contextmanager
+def tolerating(*kinds: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except kinds as error:
+        if is_the_programs(error):
+            raise
 
 
 def log_option_calls(
@@ -97,6 +117,11 @@ def data_files(model: Path | bytes) -> list[str]:
     return sorted(
         name for name, path in paths.items() if not path.anchor and ".." not in path.parts
     )
+
+
+def weights_of(model: Path) -> list[Path]:
+    files = (model.parent / name for name in data_files(model))
+    return [file for file in files if file.is_file()]
 
 
 def content_digest(model: Path | bytes, folder: Path) -> str:

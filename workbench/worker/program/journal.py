@@ -14,7 +14,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-# `kind` is last, so a row with a kind is whole.
+# `kind` is last, so a row with a kind is whole. `cpu_ns` is the CPU time of the process: during a
+# pause, and until a creation began.
 FIELDS = (
     ("start_ns", "q"),
     ("ns", "q"),
@@ -38,12 +39,15 @@ KINDS = (
     "close",
     "pause",
     "import",
+    "recorder",  # its own slower work, which the program would not have waited for alone
 )
-RUN, BOUND, ORT_VALUES, ASYNC, FAILED, CREATE, CLOSE, PAUSE, IMPORT = range(1, len(KINDS))
+RUN, BOUND, ORT_VALUES, ASYNC, FAILED, CREATE, CLOSE, PAUSE, IMPORT, RECORDER = range(1, len(KINDS))
 # Files beside the journals: what `watch` asks for, that a Python started, and why recording ended.
 REQUEST, STARTED, STOPPED = "request.json", "started", "stopped"
 OVERRIDES = "initializers.npz"  # beside a kept model: the weights that the program gave in memory
 UNSENT = "stderr-unsent"  # If the process dies before passing this on, `watch` does.
+DISK_FULL = "the disk is full"
+PRIVATE_FOLDER = 0o700
 MOST_ROWS = 5_000_000
 SPARE_BYTES = 16 * 10**6  # of the disk, left for the program
 _ROW = struct.Struct("<" + "".join(code for _, code in FIELDS))
@@ -55,7 +59,7 @@ class Journal:
 
     def __init__(self, root: Path) -> None:
         self.folder = root / f"process-{os.getpid()}-{time.time_ns()}"
-        self.folder.mkdir()
+        self.folder.mkdir(PRIVATE_FOLDER)
         self._slots, self._lock = itertools.count(), threading.RLock()
         self._files: dict[int, mmap.mmap] = {}
 
@@ -67,6 +71,11 @@ class Journal:
     def row(self, *values: int) -> None:
         number, place = divmod(next(self._slots), _ROWS_IN_A_FILE)
         _ROW.pack_into(self._files.get(number) or self._mapped(number), place * _ROW.size, *values)
+
+    def own_work(self, start_ns: int) -> None:
+        """From then until now."""
+        took = time.perf_counter_ns() - start_ns
+        self.row(start_ns, took, threading.get_ident(), 0, 0, 0, -1, -1, -1, RECORDER)
 
     def _mapped(self, number: int) -> mmap.mmap:
         if number * _ROWS_IN_A_FILE >= MOST_ROWS:
@@ -89,4 +98,4 @@ class Journal:
 
     def check_room(self, size: int) -> None:
         if not self.has_room(size):
-            raise OSError(errno.ENOSPC, "the disk is full")
+            raise OSError(errno.ENOSPC, DISK_FULL)

@@ -4,36 +4,41 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
+import sys
 from collections.abc import Iterator
 
-from .guards import tolerating
+from .interception import tolerating
 from .journal import UNSENT, Journal
 
 _MOST_KEPT = 200_000
 
 
+def is_only_thread() -> bool:
+    return len(sys._current_frames()) == 1
+
+
 class NativeLog:
+    """Standard error belongs to the whole process. So it is copied only in a process with one
+    thread, while that thread is inside ONNX Runtime and can start no subprocess."""
+
     def __init__(self, journal: Journal) -> None:
-        self._journal, self._lock = journal, threading.Lock()
-        self._users, self._real = 0, -1
+        self._journal = journal
+        self._real = -1
 
     @contextlib.contextmanager
     def copying(self, texts: list[str]) -> Iterator[None]:
         """Meanwhile standard error is a file: a pipe could fill up, as no thread can read it."""
-        with self._lock:
-            self._users += 1
-            if self._users == 1:
-                with tolerating(OSError):
-                    self._divert()
+        if self._real >= 0 or not is_only_thread():
+            yield
+            return
         try:
+            with tolerating(OSError):
+                self._divert()
             yield
         finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users and self.restore():
-                    with tolerating(OSError):
-                        self._pass_on(texts)
+            if self.restore():
+                with tolerating(OSError):
+                    self._pass_on(texts)
 
     def _divert(self) -> None:
         self._journal.check_room(0)

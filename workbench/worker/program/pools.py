@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 
-from .guards import tolerating
+from .interception import tolerating
 from .journal import PAUSE, Journal
 
 _LEAST_INTERVAL_NS, _NS_FOR_EACH_THREAD = 10**7, 3 * 10**5  # Reading a thread's clock takes 1 µs.

@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import platform
+import re
 import sys
 import weakref
 from collections import Counter
@@ -18,8 +19,8 @@ from typing import Any
 
 from . import descriptions
 from . import journal as rows
-from .guards import is_the_programs, tolerating
-from .interception import OptionCall
+from .bound_inputs import BoundInputs
+from .interception import OptionCall, is_the_programs, tolerating
 from .journal import Journal
 from .native_log import NativeLog
 from .pools import Pauses
@@ -27,6 +28,12 @@ from .tracks import Sampler, Track
 from .values import ValueWatch
 
 MOST_SESSIONS, _MOST_ERRORS = 1000, 20
+# Where the errors of pybind11, numpy and ONNX Runtime's kernels go on to quote what was given.
+_QUOTED_DATA = re.compile(
+    r"(Invoked with:|could not convert string to \w+:|invalid literal for [^:]*:).*"
+    r"|(idx=|invalid indice found, indice = )-?\d+",
+    re.DOTALL,
+)
 
 
 class Live:
@@ -52,7 +59,8 @@ class RecorderState:
         self.end_ns = self.request["end_ns"] - self._offset_ns
         self.live: dict[int, Live] = {}  # by the id of the native session
         self.option_calls: Mapping[Any, list[OptionCall]] = {}
-        self.bound: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+        self.bound = BoundInputs(may_copy=self.request["inputs"])
+        self.creating_log: list[str] | None = None  # of the session that is being made
         self.profiles: Counter[Any] = Counter()  # by model
         self._built_in = ort.get_available_providers()
         self.is_on, self._has_journal, self._instances = True, False, itertools.count()
@@ -73,7 +81,9 @@ class RecorderState:
             NativeLog(journal),
         )
         self._sampler = Sampler(journal) if self.request["inputs"] else None
-        self._files = descriptions.ModelFiles(journal, self.request["began_ns"])
+        self._files = descriptions.ModelFiles(
+            journal, self.request["began_ns"], may_copy=self.request["inputs"]
+        )
         self._tracks: dict[str, Track] = {}
         self._numbers, self._errors, self._has_journal = itertools.count(), set[Any](), True
         build = sys.modules.get("onnxruntime.capi.build_and_package_info", self.ort)
@@ -89,8 +99,8 @@ class RecorderState:
             cores=sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None,
         )
 
-    def after_fork(self) -> None:
-        """The child gets a journal of its own, once it uses ONNX Runtime."""
+    def begin_anew(self) -> None:
+        """After a fork or a change of user: a new journal opens once ONNX Runtime is used."""
         if self._has_journal:
             self.log.restore()
         self._has_journal = False
@@ -111,7 +121,7 @@ class RecorderState:
         self.is_on = False
         with tolerating(Exception):
             why = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
-            (self._root / rows.STOPPED).write_text(why, "utf-8")
+            (self._root / rows.STOPPED).write_text(without_data(why), "utf-8")
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:
@@ -120,15 +130,18 @@ class RecorderState:
         except Exception as error:
             self.stop(error)
 
-    def span(self, kind: int, start: int, end: int, live: Live | None = None) -> None:
+    def span(
+        self, kind: int, start: int, end: int, live: Live | None = None, cpu_ns: int = 0
+    ) -> None:
         instance, session = (live.number, live.track.number) if live and live.track else (-1, -1)
-        self.journal.row(start, end - start, get_ident(), 0, 0, 0, instance, -1, session, kind)
+        thread = get_ident()
+        self.journal.row(start, end - start, thread, 0, 0, cpu_ns, instance, -1, session, kind)
 
     def note_error(self, error: BaseException, *, raised: bool) -> None:
         """`raised`: it reached the program, and was not caught by ONNX Runtime."""
         if isinstance(error, Exception) and not is_the_programs(error) and self.is_recording():
             with self.guarded():
-                seen = (f"{type(error).__name__}: {error}"[:4000], raised)
+                seen = (without_data(f"{type(error).__name__}: {error}")[:4000], raised)
                 if seen not in self._errors and len(self._errors) < _MOST_ERRORS:
                     self._errors.add(seen)
                     self.journal.note("error", text=seen[0], raised=raised)
@@ -173,6 +186,10 @@ class RecorderState:
     def end_profiles(self) -> None:
         for live in [each for each in self.live.values() if each.profiled_calls]:
             live.end_profile()
+
+
+def without_data(text: str) -> str:
+    return _QUOTED_DATA.sub(r"\1\2…", text)
 
 
 def hide_frame(error: BaseException) -> None:

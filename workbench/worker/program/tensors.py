@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .guards import tolerating
+from .interception import tolerating
 
 _HASHED_WHOLE, _ELEMENTS_HASHED = 2**20, 2**15
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "str"}
 
 
 class Pointer(NamedTuple):
-    """What `IOBinding.bind_input` is given."""
+    """What `IOBinding.bind_input` is given. The program may free that memory at any time."""
 
     device_type: str
     device_id: int
@@ -51,18 +50,13 @@ def bytes_of(value: Any, dtype: Any = None) -> int:
 
 
 def is_on_host(value: Any) -> bool:
-    if isinstance(value, Pointer):
-        return value.device_type == "cpu"
     return not hasattr(value, "device_name") or bool(value.device_name() == "cpu")
 
 
 def as_array(value: Any, dtype: Any) -> Any:
-    """None for what cannot be read safely, such as a pointer into a device."""
+    """None for what cannot be read safely, such as a pointer."""
     if isinstance(value, Pointer):
-        if dtype is None or not is_on_host(value):
-            return None
-        content = ctypes.string_at(value.buffer_ptr, bytes_of(value, dtype))
-        return np.frombuffer(content, dtype).reshape(shape_of(value))
+        return None
     if hasattr(value, "is_tensor"):
         # A value that a session owns can be read only through a binding, which is the program's.
         is_readable = value.is_tensor() and getattr(value, "_session", None) is None

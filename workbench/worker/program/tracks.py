@@ -52,6 +52,7 @@ class Sampler:
                 file.write(flat.view(np.uint8).data)
                 layouts[key] = array.dtype.str, array.shape, axes
         self._journal.note("inputs", session=track.number, shape=shape, file=name, layouts=layouts)
+        self._journal.own_work(start)
         self._spent_ns += time.perf_counter_ns() - start
         return True
 

@@ -43,6 +43,7 @@ class ValueWatch:
             if type(value) is np.ndarray and value.dtype.kind in "biuf":
                 self._outputs[tensors.fingerprint(value)] = (track.number, name)
         self._journal.note("values", session=track.number, inputs=seen)
+        self._journal.own_work(start)
         end, self._looked = time.perf_counter_ns(), self._looked + 1
         self._spent_ns += end - start
         is_dear = self._spent_ns > _MOST_NS and self._looked >= _LEAST_CALLS

@@ -93,7 +93,7 @@ SYMPTOMS = (
         "The tensor that reaches {node} is too small or empty, or a size computed from it is "
         "negative. Usually the input is too short or small for the model, or nothing was "
         "detected in it.", f"Pad such inputs, or skip them. {TRACE_IT}"),
-    Symptom("index-out-of-range", (r"idx=(?P<index>-?\d+) must be within the inclusive range \[-?\d+, (?P<last>-?\d+)\]", r"invalid ind(?:ex|ices?) found", r"Out of range value in index tensor", r"Invalid Y argument: index is out of range", r"input index out of range"),
+    Symptom("index-out-of-range", (r"idx=(?P<index>-?\d+) must be within the inclusive range \[-?\d+, (?P<last>-?\d+)\]", r"invalid ind(?:ex|ices?) found", r"idx=… must be within", r"Out of range value in index tensor", r"Invalid Y argument: index is out of range", r"input index out of range"),
         "An index is out of range in {node}[[: it is {index}, and the largest valid one is "
         "{last}]]. It may be a token id from another tokenizer, a position past the model's "
         "longest sequence, or an index for a size that the export fixed.",

@@ -11,8 +11,7 @@ from workbench.analysis.traces.events import Label, typed_shapes
 from workbench.analysis.traces.records import ModelFacts
 from workbench.commands.trace.findings import Costing
 from workbench.results.records import Comparison
-
-FLUSH_DENORMALS = "session.set_denormal_as_zero"
+from workbench.worker.program.interception import FLUSH_DENORMALS
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from workbench.analysis.traces.analysis import Analysis
 from workbench.analysis.traces.events import FP32_COPY
 from workbench.commands.trace.causes.evidence import (
-    FLUSH_DENORMALS,
     Known,
     Work,
     cost_of_a_run,
@@ -18,6 +17,7 @@ from workbench.commands.trace.causes.evidence import (
 from workbench.commands.trace.findings import Costing
 from workbench.results.records import Finding
 from workbench.results.text import counted, number, shortened
+from workbench.worker.program.interception import FLUSH_DENORMALS
 
 _REAL_SHARE = 0.2
 _CLEAR_GAIN = 0.9  # Two processes differ by up to that for no reason.

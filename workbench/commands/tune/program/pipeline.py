@@ -1,34 +1,38 @@
-"""Tune a pipeline file, as a small program that runs it and reports the time of a pass."""
+"""Tune a pipeline file: record a small program that runs it, and replay that."""
 
 import subprocess
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from workbench import worker
 from workbench.commands.copies.cases import file_setup, naming
-from workbench.commands.tune.program.run import checked_output, tune_program
-from workbench.commands.tune.program.runs import ProgramRunner
-from workbench.commands.tune.program.stages import ProgramRequest
-from workbench.commands.tune.result import Tuning
+from workbench.commands.tune.program.run import check_goal, tune_recording
+from workbench.commands.tune.program.sessions import ProgramRequest
+from workbench.commands.tune.result import ProgramCost, Tuning
 from workbench.commands.watch.run import WatchRequest, watch_program
+from workbench.errors import WorkbenchError
 from workbench.files import scratch_folder
 from workbench.measure.choosing import Need, choose
-from workbench.runtime.programs import Program
 from workbench.worker import arrays
+from workbench.worker.processes import describe_exit, ending_with_us
 
 _NEED = Need(lambda provider: provider.is_cpu)
-_SHARE_OF_BUDGET = 1 / 40  # for the passes of one run
+_SHARE_OF_BUDGET = 1 / 20  # for the passes that are recorded
 
 
 def tune_pipeline(name: str, file: Path, steps: Any, request: ProgramRequest) -> Tuning:
+    check_goal(request)
     settings = request.settings
     with scratch_folder() as folder, naming(name):
         setup = file_setup(name, file, request.providers, steps, settings, folder)
         with setup.experiment as experiment:
             need = Need(lambda _: True) if experiment.named else _NEED
-            target, pipeline = choose(experiment, need, False)[0].target, setup.case.pipeline
+            target = choose(experiment, need, False)[0].target
+        pipeline = setup.case.pipeline
+        costs = folder / "costs.json"
         order = {
             "runtime": target.runtime_plan,
             "plan": target.session_plan({}),
@@ -36,19 +40,18 @@ def tune_pipeline(name: str, file: Path, steps: Any, request: ProgramRequest) ->
             "description": (str(file), pipeline.parameters, {}),
             "inputs": [str(each) for each in setup.case.inputs],
             "seconds": settings.budget * _SHARE_OF_BUDGET,
-            "costs": str(folder / "costs.json"),
+            "costs": str(costs),
         }
         arrays.save(folder / "order.npz", order)
         script = Path(worker.__file__).with_name("__main__.py")
         command = [target.runtime.interpreter.python, str(script), str(folder / "order.npz")]
-        runner = ProgramRunner(
-            Program.read(command, ""), 0, 10 * settings.timeout_seconds, folder / "costs.json"
-        )
-        recording = watch_program(
-            command, WatchRequest(folder / "recording"), stdout=subprocess.DEVNULL
-        )[0]
-        # A pass does not include making the sessions.
-        sessions = tuple(replace(each, create_ms=0) for each in recording.sessions)
-        recording = replace(recording, program=name, sessions=sessions)
-        result = tune_program(recording, runner, request, checked_output(recording, request))
+        watching = WatchRequest(folder / "recording")
+        watched = watch_program(command, watching, stdout=subprocess.DEVNULL, **ending_with_us())
+        if watched.was_interrupted:
+            raise KeyboardInterrupt
+        if watched.status:
+            cause = f"The process that runs {name} {describe_exit(watched.status)}."
+            raise WorkbenchError(cause, "`workbench copies` on the pipeline looks for the cause.")
+        recorded = msgspec.json.decode(costs.read_bytes(), type=ProgramCost)
+        result = tune_recording(replace(watched.result, program=name), request, recorded=recorded)
     return replace(result, model=setup.record)

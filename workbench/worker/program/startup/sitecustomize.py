@@ -8,7 +8,9 @@ import sys
 import time
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_RECORDING, _TUNED = os.environ.get("WORKBENCH_WATCH"), os.environ.get("WORKBENCH_TUNED")
+_PACKAGE = "workbench_program"
+_RECORDING = os.environ.get("WORKBENCH_WATCH")
+_TUNED = os.environ.get("WORKBENCH_TUNED")
 
 
 def _load(name: str, file: str) -> None:
@@ -21,15 +23,34 @@ def _load(name: str, file: str) -> None:
         exec(compile(source.read(), file, "exec"), vars(module))
 
 
-def _patch(import_ns: int) -> None:
+def _our_module(name: str) -> object:
+    if _PACKAGE not in sys.modules:
+        _load(_PACKAGE, os.path.join(os.path.dirname(_HERE), "__init__.py"))
+    __import__(f"{_PACKAGE}.{name}")
+    return sys.modules[f"{_PACKAGE}.{name}"]
+
+
+def _patch(import_ns: "tuple[int, int]") -> None:
     if _RECORDING:
         try:
-            _load("workbench_program", os.path.join(os.path.dirname(_HERE), "__init__.py"))
-            __import__("workbench_program.recorder").recorder.ProcessRecorder(_RECORDING, import_ns)
+            vars(_our_module("recorder"))["ProcessRecorder"](_RECORDING, import_ns)
         except Exception as error:
             _mark("stopped", repr(error))
     if _TUNED:
-        _load("workbench_tuned", _TUNED)
+        try:
+            _apply(_TUNED)
+        except Exception as error:  # The program must start all the same.
+            if sys.__stderr__:
+                print(f"tuned.py: applied nothing: {error!r}.", file=sys.__stderr__)
+
+
+def _apply(tuned_file: str) -> None:
+    with open(tuned_file, "rb") as file:
+        is_format_1 = b"\nTuner(onnxruntime, MODELS, " in file.read()
+    if is_format_1:
+        vars(_our_module("format_1"))["apply_folder"](tuned_file)
+    else:
+        _load("workbench_tuned", tuned_file)
 
 
 def _mark(name: str, text: str = "") -> None:
@@ -63,7 +84,7 @@ class _AfterImport:
             if module is sys.modules.get("onnxruntime") and not self.is_done:
                 self.is_done = True
                 sys.meta_path[:] = [each for each in sys.meta_path if id(each) != id(self)]
-                _patch(start)
+                _patch((start, time.perf_counter_ns()))
 
         loader.exec_module = exec_module  # type: ignore[attr-defined]
 

@@ -1,0 +1,218 @@
+"""The recorded sessions, each with what it takes to make it again and to change it."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.arguments import as_list
+from workbench.commands.tune.configuration import Configuration
+from workbench.commands.tune.goal import Goal
+from workbench.commands.tune.plans import KnownBy, identify
+from workbench.commands.tune.recipes import Recipes
+from workbench.commands.tune.steps import SearchSteps
+from workbench.commands.watch.result import WatchedSession
+from workbench.commands.watch.saved import POINTERS, baseline, usable_providers
+from workbench.eps import describe_provider
+from workbench.errors import WorkbenchError
+from workbench.files import PathLike
+from workbench.measure.candidates import Candidate, Candidates, Target, resolve
+from workbench.measure.converter import ModelConverter, ModelVariant
+from workbench.measure.experiment import Experiment
+from workbench.measure.settings import Settings
+from workbench.models.element_types import check_numpy_types
+from workbench.models.graph import read_graph
+from workbench.models.workload import workload
+from workbench.runtime.machine import Machine
+from workbench.worker import arrays
+from workbench.worker.program.arguments import NOT_STORED
+from workbench.worker.protocol import CUSTOM_OPS, SessionPlan
+
+_SHARED_SETTINGS = ("tolerance", "metric", "max_drop", "timeout", "plugins", "budget")
+# A program that sets these may be avoiding a fault of the optimizer, so its outputs are the right
+# ones only with them.
+_DECIDE_OUTPUTS = ("graph_optimization_level", "optimization.")
+_WRITE_FILES = ("enable_profiling", "optimized_model_filepath", "ep.context_enable")
+_MOST_GENERATED = 8  # shapes, where the recording holds no inputs
+
+
+@dataclass(frozen=True)
+class ProgramRequest:
+    providers: Candidates
+    out: PathLike
+    goal: Goal
+    names_objective: bool
+    settings: Settings
+
+
+def measured_arguments(session: WatchedSession) -> dict[str, Any]:
+    """As `describe` gave them in the program."""
+    provider_options: dict[str, dict[str, str]] = {}
+    for name, value in session.options.items():
+        provider, _, key = name.partition(".")
+        is_address = key.startswith(POINTERS) and not key.startswith("has_")
+        own = provider_options.setdefault(describe_provider(provider).ort_name, {})
+        own[key] = NOT_STORED if is_address else value
+    arguments = {
+        "asked": [describe_provider(name).ort_name for name in session.providers_asked],
+        "provider_options": provider_options,
+        "session_options": session.session_options,
+        "dims": session.fixed_dims,
+        "denoted_dims": session.denoted_dims,
+        "disabled_optimizers": list(session.disabled_optimizers),
+        "custom_ops": [Path(file).name for file in session.custom_ops],
+        "other_calls": list(session.other_calls),
+    }
+    return {name: value for name, value in arguments.items() if value}
+
+
+class RecordedSession:
+    """One that can be replayed. Making it raises a WorkbenchError if it cannot."""
+
+    def __init__(self, place: int, watched: WatchedSession, machine: Machine) -> None:
+        self.place = place
+        self.watched = watched
+        self.name = watched.name
+        self.graph = read_graph(Path(watched.model))
+        self._settings = baseline(watched)
+        options = {name.partition(".")[2]: v for name, v in self._settings["options"].items()}
+        session_options = dict(self._settings["session_options"])
+        if watched.custom_ops:
+            session_options[CUSTOM_OPS] = list(watched.custom_ops)
+        self._candidate = Candidate(watched.provider, options, session_options)
+        target = resolve(self._candidate, {}, machine)[0]
+        if target.captures:
+            raise WorkbenchError("It captures a graph, for the program's own buffers.", "")
+        target = dataclasses.replace(target, fixed_shapes=False)
+        self.defaults = Configuration(target, ModelVariant("original", self.graph))
+
+    @functools.cached_property
+    def known_by(self) -> KnownBy:
+        return identify(self.graph.path)
+
+    @property
+    def session_plan(self) -> SessionPlan:
+        return dataclasses.replace(
+            self.defaults.target.session_plan({}),
+            dims=self.watched.fixed_dims,
+            denoted_dims=self.watched.denoted_dims,
+        )
+
+    @property
+    def has_pointers(self) -> bool:
+        options = self.watched.options
+        is_named = any(name.partition(".")[2].startswith(POINTERS) for name in options)
+        return is_named or NOT_STORED in options.values()
+
+    @property
+    def writes_files(self) -> bool:
+        return any(self.watched.session_options.get(key) for key in _WRITE_FILES)
+
+    @property
+    def has_plain_calls(self) -> bool:
+        """Whether every call gives arrays on the host, and takes arrays back."""
+        return set(self.watched.calls_by) <= {"run", "run_async"}
+
+    def why_not_reused(self) -> str | None:
+        """Where the program could tell a reused session from a new one."""
+        provider = self.defaults.target.provider
+        if self.graph.has_random_state:
+            return "a new session restarts its random numbers"
+        if self.has_pointers:
+            return "the program gives it a stream or memory of its own"
+        if provider.captures_by_default:
+            return f"{provider.name} captures a graph, for the buffers of one session"
+        if self.writes_files:
+            return "each new session writes a file"
+        if self.watched.custom_ops:
+            return "its custom operators may keep state"
+        return None
+
+    def why_model_stays(self) -> str | None:
+        """Why only its threads and its reuse are tuned."""
+        watched = self.watched
+        if watched.evidence == "emulated":
+            return "an emulated device cannot show the real speed"
+        if watched.fixed_dims or watched.denoted_dims:
+            return "the program fixes its sizes itself"
+        if self.writes_files:
+            return "the files that its session writes would change"
+        if watched.first_listed not in (None, watched.provider):
+            return f"{watched.first_listed} runs none of its nodes"
+        return None
+
+    def input_files(self, shapes: Collection[int], folder: Path) -> dict[int, Path]:
+        """For each of these shapes: a recorded set of that shape, or else the nearest in size."""
+        sizes = self._recorded_sets() or self._generated_sets(shapes, folder)
+        files = {}
+        for place in shapes:
+            wanted = self.watched.shapes[place].inputs
+            files[place] = min(sizes, key=lambda file: _distance(sizes[file], wanted))
+        return files
+
+    def _recorded_sets(self) -> dict[Path, dict[str, tuple[int, ...]]]:
+        sets = {}
+        for file in sorted(Path(self.watched.inputs).glob("*.npz")) if self.watched.inputs else ():
+            try:
+                with np.load(file) as saved:
+                    sets[file] = {name: saved[name].shape for name in saved.files}
+            except Exception as error:  # Whatever zipfile and numpy raise for a damaged file.
+                raise WorkbenchError(f"Cannot read {file}: {error}.", "") from None
+        return sets
+
+    def _generated_sets(
+        self, shapes: Collection[int], folder: Path
+    ) -> dict[Path, dict[str, tuple[int, ...]]]:
+        check_numpy_types(self.graph, "workbench tune")
+        sets = {}
+        for place in sorted(shapes)[:: math.ceil(len(shapes) / _MOST_GENERATED) or 1]:
+            sizes = self.watched.shapes[place].inputs
+            file = folder / f"{self.place}-{place}{arrays.GENERATED}"
+            arrays.save(file, workload(self.graph.path, shapes=sizes).feeds)
+            sets[file] = sizes
+        return sets
+
+    def open_bench(self, request: ProgramRequest, stack: contextlib.ExitStack) -> "ModelBench":
+        """Its reference outputs and its conversions, which take seconds to get."""
+        session_options = self._settings["session_options"]
+        given = {name: request.settings[name] for name in _SHARED_SETTINGS}
+        given |= self._settings
+        given["options"] = request.settings.options
+        given["session_options"] = {
+            key: value for key, value in session_options.items() if key.startswith(_DECIDE_OUTPUTS)
+        }
+        settings = Settings.parse(given)
+        names = as_list(request.providers) or usable_providers(self.watched)
+        others = [name for name in names if name != self.watched.provider]
+        experiment = Experiment(self.graph.path, [self._candidate, *others], settings)
+        experiment.min_cosine = request.goal.min_cosine
+        check_numpy_types(self.graph, "workbench tune")
+        recipes = Recipes(stack.enter_context(experiment), request.goal)
+        converter = ModelConverter(experiment, "model")
+        return ModelBench(recipes, converter, SearchSteps(recipes, converter))
+
+
+@dataclass(frozen=True)
+class ModelBench:
+    recipes: Recipes
+    converter: ModelConverter
+    steps: SearchSteps
+
+
+def on_other_provider(best: Configuration, target: Target, name: str) -> Configuration:
+    """The program's session options stay."""
+    target = dataclasses.replace(target, session_options=best.target.session_options)
+    return best.changed(name, "provider", target=target)
+
+
+def _distance(
+    saved: dict[str, tuple[int, ...]], wanted: dict[str, tuple[int, ...]]
+) -> tuple[bool, float]:
+    elements = [1 + sum(map(math.prod, shapes.values())) for shapes in (saved, wanted)]
+    return saved != wanted, abs(math.log(elements[0] / elements[1]))

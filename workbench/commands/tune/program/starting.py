@@ -1,0 +1,182 @@
+"""Start the command that the user gives now, and keep what it cost and what it wrote."""
+
+import contextlib
+import hashlib
+import os
+import re
+import stat
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from workbench.commands.tune.program.outputs import MOST_BYTES
+from workbench.commands.tune.result import ProgramCost
+from workbench.files import scratch_folder
+from workbench.runtime.programs import Program, cpu_seconds, end_program, environment_with
+from workbench.worker.processes import ending_with_us, passing_signals
+
+MOST_FILES = 50_000  # in the folder; looking at each takes about half a second in all
+_MOST_KEPT_BYTES = 100 * 10**6  # of the files of one run
+_NOT_OUTPUT = (".git", "__pycache__", "node_modules", "site-packages")
+# Our own lines and ONNX Runtime's log are expected to change.
+_NOT_THE_PROGRAMS = re.compile(rb"^(?:tuned\.py: |.*\[[VIWEF]:onnxruntime).*\n?", re.MULTILINE)
+# A progress bar draws its line again, as often as the time allows.
+_REDRAWN = re.compile(rb"^.*\r(?!\n).*$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class ProgramRun:
+    cost: ProgramCost
+    status: int | None  # None: it did not end in time
+    streams: dict[str, bytes]
+    files: dict[str, bytes] | None  # that it wrote, in its folder; None if there are too many
+    has_redrawn_lines: bool
+
+
+class RepeatedInput:
+    """Our standard input, from the same start for each run. A terminal is simply shared."""
+
+    def __init__(self) -> None:
+        self._offset: int | None = None
+        self._is_pipe = False
+        self._chunks: list[bytes] = []  # An empty one ends them.
+        self._arrived = threading.Condition()
+        self._reader: threading.Thread | None = None
+        with contextlib.suppress(OSError):
+            mode = os.fstat(0).st_mode
+            self._is_pipe = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+            if stat.S_ISREG(mode):
+                self._offset = os.lseek(0, 0, os.SEEK_CUR)
+
+    @contextlib.contextmanager
+    def for_one_run(self) -> Iterator[int | None]:
+        """Popen's `stdin`."""
+        if self._offset is not None:
+            os.lseek(0, self._offset, os.SEEK_SET)
+        if not self._is_pipe:
+            yield None
+            return
+        if self._reader is None:
+            self._reader = threading.Thread(target=self._read, daemon=True)
+            self._reader.start()
+        source, sink = os.pipe()
+        threading.Thread(target=self._write, args=(sink,), daemon=True).start()
+        try:
+            yield source
+        finally:
+            os.close(source)
+
+    def _read(self) -> None:
+        while not self._chunks or self._chunks[-1]:
+            try:
+                chunk = os.read(0, 2**16)
+            except OSError:
+                chunk = b""
+            with self._arrived:
+                self._chunks.append(chunk)
+                self._arrived.notify_all()
+
+    def _write(self, sink: int) -> None:
+        with contextlib.suppress(OSError), os.fdopen(sink, "wb") as pipe:
+            place = 0
+            while True:
+                with self._arrived:
+                    while place >= len(self._chunks):
+                        self._arrived.wait()
+                if not self._chunks[place]:
+                    return
+                pipe.write(self._chunks[place])
+                pipe.flush()
+                place += 1
+
+
+class ProgramStarter:
+    """An interrupt is passed on to the program, and raised once that has ended."""
+
+    def __init__(self, program: Program, given_input: RepeatedInput, timeout: float) -> None:
+        self._program = program
+        self._input = given_input
+        self._timeout = timeout
+        self._earlier: dict[str, bytes] = {}  # each file, as the last run left it
+
+    def run(self, tuned: Path | None) -> ProgramRun:
+        environment = environment_with(WORKBENCH_TUNED=tuned) if tuned else dict(os.environ)
+        stamps = _stamps()
+        with scratch_folder() as folder:
+            files = {"standard output": folder / "output", "standard error": folder / "errors"}
+            with contextlib.ExitStack() as stack:
+                stdout, stderr = (stack.enter_context(file.open("wb")) for file in files.values())
+                stdin = stack.enter_context(self._input.for_one_run())
+                cost, status = self._time(environment, stdin=stdin, stdout=stdout, stderr=stderr)
+            printed = {name: _content(file) for name, file in files.items()}
+        printed["standard error"] = _NOT_THE_PROGRAMS.sub(b"", printed["standard error"])
+        streams = {name: _REDRAWN.sub(b"", content) for name, content in printed.items()}
+        return ProgramRun(cost, status, streams, self._written(stamps), streams != printed)
+
+    def _time(self, environment: dict[str, str], **streams: Any) -> tuple[ProgramCost, int | None]:
+        with passing_signals() as relay:
+            cpu_before = cpu_seconds()
+            start = time.perf_counter()
+            relay.child = process = self._program.start(environment, **streams, **ending_with_us())
+            _wait(process, self._timeout)
+            wall_ms = 1000 * (time.perf_counter() - start)
+            cpu_ms = 1000 * (cpu_seconds(process) - cpu_before)
+            status = process.returncode
+            if status is None and not relay.was_interrupted:
+                end_program(process)
+            process.wait()
+        if relay.was_interrupted:
+            raise KeyboardInterrupt
+        return ProgramCost(wall_ms, cpu_ms), status
+
+    def _written(self, before: dict[str, tuple[int, int]] | None) -> dict[str, bytes] | None:
+        """Of a file that grew, only what was added."""
+        after = _stamps()
+        if before is None or after is None:
+            return None
+        written = {}
+        kept_bytes = 0
+        for name in sorted(after):
+            if before.get(name) == after[name]:
+                continue
+            with contextlib.suppress(OSError):
+                content = _content(Path(name), is_small=kept_bytes < _MOST_KEPT_BYTES)
+                kept_bytes += len(content)
+                earlier = self._earlier.get(name, b"")
+                self._earlier[name] = content
+                written[name] = content.removeprefix(earlier) or content
+        return written
+
+
+def _wait(process: "subprocess.Popen[bytes]", seconds: float) -> None:
+    """`wait` with a timeout polls, and would round the time up by as much as 50 ms."""
+    waiting = threading.Thread(target=process.wait, daemon=True)
+    waiting.start()
+    waiting.join(seconds)
+
+
+def _content(file: Path, is_small: bool = True) -> bytes:
+    """Or, past the limit, bytes that stand for it."""
+    if is_small and file.stat().st_size <= MOST_BYTES:
+        return file.read_bytes()
+    with file.open("rb") as content:
+        return b"\0" + hashlib.file_digest(content, "sha256").digest()
+
+
+def _stamps() -> dict[str, tuple[int, int]] | None:
+    """Of the files under the current folder; None if there are too many."""
+    stamps = {}
+    for parent, folders, names in os.walk("."):
+        folders[:] = [n for n in folders if n not in _NOT_OUTPUT and "workbench-" not in n]
+        for name in names:
+            with contextlib.suppress(OSError):
+                status = (file := Path(parent, name)).lstat()
+                if stat.S_ISREG(status.st_mode):
+                    stamps[str(file)] = (status.st_mtime_ns, status.st_size)
+        if len(stamps) > MOST_FILES:
+            return None
+    return stamps

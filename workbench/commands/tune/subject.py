@@ -1,0 +1,124 @@
+"""What a search improves: one model through its recipes, or a recorded program through a replay."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Generic, Protocol, TypeVar
+
+from workbench.commands.tune.configuration import TuningStep
+from workbench.commands.tune.goal import Goal
+from workbench.commands.tune.result import Usage
+from workbench.measure import statistics
+from workbench.measure.builds import Builds
+from workbench.results.records import Agreement
+from workbench.worker.protocol import Reading
+
+Costs = tuple[float, float]  # when tuned, and at the start
+
+
+class Tunable(Protocol):
+    """One way to run the subject."""
+
+    @property
+    def steps(self) -> tuple[TuningStep, ...]: ...
+
+
+class Running(Protocol):
+    """A configuration at work, in processes of its own."""
+
+    readings: list[Reading]
+    start_ms: float
+    peak_bytes: int
+    held_bytes: int
+
+    @property
+    def shares_runs(self) -> bool:
+        """Whether several requests are in a run, or several runs at once."""
+
+    def read(self) -> Reading:
+        """One turn under the objective's own load."""
+
+    def cost(self) -> float:
+        """One sample of the objective. It leaves the processes at rest."""
+
+    def deactivate(self) -> None: ...
+
+
+C = TypeVar("C", bound=Tunable)
+R = TypeVar("R", bound=Running)
+
+
+@dataclass(frozen=True)
+class Quality:
+    agreement: Agreement
+    fault: str | None = None  # why it is not good enough
+    lacks_evidence: bool = False  # It is lossy, and these inputs could not show a loss.
+    has_room: bool = True  # Its loss is well inside what is allowed.
+
+
+@dataclass(frozen=True)
+class Shipped(Generic[C]):
+    """A folder that stands alone, and has been checked after a move."""
+
+    configuration: C
+    script: Path
+    quality: Quality | None  # None: no step can change an output
+    usage: Usage | None = None  # None on a software device, and for a program
+    paced_cpu_ms: float | None = None
+
+
+class SearchSubject(ABC, Generic[C, R]):
+    """Every process that it starts ends with `stack`."""
+
+    def __init__(self, goal: Goal, budget: float, builds: Builds) -> None:
+        self.goal = goal
+        self.budget = budget
+        self.builds = builds
+        self.stack = contextlib.ExitStack()
+
+    @property
+    @abstractmethod
+    def counts_start(self) -> bool:
+        """Whether the time to make a session is part of the cost."""
+
+    @abstractmethod
+    def enter(self, configuration: C) -> tuple[R, Quality | None]:
+        """Start it, and check its outputs on a sample. A failure is a ProviderError."""
+
+    @abstractmethod
+    def ship(self, configuration: C) -> Shipped[C] | str:
+        """Write it as the user gets it, and check that on every input; or say what is wrong."""
+
+    @abstractmethod
+    def start(self, configuration: C, script: Path | None) -> R:
+        """In new processes and with no check, from a shipped `script` if there is one."""
+
+    @abstractmethod
+    def measure_pair(self, tuned: R, plain: R) -> Costs:
+        """Of two that have just started."""
+
+    @abstractmethod
+    def builds_slowly(self, configuration: C) -> bool: ...
+
+    def objection(self, tried: R, best: R) -> str | None:
+        """Why it may not replace the best, whatever it costs."""
+        return None
+
+
+def usage(lives: list[R]) -> Usage:
+    """Of one configuration, over these processes."""
+    readings = [reading for live in lives for reading in live.readings or [live.read()]]
+    calls = [ms for reading in readings for ms in reading["calls_ms"]]
+    input_ms = median(reading["input_ms"] for reading in readings)
+    return Usage(
+        input_ms=input_ms,
+        latency_ms=sum(calls) / len(calls) if lives[0].shares_runs else input_ms,
+        p99_ms=statistics.p99(calls),
+        calls=len(calls),
+        cpu_ms=median(reading["cpu_ms"] for reading in readings),
+        start_ms=median(live.start_ms for live in lives),
+        peak_bytes=round(median(live.peak_bytes for live in lives)),
+        held_bytes=round(median(live.held_bytes for live in lives)),
+    )
