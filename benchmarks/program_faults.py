@@ -1,7 +1,7 @@
-"""Three programs on MiniLM, each with one common fault: does `watch` name it, and how much of a fix
-by hand does `tune` with `run` recover? It uses the workbench's command only.
+"""Programs on MiniLM, each with one common fault. Does `watch` name it? How much of a fix by hand
+does `tune` with `run` recover, and how near is its estimate? It uses the workbench's command only.
 
-    python benchmarks/program_faults.py [ROUNDS]
+    python benchmarks/program_faults.py [ROUNDS [FAULT…]]
 """
 
 import json
@@ -21,6 +21,8 @@ HEAD = """
 import os, sys, time
 import numpy as np, onnxruntime as ort
 IS_FIXED = sys.argv[2] == "fixed"
+if __name__ == "__main__":
+    print("start", file=open(__file__ + ".starts", "a"))
 def make(threads=0):
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
@@ -30,16 +32,16 @@ def embed(session, seed):
     feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
     return int(session.run(None, feeds)[0][0].mean(axis=0).argmax())
 """
-# finding -> the program, and what is measured
+# fault -> the program, and what is measured
 PROGRAMS = {
-    "session-recreated": (
+    "a session for each request": (
         """
 kept = make() if IS_FIXED else None
 print([embed(kept or make(), request) for request in range(20)])
 """,
         "wall",
     ),
-    "threads-oversubscribed": (
+    "too many threads": (
         """
 from concurrent.futures import ThreadPoolExecutor
 cores = len(os.sched_getaffinity(0))
@@ -49,7 +51,7 @@ with ThreadPoolExecutor(cores) as pool:
 """,
         "wall",
     ),
-    "threads-spin": (
+    "spinning": (
         """
 session, start = make(1 if IS_FIXED else 0), time.perf_counter()
 for frame in range(60):
@@ -57,6 +59,26 @@ for frame in range(60):
     print(embed(session, 24 * frame))
 """,
         "CPU",
+    ),
+    "a pool in each process": (
+        """
+from multiprocessing import get_context
+def work(seed):
+    session = make(1 if IS_FIXED else 0)
+    return [embed(session, seed + n) for n in range(150)]
+count = 2 * len(os.sched_getaffinity(0))
+with get_context("fork").Pool(count) as pool:
+    print(pool.map(work, range(count)))
+""",
+        "wall",
+    ),
+    "a session for each request, amid other work": (
+        """
+kept = make() if IS_FIXED else None
+for request in range(12):
+    print(embed(kept or make(), request), sum(n * n for n in range(2_000_000)))
+""",
+        "wall",
     ),
 }
 
@@ -77,30 +99,35 @@ def answer(*words: str) -> dict:
     return json.loads(done.stdout)
 
 
-def main(rounds: int) -> None:
-    model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    for fault, (body, kind) in PROGRAMS.items():
-        with tempfile.TemporaryDirectory() as name:
-            script, recording, tuned = (f"{name}/{each}" for each in ("app.py", "rec", "tuned"))
-            Path(script).write_text(HEAD + body)
-            program = [sys.executable, script, model]
-            found = answer("watch", "--out", recording, "--", *program, "faulty")["findings"]
-            tuning = answer("tune", recording, "--out", tuned, "--provider", "cpu", "--budget", "5")
-            ways = {
-                "faulty": [*program, "faulty"],
-                "by hand": [*program, "fixed"],
-                "run": [*WORKBENCH, "run", tuned, "--", *program, "faulty"],
-            }
-            orders = (random.Random(turn).sample([*ways], len(ways)) for turn in range(rounds))
-            runs = [{way: cost(ways[way], kind) for way in order} for order in orders]
-        was, hand, ours = (median(each[way][0] for each in runs) for way in ways)
-        warnings = [each["id"] for each in found if each["severity"] != "info"]
-        print(f"{fault}: watch warns of {warnings}; tune chose {tuning['steps']}")
-        print(f"  {kind} seconds: {was:.2f} as it is, {hand:.2f} by hand, {ours:.2f} with run")
-        print(f"  recovered {(was - ours) / (was - hand):.0%}", end="; ")
-        print(f"claimed {tuning['speedup']:.2f}×, got {was / ours:.2f}×", end="; ")
-        print("equal outputs:", len({out for each in runs for _, out in each.values()}) == 1)
+def measure(fault: str, model: str, rounds: int) -> None:
+    body, kind = PROGRAMS[fault]
+    with tempfile.TemporaryDirectory() as name:
+        script, recording, tuned = (f"{name}/{each}" for each in ("app.py", "rec", "tuned"))
+        Path(script).write_text(HEAD + body)
+        program = [sys.executable, script, model]
+        found = answer("watch", "--out", recording, "--", *program, "faulty")["findings"]
+        tuning = answer("tune", recording, "--out", tuned, "--provider", "cpu")
+        starts = len(Path(f"{script}.starts").read_text().splitlines())
+        ways = {
+            "faulty": [*program, "faulty"],
+            "by hand": [*program, "fixed"],
+            "run": [*WORKBENCH, "run", tuned, "--", *program, "faulty"],
+        }
+        orders = (random.Random(turn).sample([*ways], len(ways)) for turn in range(rounds))
+        runs = [{way: cost(ways[way], kind) for way in order} for order in orders]
+
+    was, by_hand, ours = (median(run[way][0] for run in runs) for way in ways)
+    warnings = [finding["id"] for finding in found if finding["severity"] != "info"]
+    outputs = {printed for run in runs for _, printed in run.values()}
+    estimate = tuning["speedup"]
+    print(f"{fault}: watch warns of {warnings}; tune chose {tuning['steps']}")
+    print(f"  {kind} seconds: {was:.2f} as it is, {by_hand:.2f} by hand, {ours:.2f} with run")
+    print(f"  recovered {(was - ours) / (was - by_hand):.0%}; equal outputs: {len(outputs) == 1}")
+    print(f"  estimated {estimate:.2f}×, got {was / ours:.2f}×: {estimate * ours / was - 1:+.0%}")
+    print(f"  starts of the program by watch and tune: {starts}", flush=True)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 5)
+    minilm = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    for chosen in sys.argv[2:] or PROGRAMS:
+        measure(chosen, minilm, rounds=int(sys.argv[1]) if len(sys.argv) > 1 else 5)

@@ -423,9 +423,7 @@ def test_a_recipe_refuses_to_fall_back(tmp_path):
     with Experiment(model, candidate, wb.Settings()) as experiment:
         bench, [target] = Recipes(experiment, Goal()), experiment.targets
         bench.devices[target.label] = experiment.launch(target).device
-        why = bench.ship(
-            Configuration(target, ModelVariant("original", experiment.workload.graph))
-        )
+        why = bench.ship(Configuration(target, ModelVariant("original", experiment.workload.graph)))
     assert "refusing to fall back" in why
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from programs import layer, program
+from programs import PER_REQUEST, layer, long_chain, program
 from support import finding_ids
 
 import workbench as wb
@@ -96,6 +96,17 @@ def test_a_program_is_watched_tuned_and_run(cli, home):
     assert session.model == str(home / "layer.onnx") and session.calls_by == {"run": 3}
     assert "recording-stopped" not in finding_ids(recording)
     assert cli("run", "réglé", "--", *command, "one word", "deux é").returncode == 2
+
+
+def test_a_program_is_tuned_by_its_command_and_run_by_the_python_on_the_path(cli, home):
+    command = program(home, PER_REQUEST, model=long_chain(home / "m.onnx"))
+    tuning = wb.tune(command=command, providers="cpu", out="réglé", budget=0.1)
+    assert "sessions reused" in tuning.steps
+    venv.create(home / "other")
+    path = os.pathsep.join([str(home / "other" / "Scripts"), os.environ["PATH"]])
+    words = ["python", "-c", "import sys; print(sys.prefix != sys.base_prefix)"]
+    done = cli("run", "réglé", "--", *words, env=os.environ | {"PATH": path})
+    assert done.stdout.strip() == "True" and "applied nothing" in done.stderr
 
 
 def test_a_watched_programs_native_log_is_read(home):

@@ -26,7 +26,9 @@ _WITNESS = """import os, signal, sys
 for number in sys.argv[1:]:
     signal.signal(int(number), lambda *_: os.write(1, b"!"))
 os.write(1, b"!")
-os.read(0, 1)"""
+told = sys.stdin.buffer.read()
+if told.isdigit():  # The parent named its child, and died without ending this process.
+    os.kill(int(told), signal.SIGINT if str(+signal.SIGINT) in sys.argv else signal.SIGTERM)"""
 _WINDOWS_STATUS = {
     0xC0000005: "an access violation",
     0xC00000FD: "a stack overflow",
@@ -85,21 +87,16 @@ def tie_to_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def ending_with_us() -> dict[str, Any]:
-    """Popen arguments with which a user's program is interrupted if this process is killed."""
-    if sys.platform == "linux":
-        is_ignored = signal.getsignal(signal.SIGINT) == signal.SIG_IGN  # as in a background job
-        number = signal.SIGTERM if is_ignored else signal.SIGINT
-        prctl = ctypes.CDLL(None).prctl
-        return {"preexec_fn": lambda: prctl(_PR_SET_PDEATHSIG, number)}
-    else:
-        return {}
-
-
 class SignalRelay:
     def __init__(self) -> None:
         self.child: subprocess.Popen[bytes] | None = None
         self.received: list[int] = []
+        self.to_witness: Any = None
+
+    def interrupt_child_if_we_die(self) -> None:
+        """Even by SIGKILL. On Windows it keeps running."""
+        if self.child and self.to_witness:
+            self.to_witness.write(b"%d" % self.child.pid)
 
     @property
     def was_interrupted(self) -> bool:
@@ -121,7 +118,10 @@ def passing_signals() -> Iterator[SignalRelay]:
         if sys.platform != "win32":
             command = [sys.executable, "-I", "-S", "-c", _WITNESS, *(str(+n) for n in numbers)]
             pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-            witness = stack.enter_context(subprocess.Popen(command, **pipes)).stdout
+            process = stack.enter_context(subprocess.Popen(command, **pipes))
+            stack.callback(process.kill)
+            relay.to_witness = process.stdin
+            witness = process.stdout
             assert witness is not None
             witness.read(1)
 

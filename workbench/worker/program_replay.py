@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
 import threading
 import time
 from collections import Counter
@@ -79,8 +80,8 @@ class ProgramReplay:
         for feeds in {id(feeds): feeds for feeds in self._feeds[place].values()}.values():
             self._session(place, 0).run(None, feeds)
 
-    def start(self, places: Sequence[int], remade: Sequence[int]) -> Played:
-        """Begin anew, and make the first session of each. The program frees the `remade`."""
+    def start(self, instances: dict[int, int], remade: Sequence[int]) -> Played:
+        """Begin anew, and make that many sessions of each. The program frees the `remade`."""
         self._sessions.clear()
         if self._tuner:
             self._tuner.pool.clear()
@@ -88,9 +89,10 @@ class ProgramReplay:
         spent = {}
         began = time.perf_counter()
         cpu_began = time.process_time()
-        for place in places:
+        for place, count in instances.items():
             start = time.perf_counter()
-            self._session(place, 0)
+            for slot in range(count):
+                self._session(place, slot)
             spent[place] = timing.ms_since(start)
         cpu_ms = (time.process_time() - cpu_began) * 1000
         elapsed_ms = timing.ms_since(began)
@@ -110,30 +112,34 @@ class ProgramReplay:
             seen = set()
             for action in lane:
                 key = (action.session, action.slot)
-                if key not in seen and action.kind != "create":
+                if key not in seen and action.kind in ("call", "close"):
                     self._session(*key)
                 seen.add(key)
 
     def play(self, keeps_time: bool, busy_share: float) -> Played:
         """The prepared scene, with a thread for each lane."""
         players = [_Player(self, lane, keeps_time, busy_share) for lane in self._lanes]
+        is_cut_short = self._lanes[0][-1].kind == "wait" and not keeps_time
+        others_to_wait_for = players if is_cut_short else []
         began = time.perf_counter()
         cpu_began = time.process_time()
         # One lane runs on the thread that made the sessions, as a plain script does.
         with ThreadPoolExecutor(len(players)) as threads:
-            others = [threads.submit(player.play, began) for player in players[1:]]
-            players[0].play(began)
+            others = [threads.submit(p.play, began, others_to_wait_for) for p in players[1:]]
+            players[0].play(began, others_to_wait_for)
             for future in others:
                 future.result()
         elapsed_ms = timing.ms_since(began)
         cpu_ms = (time.process_time() - cpu_began) * 1000
+        cpu_ms -= sum(player.own_cpu_ms for player in players)
+        timed_ms = sum(ms for player in players for ms in player.spent.values())
+        cpu_ms *= timed_ms / max(timed_ms + sum(player.filler_ms for player in players), 1e-9)
 
         last = _Player(self, [], keeps_time, busy_share)
         for place, slot in [key for key in self._sessions if key[0] in self._remade]:
             last.do(ReplayAction("close", place, slot))
         played = Played(ms={}, closes={}, elapsed_ms=elapsed_ms, cpu_ms=cpu_ms)
         for player in (*players, last):
-            played["cpu_ms"] -= player.own_cpu_ms
             for (kind, place), ms in player.spent.items():
                 by_place = played["ms"].setdefault(kind, {})
                 by_place[place] = by_place.get(place, 0) + ms
@@ -164,14 +170,28 @@ class _Player:
         self.spent: dict[tuple[ActionKind, int], float] = {}
         self.closes: Counter[int] = Counter()
         self.own_cpu_ms = 0.0  # that stands for the program's code
+        self.filler_ms = 0.0  # of calls that only kept it busy
+        self.is_done = False
 
-    def play(self, began: float) -> None:
-        for action in self._lane:
-            if self._keeps_time:
-                self._pause(began + action.at_ms / 1000 - time.perf_counter())
-            else:
-                self._pause(action.pause_ms / 1000)
-            self.do(action)
+    def play(self, began: float, others: Sequence[_Player]) -> None:
+        """Then it keeps calling until the `others` are done, as the program's thread went on."""
+        try:
+            for action in self._lane:
+                if self._keeps_time:
+                    self._pause(began + action.at_ms / 1000 - time.perf_counter())
+                else:
+                    self._pause(action.pause_ms / 1000)
+                if action.kind != "wait":
+                    self.do(action)
+        finally:
+            self.is_done = True
+        for action in itertools.cycle(action for action in self._lane if action.kind == "call"):
+            if all(other.is_done for other in others):
+                return
+            self._pause(action.pause_ms / 1000)
+            start = time.perf_counter()
+            self._replay.step_for(action)()
+            self.filler_ms += timing.ms_since(start)
 
     def do(self, action: ReplayAction) -> None:
         step = self._replay.step_for(action)

@@ -105,15 +105,15 @@ class Reading(TypedDict):
     cpu_ms: float  # of all threads, for one input
 
 
-ActionKind = Literal["start", "create", "call", "close"]
+ActionKind = Literal["start", "create", "call", "close", "wait"]
 
 
 class ReplayAction(NamedTuple):
     """One thing that a thread of a replayed program does."""
 
     kind: ActionKind
-    session: int  # its place in the recording
-    slot: int  # which of that session's instances
+    session: int = 0  # its place in the recording
+    slot: int = 0  # which of that session's instances
     shape: int = 0  # of a call: its place among the session's shapes
     at_ms: float = 0  # from the start of the scene
     pause_ms: float = 0  # from the end of the thread's last action

@@ -76,6 +76,7 @@ class WatchRequest:
     inputs: bool = True
     profile: bool = False
     perfetto: PathLike | None = None
+    ends_with_us: bool = False  # The program is interrupted if this process is killed.
 
     @property
     def limit(self) -> float | None:
@@ -174,6 +175,8 @@ def watch_program(
         environment = environment_with(WORKBENCH_WATCH=recording.raw)
         recording.begin()
         relay.child = process = program.start(environment, close_fds=False, **how)
+        if request.ends_with_us:
+            relay.interrupt_child_if_we_die()
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(request.limit)
         recording.end()

@@ -229,10 +229,20 @@ class SessionRequest:
                 own = given[1] if len(given) > 1 else {}
                 getattr(options, name)(given[0], {**own, **changes.get(provider, {})})
 
+        providers = self._providers
+        provider_options = self._provider_options
+        if any(changes.values()) and providers:
+            providers = self._providers_with(changes)
+            provider_options = None
+        return self.ort.InferenceSession(
+            model, options, providers, provider_options, **self.keywords
+        )
+
+    def _providers_with(self, changes: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
         providers = []
-        for place, entry in enumerate(self._providers or ()):
+        for place, entry in enumerate(self._providers):
             name, own = (entry, {}) if isinstance(entry, str) else entry
             if self._provider_options:
                 own = self._provider_options[place]
             providers.append((name, {**own, **changes.get(name, {})}))
-        return self.ort.InferenceSession(model, options, providers or None, **self.keywords)
+        return providers

@@ -6,7 +6,6 @@ import hashlib
 import os
 import shutil
 import sys
-import sysconfig
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +46,7 @@ def call_sites(ort: Any) -> list[str]:
         file, frame, line = frame.f_code.co_filename, frame.f_back, frame.f_lineno
         if not file.startswith(skipped) and Path(file).name not in ("tuned.py", "contextlib.py"):
             lines.append(f"{file}:{line}")
-    standard = sysconfig.get_path("stdlib")
+    standard = str(Path(os.__file__).parent)
     own = (each for each in lines if "-packages" not in each and not each.startswith(standard))
     return list(dict.fromkeys([*lines[:1], *[*own][:1]]))
 

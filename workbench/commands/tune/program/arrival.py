@@ -58,6 +58,8 @@ def read_arrival(recording: Watch, events: Array, places: Collection[int]) -> Ar
     """Sessions that are not among `places` count as the program's own code."""
     own = events[np.isin(events["session"], list(places))]
     timed = own[are_calls(own) | (own["kind"] == journal.CREATE)]
+    if any(finding.id == "threads-oversubscribed" for finding in recording.findings):
+        timed = _with_waits_for_a_core(timed)
     is_start = _are_starts(timed, recording)
     shares_ns = _shares_of_wall(timed, recording.wall_ms * 1e6)
     wall_share_ms = {}
@@ -98,6 +100,29 @@ def read_arrival(recording: Watch, events: Array, places: Collection[int]) -> Ar
 def is_server(recording: Watch) -> bool:
     """It would have gone on, so the length of its recording says nothing of its speed."""
     return recording.exit_status is None or recording.exit_status < 0
+
+
+def _with_waits_for_a_core(timed: Array) -> Array:
+    """Among too many threads, the program's own also waits for a core, between two calls.
+
+    That time goes with the crowd. So where a pause is longer than the usual one, by no more than
+    a call takes, the difference is added to the call before it.
+    """
+    order = np.lexsort((timed["start_ns"], timed["thread"], timed["process"]))
+    earlier = timed[order[:-1]]
+    later = timed[order[1:]]
+    in_one_thread = (earlier["thread"] == later["thread"]) & (
+        earlier["process"] == later["process"]
+    )
+    are_two_calls = in_one_thread & are_calls(earlier) & are_calls(later)
+    if not are_two_calls.any():
+        return timed
+    pauses = later["start_ns"] - earlier["start_ns"] - earlier["ns"]
+    excess = pauses - int(np.median(pauses[are_two_calls]))
+    is_wait = are_two_calls & (excess > 0) & (excess < np.maximum(earlier["ns"], later["ns"]))
+    changed = timed.copy()
+    changed["ns"][order[:-1][is_wait]] += excess[is_wait]
+    return changed
 
 
 def _are_starts(timed: Array, recording: Watch) -> Array:

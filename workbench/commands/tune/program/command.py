@@ -1,5 +1,6 @@
 """Tune a program whose command the user gives now. Nothing else ever starts a user's program."""
 
+import contextlib
 from pathlib import Path
 
 from workbench.commands.tune.program.rerun import Rerun
@@ -15,7 +16,6 @@ from workbench.progress import announce
 from workbench.results.output import Output
 from workbench.results.text import plain, shell_word
 from workbench.runtime.programs import TUNED_FILE, Program, Words
-from workbench.worker.processes import ending_with_us
 
 _USAGE = "Put the program after two dashes: `workbench tune -- python app.py`."
 _LEAST_TIMEOUT = 60
@@ -53,12 +53,9 @@ def tune_command(
 def _record(program: Program, request: ProgramRequest, repeated: RepeatedInput | None) -> Watch:
     """Beside the tuned folder and not in it, since that one is for shipping."""
     out = absolute(request.out)
-    watching = WatchRequest(Path(f"{out}-recording"))
-    if repeated is None:
-        watched = watch_program(program.command, watching, **ending_with_us())
-    else:
-        with repeated.for_one_run() as stdin:
-            watched = watch_program(program.command, watching, stdin=stdin, **ending_with_us())
+    watching = WatchRequest(Path(f"{out}-recording"), ends_with_us=True)
+    with repeated.for_one_run() if repeated else contextlib.nullcontext() as stdin:
+        watched = watch_program(program.command, watching, stdin=stdin)
 
     recording = watched.result
     for finding in recording.findings:

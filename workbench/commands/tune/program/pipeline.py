@@ -17,7 +17,7 @@ from workbench.errors import WorkbenchError
 from workbench.files import scratch_folder
 from workbench.measure.choosing import Need, choose
 from workbench.worker import arrays
-from workbench.worker.processes import describe_exit, ending_with_us
+from workbench.worker.processes import describe_exit
 
 _NEED = Need(lambda provider: provider.is_cpu)
 _SHARE_OF_BUDGET = 1 / 20  # for the passes that are recorded
@@ -45,8 +45,8 @@ def tune_pipeline(name: str, file: Path, steps: Any, request: ProgramRequest) ->
         arrays.save(folder / "order.npz", order)
         script = Path(worker.__file__).with_name("__main__.py")
         command = [target.runtime.interpreter.python, str(script), str(folder / "order.npz")]
-        watching = WatchRequest(folder / "recording")
-        watched = watch_program(command, watching, stdout=subprocess.DEVNULL, **ending_with_us())
+        watching = WatchRequest(folder / "recording", ends_with_us=True)
+        watched = watch_program(command, watching, stdout=subprocess.DEVNULL)
         if watched.was_interrupted:
             raise KeyboardInterrupt
         if watched.status:

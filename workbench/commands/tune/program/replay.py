@@ -110,9 +110,12 @@ class LiveReplay:
         """Make the first sessions, as the program does when it starts."""
         setup = self._setup
         player = self._players[0]
-        places = [session.place for session in setup.sessions]
-        with player.process.building(len(places)):
-            self._start = player.replay.start(places, setup.remade)
+        instances = {
+            session.place: 1 if session.place in setup.remade else setup.script.slots(session.place)
+            for session in setup.sessions
+        }
+        with player.process.building(sum(instances.values())):
+            self._start = player.replay.start(instances, setup.remade)
         self._has_played = False
         self.start_ms = player.process.import_ms + self._start["elapsed_ms"]
 

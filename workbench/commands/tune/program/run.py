@@ -15,6 +15,7 @@ from workbench.commands.tune.findings import (
     lossy_not_tried,
     search_findings,
 )
+from workbench.commands.tune.program.launching import with_start_of_run
 from workbench.commands.tune.program.replay import LiveReplay
 from workbench.commands.tune.program.sessions import ProgramRequest
 from workbench.commands.tune.program.steps import ProgramSteps
@@ -77,6 +78,7 @@ def tune_recording(
         stack.close()
         if last_check:
             result = last_check(result, script)
+        result = with_start_of_run(result)
         with output.draft() as draft:
             ignore = shutil.ignore_patterns("__pycache__")
             shutil.copytree(script.parent, draft, ignore=ignore, dirs_exist_ok=True)

@@ -17,7 +17,10 @@ LONGEST_PAUSE_NS = 100 * 10**6
 # The middle first: a short turn may have room for only one scene.
 _POSITIONS = (0.5, 0.1, 0.9, 0.3, 0.7)
 _MOST_EVENTS = 500  # of a scene; more would only slow the message that carries it
-_ROUNDS_OF_CALLS = 3  # in a scene, so that threads which overlapped do so again
+# A scene begins with cold caches, and its threads end one by one. With this many calls in each
+# thread those edges count for little.
+_LEAST_CALLS = 16
+_LONGEST_CROWDED_SCENE = 3  # turns; threads that compete take that long to settle
 _MOST_PROCESSES = 16
 _MOST_LANES = 64
 _MOST_SLOTS = 16  # sessions of one model that a worker keeps at once
@@ -32,7 +35,14 @@ class Script:
     def processes(self) -> int:
         return max(map(len, self.scenes), default=1)
 
-    def actions(self) -> Iterator[ReplayAction]:
+    def calls(self, session: int) -> list[ReplayAction]:
+        return [a for a in self._actions() if a.kind == "call" and a.session == session]
+
+    def slots(self, session: int) -> int:
+        """How many instances of it one process calls."""
+        return max((call.slot for call in self.calls(session)), default=0) + 1
+
+    def _actions(self) -> Iterator[ReplayAction]:
         for scene in self.scenes:
             for lanes in scene:
                 for lane in lanes:
@@ -71,9 +81,14 @@ def _sample(work: Array, starts: Array, turn_ns: float) -> list[tuple[int, int]]
     spans: list[tuple[int, int]] = []
 
     def add(first: int) -> None:
-        length_ns = turn_ns / len(_POSITIONS)
-        if overlaps:
-            length_ns = max(length_ns, _ROUNDS_OF_CALLS * float(work["ns"][first]))
+        own = work[first : first + _MOST_EVENTS]
+        of_thread = (own["thread"] == own["thread"][0]) & (own["process"] == own["process"][0])
+        next_ones = np.flatnonzero(of_thread)[: _LEAST_CALLS + 1]
+        needed_ns = starts[first + next_ones[-1]] - starts[first]
+        longest_ns = _LONGEST_CROWDED_SCENE * turn_ns if overlaps else turn_ns / 2
+        length_ns = np.clip(needed_ns, turn_ns / len(_POSITIONS), longest_ns)
+        if overlaps:  # However slow the calls are, those that overlapped must do so again.
+            length_ns = max(length_ns, 2 * own["ns"][0])
         after = int(np.searchsorted(starts, starts[first] + length_ns))
         after = min(max(after, first + 1), first + _MOST_EVENTS)
         # A new session's first call is its slowest, so the two stay together.
@@ -170,4 +185,11 @@ def _scene(
         )
         writer.actions.append(action)
         writer.free_from_ns = start_ns + int(event["ns"])
-    return [[writer.actions for writer in threads.values()] for threads in writers.values()]
+    scene = [[writer.actions for writer in threads.values()] for threads in writers.values()]
+    if after < len(work):  # Threads spin in the pause after the last call, as in the others.
+        end_ns = int(starts[after])
+        pause_ns = max(end_ns - int((starts[first:after] + work["ns"][first:after]).max()), 0)
+        wait = ReplayAction("wait", at_ms=(end_ns - began_ns) / 1e6, pause_ms=pause_ns / 1e6)
+        for lanes in scene:
+            lanes[0].append(wait)
+    return scene

@@ -17,7 +17,7 @@ from workbench.commands.tune.program.outputs import MOST_BYTES
 from workbench.commands.tune.result import ProgramCost
 from workbench.files import scratch_folder
 from workbench.runtime.programs import Program, cpu_seconds, end_program, environment_with
-from workbench.worker.processes import ending_with_us, passing_signals
+from workbench.worker.processes import passing_signals
 
 MOST_FILES = 50_000  # in the folder; looking at each takes about half a second in all
 _MOST_KEPT_BYTES = 100 * 10**6  # of the files of one run
@@ -121,7 +121,8 @@ class ProgramStarter:
         with passing_signals() as relay:
             cpu_before = cpu_seconds()
             start = time.perf_counter()
-            relay.child = process = self._program.start(environment, **streams, **ending_with_us())
+            relay.child = process = self._program.start(environment, **streams)
+            relay.interrupt_child_if_we_die()
             _wait(process, self._timeout)
             wall_ms = 1000 * (time.perf_counter() - start)
             cpu_ms = 1000 * (cpu_seconds(process) - cpu_before)

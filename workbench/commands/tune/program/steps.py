@@ -39,25 +39,36 @@ class ProgramSteps:
         self._sessions = list(self._work.setup.sessions)
         main = self._work.recording.main_sessions
         self._main = [s for watched in main for s in self._sessions if s.watched is watched]
-        self._faults = {finding.id for finding in self._work.recording.findings}
+        faults = {finding.id for finding in self._work.recording.findings}
+        self._has_thread_fault = bool(faults & {"threads-oversubscribed", "threads-spin"})
+        self._spinning_tried_on: ProgramConfiguration | None = None
         self._unopened: set[int] = set()
         self.converters: list[ModelConverter] = []
 
     @property
     def stages(self) -> Iterator[Stage[ProgramConfiguration]]:
         """The likeliest large gain first, as the budget may end at any point."""
-        yield from (self.reuse, self.threads, self.spinning, self.denormals)
-        of_a_model: list[ModelStage] = [
+        of_threads = (self.threads, self.spinning)
+        yield from (self.reuse, self.denormals)
+        if self._has_thread_fault:
+            yield from of_threads
+        yield from self._of_each_model(
             self._providers,
             lambda session, bench, best: self._lossy(session, bench.steps.precision(best)),
             lambda _, bench, best: bench.steps.fusion(best),
             self._precompiled,
+        )
+        if not self._has_thread_fault:
+            yield from of_threads
+        yield from self._of_each_model(
             self._own_threads,
             lambda _, bench, best: bench.steps.options(best),
             lambda _, bench, best: bench.steps.optimization(best),
             lambda session, bench, best: self._lossy(session, bench.steps.other_precision(best)),
-        ]
-        for stage in of_a_model:
+        )
+
+    def _of_each_model(self, *stages: ModelStage) -> Iterator[Stage[ProgramConfiguration]]:
+        for stage in stages:
             for session in self._main:
                 yield functools.partial(self._of_model, session, stage)
 
@@ -108,8 +119,6 @@ class ProgramSteps:
             self._spinning_tried_on = best
             yield self._for_all(best, "no spinning", sessions, {SPINNING: "0"})
 
-    _spinning_tried_on: ProgramConfiguration | None = None
-
     def _for_all(
         self,
         best: ProgramConfiguration,
@@ -119,8 +128,7 @@ class ProgramSteps:
     ) -> ProgramStep:
         places = [session.place for session in sessions]
         make = functools.partial(best.with_options, places=places, options=options)
-        is_fix = bool(self._faults & {"threads-oversubscribed", "threads-spin"})
-        return SearchStep(name, make, is_essential=is_fix)
+        return SearchStep(name, make, is_essential=self._has_thread_fault)
 
     def denormals(self, best: ProgramConfiguration) -> Iterator[ProgramStep]:
         """In every session, since only the first that is made reaches the calling thread."""

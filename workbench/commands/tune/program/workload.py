@@ -30,7 +30,7 @@ from workbench.worker.program import journal
 
 _MOST_SESSIONS = 12  # Every candidate holds them all in memory.
 _TURNS_IN_BUDGET = 60
-_SHORTEST_TURN_MS = 250  # Below this, a ratio is mostly noise.
+_SHORTEST_TURN_MS = 400  # Below this, a ratio is mostly noise.
 _LONGEST_TURN_MS = 2000
 _START_MATTERS = 0.15  # of the time inside ONNX Runtime; then every turn times a start
 _SLOW_START_MS = 5000  # Such a start is timed once for each candidate.
@@ -65,7 +65,8 @@ class RecordedWork:
     def _goal(self) -> Goal:
         goal = self.request.goal
         # A paced program takes the same time whatever is done; what it wastes is CPU time.
-        spins = any(finding.id == "threads-spin" for finding in self.recording.findings)
+        faults = {finding.id for finding in self.recording.findings}
+        spins = "threads-spin" in faults and "threads-oversubscribed" not in faults
         wants_cpu = goal.objective == "cpu" or (spins and not self.request.names_objective)
         return dataclasses.replace(goal, objective="cpu" if wants_cpu else "latency")
 
@@ -103,9 +104,9 @@ class RecordedWork:
 
         inputs = {}
         for session in self._sessions:
-            calls = (a for a in script.actions() if a.session == session.place and a.kind == "call")
+            shapes = {call.shape for call in script.calls(session.place)}
             try:
-                inputs[session.place] = session.input_files({a.shape for a in calls}, self._scratch)
+                inputs[session.place] = session.input_files(shapes, self._scratch)
             except WorkbenchError as error:
                 self._refuse(session.place, error)
                 return False
