@@ -6,6 +6,7 @@ PYTHON is of an environment with rapidocr, onnxruntime and py-spy. The programs 
 """
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -69,6 +70,7 @@ def measure(python: Path, folder: Path, script: str, tool: str) -> list[float]:
     }
     command = [*before.get(tool, []), str(python), "app.py", tool]
     (folder / "said.json").unlink(missing_ok=True)
+    shutil.rmtree(folder / "rec", ignore_errors=True)  # It may be of the other program.
     subprocess.run(command, cwd=folder, capture_output=True, check=tool != "py-spy")
     return json.loads((folder / "said.json").read_text())
 
