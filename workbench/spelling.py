@@ -29,8 +29,8 @@ _SWITCHES = set(
 )
 _WITH_VALUE = set(
     """--budget --calibration --custom-ops --feed --fps --html --inputs --int8 --ir --keep-fp32
-    --max-cpu-nodes --max-drop --max-p99 --max-regression --metric --min-cosine --model
-    --notebooks --objective --older-than --opset --out --perfetto --pipeline --post --pre
+    --max-changed --max-cpu-nodes --max-drop --max-p99 --max-regression --metric --min-cosine
+    --model --notebooks --objective --older-than --opset --out --perfetto --pipeline --post --pre
     --provider --python --require --route --runs --scheduler --seconds --share-with --steps
     --system --timeout --tolerance""".split()  # noqa: SIM905
 )

@@ -65,7 +65,7 @@ _CSV = option("--csv", "DIR", "Write every table to this folder, as CSV.")
 _MIN_COSINE = option(
     "--min-cosine",
     "X",
-    "Allow fp16 and int8 if the outputs keep at least this cosine similarity, such as 0.99.",
+    "Allow fp16 and int8 if the outputs keep their answers, and this cosine similarity.",
 )
 _KEEP_PRIVATE = switch(
     "--keep-private", "Do not remove home folders, user names and host names from the output."

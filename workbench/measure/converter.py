@@ -36,7 +36,6 @@ _SETS_FOR_CALIBRATION = 32
 _LEAST_OPSET, _PER_CHANNEL_OPSET = 11, 13  # for quantizing, and for DequantizeLinear's axis
 _RANGES_SECONDS, _RANKING_SECONDS = 60, 10
 _LARGEST_SWITCHABLE = 10**9
-_NOTABLE_TOP1 = 0.02
 _ROOM = 0.9  # of the allowance: the sets that the search does not see need some too
 _SHARES_KEPT = (1 / 8, 1 / 4, 1 / 2)  # of the heavy nodes, on each further try
 
@@ -53,6 +52,7 @@ class ModelVariant:
     kept_float: tuple[str, ...] = ()  # the nodes that a lossy conversion left alone
     changed: bool = True  # False: the step that made it found nothing to do
     checked: Agreement | None = None  # where the step that made it held it against its source
+    seen_sets: frozenset[str] = frozenset()  # that calibrated it, or chose its float nodes
 
 
 class ModelConverter:
@@ -69,6 +69,7 @@ class ModelConverter:
         self.deadline: float | None = None
         self.target: Target | None = None
         self.may_retry = True
+        self._choosing_sets: set[str] = set()  # on which the latest float nodes were chosen
         self._judged: dict[Path, VerifiedSession] = {}  # on `target`, until `verify` asks for them
         self._expected: dict[tuple[Path, Path], Outputs] = {}  # the latest inner tensors
         self.convert = convert or experiment.stack.enter_context(
@@ -170,6 +171,8 @@ class ModelConverter:
         calibration: Inputs = None,
     ) -> ModelVariant:
         files, of_inputs = self._calibration(calibration) if kind == "static" else ([], [])
+        seen = frozenset(each.name for each in self.experiment.reference.sets if each.file in files)
+        source = replace(source, seen_sets=seen)
         options = [str(file) for file in files], per_channel, reduce_range
         least, raised = _PER_CHANNEL_OPSET if files and per_channel else _LEAST_OPSET, ""
         if source.graph.opsets.get("", least) < least:
@@ -208,8 +211,11 @@ class ModelConverter:
         """The first try that agrees with the original or, if none does, the plain one."""
 
         def attempt(kept: list[str]) -> ModelVariant:
-            return replace(convert(kept), is_lossy=True, kept_float=tuple(kept))
+            made = convert(kept)
+            seen = made.seen_sets | self._choosing_sets
+            return replace(made, is_lossy=True, kept_float=tuple(kept), seen_sets=seen)
 
+        self._choosing_sets = set()
         start = time.monotonic()
         plain = attempt(kept)
         try_seconds = 2 * (time.monotonic() - start)  # Judging takes about as long again.
@@ -244,6 +250,7 @@ class ModelConverter:
 
         def by_tensors(share: float) -> list[str]:
             made, agreement = tries[-1]
+            self._choosing_sets.add(self._worst_set(agreement).name)
             tensors = self.differences(graph, made, self._judge_on, agreement)
             return choice.more([*made.kept_float], tensors, agreement.cause == "slices", share)
 
@@ -257,11 +264,12 @@ class ModelConverter:
             allowance, goal = self._allowance(plain, self._judge_on), 1.0
             for _ in shares:
                 agreement = tries[-1][1]
-                # Where the user's metric failed, the allowance may be far from used up.
+                # Where answers or the user's metric failed, the allowance may be far from used up.
                 spent = allowance.spent_by(agreement)
                 goal = min(_ROOM * goal, spent / 2 if spent <= 1 else 1)
                 seconds = min(_RANKING_SECONDS, self._seconds_left / 4)
                 nodes = sensitivity.fewest(self._worst_set(agreement), allowance, goal, seconds)
+                self._choosing_sets.update(each.name for each in sensitivity.used_sets)
                 if nodes is None:
                     return
                 yield nodes
@@ -309,7 +317,8 @@ class ModelConverter:
 
     def _allowance(self, variant: ModelVariant, target: Target) -> Allowance:
         precisions = [variant.graph.precision]
-        return self.experiment.allowance(target, precisions, variant.is_fused, variant.is_lossy)
+        usual = self.experiment.allowance(target, precisions, variant.is_fused, variant.is_lossy)
+        return replace(usual, seen_sets=variant.seen_sets)
 
     def _calibration(self, given: Inputs) -> tuple[list[Path], list[Finding]]:
         """Without real ones: every second set, so that the others check it."""
@@ -352,20 +361,6 @@ class ModelConverter:
         except ProviderError:
             runner.deactivate()
             raise
-
-
-def top_class_findings(subject: str, agreement: Agreement) -> list[Finding]:
-    if (changed := agreement.top1_changed or 0) <= _NOTABLE_TOP1 or agreement.metric is not None:
-        return []
-    message = f"{subject} changes the top-1 class in {changed:.1%} of the rows."
-    return [
-        Finding(
-            "top-class-changes",
-            "warning",
-            message,
-            "Check whether that is acceptable with `--metric`.",
-        )
-    ]
 
 
 def _kept_finding(variant: ModelVariant, plain: Agreement) -> Finding:

@@ -197,7 +197,8 @@ class Experiment:
         )
         if self._is_thorough and self.supplied < 2:
             affordable = int(_GENERATING_MS / (self.run_ms + _MS_FOR_EACH_SET))
-            if more := generate(min(sets_needed(first), affordable) - len(sets)):
+            needed = sets_needed(first, read_roles(work.graph))
+            if more := generate(min(needed, affordable) - len(sets)):
                 sets += record_outputs(runner, more, explain)[0]
         shares = work.request.sets.shares if work.request.sets else None
         return sets, timed_mix(sets, self.run_ms, self.budget, shares)
@@ -301,6 +302,7 @@ class Experiment:
             self.min_cosine,
             is_lossy,
             max(precisions, key=TOLERANCES.__getitem__),
+            self.settings.max_changed_share,
         )
 
     def verify(

@@ -58,6 +58,12 @@ class Sensitivity:
     def close(self) -> None:
         self._runner.deactivate()
 
+    @property
+    def used_sets(self) -> list[InputSet]:
+        """The usual ones are among those that calibrate, which leaves the others to judge."""
+        usual = stratified(self._experiment.reference.sets[::2], _SETS)
+        return list(dict.fromkeys([*self._hardest, *usual]))
+
     def fewest(
         self, worst: InputSet, allowance: Allowance, goal: float, seconds: float
     ) -> list[str] | None:
@@ -65,9 +71,7 @@ class Sensitivity:
         are still quantized; failing that, any with which the allowance is just kept."""
         self._hardest.append(worst)
         self._ranking = self._ranking or self._ranked(worst, allowance, seconds)
-        sets = [
-            *dict.fromkeys([*self._hardest, *stratified(self._experiment.reference.sets, _SETS)])
-        ]
+        sets = self.used_sets
         heavy = [
             sum(node.operator in HEAVY for place in group for node in self._nodes[place])
             for group in self._ranking

@@ -67,6 +67,20 @@ def _amount(what: str, *, zero_allowed: bool = False) -> Callable[[Any], float]:
     return lambda value: as_amount(value, what, zero_allowed=zero_allowed)
 
 
+def _as_percentage(given: Any) -> str:
+    """From a percentage, or from a share below 1."""
+    text = str(given).strip()
+    amount = as_amount(text.removesuffix("%").strip(), "`--max-changed`", zero_allowed=True)
+    if not text.endswith("%"):
+        if amount >= 1:
+            cause = f"`--max-changed {text}` could be a count or a percentage."
+            raise WorkbenchError(cause, "Write a percentage, such as `--max-changed 2%`.")
+        amount *= 100
+    if amount > 100:
+        raise WorkbenchError(f"`--max-changed` cannot be {text}.", "Give at most 100%.")
+    return f"{amount:g}%"
+
+
 @dataclass(frozen=True, eq=False)
 class Settings:
     """The options that all measuring functions share. Pass them as keywords, or as `**settings`.
@@ -80,6 +94,8 @@ class Settings:
         session_options: Attributes of `SessionOptions`, or session config entries.
         custom_ops: Libraries of custom operators to register.
         tolerance: The largest relative L2 error at which outputs still count as correct.
+        max_changed: The share of clear answers that may change, such as `"2%"`. It allows `tune` to
+            try fp16 and int8.
         metric: `FILE.py:FUNCTION` that scores the model's quality. Higher is better.
         max_drop: How far the metric may fall, such as 0.01 or `"1%"`.
         python: The Python interpreters whose ONNX Runtime to measure.
@@ -138,6 +154,13 @@ class Settings:
         "X",
         "The largest relative L2 error at which outputs still count as correct.",
         _amount("The tolerance", zero_allowed=True),
+        None,
+    )
+    max_changed: str | None = _setting(
+        "--max-changed",
+        "X%",
+        "Allow fp16 and int8 to change this share of the clear answers, such as 2%.",
+        _as_percentage,
         None,
     )
     metric: str | None = _setting(
@@ -208,6 +231,10 @@ class Settings:
 
     def __getitem__(self, name: str) -> Any:
         return getattr(self, name)
+
+    @property
+    def max_changed_share(self) -> float | None:
+        return None if self.max_changed is None else float(self.max_changed[:-1]) / 100
 
     @property
     def timeout_seconds(self) -> float:

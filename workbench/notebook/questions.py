@@ -16,7 +16,7 @@ QUESTIONS = {
     "copies": "model provider dims feed steps budget",
     "profile": "model provider dims inputs runs out",
     "prepare": "model dims inputs repair fold fuse fix_shapes fp16 int8 out",
-    "tune": "model providers dims inputs objective min_cosine budget out",
+    "tune": "model providers dims inputs objective max_changed budget out",
     "footprint": "path model providers gpus system",
     "diverge": "model other provider dims inputs",
     "inspect": "model",

@@ -11,7 +11,8 @@ Evidence = Literal["measured", "emulated", "recorded", "estimated"]
 Interval = tuple[float, float]
 Rounds = tuple[tuple[float, ...], ...]
 Verdict = Literal["faster", "slower", "same", "undecided"]
-Cause = Literal["form", "cosine", "error", "labels", "slices", "metric"]
+Cause = Literal["form", "cosine", "error", "answers", "labels", "slices", "metric"]
+AnswerKind = Literal["classes", "ranks", "detections", "neighbours", "frames", "labels"]
 Stop = Literal["tight", "budget", "rounds"]
 
 _URGENCY: dict[Severity, int] = {"error": 0, "warning": 1, "info": 2}
@@ -109,6 +110,42 @@ class ModelRecord(Record, frozen=True):
     fingerprint: Fingerprint | None = None
 
 
+_ANSWER_NAMES: dict[AnswerKind, str] = {
+    "classes": "best classes or tokens",
+    "ranks": "places in the order of scores",
+    "detections": "decisions at a threshold of 0.5",
+    "neighbours": "nearest neighbours",
+    "frames": "frames of the spectrum",
+    "labels": "labels",
+}
+
+
+class AnswerCounts(Record, frozen=True):
+    """Of one output. The clear ones are those that the original prefers about two to one."""
+
+    kind: AnswerKind
+    total: int
+    changed: int
+    clear: int
+    clear_changed: int
+
+    @property
+    def share(self) -> float:
+        """Of the clear ones, that changed."""
+        return self.clear_changed / max(self.clear, 1)
+
+    @property
+    def name(self) -> str:
+        return _ANSWER_NAMES[self.kind]
+
+    @property
+    def text(self) -> str:
+        of_all = f"{self.changed:,} of {self.total:,} {self.name} changed"
+        if self.kind == "labels":
+            return of_all
+        return f"{of_all}, and {self.clear_changed:,} of the {self.clear:,} clear ones"
+
+
 class Agreement(Record, frozen=True):
     """How a candidate's outputs compare with the reference's, over all checked sets."""
 
@@ -128,6 +165,19 @@ class Agreement(Record, frozen=True):
     top1_changed: float | None = None  # of scores: the share of rows with another best class
     top5_kept: float | None = None  # and the share of the five best that stay among them
     vector_cosine: float | None = None  # of the worst vector along an output's last axis
+    # Of the output whose answers changed most: how many are clear, and the share that changed.
+    answers: int | None = None
+    answers_changed: float | None = None
+    answer_counts: AnswerCounts | None = None
+
+    @property
+    def loss_text(self) -> str:
+        """What a lossy step did to the outputs, as a clause."""
+        if self.answer_counts:
+            return self.answer_counts.text
+        if self.error is None:
+            return "the outputs could not be compared"
+        return f"the outputs are off by up to {self.error:.2%}, and hold no answers to count"
 
 
 class Comparison(Record, frozen=True):

@@ -57,6 +57,7 @@ class ModelResults:
     folder: Path
     min_cosine: float | None = None
     runs_on: str | None = None  # the provider of a recorded program
+    allows_changes: bool = False  # The user gave `--max-changed`.
     unconfirmed: list[str] = field(default_factory=list)
 
     def find(self, kind: type[_Kind]) -> tuple[str, _Kind] | tuple[str, None]:
@@ -119,15 +120,19 @@ class ModelResults:
             before,
             after,
             _quality(tuning.agreement, tuning.is_lossy, tuning.cosine),
-            self._loss(tuning.cosine, tuning.inputs_supplied) if tuning.is_lossy else "",
+            self._loss(tuning.agreement, tuning.inputs_supplied) if tuning.is_lossy else "",
             (recipe / "recipe.py").as_posix(),
             tuning.speedup if is_startup else 1,
         )
 
-    def _loss(self, cosine: float | None, supplied: int | None) -> str:
-        limit = f", and the limit was {self.min_cosine:g}" if self.min_cosine else ""
-        similar = f": their cosine similarity is {cosine:.4f} at worst{limit}" if cosine else ""
-        return f"The outputs change slightly{similar}." + ("" if supplied else f" {_GENERATED}")
+    def _loss(self, agreement: Agreement | None, supplied: int | None) -> str:
+        text = f"It is lossy: {agreement.loss_text}." if agreement else "It is lossy."
+        if agreement and agreement.cosine and self.min_cosine:
+            text += (
+                f" The cosine similarity is {agreement.cosine:.4f} at worst, and the limit was "
+                f"{self.min_cosine:g}."
+            )
+        return text if supplied else f"{text} {_GENERATED}"
 
     def _selected(self) -> Iterator[Gain]:
         section, selection = self.find(Selection)
@@ -166,12 +171,12 @@ class ModelResults:
             if step.is_lossy and not self._accepts(step):
                 self.unconfirmed.append(
                     f"The {step.name} model against your limit. It is not recommended until its "
-                    "error is known to be acceptable: give `--inputs` and `--min-cosine`."
+                    "error is known to be acceptable: give `--inputs` and `--max-changed 2%`."
                 )
             elif first.median_ms and prepared.provider == self.baseline:
                 before, after = first.median_ms, first.median_ms / speedup
                 caveats = (
-                    self._loss(step.cosine, prepared.inputs_supplied) if step.is_lossy else "",
+                    self._loss(step.agreement, prepared.inputs_supplied) if step.is_lossy else "",
                     "It was measured with fixed input sizes." if is_fixed else "",
                 )
                 yield Gain(
@@ -191,7 +196,7 @@ class ModelResults:
     def _accepts(self, step: Step) -> bool:
         """As in `tune`, a loss needs the user's own limit or metric."""
         if self.min_cosine is None:
-            return bool(step.agreement and step.agreement.metric is not None)
+            return self.allows_changes or bool(step.agreement and step.agreement.metric is not None)
         return (step.cosine or 0) >= self.min_cosine
 
     def _compiled(self) -> Iterator[Gain]:

@@ -78,7 +78,7 @@ def report(
         steps: The number of steps of that loop.
         pipeline: For the section on copies, a Python file that connects several models.
         min_cosine: Allow fp16 and int8 down to this cosine similarity. It is 0.99 for the default
-            sample. For other models, tuning tries nothing lossy without it.
+            sample. For other models, tuning tries nothing lossy without it or `max_changed`.
         parameters: Values for any other parameter that a notebook declares.
         notebooks: A folder of your own notebooks, to run instead of the built-in ones.
         lessons: Run only these notebooks, by name or number.
@@ -93,7 +93,11 @@ def report(
     parsed, sources = Settings.parse(settings), _find_notebooks(notebooks, lessons)
     offered = _declared_only(as_pairs(parameters, "NAME=VALUE"), sources)
     given = {name: parsed[name] for name in settings if not is_unset(settings[name])}
-    if is_unset(min_cosine) and str(model) == DEFAULT_MODEL and not parsed["metric"]:
+    if (
+        is_unset(min_cosine)
+        and str(model) == DEFAULT_MODEL
+        and not (parsed.metric or parsed.max_changed)
+    ):
         min_cosine = _SAMPLE_COSINE
     asked: dict[str, Any] = {
         "feed": as_pairs(feed, "NAME=VALUE") or None,
@@ -136,6 +140,7 @@ def report(
         providers=tuple(as_list(providers)),
         min_cosine=None if is_unset(cosine) else as_amount(cosine, "`--min-cosine`"),
         recording=recording,
+        allows_changes=parsed.max_changed is not None,
         left_out=omitted,
     )
     if fetch:

@@ -43,6 +43,7 @@ class ReportRequest:
     providers: tuple[str, ...] = ()
     min_cosine: float | None = None
     recording: Watch | None = None
+    allows_changes: bool = False  # with `--max-changed`
     left_out: dict[str, Finding] = field(default_factory=dict)  # by the name of a recorded model
 
     def session(self, section: str) -> WatchedSession | None:

@@ -81,11 +81,13 @@ def _by_model(
 ) -> dict[str, ModelResults]:
     """By the model's name in a recording. A report on one model has one, without a name."""
     if request.recording is None:
-        return {"": ModelResults(results, folder, request.min_cosine)}
+        return {"": ModelResults(results, folder, request.min_cosine, None, request.allows_changes)}
     found = {}
     for session in request.recording.main_sessions:
         if own := {name: r for name, r in results.items() if request.session(name) is session}:
-            found[session.name] = ModelResults(own, folder, request.min_cosine, session.provider)
+            found[session.name] = ModelResults(
+                own, folder, request.min_cosine, session.provider, request.allows_changes
+            )
     return found
 
 
@@ -179,7 +181,7 @@ def _untried_on(model: ModelResults, *, is_tuning_left_out: bool) -> Iterator[st
         yield "Tuning, which searches session options and conversions: run `workbench tune`."
     if tuning is not None:
         if any(each.id == "lossy-not-tried" for each in tuning.findings):
-            yield "fp16 and int8, which change the outputs. `--min-cosine 0.99` allows them."
+            yield "fp16 and int8, which change the outputs. `--max-changed 2%` allows them."
         if tuning.untried:
             yield f"The time budget ended before: {_listed(tuning.untried)}. Raise `--budget`."
         if undecided := [each.name for each in tuning.attempts if each.outcome == "undecided"]:

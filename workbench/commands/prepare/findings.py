@@ -1,10 +1,10 @@
 """What the steps of `prepare` mean for the user."""
 
+import math
 from collections.abc import Iterator
 
 from workbench.commands.prepare.plan import Plan
 from workbench.commands.prepare.result import Preparation, Step
-from workbench.measure.converter import top_class_findings
 from workbench.results.records import Agreement, Finding
 from workbench.results.text import number
 
@@ -71,12 +71,10 @@ def _trouble(
             f"These inputs cannot show that the {step.name} model is correct: "
             f"{step.agreement.detail}."
         )
-        remedy = "Give more varied inputs, or check the model with `--metric`."
+        remedy = "Give more inputs, and more varied ones, or check the model with `--metric`."
         if on_generated_inputs:
             remedy = "Give real inputs with `--inputs`."
         yield Finding("step-unproven", "warning", message, remedy)
-    else:
-        yield from top_class_findings(f"The {step.name} model", step.agreement)
 
 
 def _lossy_remedy(
@@ -105,4 +103,6 @@ def _lossy_remedy(
     error, are_slices_whole = agreement.error or 0, (agreement.slice_error or 0) <= 1
     if agreement.cause == "error" and are_slices_whole and error * 1.1 < _ACCEPTABLE:
         remedy += f" If that error is acceptable, give `--tolerance {number(error * 1.1)}`."
+    if agreement.cause == "answers" and (share := agreement.answers_changed or 0) < _ACCEPTABLE:
+        remedy += f" If that many may change, give `--max-changed {math.ceil(100 * share)}%`."
     return remedy

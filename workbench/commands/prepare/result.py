@@ -68,7 +68,12 @@ class Preparation(OnInputs, frozen=True, kw_only=True, tag="prepare"):
     def headline(self) -> str:
         made = [each for each in self.steps if each.name != "original"]
         names = {key: [each.name for each in made if each.outcome == key] for key in _HEADINGS}
-        return " ".join(f"{_HEADINGS[k]}: {', '.join(each)}." for k, each in names.items() if each)
+        sentences = [f"{_HEADINGS[key]}: {', '.join(own)}." for key, own in names.items() if own]
+        for step in made:
+            counts = step.agreement and step.agreement.answer_counts
+            if step.is_lossy and step.changed and counts:
+                sentences.append(f"With {step.name}, {counts.text}.")
+        return " ".join(sentences)
 
     @property
     def context(self) -> str:
@@ -116,6 +121,7 @@ def _quality(agreement: Agreement | None) -> Row:
         "cosine": None if only_labels else shown(found.cosine, ".4f"),
         "worst vector": shown(found.vector_cosine if found.top1_changed is None else None, ".4f"),
         "labels changed": shown(found.labels_changed, ".1%"),
+        "clear answers changed": shown(found.answers_changed, ".1%"),
         "top-1 changed": shown(found.top1_changed, ".1%"),
         "top-5 kept": shown(found.top5_kept, ".1%"),
         "metric": shown(found.metric, ".4g"),

@@ -11,7 +11,6 @@ from workbench.commands.tune.recipes import Recipes
 from workbench.commands.tune.result import Tuning
 from workbench.commands.tune.script import needed_environment
 from workbench.commands.tune.search import Search
-from workbench.measure.converter import top_class_findings
 from workbench.measure.statistics import LEAST_SAMPLES_FOR_P99
 from workbench.results.records import Agreement, Finding
 from workbench.results.text import counted, duration, shell_word, span
@@ -122,9 +121,8 @@ def lossy_findings(
     checked = min(recipes.experiment.counts()["inputs_checked"], agreement.sets or 0)
     kind = "generated" if generated else "supplied"
     message = (
-        f"{subject} is lossy: it changes the outputs slightly. Their cosine similarity to the "
-        f"original is {agreement.cosine or 0:.4f} on the worst of {counted(checked, 'set')} of "
-        f"{kind} inputs."
+        f"{subject} is lossy. On {counted(checked, 'set')} of {kind} inputs, "
+        f"{agreement.loss_text}. The lowest cosine similarity is {agreement.cosine or 0:.4f}."
     )
     remedy = "Check your task's accuracy before you ship, for example with `--metric`."
     if agreement.metric is not None:
@@ -137,7 +135,6 @@ def lossy_findings(
     else:
         yield Finding("lossy", "warning", message, remedy)
     yield from chosen.model.findings
-    yield from top_class_findings(subject, agreement)
 
 
 def rough_gain_findings(result: Tuning) -> Iterator[Finding]:
@@ -154,10 +151,8 @@ def search_findings(result: Tuning, search: Search[Any, Any]) -> Iterator[Findin
     """On how the search went, for a model or a program."""
     yield from rough_gain_findings(result)
     if search.lacks_evidence:
-        message = (
-            "fp16 and int8 were not used, because these inputs could not show a loss of accuracy."
-        )
-        remedy = "Give real inputs with `--inputs`, or your own check with `--metric`."
+        message = f"fp16 and int8 were not used: {search.lacks_evidence}."
+        remedy = "Give more real inputs with `--inputs`, or your own check with `--metric`."
         if result.program:
             remedy = "Record a run with more varied inputs, or give a check with `--metric`."
         yield Finding("agreement-unproven", "warning", message, remedy)
@@ -170,7 +165,7 @@ def search_findings(result: Tuning, search: Search[Any, Any]) -> Iterator[Findin
 
 
 def lossy_not_tried() -> Finding:
-    remedy = "If a small error is acceptable, give `--min-cosine 0.99`."
+    remedy = "If a few answers may change, give `--max-changed 2%`."
     return Finding("lossy-not-tried", "info", "fp16 and int8 were not tried.", remedy)
 
 

@@ -45,7 +45,7 @@ class Goal:
         return cls(name, least, limit, loop)
 
     def allows_loss(self, settings: Settings) -> bool:
-        limits = (self.min_cosine, settings.tolerance, settings.metric)
+        limits = (self.min_cosine, settings.max_changed, settings.tolerance, settings.metric)
         return any(limit is not None for limit in limits)
 
     @property

@@ -1,5 +1,6 @@
 """Write configurations as recipes, start them, and say whether their outputs are good enough."""
 
+import dataclasses
 import functools
 import shutil
 from collections.abc import Callable
@@ -130,6 +131,7 @@ class Recipes(SearchSubject[Configuration, LiveRecipe]):
         experiment, model, is_lossy = self.experiment, configuration.model, configuration.is_lossy
         precisions: list[Precision] = [model.graph.precision, "fp16" if is_lossy else "fp32"]
         allowance = experiment.allowance(configuration.target, precisions, model.is_fused, is_lossy)
+        allowance = dataclasses.replace(allowance, seen_sets=model.seen_sets)
         is_slow, first = configuration.target.label in self.emulated, experiment.reference.sets[:2]
 
         def is_wanted(each: InputSet) -> bool:
@@ -138,11 +140,13 @@ class Recipes(SearchSubject[Configuration, LiveRecipe]):
 
         reference = experiment.reference.only(is_wanted)
         found = verify(reference, allowance)
+        is_whole = len(reference.sets) == len(experiment.reference.sets)
+        if is_lossy and found.verdict == "unproven" and not (is_whole or every_set):
+            return self.judge(configuration, verify, every_set=True)  # It may have enough answers.
         errors = [each.message for each in model.findings if each.severity == "error"]
         fault = found.detail if found.verdict == "differ" else next(iter(errors), None)
         lacks_evidence = is_lossy and found.verdict == "unproven" and not fault
         if lacks_evidence:
             fault = f"it is lossy, and these inputs cannot show that it is correct: {found.detail}"
-        is_whole = len(reference.sets) == len(experiment.reference.sets)
         has_room = is_whole or allowance.spent_by(found) < _MOST_SPENT
         return Quality(found, fault, lacks_evidence, has_room)

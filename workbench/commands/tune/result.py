@@ -252,6 +252,8 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
     @property
     def headline(self) -> str:
         parts = [self.advice, self.gain]
+        if self.is_lossy and self.agreement:
+            parts.append(f"It is lossy: {self.agreement.loss_text}.")
         if self.objective == "throughput" and self.after:
             parts.append(f"A request takes {duration(self.after.latency_ms)}.")
         if self.program and self.steps and (rate := self.program.after.tokens_per_second):

@@ -44,7 +44,7 @@ def tune(
 ) -> Tuning:
     """Find the best way to run a model or a program here, and write it as plain, verified code.
 
-    fp16 and int8 are tried only if you give `min_cosine`, `tolerance` or `metric`. `budget` limits
+    fp16 and int8 are tried only if you allow a loss, as with `max_changed="2%"`. `budget` limits
     the search. If you interrupt it, the best result so far is used.
 
     Args:
@@ -57,7 +57,8 @@ def tune(
         out: The folder to write the recipe to.
         objective: What to improve: `latency` (the default), `p99`, `throughput`, `cpu`, `startup`
             or `memory`.
-        min_cosine: Allow fp16 and int8 if the outputs keep at least this cosine similarity.
+        min_cosine: Allow fp16 and int8 if the outputs keep their answers, and at least this cosine
+            similarity.
         max_p99: A limit on the p99 latency of a request, in ms. `.fits` says whether it is met.
         fps: A frame rate to reach. `.fits` says whether 99% of the frames finish in time.
         pre: `FILE.py:FUNCTION` that makes the inputs of each frame.

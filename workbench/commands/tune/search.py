@@ -68,7 +68,7 @@ class Search(Generic[C, R]):
         self.adopted = [defaults]  # each one better than the one before
         self.places = [0]  # of those, in the log
         self.untried: list[str] = []
-        self.lacks_evidence = False
+        self.lacks_evidence = ""  # why no lossy step can be shown to be right
         self.interrupted = False
         self._best = self._enter(name, defaults)
         self._note(self._best, outcome="start", reason=self._best.fault or "")
@@ -174,7 +174,8 @@ class Search(Generic[C, R]):
             return None
         if not (tried.quality and tried.quality.fault):
             return tried
-        self.lacks_evidence |= tried.quality.lacks_evidence
+        if tried.quality.lacks_evidence:
+            self.lacks_evidence = tried.quality.agreement.detail
         self._note(tried, outcome="left out" if tried.quality.lacks_evidence else "wrong")
         tried.live.deactivate()
         return None

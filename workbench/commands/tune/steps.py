@@ -17,7 +17,7 @@ from workbench.worker.processes import usable_cores
 from workbench.worker.program.interception import FLUSH_DENORMALS
 
 _TRANSFORMER_OPERATORS = {"Softmax", "Erf"}
-_NO_TOLERANCE = "it is lossy, and no tolerance was given"
+_NO_TOLERANCE = "it is lossy, and `--max-changed` was not given"
 _SIZES_ASSUMED = "the sizes were assumed; give them with `--dim`, `--shape` or `--inputs`"
 FLUSHED = "denormals as zero"
 SPINNING = "session.intra_op.allow_spinning"

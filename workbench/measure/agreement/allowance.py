@@ -1,5 +1,6 @@
 """The limits that a candidate's outputs are held to."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -11,7 +12,15 @@ TOLERANCES: dict[Precision, float] = {"fp32": 1e-4, "tf32": 3e-2, "fp16": 3e-2, 
 _SLICE_LIMITS: dict[Precision, float] = {"fp32": 0.02, "tf32": 0.3, "fp16": 0.3, "int8": 0.6}
 # In int8 most changed labels are near ties, and they are the loss that is being measured.
 _TIES: dict[Precision, float] = {"fp32": 1e-5, "tf32": 3e-3, "fp16": 3e-3, "int8": 1e-5}
-_MOST_LABELS_CHANGED = 0.02
+USUAL_MAX_CHANGED = 0.02
+# To show a limit, one changed answer must be within it. However loose it is, a handful of answers
+# say nothing; and no number can show a limit of 0.
+_FEWEST_ANSWERS = 20
+_MOST_ANSWERS_NEEDED = 1000
+# Where an output's answers hold, it may be this far off. Beyond it, it is another output.
+_ERROR_WITH_ANSWERS_KEPT = 0.5
+# At a tenth of fp16's tolerance, a score moves by far less than the margin of a clear answer.
+_TOO_SMALL_TO_MATTER = TOLERANCES["fp16"] / 10
 _LOOSEST_SLICE_LIMIT = 0.9  # A slice of zeros has an error of 1.
 
 
@@ -24,6 +33,29 @@ class Allowance:
     min_cosine: float | None = None
     is_lossy: bool = False  # a conversion that the user allowed
     precision: Precision = "fp32"
+    max_changed: float | None = None  # the share of clear answers, if the user gave it
+    # These calibrated or chose the conversion, so their answers would flatter it.
+    seen_sets: frozenset[str] = frozenset()
+
+    @property
+    def answer_limit(self) -> float:
+        return USUAL_MAX_CHANGED if self.max_changed is None else self.max_changed
+
+    @property
+    def answers_needed(self) -> int:
+        needed = math.ceil(1 / (self.answer_limit or USUAL_MAX_CHANGED))
+        return min(max(needed, _FEWEST_ANSWERS), _MOST_ANSWERS_NEEDED)
+
+    def needs_answers(self, error: float) -> bool:
+        """Whether too few answers leave a candidate with that error unproven."""
+        return self.is_lossy and (self.precision == "int8" or error > _TOO_SMALL_TO_MATTER)
+
+    @property
+    def with_answers_kept(self) -> "Allowance":
+        """For an output whose answers were judged. A limit that the user gave still holds."""
+        if self.is_given or self.tolerance < TOLERANCES["fp16"]:
+            return self
+        return dataclasses.replace(self, tolerance=_ERROR_WITH_ANSWERS_KEPT)
 
     @property
     def is_by_cosine_alone(self) -> bool:
@@ -44,7 +76,10 @@ class Allowance:
 
     @property
     def label_limit(self) -> float:
-        return self.tolerance if self.is_given else min(self.tolerance, _MOST_LABELS_CHANGED)
+        """Labels are answers, and no tolerance excuses more of those than `answer_limit`."""
+        if self.max_changed is not None and (self.is_lossy or self.precision != "fp32"):
+            return self.max_changed
+        return min(self.tolerance, self.answer_limit)
 
     @property
     def tie(self) -> float:
@@ -58,7 +93,10 @@ class Allowance:
         return too_far or cosine < (self.min_cosine or -1)
 
     def spent_by(self, agreement: Agreement) -> float:
-        """The largest share of any limit that is used up; beyond 1 that limit is broken."""
+        """The largest share of any limit on the distance that is used up; beyond 1 it is broken.
+
+        The answers are left out: on a few sets, their count is too coarse to steer by.
+        """
         if agreement.error is None:
             return math.inf if agreement.verdict == "differ" else 0.0
         shares = [

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 
 from workbench.measure.agreement.allowance import Allowance
+from workbench.measure.agreement.roles import Roles
 from workbench.worker.arrays import Array
 from workbench.worker.protocol import Outputs
 
@@ -15,11 +16,19 @@ _LEAST_IN_A_SET = 8
 _ONE_SET_FACTOR = 5  # One set may well be harder than the mix.
 
 
-def sets_needed(outputs: Outputs) -> int:
-    """How many generated sets it takes to judge a lossy conversion: labels need many."""
-    tensors = [each for each in outputs.values() if isinstance(each, np.ndarray)]
-    labels = min((each.size for each in tensors if each.dtype.kind in "iub"), default=_WANTED)
-    return max(_WANTED // max(labels, 1), 8)
+def sets_needed(outputs: Outputs, roles: Roles) -> int:
+    """How many generated sets it takes to judge a lossy conversion: answers need many."""
+    in_one_set = [_WANTED]
+    for name, value in outputs.items():
+        if not isinstance(value, np.ndarray):
+            continue
+        if value.dtype.kind in "iub":
+            in_one_set.append(value.size)
+        elif name in roles.scores and value.size:
+            in_one_set.append(value.size // value.shape[-1] if value.ndim > 1 else value.size)
+        elif name in roles.embeddings:
+            in_one_set.append(len(np.atleast_2d(value)))
+    return max(_WANTED // max(min(in_one_set), 1), 8)
 
 
 def tied(expected: Array, actual: Array, scores: Array, axis: int, tie: float) -> Array:

@@ -15,7 +15,11 @@ _KEEP_ORDER = {"Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten"}
 _RANKING = {"ArgMax", "ArgMin", "TopK"}
 _ROUNDING = {"QuantizeLinear", "Round", "Clip"}
 _NARROW = {"uint8", "int8", "uint16", "int16"}
-_SCORE_NAMES = re.compile("logit|prob|score|class", re.IGNORECASE)
+_SCORE_NAMES = re.compile("logit|prob|score|class|relevan", re.IGNORECASE)
+_MASK_NAMES = re.compile("mask|segment", re.IGNORECASE)
+_EMBEDDING_NAMES = re.compile("embed|hidden|feature|pool|vector", re.IGNORECASE)
+_REARRANGING = {*_KEEP_ORDER, "Concat", "Transpose", "Slice", "Split", "Resize"}
+_NORMS = {"ReduceL2", "Sqrt"}
 _VECTOR_NAMES = re.compile("embed|hidden|feature|pool|state", re.IGNORECASE)
 
 
@@ -31,6 +35,10 @@ class Roles:
     rankings: Mapping[str, Ranking] = field(default_factory=dict)
     # The reference's ranked tensors for the set of that name; asked only if labels differ.
     ranked: Callable[[str], Outputs] = lambda _: {}
+    may_be_scores: frozenset[str] = frozenset()  # those `scores` that only a dense layer suggests
+    sigmoids: frozenset[str] = frozenset()  # probabilities, perhaps joined with a detector's boxes
+    masks: frozenset[str] = frozenset()
+    embeddings: frozenset[str] = frozenset()
 
 
 def read_roles(graph: Graph) -> Roles:
@@ -51,7 +59,52 @@ def read_roles(graph: Graph) -> Roles:
         for name, node in ranked_by.items()
         if node.outputs[0] in axes
     }
-    return Roles(frozenset(scores), frozenset(amounts), rankings)
+    names = [output.name for output in graph.outputs if output.name not in amounts]
+    sigmoids = {name for name in names if _has_sigmoid(name, makers)}
+    unsure = {name for name in scores if not _are_surely_scores(name, _source(name, makers))}
+    embeddings = {name for name in names if _holds_embeddings(name, makers)}
+    # Beside scores, hidden states are not what the user takes from the model.
+    has_scores = scores - unsure or sigmoids or rankings
+    return Roles(
+        scores=frozenset(scores),
+        amounts=frozenset(amounts),
+        rankings=rankings,
+        may_be_scores=frozenset(unsure),
+        sigmoids=frozenset(sigmoids),
+        masks=frozenset(filter(_MASK_NAMES.search, names)),
+        embeddings=frozenset(() if has_scores else embeddings),
+    )
+
+
+def _has_sigmoid(name: str, makers: Mapping[str, Node]) -> bool:
+    waiting = [name]
+    seen = set()
+    while waiting:
+        node = makers.get(waiting.pop())
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        if node.operator == "Sigmoid":
+            return True
+        if node.operator in _REARRANGING:
+            waiting += node.inputs if node.operator == "Concat" else node.inputs[:1]
+    return False
+
+
+def _holds_embeddings(name: str, makers: Mapping[str, Node]) -> bool:
+    """By its name, or because it is scaled to unit length."""
+    node = _source(name, makers)
+    if _EMBEDDING_NAMES.search(name) or (node and node.operator == "LpNormalization"):
+        return True
+    divisor = makers.get(node.inputs[1]) if node and node.operator == "Div" else None
+    while divisor and divisor.operator in ("Clip", "Expand", "Max", "Add"):
+        divisor = makers.get(divisor.inputs[0])
+    return bool(divisor and divisor.operator in _NORMS)
+
+
+def _are_surely_scores(name: str, node: Node | None) -> bool:
+    gives_probabilities = node and node.operator in ("Softmax", "LogSoftmax", "ZipMap")
+    return bool(gives_probabilities or _SCORE_NAMES.search(name))
 
 
 def _source(name: str, makers: Mapping[str, Node]) -> Node | None:
@@ -62,7 +115,7 @@ def _source(name: str, makers: Mapping[str, Node]) -> Node | None:
 
 
 def _holds_scores(name: str, rank: int, node: Node) -> bool:
-    if node.operator in ("Softmax", "LogSoftmax", "ZipMap") or _SCORE_NAMES.search(name):
+    if _are_surely_scores(name, node):
         return True
     is_dense = rank == 2 and node.operator in ("Gemm", "MatMul", "Add")
     return is_dense and not _VECTOR_NAMES.search(name)

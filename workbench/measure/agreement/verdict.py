@@ -9,14 +9,16 @@ from workbench.measure.agreement import distance
 from workbench.measure.agreement.allowance import Allowance
 from workbench.measure.agreement.evidence import Response
 from workbench.measure.agreement.labels import LabelCount, tied
+from workbench.measure.agreement.meanings import OutputAnswers
 from workbench.measure.agreement.roles import Roles
 from workbench.measure.agreement.slices import Damage, Slices
 from workbench.measure.agreement.vectors import TopClasses, least_vector_cosine
-from workbench.results.records import Agreement, Cause
+from workbench.results.records import Agreement, AnswerCounts, Cause
 from workbench.results.text import counted, number
 from workbench.worker.arrays import Array
 from workbench.worker.protocol import Outputs
 
+_ROUNDING = 1e-12  # so that exactly the limit passes
 _FEWEST_LABELS = 40  # With fewer, a conversion that changes one in ten may well change none.
 
 
@@ -50,7 +52,9 @@ def judge(
 class _Tally:
     def __init__(self, allowance: Allowance, roles: Roles) -> None:
         self.allowance, self.roles = allowance, roles
-        self.error: tuple[float, str, str | None] = (0.0, "", None)  # with its output and set
+        self.errors: dict[str, tuple[float, str]] = {}  # by output: the worst, and its set
+        self.answers: dict[str, OutputAnswers] = {}
+        self.counts: dict[str, AnswerCounts] = {}  # of those, once all sets are in
         self.cosine: tuple[float, str | None] = (1.0, None)
         self.vector_cosine: float | None = None
         self.classes = TopClasses(allowance.tie)
@@ -89,11 +93,18 @@ class _Tally:
     def _add_floats(
         self, set_name: str, name: str, expected: Array, actual: Array, error: float
     ) -> None:
-        slices = self.slices.setdefault(name, Slices(name, self.allowance.slice_limit))
+        if name not in self.answers and expected.size:
+            self.answers[name] = OutputAnswers(name, expected, self.roles)
+        answers = self.answers.get(name)
+        if answers and expected.size and set_name not in self.allowance.seen_sets:
+            answers.add(set_name, expected, actual)
+        is_judged = answers and answers.covers_all_values
+        allowance = self.allowance.with_answers_kept if is_judged else self.allowance
+        slices = self.slices.setdefault(name, Slices(name, allowance.slice_limit))
         if error:  # Equal sets are the usual case, and cost nothing more.
             slices.add(set_name, expected, actual)
-            if error > self.error[0]:
-                self.error = error, name, set_name
+            if error > self.errors.get(name, (0, ""))[0]:
+                self.errors[name] = error, set_name
             if (cosine := distance.cosine(expected, actual, error)) < self.cosine[0]:
                 self.cosine = cosine, set_name
         if name in self.roles.scores:
@@ -102,50 +113,99 @@ class _Tally:
             self.vector_cosine = min(least, 1 if self.vector_cosine is None else self.vector_cosine)
 
     def agreement(self) -> Agreement:
+        for name, answers in self.answers.items():
+            if counts := answers.finish():
+                self.counts[name] = counts
+        error, error_set = max(self.errors.values(), default=(0.0, None))
         damages = (each.damage() for each in self.slices.values())
         damage = max(damages, key=lambda each: each.excess, default=Damage())
         labels = max(self.labels.values(), key=lambda each: each.share, default=None)
         share = labels.share if labels else 0.0
         found = Agreement(
             "match",
-            max(self.error[0], share),
+            max(error, share),
             self.allowance.tolerance,
             cosine=min(self.cosine[0], 1 - share),
-            worst_set=labels.worst_set if labels and share > self.error[0] else self.error[2],
+            worst_set=labels.worst_set if labels and share > error else error_set,
             slice_error=damage.excess if self.slices else None,
             labels_changed=share if labels else None,
             top1_changed=self.classes.top1_changed,
             top5_kept=self.classes.top5_kept,
             vector_cosine=self.vector_cosine,
         )
+        if worst := self._most_changed(labels):
+            found = replace(
+                found, answers=worst.clear, answers_changed=worst.share, answer_counts=worst
+            )
         for cause, detail, set_name in self._problems(damage, labels):
             worst_set = set_name or found.worst_set
             return replace(found, verdict="differ", cause=cause, detail=detail, worst_set=worst_set)
-        if doubt := self._doubt():
+        if doubt := self._doubt() or self._too_few_answers(error):
             return replace(found, verdict="unproven", detail=doubt)
         return found
+
+    def _most_changed(self, labels: LabelCount | None) -> AnswerCounts | None:
+        counts = list(self.counts.values())
+        if labels and labels.total:
+            total, changed = labels.total, labels.changed
+            counts.append(AnswerCounts("labels", total, changed, total, changed))
+        return max(counts, key=lambda own: (self._excess(own), own.clear), default=None)
+
+    def _excess(self, counts: AnswerCounts) -> float:
+        """The changed answers beyond those allowed. Among too few, one change may be chance."""
+        allowance = self.allowance
+        judged = max(counts.clear, allowance.answers_needed)
+        return (counts.clear_changed - allowance.answer_limit * judged) / judged
+
+    def _error_limit(self, name: str) -> float:
+        counts = self.counts.get(name)
+        if not (counts and self.answers[name].covers_all_values):
+            return self.allowance.error_limit
+        if counts.clear < self.allowance.answers_needed:
+            return self.allowance.error_limit
+        return self.allowance.with_answers_kept.error_limit
+
+    def _too_few_answers(self, error: float) -> str | None:
+        """One output with enough is evidence; a model's side outputs may seldom have any."""
+        needed = self.allowance.answers_needed
+        most = max(self.counts.values(), key=lambda counts: counts.clear, default=None)
+        if most is None or most.clear >= needed or not self.allowance.needs_answers(error):
+            return None
+        seen = len(self.allowance.seen_sets)
+        beside = f", beside the {counted(seen, 'set')} that made the conversion" if seen else ""
+        return (
+            f"these inputs have {most.clear:,} clear {most.name}{beside}, and at least "
+            f"{needed:,} are needed to show a limit of {100 * self.allowance.answer_limit:g}%"
+        )
 
     def _problems(
         self, damage: Damage, labels: LabelCount | None
     ) -> Iterator[tuple[Cause, str, str | None]]:
+        is_ruined = damage.excess > 1  # That names the place, which says more than a count does.
+        for output, counts in self.counts.items():
+            if self._excess(counts) > _ROUNDING and not (is_ruined and counts.kind == "detections"):
+                limit = f"the limit is {100 * self.allowance.answer_limit:g}%"
+                detail = f"in output '{output}', {counts.text} ({counts.share:.1%}; {limit})"
+                yield "answers", detail, self.answers[output].worst_set
         least = self.allowance.min_cosine or -1
-        (cosine, cosine_set), (error, output, error_set) = self.cosine, self.error
+        cosine, cosine_set = self.cosine
         if cosine < least:
             yield (
                 "cosine",
                 f"on {cosine_set}, its cosine similarity is {cosine:.4f}, below {least:g}",
                 cosine_set,
             )
-        if error > self.allowance.error_limit:
-            off = f"is off by {number(error)} (relative L2 error)"
-            yield "error", f"on {error_set}, output '{output}' {off}", error_set
+        for output, (error, error_set) in sorted(self.errors.items(), key=lambda e: -e[1][0]):
+            if error > self._error_limit(output):
+                off = f"is off by {number(error)} (relative L2 error)"
+                yield "error", f"on {error_set}, output '{output}' {off}", error_set
         for each in self.labels.values():
             if each.problem:
                 yield "labels", each.problem, each.worst_set
         if labels and 1 - labels.share < least:
             same = f"{1 - labels.share:.2%} of the labels of output '{labels.name}' stay the same"
             yield "labels", f"only {same}, and `--min-cosine` is {least:g}", labels.worst_set
-        if damage.excess > 1:
+        if is_ruined:
             where = f"on {damage.set_name}, " if damage.set_name else ""
             yield "slices", where + damage.text, damage.set_name
 

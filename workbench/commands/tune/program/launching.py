@@ -25,8 +25,8 @@ def with_start_of_run(result: Tuning) -> Tuning:
     speedup = program.before.of(result.objective) / after.of(result.objective)
     if speedup < 1 + statistics.MARGIN:
         message = (
-            f"This gain is for `import tuned`. Starting `workbench run` takes {duration(start_ms)}, "
-            "which uses it up."
+            f"This gain is for `import tuned`. Starting `workbench run` takes "
+            f"{duration(start_ms)}, which uses it up."
         )
         remedy = "Put the tuned folder on the program's path, and write `import tuned` in it."
         return result.with_findings([Finding("gain-needs-import", "warning", message, remedy)])

@@ -21,7 +21,7 @@ from workbench.results.text import inverse, plain, span
 from workbench.worker.processes import describe_exit
 
 _MOST_PAIRS = 7
-_ABOUT_THE_PLAN = ("lossy", "gain-rough", "denormals-as-zero", "top-class-changes", "kept-in-float")
+_ABOUT_THE_PLAN = ("lossy", "gain-rough", "denormals-as-zero", "kept-in-float")
 _NEVER_COMPARED = "files outside its folder, and what it sends to servers or databases"
 
 
@@ -198,6 +198,7 @@ def _withdrawn(result: Tuning, script: Path, outcome: str, reason: str) -> Tunin
         is_lossy=False,
         error=None,
         cosine=None,
+        agreement=None,
         attempts=tuple(attempts),
         program=replace(result.program, after=result.program.before),
         findings=tuple(f for f in result.findings if f.id not in _ABOUT_THE_PLAN),

@@ -30,7 +30,7 @@ from workbench.commands.watch.saved import check_unchanged, is_private_copy
 from workbench.errors import WorkbenchError
 from workbench.files import scratch_folder
 from workbench.results.output import Output, model_keys
-from workbench.results.records import Finding
+from workbench.results.records import Agreement, Finding
 from workbench.results.text import inverse, shell_word
 from workbench.runtime.programs import TUNED_FILE
 from workbench.worker.program.interception import FLUSH_DENORMALS, weights_of
@@ -93,7 +93,7 @@ def _checked_output(recording: Watch, request: ProgramRequest) -> Output:
         raise WorkbenchError("The recording holds no call to a model.", remedy)
     if request.settings.metric and len(recording.main_sessions) > 1:
         cause = "A metric applies to one model, and there are several here."
-        raise WorkbenchError(cause, "Give `--min-cosine`, or tune one model file.")
+        raise WorkbenchError(cause, "Give `--max-changed 2%`, or tune one model file.")
     models = []
     keys = []
     for session in recording.sessions:
@@ -198,6 +198,7 @@ def _result(
         is_lossy=any(own.is_lossy for own in chosen.sessions.values()),
         error=max((agreement.error or 0 for agreement in agreements), default=None),
         cosine=min(cosines, default=None),
+        agreement=max(agreements, key=_damage, default=None),
         attempts=(*search.attempts(before.of(work.goal.objective)), *unchanged.attempts[1:]),
         untried=tuple(search.untried),
         interrupted=search.interrupted,
@@ -209,6 +210,10 @@ def _result(
             evidence="estimated",
         ),
     )
+
+
+def _damage(agreement: Agreement) -> tuple[float, float]:
+    return agreement.answers_changed or 0, agreement.error or 0
 
 
 def _of_changes(program: ReplayedProgram, chosen: ProgramConfiguration) -> Iterator[Finding]:

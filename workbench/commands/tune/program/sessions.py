@@ -34,7 +34,15 @@ from workbench.worker import arrays
 from workbench.worker.program.arguments import NOT_STORED
 from workbench.worker.protocol import CUSTOM_OPS, SessionPlan
 
-_SHARED_SETTINGS = ("tolerance", "metric", "max_drop", "timeout", "plugins", "budget")
+_SHARED_SETTINGS = (
+    "tolerance",
+    "max_changed",
+    "metric",
+    "max_drop",
+    "timeout",
+    "plugins",
+    "budget",
+)
 # A program that sets these may be avoiding a fault of the optimizer, so its outputs are the right
 # ones only with them.
 _DECIDE_OUTPUTS = ("graph_optimization_level", "optimization.")

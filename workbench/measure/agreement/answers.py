@@ -1,0 +1,247 @@
+"""What a user takes from an output: a class, an order, a neighbour, a detection or a sound.
+
+An answer is clear if the original prefers it about two to one over the next. The others are
+close calls, which any rounding may turn, and which the original gets wrong often enough itself.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.results.records import AnswerCounts, AnswerKind
+from workbench.worker.arrays import Array
+
+CLEAR_ODDS = 2
+_CLEAR_MARGIN = math.log(CLEAR_ODDS)  # between two logits
+_SUM_TOLERANCE = 0.02  # Probabilities in fp16 do not add up to 1 exactly.
+_LEAST_PROBABILITY = 1e-12
+
+_RANKED_TOGETHER = 8  # Among many more, each score is close to the next, and none is clear.
+
+SHORTEST_VECTOR = 16
+_MOST_VECTORS = 1000  # Comparing each with each then takes under a second.
+# Embedding models are trained with a softmax whose temperature is about half the spread of their
+# similarities. At that temperature, this share of the spread gives odds of two to one.
+_CLEAR_SHARE_OF_SPREAD = 1 / 3
+
+_FRAME = 1024  # samples: 46 ms of speech at 22 kHz
+_BANDS = 24
+_AUDIBLE_DB = 40  # below the loudest frame, or the loudest band of a frame
+_CHANGED_DB = 3  # twice the power, as a mean over the bands
+_SHORTEST_SOUND = 4 * _FRAME
+_LEAST_SMOOTHNESS = 0.3  # the correlation of neighbouring samples, which features do not have
+
+
+@dataclass
+class Answers:
+    """The counts for one output, over all sets. A subclass says what an answer is."""
+
+    kind: AnswerKind
+    total: int = 0
+    changed: int = 0
+    clear: int = 0
+    clear_changed: int = 0
+    worst_set: str | None = None
+    _most_in_a_set: int = 0
+
+    def add(self, set_name: str, expected: Array, actual: Array) -> None:
+        raise NotImplementedError
+
+    def count(self, set_name: str | None, is_changed: Array, is_clear: Array) -> None:
+        clear_changed = int((is_changed & is_clear).sum())
+        self.total += is_changed.size
+        self.changed += int(is_changed.sum())
+        self.clear += int(is_clear.sum())
+        self.clear_changed += clear_changed
+        if clear_changed > self._most_in_a_set:
+            self._most_in_a_set = clear_changed
+            self.worst_set = set_name
+
+    def finish(self) -> AnswerCounts:
+        return AnswerCounts(self.kind, self.total, self.changed, self.clear, self.clear_changed)
+
+
+class BestClasses(Answers):
+    """Of logits or probabilities: for each row, token or pixel."""
+
+    def __init__(self) -> None:
+        super().__init__("classes")
+
+    def add(self, set_name: str, expected: Array, actual: Array) -> None:
+        axis = class_axis(expected)
+        classes = expected.shape[axis]
+        wanted = np.moveaxis(expected, axis, -1).reshape(-1, classes)
+        got = np.moveaxis(actual, axis, -1).reshape(-1, classes)
+        second, best = np.partition(wanted, -2, axis=1)[:, -2:].T
+        chosen = wanted[np.arange(len(got)), got.argmax(axis=1)]
+        if _are_probabilities(expected):
+            is_clear = (best >= CLEAR_ODDS * second) & (best > 0)
+        else:
+            is_clear = best - second >= _CLEAR_MARGIN
+        self.count(set_name, chosen < best, is_clear)
+
+
+def class_axis(scores: Array) -> int:
+    """The one that adds up to 1; or else the last, unless it is a side of an image."""
+    if _are_probabilities(scores):
+        for axis in reversed(range(scores.ndim)):
+            if scores.shape[axis] > 1 and np.allclose(scores.sum(axis), 1, atol=_SUM_TOLERANCE):
+                return axis
+    has_channels_first = scores.ndim >= 4 and scores.shape[1] <= max(scores.shape[2:])
+    is_square = scores.ndim >= 4 and scores.shape[-1] == scores.shape[-2]
+    has_channels_last = scores.ndim >= 4 and scores.shape[-1] < min(scores.shape[1:-1])
+    return 1 if (has_channels_first or is_square) and not has_channels_last else scores.ndim - 1
+
+
+def _are_probabilities(values: Array) -> bool:
+    return bool(values.min() >= 0 and values.max() <= 1 + _SUM_TOLERANCE)
+
+
+class Order(Answers):
+    """Of one score for each item: in a group of items, each must stay ahead of those behind it."""
+
+    def __init__(self) -> None:
+        super().__init__("ranks")
+        self._waiting: list[tuple[float, float]] = []  # items that came one at a time
+        self._last_set: str | None = None
+
+    def add(self, set_name: str, expected: Array, actual: Array) -> None:
+        self._last_set = set_name
+        self._waiting += zip(expected.ravel().tolist(), actual.ravel().tolist(), strict=True)
+        while len(self._waiting) >= _RANKED_TOGETHER or (expected.size > 1 and self._waiting):
+            self._rank(self._waiting[:_RANKED_TOGETHER])
+            del self._waiting[:_RANKED_TOGETHER]
+
+    def _rank(self, items: list[tuple[float, float]]) -> None:
+        wanted, got = np.array(sorted(items, reverse=True)).T
+        best_behind = np.maximum.accumulate(got[::-1])[::-1][1:]
+        margins = wanted[:-1] - wanted[1:]
+        is_changed = (got[:-1] <= best_behind) & (margins > 0)
+        self.count(self._last_set, is_changed, margins >= _CLEAR_MARGIN)
+
+    def finish(self) -> AnswerCounts:
+        if self._waiting:
+            self._rank(self._waiting)
+            self._waiting = []
+        return super().finish()
+
+
+class Sides(Answers):
+    """Of a threshold at one half. In masks and detectors nearly all values are background, so
+    there only those count that the original or the candidate puts above it."""
+
+    def __init__(self, are_logits: bool) -> None:
+        super().__init__("detections")
+        self._are_logits = are_logits
+
+    def add(self, set_name: str, expected: Array, actual: Array) -> None:
+        if self._are_logits:
+            wanted = expected.ravel()
+            got = actual.ravel()
+        else:
+            is_probability = _probability_channels(expected)
+            wanted = _logits(expected[is_probability])
+            got = _logits(actual[is_probability])
+        is_one_for_each_item = expected.size == len(np.atleast_1d(expected))
+        is_counted = (wanted > 0) | (got > 0) | is_one_for_each_item
+        is_changed = (wanted > 0) != (got > 0)
+        is_clear = np.abs(wanted) >= _CLEAR_MARGIN
+        self.count(set_name, is_changed[is_counted], is_clear[is_counted])
+
+
+def _logits(probabilities: Array) -> Array:
+    kept = np.clip(probabilities, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+    logits: Array = np.log(kept / (1 - kept))
+    return logits
+
+
+def _probability_channels(values: Array) -> Array:
+    """A detector joins boxes and scores along one axis. The scores are the slices within 0 to 1."""
+    is_within = (values >= 0) & (values <= 1)
+    best = np.zeros(values.shape, bool)
+    for axis in range(values.ndim):
+        others = tuple(other for other in range(values.ndim) if other != axis)
+        slices = np.broadcast_to(is_within.all(axis=others, keepdims=True), values.shape)
+        if slices.sum() > best.sum():
+            best = slices
+    return is_within if is_within.all() else best
+
+
+class Neighbours(Answers):
+    """Of embeddings: for each input, the most similar of the others. Tokens are averaged."""
+
+    def __init__(self) -> None:
+        super().__init__("neighbours")
+        self._vectors: dict[bytes, tuple[str, Array, Array]] = {}  # A repeat would be its own.
+
+    def add(self, set_name: str, expected: Array, actual: Array) -> None:
+        if expected.ndim == 3:
+            expected = expected.mean(axis=1)
+            actual = actual.mean(axis=1)
+        for wanted, got in zip(np.atleast_2d(expected), np.atleast_2d(actual), strict=True):
+            if len(self._vectors) < _MOST_VECTORS and wanted.any():
+                self._vectors.setdefault(wanted.tobytes(), (set_name, wanted, got))
+
+    def finish(self) -> AnswerCounts:
+        entries = list(self._vectors.values())
+        self._vectors = {}
+        if len(entries) < 3 or len({len(entry[1]) for entry in entries}) > 1:
+            return super().finish()
+        wanted = _similarities(np.array([entry[1] for entry in entries]))
+        got = _similarities(np.array([entry[2] for entry in entries]))
+        second, best = np.partition(wanted, -2, axis=1)[:, -2:].T
+        is_changed = wanted[np.arange(len(got)), got.argmax(axis=1)] < best
+        spread = wanted[np.isfinite(wanted)].std()
+        is_clear = best - second >= max(_CLEAR_SHARE_OF_SPREAD * spread, np.finfo("f").eps)
+        failing = np.flatnonzero(is_changed & is_clear)
+        self.count(entries[failing[0]][0] if len(failing) else None, is_changed, is_clear)
+        return super().finish()
+
+
+def _similarities(vectors: Array) -> Array:
+    """Cosines, and -inf for a vector with itself. Not by BLAS, whose threads go on spinning."""
+    lengths = np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-300)
+    directions = (vectors / lengths).astype(np.float32)
+    cosines: Array = np.einsum("ik,jk->ij", directions, directions)
+    np.fill_diagonal(cosines, -np.inf)
+    return cosines
+
+
+class Spectra(Answers):
+    """Of a waveform: each frame's spectrum. The ear does not hear a shift of phase."""
+
+    def __init__(self) -> None:
+        super().__init__("frames")
+
+    def add(self, set_name: str, expected: Array, actual: Array) -> None:
+        if expected.shape[-1] < _FRAME:
+            return
+        wanted = _band_powers(expected)
+        got = _band_powers(actual)
+        quietest = 10 ** (-_AUDIBLE_DB / 10)
+        floor = np.maximum(quietest * wanted.max(axis=1, keepdims=True), 1e-30)
+        decibels = 10 * np.log10(np.maximum(got, floor) / np.maximum(wanted, floor))
+        loudness = wanted.sum(axis=1)
+        is_audible = loudness > quietest * loudness.max()
+        self.count(set_name, np.abs(decibels).mean(axis=1) > _CHANGED_DB, is_audible)
+
+
+def is_waveform(values: Array) -> bool:
+    """One or two long rows of smooth values around zero."""
+    if not values.ndim or values.shape[-1] < _SHORTEST_SOUND or values.size > 2 * values.shape[-1]:
+        return False
+    samples = values.ravel()
+    power = (samples * samples).mean()
+    is_centred = samples.mean() ** 2 < power / 10
+    return bool(is_centred and (samples[1:] * samples[:-1]).mean() > _LEAST_SMOOTHNESS * power)
+
+
+def _band_powers(waveform: Array) -> Array:
+    """By frame and band. The bands widen with the pitch, as the ear's do."""
+    whole = waveform.shape[-1] // _FRAME * _FRAME
+    frames = waveform[..., :whole].reshape(-1, _FRAME)
+    powers = np.abs(np.fft.rfft(frames * np.hanning(_FRAME))) ** 2
+    edges = np.unique(np.geomspace(4, powers.shape[1], _BANDS, endpoint=False).astype(int))
+    bands: Array = np.add.reduceat(powers, edges, axis=1)
+    return bands

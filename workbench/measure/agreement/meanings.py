@@ -1,0 +1,67 @@
+"""Choose, for each output, which kind of answer it holds."""
+
+from workbench.measure.agreement import answers
+from workbench.measure.agreement.answers import Answers
+from workbench.measure.agreement.roles import Roles
+from workbench.results.records import AnswerCounts
+from workbench.worker.arrays import Array
+
+# A classifier is clear on far more of its inputs than this. A last dense layer that is not may
+# as well give an embedding or a prediction of amounts.
+_LEAST_CLEAR_SHARE = 0.1
+
+
+class OutputAnswers:
+    """`first` is the output for the first set. Where its meaning is not sure, two are followed."""
+
+    def __init__(self, name: str, first: Array, roles: Roles) -> None:
+        self._readings = _readings(name, first, roles)
+        self._is_sure = name not in roles.may_be_scores or name in roles.sigmoids
+        self._rank = first.ndim
+        self.worst_set: str | None = None
+
+    @property
+    def covers_all_values(self) -> bool:
+        """A detector's boxes are not among its answers, so their error must still be small."""
+        return bool(self._readings) and self._readings[0].kind != "detections"
+
+    def add(self, set_name: str, expected: Array, actual: Array) -> None:
+        has_choice = expected.ndim and expected.shape[answers.class_axis(expected)] > 1
+        for reading in self._readings if expected.ndim == self._rank else ():
+            if has_choice or reading.kind != "classes":
+                reading.add(set_name, expected, actual)
+
+    def finish(self) -> AnswerCounts | None:
+        for reading in self._readings:
+            counts = reading.finish()
+            is_doubtful = counts.kind == "classes" and not self._is_sure
+            if not is_doubtful or counts.clear >= _LEAST_CLEAR_SHARE * counts.total:
+                self.worst_set = reading.worst_set
+                return counts
+        return None
+
+
+def _readings(name: str, first: Array, roles: Roles) -> list[Answers]:
+    if name in roles.sigmoids:
+        return [answers.Sides(are_logits=False)]
+    is_vector = first.ndim in (1, 2, 3) and first.shape[-1] >= answers.SHORTEST_VECTOR
+    if name in roles.scores:
+        return _of_scores(first, is_sure=name not in roles.may_be_scores, is_vector=is_vector)
+    if name in roles.masks:
+        has_classes = first.ndim >= 4 and first.shape[answers.class_axis(first)] > 1
+        are_logits = bool(first.min() < 0 or first.max() > 1)
+        return [answers.BestClasses() if has_classes else answers.Sides(are_logits)]
+    if name in roles.embeddings and is_vector:
+        return [answers.Neighbours()]
+    return [answers.Spectra()] if answers.is_waveform(first) else []
+
+
+def _of_scores(first: Array, *, is_sure: bool, is_vector: bool) -> list[Answers]:
+    if first.ndim >= 2 and first.shape[answers.class_axis(first)] > 1:
+        others = [answers.Neighbours()] if is_vector and not is_sure else []
+        return [answers.BestClasses(), *others]
+    if first.ndim >= 3:  # one channel of a map
+        return [answers.Sides(are_logits=bool(first.min() < 0 or first.max() > 1))]
+    if first.ndim == 1 and first.size > 1 and abs(first.sum() - 1) < 1e-3:
+        return [answers.BestClasses()]
+    return [answers.Order()] if is_sure else []
