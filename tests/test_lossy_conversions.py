@@ -1,8 +1,10 @@
 """Conversions that look fine as a whole, and are not."""
 
+import dataclasses
 import runpy
 
 import numpy as np
+import onnx
 import pytest
 from support import dense_model, finding, finding_ids, write_model
 
@@ -11,6 +13,7 @@ from workbench.analysis.convert import converters
 from workbench.commands.tune import confirmation
 from workbench.commands.tune.search import Search
 from workbench.commands.tune.steps import SearchSteps
+from workbench.eps import find_provider
 from workbench.measure.converter import ModelConverter, ModelVariant
 from workbench.measure.experiment import Experiment
 from workbench.measure.settings import Settings
@@ -179,3 +182,24 @@ def test_the_metric_decides_and_is_shown(tmp_path):
         ("differs", "0"),
     ]
     assert "step-differs" in finding_ids(result)
+
+
+@pytest.mark.parametrize("name", ["tensorrt", "tensorrt-rtx"])
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_tensorrt_gets_symmetric_int8_with_biases_in_float(tmp_path, name, per_channel):
+    text = """g (float[1, 3, 12, 12] x) => (float[1, 8, 12, 12] y) {
+        c = Conv(x, w, b) r = Relu(c) s = Sigmoid(r) y = Conv(s, v) }"""
+    given = weights(w=(8, 3, 1, 1), b=(8,), v=(8, 8, 1, 1))
+    model = write_model(tmp_path / "m.onnx", text, **given)
+    with Experiment(model, "cpu", Settings.parse({})) as experiment:
+        converter = ModelConverter(experiment, "m")
+        converter.may_retry = False  # Judging it would need the GPU.
+        converter.target = dataclasses.replace(experiment.cpu, provider=find_provider(name))
+        made = converter.int8(ModelVariant("m", read_graph(model)), "static", per_channel)
+        graph = onnx.load(made.graph.path).graph
+    stored = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
+    zero_points = [stored[node.input[2]] for node in graph.node if "uantizeLinear" in node.op_type]
+    assert zero_points and all(each.dtype == np.int8 and not each.any() for each in zero_points)
+    assert stored["b"].dtype == np.float32
+    assert "Relu" in made.graph.operators  # A symmetric range does not cut at 0.
+    assert "symmetric" in made.note

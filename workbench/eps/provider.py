@@ -89,6 +89,7 @@ class Provider:
     session_allocates: bool = False  # its device tensors come from a session
     # By its documentation: a type of weight beyond float32, and any condition.
     weight_types: Mapping[str, str] = field(default_factory=dict)
+    needs_symmetric_int8: bool = False  # signed, with every zero point at 0
     builds_engine: bool = False  # creating a session can take many minutes
     writes_context: bool = False
     # Where it writes an EPContext model in a way of its own: the options, with {file} and {embeds}.

@@ -59,6 +59,7 @@ PROVIDER = Provider(
     memory="cuda",
     # It gets no stream: its `synchronize_outputs()` does not wait, so nothing could wait for one.
     memory_provider="cuda",
+    needs_symmetric_int8=True,
     builds_engine=True,
     writes_context=True,
     cache_options={

@@ -28,6 +28,7 @@ PROVIDER = Provider(
     precision="tf32",
     memory="cuda",
     stream_options=CUDA_STREAM,
+    needs_symmetric_int8=True,
     builds_engine=True,
     writes_context=True,
     cache_options={"nv_runtime_cache_path": "{folder}"},

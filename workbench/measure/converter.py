@@ -179,10 +179,11 @@ class ModelConverter:
             source = self.make("opset", source, converters.convert_opset, least)
             raised = source.note
         ranges_file = str(self.experiment.scratch / f"ranges-{self._count}.json")
+        symmetric = self._judge_on.provider.needs_symmetric_int8
 
         def convert(kept: list[str]) -> ModelVariant:
             return self.make(
-                f"int8-{kind}", source, converters.to_int8, *options, kept, ranges_file
+                f"int8-{kind}", source, converters.to_int8, *options, kept, ranges_file, symmetric
             )
 
         made = self._with_least_damage(source, convert, [], with_readers=kind == "static")

@@ -198,10 +198,12 @@ def to_int8(
     reduce_range: bool,
     keep: Sequence[str] = (),
     ranges_file: str | None = None,
+    symmetric: bool = False,
 ) -> str:
     """Static with calibration inputs, and otherwise dynamic. The nodes in `keep` stay in float.
 
-    `ranges_file` spares a second try the calibration.
+    `ranges_file` spares a second try the calibration. `symmetric` gives the static form that
+    TensorRT takes: signed int8, zero points of 0, and biases in float.
     """
     from onnxruntime import quantization
 
@@ -222,6 +224,10 @@ def to_int8(
         options["use_external_data_format"] = large
         extra = {"DefaultTensorType": TensorProto.FLOAT, "MatMulConstBOnly": True}
         if calibration:
+            activation_type = quantization.QuantType.QUInt8
+            if symmetric:
+                activation_type = quantization.QuantType.QInt8
+                extra |= {"ActivationSymmetric": True, "QuantizeBias": False}
             if (
                 "calibration_cache_path"
                 in inspect.signature(quantization.quantize_static).parameters
@@ -235,7 +241,7 @@ def to_int8(
                 ),
                 # In a convolutional network all of it, so that tensors stay in int8 throughout.
                 op_types_to_quantize=None if is_convolutional else ["Conv", "MatMul", "Gemm"],
-                activation_type=quantization.QuantType.QUInt8,
+                activation_type=activation_type,
                 extra_options=extra,
                 **options,
             )
@@ -247,7 +253,8 @@ def to_int8(
     if not any(re.search("[Qq]uantize|QAttention", node.op_type) for node in model.graph.node):
         return NOTHING_QUANTIZED
     calibrated = f"calibrated on {len(calibration)} inputs" if calibration else ""
-    return "; ".join(filter(None, [calibrated, _kept_note(keep)]))
+    form = "symmetric" if calibration and symmetric else ""
+    return "; ".join(filter(None, [form, calibrated, _kept_note(keep)]))
 
 
 def evaluate(source: str, inputs: list[str], outputs: str) -> None:
