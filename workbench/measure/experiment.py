@@ -35,10 +35,18 @@ from workbench.measure.probe import check_runs_anything
 from workbench.measure.process import Process
 from workbench.measure.reference import Reference, outputs_file, record_outputs, timed_mix
 from workbench.measure.runner import SessionRunner
+from workbench.measure.self_checks import (
+    LEVEL,
+    OPTIMIZER_FINDING,
+    UNOPTIMIZED,
+    SelfCheck,
+    checking_session,
+)
 from workbench.measure.settings import Settings
 from workbench.measure.verify import VerifiedSession, verify
 from workbench.measure.workload_findings import fp16_findings, input_findings
 from workbench.measure.yardstick import Yardstick
+from workbench.models.graph import Graph
 from workbench.models.workload import Workload, workload
 from workbench.results.base import InputCounts
 from workbench.results.records import Environment, Finding, named_options
@@ -64,9 +72,14 @@ class Experiment:
         *,
         is_thorough: bool = False,
         reuses_engines: bool = True,
+        prefers_unoptimized: bool = False,
     ) -> None:
         """`is_thorough` generates enough inputs to judge a lossy conversion. Without
-        `reuses_engines`, every session starts cold."""
+        `reuses_engines`, every session starts cold. With `prefers_unoptimized`, the unoptimized
+        graph gives the reference if an optimizer turns out to change the outputs."""
+        self._prefers_unoptimized = prefers_unoptimized
+        self.is_reference_unoptimized = False
+        self._self_findings: list[Finding] = []
         self.builds, self._reuses_engines = Builds(), reuses_engines
         self._is_thorough, self.supplied = is_thorough, 0
         self.min_cosine: float | None = None
@@ -156,12 +169,58 @@ class Experiment:
             settled, outputs = self._first_that_runs(runner)
             random = find_random(settled.graph, outputs[0], lambda: runner.infer(self.inputs[0])[0])
             sets, mix = self._record(runner, settled, outputs[0])
-            metric = self._metric(runner)
+            stored = StoredOutputs([outputs_file(each) for each in sets])
+            roles = dataclasses.replace(read_roles(settled.graph), ranked=self._ranked_scores)
+            reference = Reference(sets, stored, random, mix, self._metric(runner), roles)
+            reference = self._checked(runner, reference)
         record = replace(settled.record, ranges=size_ranges(settled.graph, sets))
-        stored = StoredOutputs([outputs_file(each) for each in sets])
-        roles = dataclasses.replace(read_roles(settled.graph), ranked=self._ranked_scores)
-        reference = Reference(sets, stored, random, mix, metric, roles)
         return dataclasses.replace(settled, record=record), reference
+
+    def _checked(self, runner: SessionRunner, reference: Reference) -> Reference:
+        """Check the reference against the same model, run in other ways. That ends its session."""
+        process, graph = runner.process, self.workload.graph
+        check = SelfCheck(process, graph, reference.judged_sets, _recorded, reference.random)
+        of_batch = check.batch_finding(runner, self.run_ms)
+        if not process.worker.is_alive:
+            return reference
+        runner.remote.close()  # Two sessions of a large model may not fit in memory.
+        of_session = check.session_finding()
+        self._self_findings = [each for each in (of_session, of_batch) if each]
+        if not (self._prefers_unoptimized and of_session and of_session.id == OPTIMIZER_FINDING):
+            return reference
+        self.is_reference_unoptimized = True
+        with checking_session(process, graph.path, **{LEVEL: UNOPTIMIZED}) as unoptimized:
+            return self.recorded_by(unoptimized, reference)
+
+    def recorded_by(self, runner: SessionRunner, reference: Reference) -> Reference:
+        """The reference with that runner's outputs, which replace the stored ones."""
+        for each in reference.sets:
+            try:
+                outputs = runner.infer(each.file)[0]
+            except ProviderError:
+                if not each.is_probe:
+                    raise
+                outputs = {}
+            arrays.save(outputs_file(each), outputs)
+        return dataclasses.replace(reference, metric=self._metric(runner))
+
+    def causes_of_difference(self, verified: VerifiedSession, graph: Graph) -> list[Finding]:
+        """Whether an optimizer or this CPU changes the outputs of a candidate on the CPU."""
+        target = verified.target
+        is_reference = (
+            graph.path == self.workload.path
+            and target.runtime == self.runtime
+            and target.session_options == self.cpu.session_options
+        )
+        if is_reference or not target.provider.is_cpu:
+            return []
+
+        def usual_outputs(each: InputSet) -> Outputs:
+            return verified.runner.infer(each.file)[0]
+
+        sets, random = self.reference.judged_sets, self.reference.random
+        found = SelfCheck(verified.process, graph, sets, usual_outputs, random).session_finding()
+        return [found] if found else []
 
     @functools.cached_property
     def _with_ranked_scores(self) -> SessionRunner:
@@ -195,7 +254,9 @@ class Experiment:
         sets, self.run_ms = record_outputs(
             runner, sets + generate(max(own, 2) - max(len(sets), self.supplied)), explain
         )
-        if self._is_thorough and self.supplied < 2:
+        if self.supplied == 1:
+            sets[1:] = [_as_probe(each) for each in sets[1:]]
+        if self._is_thorough and not self.supplied:
             affordable = int(_GENERATING_MS / (self.run_ms + _MS_FOR_EACH_SET))
             needed = sets_needed(first, read_roles(work.graph))
             if more := generate(min(needed, affordable) - len(sets)):
@@ -291,6 +352,7 @@ class Experiment:
         is_lossy: bool = False,
     ) -> Allowance:
         precisions = (target.precision, self.workload.graph.precision, *others)
+        is_fused = is_fused or self.is_reference_unoptimized
         least = 10 * TOLERANCES["fp32"] if is_fused else 0  # Fused kernels sum in another order.
         usual, given = (
             max(least, *(TOLERANCES[each] for each in precisions)),
@@ -334,13 +396,21 @@ class Experiment:
     @property
     def findings(self) -> list[Finding]:
         of_inputs = input_findings(self.workload, self.reference, self.counts())
-        return [*self.workload.findings, *self._fp16_findings, *of_inputs]
+        return [*self.workload.findings, *self._self_findings, *self._fp16_findings, *of_inputs]
 
 
 def _supplied_name(work: Workload, place: int) -> str | None:
     """Of the first or the second set, where the user gave several."""
     head = work.request.sets.head if work.request.sets else []
     return head[place][0] if len(head) > 1 and place < len(work.request.alike) else None
+
+
+def _as_probe(each: InputSet) -> InputSet:
+    return dataclasses.replace(each, name="the supplied set, rearranged", is_probe=True)
+
+
+def _recorded(each: InputSet) -> Outputs:
+    return arrays.load(outputs_file(each))
 
 
 def _keep(each: InputSet, outputs: Outputs) -> None:

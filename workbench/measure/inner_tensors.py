@@ -37,13 +37,19 @@ def copy_model(graph: Graph, folder: Path) -> list[Path]:
     return copies
 
 
-def open_exposed(process: Process, graph: Graph, names: Collection[str]) -> SessionRunner:
+def exposed_copy(process: Process, graph: Graph, names: Collection[str]) -> Path:
+    """A copy of the model in which those tensors are outputs too."""
     copy = copy_model(graph, process.worker.folder / "exposed")[0]
     addition, declared = onnx.ModelProto(), {port.name for port in graph.outputs}
     for name in (name for name in names if name not in declared):
         addition.graph.output.add(name=name)
     with copy.open("ab") as model:
         model.write(addition.SerializeToString())  # protobuf merges what is appended
+    return copy
+
+
+def open_exposed(process: Process, graph: Graph, names: Collection[str]) -> SessionRunner:
+    copy = exposed_copy(process, graph, names)
     return SessionRunner(process, copy, graph_optimization_level="ORT_DISABLE_ALL").activate()
 
 

@@ -24,6 +24,8 @@ class InputSet:
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
     is_supplied: bool = False
     is_typical: bool = True  # False: a sample took it for its rare shape, so it is not timed
+    # The user's only set, rearranged. It can show that outputs follow the inputs, and no more.
+    is_probe: bool = False
 
     @classmethod
     def saved(

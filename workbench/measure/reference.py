@@ -40,7 +40,13 @@ class Reference:
     def judge(self, candidate: Iterable[Outputs], allowance: Allowance) -> Agreement:
         names = (each.name for each in self.sets)
         pairs = zip(names, self.outputs, candidate, strict=True)
-        return judge(pairs, allowance, self.random, self.roles)
+        probes = {each.name for each in self.sets if each.is_probe}
+        return judge(pairs, allowance, self.random, self.roles, probes)
+
+    @property
+    def judged_sets(self) -> list[InputSet]:
+        """Those on which a model can be found wrong."""
+        return [each for each in self.sets if not each.is_probe]
 
     def only(self, wanted: Callable[[InputSet], bool]) -> "Reference":
         assert isinstance(self.outputs, StoredOutputs)

@@ -15,6 +15,9 @@ from workbench.worker.protocol import Outputs
 
 _AS_IN_THE_USUAL_RUN = 0.3  # of its error; with less, the optimizations make the difference
 _UNRELATED = 0.3  # a relative error that no rounding explains
+# Of the tolerance. Any rounding is infinitely more than none, so growth is counted from here.
+_HARMLESS_SHARE = 0.1
+_FP32_ROUNDING = 1e-7
 
 
 @dataclass(frozen=True, eq=False, repr=False)  # Through `sources`, both would walk every path.
@@ -111,10 +114,26 @@ def origins_of_ruin(graph: Graph, tensors: list[TensorDifference]) -> Iterator[T
         yield tensor
 
 
+def _where_added(tensor: TensorDifference, tolerance: float) -> TensorDifference:
+    """Back along the largest errors, to where the error grows by the largest factor. The node that
+    crosses the tolerance may only pass on an error that was just below it."""
+    chain = [tensor]
+    while chain[-1].sources:
+        chain.append(max(chain[-1].sources, key=lambda each: each.error))
+    harmless = max(_HARMLESS_SHARE * tolerance, _FP32_ROUNDING)
+
+    def growth(each: TensorDifference) -> float:
+        before = max((source.error for source in each.sources), default=0)
+        return each.error / max(before, harmless)
+
+    return max(chain, key=growth)
+
+
 def first_to_diverge(
     graph: Graph, tensors: list[TensorDifference], agreement: Agreement
 ) -> str | None:
     beyond = [each for each in tensors if each.error > agreement.tolerance]
+    beyond = [_where_added(each, agreement.tolerance) for each in beyond[:1]]
     suspects = beyond
     if agreement.verdict == "differ":
         ruined = list(origins_of_ruin(graph, tensors))

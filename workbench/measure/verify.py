@@ -96,6 +96,8 @@ def _infer(runner: AnyRunner, each: InputSet, first: InputSet) -> tuple[Outputs,
     try:
         return runner.infer(each.file)
     except ProviderError as error:
+        if each.is_probe and runner.process.worker.is_alive:
+            return {}, 0.0
         why = f"on {each.name}: {error.reason}"
         remedy = error.remedy
         if runner.target.fixes_shapes and each.shapes != first.shapes:

@@ -26,7 +26,7 @@ def fp16_findings(
         return []
     if not graph.is_ort_format and work.record.file_bytes < _LARGEST_LOOKED_INTO:
         with contextlib.suppress(ProviderError), launch_cpu() as process:
-            return measure_ranges(process, graph, reference.sets).findings("error", remedy)
+            return measure_ranges(process, graph, reference.judged_sets).findings("error", remedy)
     message = "The CPU provider computes fp16 in fp32, so its run cannot show an overflow."
     return [Finding("fp16-unchecked", "warning", message, remedy)]
 
@@ -45,7 +45,8 @@ def input_findings(work: Workload, reference: Reference, counts: InputCounts) ->
             f"The model rejected the first generated inputs, and accepted a later guess ({made})."
         )
         yield Finding("inputs-guessed-again", "info", message, _REAL_INPUTS)
-    if any(map(has_nan, reference.outputs)):
+    pairs = zip(reference.sets, reference.outputs, strict=True)
+    if any(has_nan(outputs) for each, outputs in pairs if not each.is_probe):
         message = (
             "On these inputs, the CPU's own outputs contain NaN, so matching outputs prove little."
         )

@@ -19,6 +19,8 @@ from workbench.worker.arrays import Array
 MAX_GENERATED_BYTES = 2 * 10**9
 _WORDS = np.array(["Alpha", "beta", "Gamma", "delta", "Epsilon", "zeta"], dtype=object)
 _TRIPS = 3
+# No picture or sound file is shorter than its header.
+_SHORTEST_FILE = 32
 
 
 @dataclass(frozen=True)
@@ -109,12 +111,18 @@ def _values(info: TensorInfo, use: Use, context: ValueContext) -> tuple[Any, str
     return 1, "ones"
 
 
+def _may_be_a_file(values: Array) -> bool:
+    """One row of bytes, such as a PNG. Rearranged, it is damaged, and may crash its decoder."""
+    is_one_row = values.size in values.shape
+    return bool(values.dtype == np.uint8 and is_one_row and values.size >= _SHORTEST_FILE)
+
+
 def vary(values: Any, use: Use, random: np.random.Generator) -> Any:
     """Another input like the user's own: within its range, and with its controls untouched."""
     if isinstance(values, list):
         return [vary(item, use, random) for item in values]
-    if values is None:
-        return None
+    if values is None or _may_be_a_file(values):
+        return values
     if use.role == "index":
         return random.permutation(values.ravel()).reshape(values.shape)
     holds_data = values.dtype.kind == "f" or (values.itemsize == 1 and values.dtype.kind != "b")

@@ -17,12 +17,15 @@ class Divergence(Result, frozen=True, kw_only=True, tag="diverge"):
     agreement: Agreement  # of the outputs, with the models run as usual
     first_node: str | None
     tensors: tuple[TensorError, ...]  # those that both have, in order
+    is_optimized: bool = False  # The tensors are those of one side, with and without optimization.
 
     @property
     def headline(self) -> str:
         both, differ = " and ".join(self.sides), self.agreement.verdict == "differ"
         if self.first_node is not None:
             ending = "" if differ else ", though their outputs agree"
+            if self.is_optimized:
+                ending = ", when the graph is optimized"
             return f"{both} first diverge at node '{self.first_node}'{ending}."
         if differ:
             return f"{both} differ only after graph optimization. Without it, every node agrees."

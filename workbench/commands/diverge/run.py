@@ -1,19 +1,24 @@
-"""Find the first node at which two models, or two providers, disagree."""
+"""Find the first node at which two models, two providers or two versions disagree."""
 
+import contextlib
 import math
 from typing import Any
 
-from workbench.arguments import is_unset
 from workbench.commands.diverge.result import Divergence, TensorError
-from workbench.errors import WorkbenchError
+from workbench.commands.diverge.sides import ComparedSide, choose_sides
+from workbench.commands.diverge.tensors import between_sides, by_optimization
+from workbench.errors import ProviderError, WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.candidates import Candidates
 from workbench.measure.converter import ModelConverter, ModelVariant
 from workbench.measure.experiment import Experiment
+from workbench.measure.input_sets import InputSet
 from workbench.measure.settings import Settings
-from workbench.measure.tensor_errors import first_to_diverge, without_reused_names
-from workbench.models.locate import open_model
-from workbench.results.records import Finding
+from workbench.measure.tensor_errors import TensorDifference, first_to_diverge
+from workbench.results.records import Agreement, Finding
+
+# These give the cause of a difference, and so a better remedy than to look at the node.
+_CAUSES = ("optimizer-changes-outputs", "int8-saturates")
 
 
 def diverge(
@@ -24,69 +29,96 @@ def diverge(
 ) -> Divergence:
     """Find the first node at which two models, or two providers, give different values.
 
-    The reference is `model` on the CPU. Tensors are matched by name, except where a converter
-    gave a name to another value.
+    The two sides are two models, two providers or two `python`s. With one model on the CPU, they
+    are its unoptimized and its optimized graph. Tensors are matched by name, except where a
+    converter gave a name to another value.
 
     Args:
         model: A path, `hf:OWNER/REPO/FILE` or `sample:NAME`.
         other: A converted copy of the model, to compare with it.
-        provider: A provider to compare with the CPU.
+        provider: A provider to compare with the CPU, or two to compare with each other.
         **settings: The shared options, such as `dims`, `inputs` and `budget`. See `Settings`.
 
     Returns:
         The error of each tensor. `.first_node` names the first node that differs.
     """
-    if is_unset(other) and is_unset(provider):
-        raise WorkbenchError(
-            "There is nothing to compare with.", "Give a second model, or `--provider`."
-        )
-    with Experiment(model, provider or "cpu", Settings.parse(settings)) as experiment:
-        first, target = experiment.workload.graph, experiment.targets[0]
-        second = first if other is None or is_unset(other) else open_model(other)
-        if first.is_ort_format or second.is_ort_format:
-            raise WorkbenchError(
-                "The inner tensors of a model in the .ort format cannot be read.",
-                "Give the .onnx model.",
-            )
-        if (names := {port.name for port in first.inputs}) != {port.name for port in second.inputs}:
-            raise WorkbenchError(
-                "The two models have different inputs.", f"Both need {sorted(names)}."
-            )
+    experiment = Experiment(model, provider or "cpu", Settings.parse(settings))
+    first, second = choose_sides(experiment, other)
+    with experiment:
         findings = experiment.findings
         converter = ModelConverter(experiment, "")
-        checked = converter.verify(variant := ModelVariant("other", second), target)
-        checked.process.close()
-        tensors = converter.differences(first, variant, target, checked.agreement)
-    tensors = without_reused_names(first, second, tensors, checked.agreement.tolerance)
-    if not tensors:
-        raise WorkbenchError(
-            "The two models have no tensor name in common.",
-            "Compare a model with a converted copy of the same model.",
-        )
-    node = first_to_diverge(first, tensors, checked.agreement)
-    result = Divergence(
-        environment=target.runtime.environment,
-        model=experiment.workload.record,
-        sides=("cpu", target.label) if second is first else (first.path.name, second.path.name),
-        agreement=checked.agreement,
-        first_node=node,
-        tensors=tuple(
-            TensorError(
-                t.node.title, t.node.operator, t.name, t.error if t.error < math.inf else None
+        agreement = _compare_outputs(converter, first, second, findings)
+        sets = experiment.reference.sets
+        worst = next((each for each in sets if each.name == agreement.worst_set), sets[0])
+        tensors = between_sides(converter, first, second, worst.file, agreement.tolerance)
+        if not tensors:
+            raise WorkbenchError(
+                "The two models have no tensor name in common.",
+                "Compare a model with a converted copy of the same model.",
             )
-            for t in tensors
-        ),
+        node = first_to_diverge(first.graph, tensors, agreement)
+        is_optimized = False
+        if node is None and agreement.verdict == "differ":
+            found = _when_optimized(converter, [second, first], worst, agreement)
+            is_optimized = found is not None
+            node, tensors = found or (node, tensors)
+    result = Divergence(
+        environment=second.target.runtime.environment,
+        model=experiment.workload.record,
+        sides=(first.name, second.name),
+        agreement=agreement,
+        first_node=node,
+        tensors=tuple(map(_tensor_error, tensors)),
+        is_optimized=is_optimized,
     )
-    if node is not None:
-        remedy = "Look at that node's inputs and attributes, or keep it in fp32 or on the CPU."
-        message = result.headline
-        if checked.agreement.verdict == "differ":
-            message += f" At the model's outputs: {checked.agreement.detail}."
-        findings.append(Finding("diverges", "warning", message, remedy))
-    elif checked.agreement.verdict == "differ":
-        remedy = (
-            "A fusion is the likely cause. Try `--session-option "
-            "graph_optimization_level=ORT_ENABLE_BASIC`."
-        )
-        findings.append(Finding("diverges-when-optimized", "warning", result.headline, remedy))
-    return result.with_findings(findings)
+    return result.with_findings([*findings, *_findings(result, findings)])
+
+
+def _compare_outputs(
+    converter: ModelConverter, first: ComparedSide, second: ComparedSide, findings: list[Finding]
+) -> Agreement:
+    """With both models run as usual. It adds the causes that it finds to `findings`."""
+    experiment = converter.experiment
+    if first.target != experiment.cpu:
+        with experiment.runner(first.target) as runner:
+            runner.activate().infer(experiment.inputs[0])
+            runner.placement()  # It raises if the provider took no node.
+            experiment.reference = experiment.recorded_by(runner, experiment.reference)
+    variant = ModelVariant("other", second.graph, is_fused=first.is_unoptimized)
+    checked = converter.verify(variant, second.target)
+    with checked.process:
+        if checked.agreement.error != 0:
+            findings += experiment.causes_of_difference(checked, second.graph)
+    return checked.agreement
+
+
+def _when_optimized(
+    converter: ModelConverter, sides: list[ComparedSide], worst: InputSet, agreement: Agreement
+) -> tuple[str, list[TensorDifference]] | None:
+    """The node and the tensors of the first side that its own optimization changes."""
+    for side in (each for each in sides if not each.is_unoptimized):
+        with contextlib.suppress(ProviderError):
+            tensors = by_optimization(converter, side, worst.file, agreement.tolerance)
+            if node := first_to_diverge(side.graph, tensors, agreement):
+                return node, tensors
+    return None
+
+
+def _tensor_error(tensor: TensorDifference) -> TensorError:
+    error = tensor.error if tensor.error < math.inf else None
+    return TensorError(tensor.node.title, tensor.node.operator, tensor.name, error)
+
+
+def _findings(result: Divergence, earlier: list[Finding]) -> list[Finding]:
+    differ = result.agreement.verdict == "differ"
+    if result.first_node is None and not differ:
+        return []
+    message = result.headline
+    if differ:
+        message += f" At the model's outputs: {result.agreement.detail}."
+    known_remedy = next((each.remedy for each in earlier if each.id in _CAUSES), None)
+    if result.first_node is None or result.is_optimized:
+        remedy = "Try `--session-option graph_optimization_level=ORT_ENABLE_BASIC`."
+        return [Finding("diverges-when-optimized", "warning", message, known_remedy or remedy)]
+    remedy = "Look at that node's inputs and attributes, or keep it in fp32 or on the CPU."
+    return [Finding("diverges", "warning", message, known_remedy or remedy)]

@@ -19,6 +19,14 @@ class Response:
         self._first: tuple[Array, Array] | None = None
         self._largest, self._sums = 0.0, np.zeros(3)
         self.is_blank = True  # it was always 0 or empty
+        self._must_follow = False
+
+    def add_probe(self, expected: Array, actual: Array) -> None:
+        """No limit applies to a probe, so a stuck candidate shows only by not following."""
+        was_blank = self.is_blank
+        self.add(expected, actual)
+        self.is_blank = was_blank
+        self._must_follow = True
 
     def add(self, expected: Array, actual: Array) -> None:
         self.is_blank = self.is_blank and not expected.any()
@@ -35,7 +43,10 @@ class Response:
             for each in (*self._first, expected, actual)
         )
         if expected.dtype.kind != "f":
-            self._largest = math.inf if (now != before).any() else self._largest
+            is_moved = now != before
+            self._largest = math.inf if is_moved.any() else self._largest
+            is_followed = is_moved & (got == now)
+            self._sums += (is_moved.sum(), is_followed.sum(), (got != got_before).sum())
             return
         moved, followed = now - before, got - got_before
         self._sums += (dot(moved, moved), dot(moved, followed), dot(followed, followed))
@@ -46,4 +57,6 @@ class Response:
         """Where a stuck candidate would be within the tolerance, it must be seen to follow."""
         moved, both, followed = self._sums
         follows = both > _LEAST_CORRELATION * math.sqrt(moved * followed)
-        return self._largest > tolerance or (self._largest > _ROUNDING and bool(follows))
+        if self._largest > tolerance and not self._must_follow:
+            return True
+        return self._largest > _ROUNDING and bool(follows)

@@ -1,5 +1,6 @@
 """Go through the sets once, keeping only sums, and say whether the candidate is right."""
 
+import contextlib
 from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
@@ -7,18 +8,17 @@ from msgspec.structs import replace
 
 from workbench.measure.agreement import distance
 from workbench.measure.agreement.allowance import Allowance
+from workbench.measure.agreement.answer_tally import AnswerTally
 from workbench.measure.agreement.evidence import Response
 from workbench.measure.agreement.labels import LabelCount, tied
-from workbench.measure.agreement.meanings import OutputAnswers
 from workbench.measure.agreement.roles import Roles
 from workbench.measure.agreement.slices import Damage, Slices
 from workbench.measure.agreement.vectors import TopClasses, least_vector_cosine
-from workbench.results.records import Agreement, AnswerCounts, Cause
+from workbench.results.records import Agreement, Cause
 from workbench.results.text import counted, number
 from workbench.worker.arrays import Array
 from workbench.worker.protocol import Outputs
 
-_ROUNDING = 1e-12  # so that exactly the limit passes
 _FEWEST_LABELS = 40  # With fewer, a conversion that changes one in ten may well change none.
 
 
@@ -27,10 +27,19 @@ def judge(
     allowance: Allowance,
     random: Collection[str] = (),
     roles: Roles | None = None,
+    probes: Collection[str] = (),
 ) -> Agreement:
-    """`pairs` has each set's name, the reference's outputs and the candidate's. None is kept."""
+    """`pairs` has each set's name, the reference's outputs and the candidate's. None is kept.
+
+    The sets named in `probes` come last. They show only whether the outputs follow the inputs.
+    """
     tally, count, is_all_random = _Tally(allowance, roles or Roles()), 0, True
-    for count, (set_name, expected, actual) in enumerate(pairs, 1):
+    for set_name, expected, actual in pairs:
+        if set_name in probes:
+            for name in expected.keys() - random:
+                tally.add_probe(name, expected[name], actual.get(name))
+            continue
+        count += 1
         for name in (name for name in expected if name not in random):
             is_all_random = False
             try:
@@ -53,8 +62,7 @@ class _Tally:
     def __init__(self, allowance: Allowance, roles: Roles) -> None:
         self.allowance, self.roles = allowance, roles
         self.errors: dict[str, tuple[float, str]] = {}  # by output: the worst, and its set
-        self.answers: dict[str, OutputAnswers] = {}
-        self.counts: dict[str, AnswerCounts] = {}  # of those, once all sets are in
+        self.answers = AnswerTally(allowance, roles)
         self.cosine: tuple[float, str | None] = (1.0, None)
         self.vector_cosine: float | None = None
         self.classes = TopClasses(allowance.tie)
@@ -74,9 +82,21 @@ class _Tally:
         if expected.dtype.kind in "iub":
             self._add_labels(set_name, name, expected, actual)
         else:
+            self.answers.add(set_name, name, expected, actual)
             expected, actual = distance.ordinary_values(expected, actual)
             self._add_floats(set_name, name, expected, actual, error)
         self.responses.setdefault(name, Response()).add(expected, actual)
+
+    def add_probe(self, output: str, expected: object, actual: object) -> None:
+        with contextlib.suppress(distance.IncomparableError), np.errstate(all="ignore"):
+            for name, wanted, got in distance.tensors(output, expected, actual):
+                distance.tensor_error(wanted, got)  # It raises for what cannot be compared.
+                if name in self.texts:
+                    self.text_varies |= not np.array_equal(self.texts[name], wanted)
+                elif name in self.responses and wanted.dtype.kind == "f":
+                    self.responses[name].add_probe(*distance.ordinary_values(wanted, got))
+                elif name in self.responses:
+                    self.responses[name].add_probe(wanted, got)
 
     def _add_labels(self, set_name: str, name: str, expected: Array, actual: Array) -> None:
         is_changed = np.asarray(expected != actual)
@@ -93,13 +113,9 @@ class _Tally:
     def _add_floats(
         self, set_name: str, name: str, expected: Array, actual: Array, error: float
     ) -> None:
-        if name not in self.answers and expected.size:
-            self.answers[name] = OutputAnswers(name, expected, self.roles)
-        answers = self.answers.get(name)
-        if answers and expected.size and set_name not in self.allowance.seen_sets:
-            answers.add(set_name, expected, actual)
-        is_judged = answers and answers.covers_all_values
-        allowance = self.allowance.with_answers_kept if is_judged else self.allowance
+        allowance = self.allowance
+        if self.answers.covers(name):
+            allowance = allowance.with_answers_kept
         slices = self.slices.setdefault(name, Slices(name, allowance.slice_limit))
         if error:  # Equal sets are the usual case, and cost nothing more.
             slices.add(set_name, expected, actual)
@@ -113,9 +129,7 @@ class _Tally:
             self.vector_cosine = min(least, 1 if self.vector_cosine is None else self.vector_cosine)
 
     def agreement(self) -> Agreement:
-        for name, answers in self.answers.items():
-            if counts := answers.finish():
-                self.counts[name] = counts
+        self.answers.finish()
         error, error_set = max(self.errors.values(), default=(0.0, None))
         damages = (each.damage() for each in self.slices.values())
         damage = max(damages, key=lambda each: each.excess, default=Damage())
@@ -133,60 +147,30 @@ class _Tally:
             top5_kept=self.classes.top5_kept,
             vector_cosine=self.vector_cosine,
         )
-        if worst := self._most_changed(labels):
+        of_labels = [labels.counts] if labels and labels.total else []
+        if worst := self.answers.most_changed(of_labels):
             found = replace(
                 found, answers=worst.clear, answers_changed=worst.share, answer_counts=worst
             )
         for cause, detail, set_name in self._problems(damage, labels):
             worst_set = set_name or found.worst_set
             return replace(found, verdict="differ", cause=cause, detail=detail, worst_set=worst_set)
-        if doubt := self._doubt() or self._too_few_answers(error):
+        if doubt := self._doubt() or self.answers.doubt(error):
             return replace(found, verdict="unproven", detail=doubt)
         return found
 
-    def _most_changed(self, labels: LabelCount | None) -> AnswerCounts | None:
-        counts = list(self.counts.values())
-        if labels and labels.total:
-            total, changed = labels.total, labels.changed
-            counts.append(AnswerCounts("labels", total, changed, total, changed))
-        return max(counts, key=lambda own: (self._excess(own), own.clear), default=None)
-
-    def _excess(self, counts: AnswerCounts) -> float:
-        """The changed answers beyond those allowed. Among too few, one change may be chance."""
-        allowance = self.allowance
-        judged = max(counts.clear, allowance.answers_needed)
-        return (counts.clear_changed - allowance.answer_limit * judged) / judged
-
-    def _error_limit(self, name: str) -> float:
-        counts = self.counts.get(name)
-        if not (counts and self.answers[name].covers_all_values):
-            return self.allowance.error_limit
-        if counts.clear < self.allowance.answers_needed:
-            return self.allowance.error_limit
-        return self.allowance.with_answers_kept.error_limit
-
-    def _too_few_answers(self, error: float) -> str | None:
-        """One output with enough is evidence; a model's side outputs may seldom have any."""
-        needed = self.allowance.answers_needed
-        most = max(self.counts.values(), key=lambda counts: counts.clear, default=None)
-        if most is None or most.clear >= needed or not self.allowance.needs_answers(error):
-            return None
-        seen = len(self.allowance.seen_sets)
-        beside = f", beside the {counted(seen, 'set')} that made the conversion" if seen else ""
-        return (
-            f"these inputs have {most.clear:,} clear {most.name}{beside}, and at least "
-            f"{needed:,} are needed to show a limit of {100 * self.allowance.answer_limit:g}%"
-        )
+    def _error_limit(self, output: str) -> float:
+        is_vouched_for = self.answers.vouches_for(output)
+        return (self.allowance.with_answers_kept if is_vouched_for else self.allowance).error_limit
 
     def _problems(
         self, damage: Damage, labels: LabelCount | None
     ) -> Iterator[tuple[Cause, str, str | None]]:
-        is_ruined = damage.excess > 1  # That names the place, which says more than a count does.
-        for output, counts in self.counts.items():
-            if self._excess(counts) > _ROUNDING and not (is_ruined and counts.kind == "detections"):
-                limit = f"the limit is {100 * self.allowance.answer_limit:g}%"
-                detail = f"in output '{output}', {counts.text} ({counts.share:.1%}; {limit})"
-                yield "answers", detail, self.answers[output].worst_set
+        is_ruined = damage.excess > 1
+        for own, detail in self.answers.problems():
+            # The ruined slices of a detector name the place, which says more than a count does.
+            if not (is_ruined and own.counts.kind == "detections"):
+                yield "answers", detail, own.worst_set
         least = self.allowance.min_cosine or -1
         cosine, cosine_set = self.cosine
         if cosine < least:
