@@ -1,4 +1,4 @@
-"""How far good and ruined conversions of real models lie from the limits of agreement.
+"""False passes and false alarms of the check of answers, on conversions of real models.
 
     pip install --no-deps --target extra rapidocr-onnxruntime scikit-image
     pip install "tokenizers<1" pillow safetensors
@@ -11,6 +11,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import agreement_models
 import common  # noqa: F401 (it sets the environment)
@@ -19,14 +20,17 @@ import numpy as np
 from workbench.analysis.convert import converters
 from workbench.eps.provider import Precision
 from workbench.measure.agreement import TOLERANCES, Allowance, judge, read_roles
-from workbench.measure.experiment import Experiment
-from workbench.measure.settings import Settings
 from workbench.models.graph import read_graph
 from workbench.worker import arrays
 from workbench.worker.protocol import Outputs
 
-EMULATED_SETS = 2  # A software device is slow.
-ON_QNN = ("minilm", "resnet18", "ocr_detection", "ocr_recognition")
+CALIBRATING = slice(0, 32, 2)  # of the sets
+
+
+class Judged(NamedTuple):
+    cells: tuple[object, ...]
+    is_kept: bool
+    verdict: str
 
 
 def cached(file: Path, make: Callable[[], list[Outputs]]) -> list[Outputs]:
@@ -49,29 +53,19 @@ def on_cpu(model: str, sets: list[Outputs]) -> list[Outputs]:
     return [dict(zip(names, session.run(None, feeds), strict=True)) for feeds in sets]
 
 
-def on_qnn(model: str, feeds: Outputs) -> Outputs:
-    """It computes in true fp16, which the CPU provider does not, and needs fixed shapes."""
-    settings = Settings.parse({"inputs": feeds, "fixed_shapes": True})
-    with Experiment(model, "qnn", settings) as experiment:
-        runner = experiment.runner(experiment.targets[0]).activate()
-        outputs, _ = runner.infer(experiment.reference.sets[0].file)
-        runner.placement()  # It raises if QNN took no node.
-        return outputs
-
-
 def conversions(
     case: agreement_models.Case, folder: Path
 ) -> Iterator[tuple[str, Precision, list[Outputs]]]:
     """Plain ones, with no node kept in float."""
     source, target = str(folder / "source.onnx"), str(folder / "converted.onnx")
-    files = [str(folder / f"set-{n}.npz") for n in range(len(case.sets[:32:2]))]
+    files = [str(folder / f"set-{n}.npz") for n in range(len(case.sets[CALIBRATING]))]
 
     def converted(convert: Callable[..., str], *arguments: object) -> list[Outputs]:
         if not Path(source).exists():
             opset = max(read_graph(Path(case.model)).opsets[""], 13)
             converters.convert_opset(case.model, target, opset)
             converters.fold(target, source, [])
-        for file, feeds in zip(files, case.sets[::2], strict=False):
+        for file, feeds in zip(files, case.sets[CALIBRATING], strict=True):
             arrays.save(file, feeds)
         convert(source, target, *arguments)
         return on_cpu(target, case.sets)
@@ -90,9 +84,6 @@ def conversions(
             "int8",
             lambda: converted(converters.to_int8, [], True, True),
         )
-    if folder.name in ON_QNN:
-        few = case.sets[:EMULATED_SETS]
-        ways["fp16 on QNN"] = "fp16", lambda: [on_qnn(case.model, feeds) for feeds in few]
     for name, (precision, make) in ways.items():
         yield name, precision, cached(folder / f"{name}.npz", make)
 
@@ -107,32 +98,48 @@ def with_a_slice_lost(outputs: list[Outputs]) -> list[Outputs]:
     ]
 
 
-def rows(name: str, case: agreement_models.Case, folder: Path) -> Iterator[str]:
+def judged(name: str, case: agreement_models.Case, folder: Path) -> Iterator[Judged]:
     expected = cached(folder / "fp32.npz", lambda: on_cpu(case.model, case.sets))
-    roles, made = read_roles(read_graph(Path(case.model))), list(conversions(case, folder))
-    if made[0][2] and name != "piper":  # One sample of a waveform is no slice.
-        made.append(
-            ("fp16, one column set to 0, int8's limits", "int8", with_a_slice_lost(made[0][2]))
+    roles = read_roles(read_graph(Path(case.model)))
+    made = [conversion for conversion in conversions(case, folder) if conversion[2]]
+    if name != "piper":  # One sample of a waveform is no slice.
+        made.append(("one column set to 0", "int8", with_a_slice_lost(made[0][2])))
+    names = [f"set {number}" for number in range(len(expected))]
+    first = next(iter(expected[0]))
+    for way, precision, actual in made:
+        seen = frozenset(names[CALIBRATING] if "static" in way else ())
+        allowance = Allowance(
+            TOLERANCES[precision], is_lossy=True, precision=precision, seen_sets=seen
         )
-    for way, precision, actual in (each for each in made if each[2]):
-        pairs = [(f"set {n}", *pair) for n, pair in enumerate(zip(expected, actual, strict=False))]
-        allowance = Allowance(TOLERANCES[precision], is_lossy=True, precision=precision)
-        found = judge(pairs, allowance, roles=roles)
-        first = next(iter(expected[0]))
-        task = np.mean([case.score(wanted[first], got[first]) for _, wanted, got in pairs])
-        margins = "other shape or NaN | –"
-        if found.error is not None:
-            margins = f"{found.error / found.tolerance:.2f} | {found.slice_error:.2f}"
-        cells = name, way, len(pairs), f"{case.task} {task:.3f}", margins, found.verdict
-        yield f"| {' | '.join(map(str, cells))} |"
+        found = judge(zip(names, expected, actual, strict=True), allowance, roles=roles)
+        score = case.score(*([outputs[first] for outputs in side] for side in (expected, actual)))
+        counts = found.answer_counts
+        changed = f"{counts.clear_changed:,} of {counts.clear:,}" if counts else "–"
+        verdict = f"{found.verdict} ({found.cause})" if found.cause else found.verdict
+        # A lost column is a fault of a kernel, even where this task does not read that column.
+        is_kept = score >= case.least and "column" not in way
+        cells = (name, way, f"{case.task}: {score:.3f}", changed, verdict)
+        yield Judged(cells, is_kept, found.verdict)
+
+
+def outcome(row: Judged) -> str:
+    if row.is_kept:
+        return "right" if row.verdict == "match" else "**false alarm**"
+    return "**false pass**" if row.verdict == "match" else "right"
 
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)  # the quantizer's advice
-    print("| Model | Conversion | Sets | The task | Whole output | Worst slice | Verdict |")
-    print("|---" * 7 + "|")
+    print("| Model | Conversion | The task | Clear answers changed | Verdict | That is |")
+    print("|---" * 6 + "|")
+    table: list[Judged] = []
     for make in agreement_models.CASES:
         if make.__name__ in sys.argv[2:] or not sys.argv[2:]:
             (folder := Path(sys.argv[1]) / make.__name__).mkdir(parents=True, exist_ok=True)
-            for row in rows(make.__name__, make(folder), folder):
-                print(row, flush=True)
+            for row in judged(make.__name__, make(folder), folder):
+                table.append(row)
+                print(f"| {' | '.join(map(str, (*row.cells, outcome(row))))} |", flush=True)
+    kept = [row.verdict for row in table if row.is_kept]
+    damaged = [row.verdict for row in table if not row.is_kept]
+    print(f"\nFalse passes: {damaged.count('match')} of {len(damaged)} damaged conversions.")
+    print(f"False alarms: {len(kept) - kept.count('match')} of {len(kept)} that keep their task.")

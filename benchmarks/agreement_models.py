@@ -1,8 +1,15 @@
 """Real models with real inputs, each with a measure of its task that ignores the workbench."""
 
+import argparse
+import calendar
 import importlib.util
+import inspect
 import json
+import os
+import random
 import runpy
+import shutil
+import statistics
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,7 +30,8 @@ class Case(NamedTuple):
     model: str
     sets: list[dict[str, Any]]
     task: str
-    score: Callable[[Any, Any], float]  # of one set; 1 where the task's result is unchanged
+    score: Callable[[list[Any], list[Any]], float]  # of all first outputs: the original's, and new
+    least: float  # the score at which the task counts as kept; model-labelled
 
 
 def _folder(package: str) -> Path:
@@ -35,19 +43,43 @@ def _pixels(image: Image.Image, mean: Any = 0.5, spread: Any = 0.5) -> Any:
     return values.transpose(2, 0, 1)[None].astype(np.float32)
 
 
-def _cosine(a: Any, b: Any) -> float:
-    return float(np.vdot(a, b) / (np.linalg.norm(a) * np.linalg.norm(b) or 1))
+def _mean_of(score: Callable[[Any, Any], float]) -> Callable[[list[Any], list[Any]], float]:
+    return lambda expected, actual: float(np.mean([*map(score, expected, actual)]))
 
 
-def _same_best(a: Any, b: Any) -> float:
-    return float(np.mean(a.argmax(-1) == b.argmax(-1)))
+def _confident_labels_kept(expected: list[Any], actual: list[Any]) -> float:
+    old = np.concatenate(expected)
+    new = np.concatenate(actual)
+    probabilities = old
+    if old.min() < 0:
+        probabilities = np.exp(old) / np.exp(old).sum(1, keepdims=True)
+    is_confident = probabilities.max(1) > 0.5
+    return float(np.mean((old.argmax(1) == new.argmax(1))[is_confident]))
+
+
+def _documentation() -> list[str]:
+    """The first lines of Python's own docstrings, as a collection to search in."""
+    lines = set()
+    for module in (os, shutil, statistics, random, json, inspect, argparse, calendar):
+        for _, member in inspect.getmembers(module, callable):
+            lines.add((inspect.getdoc(member) or "").partition("\n")[0])
+    return sorted(line for line in lines if len(line) > 30)[::2][:200]
 
 
 def minilm(_: Path) -> Case:
+    def found_again(expected: list[Any], actual: list[Any]) -> float:
+        """The share of each sentence's five nearest that a search still returns."""
+        nearest = []
+        for outputs in (expected, actual):
+            vectors = np.array([output[0].mean(0) for output in outputs])
+            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+            nearest.append(np.argsort(-vectors @ vectors.T, axis=1)[:, 1:6])
+        return float(np.mean([len({*old} & {*new}) / 5 for old, new in zip(*nearest, strict=True)]))
+
     feeds = runpy.run_path(str(EXAMPLES / "topic_accuracy.py"))["feeds"]
     model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    sets = [feeds(text) for text in SENTENCES]
-    return Case(model, sets, "sentence cosine", lambda a, b: _cosine(a.mean(1), b.mean(1)))
+    sets = [feeds(text) for text in (*SENTENCES, *_documentation())]
+    return Case(model, sets, "five nearest found", found_again, 0.9)
 
 
 def resnet18(folder: Path) -> Case:
@@ -88,13 +120,17 @@ def resnet18(folder: Path) -> Case:
     onnx.save(
         helper.make_model(graph, opset_imports=opsets, ir_version=8), folder / "resnet18.onnx"
     )
+    photos = [Image.open(_folder("skimage") / "data" / name) for name in PHOTOS.split()]
+    chooser = random.Random(0)
     sets = []
-    for photo in (Image.open(_folder("skimage") / "data" / name) for name in PHOTOS.split()):
-        for cut in (0, 0.05, 0.1, 0.15):
-            box = [side * share for share in (cut, 1 - cut) for side in photo.size]
-            crop = photo.resize((224, 224), box=box)
-            sets.append({"image": _pixels(crop, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])})
-    return Case(str(folder / "resnet18.onnx"), sets, "same top-1", _same_best)
+    for photo in photos * 36:
+        share = chooser.uniform(0.5, 1)
+        left, top = (chooser.uniform(0, 1 - share) * side for side in photo.size)
+        box = [left, top, left + share * photo.width, top + share * photo.height]
+        crop = photo.resize((224, 224), box=box)
+        sets.append({"image": _pixels(crop, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])})
+    model = str(folder / "resnet18.onnx")
+    return Case(model, sets, "confident labels kept", _confident_labels_kept, 0.98)
 
 
 def _printed(lines: list[str], size: tuple[int, int], height: int) -> Image.Image:
@@ -116,13 +152,14 @@ def ocr_detection(_: Path) -> Case:
 
     pages = [_printed(SENTENCES[n * 6 : n * 6 + 5], (384, 192), 12 + n) for n in range(10)]
     pages.insert(0, Image.open(_folder("skimage") / "data" / "page.png").resize((384, 192)))
-    return Case(_rapidocr("det"), [{"x": _pixels(page)} for page in pages], "mask IoU", overlap)
+    sets = [{"x": _pixels(page)} for page in pages]
+    return Case(_rapidocr("det"), sets, "mask IoU", _mean_of(overlap), 0.95)
 
 
 def ocr_direction(_: Path) -> Case:
-    lines = (_printed([text], (192, 48), 28) for text in SENTENCES)
+    lines = (_printed([text], (192, 48), 28) for text in SENTENCES + _documentation()[:64])
     sets = [{"x": _pixels(line.rotate(180 * (n // 2 % 2)))} for n, line in enumerate(lines)]
-    return Case(_rapidocr("cls"), sets, "same top-1", _same_best)
+    return Case(_rapidocr("cls"), sets, "confident labels kept", _confident_labels_kept, 0.98)
 
 
 def ocr_recognition(_: Path) -> Case:
@@ -130,8 +167,10 @@ def ocr_recognition(_: Path) -> Case:
         best = scores[0].argmax(-1)
         return [each for each in best[np.diff(best, prepend=-1) != 0] if each]
 
-    sets = [{"x": _pixels(_printed([line[:20]], (320, 48), 28))} for line in SENTENCES[::4]]
-    return Case(_rapidocr("rec"), sets, "same text", lambda a, b: float(text(a) == text(b)))
+    lines = SENTENCES + _documentation()[:64]
+    sets = [{"x": _pixels(_printed([line[:20]], (320, 48), 28))} for line in lines]
+    same_text = _mean_of(lambda old, new: float(text(old) == text(new)))
+    return Case(_rapidocr("rec"), sets, "lines read the same", same_text, 0.95)
 
 
 def piper(_: Path) -> Case:
@@ -145,9 +184,19 @@ def piper(_: Path) -> Case:
         sets.append(
             {"input": np.array([row]), "input_lengths": np.array([len(row)]), "scales": scales}
         )
-    return Case(
-        model, sets, "waveform cosine", lambda a, b: _cosine(a, b) if a.shape == b.shape else 0
-    )
+    return Case(model, sets, "spectrum within 3 dB", _mean_of(_spectrum_kept), 0.9)
+
+
+def _spectrum_kept(old: Any, new: Any) -> float:
+    """The share of the loud points of a spectrogram that stay within 3 dB."""
+    if old.shape != new.shape:
+        return 0
+    levels = []
+    for sound in (old, new):
+        frames = np.lib.stride_tricks.sliding_window_view(sound.ravel(), 512)[::128]
+        levels.append(20 * np.log10(np.abs(np.fft.rfft(frames * np.hanning(512))) + 1e-9))
+    is_loud = levels[0] > levels[0].max() - 50
+    return float(np.mean(np.abs(levels[0] - levels[1])[is_loud] < 3))
 
 
 CASES = [minilm, resnet18, ocr_detection, ocr_direction, ocr_recognition, piper]

@@ -12,7 +12,7 @@ Interval = tuple[float, float]
 Rounds = tuple[tuple[float, ...], ...]
 Verdict = Literal["faster", "slower", "same", "undecided"]
 Cause = Literal["form", "cosine", "error", "answers", "labels", "slices", "metric"]
-AnswerKind = Literal["classes", "ranks", "detections", "neighbours", "frames", "labels"]
+AnswerKind = Literal["classes", "lines", "ranks", "detections", "neighbours", "frames", "labels"]
 Stop = Literal["tight", "budget", "rounds"]
 
 _URGENCY: dict[Severity, int] = {"error": 0, "warning": 1, "info": 2}
@@ -112,6 +112,7 @@ class ModelRecord(Record, frozen=True):
 
 _ANSWER_NAMES: dict[AnswerKind, str] = {
     "classes": "best classes or tokens",
+    "lines": "lines of text",
     "ranks": "places in the order of scores",
     "detections": "decisions at a threshold of 0.5",
     "neighbours": "nearest neighbours",

@@ -4,6 +4,7 @@ An answer is clear if the original prefers it about two to one over the next. Th
 close calls, which any rounding may turn, and which the original gets wrong often enough itself.
 """
 
+import difflib
 import math
 from dataclasses import dataclass
 
@@ -17,6 +18,9 @@ _CLEAR_MARGIN = math.log(CLEAR_ODDS)  # between two logits
 _SUM_TOLERANCE = 0.02  # Probabilities in fp16 do not add up to 1 exactly.
 _LEAST_PROBABILITY = 1e-12
 
+_LEAST_BLANK_SHARE = 0.2  # of the frames. OCR has a third, speech more, and a language model none.
+_LINE_LENGTH = 20  # characters; a longer text counts as several lines
+
 _RANKED_TOGETHER = 8  # Among many more, each score is close to the next, and none is clear.
 
 SHORTEST_VECTOR = 16
@@ -27,10 +31,10 @@ _CLEAR_SHARE_OF_SPREAD = 1 / 3
 
 _FRAME = 1024  # samples: 46 ms of speech at 22 kHz
 _BANDS = 24
-_AUDIBLE_DB = 40  # below the loudest frame, or the loudest band of a frame
+_AUDIBLE_DB = 40  # below the loudest frame or band of the sound
 _CHANGED_DB = 3  # twice the power, as a mean over the bands
 _SHORTEST_SOUND = 4 * _FRAME
-_LEAST_SMOOTHNESS = 0.3  # the correlation of neighbouring samples, which features do not have
+_MOST_CROSSINGS = 0.4  # of zero, for each sample. Features in no order have 0.5, and speech 0.2.
 
 
 @dataclass
@@ -58,7 +62,11 @@ class Answers:
             self._most_in_a_set = clear_changed
             self.worst_set = set_name
 
-    def finish(self) -> AnswerCounts:
+    def finish(self) -> None:
+        """All sets are in."""
+
+    @property
+    def counts(self) -> AnswerCounts:
         return AnswerCounts(self.kind, self.total, self.changed, self.clear, self.clear_changed)
 
 
@@ -73,13 +81,15 @@ class BestClasses(Answers):
         classes = expected.shape[axis]
         wanted = np.moveaxis(expected, axis, -1).reshape(-1, classes)
         got = np.moveaxis(actual, axis, -1).reshape(-1, classes)
-        second, best = np.partition(wanted, -2, axis=1)[:, -2:].T
         chosen = wanted[np.arange(len(got)), got.argmax(axis=1)]
-        if _are_probabilities(expected):
-            is_clear = (best >= CLEAR_ODDS * second) & (best > 0)
-        else:
-            is_clear = best - second >= _CLEAR_MARGIN
-        self.count(set_name, chosen < best, is_clear)
+        self.count(set_name, chosen < wanted.max(axis=1), _are_clear(wanted))
+
+
+def _are_clear(rows: Array) -> Array:
+    second, best = np.partition(rows, -2, axis=1)[:, -2:].T
+    if _are_probabilities(rows):
+        return np.asarray((best >= CLEAR_ODDS * second) & (best > 0))
+    return np.asarray(best - second >= _CLEAR_MARGIN)
 
 
 def class_axis(scores: Array) -> int:
@@ -96,6 +106,44 @@ def class_axis(scores: Array) -> int:
 
 def _are_probabilities(values: Array) -> bool:
     return bool(values.min() >= 0 and values.max() <= 1 + _SUM_TOLERANCE)
+
+
+class Lines(Answers):
+    """Of CTC, as in OCR and speech: one close call among its frames is enough to misread a line.
+
+    A line is clear if most of its characters are.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("lines")
+        self._frames = 0
+        self._blanks = 0
+
+    @property
+    def is_ctc(self) -> bool:
+        return self._blanks >= _LEAST_BLANK_SHARE * self._frames > 0
+
+    def add(self, set_name: str, expected: Array, actual: Array) -> None:
+        for wanted, got in zip(expected, actual, strict=True):
+            best = wanted.argmax(axis=1)
+            is_blank = (best == 0) | (best == wanted.shape[1] - 1)  # It is the first or the last.
+            self._frames += len(best)
+            self._blanks += int(is_blank.sum())
+            if is_blank.all():
+                continue
+            blank = int(np.bincount(best[is_blank], minlength=1).argmax())
+            text = _collapsed(best, blank)
+            new_text = _collapsed(got.argmax(axis=1), blank)
+            edits = difflib.SequenceMatcher(None, text, new_text, autojunk=False).get_opcodes()
+            lines = max(round(len(text) / _LINE_LENGTH), 1)
+            is_changed = np.arange(lines) < sum(edit[0] != "equal" for edit in edits)
+            is_clear = _are_clear(wanted[~is_blank]).mean() > 0.5
+            self.count(set_name, is_changed, np.full(lines, is_clear))
+
+
+def _collapsed(best: Array, blank: int) -> list[int]:
+    is_new = np.diff(best, prepend=-1) != 0
+    return list(best[is_new & (best != blank)].tolist())
 
 
 class Order(Answers):
@@ -120,11 +168,10 @@ class Order(Answers):
         is_changed = (got[:-1] <= best_behind) & (margins > 0)
         self.count(self._last_set, is_changed, margins >= _CLEAR_MARGIN)
 
-    def finish(self) -> AnswerCounts:
+    def finish(self) -> None:
         if self._waiting:
             self._rank(self._waiting)
             self._waiting = []
-        return super().finish()
 
 
 class Sides(Answers):
@@ -183,11 +230,11 @@ class Neighbours(Answers):
             if len(self._vectors) < _MOST_VECTORS and wanted.any():
                 self._vectors.setdefault(wanted.tobytes(), (set_name, wanted, got))
 
-    def finish(self) -> AnswerCounts:
+    def finish(self) -> None:
         entries = list(self._vectors.values())
         self._vectors = {}
         if len(entries) < 3 or len({len(entry[1]) for entry in entries}) > 1:
-            return super().finish()
+            return
         wanted = _similarities(np.array([entry[1] for entry in entries]))
         got = _similarities(np.array([entry[2] for entry in entries]))
         second, best = np.partition(wanted, -2, axis=1)[:, -2:].T
@@ -196,7 +243,6 @@ class Neighbours(Answers):
         is_clear = best - second >= max(_CLEAR_SHARE_OF_SPREAD * spread, np.finfo("f").eps)
         failing = np.flatnonzero(is_changed & is_clear)
         self.count(entries[failing[0]][0] if len(failing) else None, is_changed, is_clear)
-        return super().finish()
 
 
 def _similarities(vectors: Array) -> Array:
@@ -220,7 +266,7 @@ class Spectra(Answers):
         wanted = _band_powers(expected)
         got = _band_powers(actual)
         quietest = 10 ** (-_AUDIBLE_DB / 10)
-        floor = np.maximum(quietest * wanted.max(axis=1, keepdims=True), 1e-30)
+        floor = np.maximum(quietest * wanted.max(), 1e-30)
         decibels = 10 * np.log10(np.maximum(got, floor) / np.maximum(wanted, floor))
         loudness = wanted.sum(axis=1)
         is_audible = loudness > quietest * loudness.max()
@@ -232,9 +278,9 @@ def is_waveform(values: Array) -> bool:
     if not values.ndim or values.shape[-1] < _SHORTEST_SOUND or values.size > 2 * values.shape[-1]:
         return False
     samples = values.ravel()
-    power = (samples * samples).mean()
-    is_centred = samples.mean() ** 2 < power / 10
-    return bool(is_centred and (samples[1:] * samples[:-1]).mean() > _LEAST_SMOOTHNESS * power)
+    is_centred = samples.mean() ** 2 < (samples * samples).mean() / 10
+    crossings = (samples[1:] * samples[:-1] < 0).mean()
+    return bool(is_centred and crossings < _MOST_CROSSINGS)
 
 
 def _band_powers(waveform: Array) -> Array:

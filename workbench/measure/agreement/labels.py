@@ -6,6 +6,7 @@ import numpy as np
 
 from workbench.measure.agreement.allowance import Allowance
 from workbench.measure.agreement.roles import Roles
+from workbench.results.records import AnswerCounts
 from workbench.worker.arrays import Array
 from workbench.worker.protocol import Outputs
 
@@ -70,6 +71,11 @@ class LabelCount:
     @property
     def share(self) -> float:
         return self.changed / max(self.total, 1)
+
+    @property
+    def counts(self) -> AnswerCounts:
+        """Ties are forgiven, and every other label counts as clear."""
+        return AnswerCounts("labels", self.total, self.changed, self.total, self.changed)
 
     @property
     def problem(self) -> str | None:

@@ -3,7 +3,6 @@
 from workbench.measure.agreement import answers
 from workbench.measure.agreement.answers import Answers
 from workbench.measure.agreement.roles import Roles
-from workbench.results.records import AnswerCounts
 from workbench.worker.arrays import Array
 
 # A classifier is clear on far more of its inputs than this. A last dense layer that is not may
@@ -18,27 +17,38 @@ class OutputAnswers:
         self._readings = _readings(name, first, roles)
         self._is_sure = name not in roles.may_be_scores or name in roles.sigmoids
         self._rank = first.ndim
-        self.worst_set: str | None = None
+
+    @property
+    def has_any(self) -> bool:
+        return bool(self._readings)
 
     @property
     def covers_all_values(self) -> bool:
         """A detector's boxes are not among its answers, so their error must still be small."""
-        return bool(self._readings) and self._readings[0].kind != "detections"
+        return self.has_any and self._readings[0].kind != "detections"
+
+    @property
+    def is_sound(self) -> bool:
+        return self.has_any and self._readings[0].kind == "frames"
 
     def add(self, set_name: str, expected: Array, actual: Array) -> None:
+        if expected.ndim != self._rank:
+            return
         has_choice = expected.ndim and expected.shape[answers.class_axis(expected)] > 1
-        for reading in self._readings if expected.ndim == self._rank else ():
-            if has_choice or reading.kind != "classes":
+        for reading in self._readings:
+            if has_choice or reading.kind not in ("classes", "lines"):
                 reading.add(set_name, expected, actual)
 
-    def finish(self) -> AnswerCounts | None:
+    def finish(self) -> list[Answers]:
+        """The readings that fit what the output turned out to hold."""
         for reading in self._readings:
-            counts = reading.finish()
-            is_doubtful = counts.kind == "classes" and not self._is_sure
-            if not is_doubtful or counts.clear >= _LEAST_CLEAR_SHARE * counts.total:
-                self.worst_set = reading.worst_set
-                return counts
-        return None
+            reading.finish()
+        if not self._readings or self._readings[0].kind != "classes":
+            return self._readings
+        classes, *others = self._readings
+        if not self._is_sure and classes.clear < _LEAST_CLEAR_SHARE * classes.total:
+            return [other for other in others if other.kind == "neighbours"]
+        return [classes, *(o for o in others if isinstance(o, answers.Lines) and o.is_ctc)]
 
 
 def _readings(name: str, first: Array, roles: Roles) -> list[Answers]:
@@ -58,8 +68,12 @@ def _readings(name: str, first: Array, roles: Roles) -> list[Answers]:
 
 def _of_scores(first: Array, *, is_sure: bool, is_vector: bool) -> list[Answers]:
     if first.ndim >= 2 and first.shape[answers.class_axis(first)] > 1:
-        others = [answers.Neighbours()] if is_vector and not is_sure else []
-        return [answers.BestClasses(), *others]
+        readings: list[Answers] = [answers.BestClasses()]
+        if is_vector and not is_sure:
+            readings.append(answers.Neighbours())
+        if is_vector and first.ndim == 3 and answers.class_axis(first) == 2:
+            readings.append(answers.Lines())
+        return readings
     if first.ndim >= 3:  # one channel of a map
         return [answers.Sides(are_logits=bool(first.min() < 0 or first.max() > 1))]
     if first.ndim == 1 and first.size > 1 and abs(first.sum() - 1) < 1e-3:

@@ -118,7 +118,8 @@ class _Tally:
             allowance = allowance.with_answers_kept
         slices = self.slices.setdefault(name, Slices(name, allowance.slice_limit))
         if error:  # Equal sets are the usual case, and cost nothing more.
-            slices.add(set_name, expected, actual)
+            if not self.answers.is_sound(name):  # One sample of a waveform is no slice.
+                slices.add(set_name, expected, actual)
             if error > self.errors.get(name, (0, ""))[0]:
                 self.errors[name] = error, set_name
             if (cosine := distance.cosine(expected, actual, error)) < self.cosine[0]:
