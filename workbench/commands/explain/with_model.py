@@ -3,6 +3,8 @@
 from msgspec.structs import replace
 
 from workbench.analysis.logs.known.runs import TRACE_IT
+from workbench.analysis.logs.known.settings import NO_OPTIMIZER
+from workbench.analysis.logs.matching import node_title
 from workbench.analysis.logs.records import ParsedError
 from workbench.analysis.operands.failures import explain_node
 from workbench.commands.inspect.run import inspect
@@ -18,6 +20,7 @@ _ABOUT_INPUTS = {
     "input-not-sequence",
     "input-not-array",
 }
+_ABOUT_KERNELS = {"no-kernel", "kernels-here"}
 _MOST_LISTED = 12
 _NOTHING = Finding(
     "model-adds-nothing",
@@ -29,6 +32,10 @@ _NOTHING = Finding(
 
 def with_model(findings: list[Finding], error: ParsedError | None, graph: Graph) -> list[Finding]:
     """A cause that the model shows replaces the list of likely ones."""
+    lacks_kernel = any(each.id == "no-kernel" for each in findings)
+    if error and lacks_kernel and _is_made_by_optimizer(error, graph):
+        others = [each for each in findings if each.id not in _ABOUT_KERNELS]
+        return [_optimizer_finding(error), *others]
     guesses = [each for each in findings if TRACE_IT in each.remedy]
     added = _from_model(findings, error, graph, bool(guesses)) or [_NOTHING]
     if added[0].severity == "error":
@@ -37,6 +44,25 @@ def with_model(findings: list[Finding], error: ParsedError | None, graph: Graph)
         replace(each, remedy=each.remedy.replace(TRACE_IT, "").strip()) for each in findings
     ]
     return [*(each for each in added if each.id not in {own.id for own in findings}), *findings]
+
+
+def _is_made_by_optimizer(error: ParsedError, graph: Graph) -> bool:
+    # ONNX Runtime also makes nodes when it expands a function, which no option turns off.
+    if not error.operator or "_inlfunc_" in (error.node or ""):
+        return False
+    if error.operator not in graph.operators:
+        return True
+    if not error.node or graph.bodies:  # A body's nodes are known by title, not by operator.
+        return False
+    return all((node.name, node.operator) != (error.node, error.operator) for node in graph.nodes)
+
+
+def _optimizer_finding(error: ParsedError) -> Finding:
+    message = (
+        f"The model does not have {node_title(error)}, for which there is no kernel. If this is "
+        "the model that failed, a graph optimizer of ONNX Runtime made that node."
+    )
+    return Finding("optimizer-fault", "error", message, NO_OPTIMIZER)
 
 
 def _from_model(

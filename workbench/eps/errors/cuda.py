@@ -189,12 +189,12 @@ _SYMPTOMS = (
         f"`onnxruntime.preload_dlls()`. {_DOCTOR}"),
     Symptom("cudnn-gpu-unsupported", (r"(?:CUDNN|CUBLAS)_STATUS_(?:NOT_SUPPORTED_)?ARCH_MISMATCH",),
         "This version of cuDNN or cuBLAS does not support the GPU's architecture.",
-        "Install a version that does. For a Maxwell or Pascal GPU, use CUDA 12 and a cuDNN older "
-        "than 9.11."),
+        "Install a version that does. For a Maxwell, Pascal or Volta GPU, use CUDA 12 and a cuDNN "
+        "older than 9.11."),
     Symptom("cudnn-gpu-unsupported", (r"CUDNN_STATUS_EXECUTION_FAILED_CUDART", r"CUDNN_BACKEND_API_FAILED"),
         "cuDNN could not run a kernel[[ for {node}]]. The usual cause is a GPU that this cuDNN no "
-        "longer supports: 9.11 dropped Pascal (GTX 10xx, P40, P100) and Maxwell. On a newer GPU, "
-        "two copies of cuDNN are mixed, or its memory is full.",
+        "longer supports: 9.11 dropped Volta (V100), Pascal (GTX 10xx, P40, P100) and Maxwell. "
+        "On a newer GPU, two copies of cuDNN are mixed, or its memory is full.",
         'On such a GPU, run `pip install "nvidia-cudnn-cu12<9.11"`. Otherwise keep one cuDNN on '
         "the library path, and try smaller inputs."),
     Symptom("cudnn-no-plan", (r"No (?:valid )?execution plans? (?:support|built)", r"HEURISTIC_QUERY_FAILED", r"GRAPH_EXECUTION_PLAN_CREATION_FAILED", r"GRAPH_NOT_SUPPORTED"),

@@ -28,7 +28,13 @@ _SYMPTOMS = (
     Symptom("out-of-memory", (r"dml.{0,1000}?enough memory resources",), "DirectML ran out of GPU memory.",
         "Use smaller inputs or an fp16 model, or close other programs that use the GPU.",
         codes=("E_OUTOFMEMORY",)),
-    Symptom("directml-no-device", (r"C0262002", r"No devices detected that match the filter"),
+    Symptom("directml-no-device", (r"C0262002",),
+        "The chosen adapter is a software one, such as the Microsoft Basic Render Driver, which "
+        "DirectML refuses. Either `device_id` names it, or Windows sees no GPU, as in a virtual "
+        "machine or without the GPU's driver.",
+        "Try another `device_id`, and install the GPU's driver. Without a GPU, use the CPU provider.",
+        needs_provider=True),
+    Symptom("directml-no-device", (r"No devices detected that match the filter",),
         "DirectML cannot use this adapter: an old DirectML.dll was loaded, the GPU or its driver "
         "lacks the DirectX 12 level that it needs, or the `device_id` is wrong.",
         f"Try another `device_id`, update the GPU's driver, and {_OWN_DLL}.",

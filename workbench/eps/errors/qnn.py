@@ -6,7 +6,7 @@ _CODES = numbered(
     "QNN_COMMON_ERROR_",
     """1000=NOT_SUPPORTED 1002=MEM_ALLOC 1003=SYSTEM 1004=INVALID_ARGUMENT
     1005=OPERATION_NOT_PERMITTED 1006=PLATFORM_NOT_SUPPORTED 1007=SYSTEM_COMMUNICATION
-    1008=INCOMPATIBLE_BINARIES 1009=LOADING_BINARIES_FAILED 1100=GENERAL""",
+    1008=INCOMPATIBLE_BINARIES 1009=LOADING_BINARIES 1100=GENERAL""",
 ) | numbered(
     "QNN_",
     """3110=OP_PACKAGE_ERROR_VALIDATION_FAILURE 6000=GRAPH_ERROR_INVALID_ARGUMENT
@@ -24,6 +24,12 @@ _NARROW = (
 
 # fmt: off
 _SYMPTOMS = (
+    Symptom("qnn-backend", (),
+        "QNN reports an attempt to load a library that this process has already loaded. It can "
+        "also give this code after one of its libraries failed to load.",
+        "Keep one copy of the QNN libraries on the library path, and give every session the same "
+        "`backend_path`. Look in the log for an earlier line about a missing library.",
+        codes=("QNN_COMMON_ERROR_LOADING_BINARIES",)),
     Symptom("qnn-backend", (r"Unable to load backend", r"No (?:valid )?backend path provided", r"Could not determine default backend path"),
         "QNN's backend library did not load, so QNN did not start and takes no nodes. Its path "
         "is wrong, it is for another processor than this process, or a library that it needs is "

@@ -101,7 +101,8 @@ SYMPTOMS = (
     ),
         "[[{provider}: ]]an execution provider failed, so the session fell back to another one, "
         "usually the CPU.",
-       "The error before this line says why. If there is none, run `workbench doctor`.", "warning"),
+       "The error before this line says why. If there is none, run `workbench doctor`.", "warning",
+       unless=("unknown-provider",)),
     Symptom("provider-fallback", (r"Applied providers: \['CPUExecutionProvider'\]",),
         "The session runs only on the CPU. If a GPU was asked for, its provider is not installed "
         "or did not start.",
@@ -113,10 +114,10 @@ SYMPTOMS = (
         r"argument --execution-providers?: invalid choice: '(?P<wanted>\w{1,40})'", r"Asked to use (?P<wanted>\w{1,60}?) as an ONNX Runtime execution provider, but",
         r"(?P<wanted>[A-Z]\w{1,20}) execution provider is (?:either )?not (?:enabled|supported)",
         r"Unable to find an entry point named 'OrtSessionOptionsAppendExecutionProvider_(?P<wanted>\w+)",
-    ), "This build of ONNX Runtime has no {wanted}. Either another wheel is needed, or two are "
-        "installed in one folder and one has overwritten the other.",
-       "Uninstall every ONNX Runtime wheel, then install only the one that has it. `workbench "
-       "doctor` finds a conflict."),
+    ), "This build of ONNX Runtime has no {wanted}. Either the name is misspelled, or another "
+        "wheel is needed, or two are installed in one folder and one has overwritten the other.",
+       "Check the name against `ort.get_all_providers()`. If it is right, uninstall every ONNX "
+       "Runtime wheel, then install only the one that has it. `workbench doctor` finds a conflict."),
     Symptom("broken-install", (r"cannot import name '\w+' from 'onnxruntime\.capi\._pybind_state'",),
         "ONNX Runtime's native module lacks a name. Either it did not load, which old versions "
         "hide behind this error, because the Visual C++ runtime or a CUDA library is missing. Or "

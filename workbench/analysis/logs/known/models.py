@@ -27,15 +27,21 @@ SYMPTOMS = (
         "dropped the import, or the file is empty or not a model.",
         "Add the domain to the `opset_import` of the model, and of each function that uses it, "
         "or export again. `workbench inspect FILE` checks the file."),
-    Symptom("external-data-from-bytes", (r"loaded from bytes escapes working directory", r"model_path must not be empty", r"Module\.MountedFiles is not available", r"File not found in preloaded files"),
+    Symptom("external-data-from-bytes", (r"model_path must not be empty",),
+        "The model's external weights were looked for without the model's path. Either the "
+        "model was given as bytes, or the CoreML provider lost the path, as some versions do.",
+        "Give the session the model's path, with the data file beside it. If you did, and use "
+        "CoreML, save a model under 2 GB as one file, try a newer ONNX Runtime, or leave CoreML "
+        "out."),
+    Symptom("external-data-from-bytes", (r"loaded from bytes escapes working directory", r"Module\.MountedFiles is not available", r"File not found in preloaded files"),
         "A model given as bytes cannot find its external weights.",
         "Give the session the model's path, with the data file beside it. In a browser, pass "
         "`externalData`, with the path that the model names."),
-    Symptom("external-data-outside", (r"External data path.{0,300}?escapes (?:the )?model directory",),
+    Symptom("external-data-outside", (r"External data path.{0,300}?escapes (?:the |both )?model directory", r"external data file escapes model directory"),
         "The model's weights are outside its folder, or behind a link that leaves it. ONNX "
         "Runtime refuses that.",
         "Copy the model and its data file, as real files, into one folder. For a Hugging Face "
-        "cache, download with `local_dir`, or upgrade ONNX Runtime.",
+        "cache, which can keep them in different folders, download with `local_dir`.",
         unless=("external-data-from-bytes",)),
     Symptom("external-data-missing", (
         r"External data path does not exist", r"External data path validation failed", r"[._]data.{0,40}?No such file",
@@ -56,6 +62,12 @@ SYMPTOMS = (
     Symptom("external-data-symlink", (r"but it is a symbolic link",),
         "`onnx.load` refuses weights behind a symlink, as in a Hugging Face cache.",
         "Pass `load_external_data=False`, or copy the files."),
+    Symptom("weights-damaged", (r"UnpackTensor: the pre-allocate size does not match the size in proto",),
+        "A weight could not be read at the size that its shape needs. Either the file is "
+        "damaged or was edited wrongly, or it is a sound .ort file with a string initializer, "
+        "which ONNX Runtime 1.23 and some later versions fail to read.",
+        "For an .ort file, load the .onnx model in its place, or upgrade ONNX Runtime: 1.32 "
+        "reads such files. Otherwise export or download the model again."),
     Symptom("weights-damaged", (r"pre-?allocated? size does not match the (?:raw data )?size", r"corrupted protobuf data: tensor shape size", r"TensorProto.{0,200}?should contain one and only one value field"),
         "A weight holds more or less data than its shape and type need. A tool that edited the "
         "model changed one and not the other, or the file is damaged.",
@@ -132,9 +144,10 @@ SYMPTOMS = (
     ),
         "No provider of the session has a kernel for {name}[[({version})]] with this node's "
         "types. Either the type is one that the kernel lacks, or this ONNX Runtime is too old "
-        "for that opset.",
+        "for that opset, or a graph optimizer made the node.",
         "Cast the node's inputs to a common type, such as float32 or int64, or upgrade ONNX "
-        "Runtime.", unless=("layout-refused",)),
+        "Runtime. If the model has no such node, lower `graph_optimization_level`.",
+        unless=("layout-refused",)),
     Symptom("training-mode", (r"Training mode (?:is not|does not) support", r"!is_train_ was false"),
         "The model was exported in training mode, which this kernel does not run.",
         "Put the model in evaluation mode, as with `model.eval()` in PyTorch, and export again."),

@@ -2,9 +2,13 @@
 
 from workbench.eps.symptom import Symptom
 
-_NO_OPTIMIZER = (
+NO_OPTIMIZER = (
     "Set `graph_optimization_level` to ORT_ENABLE_BASIC, or else ORT_DISABLE_ALL. Another ONNX "
     "Runtime version may not need that."
+)
+_CALL_RUN = (
+    'Call `session.run(None, {{"name": array}})`: first None or a list of output names, then one '
+    "plain dict from input names to numpy arrays. `session.get_inputs()` lists the names."
 )
 
 # fmt: off
@@ -50,10 +54,13 @@ SYMPTOMS = (
         "InferenceSession takes a path or bytes, and got something else, such as a ModelProto or "
         "None.",
         "Pass `str(path)`, or `model.SerializeToString()`."),
-    Symptom("run-arguments", (r"run\(\): incompatible function arguments", r"'(?:list|numpy\.ndarray|tuple)' object has no attribute 'keys'.{0,200}?onnxruntime"),
-        "`run` was called with arguments of the wrong types.",
-        "Pass a list of output names or None, then one plain dict from input names (str) to "
-        "numpy arrays."),
+    Symptom("run-arguments", (r"run\(\): incompatible function arguments", r"run\(\) missing \d required positional arguments?: (?:'output_names' and )?'input_feed'"),
+        "`run` was called with too few arguments, or with arguments of the wrong types.", _CALL_RUN),
+    Symptom("run-arguments", (r"'(?P<given>[\w.]{1,60})' object has no attribute 'keys'",),
+        "`run` needs a dict of inputs as its second argument, and got a value of type {given}.",
+        _CALL_RUN, in_log=r"input_feed\.keys\(\)"),
+    Symptom("run-arguments", (r"'InferenceSession' object (?:is not callable|has no attribute '(?:predict|forward)')",),
+        "A session cannot be called as a model of PyTorch or Keras is.", _CALL_RUN),
     Symptom("api-arguments", (r"incompatible (?:function|constructor) arguments.{0,200}?onnxruntime\.capi",),
         "A function of ONNX Runtime was called with arguments of the wrong types.",
         'Compare the types after "Invoked with" with the signatures that the error lists.', is_vague=True),
@@ -81,7 +88,7 @@ SYMPTOMS = (
         # Builds for the web and for phones print a source file without its folder.
         r"(?:FAIL :|ERROR_MESSAGE:|message:|initialization:) (?:\w{1,50}_(?:fusion|elimination|optimizer)|qdq_\w{1,30}|constant_folding|n[chw]{3,4}_transformer|insert_cast_transformer|graph_utils)\.cc:"),
         "One of ONNX Runtime's graph optimizers failed on this model, as some do on fp16 or "
-        "quantized graphs. The model may be valid.", _NO_OPTIMIZER, is_vague=True),
+        "quantized graphs. The model may be valid.", NO_OPTIMIZER, is_vague=True),
     Symptom("layout-refused", (r"was inserted using the NHWC format as requested by", r"Kernel not found.{0,80}?com\.ms\.internal\.nhwc", r"Failed to find kernel for com\.ms\.internal\.nhwc"),
         "[[{provider}: ]]the provider asked for {node} in NHWC layout, and then refused it. It "
         "does not support that node's type or shape on this device.",

@@ -14,6 +14,7 @@ NARROWERS: dict[str, Callable[[Mapping[str, str], ParsedError], Finding | None]]
     "dll-clash": installation.dll_clash,
     "provider-fallback": installation.fallback,
     "provider-not-in-build": installation.not_in_build,
+    "unknown-provider": installation.wrong_name,
     "shapes-disagree": tensors.shapes_disagree,
     "out-of-memory": tensors.out_of_memory,
     "input-type": tensors.input_type,

@@ -1,11 +1,18 @@
 """Narrow down errors of libraries, wheels and providers that did not start."""
 
+import difflib
 import re
 from collections.abc import Mapping
 
 from workbench.analysis.logs.records import ParsedError
 from workbench.eps import PROVIDERS, Provider, describe_provider
 from workbench.results.records import Finding
+
+# One swapped pair in four letters still counts, and CANN is not taken for QNN.
+_LEAST_LIKENESS = 0.75
+_NAME_ENDING = re.compile(r"_?(?:ex\w*|provider|ep)$")
+# These messages quote an item of `providers`. Others name a provider in words of their own.
+_QUOTES_PROVIDERS = ("Specified", "[")
 
 
 def _owner(library: str) -> Provider | None:
@@ -98,7 +105,32 @@ def fallback(values: Mapping[str, str], error: ParsedError) -> Finding | None:
     return Finding("provider-fallback", "warning", message, remedy)
 
 
+def wrong_name(values: Mapping[str, str], error: ParsedError) -> Finding | None:
+    """Where the item of `providers` is a slip, which no other wheel would accept either."""
+    given = values["wanted"]
+    if len(given) == 1:
+        message = "`providers` was given as a string, so each letter was taken for a provider."
+        remedy = 'Pass a list, such as `providers=["CPUExecutionProvider"]`.'
+        return Finding("providers-format", "error", message, remedy)
+    by_stem = {
+        _NAME_ENDING.sub("", spelling.lower()): provider.ort_name
+        for provider in PROVIDERS
+        for spelling in (provider.name, provider.ort_name, *provider.aliases)
+    }
+    stem = _NAME_ENDING.sub("", given.lower())
+    nearest = difflib.get_close_matches(stem, by_stem, n=1, cutoff=_LEAST_LIKENESS)
+    if not nearest or given in by_stem.values():
+        return None
+    message = (
+        f"No provider is called {given}. A name must be written in full, and is case-sensitive."
+    )
+    remedy = f'Write "{by_stem[nearest[0]]}". `ort.get_available_providers()` lists the names.'
+    return Finding("unknown-provider", "error", message, remedy)
+
+
 def not_in_build(values: Mapping[str, str], error: ParsedError) -> Finding | None:
+    if values["matched"].startswith(_QUOTES_PROVIDERS) and (slip := wrong_name(values, error)):
+        return slip
     wanted = describe_provider(values["wanted"])
     has = [describe_provider(name) for name in re.findall(r"\w+", values.get("has", ""))]
     system = next((each.errors.system for each in has if each.errors.system), error.platform)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from workbench.analysis.logs.known.settings import NO_OPTIMIZER
 from workbench.analysis.logs.records import ParsedError
 from workbench.results.records import Finding
 
@@ -13,6 +14,8 @@ _WITHDRAWN = ("ConstantFill", "ImageScaler", "Affine", "Crop", "DynamicSlice", "
 _OLDEST_OPSET = 7  # that ONNX Runtime supports
 _UPGRADE = "Upgrade ONNX Runtime"
 _CONVERT = "Do not only change the opset's number; `onnx.version_converter` converts a valid model."
+# What ONNX Runtime's optimizers add to the names of the nodes that they make.
+_MADE_BY_OPTIMIZER = re.compile(r"_post_dq|_pre_q|_token_\d+|/duplicated")
 _BY_DOMAIN = {
     "com.microsoft": (
         "It is one of ONNX Runtime's own, from a newer release, or is left out of this build.",
@@ -172,6 +175,13 @@ def missing_kernel(values: Mapping[str, str], error: ParsedError) -> Finding | N
     name, version = values["name"], int(values.get("version", 0))
     if name == "ATen":
         return unknown_operator(values, error)
+    if _MADE_BY_OPTIMIZER.search(error.node or ""):
+        message = (
+            f"A graph optimizer of ONNX Runtime made this {name} node, as its name shows, and no "
+            "provider of the session has a kernel for it. The original model may be valid."
+        )
+        remedy = f"{NO_OPTIMIZER} If the file was saved after optimization, use the original."
+        return Finding("optimizer-fault", "error", message, remedy)
     if name == "ConvInteger":
         message = (
             "Dynamic quantization made this ConvInteger node, with signed int8 weights. This ONNX "
@@ -189,7 +199,8 @@ def missing_kernel(values: Mapping[str, str], error: ParsedError) -> Finding | N
         )
         remedy = (
             "Quantize again with QUInt8 activations, or with QInt8 for both, in the QDQ format. "
-            "Or upgrade ONNX Runtime."
+            "Or upgrade ONNX Runtime. If the model has no such node, an optimizer made it: lower "
+            "`graph_optimization_level`."
         )
     elif 0 < version < _OLDEST_OPSET and any(
         version < each.since_version <= _OLDEST_OPSET for each in _history().get(name, ())
