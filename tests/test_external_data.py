@@ -1,6 +1,8 @@
 """A model names its external data files, and must not reach any other file that way."""
 
+import hashlib
 import os
+from pathlib import Path
 
 import onnx
 import pytest
@@ -9,6 +11,7 @@ from support import dense_model, finding
 import workbench as wb
 from workbench.analysis.convert import storage
 from workbench.models.graph import read_graph
+from workbench.models.locate import open_model
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="links need a privilege there")
 
@@ -66,3 +69,64 @@ def test_links_within_the_folder_or_a_hub_cache_are_followed(tmp_path, folder, w
     for path in (model, alias / model.name):
         assert wb.workload(path).record.file_bytes > 16384
         assert len(storage.load(str(path)).graph.initializer[0].raw_data) == 16384
+
+
+def hub_cache(folder, monkeypatch, is_xet):
+    """A cache that holds hf:a/b/onnx/m.onnx. The hub's own function files its Xet downloads."""
+    shared_blobs = pytest.importorskip("huggingface_hub.utils._shared_blobs")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(folder))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    repository, commit = folder / "models--a--b", "1" * 40
+    snapshot = repository / "snapshots" / commit / "onnx"
+    dense_model(snapshot / "m.onnx", external=True)
+    (repository / "blobs").mkdir()
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(commit)
+    for file in list(snapshot.iterdir()):
+        digest = hashlib.sha256(file.read_bytes()).hexdigest()
+        blob = file.rename(repository / "blobs" / digest)
+        file.symlink_to(blob)
+        if is_xet:
+            assert shared_blobs.publish_blob_to_shared_store(
+                blob_path=str(blob),
+                xet_hash=digest,
+                cache_dir=folder,
+                expected_size=blob.stat().st_size,
+            )
+    return snapshot / "m.onnx"
+
+
+@pytest.mark.parametrize("can_link", [True, False])
+def test_a_hub_model_loads_though_xet_keeps_its_weights_apart(
+    tmp_path, monkeypatch, empty_cache, can_link
+):
+    def refuse(*_):
+        raise OSError("another disk")
+
+    in_hub = hub_cache(tmp_path / "hub", monkeypatch, is_xet=True)
+    if not can_link:
+        monkeypatch.setattr(Path, "hardlink_to", refuse)
+    graph = open_model("hf:a/b/onnx/m.onnx")
+    assert graph.path.is_relative_to(empty_cache)
+    assert graph.files[1].samefile(in_hub.with_name("weights.bin")) == can_link
+    assert wb.session(graph.path, "cpu").get_inputs()
+    assert storage.load(str(graph.path)).graph.initializer[0].raw_data
+    assert open_model("hf:a/b/onnx/m.onnx").path == graph.path
+
+    wb.cache("prune", older_than=0)
+    assert not graph.path.exists() and in_hub.exists()
+
+
+def test_a_hub_model_whose_files_are_together_stays_where_it_is(tmp_path, monkeypatch):
+    in_hub = hub_cache(tmp_path / "hub", monkeypatch, is_xet=False)
+    assert open_model("hf:a/b/onnx/m.onnx").path == in_hub
+
+
+def test_the_runtimes_refusal_of_a_xet_cache_is_explained(tmp_path, monkeypatch):
+    ort = pytest.importorskip("onnxruntime", minversion="1.24")
+    in_hub = hub_cache(tmp_path / "hub", monkeypatch, is_xet=True)
+    with pytest.raises(Exception, match="escapes") as refusal:
+        ort.InferenceSession(in_hub, providers=["CPUExecutionProvider"])
+    [only] = wb.explain(str(refusal.value)).findings
+    assert only.id == "external-data-outside"
+    assert "local_dir" in only.remedy and "upgrade" not in only.remedy.lower()

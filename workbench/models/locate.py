@@ -5,6 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from workbench.errors import WorkbenchError, choices
 from workbench.files import PathLike, absolute, bundled
+from workbench.models.gathering import in_one_folder
 from workbench.models.graph import Graph, read_graph
 from workbench.results.text import shortened
 
@@ -57,7 +58,7 @@ def _from_hub(name: str) -> Graph:
     for location in graph.external_data:
         _download(repository, file.parent / location)
     graph.check_external_data()
-    return graph
+    return in_one_folder(graph)
 
 
 def _download(repository: str, file: PurePosixPath) -> Path:

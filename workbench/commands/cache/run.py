@@ -6,6 +6,7 @@ from workbench.arguments import as_amount, is_unset
 from workbench.commands.cache.result import Cached, CacheListing
 from workbench.errors import WorkbenchError, choices
 from workbench.files import cache_root, discard, folder_bytes, locked
+from workbench.models.gathering import prune_hub_models
 from workbench.results.artifacts import MANIFEST, Entry, entries, prune_sweep_files
 from workbench.results.base import current_environment
 from workbench.results.output import prune_records
@@ -41,6 +42,7 @@ def cache(action: str | None = None, *, older_than: float | str | None = None) -
                 pass
         if action:
             prune_sweep_files(days)
+            prune_hub_models(days)
             prune_records()
     except OSError as error:
         remedy = "Close the programs that use it, then try again."
