@@ -133,7 +133,10 @@ class Target:
 
     @property
     def captures(self) -> bool:
-        """Whether its options switch graph capture on."""
+        """Whether its options switch graph capture on, so that it needs buffers that stay.
+
+        A provider that captures unasked does so behind a plain `run`, and for any shapes.
+        """
         given = {**self.options, **self.session_options}
         return is_on(str(given.get(self.provider.capture_option or "", "")))
 
@@ -143,6 +146,8 @@ class Target:
             {name: value for name, value in each.items() if name != key}
             for each in (self.options, self.session_options)
         )
+        if key and self.provider.captures_by_default:
+            options[key] = self.provider.switch_words[0]
         return dataclasses.replace(self, options=options, session_options=entries)
 
     @property

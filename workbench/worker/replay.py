@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+from .plugins import check_tensors_are_near
 from .protocol import CodedError, Feeds, SessionPlan
 from .sessions import allocator_of
 
 
 class Replaying:
     def __init__(self, session: Any, plan: SessionPlan) -> None:
+        check_tensors_are_near(plan)
         self._session, self._plan, self._binding = session, plan, session.io_binding()
         self._device = plan.memory, int(plan.options.get("device_id", 0))
         self._slots: dict[str, Any] = {}

@@ -95,6 +95,7 @@ def write_recipe(
         device_kind=device and device.kind,
         device_index=plan.device_index,
         device_id=int(plan.options.get("device_id", 0)),
+        needs_one_device=plan.allocates_on_first_device and plan.options.get("device_id") != "0",
         uses_cuda=provider.uses_cuda,
         memory=provider.memory,
         session_allocates=provider.session_allocates,
