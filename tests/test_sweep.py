@@ -271,3 +271,18 @@ def test_a_metric_travels_to_a_worker_and_a_size_may_be_a_range(tmp_path, empty_
         file.unlink()
     run, _ = remote.run(plan, plan.notebook.read_bytes(), bundle, False)
     assert (run.error, run.shapes, run.workload.ranges) == ("", "n=8..128", {"n": (8, 128)})
+
+
+def test_a_run_on_a_worker_lacks_dasks_variables_and_keeps_the_users(grid, tmp_path, monkeypatch):
+    pytest.importorskip("distributed")
+    import dask
+
+    of_dask = dask.config.get("distributed.nanny.pre-spawn-environ")
+    for name, value in {**of_dask, "MKL_NUM_THREADS": 3}.items():
+        monkeypatch.setenv(name, str(value))
+    [plan], _ = read_grid(grid([1]))
+    notebook = nbformat.read(plan.notebook, 4)
+    seen = f"[os.environ[name] for name in {list(of_dask)} if name in os.environ]"
+    notebook.cells[1].source = f"import os\nassert {seen} == ['3']"
+    run, _ = remote.run(plan, nbformat.writes(notebook).encode(), {}, False)
+    assert run.error == ""

@@ -1,6 +1,7 @@
 """The kernel that runs notebooks: of this very interpreter, and shared where that is safe."""
 
 import contextlib
+import os
 import queue
 import sys
 from typing import Any, Self
@@ -58,9 +59,13 @@ class _Manager(AsyncKernelManager):
 
 class Kernel:
     """The built-in notebooks keep no state outside their namespace, so they share one process and
-    pay for its imports once. Any other notebook gets a new process."""
+    pay for its imports once. Any other notebook gets a new process.
 
-    def __init__(self) -> None:
+    Without an `environment`, it has the variables of this process.
+    """
+
+    def __init__(self, environment: dict[str, str] | None = None) -> None:
+        self._environment = environment
         self._stack = contextlib.ExitStack()
         self._manager: Any = None
         self.is_reusable = False
@@ -98,7 +103,7 @@ class Kernel:
     def _start(self) -> None:
         self._stack.close()
         self._manager = manager = _Manager(kernel_name="python3", kernel_spec_manager=_OwnSpec())
-        run_sync(manager.start_kernel)()
+        run_sync(manager.start_kernel)(env=self._environment or dict(os.environ))
         self._stack.callback(self._stop)
         self._control = BlockingKernelClient()
         self._control.load_connection_info(manager.get_connection_info())

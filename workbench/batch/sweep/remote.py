@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import io
+import os
 import shutil
 import socket
 import zipfile
@@ -20,6 +21,14 @@ from workbench.version import __version__
 
 Bundle = dict[str, dict[str, str]]  # a path on the client -> its files' names -> their digests
 _KEPT_DAYS = 30
+# `dask worker` sets these for its own tasks. The user's program will not have them, and they change
+# what is measured: the first makes every large allocation slow.
+_SET_BY_DASK = {
+    "MALLOC_TRIM_THRESHOLD_": "65536",
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
 
 
 def identify() -> tuple[str, str]:
@@ -48,7 +57,9 @@ def run(
     plan: PlannedRun, notebook: bytes, bundle: Bundle, keep_private: bool
 ) -> tuple[Cell, bytes]:
     """The run, and its folder as a zip archive."""
-    with scratch_folder() as home, keeping_private(keep_private), Kernel() as kernel:
+    # Dask leaves a variable alone if the user has set it, so any other value is theirs.
+    variables = {name: text for name, text in os.environ.items() if _SET_BY_DASK.get(name) != text}
+    with scratch_folder() as home, keeping_private(keep_private), Kernel(variables) as kernel:
         places, packed = {}, io.BytesIO()
         for number, (original, files) in enumerate(bundle.items()):
             for name, digest in files.items():
