@@ -1,3 +1,4 @@
+import dataclasses
 import re
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ import pytest
 from support import finding, finding_ids
 
 import workbench as wb
-from workbench.commands.doctor.cpu_limits import CpuLimits, cpu_quota
+from workbench.commands.doctor.cpu_limits import THREADS_VARIABLE, CpuLimits, cpu_limits, cpu_quota
 from workbench.eps.download import has_nvidia_driver, has_nvidia_gpu
 from workbench.runtime.runtimes import find_runtime
 from workbench.worker import installation
@@ -201,6 +202,18 @@ def test_a_quota_below_the_pool_gets_a_thread_count():
     [warning] = CpuLimits(pool=16, affinity=32, quota=2.5).findings()
     assert "intra_op_num_threads = 2" in warning.remedy
     assert not list(CpuLimits(pool=4, affinity=8, quota=4).findings())
+
+
+def test_the_variable_for_threads_counts_only_where_the_build_reads_it(tmp_path, monkeypatch):
+    monkeypatch.setenv(THREADS_VARIABLE, "2")
+    binary = tmp_path / "capi" / "onnxruntime_pybind11_state.so"
+    binary.parent.mkdir()
+    for name, reads_it in ((THREADS_VARIABLE, True), ("OTHER", False)):
+        binary.write_bytes(f"\0{name}\0".encode())
+        limits = dataclasses.replace(cpu_limits(tmp_path), pool=16, affinity=32, quota=2.5)
+        assert bool(list(limits.findings())) != reads_it
+        [warning] = dataclasses.replace(limits, quota=1).findings()
+        assert (f"{THREADS_VARIABLE}=1" in warning.remedy) == reads_it
 
 
 def test_duplicates_and_damaged_metadata_are_still_seen(tmp_path, monkeypatch):

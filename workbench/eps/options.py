@@ -27,7 +27,7 @@ def checked_options(
     for name, value in given.items():
         text = json.dumps(value) if isinstance(value, Mapping) else str(value)
         option = Option() if provider.options is None else provider.options.get(name)
-        if option is None and not _in_binary(name, binaries):
+        if option is None and not in_binary(name, binaries):
             raise WorkbenchError(
                 f"{provider.name} has no option '{name}'.",
                 choices(name, provider.options) if provider.options else "It takes no options.",
@@ -68,7 +68,7 @@ def _spelt(provider: Provider, name: str, option: Option, text: str) -> str:
     return allowed.get(text.lower(), text)
 
 
-def _in_binary(name: str, binaries: Iterable[Path]) -> bool:
+def in_binary(name: str, binaries: Iterable[Path]) -> bool:
     # A binary holds many plain words, so only a compound name counts.
     if not re.fullmatch(r"[A-Za-z][a-z0-9]*(_\w+|[A-Z]\w+)", name):
         return False

@@ -51,7 +51,7 @@ def doctor(*, python: PathLike | None = None, providers: Candidates = None) -> D
         binaries = _provider_binaries(modules, runtime["listed"] if runtime else None)
         code = architectures(binaries[CUDA.name]) if CUDA.name in binaries else None
         driver = asking.result()
-    loader, limits = Loader(found.folders, found.prefix), cpu_limits()
+    loader, limits = Loader(found.folders, found.prefix), cpu_limits(_package(modules))
     libraries = {name: tuple(loader.closure(binary)) for name, binary in binaries.items()}
 
     findings = [*wheel_findings(found, runtime["wheel"] if runtime else None), *limits.findings()]
@@ -132,10 +132,17 @@ def _driver(python: str) -> Driver | None:
     return gpus.driver_from_smi()
 
 
+def _package(modules: dict[str, str]) -> Path | None:
+    """The `onnxruntime` folder."""
+    if not modules.get("onnxruntime"):
+        return None
+    place = Path(modules["onnxruntime"])
+    return place if place.is_dir() else place.parent
+
+
 def _provider_binaries(modules: dict[str, str], listed: list[str] | None) -> dict[str, Binary]:
     """Those of the providers in use: after a conflict, the losing wheel's files lie about."""
-    package = Path(modules.get("onnxruntime") or "")
-    capi = (package if package.is_dir() else package.parent) / "capi"
+    capi = (_package(modules) or Path()) / "capi"
     binaries = {}
     for provider in (each for each in PROVIDERS if each.binary.startswith("providers_")):
         built_in = "onnxruntime" in modules and (listed is None or provider.ort_name in listed)
