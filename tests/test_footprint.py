@@ -1,3 +1,4 @@
+import platform
 import zipfile
 
 import pytest
@@ -18,7 +19,7 @@ def needs(result, part):
 @pytest.mark.network
 def test_the_real_linux_wheel(wheel):
     file = wheel("onnxruntime-gpu==1.32.0", "manylinux_2_28_x86_64")
-    result = wb.footprint(file, gpus=["A100", "8.7", "V100", "B200", "GB10"])
+    result = wb.footprint(file, gpus=["A100", "8.9", "V100", "B200", "GB10"])
     assert (result.architectures.cubin, result.architectures.ptx) == ((75, 80, 86, 89, 90, 120), ())
     assert list(result.gpus.values()) == ["native"] * 2 + ["cannot run"] * 3
     cuda = needs(result, "providers_cuda")
@@ -130,3 +131,20 @@ def test_arguments_are_checked_without_a_model_too():
         wb.footprint(gpu="8.6")
     with pytest.raises(wb.WorkbenchError, match="budget"):
         wb.footprint(budget="long")
+
+
+def test_what_our_own_worker_loads_is_not_listed(tmp_path):
+    result = wb.footprint(model=dense_model(tmp_path / "m.onnx"), providers="cpu", **QUICK)
+    if "not-measured" in finding_ids(result):
+        pytest.skip("this system does not list loaded libraries")
+    assert any("pybind11_state" in each.name for each in result.loaded)
+    assert [each.name for each in result.loaded if each.origin == "a plugin or driver"] == []
+
+
+def test_an_x86_build_does_not_run_where_the_processor_is_arm():
+    on_arm = ["Jetson Orin", "8.7", "GH200"]
+    result = wb.footprint(gpus=["RTX 3090", *on_arm])
+    if not result.architectures or platform.machine().lower() not in ("x86_64", "amd64"):
+        pytest.skip("it needs an x86-64 build with CUDA")
+    assert result.gpus == {"RTX 3090": "native", **dict.fromkeys(on_arm, "cannot run")}
+    assert "Arm" in finding(result, "gpu-not-supported").message

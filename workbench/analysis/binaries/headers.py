@@ -23,6 +23,7 @@ class Binary:
     soname: str | None = None
     search_folders: list[Path] = field(default_factory=list)
     gpu_code: tuple[int, int] | None = None  # offset and length of NVIDIA's fat binaries
+    is_x86: bool = False
 
 
 def read_binary(path: Path) -> Binary | None:
@@ -66,6 +67,7 @@ def _elf(path: Path) -> Binary:
         soname=next((tag["soname"] for tag in tags if "soname" in tag), None),
         search_folders=[Path(f.replace("$ORIGIN", str(path.parent))) for f in folders if f],
         gpu_code=(code["sh_offset"], code["sh_size"]) if code else None,
+        is_x86=elf["e_machine"] in ("EM_X86_64", "EM_386"),
     )
 
 
@@ -84,4 +86,13 @@ def _pe(path: Path) -> Binary:
             for each in image.sections
             if each.Name.rstrip(b"\0").decode(errors="replace") in _FATBIN_SECTIONS
         ]
-    return Binary(path, "PE", needs, delayed, None, [path.parent], code[0] if code else None)
+        machine = pefile.MACHINE_TYPE.get(image.FILE_HEADER.Machine)
+    return Binary(
+        path,
+        "PE",
+        needs,
+        delayed,
+        search_folders=[path.parent],
+        gpu_code=code[0] if code else None,
+        is_x86=machine in ("IMAGE_FILE_MACHINE_AMD64", "IMAGE_FILE_MACHINE_I386"),
+    )

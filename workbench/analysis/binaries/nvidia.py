@@ -33,6 +33,9 @@ _CAPABILITIES = (
     (r"\bp100", 60),
     (r"gtx ?9\d0|\bm[46]0\b", 52),
 )
+# Only Jetson, DRIVE and DGX Spark have these capabilities, and each has an Arm processor.
+_ONLY_WITH_ARM = (53, 62, 72, 87, 110, 121)
+_GRACE = r"\bg[hb][23]00"  # One module holds the GPU and an Arm processor.
 
 
 def split_library(name: str) -> tuple[str, int | None]:
@@ -80,3 +83,8 @@ def capability(gpu: str) -> int:
         "Give its compute capability, such as 8.6: `nvidia-smi --query-gpu=compute_cap "
         "--format=csv` shows it.",
     )
+
+
+def comes_with_arm(gpu: str) -> bool:
+    """Whether that GPU exists only beside an Arm processor, where no x86 library loads."""
+    return capability(gpu) in _ONLY_WITH_ARM or bool(re.search(_GRACE, gpu.lower()))

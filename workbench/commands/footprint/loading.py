@@ -5,6 +5,7 @@ from typing import Any
 
 import psutil
 
+from workbench.analysis.binaries.headers import read_binary
 from workbench.analysis.binaries.loader import is_system
 from workbench.commands.footprint.result import Loaded
 from workbench.files import PathLike
@@ -23,6 +24,21 @@ def _mapped(child: Worker) -> set[Path]:
     processes = [process, *process.children()]
     files = {Path(region.path) for each in processes for region in each.memory_maps()}
     return {f for f in files if f.suffix.lower() in (".so", ".dll", ".pyd") or ".so." in f.name}
+
+
+def _without_pythons_own(files: set[Path]) -> set[Path]:
+    """Our worker imports standard modules, which bring libraries: hashlib brings libcrypto."""
+    binaries = {file: binary for file in files if (binary := read_binary(file))}
+    by_name = {(binary.soname or file.name).lower(): file for file, binary in binaries.items()}
+
+    def with_all_they_link(roots: set[Path]) -> set[Path]:
+        needs = {name.lower() for file in roots & binaries.keys() for name in binaries[file].needs}
+        more = {by_name[name] for name in needs & by_name.keys()} - roots
+        return with_all_they_link(roots | more) if more else roots
+
+    modules = {file for file in files if file.parent.name in ("lib-dynload", "DLLs")}
+    # What Python's modules link stays only if another library links it too.
+    return with_all_they_link(files - with_all_they_link(modules))
 
 
 def loaded_for(
@@ -52,7 +68,7 @@ def loaded_for(
 
     loaded = [
         Loaded(name=file.name, file_bytes=file.stat().st_size, origin=origin(file))
-        for file in files
-        if file.exists() and file.parent.name not in ("lib-dynload", "DLLs")  # Python's own
+        for file in _without_pythons_own(files)
+        if file.exists()
     ]
     return tuple(sorted(loaded, key=lambda each: -each.file_bytes)), verified.target.label, findings

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from workbench.analysis.binaries.cuda_build import CUDA, architectures
 from workbench.analysis.binaries.loader import Loader
-from workbench.analysis.binaries.nvidia import capability, is_driver
+from workbench.analysis.binaries.nvidia import capability, comes_with_arm, is_driver
 from workbench.arguments import Names, Paths, as_list, as_paths, is_unset
 from workbench.commands.footprint import contents
 from workbench.commands.footprint.build_line import build_command
@@ -74,6 +74,8 @@ def footprint(
         libraries = contents.describe(binaries, Loader([build.parent], Path(sys.prefix)))
         cuda = [binary for name, binary in binaries.items() if CUDA.binary in name]
         code = architectures(cuda[0]) if cuda else None
+    is_x86 = any(binary.is_x86 for binary in cuda)
+    needs_arm = {name for name in wanted if is_x86 and comes_with_arm(name)}
     windows = system == "windows" if system else libraries[0].format == "PE"
     names = [name.partition(":")[0] for name in as_list(providers)]
     needs = [each for library in libraries for each in library.needs]
@@ -87,7 +89,10 @@ def footprint(
         missing=tuple(dict.fromkeys(_missing(needs))),
         to_ship=tuple(dict.fromkeys(name for each in used for name in _outside(each.needs))),
         architectures=code,
-        gpus={name: code.support(gpu) if code else "cannot run" for name, gpu in wanted.items()},
+        gpus={
+            name: code.support(gpu) if code and name not in needs_arm else "cannot run"
+            for name, gpu in wanted.items()
+        },
         build_command=build_command(names, [*wanted.values()], windows)
         if wanted or (names and model is None)
         else None,
@@ -97,7 +102,7 @@ def footprint(
 
         loaded, label, findings = loaded_for(model, providers, parsed, allow_unavailable)
         result = replace(result, loaded=loaded, loaded_for=label).with_findings(findings)
-    return result.with_findings(list(_findings(result, chosen)))
+    return result.with_findings(list(_findings(result, chosen, needs_arm)))
 
 
 def _missing(needs: Sequence[Dependency]) -> Iterator[str]:
@@ -124,7 +129,9 @@ def _of_providers(libraries: Sequence[BuildLibrary], names: list[str]) -> list[B
     return [e for e in libraries if e in own or e.name.rpartition("/")[2].lower() in linked]
 
 
-def _findings(result: Footprint, chosen: list[BuildLibrary]) -> Iterator[Finding]:
+def _findings(
+    result: Footprint, chosen: list[BuildLibrary], needs_arm: set[str]
+) -> Iterator[Finding]:
     if result.libraries[0].format == "Mach-O":
         message = "This is a macOS build: library sizes are shown, but not their dependencies."
         yield Finding("dependencies-not-read", "info", message, "Run `otool -L` on them.")
@@ -138,7 +145,11 @@ def _findings(result: Footprint, chosen: list[BuildLibrary]) -> Iterator[Finding
         yield Finding("external-libraries", "info", message, remedy)
     for name, verdict in result.gpus.items():
         has = f"This build has {result.architectures or 'no CUDA provider'}"
-        if verdict == "cannot run":
+        if name in needs_arm:
+            message = f"{name} cannot run it. Its processor is Arm, and this build is for x86."
+            remedy = "Use a build for aarch64, or build one on that machine."
+            yield Finding("gpu-not-supported", "error", message, remedy)
+        elif verdict == "cannot run":
             message = f"{name} cannot run it. {has}."
             remedy = "Use another version, or build one."
             yield Finding("gpu-not-supported", "error", message, remedy)
