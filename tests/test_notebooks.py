@@ -95,7 +95,7 @@ def test_the_lesson_on_copies_saves_the_model_that_it_was_given(tmp_path):
         ("06.1", ["4.5 ms", "4,5", 4.533], ["45", "450", float("nan")]),
         ("07.1", ["8.6, 8.9", "8.9 and 8.6", {8.6, 8.9}, np.array([8.6, 8.9])], [8.6, "9.0"]),
         ("08.2", [False, "False", "no"], [True, "yes"]),
-        ("09.1", ["1.25x", "1.25 times"], [2]),
+        ("09.1", ["1.25x", "1.25 times", 1 / (0.6 + 0.4 / 2)], [2, 1.2, 1.3, 1.24]),
         ("09.2", [1, "1 thread"], [True, 8]),
         ("04.2", ["cast", "`Cast`"], ["Conv"]),
     ],

@@ -33,6 +33,8 @@ ANSWERS: dict[str, tuple[Any, str]] = {
     "09.1": (1.25, "Only the time inside ONNX Runtime shrinks."),
     "09.2": (1, "Together, the workers should have no more threads than there are cores."),
 }
+# How far off an answer may be, where the exact one has no end. Every other must be exact.
+_ROUNDING = {"06.1": 0.051}  # 4.533…, which may be given to one decimal or more
 _UNITS = {"kb": 1000, "kib": 1024}
 _NUMBER = re.compile(r"(?:sm_?|~|≈|about )?\s*(\d[\d.,_'\s]*(?:e\d+)?)\s*([^\W\d_]*|×)")
 _GROUPED = re.compile(r"\d{1,3}(?:[.,]\d{3})+")
@@ -49,14 +51,14 @@ def check(exercise: str, answer: Any, *rest: Any) -> None:
     right, hint = ANSWERS[exercise]
     if answer is not None:
         # Python reads an unquoted 491,520 as two values.
-        print(
-            "Right." if _matches(right, (answer, *rest) if rest else answer) else f"Not yet. {hint}"
-        )
+        given = (answer, *rest) if rest else answer
+        is_right = _matches(right, given, _ROUNDING.get(exercise, 0))
+        print("Right." if is_right else f"Not yet. {hint}")
     elif not is_headless():
         print("Put your answer in place of None, and run this cell again.")
 
 
-def _matches(right: Any, answer: Any) -> bool:
+def _matches(right: Any, answer: Any, slack: float) -> bool:
     if isinstance(right, list):
         written = str(answer if isinstance(answer, str) else _listed(answer))
         return sorted(map(float, re.findall(r"\d+(?:\.\d+)?", written))) == right
@@ -65,7 +67,6 @@ def _matches(right: Any, answer: Any) -> bool:
         return text in _FALSE or text == "0"
     if isinstance(right, str):
         return text == right.lower()
-    slack = 0.051 if isinstance(right, float) else 0
     return any(math.isclose(each, right, abs_tol=slack) for each in _readings(text))
 
 
