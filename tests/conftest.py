@@ -2,6 +2,7 @@ import asyncio
 import functools
 import json
 import shutil
+import signal
 import subprocess
 import sys
 import venv
@@ -15,6 +16,13 @@ from workbench.files import cache_root
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
