@@ -90,11 +90,14 @@ def test_a_command_offers_the_settings_if_its_function_takes_them(name):
         ("select", {"passed": None}, 0),
         ("select", {"passed": False}, 1),
         ("compare a b", {"passed": False}, 1),
+        ("select", {"passed": False, "gate": "undecided"}, 4),
+        ("compare a b", {"passed": False, "gate": "undecided"}, 4),
         ("tune", {"fits": True}, 0),
         ("tune", {"fits": False}, 1),
+        ("tune", {"fits": False, "evidence": "emulated"}, 4),
     ],
 )
-def test_a_failed_gate_exits_1(monkeypatch, words, change, status):
+def test_a_failed_gate_exits_1_and_an_undecided_one_4(monkeypatch, words, change, status):
     name = words.split()[0]
     result = msgspec.structs.replace(wb.load(ROOT / f"tests/saved/format-1/{name}.json"), **change)
     monkeypatch.setattr(wb, name, lambda **_: result)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 from msgspec.structs import replace
-from support import ROOT, finding_ids
+from support import ROOT, finding, finding_ids
 
 import workbench as wb
 from workbench.results.records import Finding, MachineSpeed
@@ -21,20 +21,42 @@ def selection(ms=10, reach=0.02, environment=(), **changes):
 
 
 @pytest.mark.parametrize(
-    ("after", "verdict", "passed"),
+    ("after", "verdict", "gate"),
     [
-        ({"ms": 10.2}, "noise", True),
-        ({"ms": 11, "reach": 0.2}, "noise", True),
-        ({"ms": 10.4, "reach": 0.001}, "noise", True),
-        ({"ms": 11}, "slower", False),
-        ({"ms": 8}, "faster", True),
-        ({"status": "unavailable", "median_ms": None}, "broken", False),
-        ({"evidence": "emulated", "median_ms": None}, "broken", False),
+        ({"ms": 10.2}, "noise", "passed"),
+        ({"ms": 11, "reach": 0.2}, "noise", "undecided"),
+        ({"ms": 10, "ci_ms": (8, 12)}, "noise", "undecided"),
+        ({"ms": 10.4, "reach": 0.001}, "noise", "passed"),
+        ({"ms": 11}, "slower", "failed"),
+        ({"ms": 8}, "faster", "passed"),
+        ({"status": "unavailable", "median_ms": None}, "broken", "failed"),
+        ({"evidence": "emulated", "median_ms": None}, "broken", "failed"),
     ],
 )
-def test_noise_is_told_from_change(after, verdict, passed):
+def test_noise_is_told_from_change(after, verdict, gate):
     result = wb.compare(selection(), selection(**after), max_regression="5%")
-    assert (result.pairs[0].verdict, result.passed) == (verdict, passed)
+    assert (result.pairs[0].verdict, result.gate) == (verdict, gate)
+    assert result.passed is (gate == "passed")
+
+
+def test_an_undecided_gate_names_the_limit_that_these_runs_can_show():
+    runs = selection(), selection(ci_ms=(8, 12))
+    assert "11% or more" in finding(wb.compare(*runs, max_regression="5%"), "within-noise").message
+    assert wb.compare(*runs, max_regression="11%").passed
+
+
+def test_two_emulated_results_are_undecided():
+    emulated = selection(evidence="emulated", median_ms=None)
+    result = wb.compare(emulated, emulated, max_regression="5%")
+    assert (result.gate, result.passed) == ("undecided", False)
+    assert "Nothing was timed" in result.headline and "gate-undecided" in finding_ids(result)
+
+
+@pytest.mark.parametrize(("severity", "gate"), [("warning", "undecided"), ("info", "passed")])
+def test_a_provider_that_both_runs_lack_counts_if_it_was_named(severity, gate):
+    lacking = Finding("provider-unavailable", severity, "cuda is unavailable.", "-")
+    run = replace(selection(), findings=(lacking,))
+    assert wb.compare(run, run, max_regression="5%").gate == gate
 
 
 def test_a_slowdown_within_the_gate_passes_and_an_unexplained_one_says_so():
@@ -67,7 +89,9 @@ def test_two_reports_gate_a_build(tmp_path, cli):
     for name, ms in (("old", 10), ("new", 12)):
         replace(report, lessons=lessons).save(tmp_path / name / "report.json")
         selection(ms).save(tmp_path / name / "a.json")
-        wb.load(SAVED / "compile.json").save(tmp_path / name / "b.json")
+        replace(wb.load(SAVED / "compile.json"), evidence="measured").save(
+            tmp_path / name / "b.json"
+        )
     done = cli("compare", tmp_path / "old", tmp_path / "new", "--max-regression", "5%", "--json")
     saved = json.loads(done.stdout)
     assert (done.returncode, saved["regressions"]) == (1, ["a · cpu · latency_ms"])
@@ -92,36 +116,67 @@ def on_machine(ms, one_core, all_cores, fastest=None, **changes):
 
 
 @pytest.mark.parametrize(
-    ("before_ms", "after", "machine", "passed"),
+    ("after", "machine", "gate"),
     [
-        (10, on_machine(15, 7.5, 7.5), 1.5, True),
-        (10, on_machine(30, 7.5, 7.5), 1.5, False),
-        (10, on_machine(11.5, 5.1, 5.1), 1, False),
-        (10, on_machine(10, 2.5, 2.5), 1, True),
+        (on_machine(15, 7.5, 7.5), 1.5, "passed"),
+        (on_machine(30, 7.5, 7.5), 1.5, "failed"),
+        (on_machine(11.5, 5.1, 5.1), 1, "failed"),
+        # A machine that is twice as fast would hide a model that is twice as slow.
+        (on_machine(10, 2.5, 2.5), 1, "undecided"),
+        # A load may explain this, or may not have reached the model.
+        (on_machine(15, 5, 10), 1.5, "undecided"),
         # Beside a busy process the median grows far more than the fixed workload does.
-        (10, on_machine(60, 5, 10, fastest=19), 6, True),
-        (10, on_machine(180, 5, 10, fastest=57), 7.9, False),
-        (1, on_machine(2, 5, 20, session_options={"intra_op_num_threads": 1}), 1.25, False),
+        (on_machine(60, 5, 10, fastest=19), 2, "undecided"),
+        (on_machine(180, 5, 10, fastest=57), 2, "failed"),
     ],
 )
-def test_a_slower_machine_is_told_from_a_slower_model(before_ms, after, machine, passed):
-    result = wb.compare(on_machine(before_ms, 5, 5), after, max_regression="5%")
-    assert (result.pairs[0].machine, result.passed) == (pytest.approx(machine, 0.03), passed)
-    assert result.headline.startswith(f"The gate of 5% {'passed' if passed else 'failed'}.")
+def test_a_slower_machine_is_told_from_a_slower_model(after, machine, gate):
+    result = wb.compare(on_machine(10, 5, 5), after, max_regression="5%")
+    assert (result.pairs[0].machine, result.gate) == (pytest.approx(machine, 0.03), gate)
+    assert result.headline.startswith(f"The gate of 5% {gate.replace('un', 'could not be ')}.")
     assert ("machine-changed" in finding_ids(result)) == (
         after.environment.speed.all_cores_ms != 5.1
     )
 
 
-def test_the_first_runs_fastest_calls_may_have_escaped_its_load():
-    before, after = on_machine(4, 5, 40, fastest=1.3), on_machine(15, 5, 35, fastest=2.6)
-    assert wb.compare(before, after, max_regression="5%").passed
+@pytest.mark.parametrize("reach", [0.02, 0.9])
+def test_an_equally_busy_machine_explains_nothing(reach):
+    before, after = on_machine(1, 20, 110.8, reach=reach), on_machine(4.7, 20, 107.5, reach=reach)
+    result = wb.compare(before, after, max_regression="5%")
+    assert (result.pairs[0].verdict, result.pairs[0].machine) == ("slower", 1)
+    assert result.gate == "failed"
+
+
+def test_a_load_in_the_first_run_does_not_hide_a_slower_model():
+    before, after = on_machine(4, 5, 10, fastest=1), on_machine(4, 5, 10, fastest=2)
+    assert wb.compare(before, after, max_regression="5%").gate == "undecided"
+
+
+def recording(factor, all_cores):
+    saved = wb.load(SAVED / "watch.json")
+    sessions = [replace(s, run_ms=s.run_ms * factor, evidence="measured") for s in saved.sessions]
+    return replace(
+        saved,
+        environment=replace(saved.environment, speed=MachineSpeed(5, all_cores)),
+        sessions=tuple(sessions),
+        wall_ms=saved.wall_ms * factor,
+        inside_ms=saved.inside_ms * factor,
+    )
+
+
+@pytest.mark.parametrize(
+    ("factor", "all_cores", "gate"),
+    [(8, 15.7, "undecided"), (2, 15.7, "undecided"), (8, 5, "failed")],
+)
+def test_a_recording_under_load_is_undecided(factor, all_cores, gate):
+    result = wb.compare(recording(1, 5), recording(factor, all_cores), max_regression="5%")
+    assert result.gate == gate
 
 
 def test_a_result_without_the_machines_speed_or_a_fingerprint_still_compares():
     result = wb.compare(selection(), on_machine(15, 7.5, 7.5), max_regression="5%")
     assert (result.pairs[0].machine, result.passed, result.outputs) == (None, False, "unknown")
-    assert wb.compare(selection(), selection(), same_outputs=True).passed is False
+    assert wb.compare(selection(), selection(), same_outputs=True).gate == "undecided"
 
 
 @pytest.mark.parametrize("after", ["absent", "unavailable", "skipped"])

@@ -59,7 +59,7 @@ def test_a_provider_that_fails_on_a_later_set_fails_the_gate(tmp_path, is_ragged
 def test_sizes_are_overridden_for_a_gate_only_when_that_is_asked_for(tmp_path):
     model, given = (
         write_model(tmp_path / "m.onnx", OPEN, w=WEIGHT),
-        {"require": "qnn", "dims": "n=2", **QUICK},
+        {"require": "qnn", "allow_emulated": True, "dims": "n=2", **QUICK},
     )
     plain, fixed = wb.select(model, **given), wb.select(model, fixed_shapes=True, **given)
     row = plain.candidate("qnn")

@@ -67,7 +67,7 @@ def test_an_open_ended_kernel_does_not_serve_a_later_opset():
 @pytest.mark.webgpu
 @pytest.mark.parametrize(("limit", "status"), [((), 0), (("3",), 0), (("2",), 1)])
 def test_require_counts_the_nodes_on_the_cpu(cli, mixed, limit, status):
-    words = ["--require", "WebGPU", *["--max-cpu-nodes"] * len(limit), *limit]
+    words = ["--require", "WebGPU", "--allow-emulated", *["--max-cpu-nodes"] * len(limit), *limit]
     done = cli("select", mixed, *words, "--budget", "0.2", "--json")
     assert (done.returncode, json.loads(done.stdout)["passed"]) == (status, not status)
 

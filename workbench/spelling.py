@@ -25,7 +25,8 @@ _SWITCHES = set(
     """--aliasing --dry-run --every-machine --fetch --fix-shapes --fixed-shapes --fold --force
     --fp16 --fuse --keep-io-types --keep-private --per-channel --policies --profile --reduce-range
     --repair --rerun --retry --retry-failed --same-outputs --stop --teaching --verbose
-    --denormals-as-zero --no-inputs --no-keep-io-types --no-retry""".split()  # noqa: SIM905
+    --allow-emulated --denormals-as-zero --no-inputs --no-keep-io-types
+    --no-retry""".split()  # noqa: SIM905
 )
 _WITH_VALUE = set(
     """--budget --calibration --custom-ops --feed --fps --html --inputs --int8 --ir --keep-fp32

@@ -147,9 +147,12 @@ _command(
     option(
         "--max-regression",
         "5%",
-        "Exit 1 if anything stopped working, or became slower by more than this.",
+        "Exit 1 if anything stopped working, or became slower by more than this. Exit 4 if that "
+        "cannot be decided.",
     ),
-    switch("--same-outputs", "Also exit 1 if the outputs changed, or cannot be compared."),
+    switch(
+        "--same-outputs", "Also exit 1 if the outputs changed. Exit 4 if that cannot be decided."
+    ),
     option("--out", "FILE.html", "Also write the comparison as a page that opens offline."),
     _CSV,
 )
@@ -209,7 +212,8 @@ _command(
     option(
         "--max-regression",
         "5%",
-        "Exit 1 if another model gives different outputs, or is slower by more than this.",
+        "Exit 1 if another model gives different outputs, or is slower by more than this. Exit 4 "
+        "if that cannot be decided.",
     ),
     repeatable("--require", "NAME", "Exit 1 unless this provider runs the model."),
     option(
@@ -217,6 +221,7 @@ _command(
         "N",
         "Exit 1 if a required provider leaves more than this many nodes on the CPU.",
     ),
+    switch("--allow-emulated", "Let a required provider pass on a software device."),
     switch("--policies", "Also show what ONNX Runtime would choose by itself."),
     *_SETTINGS,
 )

@@ -15,8 +15,16 @@ from workbench.measure.settings import SETTINGS, Setting
 if TYPE_CHECKING:
     from workbench.results.base import Result
 
-GATE_FAILED, NOTEBOOK_FAILED = 1, 3  # exit statuses
+# Exit statuses
+GATE_FAILED = 1
+NOTEBOOK_FAILED = 3
+GATE_UNDECIDED = 4
+
 REQUIRED = Parameter.empty
+_UNTIMED_LIMIT = (
+    "The limit could not be decided, because the device is emulated and nothing was timed. "
+    "Run this on a machine that has the real device."
+)
 
 
 def _parameter(name: str, kind: Any, info: Any, default: Any) -> Parameter:
@@ -91,13 +99,30 @@ def calling(function: str, *parameters: Parameter) -> Callable[..., Any]:
         show(result, json, sys.stdout)
         if getattr(result, "failed", None):
             raise typer.Exit(NOTEBOOK_FAILED)
-        if any(getattr(result, gate, None) is False for gate in ("passed", "fits")):
-            raise typer.Exit(GATE_FAILED)
+        if _has_untimed_limit(result):
+            print(_UNTIMED_LIMIT, file=sys.stderr)
+        if status := gate_status(result):
+            raise typer.Exit(status)
         return result
 
     vars(run)["__signature__"] = Signature([*parameters, _JSON])
     run.__annotations__ = {each.name: each.annotation for each in (*parameters, _JSON)}
     return run
+
+
+def _has_untimed_limit(result: "Result") -> bool:
+    """`tune` was given `--max-p99` or `--fps`, on a device that it does not time."""
+    is_emulated = getattr(result, "evidence", None) == "emulated"
+    return is_emulated and getattr(result, "fits", None) is not None
+
+
+def gate_status(result: "Result") -> int:
+    """The exit status for the checks that were asked for."""
+    if getattr(result, "gate", None) == "undecided" or _has_untimed_limit(result):
+        return GATE_UNDECIDED
+    if any(getattr(result, check, None) is False for check in ("passed", "fits")):
+        return GATE_FAILED
+    return 0
 
 
 def show(result: "Result", as_json: bool, stream: TextIO) -> None:

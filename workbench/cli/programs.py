@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from workbench.cli.options import GATE_FAILED, OnceEach, show
+from workbench.cli.options import OnceEach, gate_status, show
 from workbench.errors import WorkbenchError
 from workbench.results.text import plain, shell_word
 from workbench.worker.processes import end_as
@@ -62,6 +62,9 @@ def watch(
         list[str] | None,
         Option(metavar="NAME", help="Exit 1 unless the models run on this provider. Repeatable."),
     ] = None,
+    allow_emulated: Annotated[
+        bool, Option("--allow-emulated", help="Let a required provider pass on a software device.")
+    ] = False,
     seconds: Annotated[
         str | None,
         Option(
@@ -96,7 +99,9 @@ def watch(
     """Record what ONNX Runtime does inside an unmodified Python program."""
     from workbench.commands.watch.run import WatchRequest, watch_program
 
-    request = WatchRequest(out, require, seconds, stop, inputs, profile, perfetto)
+    request = WatchRequest(
+        out, require, seconds, stop, inputs, profile, perfetto, allow_emulated=allow_emulated
+    )
     result, status, _ = watch_program(
         command or [],
         request,
@@ -104,7 +109,7 @@ def watch(
         stdout=sys.stderr.fileno() if json else None,
     )
     sys.stdout.flush()
-    end_as(status or (GATE_FAILED if result.passed is False else 0))
+    end_as(status or gate_status(result))
 
 
 def run(

@@ -60,6 +60,23 @@ def compare(rounds: Samples, baseline: Samples) -> Comparison:
     return Comparison(float(np.median(ratios)), bounds, _verdict(bounds))
 
 
+def compare_sessions(
+    rounds: Samples, baseline: Samples, session_rounds: Sequence[int]
+) -> Comparison:
+    """As `compare`, for rounds from several pairs of sessions; `session_rounds` counts each pair's.
+
+    All rounds of a session share its luck, so the interval also covers how the sessions differ.
+    """
+    pooled = compare(rounds, baseline)
+    ratios = round_medians(rounds) / np.maximum(round_medians(baseline), 1e-9)
+    sessions = np.split(ratios, np.cumsum(session_rounds)[:-1])
+    across = interval([float(np.median(each)) for each in sessions])
+    if pooled.ci is None or across is None:
+        return Comparison(pooled.ratio, None, "undecided")
+    bounds = min(pooled.ci[0], across[0]), max(pooled.ci[1], across[1])
+    return Comparison(pooled.ratio, bounds, _verdict(bounds))
+
+
 def paired_times(samples: Mapping[str, Samples], baseline: str) -> dict[str, PairedTime]:
     """Each one's time, its interval and its ratio. The baseline's time is its median, and every
     other is that times the paired ratio: so the times that are shown divide to the ratio."""

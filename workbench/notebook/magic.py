@@ -21,7 +21,7 @@ from workbench.runtime.turns import cell_turn
 from workbench.worker import api, arrays
 
 _USAGE = "%%isolated [PROVIDER] [--log] [--keep-going] [--python PATH] [--timeout SECONDS]"
-_WATCH_USAGE = "%%watch [--out DIR] [--no-inputs] [--profile] [--require NAME]"
+_WATCH_USAGE = "%%watch [--out DIR] [--no-inputs] [--profile] [--require NAME [--allow-emulated]]"
 _MOST_PRINTED = 10**6
 
 
@@ -60,7 +60,8 @@ def load_ipython_extension(shell: Any) -> None:
     def watch(line: str, cell: str) -> Any:
         """Run the cell here, and show what ONNX Runtime did in it.
 
-        It takes --out DIR, --no-inputs, --profile and --require NAME, as `workbench watch` does.
+        It takes --out DIR, --no-inputs, --profile, --require NAME and --allow-emulated, as
+        `workbench watch` does.
         """
         return run_watched(line, shell.transform_cell(cell), shell)
 
@@ -75,6 +76,7 @@ def run_watched(line: str, code: str, shell: Any) -> Any:
     parser = _Parser("%%watch", _WATCH_USAGE, add_help=False)
     parser.add_argument("--out", default=WatchRequest.out)
     parser.add_argument("--require", action="append")
+    parser.add_argument("--allow-emulated", action="store_true")
     parser.add_argument("--no-inputs", action="store_false", dest="inputs")
     parser.add_argument("--profile", action="store_true")
     request = WatchRequest(**vars(parser.read(line)))

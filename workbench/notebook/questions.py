@@ -78,6 +78,7 @@ def arguments_of(question: str) -> dict[str, Argument]:
         else:
             kind, form, about = type(defaults[name]), "", _WITHOUT_FLAG.get(name, "")
         # A panel has no exit status: a gate that fails is stated in the result.
+        about = about.replace(" Exit 4 if that cannot be decided.", "")
         about = for_place(re.sub(r"\b([Ee])xit (with )?(status )?1\b", _fail, about), "panel")
         is_list = kind == list[str] | None
         arguments[name] = Argument(

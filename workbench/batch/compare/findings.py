@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
+from workbench.batch.compare.machine import OTHER_MACHINE
 from workbench.batch.compare.result import Difference, RunComparison
 from workbench.results.records import Finding, Severity
 from workbench.results.text import number
 
-_OTHER_MACHINE = 1.15
-_SIDE_BY_SIDE = "`workbench select before.onnx after.onnx` measures both in the same rounds."
+SIDE_BY_SIDE = "`workbench select before.onnx after.onnx` measures both in the same rounds."
 
 
 def listed(names: Iterable[str]) -> str:
@@ -20,50 +20,35 @@ def _changes(changes: Iterable[Difference]) -> str:
 
 
 def comparison_findings(result: RunComparison) -> Iterator[Finding]:
-    if result.regressions:
-        message = f"These no longer run, or are slower than allowed: {listed(result.regressions)}."
-        remedy = "Check the changes that are listed here. To be sure, measure both again."
-        yield Finding("regression", "error", message, remedy)
+    is_gated = result.max_regression is not None or result.same_outputs
     if lost := [each.change for each in result.pairs if each.is_lost]:
-        severity: Severity = "warning" if result.passed is None else "error"
+        severity: Severity = "error" if is_gated else "warning"
         message = " ".join(dict.fromkeys(lost))
         yield Finding(
             "provider-lost", severity, message, "Run `workbench doctor` to find the cause."
         )
     if result.changed_outputs:
         message = f"For the same inputs, these outputs changed: {listed(result.changed_outputs)}."
-        remedy = f"To see by how much: {_SIDE_BY_SIDE}"
+        remedy = f"To see by how much: {SIDE_BY_SIDE}"
         severity = "error" if result.same_outputs else "warning"
         yield Finding("outputs-changed", severity, message, remedy)
-    yield from _doubts(result)
+    yield from _of_machine(result)
     yield from _causes(result)
     if result.only_before:
         message = f"These were measured only in the first run: {listed(result.only_before)}."
         yield Finding("no-longer-measured", "warning", message, "Run both with the same options.")
 
 
-def _doubts(result: RunComparison) -> Iterator[Finding]:
-    limit = 1 + (result.max_regression or 0)
-    noisy = (p for p in result.pairs if p.verdict == "noise" and p.before.metric.endswith("_ms"))
-    if unsure := [pair.name for pair in noisy if pair.left > limit > 1]:
-        message = (
-            f"These are slower than allowed, but the difference may be noise: {listed(unsure)}."
-        )
-        remedy = "Raise `--budget`, or use a quieter machine."
-        yield Finding("within-noise", "warning", message, remedy)
+def _of_machine(result: RunComparison) -> Iterator[Finding]:
     factors = [f for each in result.machine_changes for f in (each.one_core, each.all_cores)]
     factor = max(factors, key=lambda each: max(each, 1 / each), default=1)
-    load = max((each.load or 1 for each in result.machine_changes), default=1)
-    if max(factor, 1 / factor, load) > _OTHER_MACHINE and not result.is_repeat:
-        how = f"{'slower' if factor > 1 else 'faster'} the second time"
-        took = f"{number(1 / factor)}× as fast"
-        if load > _OTHER_MACHINE:
-            how, took = "busy the second time", f"{number(1 / load)}× as fast as on idle cores"
+    if max(factor, 1 / factor) > OTHER_MACHINE and not result.is_repeat:
         message = (
-            f"The machine was {how}: a fixed workload ran {took}. A change of that size in the "
-            "model may not be detected."
+            f"The machine was {'slower or busier' if factor > 1 else 'faster'} the second time: a "
+            f"fixed workload ran {number(1 / factor)}× as fast. That can hide a change in the "
+            "model, or look like one."
         )
-        yield Finding("machine-changed", "warning", message, _SIDE_BY_SIDE)
+        yield Finding("machine-changed", "warning", message, SIDE_BY_SIDE)
 
 
 def _causes(result: RunComparison) -> Iterator[Finding]:

@@ -1,15 +1,25 @@
 """Each metric before and after: is it lost, or slower than the noise and the machine explain?"""
 
+import math
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from workbench.batch.compare.machine import APART, explained, machine_change
-from workbench.batch.compare.result import Pair, PairVerdict
+from workbench.batch.compare.machine import (
+    APART,
+    explained,
+    is_busier,
+    machine_change,
+    machine_factors,
+)
+from workbench.batch.compare.result import MachineChange, Pair, PairVerdict
 from workbench.batch.compare.sides import Part, Parts
 from workbench.results.records import Measurement
 
-_TIMED = ("slower", "faster", "noise")
+_LOAD_MARGIN = 1.25  # A few readings of the fixed workload give the load only roughly.
+# A busy machine widens the spreads until they overlap. It does not move both the median and the
+# fastest calls this far beyond what it does to the fixed workload.
+_PLAINLY_SLOWER = 1.5
 
 
 def paired(old: Parts, new: Parts) -> Iterator[Pair]:
@@ -26,39 +36,76 @@ def paired(old: Parts, new: Parts) -> Iterator[Pair]:
                     absent = Measurement(kind=was.kind, subject=was.subject, metric=was.metric)
                     yield _pair(name, was, replace(absent, provider=was.provider, status="absent"))
             elif was.metric != "status" or was.status != now[name].status:
-                threads = later.threads(now[name])
-                yield _pair(
-                    name,
-                    was,
-                    now[name],
-                    explained(machine, was, now[name], threads) if machine else None,
-                )
+                yield _pair(name, was, now[name], machine)
 
 
-def _pair(name: str, old: Measurement, new: Measurement, machine: float | None = None) -> Pair:
+def _pair(
+    name: str, old: Measurement, new: Measurement, change: MachineChange | None = None
+) -> Pair:
     ratio = new.value / old.value if old.value and new.value is not None else None
     # A GPU that has become a software device, or the CPU, is a GPU lost.
     is_lost = old.evidence == "measured" and new.evidence == "emulated"
     is_lost |= old.provider != new.provider and new.provider == "cpu" and old.kind != "tune"
     is_lost |= old.provider is not None and new.status in ("absent", "unavailable")
     is_lost &= old.status == "ok"
-    verdict: PairVerdict = "not timed"
+    pair = Pair(name=name, before=old, after=new, ratio=ratio, verdict="not timed", is_lost=is_lost)
     if (old.status == "ok") != (new.status == "ok") or is_lost:
-        verdict = "broken" if old.status == "ok" else "mended"
-    elif not old.metric.endswith("_ms"):
-        verdict = "same" if old.value == new.value else "noise" if old.ci else "changed"
-    elif ratio and old.evidence == new.evidence == "measured":
-        verdict, left = "noise", ratio / (machine or 1)
-        if old.spread and new.spread and left > APART and new.spread[0] > old.spread[1]:
-            verdict = "slower"
-        elif old.spread and new.spread and left < 1 / APART and new.spread[1] < old.spread[0]:
-            verdict = "faster"
-    return Pair(
-        name=name,
-        before=old,
-        after=new,
-        ratio=ratio,
-        verdict=verdict,
-        machine=machine if old.metric.endswith("_ms") and verdict in _TIMED else None,
-        is_lost=is_lost,
-    )
+        return replace(pair, verdict="broken" if old.status == "ok" else "mended")
+    if not old.metric.endswith("_ms"):
+        if old.value == new.value:
+            return replace(pair, verdict="same")
+        return replace(pair, verdict="noise" if old.ci else "changed")
+    if not (ratio and old.evidence == new.evidence == "measured"):
+        return pair
+    pair = replace(pair, machine=explained(change, new, ratio) if change else None)
+    return replace(pair, verdict=_time_verdict(pair, change), at_most=_at_most(pair, change))
+
+
+def _time_verdict(pair: Pair, change: MachineChange | None) -> PairVerdict:
+    was = pair.before.spread
+    now = pair.after.spread
+    if not (was and now):
+        return "noise"
+    if pair.left < 1 / APART and now[1] < was[0]:
+        return "faster"
+    fastest = _fastest_ratio(pair)
+    fastest_left = fastest and fastest / (pair.machine or 1)
+    # Threads that wait for one another lose many times what a load takes from the fixed workload.
+    # The fastest calls lose no more than it does, so on a busy machine they must be slower too.
+    if change and is_busier(change):
+        if not fastest_left or fastest_left < _LOAD_MARGIN:
+            return "noise"
+    elif change and change.load and fastest_left and fastest_left < APART:
+        return "noise"
+    if pair.left > APART and now[0] > was[1]:
+        return "slower"
+    if fastest_left and min(fastest_left, pair.left) > _PLAINLY_SLOWER:
+        return "slower"
+    return "noise"
+
+
+def _fastest_ratio(pair: Pair) -> float | None:
+    if not (pair.before.fastest_ms and pair.after.fastest_ms):
+        return None
+    return pair.after.fastest_ms / pair.before.fastest_ms
+
+
+def _at_most(pair: Pair, change: MachineChange | None) -> float | None:
+    """The upper end of the ratio, if the machine explains as little as it may."""
+    old = pair.before
+    new = pair.after
+    least, most = machine_factors(change, new)
+    if old == new and least == most == 1:  # One measurement, as a resumed sweep keeps it.
+        return 1
+    was = old.ci or old.spread
+    now = new.ci or new.spread
+    if not (was and now and old.value and new.value and was[0] > 0):
+        return None
+    # Three independent errors: of each run's own time, and between any two sessions.
+    errors = (old.value / was[0], now[1] / new.value, APART)
+    reach = math.exp(math.hypot(*map(math.log, errors)))
+    at_most = new.value / old.value * reach / least
+    fastest = _fastest_ratio(pair)
+    if change and change.load and fastest:  # A load in the first run can hide a loss.
+        return max(at_most, fastest / change.one_core)
+    return at_most

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from workbench.results.base import Result
+from workbench.results.gates import GateOutcome, outcome_words
 from workbench.results.records import Finding, Measurement, Record
 from workbench.results.text import Row, counted, duration, number
 
@@ -44,6 +45,13 @@ class Pair(Record, frozen=True, kw_only=True):
     verdict: PairVerdict
     machine: float | None = None  # the factor of `ratio` that the machine's speed explains
     is_lost: bool = False  # its provider no longer runs on hardware
+    at_most: float | None = None  # the largest ratio that the noise and the machine could hide
+
+    @property
+    def is_timed(self) -> bool:
+        """On hardware, in both runs."""
+        is_time = self.before.metric.endswith("_ms")
+        return is_time and self.verdict in ("slower", "faster", "noise")
 
     @property
     def left(self) -> float:
@@ -75,7 +83,7 @@ class Pair(Record, frozen=True, kw_only=True):
         if round(self.machine or 1, 2) == 1:
             return text
         if round(self.left, 2) == 1:
-            return f"{text} A change in the machine's own speed explains all of that."
+            return f"{text} A change in the machine's own speed could explain all of that."
         return (
             f"{text} Allowing for the machine's own speed, it is {number(1 / self.left)}× as fast."
         )
@@ -87,7 +95,7 @@ class MachineChange(Record, frozen=True):
     where: str
     one_core: float
     all_cores: float
-    load: float | None  # on the second run, against free cores; None if both had them
+    load: float | None  # all cores over one, after over before; None if both had free cores
 
 
 class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
@@ -99,7 +107,8 @@ class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
     only_after: tuple[str, ...]
     max_regression: float | None  # as a share: 0.05
     regressions: tuple[str, ...]  # the pairs that fail that gate
-    passed: bool | None  # None without a gate
+    passed: bool | None  # whether the gate was shown to be met; None without one
+    gate: GateOutcome | None = None
     is_repeat: bool = False
     same_outputs: bool = False  # whether the gate asks for them
     outputs: Literal["same", "changed", "unknown"] = "unknown"
@@ -131,17 +140,21 @@ class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
         if self.passed is None:
             return ""
         limit = "" if self.max_regression is None else f" of {self.max_regression * 100:g}%"
-        return f"The gate{limit} {'passed' if self.passed else 'failed'}."
+        return f"The gate{limit} {outcome_words(self)}."
 
     @property
     def _times(self) -> str:
         worse = [each for each in self.pairs if each.verdict in ("broken", "slower")]
         compared = counted(len(self.pairs), "metric")
+        if not worse and not any(each.is_timed for each in self.pairs):
+            return "Nothing was timed on real hardware in both runs."
         if not worse:
             faster = sum(each.verdict == "faster" for each in self.pairs)
             gains = f"; {faster} got faster" if faster else ""
             most = max(self.pairs, key=lambda each: each.machine or 0)
             machine = f" {most.change}" if (most.machine or 1) > _WORTH_SAYING else ""
+            if machine and most.left > _WORTH_SAYING:
+                return f"No time was shown to be slower{gains}.{machine}"
             start = f"None of the {compared} got" if len(self.pairs) > 1 else "Nothing got"
             return f"{start} slower by more than the noise{gains}.{machine}"
         if lost := dict.fromkeys(each.change for each in worse if each.is_lost):

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from workbench.arguments import as_regression
 from workbench.batch.compare.findings import comparison_findings, listed
+from workbench.batch.compare.gate import judged
 from workbench.batch.compare.machine import machine_change
 from workbench.batch.compare.pairs import paired
-from workbench.batch.compare.result import Difference, Pair, RunComparison
+from workbench.batch.compare.result import Difference, RunComparison
 from workbench.batch.compare.sides import Part, Parts, open_parts, source_names
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
@@ -38,12 +39,13 @@ def compare(
         after: A later one of the same kind.
         max_regression: How much slower a time may get, such as `"5%"`, beyond what noise and the
             machine's speed explain. Anything that ran before and no longer runs also fails.
-        same_outputs: Also fail unless the outputs are shown to be the same.
+        same_outputs: Pass only if the outputs are shown to be the same.
         is_repeat: State that nothing changed, to learn how much this machine's times vary.
         out: An HTML file to write the comparison to. It opens offline.
 
     Returns:
-        Each metric before and after. `.passed` says whether the limits were met.
+        Each metric before and after. `.passed` says whether the limits were shown to be met.
+        `.gate` is `"passed"`, `"failed"` or `"undecided"`.
     """
     limit = None if is_repeat else as_regression(max_regression)
     same_outputs = same_outputs and not is_repeat
@@ -60,8 +62,6 @@ def compare(
         {name: m for key, part in side.items() for name, m in part.named(key).items() if m.kind}
         for side in (old, new)
     )
-    is_gated = limit is not None or same_outputs
-    regressions = tuple(each.name for each in pairs if is_gated and _regresses(each, limit))
     result = RunComparison(
         environment=current_environment(),
         sources=sources,
@@ -84,14 +84,12 @@ def compare(
         max_regression=limit,
         same_outputs=same_outputs,
         is_repeat=is_repeat,
-        regressions=regressions,
+        regressions=(),
         passed=None,
     )
     result = _with_outputs(result, both)
-    if is_gated:
-        are_outputs_right = not same_outputs or result.outputs == "same"
-        result = replace(result, passed=not regressions and are_outputs_right)
     result = result.with_findings(list(comparison_findings(result)))
+    result = judged(result, new)
     if page:
         from workbench.batch.pages import comparison_page  # slow to import
 
@@ -111,11 +109,6 @@ def _output(out: PathLike, after: PathLike | Result, parts: Parts) -> OutputFile
 
 def _counts(measured: Measurement) -> str:
     return ", ".join(f"{provider} {count}" for provider, count in sorted(measured.nodes.items()))
-
-
-def _regresses(pair: Pair, limit: float | None) -> bool:
-    is_slower = limit is not None and pair.verdict == "slower" and pair.left > 1 + limit
-    return is_slower or pair.verdict == "broken"
 
 
 def _distinct(differences: Iterable[Difference]) -> tuple[Difference, ...]:
@@ -153,6 +146,8 @@ def _with_outputs(result: RunComparison, both: _Both) -> RunComparison:
             changed += changed_outputs(was, now)
             random += [*was.random, *now.random]
             compared += 1
+            if was.random and not was.outputs:
+                obstacles.append("every output is random")
         elif was and now:
             obstacles.append("the inputs differ")
         elif was or now:
@@ -164,7 +159,7 @@ def _with_outputs(result: RunComparison, both: _Both) -> RunComparison:
         message = f"The outputs cannot be compared: {listed(obstacles)}."
         remedy = "Measure both with this version of the workbench, on the same inputs."
         findings.append(
-            Finding("outputs-not-compared", "error" if is_asked else "info", message, remedy)
+            Finding("outputs-not-compared", "warning" if is_asked else "info", message, remedy)
         )
     if random:
         message = f"These outputs change from run to run and were not compared: {listed(random)}."

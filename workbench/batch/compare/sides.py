@@ -49,11 +49,6 @@ class Part:
         shared = self.environment.options if self.environment else None
         return shared if measured.options is None else measured.options
 
-    def threads(self, measured: Measurement) -> int:
-        given = (self.options(measured) or {}).get("intra_op_num_threads", "")
-        cores = self.environment.cores if self.environment else 1
-        return (int(given) if given.isdecimal() else 0) or cores
-
 
 Parts = dict[str, Part]
 

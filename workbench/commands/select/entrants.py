@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from workbench.commands.select.later_models import is_conversion, verify_later
 from workbench.commands.select.placement import with_placement
 from workbench.commands.select.result import CandidateResult
 from workbench.errors import ProviderError, ProviderUnavailableError, WorkbenchError
@@ -17,7 +18,7 @@ from workbench.measure.findings import agreement_findings, fixed_shapes_finding,
 from workbench.measure.verify import VerifiedSession
 from workbench.models.graph import Graph
 from workbench.models.locate import open_model
-from workbench.results.records import Finding
+from workbench.results.records import Agreement, Finding
 
 
 @dataclass(frozen=True)
@@ -76,17 +77,25 @@ def failed_row(row: CandidateResult, error: ProviderError) -> CandidateResult:
 
 
 def examine(
-    experiment: Experiment, entrant: Entrant, findings: list[Finding]
+    experiment: Experiment, entrant: Entrant, findings: list[Finding], first: CandidateResult | None
 ) -> tuple[CandidateResult, VerifiedSession | None]:
-    """The row, and the session if it has earned a place in the rounds."""
+    """The row, and the session if it has earned a place in the rounds.
+
+    `first` is the row of the first model on the same provider, for a later model.
+    """
     row = entrant.row(entrant.target.provider.skip or "")
     if entrant.target.provider.skip:
         return row, None
+    of_first = first.agreement if first else None
     try:
-        verified, without_fixing = _as_the_user_would(experiment, entrant)
+        verified, without_fixing = _as_the_user_would(experiment, entrant, of_first)
     except ProviderError as error:
         return failed_row(row, error), None
     than = "the first model" if entrant.first else "the CPU"
+    if experiment.is_reference_unoptimized:
+        than = "the unoptimized graph"
+    if verified.agreement.verdict == "differ":
+        findings += experiment.causes_of_difference(verified, entrant.graph)
     findings += runtime_findings(verified) + agreement_findings(verified, than)
     if without_fixing:
         findings.append(
@@ -103,6 +112,7 @@ def examine(
         nodes=verified.nodes,
         operators=verified.placement,
         agreement=verified.agreement,
+        is_lossy=bool(entrant.first) and is_conversion(experiment, entrant.graph),
         device=verified.process.device,
         log=verified.process.worker.log,
     )
@@ -139,13 +149,17 @@ def precision_findings(
             yield Finding("needs-full-precision", "warning", message, remedy)
 
 
-def _as_the_user_would(experiment: Experiment, entrant: Entrant) -> tuple[VerifiedSession, str]:
+def _as_the_user_would(
+    experiment: Experiment, entrant: Entrant, of_first: Agreement | None
+) -> tuple[VerifiedSession, str]:
     """With the sizes open, unless the provider then takes few nodes: then it says what happened."""
     target, graph = entrant.target, entrant.graph
 
     def verified(fixed: bool) -> VerifiedSession:
         runner = experiment.runner(dataclasses.replace(target, fixed_shapes=fixed), graph.path)
-        return experiment.verify(runner, all_shapes=True, others=[graph.precision])
+        if entrant.first:
+            return verify_later(experiment, runner, graph, of_first)
+        return experiment.verify(runner, all_shapes=True)
 
     def share(session: VerifiedSession) -> float:
         return session.nodes[target.provider.name] / sum(session.nodes.values())

@@ -1,14 +1,13 @@
 """`--require`: fail a user's CI when a provider falls back."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import Self
-
-from msgspec.structs import replace
 
 from workbench.arguments import Names, as_count, as_list, is_unset
 from workbench.commands.select.result import CandidateResult, Selection
 from workbench.errors import WorkbenchError
+from workbench.results.gates import undecided, with_gate
 from workbench.results.records import Finding
 from workbench.results.text import counted
 from workbench.runtime.machine import Machine
@@ -18,16 +17,17 @@ from workbench.runtime.machine import Machine
 class Gate:
     names: list[str]
     most_on_cpu: int | None
+    allows_emulated: bool
 
     @classmethod
-    def read(cls, require: Names, max_cpu_nodes: int | str | None) -> Self:
+    def read(cls, require: Names, max_cpu_nodes: int | str | None, allow_emulated: bool) -> Self:
         most = None if is_unset(max_cpu_nodes) else as_count(max_cpu_nodes, "--max-cpu-nodes", 0)
         if most is not None and not as_list(require):
             raise WorkbenchError(
                 "`--max-cpu-nodes` applies to a required provider, but no provider is required.",
                 "Add `--require NAME`.",
             )
-        return cls(as_list(require), most)
+        return cls(as_list(require), most, allow_emulated)
 
     def judge(
         self, selection: Selection, machine: Machine, variations: Container[str]
@@ -41,11 +41,24 @@ class Gate:
             for each in selection.candidates
             if each.provider in required and each.label not in variations
         ]
-        findings = [finding for each in judged if (finding := self._objection(each))]
-        passed = all(finding.severity != "error" for finding in findings)
-        return replace(selection, passed=passed).with_findings(findings)
+        objections: list[Finding] = []
+        warnings: list[Finding] = []
+        for each in judged:
+            if failure := self._failure(each):
+                objections.append(failure)
+                continue
+            if each.provider != "cpu":  # The CPU is the reference.
+                objections += unproven_objection(each)
+            if each.evidence == "emulated":
+                message = f"{each.label} meets the requirement only on an emulated device."
+                remedy = "To require hardware, leave out `--allow-emulated`."
+                warnings.append(Finding("requirement-emulated", "warning", message, remedy))
+        for name in sorted(required - {each.provider for each in judged}):
+            message = f"{name} is required, but it was not tried."
+            objections.append(undecided(message, "Require a provider that runs models."))
+        return with_gate(selection, objections).with_findings(warnings)
 
-    def _objection(self, each: CandidateResult) -> Finding | None:
+    def _failure(self, each: CandidateResult) -> Finding | None:
         on_cpu = each.nodes.get("cpu", 0) if each.provider != "cpu" else 0
         start = f"{each.label} is required, but"
         if each.status != "ok":
@@ -69,8 +82,15 @@ class Gate:
             )
             remedy = "See why under 'Nodes left on the CPU', or raise `--max-cpu-nodes`."
             return Finding("requirement-failed", "error", message, remedy)
-        if each.evidence == "emulated":
-            message = f"{each.label} meets the requirement only on an emulated device."
-            remedy = "To require hardware, also check `evidence` in the JSON."
-            return Finding("requirement-emulated", "warning", message, remedy)
+        if each.evidence == "emulated" and not self.allows_emulated:
+            message = f"{start} it runs only on an emulated device."
+            remedy = "Run this on a machine that has the real device, or give `--allow-emulated`."
+            return Finding("requirement-failed", "error", message, remedy)
         return None
+
+
+def unproven_objection(row: CandidateResult) -> Iterator[Finding]:
+    if row.agreement and row.agreement.verdict == "unproven":
+        message = f"The outputs of {row.label} are unproven: {row.agreement.detail}."
+        remedy = "Give more real inputs with `--inputs`, or your own measure with `--metric`."
+        yield undecided(message, remedy)

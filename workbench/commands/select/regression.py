@@ -1,39 +1,74 @@
-"""`--max-regression`: fail a user's CI when a later model is slower than the first, or wrong."""
+"""`--max-regression`: pass only if each later model is shown to be right, and not slower."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from workbench.commands.select.entrants import Entrant
+from workbench.commands.select.gate import unproven_objection
 from workbench.commands.select.result import CandidateResult, Selection
 from workbench.commands.select.timing import Timed
 from workbench.measure import statistics
+from workbench.measure.candidates import Target
 from workbench.measure.verify import VerifiedSession
-from workbench.results.records import Finding
+from workbench.results.gates import GateOutcome, ruled_out_ratio, undecided, with_gate
+from workbench.results.records import Comparison, Finding
 from workbench.results.text import duration
 
-# Two sessions of one model can differ by a few percent for as long as they live.
-_LEAST_SESSIONS, _MOST_SESSIONS = 3, 8
+# Two sessions of one model can differ by a few percent for as long as they live. Three are the
+# fewest that give an interval, and many short ones say more than a few long ones.
+LEAST_SESSIONS = 3
+SESSIONS_IN_A_BUDGET = 16
+# A session ends early once its own times are steady, so more of them may fit the budget.
+_MOST_SESSIONS = 2 * SESSIONS_IN_A_BUDGET
+# Each look at the interval is another chance of a lucky one. So timing ends early only if an
+# interval this many times as wide would decide too.
+_EARLY_WIDENING = 1.5
+# As a share of the limit. A ratio this close to it may well end on its other side.
+_NEAR_THE_LIMIT = 0.5
+
+
+def speed_outcome(versus: Comparison, limit: float) -> GateOutcome:
+    if versus.ci is None:
+        return "undecided"
+    low, high = versus.ci
+    if versus.ratio > 1 + limit:
+        return "failed" if low > 1 else "undecided"
+    return "passed" if high < ruled_out_ratio(limit) else "undecided"
+
+
+def is_settled(versus: Comparison, limit: float) -> bool:
+    """Whether timing may end before the budget does."""
+    if versus.ci is None:
+        return False
+    may_cross_limit = versus.ci[0] <= 1 + limit <= versus.ci[1]
+    if may_cross_limit and abs(versus.ratio - 1 - limit) < _NEAR_THE_LIMIT * limit:
+        return False
+    low, high = (versus.ratio * (end / versus.ratio) ** _EARLY_WIDENING for end in versus.ci)
+    return speed_outcome(replace(versus, ci=(low, high)), limit) != "undecided"
 
 
 def time_in_fresh_sessions(
     timed: Timed, sessions: dict[str, VerifiedSession], entrants: list[Entrant], limit: float
 ) -> None:
-    """Until every interval lies clear of the limit, or the budget is spent."""
-    experiment, pairs = timed.experiment, [(e.target.label, e.first) for e in entrants if e.first]
+    """Until every comparison is settled, or the budget is spent."""
+    experiment = timed.experiment
+    pairs = [(each.target.label, each.first) for each in entrants if each.first]
     deadline = experiment.builds.clock() + experiment.budget
     for count in range(1, _MOST_SESSIONS + 1):
-        timed.add(sessions, experiment.budget / _MOST_SESSIONS)
+        timed.add(sessions, experiment.budget / SESSIONS_IN_A_BUDGET)
         samples = timed.timing.samples
-        bounds = [
-            statistics.compare(samples[a], samples[b]).ci
-            for a, b in pairs
-            if a in samples and b in samples
+        comparisons = [
+            statistics.compare_sessions(samples[later], samples[first], timed.session_rounds)
+            for later, first in pairs
+            if later in samples and first in samples
         ]
-        is_clear = all(ci and not ci[0] <= 1 + limit <= ci[1] for ci in bounds)
-        is_late = experiment.builds.clock() > deadline or count == _MOST_SESSIONS
-        if not bounds or (count >= _LEAST_SESSIONS and (is_clear or is_late)):
+        if not comparisons or count == _MOST_SESSIONS:
+            return
+        is_late = experiment.builds.clock() > deadline
+        are_settled = all(is_settled(each, limit) for each in comparisons)
+        if count >= LEAST_SESSIONS and (are_settled or is_late):
             return
         sessions = {label: sessions[label] for label in reversed(sessions) if label in samples}
         for label, old in sessions.items():
@@ -43,44 +78,98 @@ def time_in_fresh_sessions(
             sessions[label] = dataclasses.replace(old, runner=runner)
 
 
-def against_first(selection: Selection, entrants: list[Entrant], limit: float | None) -> Selection:
-    rows, findings = {each.label: each for each in selection.candidates}, list[Finding]()
-    for label, first in ((each.target.label, rows[each.first]) for each in entrants if each.first):
-        if (ms := rows[label].median_ms) and first.median_ms:
-            versus = statistics.compare(rows[label].rounds, first.rounds)
-            rows[label] = replace(
-                rows[label], against_first=statistics.restated(versus, ms / first.median_ms)
-            )
-        findings += _objections(rows[label], first, limit) if limit is not None else ()
-    selection = replace(selection, candidates=tuple(rows.values()), max_regression=limit)
+def against_first(
+    selection: Selection, entrants: list[Entrant], session_rounds: Sequence[int]
+) -> Selection:
+    """Give each later model its ratio to the first one on the same provider."""
+    rows = {each.label: each for each in selection.candidates}
+    for entrant in entrants:
+        if not entrant.first:
+            continue
+        row = rows[entrant.target.label]
+        first = rows[entrant.first]
+        if not (row.median_ms and first.median_ms):
+            continue
+        if len(session_rounds) > 1:
+            versus = statistics.compare_sessions(row.rounds, first.rounds, session_rounds)
+        else:
+            versus = statistics.compare(row.rounds, first.rounds)
+        versus = statistics.restated(versus, row.median_ms / first.median_ms)
+        rows[row.label] = replace(row, against_first=versus)
+    return replace(selection, candidates=tuple(rows.values()))
+
+
+def judge_regression(
+    selection: Selection, entrants: list[Entrant], named: Sequence[Target], limit: float | None
+) -> Selection:
+    """`named` are the targets that the user named. Others count only where they can be timed."""
     if limit is None:
         return selection
-    passed = selection.passed is not False and all(each.severity != "error" for each in findings)
-    return replace(selection, passed=passed).with_findings(findings)
+    objections: list[Finding] = []
+    for target in named:
+        if target.provider.skip:
+            message = f"Nothing was timed on {target.label}: {target.provider.skip}."
+            objections.append(undecided(message, "Leave that provider out."))
+    named_providers = {target.provider.name for target in named}
+    for entrant in entrants:
+        if not entrant.first:
+            continue
+        row = selection.candidate(entrant.target.label)
+        is_named = row.provider in named_providers and not entrant.target.is_variation
+        is_needed = is_named or row.provider == "cpu"
+        objections += _objections(row, selection.candidate(entrant.first), limit, is_needed)
+    return with_gate(replace(selection, max_regression=limit), objections)
 
 
-def _objections(row: CandidateResult, first: CandidateResult, limit: float) -> Iterator[Finding]:
-    if row.status != "ok" and (first.status == "ok" or row.provider == "cpu"):
-        what = "gives different outputs" if row.status == "wrong" else "does not run"
-        message = f"{row.label} {what}: {row.reason}."
+def _objections(
+    row: CandidateResult, first: CandidateResult, limit: float, is_needed: bool
+) -> Iterator[Finding]:
+    if row.status == "wrong" and (first.status == "ok" or is_needed):
+        message = f"{row.label} gives different outputs: {row.reason}."
         remedy = (
-            "If its outputs are meant to change, set what is acceptable with `--metric` or "
-            "`--tolerance`."
+            "If its outputs are meant to change, set what is acceptable with `--metric`, "
+            "`--max-changed` or `--tolerance`."
         )
-        yield Finding("regression", "error", message, row.remedy or remedy)
-    elif (versus := row.against_first) and versus.ratio > 1 + limit:
+        yield Finding("regression", "error", message, remedy)
+    elif row.status != "ok" and first.status == "ok":
+        message = f"{row.label} does not run: {row.reason}."
+        yield Finding("regression", "error", message, row.remedy or "Do not ship it.")
+    elif row.against_first:
+        yield from unproven_objection(row)
+        yield from _speed_objection(row, first, row.against_first, limit)
+    elif is_needed:
+        yield _not_timed(row, first)
+
+
+def _not_timed(row: CandidateResult, first: CandidateResult) -> Finding:
+    start = f"{row.label} was not timed against {first.label}"
+    remedy = f"Run this on a machine where {row.provider} runs the first model on real hardware."
+    if first.status == "ok":
+        return undecided(f"{start}, because the device is emulated.", remedy)
+    message = f"{start}, whose status is {first.status}: {first.reason}."
+    return undecided(message, remedy)
+
+
+def _speed_objection(
+    row: CandidateResult, first: CandidateResult, versus: Comparison, limit: float
+) -> Iterator[Finding]:
+    outcome = speed_outcome(versus, limit)
+    if outcome == "failed":
         message = (
             f"{row.label} is {versus.ratio - 1:.1%} slower than {first.label}: "
             f"{duration(row.median_ms or 0)} instead of {duration(first.median_ms or 0)}. The "
             f"limit is {limit * 100:g}%."
         )
-        if versus.ci and versus.ci[0] > 1:
-            remedy = (
-                "Run `workbench profile --out` on each, and compare them with `workbench trace`."
-            )
-            yield Finding("regression", "error", message, remedy)
-        else:
-            message += " But the machine is too noisy to be sure that it is slower at all."
-            yield Finding(
-                "within-noise", "warning", message, "Raise `--budget`, or use a quieter machine."
-            )
+        remedy = "Run `workbench profile --out` on each, and compare them with `workbench trace`."
+        yield Finding("regression", "error", message, remedy)
+    elif outcome == "undecided":
+        message = f"The time of {row.label} differs by {versus.ratio - 1:+.1%} from {first.label}"
+        if versus.ci:
+            low, high = versus.ci
+            message += f", with a 95% interval of {low - 1:+.1%} to {high - 1:+.1%}"
+        message += (
+            f". That is too noisy to decide: a pass needs at most {limit:+.1%}, and an interval "
+            f"that ends below {ruled_out_ratio(limit) - 1:+.1%}."
+        )
+        remedy = "Raise `--budget` or `--max-regression`, or use a quieter machine."
+        yield Finding("within-noise", "warning", message, remedy)

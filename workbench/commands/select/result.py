@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from workbench.results.base import OnInputs
+from workbench.results.gates import GateOutcome, outcome_words
 from workbench.results.records import (
     Agreement,
     Comparison,
@@ -85,6 +86,7 @@ class CandidateResult(Record, frozen=True, kw_only=True):
     new_shape_ms: float | None = None  # extra, for the first run at a shape
     new_shape_charge_ms: float = 0  # the part of `median_ms` that new shapes cost
     log: str = ""
+    is_lossy: bool = False  # a model file that may lose accuracy against the first
 
 
 class SizeResult(Record, frozen=True, kw_only=True):
@@ -106,7 +108,8 @@ class Selection(OnInputs, frozen=True, kw_only=True, tag="select"):
     candidates: tuple[CandidateResult, ...]
     stopped: Stop | None = None
     choices: tuple[Choice, ...] = ()
-    passed: bool | None = None  # whether the gates were met; None without one
+    passed: bool | None = None  # whether the gates were shown to be met; None without one
+    gate: GateOutcome | None = None
     by_size: tuple[SizeResult, ...] = ()
     max_regression: float | None = None
 
@@ -132,16 +135,38 @@ class Selection(OnInputs, frozen=True, kw_only=True, tag="select"):
 
     @property
     def headline(self) -> str:
-        if self.max_regression is None:
-            return self.ranking
-        gate = (
-            f"The regression check {'passed' if self.passed else 'failed'} (limit: "
-            f"{self.max_regression * 100:g}% slower)."
-        )
         wrong = [each.label for each in self.candidates if each.status == "wrong"]
-        return f"{gate} " + (
-            f"These give different outputs: {', '.join(wrong)}." if wrong else self.ranking
-        )
+        parts = [self._gate_sentence]
+        if wrong and self.max_regression is not None:
+            parts.append(f"These give different outputs: {', '.join(wrong)}.")
+        else:
+            parts.append(self.ranking)
+        return " ".join(filter(None, [*parts, *self._losses()]))
+
+    @property
+    def _gate_sentence(self) -> str:
+        if self.max_regression is not None:
+            limit = f"{self.max_regression * 100:g}%"
+            return f"The regression check {outcome_words(self)} (limit: {limit} slower)."
+        if self.gate in ("failed", "undecided"):
+            return f"The check of the required provider {outcome_words(self)}."
+        return ""
+
+    def _losses(self) -> list[str]:
+        """A sentence for each lossy file, on the provider where most of its answers changed."""
+        worst: dict[str | None, tuple[str, Agreement]] = {}
+        for each in self.candidates:
+            if not (each.is_lossy and each.agreement):
+                continue
+            _, so_far = worst.setdefault(each.model, (each.label, each.agreement))
+            if (each.agreement.answers_changed or 0) > (so_far.answers_changed or 0):
+                worst[each.model] = each.label, each.agreement
+        sentences = []
+        for label, agreement in worst.values():
+            sentences.append(f"With {label}, {agreement.loss_text}.")
+            if agreement.verdict == "unproven":
+                sentences.append(f"It is unproven: {agreement.detail}.")
+        return sentences
 
     @property
     def ranking(self) -> str:

@@ -15,9 +15,14 @@ from workbench.commands.select.entrants import (
 from workbench.commands.select.findings import selection_findings
 from workbench.commands.select.gate import Gate
 from workbench.commands.select.policies import with_choices
-from workbench.commands.select.regression import against_first, time_in_fresh_sessions
+from workbench.commands.select.regression import (
+    against_first,
+    judge_regression,
+    time_in_fresh_sessions,
+)
 from workbench.commands.select.result import CandidateResult, Selection
 from workbench.commands.select.timing import Timed
+from workbench.commands.select.versions import with_right_version
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.measure.candidates import Candidates
 from workbench.measure.experiment import Experiment
@@ -33,6 +38,7 @@ def select(
     *,
     require: Names = None,
     max_cpu_nodes: int | str | None = None,
+    allow_emulated: bool = False,
     policies: bool = False,
     others: Paths = None,
     max_regression: float | str | None = None,
@@ -46,6 +52,7 @@ def select(
             CPU is always included.
         require: Providers that must run the model.
         max_cpu_nodes: The most nodes that a required provider may leave on the CPU.
+        allow_emulated: Let a required provider pass on a software device.
         policies: Also show which provider ONNX Runtime would choose by itself.
         others: More model files. Each is checked against the first, and timed in the same rounds.
         max_regression: How much slower than the first the other models may be, such as `"5%"`. They
@@ -54,9 +61,11 @@ def select(
 
     Returns:
         The status, node placement and time of each candidate. `.winner` names the fastest, and
-        `.passed` says whether `require` and `max_regression` were met.
+        `.passed` says whether `require` and `max_regression` were shown to be met. `.gate` is
+        `"passed"`, `"failed"` or `"undecided"`.
     """
-    gate, limit = Gate.read(require, max_cpu_nodes), as_regression(max_regression)
+    gate = Gate.read(require, max_cpu_nodes, allow_emulated)
+    limit = as_regression(max_regression)
     first, *later = [*(as_paths(model) or [str(model)]), *as_paths(others)]
     if limit is not None and not later:
         raise WorkbenchError(
@@ -64,23 +73,29 @@ def select(
             "Write `workbench select before.onnx after.onnx --max-regression 5%`.",
         )
     named = [*as_list(providers), *gate.names]
-    is_converted = any(open_model(each).precision != "fp32" for each in later)
-    experiment = Experiment(first, named, Settings.parse(settings), is_thorough=is_converted)
+    files = [first, *later] if later else []
+    is_converted = any(open_model(each).precision != "fp32" for each in files)
+    experiment = Experiment(
+        first, named, Settings.parse(settings), is_thorough=is_converted, prefers_unoptimized=True
+    )
     field = entrants(experiment, later)
+    named_targets = experiment.targets if experiment.named else []
     with contextlib.ExitStack() as stack:
         try:
             findings = stack.enter_context(experiment).findings
         except ProviderError as error:
             selection = _without_reference(experiment, field, error)
             selection = gate.judge(selection, experiment.machine, ())
-            return against_first(selection, field, limit)
+            return judge_regression(selection, field, named_targets, limit)
         rows: dict[str, CandidateResult] = {}
         sessions: dict[str, VerifiedSession] = {}
         for each in field:  # It may grow meanwhile.
-            rows[each.target.label], verified = examine(experiment, each, findings)
+            first_row = rows[each.first] if each.first else None
+            rows[each.target.label], verified = examine(experiment, each, findings, first_row)
             sessions.update({each.target.label: verified} if verified else {})
             field += in_full_precision(each, rows[each.target.label])
         findings += precision_findings(field, rows)
+        findings = with_right_version(findings, field, rows)
         timed = Timed(experiment)
         if limit is None:
             timed.add(sessions, experiment.budget)
@@ -104,7 +119,9 @@ def select(
     if policies:
         selection = with_choices(selection, experiment.machine, experiment.timeout)
     variations = {each.target.label for each in field if each.target.is_variation}
-    selection = against_first(gate.judge(selection, experiment.machine, variations), field, limit)
+    selection = against_first(selection, field, timed.session_rounds)
+    selection = gate.judge(selection, experiment.machine, variations)
+    selection = judge_regression(selection, field, named_targets, limit)
     return selection.with_findings(findings)
 
 

@@ -28,11 +28,13 @@ class Timed:
         self.experiment, self.timing, self.still_warming = experiment, Timing(), list[str]()
         self._calls: dict[str, list[Array]] = {}  # for each round: milliseconds by pass and set
         self._new_shape_ms: dict[str, list[float]] = {}
+        self.session_rounds: list[int] = []  # how many rounds each set of sessions gave
 
     def add(self, sessions: Mapping[str, VerifiedSession], budget: float) -> Timing:
         runners = {label: each.runner for label, each in sessions.items()}
         timing, self.still_warming = benchmark(runners, budget, yardstick=self.experiment.yardstick)
         self.timing.stopped = timing.stopped
+        self.session_rounds.append(timing.rounds)
         self.timing.failures |= timing.failures
         for label, rounds in timing.samples.items():
             self.timing.samples.setdefault(label, []).extend(rounds)

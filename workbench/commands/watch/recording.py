@@ -25,10 +25,10 @@ from workbench.commands.watch.result import RESULT_FILE, Watch, WatchedSession
 from workbench.commands.watch.saved import is_private_copy
 from workbench.commands.watch.sessions import SessionGroup, habits, join, summarise
 from workbench.commands.watch.threads import thread_use
-from workbench.eps import Provider
 from workbench.files import scratch_folder
 from workbench.measure.yardstick import Yardstick
 from workbench.results.base import current_environment
+from workbench.results.gates import undecided, with_gate
 from workbench.results.output import model_keys
 from workbench.results.records import Finding
 from workbench.results.text import listing, shell_word
@@ -96,7 +96,12 @@ class Recording:
         return sorted(keys)
 
     def write(
-        self, draft: Path, home: Path, name: str, ending: Ending, required: Sequence[Provider]
+        self,
+        draft: Path,
+        home: Path,
+        name: str,
+        ending: Ending,
+        required: fallbacks.RequiredProviders,
     ) -> Watch:
         """Write the recording's files to `draft`, which will become `home`."""
         journals = self._journals
@@ -132,9 +137,9 @@ class Recording:
             found += fallbacks.placement_findings(session, group)
         found += fallbacks.log_findings(result, journals, " ".join(f.remedy for f in found))
         found += [*program_findings(result), *self._of_recording(result, bool(journals))]
-        unmet = list(fallbacks.requirement_findings(result, required)) if required else []
-        portable = replace(portable, passed=not unmet if required else None)
-        portable = portable.with_findings([*unmet, *found])
+        if required.providers:
+            portable = with_gate(portable, self._objections(result, required, found))
+        portable = portable.with_findings(found)
         try:
             (draft / RESULT_FILE).write_bytes(msgspec.json.encode(portable))
             (draft / TIMELINE_FILE).write_bytes(
@@ -144,6 +149,18 @@ class Recording:
         except OSError as error:  # The answer is still shown.
             self.failure = error
         return portable.placed_in(home)
+
+    def _objections(
+        self, result: Watch, required: fallbacks.RequiredProviders, found: list[Finding]
+    ) -> Iterator[Finding]:
+        """What was not recorded can neither meet the requirement nor break it."""
+        gaps = [each for each in found if each.id == "recording-stopped"]
+        if not self._journals and not (self.raw / journal.STARTED).exists():
+            gaps += [each for each in found if each.id == "nothing-recorded"]
+        for gap in gaps:
+            yield undecided("Sessions may have run that were not recorded.", gap.remedy)
+        if result.sessions or not gaps:
+            yield from fallbacks.requirement_findings(result, required)
 
     def _of_recording(self, result: Watch, saw_runtime: bool) -> Iterator[Finding]:
         stopped = self.raw / journal.STOPPED

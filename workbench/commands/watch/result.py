@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from workbench.privacy import FILE_KEYS
 from workbench.results.base import Result
+from workbench.results.gates import GateOutcome
 from workbench.results.records import Evidence, Interval, Measurement, Record, named_options
 from workbench.results.tables import Table
 from workbench.results.text import Row, counted, dimensions, duration
@@ -132,7 +133,8 @@ class Watch(Result, frozen=True, kw_only=True, tag="watch"):
     stretches: tuple[BusySpan, ...]
     threads: ThreadUse
     log: str = ""  # ONNX Runtime's warnings and errors
-    passed: bool | None = None  # None without `require`
+    passed: bool | None = None  # whether `require` was shown to be met; None without it
+    gate: GateOutcome | None = None
 
     @property
     def main_sessions(self) -> list[WatchedSession]:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from workbench.arguments import Names, as_amount, as_list, is_unset
 from workbench.commands.watch.event_files import CALLS_FILE, EVENTS_FILE, TIMELINE_FILE
+from workbench.commands.watch.fallbacks import RequiredProviders
 from workbench.commands.watch.recording import Ending, Recording, raw_folder
 from workbench.commands.watch.result import RESULT_FILE, Watch
 from workbench.eps import find_provider
@@ -38,6 +39,7 @@ def watch(  # type: ignore[misc]
     *,
     out: PathLike = "workbench-recording",
     require: Names = None,
+    allow_emulated: bool = False,
     seconds: float | str | None = None,
     stop: bool = False,
     inputs: bool = True,
@@ -52,7 +54,9 @@ def watch(  # type: ignore[misc]
     Args:
         command: The program, as in `["python", "app.py"]`.
         out: The folder to write the recording to.
-        require: Providers that the models must run on. `.passed` says whether they did.
+        require: Providers that the models must run on. `.passed` says whether they did, and
+            `.gate` is `"passed"`, `"failed"` or `"undecided"`.
+        allow_emulated: Let a required provider pass on a software device.
         seconds: Stop recording after this many seconds.
         stop: Also stop the program when the recording ends.
         inputs: Save a sample of the program's inputs, and a copy of a model from memory. False
@@ -63,7 +67,9 @@ def watch(  # type: ignore[misc]
     Returns:
         The program's sessions and calls, and what could make it faster.
     """
-    request = WatchRequest(out, require, seconds, stop, inputs, profile, perfetto)
+    request = WatchRequest(
+        out, require, seconds, stop, inputs, profile, perfetto, allow_emulated=allow_emulated
+    )
     return Watching(request) if command is None else watch_program(command, request).result
 
 
@@ -77,6 +83,7 @@ class WatchRequest:
     profile: bool = False
     perfetto: PathLike | None = None
     ends_with_us: bool = False  # The program is interrupted if this process is killed.
+    allow_emulated: bool = False
 
     @property
     def limit(self) -> float | None:
@@ -88,7 +95,8 @@ class _Publisher:
 
     def __init__(self, request: WatchRequest) -> None:
         self._request = request
-        self._required = [find_provider(name) for name in as_list(request.require)]
+        providers = [find_provider(name) for name in as_list(request.require)]
+        self._required = RequiredProviders(providers, request.allow_emulated)
         if request.stop and request.limit is None:
             raise WorkbenchError("`--stop` needs a time.", "Add `--seconds N`.")
         self._asked = Output(request.out, "watch", names=_FILES, is_private=True)

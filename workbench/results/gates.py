@@ -1,0 +1,51 @@
+"""What every gate shares: it passes only on evidence."""
+
+from collections.abc import Iterable
+from typing import Literal, TypeVar
+
+from msgspec.structs import replace
+
+from workbench.results.base import Result
+from workbench.results.records import Finding
+
+GateOutcome = Literal["passed", "failed", "undecided"]
+_Gated = TypeVar("_Gated", bound=Result)
+
+_BEST_FIRST: tuple[GateOutcome, ...] = ("passed", "undecided", "failed")
+_OUTCOME_WORDS = {"passed": "passed", "failed": "failed", "undecided": "could not be decided"}
+
+
+def ruled_out_ratio(limit: float) -> float:
+    """What a pass must rule out. No interval is narrow enough to decide at the limit itself."""
+    return 1 + 2 * limit
+
+
+def undecided(message: str, remedy: str) -> Finding:
+    """`remedy` says what would decide the gate."""
+    return Finding("gate-undecided", "warning", message, remedy)
+
+
+def gate_outcome(result: Result) -> GateOutcome | None:
+    """None without a gate. An older result has only `passed`."""
+    outcome: GateOutcome | None = getattr(result, "gate", None)
+    passed = getattr(result, "passed", None)
+    if outcome or passed is None:
+        return outcome
+    return "passed" if passed else "failed"
+
+
+def outcome_words(result: Result) -> str:
+    return _OUTCOME_WORDS[gate_outcome(result) or "undecided"]
+
+
+def with_gate(result: _Gated, objections: Iterable[Finding]) -> _Gated:
+    """An error fails the gate, and any other objection leaves it undecided.
+
+    A result that went through another gate keeps the worse outcome.
+    """
+    findings = list(objections)
+    outcomes: list[GateOutcome] = [gate_outcome(result) or "passed"]
+    for finding in findings:
+        outcomes.append("failed" if finding.severity == "error" else "undecided")
+    outcome = max(outcomes, key=_BEST_FIRST.index)
+    return replace(result, gate=outcome, passed=outcome == "passed").with_findings(findings)
