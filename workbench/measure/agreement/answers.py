@@ -30,6 +30,7 @@ _MOST_VECTORS = 1000  # Comparing each with each then takes under a second.
 _CLEAR_SHARE_OF_SPREAD = 1 / 3
 
 _FRAME = 1024  # samples: 46 ms of speech at 22 kHz
+_HOP = 128  # Frames overlap, so that a click at the edge of one is in the middle of another.
 _BANDS = 24
 _AUDIBLE_DB = 40  # below the loudest frame or band of the sound
 _CHANGED_DB = 3  # twice the power, as a mean over the bands
@@ -285,8 +286,8 @@ def is_waveform(values: Array) -> bool:
 
 def _band_powers(waveform: Array) -> Array:
     """By frame and band. The bands widen with the pitch, as the ear's do."""
-    whole = waveform.shape[-1] // _FRAME * _FRAME
-    frames = waveform[..., :whole].reshape(-1, _FRAME)
+    windows = np.lib.stride_tricks.sliding_window_view(waveform, _FRAME, axis=-1)
+    frames = windows[..., ::_HOP, :].reshape(-1, _FRAME)
     powers = np.abs(np.fft.rfft(frames * np.hanning(_FRAME))) ** 2
     edges = np.unique(np.geomspace(4, powers.shape[1], _BANDS, endpoint=False).astype(int))
     bands: Array = np.add.reduceat(powers, edges, axis=1)
