@@ -410,7 +410,8 @@ def _as_probe(each: InputSet) -> InputSet:
 
 
 def _recorded(each: InputSet) -> Outputs:
-    return arrays.load(outputs_file(each))
+    outputs: Outputs = arrays.load(outputs_file(each))
+    return outputs
 
 
 def _keep(each: InputSet, outputs: Outputs) -> None:
