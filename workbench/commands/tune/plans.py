@@ -9,6 +9,7 @@ import numpy as np
 from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.goal import Goal
 from workbench.commands.tune.recipes import Recipes
+from workbench.eps import PROVIDERS
 from workbench.measure.candidates import Target
 from workbench.measure.experiment import Experiment
 from workbench.models.graph import Graph
@@ -44,6 +45,7 @@ class ModelPlan(KnownBy):
 
     measured: dict[str, Any]
     provider: str
+    skipped: list[str]
     left_alone: NotRequired[str]
     omitted: NotRequired[str]
     session_options: NotRequired[dict[str, Any]]
@@ -69,7 +71,9 @@ def identify(model: Path) -> KnownBy:
 
 
 def empty_plan(known_by: KnownBy, measured: dict[str, Any], provider: str) -> ModelPlan:
-    return cast(ModelPlan, {**known_by, "measured": measured, "provider": provider})
+    skipped = [other.ort_name for other in PROVIDERS if other.skip]
+    plan = {**known_by, "measured": measured, "provider": provider, "skipped": skipped}
+    return cast(ModelPlan, plan)
 
 
 def arguments_of(target: Target) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def steps(result: Tuning) -> Plot:
 def trade_offs(result: Tuning) -> Plot:
     tried = [each for each in result.attempts if each.start_ms is not None]
     if not tried:
-        return theme.empty_plot("Trade-offs", "This result has no figures for each candidate.")
+        return theme.empty_plot("Trade-offs", "This result does not have them for each candidate.")
     note = f"{result.evidence.capitalize()}, one measurement each."
     names = [
         f"{e.name} ({e.outcome})" if e.outcome in ("adopted", "wrong") else e.name for e in tried

@@ -230,11 +230,11 @@ class SearchSteps:
             change = best.with_session if "." in key else best.with_options
             return change(name, provider.capture_switch, binds=True)
 
-        yield SearchStep(
-            "graph capture",
-            capture,
-            why or (None if key else "the provider does not support graph capture"),
-        )
+        if not key:
+            why = why or "the provider does not support graph capture"
+        elif provider.captures_by_default:
+            why = why or "the provider captures graphs by default"
+        yield SearchStep("graph capture", capture, why)
 
     def _keeps_shapes(self) -> bool:
         reference, seen = self.recipes.experiment.reference, set()

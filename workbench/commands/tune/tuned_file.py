@@ -26,7 +26,8 @@ import onnxruntime
 
 FORMAT = 2
 # A plan applies to a session whose model has that SHA-256 `digest`, whose arguments are those that
-# were `measured`, and which then runs on `provider`. It changes only these things:
+# were `measured`, and which then runs on `provider`. The `skipped` providers take no nodes, and may
+# be listed or not. It changes only these things:
 #   session_options, provider_options  replace the program's values for these keys
 #   recipe            has the model to load instead; the program still sees the old `interface`
 #   changes_provider  the recipe's provider takes the place of the program's

@@ -73,7 +73,8 @@ class AnswerTally:
     def doubt(self, error: float) -> str | None:
         """One output with enough answers is evidence; a model's side outputs may have few."""
         allowance = self._allowance
-        most = max((own.counts for own in self.counted), key=lambda c: c.clear, default=None)
+        certain = [own.counts for own in self.counted if self._outputs[own.output].is_certain]
+        most = max(certain, key=lambda counts: counts.clear, default=None)
         if most is None or most.clear >= allowance.answers_needed:
             return None
         if not allowance.needs_answers(error):

@@ -8,6 +8,7 @@ from workbench.worker.arrays import Array
 # A classifier is clear on far more of its inputs than this. A last dense layer that is not may
 # as well give an embedding or a prediction of amounts.
 _LEAST_CLEAR_SHARE = 0.1
+_CLEAR_SHARE_OF_A_CLASSIFIER = 0.25  # From here on, it is surely one.
 
 
 class OutputAnswers:
@@ -26,6 +27,14 @@ class OutputAnswers:
     def covers_all_values(self) -> bool:
         """A detector's boxes are not among its answers, so their error must still be small."""
         return self.has_any and self._readings[0].kind != "detections"
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether the output holds answers for sure, so that too few of them leave a doubt."""
+        if self._is_sure or not self.has_any:
+            return self.has_any
+        classes = self._readings[0]
+        return classes.clear >= _CLEAR_SHARE_OF_A_CLASSIFIER * classes.total
 
     @property
     def is_sound(self) -> bool:

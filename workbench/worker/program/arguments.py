@@ -12,7 +12,6 @@ from .interception import ATTRIBUTES, WEIGHTS_FOLDER, OptionCall, config_entries
 
 ASSIGNMENT = "session.record_ep_graph_assignment_info"
 ON_CPU = "CPUExecutionProvider"
-RUNS_NO_NODES = "AzureExecutionProvider"
 PROVIDER_CALLS = ("add_provider", "add_provider_for_devices")
 # Stands for a value that is never stored: an address in the program's memory, or a secret.
 NOT_STORED = "(not stored)"
@@ -73,7 +72,7 @@ def settings_in(description: dict[str, Any], available: Collection[str]) -> dict
     for name in description.get("asked", ()):
         if name == ON_CPU:  # It takes every node that is left.
             break
-        if name in available and name != RUNS_NO_NODES:
+        if name in available:
             providers.append(name)
 
     settings = {"providers": ", ".join([*providers, ON_CPU])}
@@ -191,10 +190,6 @@ class SessionRequest:
         if isinstance(self.model, bytes):
             return f"a model of {len(self.model):,} bytes"
         return Path(self.model).name
-
-    @property
-    def settings(self) -> dict[str, str]:
-        return settings_in(self.description, self.ort.get_available_providers())
 
     @property
     def wants_fallback(self) -> bool:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from .applying import apply_plans
-from .arguments import NOT_STORED, ON_CPU, SessionRequest
+from .arguments import NOT_STORED, ON_CPU, SessionRequest, settings_in
 from .interception import FLUSH_DENORMALS
 from .plans import LeftAloneError, TunedPlan, check_same_settings
 
@@ -81,8 +81,8 @@ class _Format1Plan(TunedPlan):
 
         providers = [(recipe["PROVIDER"], recipe["PROVIDER_OPTIONS"])]
         of_recipe = request.alike(recipe["MODEL"], recipe["_options"](), providers)
-        given = request.settings
-        check_same_settings(given, of_recipe.settings, given)
+        given = _settings(request)
+        check_same_settings(given, _settings(of_recipe), given)
         if NOT_STORED in given.values():
             raise LeftAloneError("the program gives it a stream or memory of its own")
         session = recipe["load"]()
@@ -90,10 +90,14 @@ class _Format1Plan(TunedPlan):
         return session
 
     def _may_reuse(self, request: SessionRequest) -> bool:
-        settings = request.settings
+        settings = _settings(request)
         has_effects = any(name.startswith(_WRITES_FILES) for name in settings)
         is_plain = settings["providers"] == ON_CPU and "custom operators" not in settings
         return self._wants_reuse and is_plain and not has_effects and not _may_be_random(request)
+
+
+def _settings(request: SessionRequest) -> dict[str, str]:
+    return settings_in(request.description, request.ort.get_available_providers())
 
 
 def _may_be_random(request: SessionRequest) -> bool:

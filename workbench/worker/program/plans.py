@@ -8,7 +8,7 @@ import types
 from pathlib import Path
 from typing import Any
 
-from .arguments import RUNS_NO_NODES, SessionRequest, settings_in
+from .arguments import SessionRequest, settings_in
 from .interception import WEIGHTS_FOLDER, config_entries, content_digest, file_stamp
 
 _MOST_NAMED = 3  # differences, so that the reason stays on one line
@@ -27,8 +27,9 @@ class TunedPlan:
 
     def check(self, request: SessionRequest) -> None:
         """Raise unless this plan was measured on a session with these arguments."""
-        measured = settings_in(self.entry["measured"], request.ort.get_available_providers())
-        given = request.settings
+        available = set(request.ort.get_available_providers()) - set(self.entry["skipped"])
+        measured = settings_in(self.entry["measured"], available)
+        given = settings_in(request.description, available)
         check_same_settings(given, measured, {**given, **measured})
 
     def make(self, request: SessionRequest) -> Any:
@@ -55,7 +56,7 @@ class TunedPlan:
                 session = new_session(str(recipe["MODEL"]), new_options())
             self._show_original_interface(session)
 
-        first = next(name for name in session.get_providers() if name != RUNS_NO_NODES)
+        first = next(name for name in session.get_providers() if name not in self.entry["skipped"])
         if first != provider:
             raise LeftAloneError(f"it was tuned on {provider}, and here it gets {first}")
         return session
