@@ -152,6 +152,12 @@ def test_a_load_in_the_first_run_does_not_hide_a_slower_model():
     assert wb.compare(before, after, max_regression="5%").gate == "undecided"
 
 
+@pytest.mark.parametrize(("ms", "gate"), [(1, "passed"), (100, "undecided")])
+def test_only_short_calls_show_what_a_load_in_the_first_run_hid(ms, gate):
+    before, after = on_machine(ms, 5, 40, fastest=ms), on_machine(1.01 * ms, 5, 20, fastest=ms)
+    assert wb.compare(before, after, max_regression="5%").gate == gate
+
+
 def recording(factor, all_cores):
     saved = wb.load(SAVED / "watch.json")
     sessions = [replace(s, run_ms=s.run_ms * factor, evidence="measured") for s in saved.sessions]

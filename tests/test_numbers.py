@@ -117,7 +117,7 @@ def adds_up(trace):
 
 def check_select(folder, noise):
     other = dense_model(folder / "other.onnx")
-    result = selection(folder, others=[other], max_regression="5%")
+    result = selection(folder, others=[other], max_regression="5%", budget=0.01)
     (first, second), (best, worst) = result.candidates, result.timed
     assert second.against_first.ratio == approx(second.median_ms / first.median_ms)
     assert worst.against_fastest.ratio == approx(worst.median_ms / best.median_ms)

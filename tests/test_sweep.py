@@ -102,7 +102,9 @@ def test_a_lesson_gives_a_tidy_table_and_an_index(tmp_path):
     ]
     assert table.value[0] > 0 and pd.read_csv(out / "results.csv").model[0] == "'=m.onnx"
     [link] = re.findall(r'href="(cells/.+?)"', (out / "index.html").read_text("utf-8"))
-    assert (out / link).is_file() and wb.compare(out, out, max_regression="1%").passed
+    assert (out / link).is_file()
+    # The run on migraphx measured nothing.
+    assert wb.compare(out, out, max_regression="1%").gate == "undecided"
 
 
 def test_a_saved_sweep_folder_opens_and_compares():

@@ -18,6 +18,10 @@ _PIECES, _PIECES_TIMED = 64, 10  # A piece is so short that some run without int
 _MOST_THREADS = 16
 _SHARE = 0.06  # of the time, resting and warming up included
 _LEAST_READINGS = 2
+BUSY_LOAD = 1.4  # on all cores over on an undisturbed one; free cores stay below it
+# Under load, two readings can differ threefold. So the first ones then get more of the time.
+_READINGS_UNDER_LOAD = 8
+_SHARE_UNDER_LOAD = 0.25
 
 
 def reading() -> tuple[float, float]:
@@ -47,7 +51,14 @@ class Yardstick:
         rest()
         self._readings += [reading() for _ in range(1 if self._readings else _LEAST_READINGS)]
         resume()
-        self._due = start + (time.monotonic() - start) / _SHARE
+        self._due = start + (time.monotonic() - start) / self._share
+
+    @property
+    def _share(self) -> float:
+        is_busy = any(on_all > BUSY_LOAD * on_one for on_one, on_all in self._readings)
+        if is_busy and len(self._readings) < _READINGS_UNDER_LOAD:
+            return _SHARE_UNDER_LOAD
+        return _SHARE
 
     @property
     def speed(self) -> MachineSpeed | None:

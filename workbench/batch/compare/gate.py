@@ -75,7 +75,10 @@ def _too_noisy(result: RunComparison, limit: float) -> Iterator[Finding]:
         "The noise, or a change in the machine, could hide a regression in these: "
         f"{listed(each.name for each in unsure)}."
     )
-    remedy = f"Measure both again on a quiet machine, with a larger `--budget`. {SIDE_BY_SIDE}"
+    remedy = (
+        "Measure both again for longer on a quiet machine, or raise `--max-regression`. "
+        f"{SIDE_BY_SIDE}"
+    )
     if all(each.at_most for each in unsure):
         needed = max(max(((each.at_most or 1) - 1) / 2, each.left - 1) for each in unsure)
         message += f" These runs can show only a limit of {math.floor(100 * needed) + 1}% or more."

@@ -2,11 +2,11 @@
 
 from workbench.batch.compare.result import MachineChange
 from workbench.batch.compare.sides import Part
+from workbench.measure.yardstick import BUSY_LOAD
 from workbench.results.records import Interval, Measurement
 
 APART = 1.05  # Two sessions of one model differ by this much, however steady each is.
 OTHER_MACHINE = 1.15  # The workload's few readings differ by less on an unchanged machine.
-_BUSY = 1.4  # the workload on all cores, over the workload on an undisturbed one
 
 
 def machine_change(key: str, old: Part, new: Part) -> MachineChange | None:
@@ -14,7 +14,7 @@ def machine_change(key: str, old: Part, new: Part) -> MachineChange | None:
     if was is None or now is None:
         return None
     load_before, load_after = (each.all_cores_ms / each.one_core_ms for each in (was, now))
-    is_busy = max(load_before, load_after) > _BUSY
+    is_busy = max(load_before, load_after) > BUSY_LOAD
     return MachineChange(
         key,
         now.one_core_ms / was.one_core_ms,

@@ -20,6 +20,7 @@ _LOAD_MARGIN = 1.25  # A few readings of the fixed workload give the load only r
 # A busy machine widens the spreads until they overlap. It does not move both the median and the
 # fastest calls this far beyond what it does to the fixed workload.
 _PLAINLY_SLOWER = 1.5
+_WITHIN_A_TIME_SLICE_MS = 2  # Some calls this short run undisturbed, whatever the load.
 
 
 def paired(old: Parts, new: Parts) -> Iterator[Pair]:
@@ -104,8 +105,11 @@ def _at_most(pair: Pair, change: MachineChange | None) -> float | None:
     # Three independent errors: of each run's own time, and between any two sessions.
     errors = (old.value / was[0], now[1] / new.value, APART)
     reach = math.exp(math.hypot(*map(math.log, errors)))
-    at_most = new.value / old.value * reach / least
+    at_most = new.value / old.value * reach
     fastest = _fastest_ratio(pair)
-    if change and change.load and fastest:  # A load in the first run can hide a loss.
-        return max(at_most, fastest / change.one_core)
-    return at_most
+    if not (change and change.load and fastest and old.fastest_ms):
+        return at_most / least
+    # A load in the first run can hide a loss in the median, but not in calls that escaped it.
+    if old.fastest_ms < _WITHIN_A_TIME_SLICE_MS:
+        least = max(least, min(change.one_core, 1))
+    return max(at_most / least, fastest * APART / change.one_core)
