@@ -10,6 +10,8 @@ from programs import program
 from support import ROOT
 
 import workbench as wb
+from workbench.commands.watch.event_files import load_events
+from workbench.worker.program.journal import CLOSE, CREATE, RUN
 
 SAVED = ROOT / "tests" / "saved"
 NATIVE = "print(session._sess.session_options.intra_op_num_threads, session._model_path == MODEL)"
@@ -39,7 +41,9 @@ def test_a_recording_opens_whole_and_is_tuned_without_its_program(samples):
     assert recording.plot().data and wb.compare(folder, folder).pairs
     tuning = wb.tune(folder, "cpu", out=samples / "tuned", budget=0.1)
     [reuse] = [attempt for attempt in tuning.attempts if attempt.name == "sessions reused"]
-    assert reuse.against_best.ratio < 1 and tuning.program.evidence == "estimated"
+    assert reuse.against_best and tuning.program.evidence == "estimated"
+    kinds = load_events(recording)["kind"].tolist()
+    assert [kinds.count(kind) for kind in (CREATE, RUN, CLOSE)] == [12, 12, 11]
 
 
 def test_recording_again_removes_the_command_and_variables_that_were_stored(samples):

@@ -99,6 +99,7 @@ class PlanFinder:
     def __init__(self, plans: list[TunedPlan]) -> None:
         self.plans = plans
         self._digests = {plan.entry["stamp"]: plan.entry["digest"] for plan in plans}
+        self._last_bytes: tuple[bytes, str | None] = (b"", None)  # with their digest
 
     def __call__(self, request: SessionRequest) -> TunedPlan:
         if not request.is_known:
@@ -120,11 +121,20 @@ class PlanFinder:
     def _digest(self, request: SessionRequest) -> str | None:
         """A file is read only if it has the size of a tuned model, and is not that very file."""
         entries = [plan.entry for plan in self.plans]
+        last_bytes, last_digest = self._last_bytes
+        self._last_bytes = (b"", None)
         if isinstance(request.model, bytes):
-            if all(entry["file_bytes"] != len(request.model) for entry in entries):
+            alike = [entry for entry in entries if entry["file_bytes"] == len(request.model)]
+            if not alike:
                 return None
-            weights_folder = Path(config_entries(request.calls).get(WEIGHTS_FOLDER, ""))
-            return content_digest(request.model, weights_folder)
+            digest = last_digest
+            if request.model != last_bytes:
+                weights_folder = Path(config_entries(request.calls).get(WEIGHTS_FOLDER, ""))
+                digest = content_digest(request.model, weights_folder)
+            # Hashing at each request would cost much of what reuse saves. Comparing is far quicker.
+            if all(entry.get("reuse") and not entry["data_files"] for entry in alike):
+                self._last_bytes = (request.model, digest)
+            return digest
 
         path = Path(request.model).absolute()
         size = path.stat().st_size if path.is_file() else None

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from workbench.arguments import as_list
 from workbench.commands.tune.configuration import Configuration
@@ -106,8 +107,14 @@ class RecordedSession:
 
     @property
     def session_plan(self) -> SessionPlan:
+        plan = self.defaults.target.session_plan({})
+        threads = {}
+        if self.watched.threads != psutil.cpu_count(logical=False):
+            # A variable of the program's, or another machine, may have set the size of its pool.
+            threads["intra_op_num_threads"] = self.watched.threads
         return dataclasses.replace(
-            self.defaults.target.session_plan({}),
+            plan,
+            session_options={**threads, **plan.session_options},
             dims=self.watched.fixed_dims,
             denoted_dims=self.watched.denoted_dims,
         )
