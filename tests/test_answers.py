@@ -205,7 +205,9 @@ def test_prepare_rejects_changed_classes_and_counts_them_in_its_headline(tmp_pat
     step = ruined.step("int8-static")
     assert (step.status, step.agreement.cause) == ("differs", "answers") and step.cosine > 0.999
     assert f"{step.agreement.answer_counts.changed} of 320 best classes" in ruined.headline
-    allowed = wb.prepare(classifier(tmp_path, 400), inputs=rows(40, 250), max_changed="90%", **given)
+    allowed = wb.prepare(
+        classifier(tmp_path, 400), inputs=rows(40, 250), max_changed="90%", **given
+    )
     assert allowed.step("int8-static").status == "ok"
     few = wb.prepare(classifier(tmp_path, 0), inputs=rows(4), **given)
     assert "at least 50" in finding(few, "step-unproven").message

@@ -239,3 +239,13 @@ def test_outputs_that_move_with_the_batch_get_a_finding(layers, is_one_set):
     found = findings_of(model, inputs=given)["outputs-depend-on-batch"]
     assert "DynamicQuantizeLinear" in found.message and "16 inputs" in found.message
     assert not findings_of(layers, inputs=given)
+
+
+def test_weights_that_are_only_dequantized_are_no_fault_of_an_optimizer(tmp_path):
+    graph = (
+        "g (float[8, 64] x) => (float[8, 64] y) { w = DequantizeLinear(q, step) y = MatMul(x, w) }"
+    )
+    weights = np.random.default_rng(0).integers(-127, 127, (64, 64), np.int8)
+    model = write_model(tmp_path / "m.onnx", graph, q=weights, step=np.float32(0.01))
+    result = wb.select(model, "cpu", budget=0.05)
+    assert result.winner == "cpu" and "optimizer-changes-outputs" not in finding_ids(result)

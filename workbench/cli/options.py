@@ -21,10 +21,6 @@ NOTEBOOK_FAILED = 3
 GATE_UNDECIDED = 4
 
 REQUIRED = Parameter.empty
-_UNTIMED_LIMIT = (
-    "The limit could not be decided, because the device is emulated and nothing was timed. "
-    "Run this on a machine that has the real device."
-)
 
 
 def _parameter(name: str, kind: Any, info: Any, default: Any) -> Parameter:
@@ -99,8 +95,6 @@ def calling(function: str, *parameters: Parameter) -> Callable[..., Any]:
         show(result, json, sys.stdout)
         if getattr(result, "failed", None):
             raise typer.Exit(NOTEBOOK_FAILED)
-        if _has_untimed_limit(result):
-            print(_UNTIMED_LIMIT, file=sys.stderr)
         if status := gate_status(result):
             raise typer.Exit(status)
         return result
@@ -110,15 +104,9 @@ def calling(function: str, *parameters: Parameter) -> Callable[..., Any]:
     return run
 
 
-def _has_untimed_limit(result: "Result") -> bool:
-    """`tune` was given `--max-p99` or `--fps`, on a device that it does not time."""
-    is_emulated = getattr(result, "evidence", None) == "emulated"
-    return is_emulated and getattr(result, "fits", None) is not None
-
-
 def gate_status(result: "Result") -> int:
     """The exit status for the checks that were asked for."""
-    if getattr(result, "gate", None) == "undecided" or _has_untimed_limit(result):
+    if getattr(result, "gate", None) == "undecided":
         return GATE_UNDECIDED
     if any(getattr(result, check, None) is False for check in ("passed", "fits")):
         return GATE_FAILED

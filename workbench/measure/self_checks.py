@@ -57,7 +57,7 @@ _CHECKING_SECONDS = 0.5
 _NAMING_SECONDS = 20
 
 # Optimizers may compute these in 8 bits, even where only the weights are quantized.
-_QUANTIZED_OPERATOR = re.compile(r"Quantize|QLinear|Integer|NBits")
+_QUANTIZED_OPERATOR = re.compile(r"[Qq]uantize|QLinear|Integer|NBits")
 _APPLIED = re.compile(r"GraphTransformer (\S+) modified: 1")
 # The log names no rewrite rule, but only the transformer that holds them all. By operator:
 _REWRITE_RULES = {

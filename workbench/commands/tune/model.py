@@ -25,6 +25,7 @@ from workbench.measure.converter import ModelConverter, ModelVariant
 from workbench.measure.experiment import Experiment
 from workbench.measure.settings import Settings
 from workbench.models.element_types import check_numpy_types
+from workbench.results.gates import GateOutcome, undecided
 from workbench.results.output import Output, model_keys
 from workbench.results.text import inverse
 from workbench.runtime.machine import survey_machine
@@ -82,6 +83,13 @@ def tune_model(
     after = confirmed.after if confirmed else shipped.usage
     limits = [bool(frames and frames.fits)] if goal.loop else []
     limits += [bool(after and after.p99_ms <= goal.max_p99_ms)] if goal.max_p99_ms else []
+    gate: GateOutcome | None = None
+    if limits and not search.is_timed:
+        gate = "undecided"
+        message = "The limit on time was not checked, since an emulated device is not timed."
+        findings.append(undecided(message, "Tune on the device itself."))
+    elif limits:
+        gate = "passed" if all(limits) else "failed"
     counts = experiment.counts()
     result = Tuning(
         environment=experiment.environment(configuration.target),
@@ -111,6 +119,7 @@ def tune_model(
         agreement=agreement,
         frames=frames,
         fits=all(limits) if limits else None,
+        gate=gate,
         attempts=search.attempts(before.cost(goal.objective) if before else None),
         untried=tuple(search.untried),
         interrupted=search.interrupted,

@@ -10,14 +10,18 @@ _OUTCOME_COLOURS = {"start": theme.INK, "adopted": theme.GREEN, "wrong": theme.V
 
 
 def steps(result: Tuning) -> Plot:
-    bars: list[tuple[str, float, str, Interval | None]] = [("defaults", 100, theme.GREY, None)]
+    bars: list[tuple[str, float, str, Interval | None]] = [
+        (result.attempts[0].name, 100, theme.GREY, None)
+    ]
     for each in result.attempts:
         if each.outcome == "adopted" and each.against_best:
             bars.append((f"+ {each.name}", bars[-1][1] * each.against_best.ratio, theme.SKY, None))
     note, axis = result.gain, f"{result.unit.partition(' (')[0]}, as % of the value before tuning"
     if result.pairs and result.speedup and (ci := result.speedup_ci):
         colour = theme.GREEN if result.steps else theme.ORANGE
-        bars.append(("measured again", 100 / result.speedup, colour, (100 / ci[1], 100 / ci[0])))
+        is_estimate = result.program and result.program.evidence == "estimated"
+        name = "replayed again" if is_estimate else "measured again"
+        bars.append((name, 100 / result.speedup, colour, (100 / ci[1], 100 / ci[0])))
         note = "Shorter is better. Times from the search are optimistic, so trust the last bar."
     names, shares, colours, intervals = zip(*bars, strict=True)
     chart = theme.bar_plot("What each step contributed", note, axis, names)

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from workbench.results.base import OnInputs
+from workbench.results.gates import GateOutcome
 from workbench.results.records import Agreement, Comparison, Evidence, Interval, Measurement, Record
 from workbench.results.text import Row, counted, duration, number, size, span
 from workbench.results.titles import shown_name
@@ -155,6 +156,7 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
     agreement: Agreement | None = None
     kept_float: tuple[str, ...] = ()  # the nodes that a lossy conversion left alone
 
+    gate: GateOutcome | None = None  # of `fits`, which is also False if nothing was timed
     program: TunedProgram | None = None  # where a whole program or a pipeline was tuned
 
     @property
