@@ -188,7 +188,9 @@ class SelfCheck:
             return None
         with self._session(**{LEVEL: UNOPTIMIZED}) as unoptimized:
             mismatches = self._mismatches(unoptimized, _EXPLAINED[self._precision])
-            unexplained = (each for each in mismatches if not self._is_rounding(unoptimized, each))
+            unexplained = (
+                mismatch for mismatch in mismatches if not self._is_rounding(unoptimized, mismatch)
+            )
             mismatch = next(unexplained, None)
         if mismatch is None:
             return None
@@ -229,11 +231,11 @@ class SelfCheck:
         return False
 
     def _highest_safe_level(self, mismatch: _Mismatch) -> str:
-        own = _LEVELS.index(self._own_options.get(LEVEL, _LEVELS[0]))
-        lower = _LEVELS[own + 1 : -1]
-        return next(
-            (each for each in lower if self._is_cured(mismatch, {LEVEL: each})), UNOPTIMIZED
-        )
+        given_level = _LEVELS.index(self._own_options.get(LEVEL, _LEVELS[0]))
+        for level in _LEVELS[given_level + 1 : -1]:
+            if self._is_cured(mismatch, {LEVEL: level}):
+                return level
+        return UNOPTIMIZED
 
     def _guilty_optimizer(self, mismatch: _Mismatch) -> str | None:
         """The one without which the outputs are right."""
@@ -256,15 +258,17 @@ class SelfCheck:
         applied = _APPLIED.findall(log.read_text("utf-8", "replace").replace("\0", ""))
         rules = [
             rule
-            for operator, own in _REWRITE_RULES.items()
+            for operator, operator_rules in _REWRITE_RULES.items()
             if operator in self.graph.operators
-            for rule in own
+            for rule in operator_rules
         ]
         return list(dict.fromkeys([*rules, *reversed(applied)]))
 
     def batch_finding(self, usual: SessionRunner, run_ms: float) -> Finding | None:
         """For a dynamically quantized model: the same rows alone, and in one batch."""
-        quantizer = next((each for each in _DYNAMIC_QUANTIZERS if each in self.graph.operators), "")
+        quantizer = next(
+            (operator for operator in _DYNAMIC_QUANTIZERS if operator in self.graph.operators), ""
+        )
         if not quantizer or not self._has_open_batch:
             return None
         rows = self._rows(run_ms)
@@ -281,7 +285,7 @@ class SelfCheck:
             return None
         together, *alone = runs
         for name, values in together.items():
-            parts = [each[name] for each in alone]
+            parts = [row_outputs[name] for row_outputs in alone]
             if name in self.random or not _is_made_of(values, parts):
                 continue
             error = relative_error(np.concatenate(parts), values)
@@ -301,7 +305,7 @@ class SelfCheck:
 
     def _rows(self, run_ms: float) -> list[dict[str, Any]]:
         """Batches of one row, from the sets of the most common shape."""
-        shapes = Counter(each.shapes for each in self.sets).most_common(1)[0][0]
+        shapes = Counter(input_set.shapes for input_set in self.sets).most_common(1)[0][0]
         sizes = {shape[:1] for _, shape in shapes}
         if len(sizes) != 1 or () in sizes:
             return []

@@ -18,14 +18,14 @@ def judged(result: RunComparison, later: Parts) -> RunComparison:
     limit = result.max_regression
     if limit is None and not result.same_outputs:
         return result
-    regressions = tuple(each.name for each in result.pairs if _regresses(each, limit))
+    regressions = tuple(pair.name for pair in result.pairs if _regresses(pair, limit))
     objections = []
     if regressions:
         message = f"These no longer run, or are slower than allowed: {listed(regressions)}."
         remedy = "Check the changes that are listed here. To be sure, measure both again."
         objections.append(Finding("regression", "error", message, remedy))
     if result.same_outputs:
-        objections += [each for each in result.findings if each.id in _ABOUT_OUTPUTS]
+        objections += [finding for finding in result.findings if finding.id in _ABOUT_OUTPUTS]
     if limit is not None and not regressions:
         objections += _unmeasured(result, later)
         objections += _too_noisy(result, limit)
@@ -38,12 +38,12 @@ def _regresses(pair: Pair, limit: float | None) -> bool:
 
 
 def _unmeasured(result: RunComparison, later: Parts) -> Iterator[Finding]:
-    untimed = [each.name for each in result.pairs if _lacks_its_time(each)]
+    untimed = [pair.name for pair in result.pairs if _lacks_its_time(pair)]
     if untimed:
         message = f"These were not timed on real hardware in both runs: {listed(untimed)}."
         remedy = "Measure both on the real device, or name only the other providers in both."
         yield undecided(message, remedy)
-    elif not any(each.is_timed for each in result.pairs):
+    elif not any(pair.is_timed for pair in result.pairs):
         remedy = "Compare results that hold times, such as those of `workbench select`."
         yield undecided("The two runs have no time in common.", remedy)
     if result.only_before:
@@ -68,19 +68,19 @@ def _lacks_its_time(pair: Pair) -> bool:
 
 
 def _too_noisy(result: RunComparison, limit: float) -> Iterator[Finding]:
-    unsure = [each for each in result.pairs if each.is_timed and not _is_cleared(each, limit)]
+    unsure = [pair for pair in result.pairs if pair.is_timed and not _is_cleared(pair, limit)]
     if not unsure:
         return
     message = (
         "The noise, or a change in the machine, could hide a regression in these: "
-        f"{listed(each.name for each in unsure)}."
+        f"{listed(pair.name for pair in unsure)}."
     )
     remedy = (
         "Measure both again for longer on a quiet machine, or raise `--max-regression`. "
         f"{SIDE_BY_SIDE}"
     )
-    if all(each.at_most for each in unsure):
-        needed = max(max(((each.at_most or 1) - 1) / 2, each.left - 1) for each in unsure)
+    if all(pair.at_most for pair in unsure):
+        needed = max(max(((pair.at_most or 1) - 1) / 2, pair.left - 1) for pair in unsure)
         message += f" These runs can show only a limit of {math.floor(100 * needed) + 1}% or more."
     yield Finding("within-noise", "warning", message, remedy)
 

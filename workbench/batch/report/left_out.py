@@ -15,7 +15,7 @@ _SHAREABLE = (".ipynb", ".json", ".html", ".csv", ".txt", ".md", ".yaml", ".png"
 
 def left_out(recording: Watch, sources: list[Path]) -> dict[str, Finding]:
     """Why some of these notebooks do not run on a model, by that model's name."""
-    has_tuning = any(each.stem == ON_TUNING for each in sources)
+    has_tuning = any(notebook.stem == ON_TUNING for notebook in sources)
     reasons = {}
     for session in recording.main_sessions:
         if not session.model and any(map(is_on_a_model, sources)):
@@ -49,12 +49,12 @@ def remove_possible_copies(recording: Watch, draft: Path) -> list[Finding]:
     for session in recording.main_sessions:
         if not is_private_copy(session, recording):
             continue
-        found = sorted((draft / folder_name(session.name)).rglob("*"))
-        files = [each for each in found if each.is_file() and each.suffix not in _SHAREABLE]
+        paths = sorted((draft / folder_name(session.name)).rglob("*"))
+        files = [path for path in paths if path.is_file() and path.suffix not in _SHAREABLE]
         for file in files:
             file.unlink()
         if files:
-            names = ", ".join(each.name for each in files)
+            names = ", ".join(file.name for file in files)
             message = (
                 f"These files were left out, because they may hold {session.name}, which the "
                 f"program does not keep in a file: {names}."

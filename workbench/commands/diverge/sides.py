@@ -35,7 +35,7 @@ def choose_sides(
     if not first.path.samefile(second.path):
         names = [first.path.name, second.path.name]
         if names[0] == names[1]:
-            names = [f"{each.path.parent.name}/{each.path.name}" for each in (first, second)]
+            names = [f"{graph.path.parent.name}/{graph.path.name}" for graph in (first, second)]
         if not _run_alike(*targets):
             names = [f"{name} on {on.label}" for name, on in zip(names, targets, strict=True)]
         return ComparedSide(names[0], first, targets[0]), ComparedSide(names[1], second, targets[1])
@@ -58,9 +58,9 @@ def _check_comparable(first: Graph, second: Graph) -> None:
 
 
 def _two_targets(experiment: Experiment) -> list[Target]:
-    targets = [each for each in experiment.targets if not each.is_variation]
+    targets = [target for target in experiment.targets if not target.is_variation]
     if len(targets) > 2:
-        labels = ", ".join(each.label for each in targets)
+        labels = ", ".join(target.label for target in targets)
         raise WorkbenchError(
             f"`diverge` compares two sides, and {len(targets)} are given: {labels}.",
             "Give either two providers or two `--python`.",

@@ -48,7 +48,7 @@ def between_sides(
     tolerance: float,
 ) -> list[TensorDifference]:
     """With graph optimization off, unless its level is what sets the sides apart."""
-    levels = {each.target.session_options.get(LEVEL) for each in (first, second)}
+    levels = {side.target.session_options.get(LEVEL) for side in (first, second)}
     options = {LEVEL: UNOPTIMIZED} if len(levels) == 1 else {}
     names = counterparts(first.graph, second.graph)
     sampler = _Sampler(converter, first, inputs)
@@ -74,7 +74,7 @@ def by_optimization(
     sampler = _Sampler(converter, side, inputs)
     with sampler.process:
         expected = sampler.sample(names, **{LEVEL: UNOPTIMIZED})
-        outputs = [each.name for each in side.graph.outputs if each.name in expected]
+        outputs = [port.name for port in side.graph.outputs if port.name in expected]
 
         def is_faulty(place: int) -> bool:
             actual = sampler.sample(names[place:])

@@ -74,8 +74,8 @@ def _with_random_outputs(
     sets = itertools.cycle(experiment.reference.judged_sets)
     with experiment.runner(experiment.cpu) as first:
         first.activate()
-        for each in itertools.islice(sets, _NOISE_RUNS):
-            runs = [runner.infer(each.file)[0] for runner in (first, first, later)]
+        for input_set in itertools.islice(sets, _NOISE_RUNS):
+            runs = [runner.infer(input_set.file)[0] for runner in (first, first, later)]
             for name in names:
                 squares[name] += _squares(*(outputs.get(name) for outputs in runs))
     later.rest()
@@ -93,11 +93,11 @@ def _with_random_outputs(
 
 def _squares(first: object, again: object, later: object) -> list[float]:
     """Zeros unless all are floats of one shape: a random label or length has no distance."""
-    runs = [each for each in (first, again, later) if isinstance(each, np.ndarray)]
-    if [each.dtype.kind for each in runs] != ["f", "f", "f"]:
+    runs = [output for output in (first, again, later) if isinstance(output, np.ndarray)]
+    if [output.dtype.kind for output in runs] != ["f", "f", "f"]:
         return [0, 0, 0]
-    if len({each.shape for each in runs}) > 1:
+    if len({output.shape for output in runs}) > 1:
         return [0, 0, 0]
-    expected, repeated, actual = (each.astype(np.float64) for each in runs)
+    expected, repeated, actual = (output.astype(np.float64) for output in runs)
     parts = (expected, repeated - expected, actual - expected)
     return [float(np.square(part).sum()) for part in parts]

@@ -15,16 +15,18 @@ def with_right_version(
 ) -> list[Finding]:
     """The remedy also names a version in which every candidate on the CPU was right."""
     is_right: dict[str, bool] = {}
-    for each in field:
-        if each.target.provider.is_cpu:
-            version = each.target.runtime.version
-            is_ok = rows[each.target.label].status == "ok"
+    for candidate in field:
+        if candidate.target.provider.is_cpu:
+            version = candidate.target.runtime.version
+            is_ok = rows[candidate.target.label].status == "ok"
             is_right[version] = is_ok and is_right.get(version, True)
     right = [version for version in is_right if is_right[version]]
     if not right or len(right) == len(is_right):
         return findings
     advice = f"Or use ONNX Runtime {right[0]}, whose outputs are right."
     return [
-        replace(each, remedy=f"{each.remedy} {advice}") if each.id == OPTIMIZER_FINDING else each
-        for each in findings
+        replace(finding, remedy=f"{finding.remedy} {advice}")
+        if finding.id == OPTIMIZER_FINDING
+        else finding
+        for finding in findings
     ]

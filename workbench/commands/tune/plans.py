@@ -85,7 +85,7 @@ def arguments_of(target: Target) -> dict[str, Any]:
     session_options = _as_ort_takes(target.session_options)
     return {
         "asked": [provider.ort_name, *provider.fallbacks],
-        "provider_options": {name: own for name, own in options.items() if own},
+        "provider_options": {name: values for name, values in options.items() if values},
         "custom_ops": [Path(file).name for file in session_options.pop(CUSTOM_OPS, ())],
         "session_options": session_options,
     }
@@ -170,11 +170,11 @@ def input_limits(experiment: Experiment) -> dict[str, tuple[float, float, float]
                     ranges.setdefault(name, []).append((float(finite.min()), float(finite.max())))
 
     limits = {}
-    for name, own in ranges.items():
-        low = min(smallest for smallest, _ in own)
-        high = max(largest for _, largest in own)
+    for name, extremes in ranges.items():
+        low = min(smallest for smallest, _ in extremes)
+        high = max(largest for _, largest in extremes)
         margin = _RANGE_MARGIN * max(high - low, abs(low), abs(high))
-        peaks = [max(-smallest, largest) for smallest, largest in own]
+        peaks = [max(-smallest, largest) for smallest, largest in extremes]
         least_peak = _LEAST_PEAK_SHARE * min(filter(None, peaks), default=0)
         limits[name] = (_rough(low - margin), _rough(high + margin), _rough(least_peak))
     return limits

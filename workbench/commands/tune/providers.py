@@ -15,18 +15,18 @@ class SortedProviders(NamedTuple):
 
 
 def sort_providers(recipes: Recipes) -> SortedProviders:
-    found = SortedProviders([], [], {})
+    by_use = SortedProviders([], [], {})
     for target in recipes.experiment.targets:
         if target.provider.skip:
             continue
         try:
             usable, is_emulated = _examine(recipes, target)
         except ProviderError as error:
-            found.refused[target.label] = error
+            by_use.refused[target.label] = error
         else:
-            (found.emulated if is_emulated else found.hardware).append(usable)
-    recipes.emulated.update(target.label for target in found.emulated)
-    return found
+            (by_use.emulated if is_emulated else by_use.hardware).append(usable)
+    recipes.emulated.update(target.label for target in by_use.emulated)
+    return by_use
 
 
 def none_runs(found: SortedProviders) -> WorkbenchError:

@@ -52,12 +52,12 @@ class AnswerTally:
 
     def vouches_for(self, output: str) -> bool:
         """Whether enough of its answers were judged to outweigh a large error."""
-        clear = (own.counts.clear for own in self.counted if own.output == output)
+        clear = (tally.counts.clear for tally in self.counted if tally.output == output)
         return self.covers(output) and max(clear, default=0) >= self._allowance.answers_needed
 
     def most_changed(self, others: list[AnswerCounts]) -> AnswerCounts | None:
-        counts = [*(own.counts for own in self.counted), *others]
-        return max(counts, key=lambda own: (self._excess(own), own.clear), default=None)
+        counts = [*(tally.counts for tally in self.counted), *others]
+        return max(counts, key=lambda count: (self._excess(count), count.clear), default=None)
 
     def _excess(self, counts: AnswerCounts) -> float:
         """The share beyond the limit. Among too few answers, one change may be chance."""
@@ -65,15 +65,15 @@ class AnswerTally:
         return counts.clear_changed / judged - self._allowance.answer_limit
 
     def problems(self) -> Iterator[tuple[CountedOutput, str]]:
-        for own in self.counted:
-            if self._excess(own.counts) > _ROUNDING:
-                shares = f"{own.counts.share:.1%}, and the limit is {self._limit_text}"
-                yield own, f"in output '{own.output}', {own.counts.text} ({shares})"
+        for tally in self.counted:
+            if self._excess(tally.counts) > _ROUNDING:
+                shares = f"{tally.counts.share:.1%}, and the limit is {self._limit_text}"
+                yield tally, f"in output '{tally.output}', {tally.counts.text} ({shares})"
 
     def doubt(self, error: float) -> str | None:
         """One output with enough answers is evidence; a model's side outputs may have few."""
         allowance = self._allowance
-        certain = [own.counts for own in self.counted if self._outputs[own.output].is_certain]
+        certain = [tally.counts for tally in self.counted if self._outputs[tally.output].is_certain]
         most = max(certain, key=lambda counts: counts.clear, default=None)
         if most is None or most.clear >= allowance.answers_needed:
             return None

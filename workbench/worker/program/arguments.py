@@ -133,18 +133,18 @@ def _session_options(ort: Any, options: Any, calls: list[OptionCall] | None) -> 
     if options is None:
         return {}
     defaults = ort.SessionOptions()
-    found = {}
+    by_name = {}
     for name in ATTRIBUTES:
         value = getattr(options, name, None)
         if value != getattr(defaults, name, None):
-            found[name] = getattr(value, "name", value)
+            by_name[name] = getattr(value, "name", value)
     if calls is None:
         for key in _USUAL_ENTRIES:
             with contextlib.suppress(RuntimeError):  # It is not set.
-                found[key] = options.get_session_config_entry(key)
-    found.update(_storable(config_entries(calls or ())))
-    found.pop(ASSIGNMENT, None)
-    return found
+                by_name[key] = options.get_session_config_entry(key)
+    by_name.update(_storable(config_entries(calls or ())))
+    by_name.pop(ASSIGNMENT, None)
+    return by_name
 
 
 class SessionRequest:
@@ -221,8 +221,8 @@ class SessionRequest:
         for name, given in self.calls:
             if name in PROVIDER_CALLS:
                 provider = given[0] if name == "add_provider" else given[0][0].ep_name
-                own = given[1] if len(given) > 1 else {}
-                getattr(options, name)(given[0], {**own, **changes.get(provider, {})})
+                given_options = given[1] if len(given) > 1 else {}
+                getattr(options, name)(given[0], {**given_options, **changes.get(provider, {})})
 
         providers = self._providers
         provider_options = self._provider_options
@@ -236,8 +236,8 @@ class SessionRequest:
     def _providers_with(self, changes: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
         providers = []
         for place, entry in enumerate(self._providers):
-            name, own = (entry, {}) if isinstance(entry, str) else entry
+            name, entry_options = (entry, {}) if isinstance(entry, str) else entry
             if self._provider_options:
-                own = self._provider_options[place]
-            providers.append((name, {**own, **changes.get(name, {})}))
+                entry_options = self._provider_options[place]
+            providers.append((name, {**entry_options, **changes.get(name, {})}))
         return providers

@@ -118,9 +118,10 @@ def _give_way(session: Any) -> None:
     check = vars(session).get(CALL_CHECK)
     if check is None or not check.limits:
         return
-    if own := check.original("its inputs are bound, and cannot be checked for its lossy model"):
+    why = "its inputs are bound, and cannot be checked for its lossy model"
+    if original := check.original(why):
         visible = {name: vars(session)[name] for name in ("_model_path", "_enable_fallback")}
-        take_over(session, own)
+        take_over(session, original)
         vars(session).update(visible)
         del vars(session)[CALL_CHECK]
 

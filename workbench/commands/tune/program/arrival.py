@@ -56,8 +56,8 @@ class Arrival:
 
 def read_arrival(recording: Watch, events: Array, places: Collection[int]) -> Arrival:
     """Sessions that are not among `places` count as the program's own code."""
-    own = events[np.isin(events["session"], list(places))]
-    timed = own[are_calls(own) | (own["kind"] == journal.CREATE)]
+    session_events = events[np.isin(events["session"], list(places))]
+    timed = session_events[are_calls(session_events) | (session_events["kind"] == journal.CREATE)]
     if any(finding.id == "threads-oversubscribed" for finding in recording.findings):
         timed = _with_waits_for_a_core(timed)
     is_start = _are_starts(timed, recording)
@@ -86,7 +86,7 @@ def read_arrival(recording: Watch, events: Array, places: Collection[int]) -> Ar
     return Arrival(
         work=work,
         starts=timed[is_start],
-        closes=own[own["kind"] == journal.CLOSE],
+        closes=session_events[session_events["kind"] == journal.CLOSE],
         wall_ms=wall_ms,
         wall_share_ms=wall_share_ms,
         spent_ms=spent_ms,
@@ -176,11 +176,13 @@ def _own_cpu_ms(timed: Array, busy_share: float, wall_ms: float) -> float:
     """Before each process made its first session, between its calls, and at the end."""
     total_ms = 0.0
     for process in np.unique(timed["process"]):
-        own = timed[timed["process"] == process]
-        if own["kind"][0] == journal.CREATE:
-            total_ms += float(own["cpu_ns"][0] or own["start_ns"][0]) / 1e6
-        span_ms = float((own["start_ns"] + own["ns"]).max() - own["start_ns"][0]) / 1e6
-        total_ms += busy_share * (span_ms - covered_ms(own))
+        process_events = timed[timed["process"] == process]
+        first = process_events[0]
+        if first["kind"] == journal.CREATE:
+            total_ms += float(first["cpu_ns"] or first["start_ns"]) / 1e6
+        end_ns = (process_events["start_ns"] + process_events["ns"]).max()
+        span_ms = float(end_ns - first["start_ns"]) / 1e6
+        total_ms += busy_share * (span_ms - covered_ms(process_events))
     tail_ms = wall_ms - float((timed["start_ns"] + timed["ns"]).max(initial=0)) / 1e6
     return total_ms + max(min(tail_ms, _EXIT_CPU_MS), busy_share * tail_ms)
 

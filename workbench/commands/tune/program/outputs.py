@@ -53,8 +53,8 @@ def _compare_lines(plain: list[list[Line]], tuned: list[list[Line]]) -> OutputDi
         sorted(run) == sorted(first) for run in plain
     )
     if is_shuffled:
-        found = _compare_in_place([sorted(first)], [sorted(run) for run in tuned])
-        changed = found.changed and "its lines"
+        unordered = _compare_in_place([sorted(first)], [sorted(run) for run in tuned])
+        changed = unordered.changed and "its lines"
         return OutputDifference(changed, "the order of its lines, which differs from run to run")
     if all(len(run) == len(first) for run in plain):
         return _compare_in_place(plain, tuned)
@@ -111,8 +111,8 @@ def _compare_steady_lines(plain: list[list[Line]], tuned: list[list[Line]]) -> O
     keeps_order = all(run == steady[0] for run in steady)
     changed = None
     for run in tuned:
-        own = list(dict.fromkeys(line for line in run if line in common))
-        if len(own) < len(common) or (keeps_order and own != steady[0]):
+        order = list(dict.fromkeys(line for line in run if line in common))
+        if len(order) < len(common) or (keeps_order and order != steady[0]):
             changed = "the lines that every plain run has"
     others = sum(line not in common for line in plain[0])
     unseen = (

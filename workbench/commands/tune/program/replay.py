@@ -4,7 +4,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -69,6 +69,15 @@ class _ReplayWorker:
             self.replay.add(session.place, provider, session.graph.path, files, sequences)
 
 
+def try_out(setup: ReplaySetup, session: RecordedSession) -> None:
+    """Raises `ProviderError` unless the session runs all of its recorded inputs."""
+    alone = replace(setup, sessions=[session])
+    with contextlib.ExitStack() as stack:
+        player = _ReplayWorker(alone, {}, Path(), [session.defaults.target], stack)
+        with player.process.building(len(setup.inputs[session.place]) + 1):
+            player.replay.try_out(session.place)
+
+
 class LiveReplay:
     """`estimate` turns a turn into the program's cost, and `objective` names the one to lower."""
 
@@ -100,11 +109,6 @@ class LiveReplay:
             self.deactivate()
             raise
         self.empty_bytes = self._players[0].process.worker.resident_bytes()
-
-    def try_out(self, place: int) -> None:
-        player = self._players[0]
-        with player.process.building(len(self._setup.inputs[place]) + 1):
-            player.replay.try_out(place)
 
     def begin(self) -> None:
         """Make the first sessions, as the program does when it starts."""

@@ -155,7 +155,9 @@ class Rerun:
         passing = max(len(files.keys() - steady) for files in plain_files)
         changed = []
         partly_unseen = passing
-        for name in sorted(steady.union(*(() if passing else tuned_files))):
+        # Where the names differ from run to run, a new name says nothing about the tuned runs.
+        names = steady if passing else steady.union(*tuned_files)
+        for name in sorted(names):
             if name not in steady or any(name not in files for files in tuned_files):
                 changed.append(name)
                 continue

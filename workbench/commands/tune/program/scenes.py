@@ -81,14 +81,15 @@ def _sample(work: Array, starts: Array, turn_ns: float) -> list[tuple[int, int]]
     spans: list[tuple[int, int]] = []
 
     def add(first: int) -> None:
-        own = work[first : first + _MOST_EVENTS]
-        of_thread = (own["thread"] == own["thread"][0]) & (own["process"] == own["process"][0])
+        scene_events = work[first : first + _MOST_EVENTS]
+        of_process = scene_events["process"] == scene_events["process"][0]
+        of_thread = of_process & (scene_events["thread"] == scene_events["thread"][0])
         next_ones = np.flatnonzero(of_thread)[: _LEAST_CALLS + 1]
         needed_ns = starts[first + next_ones[-1]] - starts[first]
         longest_ns = _LONGEST_CROWDED_SCENE * turn_ns if overlaps else turn_ns / 2
         length_ns = np.clip(needed_ns, turn_ns / len(_POSITIONS), longest_ns)
         if overlaps:  # However slow the calls are, those that overlapped must do so again.
-            length_ns = max(length_ns, 2 * own["ns"][0])
+            length_ns = max(length_ns, 2 * scene_events["ns"][0])
         after = int(np.searchsorted(starts, starts[first] + length_ns))
         after = min(max(after, first + 1), first + _MOST_EVENTS)
         # A new session's first call is its slowest, so the two stay together.

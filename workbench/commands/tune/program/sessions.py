@@ -66,8 +66,8 @@ def measured_arguments(session: WatchedSession) -> dict[str, Any]:
     for name, value in session.options.items():
         provider, _, key = name.partition(".")
         is_address = key.startswith(POINTERS) and not key.startswith("has_")
-        own = provider_options.setdefault(describe_provider(provider).ort_name, {})
-        own[key] = NOT_STORED if is_address else value
+        options_so_far = provider_options.setdefault(describe_provider(provider).ort_name, {})
+        options_so_far[key] = NOT_STORED if is_address else value
     arguments = {
         "asked": [describe_provider(name).ort_name for name in session.providers_asked],
         "provider_options": provider_options,
@@ -172,8 +172,10 @@ class RecordedSession:
         return files
 
     def _recorded_sets(self) -> dict[Path, dict[str, tuple[int, ...]]]:
+        if not self.watched.inputs:
+            return {}
         sets = {}
-        for file in sorted(Path(self.watched.inputs).glob("*.npz")) if self.watched.inputs else ():
+        for file in sorted(Path(self.watched.inputs).glob("*.npz")):
             try:
                 with np.load(file) as saved:
                     sets[file] = {name: saved[name].shape for name in saved.files}

@@ -113,7 +113,7 @@ class ProgramSteps:
 
     def spinning(self, best: ProgramConfiguration) -> Iterator[ProgramStep]:
         """It is tried beside the counts of threads, and again on top of one that was adopted."""
-        options = {place: own.target.session_options for place, own in best.sessions.items()}
+        options = {place: chosen.target.session_options for place, chosen in best.sessions.items()}
         sessions = [s for s in self._pooled(best) if options[s.place].get(SPINNING) != "0"]
         if sessions and best is not self._spinning_tried_on:
             self._spinning_tried_on = best

@@ -87,7 +87,7 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
         return True
 
     def builds_slowly(self, configuration: ProgramConfiguration) -> bool:
-        labels = (own.target.label for own in configuration.sessions.values())
+        labels = (chosen.target.label for chosen in configuration.sessions.values())
         return any(map(self.builds.is_slow, labels))
 
     def objection(self, tried: LiveReplay, best: LiveReplay) -> str | None:
@@ -103,10 +103,10 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
             if not configuration.steps:
                 self._calibrate(live)
             quality = None
-            for place, own in self._with_own_steps(configuration).items():
-                if not any(own is checked for checked in self._checked):
-                    quality = self._judge(live, place, own, every_set=False)
-                    self._checked.append(own)
+            for place, chosen in self._with_own_steps(configuration).items():
+                if not any(chosen is checked for checked in self._checked):
+                    quality = self._judge(live, place, chosen, every_set=False)
+                    self._checked.append(chosen)
             return live, quality
         except BaseException:
             live.deactivate()
@@ -129,7 +129,9 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
 
     def _with_own_steps(self, configuration: ProgramConfiguration) -> dict[int, Configuration]:
         sessions = configuration.sessions.items()
-        return {place: own for place, own in sessions if own.steps and place in self.benches}
+        return {
+            place: chosen for place, chosen in sessions if chosen.steps and place in self.benches
+        }
 
     def _judge(
         self, live: LiveReplay, place: int, configuration: Configuration, *, every_set: bool
@@ -142,8 +144,8 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
         if configuration.steps:
             scripts = self._shipped_scripts if script else self._trial_scripts
             plans = self._plans(configuration, scripts(configuration))
-        targets = [own.target for own in configuration.sessions.values()]
-        targets += [own.target for own in self.defaults.sessions.values()]
+        targets = [chosen.target for chosen in configuration.sessions.values()]
+        targets += [default.target for default in self.defaults.sessions.values()]
         folder = script.parent if script else Path()
         live = LiveReplay(
             self.work.setup, plans, folder, targets, self._estimate, self.goal.objective
@@ -151,7 +153,7 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
         self.stack.callback(live.deactivate)
         try:
             live.begin()
-            if script is None and any(own.saved for own in configuration.sessions.values()):
+            if script is None and any(chosen.saved for chosen in configuration.sessions.values()):
                 live.begin()  # The first start compiles; it is the second that counts.
         except BaseException:
             live.deactivate()
@@ -160,8 +162,9 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
 
     def measure_pair(self, tuned: LiveReplay, plain: LiveReplay) -> Costs:
         """The plain one of the pair sets the scale, so that the machine's drift cancels."""
-        for live in (tuned, plain) if self.work.needs_warm_up else ():
-            live.play()
+        if self.work.needs_warm_up:
+            for live in (tuned, plain):
+                live.play()
         plain_turn = plain.play()
         costs = []
         for live, turn in ((tuned, tuned.play()), (plain, plain_turn)):
@@ -174,9 +177,9 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
         folder = next(self._folders)
         scripts = self._shipped_scripts(configuration)
         for place, script in scripts.items():
-            own = configuration.sessions[place]
-            written = self.benches[place].recipes.write(own, stands_alone=True)
-            copy_recipe(written, own, (folder / script).parent)
+            chosen = configuration.sessions[place]
+            written = self.benches[place].recipes.write(chosen, stands_alone=True)
+            copy_recipe(written, chosen, (folder / script).parent)
             shutil.rmtree(written.parent)
         plans = [*self._plans(configuration, scripts).values(), *self.work.unreplayed_plans()]
         shipped = Shipped(configuration, write_tuned(folder, plans), None)
@@ -185,8 +188,8 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
             return shipped
         try:
             live = self.start(configuration, shipped.script)
-            for place, own in changed.items():
-                self.qualities[place] = self._judge(live, place, own, every_set=True)
+            for place, chosen in changed.items():
+                self.qualities[place] = self._judge(live, place, chosen, every_set=True)
             live.deactivate()
         except ProviderError as error:
             return error.reason
@@ -195,7 +198,11 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
 
     def _with_recipes(self, configuration: ProgramConfiguration) -> list[int]:
         defaults = self.defaults.sessions
-        return [p for p, own in configuration.sessions.items() if needs_recipe(defaults[p], own)]
+        return [
+            place
+            for place, chosen in configuration.sessions.items()
+            if needs_recipe(defaults[place], chosen)
+        ]
 
     def _shipped_scripts(self, configuration: ProgramConfiguration) -> dict[int, str]:
         names = {session.place: session.name for session in self.work.setup.sessions}
@@ -206,11 +213,11 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
         """Each is written once, so that what it has compiled serves the later trials."""
         scripts = {}
         for place in self._with_recipes(configuration):
-            own = configuration.sessions[place]
-            script = next((script for other, script in self._scripts if other is own), None)
+            chosen = configuration.sessions[place]
+            script = next((script for other, script in self._scripts if other is chosen), None)
             if script is None:
-                script = self.benches[place].recipes.write(own)
-                self._scripts.append((own, script))
+                script = self.benches[place].recipes.write(chosen)
+                self._scripts.append((chosen, script))
             scripts[place] = str(script)
         return scripts
 
@@ -225,12 +232,12 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
     def _plan(
         self, session: RecordedSession, configuration: ProgramConfiguration, script: str
     ) -> ModelPlan:
-        own = configuration.sessions[session.place]
+        chosen = configuration.sessions[session.place]
         bench = self.benches.get(session.place)
         measured = measured_arguments(session.watched)
         recipes = bench.recipes if bench else None
         plan = plan_for(
-            session.known_by, measured, session.defaults, own, self.goal, recipes, script
+            session.known_by, measured, session.defaults, chosen, self.goal, recipes, script
         )
         if session.watched.first_listed and "changes_provider" not in plan:
             plan["provider"] = describe_provider(session.watched.first_listed).ort_name
@@ -238,7 +245,7 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
             if plan.get("left_alone") == NOTHING_FASTER:
                 del plan["left_alone"]
             # A session that two threads may be in at once must allow that.
-            plan["reuse"] = "shared" if own.target.provider.is_cpu else "when freed"
+            plan["reuse"] = "shared" if chosen.target.provider.is_cpu else "when freed"
             plan["kept_beside"] = self.work.digests_beside(
                 session.place, all_of_them=self._is_small
             )

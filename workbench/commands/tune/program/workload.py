@@ -10,7 +10,7 @@ from workbench.commands.tune.goal import Goal
 from workbench.commands.tune.plans import ModelPlan, empty_plan, identify
 from workbench.commands.tune.program.arrival import is_server, read_arrival
 from workbench.commands.tune.program.estimate import Estimator, Per
-from workbench.commands.tune.program.replay import LiveReplay, ReplaySetup
+from workbench.commands.tune.program.replay import ReplaySetup, try_out
 from workbench.commands.tune.program.scenes import write_script
 from workbench.commands.tune.program.sessions import (
     ProgramRequest,
@@ -126,17 +126,8 @@ class RecordedWork:
         return all(map(self._runs, self._sessions))
 
     def _runs(self, session: RecordedSession) -> bool:
-        alone = dataclasses.replace(
-            self.setup,
-            sessions=[session],
-            script=dataclasses.replace(self.setup.script, scenes=[]),
-        )
         try:
-            live = LiveReplay(alone, {}, Path(), [session.defaults.target], NotImplemented, "")
-            try:
-                live.try_out(session.place)
-            finally:
-                live.deactivate()
+            try_out(self.setup, session)
         except ProviderError as error:
             self._refuse(session.place, error)
             return False
@@ -196,12 +187,12 @@ def _alive_together(events: Array, place: int) -> set[int]:
     alive: dict[int, set[tuple[int, int]]] = {}  # by process: sessions and their instances
     changes = events[np.isin(events["kind"], (journal.CREATE, journal.CLOSE))]
     for kind, process, session, instance in changes[["kind", "process", "session", "instance"]]:
-        own = alive.setdefault(int(process), set())
+        open_sessions = alive.setdefault(int(process), set())
         if kind == journal.CLOSE:
-            own.discard((int(session), int(instance)))
+            open_sessions.discard((int(session), int(instance)))
             continue
-        own.add((int(session), int(instance)))
-        places = {other for other, _ in own}
+        open_sessions.add((int(session), int(instance)))
+        places = {other for other, _ in open_sessions}
         if place in places:
             together |= places
     return together
