@@ -214,6 +214,21 @@ def test_prepare_rejects_changed_classes_and_counts_them_in_its_headline(tmp_pat
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shared", "calibrated", "judged_sets"), [(slice(None), 5, 5), (slice(3), 3, 7)]
+)
+def test_inputs_that_are_also_given_for_calibration_do_not_judge(
+    tmp_path, shared, calibrated, judged_sets
+):
+    given = {"int8": "static", "reduce_range": True, "retry": False, "out": None, "budget": 0.05}
+    inputs = rows(10)
+    result = wb.prepare(classifier(tmp_path, 0), inputs=inputs, calibration=inputs[shared], **given)
+    step = result.step("int8-static")
+    assert f"calibrated on {calibrated} inputs" in step.note
+    assert f"of {16 * judged_sets} best classes" in step.agreement.answer_counts.text
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("sets", "is_lossy"), [(20, True), (2, False)])
 def test_max_changed_lets_tune_try_int8_on_enough_answers(tmp_path, monkeypatch, sets, is_lossy):
     adopt_first_candidate(monkeypatch)

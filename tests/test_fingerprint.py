@@ -47,13 +47,15 @@ def test_without_the_inputs_not_even_a_single_value_can_be_read(tmp_path):
 
 
 @pytest.mark.slow
-def test_other_weights_are_reported_and_fail_only_where_asked(tmp_path, cli):
+def test_other_weights_pass_no_gate(tmp_path, cli):
     for name, seed in (("old", 0), ("again", 0), ("new", 1)):
         model = dense_model(tmp_path / name / "m.onnx", seed)
         wb.select(model, "cpu", **QUICK).save(tmp_path / name / "r.json")
     old, again, new = (tmp_path / name / "r.json" for name in ("old", "again", "new"))
     result = wb.compare(old, new, max_regression="10000%")
-    assert (result.passed, result.outputs, result.changed_outputs) == (True, "changed", ("y",))
+    assert (result.gate, result.outputs, result.changed_outputs) == ("undecided", "changed", ("y",))
+    assert "workbench select" in finding(result, "gate-undecided").remedy
+    assert wb.compare(old, again, max_regression="10000%").passed
     assert result.sources == ("old/r.json", "new/r.json") and result.machine_changes
     assert cli("compare", old, new, "--same-outputs").returncode == 1
     assert wb.compare(old, again, same_outputs=True).passed

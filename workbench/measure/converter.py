@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec
+from typing import Concatenate, ParamSpec
 
 import numpy as np
 from msgspec.structs import replace as replace_fields
@@ -15,16 +15,17 @@ from workbench.analysis.convert import converters
 from workbench.errors import ProviderError, WorkbenchError, choices
 from workbench.measure import tensor_errors
 from workbench.measure.agreement import Allowance
+from workbench.measure.calibration import Calibration, calibration_for
 from workbench.measure.candidates import Target
 from workbench.measure.experiment import Experiment
 from workbench.measure.float_nodes import FloatNodes
 from workbench.measure.inner_tensors import Ranges, computed, measure_ranges
-from workbench.measure.input_sets import InputSet, stratified
+from workbench.measure.input_sets import InputSet
 from workbench.measure.sensitivity import Sensitivity
 from workbench.measure.verify import VerifiedSession, verify
-from workbench.models.element_types import check_numpy_types, numpy_type
+from workbench.models.element_types import numpy_type
 from workbench.models.graph import Graph, read_graph
-from workbench.models.supplied import Inputs, SuppliedSets
+from workbench.models.supplied import Inputs
 from workbench.results.records import Agreement, Finding
 from workbench.results.text import counted
 from workbench.runtime.conversion import ConversionError, ConversionProcess
@@ -32,7 +33,6 @@ from workbench.worker import arrays
 from workbench.worker.protocol import Outputs
 
 P = ParamSpec("P")
-_SETS_FOR_CALIBRATION = 32
 _LEAST_OPSET, _PER_CHANNEL_OPSET = 11, 13  # for quantizing, and for DequantizeLinear's axis
 _RANGES_SECONDS, _RANKING_SECONDS = 60, 10
 _LARGEST_SWITCHABLE = 10**9
@@ -170,9 +170,11 @@ class ModelConverter:
         reduce_range: bool = False,
         calibration: Inputs = None,
     ) -> ModelVariant:
-        files, of_inputs = self._calibration(calibration) if kind == "static" else ([], [])
-        seen = frozenset(each.name for each in self.experiment.reference.sets if each.file in files)
-        source = replace(source, seen_sets=seen)
+        calibrating = Calibration()
+        if kind == "static":
+            calibrating = calibration_for(self.experiment, calibration)
+        files = calibrating.files
+        source = replace(source, seen_sets=calibrating.seen_sets)
         options = [str(file) for file in files], per_channel, reduce_range
         least, raised = _PER_CHANNEL_OPSET if files and per_channel else _LEAST_OPSET, ""
         if source.graph.opsets.get("", least) < least:
@@ -191,7 +193,8 @@ class ModelConverter:
             made = replace(made, changed=False)
         made = replace(made, note="; ".join(filter(None, [raised, made.note])))
         made.findings.extend(
-            replace_fields(each, message=f"Calibration: {each.message}") for each in of_inputs
+            replace_fields(finding, message=f"Calibration: {finding.message}")
+            for finding in calibrating.findings
         )
         if files and calibration is None and self.experiment.workload.generated:
             message = (
@@ -321,19 +324,6 @@ class ModelConverter:
         usual = self.experiment.allowance(target, precisions, variant.is_fused, variant.is_lossy)
         return replace(usual, seen_sets=variant.seen_sets)
 
-    def _calibration(self, given: Inputs) -> tuple[list[Path], list[Finding]]:
-        """Without real ones: every second set, so that the others check it."""
-        work, sets = self.experiment.workload, self.experiment.reference.sets
-        check_numpy_types(work.graph, "--int8 static")
-        if given is None:
-            return [each.file for each in stratified(sets[::2], _SETS_FOR_CALIBRATION)], []
-        files, supplied = list[Path](), SuppliedSets(work.graph, given)
-        for _, each in supplied:
-            for part in _rows(each, work.feeds):
-                files.append(self.experiment.scratch / f"calibration-{len(files)}.npz")
-                arrays.save(files[-1], {**work.feeds, **part})
-        return files, list(supplied.findings)
-
     def input_for(self, graph: Graph, file: Path) -> Path:
         """That set of inputs, in fp16 where this variant takes it so."""
         original = self.experiment.workload.graph
@@ -378,18 +368,3 @@ def _outline(graph: Graph) -> tuple[object, ...]:
     nodes = sorted((node.operator, node.inputs, node.outputs) for node in graph.nodes)
     ends = graph.inputs, graph.outputs, graph.overridable
     return nodes, ends, graph.parameters, graph.ir_version, graph.opsets.get("")
-
-
-def _rows(given: dict[str, Any], like: dict[str, Any]) -> list[dict[str, Any]]:
-    """Many examples stacked in one array become runs of the measured batch."""
-    first = next(iter(given))
-    count = len(given[first]) if np.ndim(given[first]) else 0
-    if not all(np.ndim(each) and len(each) == count for each in given.values()):
-        return [given]
-    if np.ndim(given[first]) > np.ndim(like[first]):
-        return [{name: each[row] for name, each in given.items()} for row in range(count)]
-    batch = len(like[first]) or 1
-    starts = range(0, count - batch + 1, batch)
-    return [{name: each[row : row + batch] for name, each in given.items()} for row in starts] or [
-        given
-    ]

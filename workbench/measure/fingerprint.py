@@ -32,7 +32,7 @@ def fingerprint(reference: Reference, tolerance: float) -> Fingerprint:
     places = [n for n, each in enumerate(sets) if each.is_supplied or each.is_typical]
     sums, labels, keys = dict[str, Array](), set[str](), []
     for place in (places[n] for n in by_coverage([sets[n] for n in places])[:_MOST_SETS]):
-        keys.append(key := _digest(arrays.load(sets[place].file)))
+        keys.append(key := feeds_digest(arrays.load(sets[place].file)))
         for name, value in reference.outputs[place].items():
             parts = () if name in random else _leaves(value)
             for number, part in enumerate(parts):
@@ -75,7 +75,7 @@ def _leaves(value: Any) -> Iterator[Array]:
         yield np.asarray(value)
 
 
-def _digest(feeds: Mapping[str, Any]) -> bytes:
+def feeds_digest(feeds: Mapping[str, Any]) -> bytes:
     digest = hashlib.sha256()
     for name, part in [(key, each) for key in sorted(feeds) for each in _leaves(feeds[key])]:
         digest.update(f"{name} {part.shape}".encode())

@@ -26,6 +26,9 @@ def judged(result: RunComparison, later: Parts) -> RunComparison:
         objections.append(Finding("regression", "error", message, remedy))
     if result.same_outputs:
         objections += [finding for finding in result.findings if finding.id in _ABOUT_OUTPUTS]
+    elif result.changed_outputs:
+        message = "The outputs changed, and saved runs cannot show whether the answers held."
+        objections.append(undecided(message, f"To judge the answers: {SIDE_BY_SIDE}"))
     if limit is not None and not regressions:
         objections += _unmeasured(result, later)
         objections += _too_noisy(result, limit)

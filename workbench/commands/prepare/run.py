@@ -33,8 +33,9 @@ from workbench.runtime.machine import survey_machine
 _ON_CALIBRATION = Finding(
     "judged-on-calibration",
     "info",
-    "Accuracy was checked on the calibration inputs, so it may be lower on others.",
-    "Give other real inputs with `--inputs`.",
+    "The calibration inputs also served as the check, so every second one was kept back to judge "
+    "the answers.",
+    "To calibrate on all of them, give other real inputs with `--inputs`.",
 )
 
 
