@@ -77,6 +77,13 @@ def test_sets_that_made_the_conversion_are_not_counted():
     assert (found.verdict, found.answers) == ("unproven", 40) and "beside 60 sets" in found.detail
 
 
+@pytest.mark.parametrize(("swapped", "verdict"), [(0, "unproven"), (30, "differ")])
+def test_with_no_other_sets_they_can_condemn_it_and_never_clear_it(swapped, verdict):
+    seen = frozenset(f"set {n}" for n in range(100))
+    found = judged(*logits(100, swapped), {"scores": Y}, seen_sets=seen)
+    assert (found.verdict, found.answers) == (verdict, 100)
+
+
 def test_probabilities_masked_logits_and_the_classes_of_pixels():
     old, new = logits(100, swapped=5)
     softmax = [np.exp(z - 30) / np.exp(z - 30).sum(-1, keepdims=True) for z in (old, new)]

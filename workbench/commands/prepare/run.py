@@ -33,7 +33,7 @@ from workbench.runtime.machine import survey_machine
 _ON_CALIBRATION = Finding(
     "judged-on-calibration",
     "info",
-    "The calibration inputs also served as the check, so every second one was kept back to judge "
+    "The calibration inputs also served as the check, so each set either calibrated or judged "
     "the answers.",
     "To calibrate on all of them, give other real inputs with `--inputs`.",
 )
@@ -133,7 +133,11 @@ def prepare(
                 verified, findings = choose(experiment, Need(lambda _: True), allow_unavailable)
                 target = verified.target
                 verified.process.close()
-            findings = [*findings, _ON_CALIBRATION] if borrows else findings
+            if (
+                borrows
+                and sum(input_set.is_supplied for input_set in experiment.reference.sets) > 1
+            ):
+                findings = [*findings, _ON_CALIBRATION]
             run = StepRun(ModelConverter(experiment, stem, convert), target, original, findings)
             result = run.all_steps(start, plan)
             return run.published(result, plan, output)

@@ -27,15 +27,21 @@ class AnswerTally:
         self._allowance = allowance
         self._roles = roles
         self._outputs: dict[str, OutputAnswers] = {}
+        # If every set made the conversion, their answers can condemn it, but cannot clear it.
+        self._has_only_seen_sets = True
         self.counted: list[CountedOutput] = []  # after `finish`
 
     def add(self, set_name: str, output: str, expected: Array, actual: Array) -> None:
         if not expected.size:
             return
+        is_seen = set_name in self._allowance.seen_sets
+        if self._has_only_seen_sets and not is_seen:
+            self._has_only_seen_sets = False
+            self._outputs.clear()
         if output not in self._outputs:
             self._outputs[output] = OutputAnswers(output, _finite(expected), self._roles)
         answers = self._outputs[output]
-        if answers.has_any and set_name not in self._allowance.seen_sets:
+        if answers.has_any and (self._has_only_seen_sets or not is_seen):
             answers.add(set_name, _finite(expected), _finite(actual))
 
     def covers(self, output: str) -> bool:
@@ -52,6 +58,8 @@ class AnswerTally:
 
     def vouches_for(self, output: str) -> bool:
         """Whether enough of its answers were judged to outweigh a large error."""
+        if self._has_only_seen_sets:
+            return False
         clear = (tally.counts.clear for tally in self.counted if tally.output == output)
         return self.covers(output) and max(clear, default=0) >= self._allowance.answers_needed
 
@@ -75,9 +83,15 @@ class AnswerTally:
         allowance = self._allowance
         certain = [tally.counts for tally in self.counted if self._outputs[tally.output].is_certain]
         most = max(certain, key=lambda counts: counts.clear, default=None)
-        if most is None or most.clear >= allowance.answers_needed:
+        if most is None or not allowance.needs_answers(error):
             return None
-        if not allowance.needs_answers(error):
+        if self._has_only_seen_sets:
+            return (
+                "every set of inputs helped to make the conversion, and at least "
+                f"{allowance.answers_needed:,} clear answers ({most.name}) from other sets are "
+                f"needed to show a limit of {self._limit_text}"
+            )
+        if most.clear >= allowance.answers_needed:
             return None
         beside = ""
         if allowance.seen_sets:
