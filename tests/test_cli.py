@@ -94,7 +94,7 @@ def test_a_command_offers_the_settings_if_its_function_takes_them(name):
         ("compare a b", {"passed": False, "gate": "undecided"}, 4),
         ("tune", {"fits": True}, 0),
         ("tune", {"fits": False}, 1),
-        ("tune", {"fits": False, "evidence": "emulated"}, 4),
+        ("tune", {"fits": False, "gate": "undecided"}, 4),
     ],
 )
 def test_a_failed_gate_exits_1_and_an_undecided_one_4(monkeypatch, words, change, status):
