@@ -234,7 +234,7 @@ def test_outputs_that_are_always_zero_allow_no_lossy_step(rigged, tmp_path):
     )
     result = wb.tune(model, "cpu", min_cosine=0.9999, out=tmp_path / "o")
     assert (result.is_lossy, result.verdict) == (False, "inconclusive")
-    assert "could not show" in finding(result, "agreement-unproven").message
+    assert "is 0 or empty on all" in finding(result, "agreement-unproven").message
 
 
 def test_spinning_between_paced_calls_counts_as_cpu_time(rigged, tmp_path, monkeypatch):
@@ -331,6 +331,14 @@ def test_a_limit_on_p99_rules_out_what_is_over_it_and_gates(rigged, tmp_path, mo
     )
     missed = wb.tune(model, "cpu", max_p99=5, **given)
     assert (missed.steps, missed.fits) == ((), False) and "p99-limit-missed" in finding_ids(missed)
+    assert (result.gate, missed.gate) == ("passed", "failed")
+
+
+@pytest.mark.webgpu
+def test_a_limit_on_time_is_undecided_on_an_emulated_device(tmp_path):
+    model = dense_model(tmp_path / "m.onnx")
+    result = wb.tune(model, "webgpu", max_p99=10_000, out=tmp_path / "o", **QUICK)
+    assert result.gate == ("undecided" if result.evidence == "emulated" else "passed")
 
 
 @pytest.mark.webgpu
