@@ -33,8 +33,7 @@ from workbench.runtime.machine import survey_machine
 _ON_CALIBRATION = Finding(
     "judged-on-calibration",
     "info",
-    "The calibration inputs also served as the check, so each set either calibrated or judged "
-    "the answers.",
+    "With no `--inputs`, some of the calibration inputs were kept back to check the answers.",
     "To calibrate on all of them, give other real inputs with `--inputs`.",
 )
 
@@ -133,10 +132,7 @@ def prepare(
                 verified, findings = choose(experiment, Need(lambda _: True), allow_unavailable)
                 target = verified.target
                 verified.process.close()
-            if (
-                borrows
-                and sum(input_set.is_supplied for input_set in experiment.reference.sets) > 1
-            ):
+            if borrows and len(experiment.reference.judged_sets) > 1:
                 findings = [*findings, _ON_CALIBRATION]
             run = StepRun(ModelConverter(experiment, stem, convert), target, original, findings)
             result = run.all_steps(start, plan)
