@@ -90,6 +90,29 @@ def test_threads_and_child_processes_are_counted_once(tmp_path, method):
     assert session.instances == 1 if method == "fork" else session.instances in (2, 3)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_threads_that_make_a_forked_childs_first_calls_at_once_are_all_counted(tmp_path):
+    body = """
+        import os, threading
+        session, feeds = make(1), x()
+        def work(barrier):
+            barrier.wait()
+            for _ in range(25):
+                session.run(None, feeds)
+        for _ in range(10):
+            if os.fork() == 0:
+                barrier = threading.Barrier(8)
+                threads = [threading.Thread(target=work, args=[barrier]) for _ in range(8)]
+                [thread.start() for thread in threads]
+                [thread.join() for thread in threads]
+                os._exit(0)
+            os.wait()
+    """
+    recording = wb.watch(program(tmp_path, body), out=tmp_path / "rec")
+    [session] = recording.sessions
+    assert (session.runs, session.processes) == (2000, 11)
+
+
 def test_models_from_bytes_from_memory_and_from_files_that_vanish_still_load(tmp_path):
     layer(tmp_path / "apart" / "m.onnx", seed=1, external=True)
     body = f"""

@@ -46,7 +46,7 @@ def _after(
     outputs: Sequence[Any],
 ) -> None:
     start, end = times
-    state.running.pop()
+    state.end_call()
     if end > state.end_ns:
         state.is_on = False
     elif track := live.track:
@@ -68,7 +68,7 @@ def _after(
 
 def _failed(state: RecorderState, live: Live, start: int, error: BaseException) -> None:
     with state.guarded():
-        state.running.pop()
+        state.end_call()
         state.span(rows.FAILED, start, perf_counter_ns(), live)
         state.note_error(error, raised=True)
 

@@ -13,7 +13,7 @@ import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from threading import get_ident
+from threading import RLock, get_ident
 from time import perf_counter_ns, time_ns
 from typing import Any
 
@@ -63,18 +63,22 @@ class RecorderState:
         self.creating_log: list[str] | None = None  # of the session that is being made
         self.profiles: Counter[Any] = Counter()  # by model
         self._built_in = ort.get_available_providers()
-        self.is_on, self._has_journal, self._instances = True, False, itertools.count()
+        self.is_on = True
+        self.running: list[None] = []  # one for each call in progress
+        self._has_journal = False
+        self._instances = itertools.count()
+        self._opening = RLock()  # Several threads may make a process's first call at once.
 
     def is_recording(self) -> bool:
         self.is_on = self.is_on and perf_counter_ns() < self.end_ns
         if self.is_on and not self._has_journal:
-            with self.guarded():
-                self._open_journal()
+            with self.guarded(), self._opening:
+                if not self._has_journal:
+                    self._open_journal()
         return self.is_on
 
     def _open_journal(self) -> None:
         self.journal = journal = Journal(self._root)
-        self.running: list[None] = []  # one for each call in progress
         self.values, self.pauses, self.log = (
             ValueWatch(journal),
             Pauses(journal),
@@ -104,8 +108,15 @@ class RecorderState:
         if self._has_journal:
             self.log.restore()
         self._has_journal = False
+        # A fork leaves the other threads behind, with their calls and the lock that they held.
+        self.running = []
+        self._opening = RLock()
         for live in self.live.values():
             live.track, live.profiled_calls, live.threads = None, 0, set()
+
+    def end_call(self) -> None:
+        """The list is empty if the call began before `begin_anew`."""
+        del self.running[-1:]
 
     def close(self) -> None:
         self.end_profiles()
@@ -158,23 +169,27 @@ class RecorderState:
     def track_of(self, session: Any, live: Live) -> Track:
         model = live.description["model"]
         key = repr({**live.description, "model": model.get("kept") or model})
-        if key not in self._tracks:
-            if len(self._tracks) >= MOST_SESSIONS:
-                raise OverflowError(f"a process made over {MOST_SESSIONS:,} different sessions")
-            track = Track(next(self._numbers), session, self.journal, self._sampler)
-            self.journal.note(
-                "session",
-                session=track.number,
-                nodes=descriptions.nodes_by_provider(session),
-                declared={each.name: each.shape for each in session.get_inputs()},
-                plugins=descriptions.plugins(self.ort, self._built_in),
-                made_at=descriptions.call_sites(self.ort),
-                pool=len(live.threads) if live.threads else None,
-                **live.description,
-            )
-            self._tracks.setdefault(key, track)
+        with self._opening:
+            if key not in self._tracks:
+                self._tracks[key] = self._new_track(session, live)
         live.track = self._tracks[key]
         return live.track
+
+    def _new_track(self, session: Any, live: Live) -> Track:
+        if len(self._tracks) >= MOST_SESSIONS:
+            raise OverflowError(f"a process made over {MOST_SESSIONS:,} different sessions")
+        track = Track(next(self._numbers), session, self.journal, self._sampler)
+        self.journal.note(
+            "session",
+            session=track.number,
+            nodes=descriptions.nodes_by_provider(session),
+            declared={port.name: port.shape for port in session.get_inputs()},
+            plugins=descriptions.plugins(self.ort, self._built_in),
+            made_at=descriptions.call_sites(self.ort),
+            pool=len(live.threads) if live.threads else None,
+            **live.description,
+        )
+        return track
 
     def _freed(self, key: int) -> None:
         with tolerating(Exception):  # The interpreter may be shutting down.
