@@ -2,7 +2,7 @@
 
 Two other processes work and pause at random. The model has 20 layers. Its slower copies have more
 layers, which cancel, so the outputs are the same. Each slowdown is twice the gate's limit, which
-is what a pass must rule out. `compare` is also given the 5% that `select` gets.
+is what a pass must rule out. `compare` is also given smaller limits.
 Goals: equal models exit 0 in at least 19 of 20 trials, and a slower one never does.
 """
 
@@ -81,7 +81,7 @@ def compare_trials(before: Path, trials: int) -> None:
     for _ in range(trials):
         slower_runs.append(wb.select(twice, "cpu", budget=RUN_BUDGET))
         runs.append(wb.select(before, "cpu", budget=RUN_BUDGET))
-    for limit in ("50%", "5%"):
+    for limit in ("50%", "15%", "5%"):
         for name, later_runs in (("equal", runs[1:]), ("2x slower", slower_runs)):
             results = [
                 wb.compare(earlier, later, max_regression=limit)

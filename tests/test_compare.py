@@ -155,7 +155,25 @@ def test_a_load_in_the_first_run_does_not_hide_a_slower_model():
 @pytest.mark.parametrize(("ms", "gate"), [(1, "passed"), (100, "undecided")])
 def test_only_short_calls_show_what_a_load_in_the_first_run_hid(ms, gate):
     before, after = on_machine(ms, 5, 40, fastest=ms), on_machine(1.01 * ms, 5, 20, fastest=ms)
-    assert wb.compare(before, after, max_regression="5%").gate == gate
+    assert wb.compare(before, after, max_regression="10%").gate == gate
+
+
+@pytest.mark.parametrize(("fastest", "gate"), [(0.55, "passed"), (0.93, "undecided")])
+def test_equal_medians_under_load_pass_only_with_their_fastest_calls(fastest, gate):
+    before, after = on_machine(0.9, 7, 15, fastest=0.52), on_machine(0.96, 7, 15, fastest=fastest)
+    assert wb.compare(before, after, max_regression="50%").gate == gate
+
+
+def test_a_disturbed_reading_of_the_workload_earns_no_credit():
+    before = on_machine(0.9, 7, 15, fastest=0.52)
+    speed = MachineSpeed(10, 21, readings=((7, 16), (10, 21), (11, 25)))
+    after = selection(1.0, environment={"speed": speed}, rounds=((0.95, 1.0, 1.0),) * 9)
+    assert wb.compare(before, after, max_regression="50%").gate == "undecided"
+
+
+def test_a_loss_that_spares_the_fastest_calls_does_not_pass_under_load():
+    before, after = on_machine(1, 7, 15, fastest=0.5), on_machine(3, 7, 15, fastest=0.5)
+    assert wb.compare(before, after, max_regression="50%").gate == "undecided"
 
 
 def recording(factor, all_cores):

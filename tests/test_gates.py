@@ -15,6 +15,7 @@ from workbench.commands.watch.fallbacks import RequiredProviders, requirement_fi
 from workbench.eps import find_provider
 from workbench.measure import statistics
 from workbench.measure.runner import Runner
+from workbench.measure.yardstick import Yardstick
 from workbench.results.gates import with_gate
 from workbench.results.records import Comparison
 
@@ -163,7 +164,28 @@ def test_watch_cannot_decide_what_it_did_not_record(tmp_path, cli, flags, status
     ],
 )
 def test_a_pass_rules_out_twice_the_limit(ratio, interval, outcome):
-    assert regression.speed_outcome(Comparison(ratio, interval, "undecided"), 0.05) == outcome
+    medians = Comparison(ratio, interval, "undecided")
+    assert regression.speed_outcome(medians, None, 0.05) == outcome
+
+
+@pytest.mark.parametrize(
+    ("median_ratio", "fastest_ratio", "outcome"),
+    [(1.0, 1.0, "passed"), (1.1, 1.1, "failed"), (1.1, 1.0, "undecided"), (1.0, 1.07, "undecided")],
+)
+def test_under_load_the_fastest_calls_decide_if_the_medians_agree(
+    median_ratio, fastest_ratio, outcome
+):
+    medians = Comparison(median_ratio, (0.8, 1.3), "undecided")
+    fastest = Comparison(fastest_ratio, (fastest_ratio - 0.02, fastest_ratio + 0.02), "undecided")
+    assert regression.speed_outcome(medians, fastest, 0.05) == outcome
+
+
+def test_the_fastest_calls_are_compared_within_each_pair_of_sessions():
+    disturbed, calm = (2.0, 9.0, 9.0), (1.0, 1.0, 5.0)
+    first = [calm, disturbed] * 3
+    later = [tuple(1.1 * ms for ms in calls) for calls in reversed(first)]
+    versus = statistics.compare_fastest_calls(later, first, [2, 2, 2])
+    assert (versus.ratio, *versus.ci) == pytest.approx((1.1, 1.1, 1.1))
 
 
 @pytest.mark.slow
@@ -175,6 +197,7 @@ def test_noise_that_outlasts_the_budget_is_undecided(tmp_path, monkeypatch):
         return [self.turns[-1].mean()]
 
     monkeypatch.setattr(Runner, "time", time)
+    monkeypatch.setattr(Yardstick, "is_busy", False)
     files = [dense_model(tmp_path / name) for name in ("a.onnx", "b.onnx")]
     result = wb.select(files, "cpu", max_regression="5%", budget=0.01)
     assert (result.gate, result.passed) == ("undecided", False)
@@ -191,9 +214,9 @@ def simulated_outcome(random, factor):
             luck = random.lognormal(0, 0.02)
             times.extend(pace * luck * disturbed * random.lognormal(0, 0.03, rounds))
         versus = statistics.compare_sessions(later, first, [rounds] * count)
-        if count >= regression.LEAST_SESSIONS and regression.is_settled(versus, 0.05):
+        if count >= regression.LEAST_SESSIONS and regression.is_settled(versus, None, 0.05):
             break
-    return regression.speed_outcome(versus, 0.05)
+    return regression.speed_outcome(versus, None, 0.05)
 
 
 @pytest.mark.slow

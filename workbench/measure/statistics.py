@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from workbench.results.records import Comparison, Interval, Verdict
+from workbench.results.records import Comparison, Interval, Rounds, Verdict, fastest_calls
 from workbench.worker.arrays import Array
 
 MARGIN = 0.03
@@ -75,6 +75,23 @@ def compare_sessions(
         return Comparison(pooled.ratio, None, "undecided")
     bounds = min(pooled.ci[0], across[0]), max(pooled.ci[1], across[1])
     return Comparison(pooled.ratio, bounds, _verdict(bounds))
+
+
+def compare_fastest_calls(
+    rounds: Rounds, baseline: Rounds, session_rounds: Sequence[int]
+) -> Comparison:
+    """The ratio of the calls that escaped a load, with one value for each pair of sessions."""
+    ratios = []
+    start = 0
+    for count in session_rounds:
+        end = start + count
+        fastest = fastest_calls(rounds[start:end])
+        baseline_fastest = fastest_calls(baseline[start:end])
+        if fastest and baseline_fastest:
+            ratios.append(fastest / baseline_fastest)
+        start = end
+    bounds = interval(ratios)
+    return Comparison(float(np.median(ratios)), bounds, _verdict(bounds))
 
 
 def paired_times(samples: Mapping[str, Samples], baseline: str) -> dict[str, PairedTime]:

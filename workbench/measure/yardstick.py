@@ -18,7 +18,6 @@ _PIECES, _PIECES_TIMED = 64, 10  # A piece is so short that some run without int
 _MOST_THREADS = 16
 _SHARE = 0.06  # of the time, resting and warming up included
 _LEAST_READINGS = 2
-BUSY_LOAD = 1.4  # on all cores over on an undisturbed one; free cores stay below it
 # Under load, two readings can differ threefold. So the first ones then get more of the time.
 _READINGS_UNDER_LOAD = 8
 _SHARE_UNDER_LOAD = 0.25
@@ -54,9 +53,13 @@ class Yardstick:
         self._due = start + (time.monotonic() - start) / self._share
 
     @property
+    def is_busy(self) -> bool:
+        speed = self.speed
+        return speed is not None and speed.was_ever_busy
+
+    @property
     def _share(self) -> float:
-        is_busy = any(on_all > BUSY_LOAD * on_one for on_one, on_all in self._readings)
-        if is_busy and len(self._readings) < _READINGS_UNDER_LOAD:
+        if self.is_busy and len(self._readings) < _READINGS_UNDER_LOAD:
             return _SHARE_UNDER_LOAD
         return _SHARE
 

@@ -28,6 +28,7 @@ from workbench.results.records import (
     Record,
     Rounds,
     by_urgency,
+    fastest_calls,
     round_medians,
 )
 from workbench.results.tables import Table, Tables
@@ -102,8 +103,7 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
         if ms is not None and ci and len(samples) > 1 and median(samples):
             deciles, scale = quantiles(samples, n=10, method="inclusive"), ms / median(samples)
             spread = min(ci[0], deciles[0] * scale), max(ci[1], deciles[-1] * scale)
-        every = sorted(sample for one in rounds for sample in one)
-        fastest = every[len(every) // 20] if every else None
+        fastest = fastest_calls(rounds)
         return self._measured(subject, metric, ms, ci=ci, spread=spread, fastest_ms=fastest, **own)
 
     @property

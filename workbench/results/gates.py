@@ -20,6 +20,11 @@ def ruled_out_ratio(limit: float) -> float:
     return 1 + 2 * limit
 
 
+def least_limit_to_rule_out(ratio: float) -> float:
+    """The inverse of `ruled_out_ratio`."""
+    return (ratio - 1) / 2
+
+
 def undecided(message: str, remedy: str) -> Finding:
     """`remedy` says what would decide the gate."""
     return Finding("gate-undecided", "warning", message, remedy)

@@ -1,6 +1,7 @@
 """The small immutable records that results are made of."""
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from statistics import median
 from typing import Literal
 
@@ -39,12 +40,27 @@ def by_urgency(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(sorted(dict.fromkeys(findings), key=lambda finding: finding.urgency))
 
 
+# The fixed workload's time on all cores, over that on one. Free cores stay below this.
+BUSY_LOAD = 1.4
+
+
 class MachineSpeed(Record, frozen=True):
     """The time of a fixed workload. A slower CPU raises both, and a busy one only the second."""
 
     one_core_ms: float
     all_cores_ms: float
     readings: tuple[tuple[float, float], ...] = ()
+
+    @property
+    def fastest_core_ms(self) -> float:
+        """On one core, in the reading that was disturbed least."""
+        return min((one_core for one_core, _ in self.readings), default=self.one_core_ms)
+
+    @property
+    def was_ever_busy(self) -> bool:
+        """Whether other programs took the cores during any reading."""
+        readings = self.readings or [(self.one_core_ms, self.all_cores_ms)]
+        return any(all_cores > BUSY_LOAD * one_core for one_core, all_cores in readings)
 
 
 class Environment(Record, frozen=True):
@@ -200,7 +216,7 @@ class Measurement(Record, frozen=True, kw_only=True):
     value: float | None = None
     ci: Interval | None = None
     spread: Interval | None = None  # where the value of another run could well lie
-    fastest_ms: float | None = None  # the 5th percentile of its samples
+    fastest_ms: float | None = None  # see `fastest_calls`
     evidence: Evidence | None = None
     nodes: dict[str, int] = {}
     options: dict[str, str] | None = None  # its own, as in `named_options`
@@ -213,6 +229,14 @@ def named_options(
     named = {**session, **{f"{provider}.{key}": value for key, value in own.items()}}
     named |= {"fixed shapes": "on"} if fixed_shapes else {}
     return {key: str(value) for key, value in named.items()}
+
+
+def fastest_calls(rounds: Rounds) -> float | None:
+    """The time of calls that escaped a load: the 1st percentile, since few may have escaped."""
+    samples = sorted(chain.from_iterable(rounds))
+    if not samples:
+        return None
+    return samples[len(samples) // 100]
 
 
 def round_medians(rounds: Rounds) -> list[float]:

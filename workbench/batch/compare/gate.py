@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from workbench.batch.compare.findings import SIDE_BY_SIDE, listed
 from workbench.batch.compare.result import Pair, RunComparison
 from workbench.batch.compare.sides import Parts
-from workbench.results.gates import ruled_out_ratio, undecided, with_gate
+from workbench.results.gates import least_limit_to_rule_out, undecided, with_gate
 from workbench.results.records import Finding
 
 _ABOUT_OUTPUTS = ("outputs-changed", "outputs-not-compared")
@@ -71,24 +71,22 @@ def _lacks_its_time(pair: Pair) -> bool:
 
 
 def _too_noisy(result: RunComparison, limit: float) -> Iterator[Finding]:
-    unsure = [pair for pair in result.pairs if pair.is_timed and not _is_cleared(pair, limit)]
+    unsure = [pair for pair in result.pairs if pair.is_timed and _least_limit(pair) > limit]
     if not unsure:
         return
     message = (
         "The noise, or a change in the machine, could hide a regression in these: "
         f"{listed(pair.name for pair in unsure)}."
     )
-    remedy = (
-        "Measure both again for longer on a quiet machine, or raise `--max-regression`. "
-        f"{SIDE_BY_SIDE}"
-    )
-    if all(pair.at_most for pair in unsure):
-        needed = max(max(((pair.at_most or 1) - 1) / 2, pair.left - 1) for pair in unsure)
+    remedy = f"Measure both again for longer, on a quiet machine. {SIDE_BY_SIDE}"
+    needed = max(_least_limit(pair) for pair in unsure)
+    if math.isfinite(needed):
         message += f" These runs can show only a limit of {math.floor(100 * needed) + 1}% or more."
     yield Finding("within-noise", "warning", message, remedy)
 
 
-def _is_cleared(pair: Pair, limit: float) -> bool:
-    if pair.at_most is None:
-        return False
-    return pair.left <= 1 + limit and pair.at_most <= ruled_out_ratio(limit)
+def _least_limit(pair: Pair) -> float:
+    """The smallest limit that this pair would pass."""
+    if pair.likely is None or pair.at_most is None:
+        return math.inf
+    return max(pair.likely - 1, least_limit_to_rule_out(pair.at_most))

@@ -2,10 +2,11 @@
 
 from workbench.batch.compare.result import MachineChange
 from workbench.batch.compare.sides import Part
-from workbench.measure.yardstick import BUSY_LOAD
-from workbench.results.records import Interval, Measurement
+from workbench.results.records import BUSY_LOAD, Interval, Measurement
 
 APART = 1.05  # Two sessions of one model differ by this much, however steady each is.
+# On a busy machine, the fastest calls of two runs of one model differ by this much.
+APART_UNDER_LOAD = 1.12
 OTHER_MACHINE = 1.15  # The workload's few readings differ by less on an unchanged machine.
 
 
@@ -20,6 +21,7 @@ def machine_change(key: str, old: Part, new: Part) -> MachineChange | None:
         now.one_core_ms / was.one_core_ms,
         now.all_cores_ms / was.all_cores_ms,
         load_after / load_before if is_busy else None,
+        now.fastest_core_ms / was.fastest_core_ms,
     )
 
 

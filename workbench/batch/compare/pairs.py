@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from workbench.batch.compare.machine import (
     APART,
+    APART_UNDER_LOAD,
     explained,
     is_busier,
     machine_change,
@@ -59,7 +60,8 @@ def _pair(
     if not (ratio and old.evidence == new.evidence == "measured"):
         return pair
     pair = replace(pair, machine=explained(change, new, ratio) if change else None)
-    return replace(pair, verdict=_time_verdict(pair, change), at_most=_at_most(pair, change))
+    likely, at_most = _likely_and_largest_ratio(pair, change)
+    return replace(pair, verdict=_time_verdict(pair, change), likely=likely, at_most=at_most)
 
 
 def _time_verdict(pair: Pair, change: MachineChange | None) -> PairVerdict:
@@ -76,7 +78,7 @@ def _time_verdict(pair: Pair, change: MachineChange | None) -> PairVerdict:
     if change and is_busier(change):
         if not fastest_left or fastest_left < _LOAD_MARGIN:
             return "noise"
-    elif change and change.load and fastest_left and fastest_left < APART:
+    elif change and change.load and fastest_left and fastest_left < APART_UNDER_LOAD:
         return "noise"
     if pair.left > APART and now[0] > was[1]:
         return "slower"
@@ -91,13 +93,43 @@ def _fastest_ratio(pair: Pair) -> float | None:
     return pair.after.fastest_ms / pair.before.fastest_ms
 
 
-def _at_most(pair: Pair, change: MachineChange | None) -> float | None:
+def _likely_and_largest_ratio(
+    pair: Pair, change: MachineChange | None
+) -> tuple[float, float | None]:
+    """Without the machine's part. A load can double a median, in either run, so under load the
+    fastest calls count too. Short calls escape a load, and then the fastest alone decide."""
+    if pair.before == pair.after and machine_factors(change, pair.after) == (1, 1):
+        return 1, 1  # One measurement, as a resumed sweep keeps it.
+    at_most = _largest_ratio_of_medians(pair, change)
+    fastest = _fastest_ratio(pair)
+    if not (at_most and change and change.load and fastest and pair.before.fastest_ms):
+        return pair.left, at_most
+
+    core_change = min(change.one_core, change.fastest_core or change.one_core)
+    is_on_cpu = pair.after.provider in ("cpu", None)
+    if not is_on_cpu:  # An accelerator may not notice a slower CPU.
+        core_change = min(core_change, 1)
+    fastest_left = fastest / core_change
+    fastest_at_most = fastest_left * APART_UNDER_LOAD
+    if pair.before.fastest_ms >= _WITHIN_A_TIME_SLICE_MS:
+        return max(pair.left, fastest_left), max(at_most, fastest_at_most)
+    # A loss that spares the fastest calls still shows, if it reaches nearly every round.
+    least_loss = _least_ratio_of_rounds(pair) / (pair.machine or 1)
+    return max(fastest_left, least_loss), max(fastest_at_most, least_loss)
+
+
+def _least_ratio_of_rounds(pair: Pair) -> float:
+    """The second run's quick rounds, over the first run's slow ones."""
+    if not (pair.before.spread and pair.after.spread):
+        return pair.ratio or 1
+    return pair.after.spread[0] / pair.before.spread[1]
+
+
+def _largest_ratio_of_medians(pair: Pair, change: MachineChange | None) -> float | None:
     """The upper end of the ratio, if the machine explains as little as it may."""
     old = pair.before
     new = pair.after
-    least, most = machine_factors(change, new)
-    if old == new and least == most == 1:  # One measurement, as a resumed sweep keeps it.
-        return 1
+    least, _ = machine_factors(change, new)
     was = old.ci or old.spread
     now = new.ci or new.spread
     if not (was and now and old.value and new.value and was[0] > 0):
@@ -105,11 +137,4 @@ def _at_most(pair: Pair, change: MachineChange | None) -> float | None:
     # Three independent errors: of each run's own time, and between any two sessions.
     errors = (old.value / was[0], now[1] / new.value, APART)
     reach = math.exp(math.hypot(*map(math.log, errors)))
-    at_most = new.value / old.value * reach
-    fastest = _fastest_ratio(pair)
-    if not (change and change.load and fastest and old.fastest_ms):
-        return at_most / least
-    # A load in the first run can hide a loss in the median, but not in calls that escaped it.
-    if old.fastest_ms < _WITHIN_A_TIME_SLICE_MS:
-        least = max(least, min(change.one_core, 1))
-    return max(at_most / least, fastest * APART / change.one_core)
+    return new.value / old.value * reach / least

@@ -45,6 +45,7 @@ class Pair(Record, frozen=True, kw_only=True):
     verdict: PairVerdict
     machine: float | None = None  # the factor of `ratio` that the machine's speed explains
     is_lost: bool = False  # its provider no longer runs on hardware
+    likely: float | None = None  # what a gate holds to its limit: `left`, unless a load blurs it
     at_most: float | None = None  # the largest ratio that the noise and the machine could hide
 
     @property
@@ -96,6 +97,7 @@ class MachineChange(Record, frozen=True):
     one_core: float
     all_cores: float
     load: float | None  # all cores over one, after over before; None if both had free cores
+    fastest_core: float | None = None  # as `one_core`, from each run's least disturbed reading
 
 
 class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):

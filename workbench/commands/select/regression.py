@@ -13,7 +13,7 @@ from workbench.measure import statistics
 from workbench.measure.candidates import Target
 from workbench.measure.verify import VerifiedSession
 from workbench.results.gates import GateOutcome, ruled_out_ratio, undecided, with_gate
-from workbench.results.records import Comparison, Finding
+from workbench.results.records import Comparison, Finding, Rounds
 from workbench.results.text import duration
 
 # Two sessions of one model can differ by a few percent for as long as they live. Three are the
@@ -29,24 +29,58 @@ _EARLY_WIDENING = 1.5
 _NEAR_THE_LIMIT = 0.5
 
 
-def speed_outcome(versus: Comparison, limit: float) -> GateOutcome:
-    if versus.ci is None:
-        return "undecided"
-    low, high = versus.ci
-    if versus.ratio > 1 + limit:
-        return "failed" if low > 1 else "undecided"
-    return "passed" if high < ruled_out_ratio(limit) else "undecided"
+def speed_outcome(medians: Comparison, fastest: Comparison | None, limit: float) -> GateOutcome:
+    """`fastest` compares the calls that escaped the load, and is None on a quiet machine.
+
+    A load widens the interval of the medians until it decides nothing. So the interval of either
+    comparison may decide, provided that both ratios are on the same side of the limit.
+    """
+    comparisons = [medians]
+    if fastest:
+        comparisons.append(fastest)
+    intervals = [comparison.ci for comparison in comparisons if comparison.ci]
+    are_over = [comparison.ratio > 1 + limit for comparison in comparisons]
+    if all(are_over) and any(low > 1 for low, _ in intervals):
+        return "failed"
+    if not any(are_over) and any(high < ruled_out_ratio(limit) for _, high in intervals):
+        return "passed"
+    return "undecided"
 
 
-def is_settled(versus: Comparison, limit: float) -> bool:
+def is_settled(medians: Comparison, fastest: Comparison | None, limit: float) -> bool:
     """Whether timing may end before the budget does."""
+    if _may_end_on_other_side(fastest or medians, limit):
+        return False
+    if fastest:
+        fastest = _widened(fastest)
+    return speed_outcome(_widened(medians), fastest, limit) != "undecided"
+
+
+def _may_end_on_other_side(versus: Comparison, limit: float) -> bool:
     if versus.ci is None:
-        return False
-    may_cross_limit = versus.ci[0] <= 1 + limit <= versus.ci[1]
-    if may_cross_limit and abs(versus.ratio - 1 - limit) < _NEAR_THE_LIMIT * limit:
-        return False
+        return True
+    low, high = versus.ci
+    is_near = abs(versus.ratio - 1 - limit) < _NEAR_THE_LIMIT * limit
+    return is_near and low <= 1 + limit <= high
+
+
+def _widened(versus: Comparison) -> Comparison:
+    if versus.ci is None:
+        return versus
     low, high = (versus.ratio * (end / versus.ratio) ** _EARLY_WIDENING for end in versus.ci)
-    return speed_outcome(replace(versus, ci=(low, high)), limit) != "undecided"
+    return replace(versus, ci=(low, high))
+
+
+def _comparisons(
+    timed: Timed, rounds: Rounds, first_rounds: Rounds
+) -> tuple[Comparison, Comparison | None]:
+    """Of the medians and, on a busy machine, of the fastest calls."""
+    if len(timed.session_rounds) == 1:
+        return statistics.compare(rounds, first_rounds), None
+    medians = statistics.compare_sessions(rounds, first_rounds, timed.session_rounds)
+    if not timed.experiment.yardstick.is_busy:
+        return medians, None
+    return medians, statistics.compare_fastest_calls(rounds, first_rounds, timed.session_rounds)
 
 
 def time_in_fresh_sessions(
@@ -60,14 +94,14 @@ def time_in_fresh_sessions(
         timed.add(sessions, experiment.budget / SESSIONS_IN_A_BUDGET)
         samples = timed.timing.samples
         comparisons = [
-            statistics.compare_sessions(samples[later], samples[first], timed.session_rounds)
+            _comparisons(timed, tuple(samples[later]), tuple(samples[first]))
             for later, first in pairs
             if later in samples and first in samples
         ]
         if not comparisons or count == _MOST_SESSIONS:
             return
         is_late = experiment.builds.clock() > deadline
-        are_settled = all(is_settled(each, limit) for each in comparisons)
+        are_settled = all(is_settled(medians, fastest, limit) for medians, fastest in comparisons)
         if count >= LEAST_SESSIONS and (are_settled or is_late):
             return
         sessions = {label: sessions[label] for label in reversed(sessions) if label in samples}
@@ -78,9 +112,7 @@ def time_in_fresh_sessions(
             sessions[label] = dataclasses.replace(old, runner=runner)
 
 
-def against_first(
-    selection: Selection, entrants: list[Entrant], session_rounds: Sequence[int]
-) -> Selection:
+def against_first(selection: Selection, entrants: list[Entrant], timed: Timed) -> Selection:
     """Give each later model its ratio to the first one on the same provider."""
     rows = {each.label: each for each in selection.candidates}
     for entrant in entrants:
@@ -90,12 +122,9 @@ def against_first(
         first = rows[entrant.first]
         if not (row.median_ms and first.median_ms):
             continue
-        if len(session_rounds) > 1:
-            versus = statistics.compare_sessions(row.rounds, first.rounds, session_rounds)
-        else:
-            versus = statistics.compare(row.rounds, first.rounds)
-        versus = statistics.restated(versus, row.median_ms / first.median_ms)
-        rows[row.label] = replace(row, against_first=versus)
+        medians, fastest = _comparisons(timed, row.rounds, first.rounds)
+        medians = statistics.restated(medians, row.median_ms / first.median_ms)
+        rows[row.label] = replace(row, against_first=medians, fastest_against_first=fastest)
     return replace(selection, candidates=tuple(rows.values()))
 
 
@@ -153,7 +182,7 @@ def _not_timed(row: CandidateResult, first: CandidateResult) -> Finding:
 def _speed_objection(
     row: CandidateResult, first: CandidateResult, versus: Comparison, limit: float
 ) -> Iterator[Finding]:
-    outcome = speed_outcome(versus, limit)
+    outcome = speed_outcome(versus, row.fastest_against_first, limit)
     if outcome == "failed":
         message = (
             f"{row.label} is {versus.ratio - 1:.1%} slower than {first.label}: "
@@ -167,9 +196,12 @@ def _speed_objection(
         if versus.ci:
             low, high = versus.ci
             message += f", with a 95% interval of {low - 1:+.1%} to {high - 1:+.1%}"
+        if row.fastest_against_first:
+            change = row.fastest_against_first.ratio - 1
+            message += f". The machine was busy, and the fastest calls differ by {change:+.1%}"
         message += (
             f". That is too noisy to decide: a pass needs at most {limit:+.1%}, and an interval "
             f"that ends below {ruled_out_ratio(limit) - 1:+.1%}."
         )
-        remedy = "Raise `--budget` or `--max-regression`, or use a quieter machine."
+        remedy = "Raise `--budget`, or use a quieter machine."
         yield Finding("within-noise", "warning", message, remedy)

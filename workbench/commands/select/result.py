@@ -81,6 +81,7 @@ class CandidateResult(Record, frozen=True, kw_only=True):
     rounds: Rounds = ()  # for each pass through the mix, the mean time for one input
     model: str | None = None  # where there are several
     against_first: Comparison | None = None  # the first model on the same provider
+    fastest_against_first: Comparison | None = None  # their fastest calls, on a busy machine
     fixed_shapes: bool = False  # its session overrode the open sizes
     needs_fixed_shapes: bool = False  # and that was not asked for
     new_shape_ms: float | None = None  # extra, for the first run at a shape

@@ -119,7 +119,7 @@ def select(
     if policies:
         selection = with_choices(selection, experiment.machine, experiment.timeout)
     variations = {each.target.label for each in field if each.target.is_variation}
-    selection = against_first(selection, field, timed.session_rounds)
+    selection = against_first(selection, field, timed)
     selection = gate.judge(selection, experiment.machine, variations)
     selection = judge_regression(selection, field, named_targets, limit)
     return selection.with_findings(findings)
