@@ -17,7 +17,7 @@ import agreement_models
 import common  # noqa: F401 (it sets the environment)
 import numpy as np
 
-from workbench.analysis.convert import converters
+from workbench.convert import converters
 from workbench.eps.provider import Precision
 from workbench.measure.agreement import TOLERANCES, Allowance, judge, read_roles
 from workbench.models.graph import read_graph

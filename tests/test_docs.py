@@ -53,10 +53,10 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("name", ["api", "errors"])
 def test_a_generated_page_is_current(name):
     script, written = (
-        ROOT / "docs" / f"{name}.py",
+        ROOT / "tools" / f"{name}.py",
         (ROOT / "docs" / f"{name}.md").read_text("utf-8"),
     )
-    assert runpy.run_path(script)["page"]() == written, f"Run python docs/{name}.py"
+    assert runpy.run_path(script)["page"]() == written, f"Run python tools/{name}.py"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -69,7 +69,7 @@ def test_the_commands_shown_exist_and_take_their_options(page):
 
 
 def test_every_example_shows_its_output():
-    examples = list(runpy.run_path(ROOT / "docs" / "examples.py")["examples_of"](MANUAL))
+    examples = list(runpy.run_path(ROOT / "tools" / "examples.py")["examples_of"](MANUAL))
     assert len(examples) > 10
     assert [each.command for each in examples if each.span and not each.shown.strip()] == []
 

@@ -17,7 +17,7 @@ from typing import Any
 import platformdirs
 
 from workbench.errors import WorkbenchError
-from workbench.worker.program.held_files import remove_folder, rename
+from workbench.recorder.held_files import remove_folder, rename
 
 PathLike = str | os.PathLike[str]
 

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from workbench.analysis.logs.recognition import recognise
-from workbench.analysis.operands.failures import NodeDiagnosis, diagnose, shapes_of
-from workbench.analysis.operands.node_report import NodeReport
+from workbench.diagnosis.logs.recognition import recognise
+from workbench.diagnosis.operands.failures import NodeDiagnosis, diagnose, shapes_of
+from workbench.diagnosis.operands.node_report import NodeReport
 from workbench.errors import ProviderError, UnloadableError, WorkbenchError
 from workbench.measure.limits import runtime_limits
 from workbench.measure.load_causes import load_cause

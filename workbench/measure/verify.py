@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from workbench.analysis.operands.node_report import NodeReport
+from workbench.diagnosis.operands.node_report import NodeReport
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.measure import failures
 from workbench.measure.agreement import Allowance

@@ -8,15 +8,15 @@ from typing import Any
 import ipywidgets as widgets
 import numpy as np
 
-from workbench.analysis.traces.analysis import Analysis
-from workbench.analysis.traces.records import Timeline
-from workbench.analysis.traces.timelines import timeline
 from workbench.commands.trace import plots, timeline_plots
 from workbench.commands.trace.result import GROUPINGS, Trace
 from workbench.results import theme
 from workbench.results.html import summary_html
 from workbench.results.tables import Table
 from workbench.results.text import Row, plain
+from workbench.traces.analysis import Analysis
+from workbench.traces.records import Timeline
+from workbench.traces.timelines import timeline
 
 
 class TraceControls:

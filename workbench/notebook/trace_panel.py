@@ -3,9 +3,6 @@
 import functools
 from typing import TYPE_CHECKING, Any
 
-from workbench.analysis.traces.analysis import Analysis
-from workbench.analysis.traces.formats.recognition import read_events
-from workbench.analysis.traces.records import EventTable
 from workbench.commands.trace.result import Trace
 from workbench.commands.trace.run import traced
 from workbench.commands.trace.viewer.page import all_events, viewer_html
@@ -14,6 +11,9 @@ from workbench.files import PathLike, absolute
 from workbench.results.base import Result
 from workbench.results.saved import load
 from workbench.results.text import plain
+from workbench.traces.analysis import Analysis
+from workbench.traces.formats.recognition import read_events
+from workbench.traces.records import EventTable
 
 if TYPE_CHECKING:
     from workbench.notebook.trace_controls import TraceControls

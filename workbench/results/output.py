@@ -20,8 +20,8 @@ import msgspec
 
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, cache_folder, cache_root, digest, scratch_folder
+from workbench.recorder.held_files import rename
 from workbench.results.artifacts import Entry
-from workbench.worker.program.held_files import rename
 
 _SOLE_OWNERS = ("compile", "tune", "report", "sweep", "watch")  # no two of these share a folder
 _MADE_BY_RECIPE = re.compile(r"compiled-[0-9a-f]{16}/.+|__pycache__/recipe\.[^/]+\.pyc")

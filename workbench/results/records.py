@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from itertools import chain
 from statistics import median
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -24,20 +24,45 @@ class Record(msgspec.Struct, frozen=True):
 
 
 class Finding(Record, frozen=True):
-    """Something seen, with its numbers, and the one thing to do about it."""
+    """Something seen, with its numbers, and the one thing to do about it.
+
+    `message` and `remedy` are for people. Code reads `id`, `subject` and `data`.
+    """
 
     id: str
     severity: Severity
     message: str
     remedy: str
+    subject: str = ""  # the candidate, node, input, session or file; empty for the whole result
+    data: dict[str, Any] = {}  # the numbers and names behind the message
+
+    def __post_init__(self) -> None:
+        # As it will be saved, so that a finding equals its loaded copy.
+        saved = msgspec.json.encode(self.data, enc_hook=_as_builtin)
+        msgspec.structs.force_setattr(self, "data", msgspec.json.decode(saved))
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.message))
 
     @property
     def urgency(self) -> int:
         return _URGENCY[self.severity]
 
 
+def _as_builtin(value: Any) -> Any:
+    """For numpy's values, and for paths."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return str(value)
+
+
 def by_urgency(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    return tuple(sorted(dict.fromkeys(findings), key=lambda finding: finding.urgency))
+    """The most urgent first. Of those that would read the same, only the first is kept."""
+    distinct: dict[tuple[str, ...], Finding] = {}
+    for finding in findings:
+        shown = (finding.id, finding.severity, finding.message, finding.remedy)
+        distinct.setdefault(shown, finding)
+    return tuple(sorted(distinct.values(), key=lambda finding: finding.urgency))
 
 
 # The fixed workload's time on all cores, over that on one. Free cores stay below this.

@@ -9,10 +9,10 @@ from workbench.eps.download import Component
 from workbench.errors import WorkbenchError
 from workbench.files import cache_folder, discard, folder_bytes, locked, workspace
 from workbench.progress import announce
+from workbench.recorder.held_files import rename
 from workbench.results.text import size
 from workbench.runtime.client import Worker, WorkerError
 from workbench.worker import api
-from workbench.worker.program.held_files import rename
 
 _DRIVER_SECONDS = 30
 

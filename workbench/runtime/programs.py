@@ -19,7 +19,7 @@ from workbench.worker.processes import children_cpu_seconds, family, kill_all
 Words = str | Sequence[str | os.PathLike[str]]
 TUNED_FILE = "tuned.py"
 _GRACE_SECONDS = 5
-_STARTUP = Path(__file__).parents[1] / "worker" / "program" / "startup"
+_STARTUP = Path(__file__).parents[1] / "recorder" / "startup"
 _DEAF_FLAGS = "EIS"  # With these, Python does not load a sitecustomize from PYTHONPATH.
 _FLAGS_WITH_VALUE = "XW"
 _LONGEST_SHEBANG = 256  # Linux reads no more of a script's first line.

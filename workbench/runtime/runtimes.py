@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from workbench.analysis.binaries.cuda_build import fetched_cuda_libraries
 from workbench.arguments import is_unset
 from workbench.eps import CPU, PROVIDERS, Provider, describe_provider
 from workbench.errors import WorkbenchError
@@ -19,6 +18,7 @@ from workbench.files import PathLike, absolute
 from workbench.results.base import current_environment
 from workbench.results.records import Environment
 from workbench.results.text import shortened
+from workbench.runtime.binaries.cuda_build import fetched_cuda_libraries
 from workbench.runtime.client import Worker, WorkerError
 from workbench.runtime.components import (
     RUNTIME,

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+from ..recorder.applying import Tuner
+from ..recorder.plans import LeftAloneError, TunedPlan
 from . import arrays, timing
-from .program.applying import Tuner
-from .program.plans import LeftAloneError, TunedPlan
 from .protocol import ActionKind, Feeds, File, Played, ReplayAction
 from .runners import OnSession
 from .sessions import LoadedProvider

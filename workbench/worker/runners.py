@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from ..recorder.plans import metadata_of, ports_of
 from . import arrays, timing
 from .engines import cache_options
 from .narrow_types import Runs
-from .program.plans import metadata_of, ports_of
 from .protocol import Feeds, File, Outputs, Placement, Reading
 from .replay import Replaying
 from .sessions import LoadedProvider, assigned_nodes, profiled_placement

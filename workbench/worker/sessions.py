@@ -14,10 +14,10 @@ from typing import Any
 
 import onnxruntime as ort
 
+from ..recorder.held_files import temporary_folder
 from .engines import cache_options, engine_folder
 from .narrow_types import run_once
 from .plugins import describe_device, plugin_devices
-from .program.held_files import temporary_folder
 from .protocol import (
     CPU_PROVIDER,
     CUSTOM_OPS,

@@ -23,10 +23,10 @@ from workbench.measure.input_sets import StoredOutputs
 from workbench.measure.reference import outputs_file
 from workbench.measure.verify import VerifiedSession, verify
 from workbench.models.graph import read_graph
+from workbench.recorder.held_files import rename
 from workbench.results.artifacts import Entry, Manifest, digests, seal
 from workbench.results.records import Agreement, Finding, Severity
 from workbench.worker import api
-from workbench.worker.program.held_files import rename
 from workbench.worker.protocol import CUSTOM_OPS
 
 _WEIGHTS_APART = "session.optimized_model_external_initializers_file_name"

@@ -4,8 +4,8 @@ import json
 import re
 from pathlib import Path
 
-from workbench.analysis.logs.entries import LogEntry, entries
 from workbench.commands.compile.result import Creation
+from workbench.diagnosis.logs.entries import LogEntry, entries
 from workbench.measure.process import Process
 from workbench.measure.runner import SessionRunner
 

@@ -14,11 +14,11 @@ from workbench.measure.experiment import Experiment
 from workbench.measure.process import Process
 from workbench.measure.verify import VerifiedSession
 from workbench.models.locate import open_model
+from workbench.recorder.held_files import rename
 from workbench.results.artifacts import Entry, seal
 from workbench.results.records import Finding
 from workbench.results.text import size
 from workbench.worker import api
-from workbench.worker.program.held_files import rename
 
 _SHARED = {"ep.share_ep_contexts": 1}
 

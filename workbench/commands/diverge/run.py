@@ -7,10 +7,10 @@ from typing import Any
 from workbench.commands.diverge.result import Divergence, TensorError
 from workbench.commands.diverge.sides import ComparedSide, choose_sides
 from workbench.commands.diverge.tensors import between_sides, by_optimization
+from workbench.convert.converter import ModelConverter, ModelVariant
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.candidates import Candidates
-from workbench.measure.converter import ModelConverter, ModelVariant
 from workbench.measure.experiment import Experiment
 from workbench.measure.input_sets import InputSet
 from workbench.measure.settings import Settings

@@ -6,14 +6,14 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from workbench.analysis.binaries.cuda_build import Architectures
-from workbench.analysis.binaries.loader import Library
-from workbench.analysis.binaries.nvidia import LEAST_DRIVER, capability, is_driver, pip_package
 from workbench.commands.doctor.installation import Installation
 from workbench.commands.doctor.result import Driver, Gpu
 from workbench.errors import WorkbenchError
 from workbench.results.records import Finding, Severity
 from workbench.results.text import shell_word
+from workbench.runtime.binaries.cuda_build import Architectures
+from workbench.runtime.binaries.loader import Library
+from workbench.runtime.binaries.nvidia import LEAST_DRIVER, capability, is_driver, pip_package
 
 _LAST_WHEEL_FOR_CUDA = {11: "onnxruntime-gpu==1.18.1", 12: "onnxruntime-gpu==1.26.0"}
 _STATUS = {

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from workbench.analysis.logs.known import REFERS_TO_DOCTOR
-from workbench.analysis.logs.recognition import recognise
+from workbench.diagnosis.logs.known import REFERS_TO_DOCTOR
+from workbench.diagnosis.logs.recognition import recognise
 from workbench.eps.options import release
 from workbench.results.records import Finding, Record
 from workbench.results.text import in_turn, shell_program, shell_word, shortened

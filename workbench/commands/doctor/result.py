@@ -1,9 +1,9 @@
 """The answer of `doctor`."""
 
-from workbench.analysis.binaries.loader import Library
 from workbench.results.base import Result
 from workbench.results.records import Record
 from workbench.results.text import Row, counted
+from workbench.runtime.binaries.loader import Library
 
 
 class Gpu(Record, frozen=True):

@@ -6,9 +6,6 @@ from pathlib import Path
 
 import msgspec
 
-from workbench.analysis.binaries.cuda_build import CUDA, architectures, cuda_major
-from workbench.analysis.binaries.headers import Binary, read_binary
-from workbench.analysis.binaries.loader import Loader
 from workbench.arguments import as_list
 from workbench.commands.doctor import gpus
 from workbench.commands.doctor.cpu_limits import cpu_limits
@@ -22,6 +19,9 @@ from workbench.measure.failures import lacks_gpu, unused_providers
 from workbench.results.base import current_environment
 from workbench.results.records import Finding, Severity
 from workbench.results.text import in_turn
+from workbench.runtime.binaries.cuda_build import CUDA, architectures, cuda_major
+from workbench.runtime.binaries.headers import Binary, read_binary
+from workbench.runtime.binaries.loader import Loader
 from workbench.runtime.client import Worker, WorkerError
 from workbench.runtime.components import RUNTIME
 from workbench.runtime.runtimes import python_command

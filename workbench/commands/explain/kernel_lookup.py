@@ -2,7 +2,7 @@
 
 import re
 
-from workbench.analysis.logs.records import ParsedError
+from workbench.diagnosis.logs.records import ParsedError
 from workbench.eps import CPU
 from workbench.errors import WorkbenchError
 from workbench.measure.candidates import Target

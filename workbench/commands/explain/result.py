@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from workbench.analysis.logs.records import Gap, ParsedError, Placed
+from workbench.diagnosis.logs.records import Gap, ParsedError, Placed
 from workbench.results.base import Result
 from workbench.results.tables import Table
 from workbench.results.text import Row, dimensions, shortened

@@ -6,13 +6,13 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 
-from workbench.analysis.logs.cleaning import cleaned
-from workbench.analysis.logs.entries import entries
-from workbench.analysis.logs.partial import MORE_LOG
-from workbench.analysis.logs.recognition import diagnose
-from workbench.analysis.logs.records import Gap, ParsedError, Placed
 from workbench.commands.explain import verbose as logs
 from workbench.commands.explain.result import NO_CAUSE, Explanation, main_error
+from workbench.diagnosis.logs.cleaning import cleaned
+from workbench.diagnosis.logs.entries import entries
+from workbench.diagnosis.logs.partial import MORE_LOG
+from workbench.diagnosis.logs.recognition import diagnose
+from workbench.diagnosis.logs.records import Gap, ParsedError, Placed
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, utf16_encoding
 from workbench.results.base import current_environment

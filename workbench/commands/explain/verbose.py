@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from workbench.analysis.logs.entries import LONGEST_ENTRY, LogEntry
-from workbench.analysis.logs.records import Gap, Placed
+from workbench.diagnosis.logs.entries import LONGEST_ENTRY, LogEntry
+from workbench.diagnosis.logs.records import Gap, Placed
 from workbench.eps import describe_provider
 from workbench.results.text import plain, shortened
 

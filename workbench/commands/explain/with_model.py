@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from workbench.analysis.logs.known.runs import TRACE_IT
-from workbench.analysis.logs.known.settings import NO_OPTIMIZER
-from workbench.analysis.logs.matching import node_title
-from workbench.analysis.logs.records import ParsedError
-from workbench.analysis.operands.failures import explain_node
 from workbench.commands.inspect.run import inspect
+from workbench.diagnosis.logs.known.runs import TRACE_IT
+from workbench.diagnosis.logs.known.settings import NO_OPTIMIZER
+from workbench.diagnosis.logs.matching import node_title
+from workbench.diagnosis.logs.records import ParsedError
+from workbench.diagnosis.operands.failures import explain_node
 from workbench.models.graph import Graph, TensorInfo
 from workbench.results.records import Finding
 from workbench.results.text import dimensions

@@ -9,13 +9,13 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from workbench.analysis.binaries.cuda_build import dependencies
-from workbench.analysis.binaries.headers import Binary, read_binary
-from workbench.analysis.binaries.loader import Loader, is_system
 from workbench.commands.footprint.result import BuildLibrary, Dependency
 from workbench.errors import WorkbenchError
 from workbench.files import scratch_folder
 from workbench.results.text import size
+from workbench.runtime.binaries.cuda_build import dependencies
+from workbench.runtime.binaries.headers import Binary, read_binary
+from workbench.runtime.binaries.loader import Loader, is_system
 
 MAX_UNPACKED_BYTES = 8 * 10**9
 MAX_FILES = 50_000

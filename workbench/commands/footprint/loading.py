@@ -5,8 +5,6 @@ from typing import Any
 
 import psutil
 
-from workbench.analysis.binaries.headers import read_binary
-from workbench.analysis.binaries.loader import is_system
 from workbench.commands.footprint.result import Loaded
 from workbench.files import PathLike
 from workbench.measure.candidates import Candidates
@@ -14,6 +12,8 @@ from workbench.measure.choosing import Need, choose
 from workbench.measure.experiment import Experiment
 from workbench.measure.settings import Settings
 from workbench.results.records import Finding
+from workbench.runtime.binaries.headers import read_binary
+from workbench.runtime.binaries.loader import is_system
 from workbench.runtime.client import Worker
 from workbench.worker import api
 

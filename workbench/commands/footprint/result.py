@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from workbench.analysis.binaries.cuda_build import Architectures, Support
-from workbench.analysis.binaries.headers import Format
 from workbench.results.base import Result
 from workbench.results.records import Measurement, Record
 from workbench.results.text import Row, counted, size
+from workbench.runtime.binaries.cuda_build import Architectures, Support
+from workbench.runtime.binaries.headers import Format
 
 
 class Dependency(Record, frozen=True, kw_only=True):

@@ -7,9 +7,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from workbench.analysis.binaries.cuda_build import CUDA, architectures
-from workbench.analysis.binaries.loader import Loader
-from workbench.analysis.binaries.nvidia import capability, comes_with_arm, is_driver
 from workbench.arguments import Names, Paths, as_list, as_paths, is_unset
 from workbench.commands.footprint import contents
 from workbench.commands.footprint.build_line import build_command
@@ -21,6 +18,9 @@ from workbench.measure.settings import SETTINGS, Settings
 from workbench.results.base import current_environment
 from workbench.results.records import Finding
 from workbench.results.text import size
+from workbench.runtime.binaries.cuda_build import CUDA, architectures
+from workbench.runtime.binaries.loader import Loader
+from workbench.runtime.binaries.nvidia import capability, comes_with_arm, is_driver
 from workbench.runtime.runtimes import find_runtime
 
 _SYSTEMS = ("linux", "windows")

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from workbench.analysis.logs.recognition import recognise
-from workbench.analysis.operands.dry_run import DryRunner
-from workbench.analysis.operands.size_limits import branch_surveys, in_branches, limit_findings
 from workbench.arguments import Paths
 from workbench.commands.inspect.outline import refusal
 from workbench.commands.inspect.result import Declared, DimensionLimit, Inspection
+from workbench.diagnosis.logs.recognition import recognise
+from workbench.diagnosis.operands.dry_run import DryRunner
+from workbench.diagnosis.operands.size_limits import branch_surveys, in_branches, limit_findings
 from workbench.eps import CPU, describe_provider
 from workbench.errors import ProviderUnavailableError, WorkbenchError
 from workbench.files import PathLike

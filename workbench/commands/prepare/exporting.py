@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from workbench.analysis.convert import torch_export
 from workbench.arguments import Pairs, as_pairs
+from workbench.convert import torch_export
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
 from workbench.runtime.client import WorkerError

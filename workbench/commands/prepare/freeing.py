@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from workbench.analysis.convert.converters import NOTHING_REPAIRED
-from workbench.analysis.convert.free_batch import free_batch
-from workbench.analysis.operands.dry_run import DryRunner
-from workbench.analysis.operands.search import Survey
-from workbench.analysis.operands.size_limits import merged_batches
 from workbench.arguments import as_pairs
 from workbench.commands.prepare.plan import Plan
+from workbench.convert.converter import ModelVariant
+from workbench.convert.converters import NOTHING_REPAIRED
+from workbench.convert.free_batch import free_batch
+from workbench.diagnosis.operands.dry_run import DryRunner
+from workbench.diagnosis.operands.search import Survey
+from workbench.diagnosis.operands.size_limits import merged_batches
 from workbench.errors import WorkbenchError
 from workbench.measure.agreement import judge
-from workbench.measure.converter import ModelVariant
 from workbench.measure.experiment import Experiment
 from workbench.measure.runner import SessionRunner
 from workbench.measure.settings import Settings

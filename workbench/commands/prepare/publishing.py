@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 
-from workbench.analysis.convert.storage import MADE_BY
+from workbench.convert.storage import MADE_BY
 from workbench.errors import WorkbenchError
 from workbench.models.graph import Graph, read_graph
 from workbench.models.uses import subgraphs

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from workbench.analysis.convert import converters
 from workbench.arguments import is_unset
 from workbench.commands.prepare.exporting import DEFAULT_OPSET, export, torch_source
 from workbench.commands.prepare.freeing import with_free_batch
@@ -14,11 +13,12 @@ from workbench.commands.prepare.plan import Plan
 from workbench.commands.prepare.publishing import open_output, open_output_for_export
 from workbench.commands.prepare.result import Preparation
 from workbench.commands.prepare.steps import StepRun
+from workbench.convert import converters
+from workbench.convert.converter import ModelConverter, ModelVariant
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, scratch_folder
 from workbench.measure.candidates import Candidates
 from workbench.measure.choosing import Need, choose
-from workbench.measure.converter import ModelConverter, ModelVariant
 from workbench.measure.experiment import Experiment, reference_target
 from workbench.measure.limits import runtime_limits
 from workbench.measure.process import Process

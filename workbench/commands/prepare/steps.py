@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from workbench.analysis.convert import converters
 from workbench.commands.prepare.findings import preparation_findings
 from workbench.commands.prepare.plan import Plan
 from workbench.commands.prepare.publishing import publish
 from workbench.commands.prepare.result import Preparation, Status, Step
+from workbench.convert import converters
+from workbench.convert.converter import ModelConverter, ModelVariant
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.measure import statistics
 from workbench.measure.benchmark import benchmark
 from workbench.measure.candidates import Target
-from workbench.measure.converter import ModelConverter, ModelVariant
 from workbench.measure.input_sets import stratified
 from workbench.measure.tensor_errors import first_to_diverge
 from workbench.measure.verify import VerifiedSession, verify

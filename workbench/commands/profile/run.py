@@ -10,10 +10,6 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from workbench.analysis.traces.analysis import Analysis
-from workbench.analysis.traces.formats.recognition import read_events
-from workbench.analysis.traces.model_facts import model_facts
-from workbench.analysis.traces.origins import origins, unexercised
 from workbench.arguments import as_count, is_unset
 from workbench.commands.copies.cases import Setup, file_setup, naming
 from workbench.commands.copies.request import given_pipeline
@@ -37,9 +33,13 @@ from workbench.measure.runner import (
 from workbench.measure.settings import Settings
 from workbench.models.locate import DEFAULT_MODEL
 from workbench.progress import advance, steps_bar
+from workbench.recorder.interception import FLUSH_DENORMALS
 from workbench.results.output import OutputFile, model_keys
 from workbench.results.records import Finding
-from workbench.worker.program.interception import FLUSH_DENORMALS
+from workbench.traces.analysis import Analysis
+from workbench.traces.formats.recognition import read_events
+from workbench.traces.model_facts import model_facts
+from workbench.traces.origins import origins, unexercised
 
 _DEFAULT_RUNS = 100
 _MOST_NODE_EVENTS = 100_000

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
-from workbench.analysis.binaries.cuda_build import cuda_component, cuda_versions
 from workbench.arguments import Paths, as_paths
 from workbench.commands.providers.result import Inventory, ProviderState
 from workbench.eps import PROVIDERS, Provider, describe_provider, find_provider
@@ -20,6 +19,7 @@ from workbench.progress import announce, steps_bar
 from workbench.results.base import current_environment
 from workbench.results.records import Finding
 from workbench.runtime import fetching
+from workbench.runtime.binaries.cuda_build import cuda_component, cuda_versions
 from workbench.runtime.client import Worker
 from workbench.runtime.components import RUNTIME, SOFTWARE_GPU, find_component
 from workbench.runtime.machine import Machine, survey_machine

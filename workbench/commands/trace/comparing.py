@@ -10,7 +10,6 @@ from statistics import median
 import numpy as np
 from msgspec.structs import replace
 
-from workbench.analysis.traces.analysis import Analysis
 from workbench.commands.trace.causes.evidence import Known
 from workbench.commands.trace.causes.of_runs import run_causes
 from workbench.commands.trace.difference import Change, ChangeVerdict, Side, TraceDifference
@@ -20,6 +19,7 @@ from workbench.errors import WorkbenchError
 from workbench.results.base import current_environment
 from workbench.results.records import Finding
 from workbench.results.text import duration, number
+from workbench.traces.analysis import Analysis
 from workbench.worker.arrays import Array
 
 _LEAST_RUNS, _BLOCKS = 4, 8

@@ -2,10 +2,10 @@
 
 from typing import ClassVar, Literal
 
-from workbench.analysis.traces.records import Totals
 from workbench.results.base import Result
 from workbench.results.records import Interval, Record
 from workbench.results.text import Row, counted, duration, number, plain
+from workbench.traces.records import Totals
 
 ChangeVerdict = Literal[
     "slower", "faster", "with the rest", "noise", "unproven", "added", "removed"

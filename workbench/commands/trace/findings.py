@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.analysis.traces.analysis import Analysis
-from workbench.analysis.traces.events import Events, Kind
-from workbench.analysis.traces.intervals import covered
 from workbench.commands.profile.result import Profile
 from workbench.commands.trace.result import Trace
 from workbench.commands.trace.summary import causes
 from workbench.eps import describe_provider
 from workbench.results.records import Finding, Severity
 from workbench.results.text import counted, duration, number, size
+from workbench.traces.analysis import Analysis
+from workbench.traces.events import Events, Kind
+from workbench.traces.intervals import covered
 
 EVENT_CAP = 1_000_000  # ONNX Runtime stops recording there, and leaves no mark.
 _MUCH, _MUCH_UNEXPLAINED = 0.1, 0.25

@@ -2,10 +2,6 @@
 
 import contextlib
 
-from workbench.analysis.traces.analysis import Analysis
-from workbench.analysis.traces.model_facts import model_facts
-from workbench.analysis.traces.origins import origins, unexercised
-from workbench.analysis.traces.records import ModelFacts, Origins
 from workbench.eps import CPU
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
@@ -16,6 +12,10 @@ from workbench.models.graph import Graph, read_graph
 from workbench.models.locate import open_model
 from workbench.results.records import Finding
 from workbench.runtime.runtimes import find_runtime
+from workbench.traces.analysis import Analysis
+from workbench.traces.model_facts import model_facts
+from workbench.traces.origins import origins, unexercised
+from workbench.traces.records import ModelFacts, Origins
 
 _SECONDS = 300
 

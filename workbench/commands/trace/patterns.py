@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from workbench.analysis.traces.analysis import Analysis
-from workbench.analysis.traces.events import CONTROL_FLOW, Label
 from workbench.commands.trace.findings import Costing
 from workbench.eps import describe_provider
 from workbench.results.records import Finding
 from workbench.results.text import counted, duration
+from workbench.traces.analysis import Analysis
+from workbench.traces.events import CONTROL_FLOW, Label
 
 _MOST_IN_SEQUENCE = 50_000
 _RETUNED, _LEAST_RETUNING_US = 3, 50

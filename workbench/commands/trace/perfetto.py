@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from workbench.analysis.traces.events import Events, Kind, shape_text
+from workbench.traces.events import Events, Kind, shape_text
 
 _ROUNDING_US = 2
 _MOST_TRACKS = 64

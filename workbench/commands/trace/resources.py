@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from workbench.analysis.traces.analysis import Analysis
-from workbench.analysis.traces.events import CONTROL_FLOW, Events, Kind, Label
-from workbench.analysis.traces.formats.source import Numbering
-from workbench.analysis.traces.intervals import covered
-from workbench.analysis.traces.records import Activity, DeviceUse, Memory, Pool
-from workbench.analysis.traces.records import microseconds as us
+from workbench.traces.analysis import Analysis
+from workbench.traces.events import CONTROL_FLOW, Events, Kind, Label
+from workbench.traces.formats.source import Numbering
+from workbench.traces.intervals import covered
+from workbench.traces.records import Activity, DeviceUse, Memory, Pool
+from workbench.traces.records import microseconds as us
 from workbench.worker.arrays import Array
 
 _ACTIVITIES = {Kind.COPY: "copy", Kind.KERNEL: "kernel", Kind.WAIT: "wait", Kind.CALL: "call"}

@@ -3,7 +3,12 @@
 from collections.abc import Iterator
 from statistics import fmean
 
-from workbench.analysis.traces.records import (
+from workbench.errors import WorkbenchError, choices
+from workbench.results.base import Result
+from workbench.results.records import Evidence
+from workbench.results.tables import Table
+from workbench.results.text import Row, Value, counted, duration, plain
+from workbench.traces.records import (
     Activity,
     DeviceUse,
     EventTable,
@@ -17,11 +22,6 @@ from workbench.analysis.traces.records import (
     Timeline,
     Totals,
 )
-from workbench.errors import WorkbenchError, choices
-from workbench.results.base import Result
-from workbench.results.records import Evidence
-from workbench.results.tables import Table
-from workbench.results.text import Row, Value, counted, duration, plain
 
 _ROWS_AT_A_GLANCE = 10
 _RECORDERS = {

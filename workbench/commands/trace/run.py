@@ -4,9 +4,6 @@ import contextlib
 from pathlib import Path
 from typing import overload
 
-from workbench.analysis.traces.analysis import Analysis
-from workbench.analysis.traces.formats.recognition import read_events
-from workbench.analysis.traces.records import Origins
 from workbench.arguments import is_unset
 from workbench.commands.trace.causes.evidence import Known
 from workbench.commands.trace.causes.of_runs import after_causes, run_causes
@@ -21,6 +18,9 @@ from workbench.commands.trace.summary import summarise
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
 from workbench.results.output import OutputFile, model_keys, origin_key
+from workbench.traces.analysis import Analysis
+from workbench.traces.formats.recognition import read_events
+from workbench.traces.records import Origins
 
 
 @overload

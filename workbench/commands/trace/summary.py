@@ -4,15 +4,15 @@ import re
 
 import numpy as np
 
-from workbench.analysis.traces.analysis import SLOW, Analysis
-from workbench.analysis.traces.event_table import event_table
-from workbench.analysis.traces.events import Kind, shape_text
-from workbench.analysis.traces.records import NodeTime, Origins, RunTime, ShapeTime, SlowRun, Totals
-from workbench.analysis.traces.records import microseconds as us
-from workbench.analysis.traces.timelines import timeline
 from workbench.commands.trace import resources
 from workbench.commands.trace.result import Trace
 from workbench.results.base import current_environment
+from workbench.traces.analysis import SLOW, Analysis
+from workbench.traces.event_table import event_table
+from workbench.traces.events import Kind, shape_text
+from workbench.traces.records import NodeTime, Origins, RunTime, ShapeTime, SlowRun, Totals
+from workbench.traces.records import microseconds as us
+from workbench.traces.timelines import timeline
 
 _MOST_SHAPES, _MOST_SLOW_RUNS, _MOST_CAUSES, _DEEPEST_MODULE = 500, 5, 3, 12
 MOST_SAVED_EVENTS = 30_000

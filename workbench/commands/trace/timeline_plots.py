@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from workbench.analysis.traces.records import Span, Timeline
 from workbench.commands.trace.result import Trace
 from workbench.results import theme
 from workbench.results.text import counted, duration, shortened
 from workbench.results.theme import Plot
+from workbench.traces.records import Span, Timeline
 
 NO_RUN = "The recording holds no separate runs."
 

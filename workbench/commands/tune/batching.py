@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.analysis.operands.dry_run import DryRunner, input_axes
-from workbench.analysis.operands.wording import what_fails
+from workbench.diagnosis.operands.dry_run import DryRunner, input_axes
+from workbench.diagnosis.operands.wording import what_fails
 from workbench.measure.experiment import Experiment
 from workbench.measure.input_sets import by_coverage
 from workbench.models.graph import Graph

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from workbench.commands.tune.batching import Batching
+from workbench.convert.converter import ModelVariant
 from workbench.measure.candidates import Target
-from workbench.measure.converter import ModelVariant
 
 Saved = Literal["context", "cache", "optimized"]
 StepKind = Literal["provider", "conversion", "setting", "saved", "reuse"]

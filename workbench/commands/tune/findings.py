@@ -12,9 +12,9 @@ from workbench.commands.tune.result import Tuning
 from workbench.commands.tune.script import needed_environment
 from workbench.commands.tune.search import Search
 from workbench.measure.statistics import LEAST_SAMPLES_FOR_P99
+from workbench.recorder.interception import FLUSH_DENORMALS
 from workbench.results.records import Agreement, Finding
 from workbench.results.text import counted, duration, shell_word, span
-from workbench.worker.program.interception import FLUSH_DENORMALS
 
 _ENOUGH_FRAMES, _MOST_LISTED = 1000, 8
 _ROUGH = 0.15  # how far a gain's interval may reach without a warning

@@ -19,9 +19,9 @@ from workbench.commands.tune.script import SCRIPT, copy_recipe
 from workbench.commands.tune.search import EMULATED, Search, SearchStep
 from workbench.commands.tune.steps import SearchSteps
 from workbench.commands.tune.tuned_file import write_tuned
+from workbench.convert.converter import ModelConverter, ModelVariant
 from workbench.files import PathLike
 from workbench.measure.candidates import Candidates
-from workbench.measure.converter import ModelConverter, ModelVariant
 from workbench.measure.experiment import Experiment
 from workbench.measure.settings import Settings
 from workbench.models.element_types import check_numpy_types

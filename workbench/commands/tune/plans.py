@@ -13,14 +13,14 @@ from workbench.eps import PROVIDERS
 from workbench.measure.candidates import Target
 from workbench.measure.experiment import Experiment
 from workbench.models.graph import Graph
-from workbench.worker import arrays
-from workbench.worker.program.arguments import ASSIGNMENT
-from workbench.worker.program.interception import (
+from workbench.recorder.arguments import ASSIGNMENT
+from workbench.recorder.interception import (
     FLUSH_DENORMALS,
     content_digest,
     file_stamp,
     weights_of,
 )
+from workbench.worker import arrays
 from workbench.worker.protocol import CUSTOM_OPS
 
 # An input may pass each end of the checked range by this share of its width. That is room for the

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from workbench.commands.tune.result import Attempt
 from workbench.commands.tune.subject import C, Quality, R, SearchSubject, usage
+from workbench.convert.converter import ModelConverter
 from workbench.errors import ProviderError
 from workbench.measure import statistics
-from workbench.measure.converter import ModelConverter
 from workbench.measure.interleave import Interleaved, interleave
 from workbench.progress import advance, announce, seconds_bar
 from workbench.results.records import Comparison, Stop

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from workbench.analysis.traces.model_facts import has_denormal_weights
 from workbench.commands.tune.batching import plan_batching
 from workbench.commands.tune.configuration import Configuration, Saved
 from workbench.commands.tune.recipes import Recipes
 from workbench.commands.tune.search import SearchStep, Stage
+from workbench.convert.converter import ModelConverter, ModelVariant
 from workbench.eps.options import release
-from workbench.measure.converter import ModelConverter, ModelVariant
+from workbench.recorder.interception import FLUSH_DENORMALS
 from workbench.results.text import counted
+from workbench.traces.model_facts import has_denormal_weights
 from workbench.worker.processes import usable_cores
-from workbench.worker.program.interception import FLUSH_DENORMALS
 
 _TRANSFORMER_OPERATORS = {"Softmax", "Erf"}
 _NO_TOLERANCE = "it is lossy, and `--max-changed` was not given"

@@ -5,10 +5,10 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
+from workbench import recorder
 from workbench.commands.tune.plans import ModelPlan
 from workbench.commands.tune.script import literal
 from workbench.runtime.programs import TUNED_FILE
-from workbench.worker import program
 
 # Each comes after those that it imports.
 _MODULES = ("interception", "arguments", "plans", "reuse", "checked_calls", "applying")
@@ -55,7 +55,7 @@ def _copied_code() -> tuple[str, list[str]]:
     imports = set()
     bodies = []
     for name in _MODULES:
-        source = Path(program.__file__).with_name(f"{name}.py").read_text("utf-8")
+        source = Path(recorder.__file__).with_name(f"{name}.py").read_text("utf-8")
         found = [n for n in ast.parse(source).body if isinstance(n, ast.Import | ast.ImportFrom)]
         for node in found[1:]:  # The first is of `__future__`.
             is_relative = getattr(node, "level", 0)

@@ -9,8 +9,8 @@ from numpy.lib.recfunctions import repack_fields
 from workbench.commands.watch.result import Watch
 from workbench.commands.watch.sessions import EVENT
 from workbench.errors import WorkbenchError
+from workbench.recorder import journal
 from workbench.worker.arrays import Array
-from workbench.worker.program import journal
 
 CALLS_FILE = "calls.npy"
 EVENTS_FILE = "events.npy"

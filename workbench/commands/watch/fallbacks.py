@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from workbench.analysis.logs.cleaning import uncoloured
-from workbench.analysis.logs.recognition import recognise
 from workbench.commands.doctor.gpus import driver_from_smi
 from workbench.commands.watch.journals import ProcessJournal
 from workbench.commands.watch.result import Watch, WatchedSession
 from workbench.commands.watch.sessions import SessionGroup
+from workbench.diagnosis.logs.cleaning import uncoloured
+from workbench.diagnosis.logs.recognition import recognise
 from workbench.eps import Provider, describe_provider
 from workbench.results.gates import undecided
 from workbench.results.records import Finding

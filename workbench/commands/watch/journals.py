@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from workbench.recorder import journal
 from workbench.worker.arrays import Array
-from workbench.worker.program import journal
 
 _ROW = np.dtype([(name, f"<{code}") for name, code in journal.FIELDS])
 Note = dict[str, Any]

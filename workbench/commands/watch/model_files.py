@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from workbench.commands.watch.journals import Note
-from workbench.worker.program.held_files import rename
-from workbench.worker.program.interception import content_digest
-from workbench.worker.program.journal import OVERRIDES
+from workbench.recorder.held_files import rename
+from workbench.recorder.interception import content_digest
+from workbench.recorder.journal import OVERRIDES
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ from workbench.commands.watch.sessions import SessionGroup, habits, join, summar
 from workbench.commands.watch.threads import thread_use
 from workbench.files import scratch_folder
 from workbench.measure.yardstick import Yardstick
+from workbench.recorder import journal
+from workbench.recorder.interception import weights_of
 from workbench.results.base import current_environment
 from workbench.results.gates import undecided, with_gate
 from workbench.results.output import model_keys
@@ -34,8 +36,6 @@ from workbench.results.records import Finding
 from workbench.results.text import listing, shell_word
 from workbench.worker.arrays import Array
 from workbench.worker.processes import LETTER_BOX, describe_exit, is_root
-from workbench.worker.program import journal
-from workbench.worker.program.interception import weights_of
 
 _NEVER = 2**62
 _PASSAGE = 0o711

@@ -19,11 +19,11 @@ from workbench.eps import find_provider
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.progress import announce
+from workbench.recorder.journal import PRIVATE_FOLDER
 from workbench.results.output import OtherModelError, Output, OutputFile
 from workbench.results.records import Finding
 from workbench.runtime.programs import Program, Words, cpu_seconds, end_program, environment_with
 from workbench.worker.processes import passing_signals
-from workbench.worker.program.journal import PRIVATE_FOLDER
 
 USAGE = "Put the program after two dashes: `workbench watch -- python app.py`."
 _FILES = (RESULT_FILE, TIMELINE_FILE, CALLS_FILE, EVENTS_FILE)
@@ -220,7 +220,7 @@ class Watching:
         except ImportError as error:
             cause = f"ONNX Runtime cannot be imported here: {error}."
             raise WorkbenchError(cause, "Install it, or give `watch` a command.") from None
-        from workbench.worker.program.recorder import ProcessRecorder
+        from workbench.recorder.recorder import ProcessRecorder
 
         self._publisher = _Publisher(self._request)
         with contextlib.ExitStack() as stack:

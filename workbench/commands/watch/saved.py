@@ -10,10 +10,10 @@ from workbench.eps import describe_provider
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
 from workbench.measure.failures import lacks_gpu
+from workbench.recorder.arguments import NOT_STORED
+from workbench.recorder.interception import WEIGHTS_FOLDER, content_digest
 from workbench.results.saved import load
 from workbench.runtime.machine import survey_machine
-from workbench.worker.program.arguments import NOT_STORED
-from workbench.worker.program.interception import WEIGHTS_FOLDER, content_digest
 
 # Addresses in the program's own memory, which recordings of format 1 hold as numbers.
 POINTERS = ("has_user_compute_stream", "user_compute_stream", "gpu_external_")

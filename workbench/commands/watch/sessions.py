@@ -16,10 +16,10 @@ from workbench.commands.watch.result import CallShape, InputHabit, WatchedSessio
 from workbench.commands.watch.samples import SavedInputs, write_inputs
 from workbench.eps import describe_provider
 from workbench.errors import WorkbenchError
+from workbench.recorder import journal
 from workbench.results.records import Interval
 from workbench.runtime.runtimes import inspect_interpreter
 from workbench.worker.arrays import Array
-from workbench.worker.program import journal
 
 _CONFIGURATION = (
     "asked",

@@ -7,8 +7,8 @@ import numpy as np
 from workbench.commands.doctor.cpu_limits import cpu_limits
 from workbench.commands.watch.journals import ProcessJournal, are_calls, covered_ms, levels
 from workbench.commands.watch.result import ThreadUse, WatchedSession
+from workbench.recorder import journal
 from workbench.worker.arrays import Array
-from workbench.worker.program import journal
 
 _CROWDED = 1.5  # threads for each core
 _WAITING = 0.3  # In a pause, the program's own threads took less than this share of one core.

@@ -11,15 +11,15 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from workbench.analysis.traces.events import CONTROL_FLOW, Events, Kind
-from workbench.analysis.traces.formats.recognition import read_events
 from workbench.commands.watch.journals import ProcessJournal, are_calls
 from workbench.commands.watch.result import BusySpan, OperatorTime
 from workbench.commands.watch.sessions import SessionGroup
 from workbench.errors import WorkbenchError
+from workbench.recorder import journal
 from workbench.results.text import dimensions
+from workbench.traces.events import CONTROL_FLOW, Events, Kind
+from workbench.traces.formats.recognition import read_events
 from workbench.worker.arrays import Array
-from workbench.worker.program import journal
 
 MOST_EXPORTED = 100_000  # calls, and nodes again
 _FINEST = 1 / 1500  # of the whole time: about a pixel

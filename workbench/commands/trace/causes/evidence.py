@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.analysis.traces.analysis import Analysis
-from workbench.analysis.traces.events import Label, typed_shapes
-from workbench.analysis.traces.records import ModelFacts
 from workbench.commands.trace.findings import Costing
+from workbench.recorder.interception import FLUSH_DENORMALS
 from workbench.results.records import Comparison
-from workbench.worker.program.interception import FLUSH_DENORMALS
+from workbench.traces.analysis import Analysis
+from workbench.traces.events import Label, typed_shapes
+from workbench.traces.records import ModelFacts
 
 
 @dataclass(frozen=True)

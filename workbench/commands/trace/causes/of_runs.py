@@ -5,8 +5,6 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from workbench.analysis.traces.analysis import Analysis
-from workbench.analysis.traces.events import FP32_COPY
 from workbench.commands.trace.causes.evidence import (
     Known,
     Work,
@@ -15,9 +13,11 @@ from workbench.commands.trace.causes.evidence import (
     work_on_cpu,
 )
 from workbench.commands.trace.findings import Costing
+from workbench.recorder.interception import FLUSH_DENORMALS
 from workbench.results.records import Finding
 from workbench.results.text import counted, number, shortened
-from workbench.worker.program.interception import FLUSH_DENORMALS
+from workbench.traces.analysis import Analysis
+from workbench.traces.events import FP32_COPY
 
 _REAL_SHARE = 0.2
 _CLEAR_GAIN = 0.9  # Two processes differ by up to that for no reason.

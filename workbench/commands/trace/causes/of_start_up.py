@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from workbench.analysis.traces.analysis import Analysis
-from workbench.analysis.traces.events import Kind
 from workbench.commands.trace.causes.evidence import Known, cost_of_a_run
 from workbench.eps import PROVIDERS, describe_provider
 from workbench.eps.options import release
 from workbench.results.records import Finding, Severity
 from workbench.results.text import counted, duration, number
+from workbench.traces.analysis import Analysis
+from workbench.traces.events import Kind
 
 # Nearly every session takes longer to create than to run, so it must be long in itself too.
 _LONG_US, _VERY_LONG_US, _MANY_RUNS = 1e6, 5e6, 5

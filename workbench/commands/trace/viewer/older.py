@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from workbench.analysis.traces.formats.source import Numbering
-from workbench.analysis.traces.packing import pack_events, ticks_per_us
-from workbench.analysis.traces.records import EventTable, Lane, Span
 from workbench.commands.trace.result import Trace
 from workbench.results.text import shortened
+from workbench.traces.formats.source import Numbering
+from workbench.traces.packing import pack_events, ticks_per_us
+from workbench.traces.records import EventTable, Lane, Span
 
 
 def from_timelines(trace: Trace) -> EventTable:

@@ -10,10 +10,6 @@ import msgspec
 import numpy as np
 from markupsafe import Markup
 
-from workbench.analysis.traces.analysis import Analysis
-from workbench.analysis.traces.event_table import event_table
-from workbench.analysis.traces.packing import compressed, pack, ticks_per_us
-from workbench.analysis.traces.records import EventTable
 from workbench.commands.trace.result import Trace
 from workbench.commands.trace.viewer.older import from_timelines
 from workbench.errors import WorkbenchError
@@ -21,6 +17,10 @@ from workbench.privacy import Scrubber
 from workbench.results import theme
 from workbench.results.html import summary_html
 from workbench.results.text import plain
+from workbench.traces.analysis import Analysis
+from workbench.traces.event_table import event_table
+from workbench.traces.packing import compressed, pack, ticks_per_us
+from workbench.traces.records import EventTable
 
 MOST_EVENTS = 1_200_000  # ONNX Runtime records a million at most.
 _FOLDER = Path(__file__).parent

@@ -8,8 +8,8 @@ import numpy as np
 
 from workbench.commands.watch.journals import are_calls, covered_ms
 from workbench.commands.watch.result import Watch
+from workbench.recorder import journal
 from workbench.worker.arrays import Array
-from workbench.worker.program import journal
 from workbench.worker.protocol import ActionKind
 
 _WAITING = 0.3  # In its pauses, the program's own threads took less than this share of one core.

@@ -12,7 +12,7 @@ from typing import Literal
 
 from workbench.commands.tune.program.arrival import Arrival, WorkPart
 from workbench.commands.tune.result import ProgramCost
-from workbench.worker.program import journal
+from workbench.recorder import journal
 
 Per = Literal["run", "call", "pass"]
 # CPU time that the recording cannot explain is put down to ONNX Runtime only as far as the replay

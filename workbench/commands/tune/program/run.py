@@ -29,11 +29,11 @@ from workbench.commands.watch.result import Watch
 from workbench.commands.watch.saved import check_unchanged, is_private_copy
 from workbench.errors import WorkbenchError
 from workbench.files import scratch_folder
+from workbench.recorder.interception import FLUSH_DENORMALS, weights_of
 from workbench.results.output import Output, model_keys
 from workbench.results.records import Agreement, Finding
 from workbench.results.text import inverse, shell_word
 from workbench.runtime.programs import TUNED_FILE
-from workbench.worker.program.interception import FLUSH_DENORMALS, weights_of
 
 _OBJECTIVES = ("latency", "throughput", "startup", "cpu")
 _OF_THE_RECORDING = ("dims", "shapes", "inputs", "fixed_shapes", "session_options", "python")

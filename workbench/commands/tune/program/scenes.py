@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.recorder import journal
 from workbench.worker.arrays import Array
-from workbench.worker.program import journal
 from workbench.worker.protocol import ReplayAction
 
 ThreadActions = list[ReplayAction]  # of one thread

@@ -20,19 +20,19 @@ from workbench.commands.tune.recipes import Recipes
 from workbench.commands.tune.steps import SearchSteps
 from workbench.commands.watch.result import WatchedSession
 from workbench.commands.watch.saved import POINTERS, baseline, usable_providers
+from workbench.convert.converter import ModelConverter, ModelVariant
 from workbench.eps import describe_provider
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.candidates import Candidate, Candidates, Target, resolve
-from workbench.measure.converter import ModelConverter, ModelVariant
 from workbench.measure.experiment import Experiment
 from workbench.measure.settings import Settings
 from workbench.models.element_types import check_numpy_types
 from workbench.models.graph import read_graph
 from workbench.models.workload import workload
+from workbench.recorder.arguments import NOT_STORED
 from workbench.runtime.machine import Machine
 from workbench.worker import arrays
-from workbench.worker.program.arguments import NOT_STORED
 from workbench.worker.protocol import CUSTOM_OPS, SessionPlan
 
 _SHARED_SETTINGS = (

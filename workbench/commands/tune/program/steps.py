@@ -5,7 +5,6 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
 
-from workbench.analysis.traces.model_facts import has_denormal_weights
 from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.program.sessions import ModelBench, RecordedSession, on_other_provider
 from workbench.commands.tune.program.subject import ProgramConfiguration, ReplayedProgram
@@ -13,11 +12,12 @@ from workbench.commands.tune.providers import sort_providers
 from workbench.commands.tune.search import EMULATED, SearchStep, Stage
 from workbench.commands.tune.steps import FLUSHED, SPINNING, ModelStep
 from workbench.commands.watch.saved import writes_files
+from workbench.convert.converter import ModelConverter
 from workbench.errors import WorkbenchError
-from workbench.measure.converter import ModelConverter
 from workbench.progress import announce
+from workbench.recorder.interception import FLUSH_DENORMALS
 from workbench.results.text import counted
-from workbench.worker.program.interception import FLUSH_DENORMALS
+from workbench.traces.model_facts import has_denormal_weights
 
 ProgramStep = SearchStep[ProgramConfiguration]
 ModelStage = Callable[[RecordedSession, ModelBench, Configuration], Iterable[ModelStep]]

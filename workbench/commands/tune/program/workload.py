@@ -24,9 +24,9 @@ from workbench.commands.watch.saved import baseline
 from workbench.eps import describe_provider
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.measure.builds import Builds
+from workbench.recorder import journal
 from workbench.runtime.machine import survey_machine
 from workbench.worker.arrays import Array
-from workbench.worker.program import journal
 
 _MOST_SESSIONS = 12  # Every candidate holds them all in memory.
 _TURNS_IN_BUDGET = 60

@@ -1,0 +1,93 @@
+"""What the report recommends, from saved results."""
+
+import io
+
+import pytest
+from msgspec.structs import replace
+from rich.console import Console
+from saved_results import compiled, prepared, saved, summarized, tuned
+
+import workbench as wb
+from workbench.batch.report.result import Report
+from workbench.commands.doctor.result import Driver
+from workbench.commands.watch.model_files import folder_name
+from workbench.results.records import Finding
+
+
+def test_actions_are_ranked_by_gain_and_the_table_divides(tmp_path):
+    report = summarized({"compile": compiled(1.5), "tune": tuned(2)}, tmp_path)
+    assert [each.section for each in report.summary.actions] == ["tune", "compile"]
+    rows = {row.pop("metric"): [*row.values()] for row in report.tables["Before and after"].rows}
+    assert rows["Latency"] == ["8.00 ms", "4.00 ms", "2.00× as fast"]
+    assert rows["Throughput"] == ["125 inputs/s", "250 inputs/s", "2.00× as fast"]
+    assert rows["Model size"][1:] == ["not measured", ""] and len(rows) == 6
+    assert any("no spinning" in each for each in report.summary.untried)
+    assert isinstance(wb.load(report.save(tmp_path / "report.json")), Report)
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        lambda: compiled(5, evidence="emulated"),
+        lambda: prepared(),
+        lambda: prepared(inputs_supplied=8),
+        lambda: prepared(inputs_supplied=8, evidence="emulated"),
+        lambda: saved("copies"),
+    ],
+)
+def test_an_emulated_or_unverified_gain_is_no_action(tmp_path, result):
+    undecided = tuned(1.2, verdict="inconclusive", steps=())
+    summary = summarized({"tune": undecided, "other": result()}, tmp_path).summary
+    assert (summary.verdict, summary.actions) == ("inconclusive", ())
+
+
+@pytest.mark.parametrize(("limit", "count"), [(0.99, 1), (0.999, 0)])
+def test_a_lossy_model_is_an_action_only_within_the_stated_limit(tmp_path, limit, count):
+    summary = summarized(
+        {"prepare": prepared(), "tune": tuned(1, steps=())}, tmp_path, min_cosine=limit
+    )
+    assert len(summary.summary.actions) == count
+
+
+def test_for_a_program_a_small_gain_on_its_main_model_comes_first(tmp_path):
+    recording = saved("watch")
+    sessions = tuple(
+        replace(recording.sessions[0], name=name, run_ms=ms, create_ms=0, runs=9)
+        for name, ms in (("main.onnx", 800), ("side.onnx", 100))
+    )
+    recording = replace(recording, sessions=sessions, wall_ms=1000, inside_ms=900)
+    main, side = (folder_name(each.name) for each in sessions)
+    results = {f"{side}/tune": tuned(10), f"{main}/tune": tuned(2)}
+    actions = summarized(results, tmp_path, recording=recording).summary.actions
+    assert [each.speedup for each in actions] == pytest.approx([1000 / 600, 1000 / 910])
+    assert [each.recipe for each in actions] == [f"{p}/recipe/recipe.py" for p in (main, side)]
+
+
+@pytest.mark.parametrize(
+    ("driver", "providers", "is_shown"),
+    [(None, (), False), (None, ("cpu",), False), (None, ("cuda",), True), (Driver(None), (), True)],
+)
+def test_advice_on_nvidia_needs_its_gpu_or_a_request(tmp_path, driver, providers, is_shown):
+    advice = Finding("no-driver", "warning", "There is no NVIDIA driver.", "Install it.")
+    doctor = replace(saved("doctor"), driver=driver, findings=(advice,))
+    report = summarized({"doctor": doctor}, tmp_path, providers=providers)
+    assert (advice in report.findings) == ("NVIDIA" in report.lessons[0].answer) == is_shown
+
+
+def test_each_finding_appears_once_and_no_error_is_lost(tmp_path):
+    def saying(kind, text):
+        found = (Finding("a", "warning", text, "Fix it."), Finding("b", "error", text, "Fix it."))
+        return replace(saved(kind), findings=found)
+
+    results = {"select": saying("select", "One."), "compile": saying("compile", "Two.")}
+    found = [(each.id, each.message) for each in summarized(results, tmp_path).findings]
+    assert found == [("b", "One. Two."), ("a", "One.")]
+
+
+@pytest.mark.parametrize("width", [60, 140])
+def test_in_a_terminal_it_ends_with_at_most_30_lines(tmp_path, width):
+    many = tuple(Finding(f"id{n}", "warning", "A long message. " * 9, "Fix it.") for n in range(40))
+    report = summarized({"tune": tuned(2, findings=many)}, tmp_path)
+    Console(file=(text := io.StringIO()), width=width).print(report, crop=False)
+    lines = text.getvalue().splitlines()
+    assert len(lines) <= 30 and lines[-1].endswith(report.index) and "1 thread" in lines[1]

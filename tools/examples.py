@@ -1,0 +1,157 @@
+"""Run the manual's examples, and write their output back: `python tools/examples.py [PAGE…]`.
+
+A page's examples run in order, in one temporary folder that holds a copy of data/examples.
+
+- A block marked `title="FILE"` is written to that file.
+- A block after `<!-- run -->` is run. In a `console` block, the text below each `$ ` is replaced.
+- `<!-- run tables=1 findings=2 -->` keeps only that many of each.
+- `<!-- run plot=VIEW:FILE.png -->` also draws that view of the result, which needs Chromium.
+"""
+
+import io
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console
+
+import workbench as wb
+from workbench.results.base import Result
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+WIDTH = 140  # as the command line prints into a pipe
+_BLOCK = re.compile(
+    r"^(?:<!-- (?P<marks>run[^\n]*) -->\n)?"
+    r'```(?P<language>\w+)(?: title="(?P<file>[^"]+)")?\n(?P<body>.*?)^```$',
+    re.MULTILINE | re.DOTALL,
+)
+_COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Example:
+    """One command as the page has it, and the output that the page shows at `span`."""
+
+    command: str
+    shown: str = ""
+    span: tuple[int, int] | None = None
+    marks: str = ""
+
+    @property
+    def words(self) -> list[str]:
+        return shlex.split(self.command.replace("\\\n", " "))
+
+    def mark(self, name: str) -> list[str]:
+        return re.findall(rf"\b{name}=(\S+)", self.marks)
+
+
+def files_of(page: str) -> dict[str, str]:
+    return {block["file"]: block["body"] for block in _BLOCK.finditer(page) if block["file"]}
+
+
+def examples_of(page: str) -> Iterator[Example]:
+    for block in _BLOCK.finditer(page):
+        if not block["marks"]:
+            continue
+        if block["language"] == "sh":
+            yield from map(Example, block["body"].splitlines())
+        else:
+            commands = list(_COMMAND.finditer(page, *block.span("body")))
+            ends = [*(each.start() for each in commands[1:]), block.end("body")]
+            for each, end in zip(commands, ends, strict=True):
+                span = each.end(), end
+                yield Example(each[1], page[slice(*span)], span, block["marks"])
+
+
+class Shell:
+    """Runs commands in `folder`. What pip installs there goes into that folder too."""
+
+    def __init__(self, folder: Path, page: str) -> None:
+        self.folder = folder
+        shutil.copytree(DOCS.parent / "data" / "examples", folder / "data" / "examples")
+        for name, content in files_of(page).items():
+            (folder / name).write_text(content, "utf-8")
+        packages = str(folder / "packages")
+        self.environment = os.environ | {
+            "PIP_TARGET": packages,
+            "PIP_NO_DEPS": "1",
+            "PYTHONPATH": os.pathsep.join([packages, str(DOCS.parent)]),
+            "PYTHONUTF8": "1",
+            "WORKBENCH_PROGRESS": "0",
+        }
+
+    def run(self, words: list[str]) -> tuple[str, Result | None]:
+        """What a terminal shows and, for a command of the workbench, its result."""
+        program, *arguments = words
+        command = [sys.executable, *([] if program == "python" else ["-m", program]), *arguments]
+        if program != "workbench":
+            return self._output(command), None
+        saved = self.folder / ".result.json"
+        saved.write_text(self._output([*command, "--json"]), "utf-8")
+        result, screen = wb.load(saved), io.StringIO()
+        Console(file=screen, width=WIDTH, highlight=False).print(result, crop=False)
+        return screen.getvalue(), result
+
+    def _output(self, command: list[str]) -> str:
+        done = subprocess.run(
+            command, cwd=self.folder, env=self.environment, capture_output=True, encoding="utf-8"
+        )
+        if done.returncode:
+            raise RuntimeError(f"{shlex.join(command)} exited {done.returncode}:\n{done.stderr}")
+        return done.stdout
+
+
+def shortened(output: str, example: Example) -> str:
+    """Without the tables and findings beyond those that the page asks for; `…` marks each cut."""
+    output = "".join(f"{line.rstrip()}\n" for line in output.splitlines())
+    text, *findings = re.split(r"^(?=(?:info|warning|error): )", output, flags=re.MULTILINE)
+    ends = [table.end() for table in re.finditer(r"^ ─+\n(?:.+\n)+\n?", text, re.MULTILINE)]
+    for most in map(int, example.mark("tables")):
+        if len(ends) > most:
+            text = text[: ends[most - 1]] + "…\n"
+    for most in map(int, example.mark("findings")):
+        if len(findings) > most:
+            findings = [*findings[:most], "…\n"]
+    return (text + "".join(findings)).replace("…\n…\n", "…\n").rstrip("\n") + "\n"
+
+
+def draw(result: Result, view: str, file: Path) -> None:
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 900, "height": 1200}, offline=True)
+        page.set_content(result.plot(view).to_html(config={"staticPlot": True}))
+        page.locator(".main-svg").first.screenshot(path=file)
+        browser.close()
+
+
+def refresh(file: Path) -> None:
+    page, outputs = file.read_text("utf-8"), {}
+    if not any(examples_of(page)):
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        shell = Shell(Path(folder), page)
+        for example in examples_of(page):
+            print(f"{file.name}: {example.command}", flush=True)
+            output, result = shell.run(example.words)
+            if example.span:
+                outputs[example.span] = shortened(output.replace(folder + os.sep, ""), example)
+            for view, picture in (each.split(":") for each in example.mark("plot")):
+                assert result is not None
+                draw(result, view, file.parent / picture)
+    for (start, end), output in reversed(outputs.items()):
+        page = page[:start] + output + page[end:]
+    file.write_text(page, "utf-8")
+
+
+if __name__ == "__main__":
+    for each in [*map(Path, sys.argv[1:])] or sorted(DOCS.glob("*.md")):
+        refresh(each)

@@ -1,1 +1,0 @@
-"""What commands share and that needs no session."""

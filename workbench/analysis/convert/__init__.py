@@ -1,1 +1,0 @@
-"""Model converters. They run in a child process."""

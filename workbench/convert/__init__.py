@@ -1,0 +1,1 @@
+"""Every change to a model, and the search for the nodes that a change harms."""

@@ -1,0 +1,27 @@
+"""Tell a recording's format from its content."""
+
+import re
+from pathlib import Path
+
+from workbench.errors import WorkbenchError
+from workbench.traces.events import Events
+from workbench.traces.formats.nsys import read_nsys
+from workbench.traces.formats.ort import read_ort
+from workbench.traces.formats.source import raw_blocks, text_blocks
+from workbench.traces.formats.trtexec import read_trtexec
+
+_FIRST_OBJECT = re.compile(rb"\s*\[\s*\{[^{}]*")
+_TRTEXEC_KEY = re.compile(rb'"(count|averageMs|computeMs)"\s*:')
+
+
+def read_events(path: Path) -> Events:
+    head = next(raw_blocks(path), b"")
+    if head.startswith(b"SQLite format 3\0"):
+        return read_nsys(path)
+    if head.startswith(b"NVIDIA Tegra Profiler Report"):
+        remedy = "Export it first: `nsys export --type sqlite FILE`."
+        raise WorkbenchError(f"{path} is a report that only Nsight Systems reads.", remedy)
+    first = _FIRST_OBJECT.match(next(text_blocks(path)))
+    if first and _TRTEXEC_KEY.search(first[0]) and b'"cat"' not in first[0]:
+        return read_trtexec(path)
+    return read_ort(path)
