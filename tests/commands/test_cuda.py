@@ -204,7 +204,7 @@ def test_a_fallback_stays_on_the_device_that_was_named(step, tmp_path):
         [target] = experiment.targets
         model = ModelVariant("original", experiment.workload.graph)
         script = Recipes(experiment, Goal()).write(Configuration(target, model))
-        assert "('CUDAExecutionProvider', {'device_id': '1'})" in Path(script).read_text()
+        assert '("CUDAExecutionProvider", {"device_id": "1"})' in Path(script).read_text()
     assert target.session_plan({}).fallback_options == {"device_id": "1"}
 
 

@@ -177,7 +177,7 @@ def test_cuda_is_tried_again_without_tf32(cuda, tmp_path, monkeypatch):
     assert not result.passed  # The program that the gate guards does not set the option.
     tuning = wb.tune(tmp_path / "m.onnx", "cuda", out=tmp_path / "out", budget=0.01)
     assert "use_tf32=0" in finding(tuning, "defaults-changed").message
-    assert "'use_tf32': '0'" in (tmp_path / "out" / "recipe.py").read_text()
+    assert '"use_tf32": "0"' in (tmp_path / "out" / "recipe.py").read_text()
 
 
 def test_coreml_is_tried_in_both_formats_unless_one_is_given():

@@ -177,44 +177,54 @@ class OfSession(OnSession):
 
 
 class OfRecipe(OnSession):
+    """Runs a generated recipe.py, through the functions that its user calls."""
+
     def __init__(self, script: File, engines: File | None, templates: dict[str, str]) -> None:
-        """`engines` is the provider's cache for this configuration, and `templates` switch it on.
-        Without those, the recipe keeps a cache of its own, which starts as a copy."""
+        """Load the recipe's session.
+
+        `engines` is the provider's cache for this configuration, and `templates` are the provider
+        options that switch it on. Without those, the recipe keeps a cache of its own, which starts
+        as a copy.
+        """
         sys.dont_write_bytecode = True
-        names = runpy.run_path(str(script))
-        if engines and templates:
-            names["PROVIDER_OPTIONS"].update(cache_options(templates, engines))
-        elif engines and not (own := names["_compiled_folder"]()).exists():
-            shutil.copytree(engines, own)
+        recipe = runpy.run_path(str(script))
+        if engines and not templates:
+            recipe_cache = recipe["compiled_folder"]()
+            if not recipe_cache.exists():
+                shutil.copytree(engines, recipe_cache)
+        more_provider_options = cache_options(templates, engines)
+
         start = time.perf_counter()
-        self.session, self._run, self._many = names["load"](), names["run"], names.get("run_many")
+        self.session = recipe["load"](**more_provider_options)
         self._create_ms = timing.ms_since(start)
+        self._run = recipe["run"]
+        self._run_many = recipe.get("run_many")
 
     def bound(self, feeds: Feeds) -> Callable[[], Any]:
+        """Return a call of the recipe's `run` on these inputs."""
         return functools.partial(self._run, self.session, feeds)
 
     def infer_many(self, inputs: Sequence[File]) -> list[Outputs]:
-        assert self._many is not None
-        return [self.named(each) for each in self._many(self.session, [*map(arrays.load, inputs)])]
+        """Return the outputs that the recipe's `run_many` gives for these sets of inputs."""
+        assert self._run_many is not None
+        requests = [arrays.load(file) for file in inputs]
+        return [self.named(outputs) for outputs in self._run_many(self.session, requests)]
 
     def throughput_test(self, seconds: float, repeats: int) -> Reading:
-        """`run_many` on the mix. A request takes as long as the run that it is part of."""
-        assert self._many is not None
-        requests, times = list(self.mix) * repeats, list[float]()
+        """Time `run_many` on the mix. A request takes as long as the run that it is part of."""
+        assert self._run_many is not None
+        requests = list(self.mix) * repeats
+        runs_ms: list[float] = []
 
         def timed_run(session: Any, feeds: Feeds) -> Any:
-            start, outputs = time.perf_counter(), self._run(session, feeds)
-            times.append(timing.ms_since(start))
+            start = time.perf_counter()
+            outputs = self._run(session, feeds)
+            runs_ms.append(timing.ms_since(start))
             return outputs
 
-        self._many.__globals__["run"], cpu_began = timed_run, time.process_time()
-        try:
-            passes = timing.time_calls(
-                functools.partial(self._many, self.session, requests), seconds
-            )
-        finally:
-            self._many.__globals__["run"] = self._run
-        cpu_ms = (time.process_time() - cpu_began) * 1000 / len(requests) / len(passes)
-        return Reading(
-            calls_ms=times, input_ms=float(np.median(passes)) / len(requests), cpu_ms=cpu_ms
-        )
+        one_pass = functools.partial(self._run_many, self.session, requests, run_once=timed_run)
+        cpu_began = time.process_time()
+        passes_ms = timing.time_calls(one_pass, seconds)
+        cpu_ms = (time.process_time() - cpu_began) * 1000 / len(requests) / len(passes_ms)
+        input_ms = float(np.median(passes_ms)) / len(requests)
+        return Reading(calls_ms=runs_ms, input_ms=input_ms, cpu_ms=cpu_ms)
