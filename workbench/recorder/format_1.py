@@ -21,22 +21,32 @@ from .plans import LeftAloneError, TunedPlan, check_same_settings
 # Such a model's file holds one of these names. A Dropout is random only in training mode.
 _MAY_BE_RANDOM = (b"RandomNormal", b"RandomUniform", b"Multinomial", b"Bernoulli", b"Dropout")
 _LOSSY_WORDS = ("int8", "fp16", "f16")  # in the name of a converted model, or a provider option
+# Settings that start like this make a session write files, which a reused one would not do.
 _WRITES_FILES = ("enable_profiling", "optimized_model_filepath", "ep.")
 _AGAIN = "run `workbench tune` again"
 
 
 def apply_folder(tuned_file: str) -> None:
+    """Apply the plans in a tuned.py of format 1, without running that file."""
     folder = Path(tuned_file).parent
-    module = ast.parse(Path(tuned_file).read_bytes())
     plans: list[TunedPlan] = []
-    for node in module.body:
-        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "MODELS":
-            for digest, entry in ast.literal_eval(node.value).items():
-                plans.append(_Format1Plan(digest, entry, folder))
+    for digest, entry in _read_models(Path(tuned_file)).items():
+        plans.append(_Format1Plan(digest, entry, folder))
     apply_plans(sys.modules["onnxruntime"], plans, folder)
 
 
+def _read_models(tuned_file: Path) -> dict[str, Any]:
+    """Return the value of MODELS in that file: the old plans, by the digest of their model."""
+    models = {}
+    for node in ast.parse(tuned_file.read_bytes()).body:
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "MODELS":
+            models.update(ast.literal_eval(node.value))
+    return models
+
+
 class _Format1Plan(TunedPlan):
+    """A plan of format 1, with its keys translated to those of today's plans."""
+
     def __init__(self, digest: str, old: dict[str, Any], folder: Path) -> None:
         entry: dict[str, Any] = {**old, "digest": digest, "reuse": None}
         entry["session_options"] = dict(old.get("session_options", {}))
@@ -54,40 +64,49 @@ class _Format1Plan(TunedPlan):
         super().__init__(entry, folder)
 
     def check(self, request: SessionRequest) -> None:
-        """`make` decides, as it takes the recipe's code to tell."""
+        """Accept any arguments. `make` decides, as it takes the recipe's code to tell."""
 
     def make(self, request: SessionRequest) -> Any:
+        """Return a session with what is safe of the plan, or raise LeftAloneError."""
         if "recipe" in self.entry:
-            session = self._from_recipe(request)
+            session = self._load_recipe(request)
         elif self.entry["session_options"] or self._may_reuse(request):
             options = request.copy_of_options(self.entry["session_options"])
             session = request.session(request.model, options)
         else:
             raise LeftAloneError(f"its old plan may not be safe here; {_AGAIN}")
         is_on_cpu = session.get_providers() == [ON_CPU]
-        self.entry["reuse"] = "shared" if is_on_cpu and self._may_reuse(request) else None
+        if is_on_cpu and self._may_reuse(request):
+            self.entry["reuse"] = "shared"
+        else:
+            self.entry["reuse"] = None
         return session
 
-    def _from_recipe(self, request: SessionRequest) -> Any:
-        """Only if the recipe makes the session with all that the program asks for."""
+    def _load_recipe(self, request: SessionRequest) -> Any:
+        """Return the recipe's session, if the recipe makes it with all that the program asks for."""
         recipe = runpy.run_path(str(self.folder / self.entry["recipe"]))
-        switches = [f"{key}={value}" for key, value in recipe["PROVIDER_OPTIONS"].items()]
-        is_converted = recipe["MODEL"].name != self.entry["name"]
-        marks = " ".join([recipe["MODEL"].name if is_converted else "", *switches]).lower()
-        if any(word in marks for word in _LOSSY_WORDS):
+        if self._is_lossy(recipe):
             raise LeftAloneError(f"its old plan is lossy, for inputs that are not known; {_AGAIN}")
         if FLUSH_DENORMALS in self._recipe_text:
             raise LeftAloneError(f"its old plan makes all code treat denormals as zero; {_AGAIN}")
 
         providers = [(recipe["PROVIDER"], recipe["PROVIDER_OPTIONS"])]
-        of_recipe = request.alike(recipe["MODEL"], recipe["_options"](), providers)
+        recipes_request = request.with_arguments(recipe["MODEL"], recipe["_options"](), providers)
         given = _settings(request)
-        check_same_settings(given, _settings(of_recipe), given)
+        check_same_settings(given, _settings(recipes_request), names=given)
         if NOT_STORED in given.values():
             raise LeftAloneError("the program gives it a stream or memory of its own")
         session = recipe["load"]()
         session._enable_fallback = request.wants_fallback
         return session
+
+    def _is_lossy(self, recipe: dict[str, Any]) -> bool:
+        marks = [f"{key}={value}" for key, value in recipe["PROVIDER_OPTIONS"].items()]
+        is_converted = recipe["MODEL"].name != self.entry["name"]
+        if is_converted:
+            marks.append(recipe["MODEL"].name)
+        text = " ".join(marks).lower()
+        return any(word in text for word in _LOSSY_WORDS)
 
     def _may_reuse(self, request: SessionRequest) -> bool:
         settings = _settings(request)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+# The settings that are attributes of SessionOptions. All others are config entries.
 ATTRIBUTES = (
     "intra_op_num_threads",
     "inter_op_num_threads",
@@ -35,108 +36,162 @@ WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 FLUSH_DENORMALS = "session.set_denormal_as_zero"
 # An entry {key: "location", value: …} of a tensor's external data, as protobuf encodes it.
 _LOCATION = b"\n\x08location\x12"
+_HASH_BLOCK_BYTES = 2**20  # A large model is never held in memory whole.
 
+# The name of a method of SessionOptions, and the arguments that it was called with.
 OptionCall = tuple[str, tuple[Any, ...]]
 
 
 class Patches:
+    """Replaces methods with wrappers, and can put the originals back."""
+
     def __init__(self) -> None:
         self._originals: list[tuple[Any, str, Any]] = []
 
-    def wrap(self, owner: Any, name: str, wrapping: Callable[[Any], Any]) -> None:
-        """Replace a method, if this version of ONNX Runtime has it."""
-        if original := vars(owner).get(name):
-            self._originals.append((owner, name, original))
-            method = getattr(owner, name)
-            setattr(owner, name, functools.wraps(method)(wrapping(method)))
+    def wrap(self, owner: Any, name: str, make_wrapper: Callable[[Any], Any]) -> None:
+        """Replace a method with `make_wrapper(method)`, if this version of ONNX Runtime has it."""
+        original = vars(owner).get(name)
+        if not original:
+            return
+        self._originals.append((owner, name, original))
+        method = getattr(owner, name)
+        wrapper = functools.wraps(method)(make_wrapper(method))
+        setattr(owner, name, wrapper)
 
     def undo(self) -> None:
+        """Put back every method that was replaced, the latest first."""
         while self._originals:
-            setattr(*self._originals.pop())
+            owner, name, original = self._originals.pop()
+            setattr(owner, name, original)
 
 
-def is_the_programs(error: BaseException) -> bool:
-    """Our code swallows its own errors. One that the program's signal handler raised, while our
-    code happened to be running, must reach the program."""
-    numbers = signal.valid_signals()  # On Windows `Signals` also has console events.
-    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in numbers}
-    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
+def is_from_signal_handler(error: BaseException) -> bool:
+    """Return whether one of the program's signal handlers raised this error.
+
+    Our code swallows its own errors. But a handler can run in the middle of our code, and what it
+    raises must reach the program.
+    """
+    handler_codes = set()
+    for number in signal.valid_signals():  # On Windows `Signals` also has console events.
+        handler = signal.getsignal(number)
+        handler_codes.add(getattr(handler, "__code__", None))
+    return any(frame.f_code in handler_codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 @contextlib.contextmanager
 def tolerating(*kinds: type[Exception]) -> Iterator[None]:
+    """Ignore errors of these kinds, unless one of the program's signal handlers raised them."""
     try:
         yield
     except kinds as error:
-        if is_the_programs(error):
+        if is_from_signal_handler(error):
             raise
 
 
 def log_option_calls(
     ort: Any, patches: Patches
 ) -> weakref.WeakKeyDictionary[Any, list[OptionCall]]:
-    """SessionOptions cannot list what was added to it, so every such call is noted from now on."""
+    """Return a log that from now on holds the calls made on each new SessionOptions.
+
+    It is needed because SessionOptions cannot list what was added to it.
+    """
     log: weakref.WeakKeyDictionary[Any, list[OptionCall]] = weakref.WeakKeyDictionary()
 
-    def noting(name: str, original: Any) -> Any:
+    def logging_calls(name: str, original: Any) -> Any:
         def method(options: Any, *arguments: Any, **keywords: Any) -> Any:
             result = original(options, *arguments, **keywords)
             if name == "__init__":
                 log[options] = []
             elif options in log:
-                log[options].append((name, (*arguments, *keywords.values())))
+                values = (*arguments, *keywords.values())
+                log[options].append((name, values))
             return result
 
         return method
 
     for name in list(vars(ort.SessionOptions)):
         if name.startswith(("__init__", "add_", "register_", "set_", "clear_")):
-            patches.wrap(ort.SessionOptions, name, functools.partial(noting, name))
+            patches.wrap(ort.SessionOptions, name, functools.partial(logging_calls, name))
     return log
 
 
 def config_entries(calls: Iterable[OptionCall]) -> dict[str, str]:
-    return {given[0]: given[1] for name, given in calls if name == "add_session_config_entry"}
+    """Return the keys and values that these calls gave to `add_session_config_entry`."""
+    entries = {}
+    for name, arguments in calls:
+        if name == "add_session_config_entry":
+            entries[arguments[0]] = arguments[1]
+    return entries
 
 
 def data_files(model: Path | bytes) -> list[str]:
-    """The names of a model's external weights. This Python may have no onnx package to ask."""
-    with contextlib.ExitStack() as stack:
-        content: Any = model
-        if isinstance(model, Path):
-            file = stack.enter_context(model.open("rb"))
-            content = stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        names, start = set(), 0
-        while (start := content.find(_LOCATION, start)) >= 0:
-            start += len(_LOCATION) + 1
-            length, more = content[start - 1 : start + 1].ljust(2, b"\0")
-            if length > 0x7F:  # A number takes seven bits of each byte.
-                start, length = start + 1, length & 0x7F | more << 7
-            names.add(content[start : start + length].decode("utf-8", "replace"))
-    paths = {name: PureWindowsPath(name) for name in names if "\0" not in name}
-    return sorted(
-        name for name, path in paths.items() if not path.anchor and ".." not in path.parts
-    )
+    """Return the names of a model's files of external weights, without those outside its folder."""
+    if isinstance(model, Path):
+        with model.open("rb") as file:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        with content:
+            locations = _external_locations(content)
+    else:
+        locations = _external_locations(model)
+    return sorted(name for name in locations if _stays_in_folder(name))
+
+
+def _external_locations(content: bytes | mmap.mmap) -> set[str]:
+    """Search a model's bytes for the locations, since this Python may have no onnx package."""
+    locations = set()
+    position = content.find(_LOCATION, 0)
+    while position >= 0:
+        position += len(_LOCATION)
+        # The length of the name comes first, in seven bits of each of one or two bytes.
+        first_byte, second_byte = content[position : position + 2].ljust(2, b"\0")
+        if first_byte > 0x7F:
+            length = (first_byte & 0x7F) | (second_byte << 7)
+            position += 2
+        else:
+            length = first_byte
+            position += 1
+        locations.add(content[position : position + length].decode("utf-8", "replace"))
+        position = content.find(_LOCATION, position)
+    return locations
+
+
+def _stays_in_folder(name: str) -> bool:
+    if "\0" in name:
+        return False
+    path = PureWindowsPath(name)  # It understands both kinds of slash.
+    return not path.anchor and ".." not in path.parts
 
 
 def weights_of(model: Path) -> list[Path]:
-    files = (model.parent / name for name in data_files(model))
+    """Return the model's files of external weights that exist."""
+    files = [model.parent / name for name in data_files(model)]
     return [file for file in files if file.is_file()]
 
 
 def content_digest(model: Path | bytes, folder: Path) -> str:
-    """Of a model with the weights that it keeps in `folder`."""
-    digest = hashlib.sha256(model if isinstance(model, bytes) else b"")
-    files = [model] if isinstance(model, Path) else []
-    for path in [*files, *(folder / name for name in data_files(model))]:
+    """Return the SHA-256 of a model together with the weights that it keeps in `folder`."""
+    digest = hashlib.sha256()
+    paths = [folder / name for name in data_files(model)]
+    if isinstance(model, bytes):
+        digest.update(model)
+    else:
+        paths.insert(0, model)
+    for path in paths:
         with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-            while block := file.read(2**20):
+            while block := file.read(_HASH_BLOCK_BYTES):
                 digest.update(block)
     return digest.hexdigest()
 
 
 def file_stamp(model: Path, weights: Iterable[str]) -> str:
-    """It stays the same only while these very files are untouched, and so spares reading them."""
-    found = (each.stat() for each in (model, *(model.parent / name for name in weights)))
-    facts = [(s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in found]
+    """Return a stamp that stays the same only while these very files are untouched.
+
+    Comparing stamps spares reading the files.
+    """
+    paths = [model]
+    paths += [model.parent / name for name in weights]
+    facts = []
+    for path in paths:
+        stat = path.stat()
+        facts.append((stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]

@@ -12,19 +12,28 @@ from .plans import TunedPlan
 
 
 class _KeptSession:
+    """A session in the pool, and the program's objects that share its native session."""
+
     def __init__(self, plan: TunedPlan, key: str, session: Any) -> None:
         self.plan = plan
         self.key = key
         self.session = session
-        self.users: weakref.WeakSet[Any] = weakref.WeakSet()  # the program's own objects
+        self.users: weakref.WeakSet[Any] = weakref.WeakSet()
 
     @property
     def is_idle(self) -> bool:
+        """Whether none of the program's objects uses the native session any more."""
         # After `set_providers`, an object has a native session of its own.
         return all(getattr(user, "_sess", None) is not self.session._sess for user in self.users)
 
+    def may_stay_beside(self, digest: str | None) -> bool:
+        """Return whether to keep this session while the model with that digest is loaded."""
+        return not self.is_idle or digest in self.plan.entry.get("kept_beside", ())
+
 
 class SessionPool:
+    """Keeps sessions, so that a program that makes one again gets the earlier one."""
+
     def __init__(self) -> None:
         self._kept: list[_KeptSession] = []
         self._lock = threading.RLock()
@@ -37,15 +46,22 @@ class SessionPool:
             )
 
     def _before_fork(self) -> None:
-        """A child has none of a session's threads, and would wait for them when it frees one."""
+        """Free the kept sessions now.
+
+        A child has none of a session's threads, and would wait for them when it frees one.
+        """
         self._lock.acquire()
         self.clear()
 
     def clear(self) -> None:
+        """Forget every kept session."""
         self._kept = []
 
     def lend(self, plan: TunedPlan, key: str, user: Any) -> Any:
-        """A kept session that was made with that key, or None."""
+        """Give `user` a kept session that was made with this plan and key, and return it.
+
+        Returns None if there is none, or if it is in use and cannot be shared.
+        """
         with self._lock:
             for kept in self._kept:
                 is_free = plan.entry.get("reuse") == "shared" or kept.is_idle
@@ -56,6 +72,7 @@ class SessionPool:
         return None
 
     def keep(self, plan: TunedPlan, key: str, session: Any, user: Any) -> None:
+        """Add a new session to the pool, with `user` as its first user."""
         kept = _KeptSession(plan, key, session)
         kept.users.add(user)
         user._sess = session._sess
@@ -63,10 +80,9 @@ class SessionPool:
             self._kept.append(kept)
 
     def make_room(self, digest: str | None) -> None:
-        """The program may have freed a session to have its memory for this model."""
+        """Free the idle sessions that the program did not keep beside the model with this digest.
+
+        The program may have freed them to have their memory for that model.
+        """
         with self._lock:
-            self._kept = [
-                kept
-                for kept in self._kept
-                if not kept.is_idle or digest in kept.plan.entry.get("kept_beside", ())
-            ]
+            self._kept = [kept for kept in self._kept if kept.may_stay_beside(digest)]

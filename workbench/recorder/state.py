@@ -20,7 +20,7 @@ from typing import Any
 from . import descriptions
 from . import journal as rows
 from .bound_inputs import BoundInputs
-from .interception import OptionCall, is_the_programs, tolerating
+from .interception import OptionCall, is_from_signal_handler, tolerating
 from .journal import Journal
 from .native_log import NativeLog
 from .pools import Pauses
@@ -127,7 +127,7 @@ class RecorderState:
 
     def stop(self, error: Exception) -> None:
         """Unless the program's own signal handler raised that, while our code was running."""
-        if is_the_programs(error):
+        if is_from_signal_handler(error):
             raise error
         self.is_on = False
         with tolerating(Exception):
@@ -150,7 +150,11 @@ class RecorderState:
 
     def note_error(self, error: BaseException, *, raised: bool) -> None:
         """`raised`: it reached the program, and was not caught by ONNX Runtime."""
-        if isinstance(error, Exception) and not is_the_programs(error) and self.is_recording():
+        if (
+            isinstance(error, Exception)
+            and not is_from_signal_handler(error)
+            and self.is_recording()
+        ):
             with self.guarded():
                 seen = (without_data(f"{type(error).__name__}: {error}")[:4000], raised)
                 if seen not in self._errors and len(self._errors) < _MOST_ERRORS:
