@@ -83,7 +83,7 @@ class _Format1Plan(TunedPlan):
         return session
 
     def _load_recipe(self, request: SessionRequest) -> Any:
-        """Return the recipe's session, if the recipe makes it with all that the program asks for."""
+        """Return the recipe's session, if it is made with all that the program asks for."""
         recipe = runpy.run_path(str(self.folder / self.entry["recipe"]))
         if self._is_lossy(recipe):
             raise LeftAloneError(f"its old plan is lossy, for inputs that are not known; {_AGAIN}")
