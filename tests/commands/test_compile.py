@@ -89,8 +89,8 @@ def test_a_phase_that_ort_did_not_time_is_not_shown_as_zero(empty_cache):
     untimed = Creation(total_ms=4, read_ms=0, optimize_ms=0, partition_ms=1)  # as of an .ort file
     variants = (result.variant("source"), summary.with_creation(result.variant("ort"), untimed))
     result = replace(result, variants=variants, best="ort")
-    rows = result.more_tables()["Phases, with a warm file cache"]
-    blank = [row["phase"] for row in rows if row["variant"] == "ort" and row["ms"] is None]
+    rows = result.more_tables()["Start-up phases, with a warm file cache"]
+    blank = [row["phase"] for row in rows if row["variant"] == "ort" and row["time (ms)"] is None]
     assert blank == ["read the model", "optimize the graph"]
     drawn = result.plot("waterfall").to_json()
     assert "ort: partition and compile" in drawn and "ort: read the model" not in drawn

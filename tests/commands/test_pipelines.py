@@ -73,8 +73,8 @@ def test_another_link_is_priced_by_its_formula(diffusion):
     plain = diffusion.strategy("run")
     count = sum(each.count for each in plain.transfers)
     row = diffusion.on_link(2, latency_us=10).rows[0]
-    assert row["copy ms (estimated)"] == pytest.approx(count * 0.01 + plain.total_bytes / 2e6)
-    assert diffusion.on_link("unified memory", 0).rows[0]["copy ms (estimated)"] == 0
+    assert row["copy (ms, estimated)"] == pytest.approx(count * 0.01 + plain.total_bytes / 2e6)
+    assert diffusion.on_link("unified memory", 0).rows[0]["copy (ms, estimated)"] == 0
 
 
 @pytest.mark.webgpu

@@ -109,9 +109,11 @@ def adds_up(trace):
     whole_us = times_in(trace.headline)[0] * 1000
     for grouping in ("operator", "node", "provider", "shape", "module"):
         rows = trace.by(grouping).rows
-        assert sum(row["self µs per run"] for row in rows) == approx(whole_us, SHOWN)
+        assert sum(row["self time per run (µs)"] for row in rows) == approx(whole_us, SHOWN)
         for row in rows:
-            assert row["% of node time"] == approx(100 * row["self µs per run"] / whole_us, SHOWN)
+            assert row["% of node time"] == approx(
+                100 * row["self time per run (µs)"] / whole_us, SHOWN
+            )
     assert times_in(finding(trace, "costliest-operator").message)[0] * 1000 < whole_us
 
 
@@ -176,7 +178,7 @@ def check_tune(folder, noise):
     )
     assert ratios_in(result.headline) == [approx(theirs / ours, SHOWN)]
     before, after = result.tables["Before and after"].rows
-    assert result.speedup == approx(before["latency ms"] / after["latency ms"])
+    assert result.speedup == approx(before["latency (ms)"] / after["latency (ms)"])
     assert result.speedup == approx(theirs / ours, SHOWN)
 
 
@@ -216,9 +218,9 @@ def check_watch(folder, noise):
     result = wb.load(ROOT / "tests" / "saved" / "format-1" / "watch.json")
     *models, outside = result.rows()
     assert sum(row["% of the time"] for row in (*models, outside)) == approx(100)
-    assert sum(row["ms to create"] + row["ms in calls"] for row in models) == approx(
-        result.inside_ms
-    )
+    assert sum(
+        row["session creation (ms)"] + row["time in calls (ms)"] for row in models
+    ) == approx(result.inside_ms)
     assert times_in(result.headline) == [approx(result.wall_ms, SHOWN)]
     assert all(
         sum(s.run_ms for s in each.shapes) == approx(each.run_ms) for each in result.sessions
@@ -235,7 +237,7 @@ def check_sweep(folder, noise):
     result = Sweep(environment=results[0].environment, cells=cells, **about)
     [dots] = result.plot().data
     for row, tidy, drawn in zip(result.rows(), result.tidy_rows(), dots.x, strict=True):
-        assert float(row["latency ms"].split()[-1]) == approx(drawn, SHOWN)
+        assert float(row["latency (ms)"].split()[-1]) == approx(drawn, SHOWN)
         assert tidy["value"] == drawn and approx(drawn, SHOWN) in times_in(row["answer"])
 
 

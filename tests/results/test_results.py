@@ -21,7 +21,7 @@ from workbench.results.base import FORMAT
 from workbench.results.html import summary_html
 from workbench.results.records import Finding
 from workbench.results.saved import KINDS
-from workbench.results.tables import Table
+from workbench.results.tables import Table, Tables
 
 SAVED = ROOT / "tests" / "saved"
 SAMPLES = sorted(SAVED.glob("format-*/*.json"))
@@ -135,12 +135,29 @@ def test_a_kernel_shows_our_plot_without_nbformat_and_leaves_the_users_plots_alo
     assert upload_buttons(theirs) + upload_buttons(after) == ["default"] * 3
 
 
-def test_people_read_plain_words_and_programs_find_the_released_names():
+def test_a_table_has_the_same_names_on_screen_in_python_and_in_csv(tmp_path):
     copies = wb.load(SAVED / "format-1" / "copies.json")
-    assert copies.tables["Transfer log"] == copies.tables["Ledger"]
-    assert "bytes up" in copies.table and "up" in set(copies.tables["Ledger"].frame["way"])
-    for shown in (repr(copies), copies._repr_html_()):
-        assert "Transfer log" in shown and "Ledger" not in shown and "bytes up" not in shown
+    log = copies.tables["Transfer log"].frame
+    assert "host to device" in set(log["way"])
+    assert "time (ms, estimated)" in log
+
+    copies.save_csv(tmp_path)
+    written = (tmp_path / "copies-transfer-log.csv").read_text("utf-8-sig")
+    for text in (copies._repr_html_(), written):
+        assert "host to device" in text
+        assert "time (ms, estimated)" in text
+
+
+@pytest.mark.parametrize(
+    ("former", "title"),
+    [("Ways to choose", "Ways to choose a provider"), ("Left out", "Not tried")],
+)
+def test_released_notebooks_find_their_tables_by_the_former_titles(former, title):
+    table = Table(title, [{"what": "int8"}])
+    tables = Tables({title: table})
+    assert tables[former] is table
+    assert tables.get(former) is table
+    assert list(tables) == [title]
 
 
 def test_a_step_is_lossy_by_its_field_and_in_older_files_by_its_name():
@@ -153,7 +170,7 @@ def test_a_step_is_lossy_by_its_field_and_in_older_files_by_its_name():
 def test_saving_replaces_only_an_earlier_result(tmp_path, own_cache):
     result = wb.load(SAVED / "format-1" / "copies.json")
     result.save(result.save(tmp_path / "result.json"))
-    for name in ("mine.json", "copies-ledger.csv"):
+    for name in ("mine.json", "copies-transfer-log.csv"):
         (tmp_path / name).write_text("mine")
     for write in (lambda: result.save(tmp_path / "mine.json"), lambda: result.save_csv(tmp_path)):
         with pytest.raises(wb.WorkbenchError, match="overwrite"):

@@ -7,17 +7,17 @@ import re
 import msgspec
 import pytest
 import typer
+from msgspec.structs import replace
 from support import ROOT
 
 import workbench as wb
 from workbench.cli.commands import app
 from workbench.commands.prepare.plan import Plan
+from workbench.commands.tune.result import Attempt
 from workbench.measure.settings import SETTINGS
 from workbench.results.html import summary_html
-from workbench.results.records import Finding
-from workbench.results.tables import Table
+from workbench.results.records import Comparison, Finding
 from workbench.results.terminal import as_text
-from workbench.results.titles import shown_name
 from workbench.results.wording import for_place, label
 from workbench.spelling import argument_for
 
@@ -48,7 +48,7 @@ def _texts(node):
 TEXTS = [
     text
     for file in sorted((ROOT / "workbench").rglob("*.py"))
-    if file.name not in ("spelling.py", "titles.py")
+    if file.name != "spelling.py"
     for text in _texts(ast.parse(file.read_text("utf-8")))
 ]
 OURS = sorted(
@@ -141,23 +141,24 @@ def test_a_result_in_a_notebook_has_no_backticks_and_plain_titles(file):
     assert "`" not in repr(result) + re.sub(r"(?s)<iframe.*</iframe>", "", result._repr_html_())
     tables = result.shown_tables()
     titles = [name for table in tables for row in table.shown[:1] for name in row]
-    shown = [result.headline, result.context, *titles, *(table.heading for table in tables)]
+    shown = [result.headline, result.context, *titles, *(table.title for table in tables)]
     assert [text for text in shown if BANNED.search(text)] == []
 
 
 def test_no_banned_word_is_in_a_message_a_help_text_or_a_public_docstring():
     documented = [inspect.getdoc(getattr(wb, name)) or "" for name in wb.__all__]
-    sentences = [shown_name(text) for text in TEXTS if " " in text and text != "the one to trust"]
+    sentences = [text for text in TEXTS if " " in text]
     sentences = [re.sub(r"\{\w+\}", "X", text) for text in sentences]  # Placeholders are not shown.
     assert [text for text in (*sentences, *documented) if BANNED.search(text)] == []
 
 
-def test_a_released_ratio_of_times_is_shown_as_a_speed_up():
-    table = Table("", [{"tried": "int8", "× the best before it": 0.5, "ms a run": 2.0}])
-    assert table.frame.loc["int8", "× the best before it"] == 0.5
-    assert table.shown == [
-        {"configuration": "int8", "gain over the previous best (×)": 2, "time per run (ms)": 2}
-    ]
+def test_a_ratio_of_times_is_shown_as_a_speed_up():
+    halved = Comparison(ratio=0.5, ci=None, verdict="faster")
+    attempt = Attempt(name="int8", outcome="adopted", cost=2.0, against_best=halved)
+    tuning = wb.load(ROOT / "tests/saved/format-1/tune.json")
+    row = replace(tuning, objective="latency", attempts=(attempt,)).table.loc["int8"]
+    assert row["gain over the previous best (×)"] == 2
+    assert row["time per run (ms)"] == 2
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -18,6 +18,7 @@ import msgspec
 from workbench.errors import WorkbenchError, choices
 from workbench.files import PathLike
 from workbench.privacy import FILE_KEYS, Scrubber
+from workbench.results.gains import Gain, GainContext, ModelCosts
 from workbench.results.output import OutputFile
 from workbench.results.records import (
     Environment,
@@ -48,6 +49,8 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
 
     _plots: ClassVar[str] = ".plots"
     _file_keys: ClassVar[tuple[str, ...]] = FILE_KEYS
+    # Where several results give one cost in `unchanged_costs`, a report shows the lowest rank's.
+    costs_rank: ClassVar[int] = 1
 
     format: int = FORMAT
     findings: tuple[Finding, ...] = ()
@@ -81,6 +84,19 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
     def measurements(self) -> list[Measurement]:
         """Its times and sizes, in the form that sweeps tabulate and `compare` pairs up."""
         return []
+
+    def measured_gain(self, context: GainContext) -> Gain | None:
+        """Return the improvement that this result shows, for a report to rank. Most show none."""
+        return None
+
+    def unchanged_costs(self, provider: str) -> ModelCosts:
+        """Return what this result measured of the model as it is, on that provider."""
+        return ModelCosts()
+
+    @property
+    def baseline_provider(self) -> str | None:
+        """The provider that this result takes the model to run on now, if it names one."""
+        return None
 
     def _measured(self, subject: str, metric: str, value: float | None, **own: Any) -> Measurement:
         """With the result's provider and evidence, unless `own` gives others."""

@@ -3,15 +3,19 @@
 import csv
 import io
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from workbench.results.text import Row, Value, plain
-from workbench.results.titles import shown_name, shown_row
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _ROWS_SHOWN = 40
+# Users keep the notebooks that `lab` gave them, and those ask for two tables by a former title.
+_TITLES_IN_RELEASED_NOTEBOOKS = {
+    "Ways to choose": "Ways to choose a provider",
+    "Left out": "Not tried",
+}
 
 
 def _as_plain(value: Value) -> Value:
@@ -33,12 +37,8 @@ class Table:
     most_shown: int = _ROWS_SHOWN
 
     @property
-    def heading(self) -> str:
-        return shown_name(self.title)
-
-    @property
     def shown(self) -> list[Row]:
-        return [shown_row(row) for row in self.rows[: self.most_shown]]
+        return self.rows[: self.most_shown]
 
     def head(self, count: int) -> "Table":
         """The same table, showing only its first rows."""
@@ -74,7 +74,11 @@ class Table:
 
 
 class Tables(dict[str, Table]):
-    """By title. Indexing also takes the heading that a table is shown under."""
+    """A result's tables, by title."""
 
-    def __missing__(self, heading: str) -> Table:
-        return {table.heading: table for table in self.values()}[heading]
+    def __getitem__(self, title: str) -> Table:
+        return super().__getitem__(_TITLES_IN_RELEASED_NOTEBOOKS.get(title, title))
+
+    def get(self, title: str, default: Any = None) -> Any:
+        """Return the table with this title, or `default` if the result has none."""
+        return super().get(_TITLES_IN_RELEASED_NOTEBOOKS.get(title, title), default)

@@ -51,7 +51,7 @@ def renderable(
     parts: list[RenderableType] = [Text(plain(headline), "bold")] if headline else []
     parts += [Text(context, "dim")] if context else []
     for table in (each for each in tables if each.rows):
-        parts += [Text(table.heading, "bold")] if table.title else []
+        parts += [Text(table.title, "bold")] if table.title else []
         parts += [_table(table.shown), *([Text(table.footnote, "dim")] if table.footnote else [])]
     return Group(*parts, _Findings(findings))
 

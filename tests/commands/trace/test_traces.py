@@ -50,7 +50,9 @@ def test_warm_up_is_apart_in_the_tables_and_included_in_the_totals(tmp_path):
         events += [event("a", place * 1000, time), event("model_run", place * 1000, time)]
     trace = read(tmp_path, events)
     assert (trace.runs, trace.warm_up_runs, trace.totals.run_us) == (6, 2, 1700)
-    assert trace.rows()[0]["self µs per run"] == 100 and "slow-first-run" in finding_ids(trace)
+    assert trace.rows()[0]["self time per run (µs)"] == 100 and "slow-first-run" in finding_ids(
+        trace
+    )
 
 
 @given(st.recursive(st.just([]), lambda inner: st.lists(inner, max_size=3), max_leaves=15))
@@ -130,7 +132,7 @@ def test_time_is_grouped_by_module_shape_and_provider(tmp_path):
     trace = read(tmp_path, runs_of([run] * 3))
 
     def times(grouping, column):
-        return {row[column]: row["self µs per run"] for row in trace.by(grouping).rows}
+        return {row[column]: row["self time per run (µs)"] for row in trace.by(grouping).rows}
 
     assert times("module", "module") == {"/y/z": 60, "/x": 40}
     assert times("provider", "provider") == {"cuda": 60, "cpu": 40}

@@ -209,7 +209,7 @@ def test_a_budget_that_ends_early_is_inconclusive_and_names_the_rest(tmp_path):
         and result.before.cpu_ms > 0
         and result.before.held_bytes > 10**7
     )
-    shown = {*result.table.index, *result.tables["Left out"].frame.index}
+    shown = {*result.table.index, *result.tables["Not tried"].frame.index}
     assert shown == {each.name for each in result.attempts}
 
 

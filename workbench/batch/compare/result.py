@@ -11,6 +11,7 @@ PairVerdict = Literal[
     "slower", "faster", "noise", "broken", "mended", "changed", "same", "not timed"
 ]
 
+_VERDICT_WORDS = {"mended": "fixed", "noise": "within the noise"}
 _WORTH_SAYING = 1.05
 _METRICS = {
     "latency_ms": "latency",
@@ -180,13 +181,13 @@ class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
     def rows(self) -> list[Row]:
         return [
             {
-                "figure": each.name,
+                "metric": each.name,
                 "before": each.before.value if each.before.status == "ok" else each.before.status,
                 "after": each.after.value if each.after.status == "ok" else each.after.status,
                 "after ÷ before": each.ratio,
                 **({"machine": each.machine} if self.machine_changes else {}),
                 **({"left": each.machine and each.left} if self.machine_changes else {}),
-                "verdict": each.verdict,
+                "verdict": _VERDICT_WORDS.get(each.verdict, each.verdict),
             }
             for each in self.pairs
         ]
@@ -199,7 +200,8 @@ class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
         }
         tables: dict[str, list[Row]] = {
             title: [
-                {"of": d.where, "what": d.what, "before": d.before, "after": d.after} for d in found
+                {"version of": d.where, "what": d.what, "before": d.before, "after": d.after}
+                for d in found
             ]
             for title, found in changes.items()
         }

@@ -87,7 +87,7 @@ class Report(Result, frozen=True, kw_only=True, tag="report"):
     def rows(self) -> list[Row]:
         return [
             {
-                "lesson": lesson.name,
+                "section": lesson.name,
                 "status": lesson.status,
                 "seconds": lesson.seconds,
                 "answer": lesson.error or lesson.answer,

@@ -6,14 +6,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from workbench.batch.report.gains import Gain, ModelCosts, ModelResults
+from workbench.batch.report.gains import ModelResults
 from workbench.batch.report.result import NOT_MEASURED, Action, Lesson, MetricChange, ReportSummary
 from workbench.batch.report.sections import ReportRequest
 from workbench.commands.copies.result import Copies
+from workbench.commands.prepare.result import Preparation
 from workbench.commands.select.result import Selection
 from workbench.commands.tune.result import Tuning
 from workbench.commands.watch.result import Watch, WatchedSession
 from workbench.results.base import Result
+from workbench.results.gains import Gain, ModelCosts
 from workbench.results.records import Finding
 from workbench.results.text import counted, duration, number, size
 
@@ -54,7 +56,7 @@ def summarize(
         name = session.name if session else ""
         before = gain.before
         if gain.provider == models[name].baseline or gain.shortens == "runs":
-            before = before.completed_by(models[name].as_it_is())
+            before = before.completed_by(models[name].unchanged_costs())
         changes = _changes(before, gain.after, gain.quality, name)
         return replace(
             summary,
@@ -65,7 +67,7 @@ def summarize(
             changes=(*_of_the_program(recording, first), *changes),
         )
     name, main = next(iter(models.items()), ("", None))
-    changes = _changes(main.as_it_is(), ModelCosts(), NOT_MEASURED, name) if main else ()
+    changes = _changes(main.unchanged_costs(), ModelCosts(), NOT_MEASURED, name) if main else ()
     summary = replace(summary, changes=(*_of_the_program(recording, None), *changes))
     are_all_searched = tunings and len(tunings) == len(models) and not request.left_out
     if are_all_searched and all(t.verdict == "keep-defaults" and t.speedup for t in tunings):
@@ -81,12 +83,23 @@ def _by_model(
 ) -> dict[str, ModelResults]:
     """By the model's name in a recording. A report on one model has one, without a name."""
     if request.recording is None:
-        return {"": ModelResults(results, folder, request.min_cosine, None, request.allows_changes)}
+        return {
+            "": ModelResults(
+                results=results,
+                folder=folder,
+                min_cosine=request.min_cosine,
+                allows_changes=request.allows_changes,
+            )
+        }
     found = {}
     for session in request.recording.main_sessions:
         if own := {name: r for name, r in results.items() if request.session(name) is session}:
             found[session.name] = ModelResults(
-                own, folder, request.min_cosine, session.provider, request.allows_changes
+                results=own,
+                folder=folder,
+                min_cosine=request.min_cosine,
+                runs_on=session.provider,
+                allows_changes=request.allows_changes,
             )
     return found
 
@@ -176,7 +189,8 @@ def _untried(
 
 
 def _untried_on(model: ModelResults, *, is_tuning_left_out: bool) -> Iterator[str]:
-    (_, tuning), (_, selection) = model.find(Tuning), model.find(Selection)
+    tuning = model.find(Tuning)
+    selection = model.find(Selection)
     if tuning is None and not is_tuning_left_out:
         yield "Tuning, which searches session options and conversions: run `workbench tune`."
     if tuning is not None:
@@ -186,11 +200,18 @@ def _untried_on(model: ModelResults, *, is_tuning_left_out: bool) -> Iterator[st
             yield f"The time budget ended before: {_listed(tuning.untried)}. Raise `--budget`."
         if undecided := [each.name for each in tuning.attempts if each.outcome == "undecided"]:
             yield f"Tried, but too noisy to decide: {_listed(undecided)}. Raise `--budget`."
-    yield from model.unconfirmed[:1]
+    preparation = model.find(Preparation)
+    if preparation and not model.has_lossy_recipe:
+        step = preparation.unconfirmed_step(model.context())
+        if step:
+            yield (
+                f"The {step.name} model against your limit. It is not recommended until its "
+                "error is known to be acceptable: give `--inputs` and `--max-changed 2%`."
+            )
     candidates = selection.candidates if selection else ()
     if emulated := [each.label for each in candidates if each.evidence == "emulated"]:
         yield f"Speed on {' and '.join(emulated)}, which this machine only emulates."
-    _, copies = model.find(Copies)
+    copies = model.find(Copies)
     if copies and not copies.has_device_memory:
         yield "A GPU or NPU with memory of its own, where IO binding can save copies."
     if selection and not selection.inputs_supplied:

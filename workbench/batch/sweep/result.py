@@ -90,7 +90,7 @@ class Sweep(Result, frozen=True, kw_only=True, tag="sweep"):
             {
                 **{axis: getattr(c, axis) for axis in axes},
                 "status": c.status,
-                **({metric.replace("_", " "): _shown(c.times(metric))} if metric else {}),
+                **({_time_column(metric): _shown(c.times(metric))} if metric else {}),
                 "answer": c.error or c.answer,
             }
             for c in self.cells
@@ -117,6 +117,10 @@ class Sweep(Result, frozen=True, kw_only=True, tag="sweep"):
             for cell in self.cells
             for each in cell.figures or (None,)
         ]
+
+
+def _time_column(metric: str) -> str:
+    return metric.removesuffix("_ms").replace("_", " ") + " (ms)"
 
 
 def _shown(times: list[Measurement]) -> str | None:

@@ -4,6 +4,14 @@ from statistics import median
 from typing import Any, Literal
 
 from workbench.results.base import Result
+from workbench.results.gains import (
+    Gain,
+    GainContext,
+    ModelCosts,
+    as_fast,
+    proven_speedup,
+    quality_text,
+)
 from workbench.results.records import Agreement, Comparison, Evidence, Interval, Measurement, Record
 from workbench.results.text import Row, duration, span
 
@@ -83,6 +91,13 @@ class Variant(Record, frozen=True, kw_only=True):
     pays_after_starts: int | None = None
     load_with: dict[str, Any] = {}  # the options that it needs
 
+    @property
+    def costs(self) -> ModelCosts:
+        """What it costs to start with this variant."""
+        return ModelCosts(
+            start_ms=self.first_result_ms, peak_bytes=self.peak_bytes, file_bytes=self.file_bytes
+        )
+
 
 def broken_down(variants: tuple[Variant, ...]) -> list[Variant]:
     """The variants whose phases are listed: the source, and any whose creation was traced."""
@@ -138,14 +153,14 @@ class Compilation(Result, frozen=True, kw_only=True, tag="compile"):
         return [
             {
                 "variant": each.name,
-                "session ms": each.create_ms,
-                f"first result ms ({self.evidence})": each.first_result_ms,
+                "session creation (ms)": each.create_ms,
+                f"first result (ms, {self.evidence})": each.first_result_ms,
                 "95% interval": span(each.first_result_ci_ms),
-                "at a new shape ms": each.new_shape_ms,
-                "peak MB": each.peak_bytes and each.peak_bytes / 1e6,
-                "disk MB": each.file_bytes / 1e6,
-                "compile ms": each.compile_ms,
-                "pays after starts": each.pays_after_starts,
+                "first run at a new shape (ms)": each.new_shape_ms,
+                "peak memory (MB)": each.peak_bytes and each.peak_bytes / 1e6,
+                "size on disk (MB)": each.file_bytes / 1e6,
+                "compile time (ms)": each.compile_ms,
+                "starts to break even": each.pays_after_starts,
             }
             for each in self.variants
         ]
@@ -161,12 +176,43 @@ class Compilation(Result, frozen=True, kw_only=True, tag="compile"):
             found.append(self._timed(v.name, "first_result_ms", ms, ci, whole))
         return found
 
+    def unchanged_costs(self, provider: str) -> ModelCosts:
+        """Return what it costs to start the original model, if it was timed on that provider."""
+        if self.evidence != "measured" or self.provider != provider:
+            return ModelCosts()
+        source = self.variant("source")
+        return ModelCosts(start_ms=source.first_result_ms, peak_bytes=source.peak_bytes)
+
+    def measured_gain(self, context: GainContext) -> Gain | None:
+        """Return the gain of loading the best variant, if it is right and starts faster."""
+        if self.evidence != "measured" or self.best == "source":
+            return None
+        source = self.variant("source")
+        best = self.variant(self.best)
+        is_right = best.agreement is not None and best.agreement.verdict == "match"
+        if not (is_right and proven_speedup(best.first_result_ratio)):
+            return None
+        return Gain(
+            advice=f"Load the {best.name} model on {self.provider}, from `workbench compile`.",
+            text=as_fast("Start-up", source.first_result_ms, best.first_result_ms),
+            speedup=source.first_result_ms / best.first_result_ms,
+            changes="loading",
+            shortens="start-up",
+            section=context.section,
+            provider=self.provider,
+            before=source.costs,
+            after=best.costs,
+            quality=quality_text(best.agreement),
+            caveat="Compile it once on each kind of machine.",
+            create_speedup=source.create_ms / best.create_ms,
+        )
+
     def more_tables(self) -> dict[str, list[Row]]:
         phases: list[Row] = [
             {
                 "variant": each.name,
                 "phase": phase.name,
-                "ms": phase.ms if is_known(phase) else None,
+                "time (ms)": phase.ms if is_known(phase) else None,
                 "95% interval": span(phase.ci_ms if is_known(phase) else None),
                 "estimated": phase.estimated,
             }
@@ -174,8 +220,8 @@ class Compilation(Result, frozen=True, kw_only=True, tag="compile"):
             for phase in each.phases
         ]
         cache: list[Row] = [
-            {"variant": each.name, "cache": each.cache, "why": each.cache_reason}
+            {"variant": each.name, "cache": each.cache, "reason": each.cache_reason}
             for each in self.variants
             if each.cache
         ]
-        return {"Phases, with a warm file cache": phases, "Cache": cache}
+        return {"Start-up phases, with a warm file cache": phases, "Cache": cache}

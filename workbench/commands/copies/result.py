@@ -5,6 +5,14 @@ from typing import Literal
 from workbench.arguments import as_amount
 from workbench.errors import WorkbenchError, choices
 from workbench.results.base import Result
+from workbench.results.gains import (
+    Gain,
+    GainContext,
+    ModelCosts,
+    as_fast,
+    proven_speedup,
+    quality_text,
+)
 from workbench.results.records import (
     Agreement,
     Comparison,
@@ -19,7 +27,6 @@ from workbench.results.tables import Table
 from workbench.results.text import Row, counted, size, span
 
 WAYS = {"h2d": "host to device", "d2h": "device to host", "d2d": "on the device"}
-_RELEASED_WAYS = {**WAYS, "h2d": "up", "d2h": "down"}  # Programs read these from the tables.
 # Peak GB/s in one direction, with 16 lanes. With unified memory no byte moves.
 LINKS = {"PCIe 3": 15.75, "PCIe 4": 31.5, "PCIe 5": 63.0, "unified memory": float("inf")}
 
@@ -181,7 +188,11 @@ class Copies(Result, frozen=True, kw_only=True, tag="copies"):
             latency_us = as_amount(latency_us, "The latency", zero_allowed=True)
         times = self.copy_ms_at(rate, latency_us)
         rows: list[Row] = [
-            {"strategy": name, "copy ms (estimated)": ms, "saved ms (estimated)": times["run"] - ms}
+            {
+                "strategy": name,
+                "copy (ms, estimated)": ms,
+                "saved (ms, estimated)": times["run"] - ms,
+            }
             for name, ms in times.items()
         ]
         return Table("Estimated: transfers × latency + bytes ÷ bandwidth", rows)
@@ -203,12 +214,12 @@ class Copies(Result, frozen=True, kw_only=True, tag="copies"):
         return [
             {
                 "strategy": each.name,
-                "bytes up": each.h2d_bytes,
-                "bytes down": each.d2h_bytes,
-                "copy ms (estimated)": each.copy_ms,
-                f"total ms ({self.evidence})": each.total_ms,
+                "host to device bytes": each.h2d_bytes,
+                "device to host bytes": each.d2h_bytes,
+                "copy (ms, estimated)": each.copy_ms,
+                f"total (ms, {self.evidence})": each.total_ms,
                 "95% interval": span(each.ci_ms),
-                "host CPU ms": each.host_cpu_ms,
+                "host CPU (ms)": each.host_cpu_ms,
                 "outputs match": each.matches_reference,
             }
             for each in self.strategies
@@ -222,6 +233,33 @@ class Copies(Result, frozen=True, kw_only=True, tag="copies"):
             found.append(self._measured(s.name, "moved_bytes", s.total_bytes, **real))
         return found
 
+    def measured_gain(self, context: GainContext) -> Gain | None:
+        """Return the gain of the fastest strategy that is right, if it beats plain run."""
+        if self.evidence != "measured" or not self.has_device_memory:
+            return None
+        right = [strategy for strategy in self.strategies if strategy.matches_reference]
+        if not right:
+            return None
+        best = min(right, key=lambda strategy: strategy.against_run.ratio)
+        speedup = proven_speedup(best.against_run)
+        if not speedup:
+            return None
+        before_ms = self.strategy("run").total_ms / self.steps
+        after_ms = before_ms / speedup
+        return Gain(
+            advice=f"Use IO binding on {self.provider}, with the “{best.name}” strategy.",
+            text=as_fast("A step" if self.steps > 1 else "A run", before_ms, after_ms),
+            speedup=speedup,
+            changes="calls",
+            shortens="runs",
+            section=context.section,
+            provider=self.provider,
+            before=ModelCosts.of_run(before_ms, context.file_bytes),
+            after=ModelCosts.of_run(after_ms, context.file_bytes),
+            quality=quality_text(best.agreement),
+            caveat="The calls in your code have to change.",
+        )
+
     def more_tables(self) -> dict[str, list[Row]]:
         shown = self.strategies
         leanest_first = sorted(shown, key=lambda each: each is not self.leanest)
@@ -229,7 +267,7 @@ class Copies(Result, frozen=True, kw_only=True, tag="copies"):
             {
                 "strategy": each.name,
                 "tokens": each.tokens,
-                f"first token ms ({self.evidence})": each.first_token_ms,
+                f"first token (ms, {self.evidence})": each.first_token_ms,
                 f"tokens per second ({self.evidence})": each.tokens_per_second,
             }
             for each in shown
@@ -237,17 +275,21 @@ class Copies(Result, frozen=True, kw_only=True, tag="copies"):
         ]
         return {
             "Tokens": tokens,
-            "Ledger": [_entry(each.name, row) for each in leanest_first for row in each.transfers],
-            "Not in the totals": [
+            "Transfer log": [
+                _entry(each.name, row) for each in leanest_first for row in each.transfers
+            ],
+            "Transfers that the totals do not include": [
                 _entry(each.name, row) for each in shown for row in each.set_apart
             ],
-            "Saving against plain run": self._savings() if self.has_device_memory else [],
+            "Time saved, compared with plain run": self._savings()
+            if self.has_device_memory
+            else [],
             "Operators that change a shape": [
                 {
                     "operator": each.operator,
                     "writes": "a graph output" if each.writes_output else "an inner tensor",
-                    "ms, smallest": each.ms[0],
-                    "ms, largest": each.ms[-1],
+                    "smallest tensor (ms)": each.ms[0],
+                    "largest tensor (ms)": each.ms[-1],
                     "verdict": each.verdict,
                 }
                 for each in self.aliasing
@@ -258,11 +300,11 @@ class Copies(Result, frozen=True, kw_only=True, tag="copies"):
         return [
             {
                 "strategy": each.name,
-                "bytes above the least": each.total_bytes - self.least_bytes,
-                "ms by the ledger (estimated)": saving.estimated_ms,
-                f"ms by the clock ({self.evidence})": saving.measured_ms,
+                "bytes above the minimum": each.total_bytes - self.least_bytes,
+                "time saved (ms, estimated)": saving.estimated_ms,
+                f"time saved (ms, {self.evidence})": saving.measured_ms,
                 "95% interval": span(saving.ci_ms),
-                "estimate inside it": saving.agrees,
+                "estimate is in the interval": saving.agrees,
             }
             for each in self.strategies[1:]
             for saving in [self.saving(each.name)]
@@ -273,9 +315,9 @@ def _entry(strategy: str, row: Transfer) -> Row:
     return {
         "strategy": strategy,
         "tensor": row.tensor,
-        "way": _RELEASED_WAYS[row.direction],
+        "way": WAYS[row.direction],
         "cause": f"{row.cause} for {row.node}" if row.node else row.cause,
         "count": row.count,
         "bytes": row.total_bytes,
-        "ms (estimated)": row.ms,
+        "time (ms, estimated)": row.ms,
     }

@@ -5,6 +5,8 @@ from workbench.results.records import Record
 from workbench.results.text import Row, counted
 from workbench.runtime.binaries.loader import Library
 
+_STATE_WORDS = {"absent": "not installed", "off the path": "not on the library path"}
+
 
 class Gpu(Record, frozen=True):
     name: str
@@ -35,7 +37,12 @@ class Diagnosis(Result, frozen=True, kw_only=True, tag="doctor"):
 
     def more_tables(self) -> dict[str, list[Row]]:
         rows: list[Row] = [
-            {"provider": name, "library": each.name, "state": each.state, "found": each.found}
+            {
+                "provider": name,
+                "library": each.name,
+                "state": _STATE_WORDS.get(each.state, each.state),
+                "found": each.found,
+            }
             for name, libraries in self.libraries.items()
             for each in libraries
         ]

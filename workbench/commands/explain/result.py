@@ -63,7 +63,7 @@ class Explanation(Result, frozen=True, kw_only=True, tag="explain"):
                 "seconds": gap.seconds,
                 "phase": gap.phase,
                 "until line": gap.line,
-                "reading": gap.after,
+                "text of that line": gap.after,
             }
             for gap in self.gaps
         ]

@@ -9,6 +9,8 @@ from workbench.results.text import Row, counted, size
 from workbench.runtime.binaries.cuda_build import Architectures, Support
 from workbench.runtime.binaries.headers import Format
 
+_LOADING_WORDS = {"at once": "at start-up"}
+
 
 class Dependency(Record, frozen=True, kw_only=True):
     name: str
@@ -73,7 +75,7 @@ class Footprint(Result, frozen=True, kw_only=True, tag="footprint"):
 
     def more_tables(self) -> dict[str, list[Row]]:
         return {
-            "Dependencies, the system's apart": [
+            "Dependencies, without system libraries": [
                 row
                 for each in self.libraries
                 for row in _tree(each.name.rpartition("/")[2], each.needs)
@@ -94,7 +96,7 @@ def _tree(parent: str, needs: tuple[Dependency, ...]) -> Iterator[Row]:
             "library": parent,
             "needs": each.name,
             "state": each.state,
-            "loaded": each.loading,
+            "loaded": _LOADING_WORDS.get(each.loading, each.loading),
             "bytes": each.file_bytes,
         }
         yield from _tree(f"└ {each.name}", each.needs)

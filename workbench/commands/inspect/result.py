@@ -58,7 +58,7 @@ class Inspection(Result, frozen=True, kw_only=True, tag="inspect"):
         return [
             {
                 "name": each.name,
-                "is": side,
+                "input or output": side,
                 "type": each.dtype,
                 "shape": "any rank" if each.shape is None else dimensions(each.shape),
             }
@@ -82,11 +82,15 @@ class Inspection(Result, frozen=True, kw_only=True, tag="inspect"):
             {"operator": name, "nodes": n} for name, n in self.operators.items()
         ]
         versions: list[Row] = [
-            {"of": name, "the model's": version, "supported up to": self.supported.get(name)}
+            {
+                "version of": name,
+                "in the model": version,
+                "supported up to": self.supported.get(name),
+            }
             for name, version in {"IR": self.ir_version, **self.opsets}.items()
         ]
         precisions: list[Row] = [
-            {"type": name, "parameters": count, "providers, by their documentation": runs_on(name)}
+            {"type": name, "parameters": count, "providers that document support": runs_on(name)}
             for name, count in self.parameters.items()
         ]
         files: list[Row] = [{"file": name, "bytes": n} for name, n in self.external_data.items()]

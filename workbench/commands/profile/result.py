@@ -5,6 +5,7 @@ from typing import ClassVar
 from msgspec.structs import replace
 
 from workbench.commands.trace.result import Trace
+from workbench.results.gains import ModelCosts
 from workbench.results.records import Comparison, Measurement, Rounds, round_medians
 from workbench.results.text import duration
 
@@ -13,6 +14,7 @@ class Profile(Trace, frozen=True, kw_only=True, tag="profile"):
     """A trace that the workbench recorded, beside runs with the profiler off."""
 
     _plots: ClassVar[str] = "..trace.plots"
+    costs_rank: ClassVar[int] = 2  # It times the model only to see what the profiler adds.
 
     provider: str
     unprofiled_ms: float
@@ -39,6 +41,12 @@ class Profile(Trace, frozen=True, kw_only=True, tag="profile"):
     @property
     def context(self) -> str:
         return f"{self._setting()} · {self.provider}, {self.evidence}"
+
+    def unchanged_costs(self, provider: str) -> ModelCosts:
+        """Return the time of a run without the profiler, if it was timed on that provider."""
+        if self.provider != provider or self.evidence == "emulated":
+            return ModelCosts()
+        return ModelCosts.of_run(self.unprofiled_ms)
 
     def measurements(self) -> list[Measurement]:
         medians = round_medians(rounds := self.unprofiled_rounds)

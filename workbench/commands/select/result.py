@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from workbench.results.base import OnInputs
+from workbench.results.gains import Gain, GainContext, ModelCosts, as_fast, quality_text
 from workbench.results.gates import GateOutcome, outcome_words
 from workbench.results.records import (
     Agreement,
@@ -202,7 +203,7 @@ class Selection(OnInputs, frozen=True, kw_only=True, tag="select"):
                 "evidence": each.evidence,
                 "nodes": ", ".join(f"{name} {n}" for name, n in each.nodes.items()) or None,
                 "outputs": each.agreement.verdict if each.agreement else None,
-                "median ms": each.median_ms,
+                "median (ms)": each.median_ms,
                 "95% interval": span(each.ci_ms),
                 "note": "; ".join(filter(None, self._notes(each))),
             }
@@ -215,8 +216,8 @@ class Selection(OnInputs, frozen=True, kw_only=True, tag="select"):
                 "candidate": each.label,
                 "node": node.name,
                 "operator": node.operator,
-                "why": node.detail,
-                "bytes crossing": node.bytes_crossing,
+                "reason": node.detail,
+                "bytes copied per run": node.bytes_crossing,
             }
             for each in self.candidates
             for node in sorted(each.cpu_nodes, key=lambda node: -node.bytes_crossing)
@@ -227,7 +228,7 @@ class Selection(OnInputs, frozen=True, kw_only=True, tag="select"):
             {
                 "way": each.way,
                 "asked for": each.asked,
-                "picks": each.picks,
+                "provider chosen": each.picks,
                 "evidence": each.evidence,
                 "fastest": each.is_fastest,
                 "note": each.note,
@@ -243,12 +244,51 @@ class Selection(OnInputs, frozen=True, kw_only=True, tag="select"):
             found.append(self._timed(c.label, "latency_ms", c.median_ms, c.ci_ms, c.rounds, **own))
         return found
 
+    def unchanged_costs(self, provider: str) -> ModelCosts:
+        """Return the time of a run on that provider, if it was timed."""
+        candidate = self._fastest_on(provider)
+        if candidate is None:
+            return ModelCosts()
+        return ModelCosts.of_run(candidate.median_ms)
+
+    def measured_gain(self, context: GainContext) -> Gain | None:
+        """Return the gain of moving to the fastest provider, if the present one is slower."""
+        present = self._fastest_on(context.baseline)
+        if not (present and present.median_ms and present.against_fastest):
+            return None
+        if present.against_fastest.verdict != "slower":
+            return None
+        best = self.timed[0]
+        if best.evidence != "measured" or present.evidence != "measured":
+            return None
+        speedup = present.against_fastest.ratio
+        after_ms = present.median_ms / speedup
+        return Gain(
+            advice=f"Run it on {best.label}.",
+            text=as_fast("A run", present.median_ms, after_ms),
+            speedup=speedup,
+            changes="provider",
+            shortens="runs",
+            section=context.section,
+            provider=best.provider,
+            before=ModelCosts.of_run(present.median_ms, context.file_bytes),
+            after=ModelCosts.of_run(after_ms, context.file_bytes),
+            quality=quality_text(best.agreement),
+            caveat="The session then takes only one input size." if best.needs_fixed_shapes else "",
+        )
+
+    def _fastest_on(self, provider: str) -> CandidateResult | None:
+        for candidate in self.timed:
+            if candidate.provider == provider:
+                return candidate
+        return None
+
     def more_tables(self) -> dict[str, list[Row]]:
         sizes: list[Row] = [
             {
                 "size": each.name,
-                "sets": each.sets,
-                **{f"{label} ms": ms for label, ms in each.median_ms.items()},
+                "input sets": each.sets,
+                **{f"{label} (ms)": ms for label, ms in each.median_ms.items()},
                 **({"fastest": each.winner or "too close"} if len(each.median_ms) > 1 else {}),
             }
             for each in self.by_size
@@ -256,7 +296,7 @@ class Selection(OnInputs, frozen=True, kw_only=True, tag="select"):
         return {
             "Time by input size": sizes,
             "Nodes left on the CPU": self.cpu_node_rows(),
-            "Ways to choose": self.choice_rows(),
+            "Ways to choose a provider": self.choice_rows(),
         }
 
     def _notes(self, each: CandidateResult) -> list[str]:

@@ -10,6 +10,7 @@ from workbench.traces.records import Totals
 ChangeVerdict = Literal[
     "slower", "faster", "with the rest", "noise", "unproven", "added", "removed"
 ]
+_VERDICT_WORDS = {"with the rest": "changed like the other nodes", "noise": "within the noise"}
 
 
 class Side(Record, frozen=True):
@@ -91,9 +92,9 @@ class TraceDifference(Result, frozen=True, kw_only=True, tag="trace-difference")
 
 def _row(change: Change) -> Row:
     return {
-        "µs before": change.before_us,
-        "µs after": change.after_us,
+        "before (µs)": change.before_us,
+        "after (µs)": change.after_us,
         "change": change.change_us,
-        "± (99%)": (change.ci_us[1] - change.ci_us[0]) / 2 if change.ci_us else None,
-        "verdict": change.verdict,
+        "± µs (99% interval)": (change.ci_us[1] - change.ci_us[0]) / 2 if change.ci_us else None,
+        "verdict": _VERDICT_WORDS.get(change.verdict, change.verdict),
     }

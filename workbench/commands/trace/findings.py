@@ -80,7 +80,7 @@ def trace_findings(trace: Trace, analysis: Analysis, cost: Costing) -> Iterator[
         return
     providers = sorted({node.provider for node in trace.nodes}) if analysis.on_host else []
     launching = [each for each in providers if describe_provider(each).memory]
-    if (rows := trace.rows()) and (spent := float(rows[0][f"self µs {trace.per}"] or 0)):
+    if (rows := trace.rows()) and (spent := float(rows[0][trace.self_time_column] or 0)):
         message = f"{rows[0]['operator']} on {rows[0]['provider']} takes the most time: "
         message += f"{_time(spent)} {trace.per}, {rows[0]['% of node time']:.0f}% of all node time."
         remedy = "Optimize this operator first: it has the most time to save."

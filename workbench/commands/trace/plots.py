@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from workbench.commands.trace import timeline_plots
-from workbench.commands.trace.result import Trace
+from workbench.commands.trace.result import SPREAD_COLUMNS, Trace
 from workbench.commands.trace.timeline_plots import NO_RUN
 from workbench.results import theme
 from workbench.results.text import counted, duration, size
@@ -32,7 +32,7 @@ def ranking(trace: Trace, grouping: str, provider: str | None = None) -> Plot:
     shown, note = rows[:_MOST_BARS], f"{_evidence(trace)} Self time, without warm-up."
     times, lows, highs = (
         [float(row.get(column) or 0) / 1000 for row in shown]
-        for column in (f"self µs {trace.per}", "5% µs", "95% µs")
+        for column in (trace.self_time_column, SPREAD_COLUMNS[0], SPREAD_COLUMNS[-1])
     )
     note += f" The top {len(shown)} of {len(rows):,}." if len(rows) > len(shown) else ""
     note += " Whiskers span 90% of the runs." if any(highs) else ""

@@ -30,6 +30,7 @@ _RECORDERS = {
     "trtexec-times": "trtexec's times",
     "nsys": "Nsight Systems",
 }
+SPREAD_COLUMNS = ("5th percentile (µs)", "median (µs)", "95th percentile (µs)")
 # The columns that name a row.
 GROUPINGS = {
     "operator": ("operator", "provider"),
@@ -80,6 +81,16 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
     def per(self) -> str:
         """What the tables' times are for."""
         return "per run" if self.runs else "in all"
+
+    @property
+    def self_time_column(self) -> str:
+        """The name of the column that holds the self time, in the tables of `by`."""
+        return self._time_column("self")
+
+    def _time_column(self, kind: str) -> str:
+        if self.runs:
+            return f"{kind} time per run (µs)"
+        return f"total {kind} time (µs)"
 
     @property
     def typical_us(self) -> float:
@@ -148,7 +159,7 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
         total = sum(node.self_us for node in self.nodes) or 1
         rows = []
         for names, self_us, more in self._groups(grouping):
-            row = names | {f"self µs {self.per}": self_us / self.steady_count}
+            row = names | {self.self_time_column: self_us / self.steady_count}
             rows.append(row | {"% of node time": 100 * self_us / total} | more)
         return Table(f"By {grouping}", _plain(rows))
 
@@ -169,14 +180,14 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
 
         def on_device(nodes: list[NodeTime]) -> Row:
             each_run = sum(node.device_us or 0 for node in nodes) / self.steady_count
-            return {f"device µs {self.per}": each_run} if has_kernels else {}
+            return {self._time_column("device"): each_run} if has_kernels else {}
 
         if grouping == "shape":
             for each in self.shapes:
                 yield {"operator": each.operator, "inputs": each.inputs}, each.self_us, {}
         elif grouping == "node":
             has_origins = any(node.made_from not in ((), (node.name,)) for node in self.nodes)
-            spread = ("5% µs", "median µs", "95% µs") if len(self.steady_runs) > 1 else ()
+            spread = SPREAD_COLUMNS if len(self.steady_runs) > 1 else ()
             for node in self.nodes:
                 more: Row = dict(zip(spread, node.spread_us, strict=False))
                 more |= on_device([node])
@@ -201,9 +212,9 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
             {
                 "run": each.run + 1,
                 "µs": each.duration_us,
-                "over the median": each.excess_us,
+                "above the median (µs)": each.excess_us,
                 "new shapes": each.new_shapes,
-                "mostly in": "; ".join(
+                "extra time is mostly in": "; ".join(
                     f"{name} +{duration(us / 1000)}" for name, us in each.causes.items()
                 ),
             }
@@ -213,7 +224,7 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
             {
                 "provider": each.provider,
                 "peak bytes": each.peak_bytes,
-                "raised by": node,
+                "node that raised the peak": node,
                 "bytes": rise,
             }
             for each in self.memory
@@ -241,7 +252,7 @@ def _naming(node: NodeTime, grouping: str) -> Row:
 
 
 def _activity(each: Activity) -> Row:
-    row: Row = {each.kind: each.name, "events": each.events, "µs in all": each.total_us}
+    row: Row = {each.kind: each.name, "events": each.events, "total time (µs)": each.total_us}
     if each.kind == "copy":
         row.update({"host memory": each.memory, "bytes": each.total_bytes})
     return row

@@ -1,38 +1,51 @@
 """The answer of `tune`."""
 
+from pathlib import Path
 from statistics import median
-from typing import Literal
+from typing import ClassVar, Literal
 
 from msgspec.structs import replace
 
 from workbench.results.base import OnInputs
+from workbench.results.gains import Gain, GainContext, ModelCosts, quality_text
 from workbench.results.gates import GateOutcome
 from workbench.results.records import Agreement, Comparison, Evidence, Interval, Measurement, Record
 from workbench.results.text import Row, counted, duration, number, size, span
-from workbench.results.titles import shown_name
 
-# The released column name of each cost, and how a gain in it is worded.
+# The column name of each cost, and how a gain in it is worded.
 OBJECTIVES = {
-    "latency": ("ms a run", "{gain}× as fast as {old}: {now} per {per} instead of {was}"),
-    "p99": ("ms at p99", "{gain}× as fast as {old}: a p99 latency of {now} instead of {was}"),
+    "latency": (
+        "time per {per} (ms)",
+        "{gain}× as fast as {old}: {now} per {per} instead of {was}",
+    ),
+    "p99": (
+        "p99 latency (ms)",
+        "{gain}× as fast as {old}: a p99 latency of {now} instead of {was}",
+    ),
     "throughput": (
-        "ms for each batch of yours",
+        "time per input (ms)",
         "{gain}× as fast as {old} in throughput: {now} per input instead of {was}",
     ),
     "cpu": (
-        "CPU ms a run",
+        "CPU time per {per} (ms)",
         "{gain}× as efficient as {old}: {now} of CPU time per {per} instead of {was}",
     ),
     "startup": (
-        "ms to the first result",
+        "time to the first result (ms)",
         "{gain}× as fast to start as {old}: {now} to the first result instead of {was}",
     ),
     "memory": (
-        "MB, mean of peak and held",
+        "memory (MB, mean of peak and after running)",
         "{gain}× as memory-efficient as {old}: {now} instead of {was}",
     ),
 }
 _FIELDS = {"p99": "p99_ms", "cpu": "cpu_ms", "startup": "start_ms"}
+_OUTCOME_WORDS = {
+    "start": "starting point",
+    "undecided": "too close to call",
+    "wrong": "wrong outputs",
+}
+_FINAL_REASON = "measured again in new processes, so this is the most reliable time"
 TuningVerdict = Literal["faster", "keep-defaults", "inconclusive"]
 
 
@@ -84,6 +97,14 @@ class Attempt(Record, frozen=True, kw_only=True):
     cosine: float | None = None
     metric: float | None = None
 
+    @property
+    def gain_over_best(self) -> float | None:
+        """How many times as good as the best before it. Higher is better."""
+        if self.against_best is None:
+            return None
+        ratio = self.against_best.ratio
+        return 1 / ratio if ratio else ratio
+
 
 class Frames(Record, frozen=True, kw_only=True):
     fps: float
@@ -129,6 +150,8 @@ class TunedProgram(Record, frozen=True, kw_only=True):
 
 
 class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
+    costs_rank: ClassVar[int] = 0  # It measures all of a model's costs under one load.
+
     objective: str
     provider: str
     baseline: str  # the provider whose defaults it is held against
@@ -162,12 +185,8 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
     @property
     def unit(self) -> str:
         """The title of the cost that was tuned for."""
-        return shown_name(self._cost_column)
-
-    @property
-    def _cost_column(self) -> str:
-        usual = OBJECTIVES[self.objective][0]
-        return usual.replace("a run", f"a {self.program.per}") if self.program else usual
+        per = self.program.per if self.program else "run"
+        return OBJECTIVES[self.objective][0].format(per=per)
 
     @property
     def advice(self) -> str:
@@ -284,42 +303,90 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
     def rows(self) -> list[Row]:
         rows: list[Row] = [
             {
-                "tried": each.name,
-                "outcome": each.outcome,
-                self._cost_column: each.cost,
-                "× the best before it": each.against_best.ratio if each.against_best else None,
-                "cosine": None if each.cosine is None else f"{each.cosine:.4f}",
+                "configuration": each.name,
+                "outcome": _OUTCOME_WORDS.get(each.outcome, each.outcome),
+                self.unit: each.cost,
+                "gain over the previous best (×)": each.gain_over_best,
+                "cosine similarity": None if each.cosine is None else f"{each.cosine:.4f}",
                 **({"your metric": each.metric} if self.attempts[0].metric is not None else {}),
-                "why": each.reason,
+                "reason": each.reason,
             }
             for each in self.attempts
             if each.outcome != "left out"
         ]
         if self.pairs and (costs := self.costs):  # What the search saw is flattered by luck.
-            last: Row = {"tried": "all, measured again", self._cost_column: costs[0]}
-            rows.append(dict.fromkeys(rows[0]) | last | {"why": "the one to trust"})
+            last: Row = {"configuration": "final result", self.unit: costs[0]}
+            rows.append(dict.fromkeys(rows[0]) | last | {"reason": _FINAL_REASON})
         return rows
 
     def measurements(self) -> list[Measurement]:
         return [self._measured(self.objective, "speedup", self.speedup, ci=self.speedup_ci)]
 
+    @property
+    def baseline_provider(self) -> str:
+        """The provider whose defaults the recipe is held against."""
+        return self.baseline
+
+    def unchanged_costs(self, provider: str) -> ModelCosts:
+        """Return the costs of the default settings, if they were timed."""
+        if self.speedup is None:
+            return ModelCosts()
+        return _model_costs(self.before, file_bytes=None)
+
+    def measured_gain(self, context: GainContext) -> Gain | None:
+        """Return the gain of the recipe, if it was confirmed on hardware."""
+        if not (self.steps and self.speedup and self.evidence == "measured"):
+            return None
+        if self.verdict not in ("faster", None) or self.speedup <= 1:
+            return None
+
+        recipe = Path(context.section).with_name("recipe")
+        shipped = (context.folder / recipe / "model").rglob("*")
+        shipped_bytes = sum(file.stat().st_size for file in shipped if file.is_file())
+
+        shortens: Literal["runs", "start-up", "other"] = "other"
+        if self.objective == "startup":
+            shortens = "start-up"
+        elif self.objective in ("latency", "throughput"):
+            shortens = "runs"
+
+        caveat = ""
+        if self.is_lossy:
+            caveat = context.loss_caveat(self.agreement, self.inputs_supplied)
+        return Gain(
+            advice=self.advice,
+            text=self.gain,
+            speedup=self.speedup,
+            changes="recipe",
+            shortens=shortens,
+            section=context.section,
+            provider=self.provider,
+            before=_model_costs(self.before, context.file_bytes),
+            after=_model_costs(self.after, shipped_bytes or None),
+            quality=quality_text(self.agreement, is_lossy=self.is_lossy, cosine=self.cosine),
+            caveat=caveat,
+            is_lossy=self.is_lossy,
+            recipe=(recipe / "recipe.py").as_posix(),
+            create_speedup=self.speedup if shortens == "start-up" else 1,
+        )
+
     def more_tables(self) -> dict[str, list[Row]]:
         left_out = (each for each in self.attempts if each.outcome == "left out")
         return {
             "Before and after": self._usage_rows(),
-            "Left out": [{"what": each.name, "why": each.reason} for each in left_out],
+            "Not tried": [{"what": each.name, "reason": each.reason} for each in left_out],
         }
 
     def _usage_rows(self) -> list[Row]:
         if program := self.program:
-            sides = {"as it is": program.before, "tuned": program.after}
+            sides = {"unchanged": program.before, "tuned": program.after}
             return [
                 {
                     "program": name,
-                    f"ms a {program.per}": each.wall_ms,
-                    f"CPU ms a {program.per}": each.cpu_ms,
+                    f"time per {program.per} (ms)": each.wall_ms,
+                    f"CPU time per {program.per} (ms)": each.cpu_ms,
                     **(
-                        {"tokens a second": each.tokens_per_second}
+                        {"tokens per second": each.tokens_per_second}
                         if each.tokens_per_second
                         else {}
                     ),
@@ -330,18 +397,30 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
         return [
             {
                 "recipe": name,
-                "latency ms": each.latency_ms,
-                "p99 ms": each.p99_ms,
+                "latency (ms)": each.latency_ms,
+                "p99 (ms)": each.p99_ms,
                 **(
-                    {"inputs a second": 1000 / each.input_ms}
+                    {"inputs per second": 1000 / each.input_ms}
                     if self.objective == "throughput"
                     else {}
                 ),
-                f"CPU ms an input{paced}": each.cpu_ms,
-                "start-up ms": each.start_ms,
-                "peak MB": each.peak_bytes / 1e6,
-                "held MB": each.held_bytes / 1e6,
+                f"CPU time per input{paced} (ms)": each.cpu_ms,
+                "start-up (ms)": each.start_ms,
+                "peak memory (MB)": each.peak_bytes / 1e6,
+                "memory after running (MB)": each.held_bytes / 1e6,
             }
             for name, each in (("defaults", self.before), ("tuned", self.after))
             if each and (self.steps or name == "defaults")
         ]
+
+
+def _model_costs(usage: Usage | None, file_bytes: int | None) -> ModelCosts:
+    if usage is None:
+        return ModelCosts(file_bytes=file_bytes)
+    return ModelCosts(
+        latency_ms=usage.latency_ms,
+        input_ms=usage.input_ms,
+        start_ms=usage.start_ms,
+        peak_bytes=usage.peak_bytes,
+        file_bytes=file_bytes,
+    )

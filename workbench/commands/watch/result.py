@@ -177,10 +177,10 @@ class Watch(Result, frozen=True, kw_only=True, tag="watch"):
                 "asked for": ", ".join(each.providers_asked) or None,
                 "ran on": ", ".join(each.providers_got),
                 "sessions": each.instances,
-                "ms to create": each.create_ms,
+                "session creation (ms)": each.create_ms,
                 "calls": each.runs,
-                "ms in calls": each.run_ms,
-                "median ms": each.median_ms,
+                "time in calls (ms)": each.run_ms,
+                "median (ms)": each.median_ms,
                 "shapes": len(each.shapes),
                 "% of the time": 100 * self.share_of(each),
             }
@@ -194,7 +194,7 @@ class Watch(Result, frozen=True, kw_only=True, tag="watch"):
         made: list[Row] = [
             {
                 "model": each.name,
-                "made at": " from ".join(Path(line).name for line in each.made_at),
+                "created at": " from ".join(Path(line).name for line in each.made_at),
                 "threads": each.threads,
                 "options": ", ".join(f"{k}={v}" for k, v in self._options(each).items()) or None,
             }
@@ -206,8 +206,8 @@ class Watch(Result, frozen=True, kw_only=True, tag="watch"):
                 "inputs": ", ".join(f"{k} {dimensions(v)}" for k, v in [*shape.inputs.items()][:3]),
                 "calls": shape.runs,
                 "% of its calls": 100 * shape.share,
-                "median ms": shape.median_ms,
-                "ms in all": shape.run_ms,
+                "median (ms)": shape.median_ms,
+                "total time (ms)": shape.run_ms,
             }
             for each, shape in sorted(
                 ((each, shape) for each in self.sessions for shape in each.shapes),
