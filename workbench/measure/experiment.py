@@ -7,14 +7,14 @@ import itertools
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
 from workbench.arguments import as_list
 from workbench.eps import CPU
 from workbench.eps.provider import Precision
-from workbench.errors import ProviderError, WorkbenchError
+from workbench.errors import ProviderError, UnloadableError, WorkbenchError
 from workbench.files import PathLike, scratch_folder
 from workbench.measure.agreement import (
     TOLERANCES,
@@ -26,7 +26,7 @@ from workbench.measure.agreement import (
 )
 from workbench.measure.builds import Builds
 from workbench.measure.candidates import Candidates, Target, resolve
-from workbench.measure.explain_failure import FailedRun, diagnosis, unloadable
+from workbench.measure.failures import diagnose
 from workbench.measure.fingerprint import fingerprint
 from workbench.measure.inner_tensors import open_exposed
 from workbench.measure.input_sets import InputSet, StoredOutputs, size_ranges, spool
@@ -34,7 +34,7 @@ from workbench.measure.metric import Metric
 from workbench.measure.probe import check_runs_anything
 from workbench.measure.process import Process
 from workbench.measure.reference import Reference, outputs_file, record_outputs, timed_mix
-from workbench.measure.runner import SessionRunner
+from workbench.measure.runner import SessionRunner, try_loading
 from workbench.measure.self_checks import (
     LEVEL,
     OPTIMIZER_FINDING,
@@ -50,11 +50,15 @@ from workbench.models.graph import Graph
 from workbench.models.workload import Workload, workload
 from workbench.results.base import InputCounts
 from workbench.results.records import Environment, Finding, named_options
+from workbench.runtime.failure import InputFailure, LoadFailure, NodeFailure
 from workbench.runtime.machine import survey_machine
 from workbench.runtime.runtimes import Runtime
 from workbench.runtime.turns import cell_turn
 from workbench.worker import arrays
-from workbench.worker.protocol import Outputs
+from workbench.worker.protocol import CUSTOM_OPS, Outputs
+
+if TYPE_CHECKING:
+    from workbench.diagnosis.inputs import InputDiagnosis
 
 _EMULATED_SECONDS = 0.75
 _GENERATING_MS, _MS_FOR_EACH_SET = 1500, 3
@@ -165,7 +169,7 @@ class Experiment:
             except ProviderError as error:
                 if not runner.process.worker.is_alive:
                     raise  # A crash or a hang is the provider's, whatever the model.
-                raise unloadable(self.workload, runner.process, error) from None
+                raise _unloadable(self.workload, runner.process, error) from None
             settled, outputs = self._first_that_runs(runner)
             random = find_random(settled.graph, outputs[0], lambda: runner.infer(self.inputs[0])[0])
             sets, mix = self._record(runner, settled, outputs[0])
@@ -249,7 +253,7 @@ class Experiment:
             ]
 
         def explain(each: InputSet, error: ProviderError) -> WorkbenchError:
-            return FailedRun(work, error, each.file, each.name).error()
+            return diagnose(InputFailure(work, error, each.file, each.name)).error()
 
         sets, self.run_ms = record_outputs(
             runner, sets + generate(max(own, 2) - max(len(sets), self.supplied)), explain
@@ -272,8 +276,8 @@ class Experiment:
         except ProviderError as error:
             cause = f"The model fails on the inputs that the metric gives it: {error.reason}."
             remedy = "Give `run` a dict that maps input names to arrays."
-            if found := diagnosis(self.workload.graph, error):
-                cause, remedy = f"{cause} {found.finding.message}", found.finding.remedy
+            if found := diagnose(NodeFailure(self.workload.graph, error)):
+                cause, remedy = f"{cause} {found.message}", found.remedy
             raise WorkbenchError(cause, remedy) from None
         if not math.isfinite(score):
             raise WorkbenchError(
@@ -308,7 +312,8 @@ class Experiment:
 
     def _first_that_runs(self, runner: SessionRunner) -> tuple[Workload, list[Outputs]]:
         """Try one guess after another. One that gives NaN is kept only if none does better."""
-        original, failed, attempts, fallback = self.workload, list[FailedRun](), 0, None
+        original, attempts, fallback = self.workload, 0, None
+        failed: list[InputDiagnosis] = []
         fitting = (work for each in failed for work in each.fitting_guesses())
         for work in itertools.chain([original], original.other_guesses(), fitting):
             is_remedy_for_nan = work.record.assumed == original.record.assumed
@@ -325,7 +330,9 @@ class Experiment:
                 attempts += 1
                 if not failed:
                     name = _supplied_name(work, len(outputs))
-                    failed.append(FailedRun(work, error, self.inputs[len(outputs)], name))
+                    failed.append(
+                        diagnose(InputFailure(work, error, self.inputs[len(outputs)], name))
+                    )
                     # A second set may be our rearrangement, which a later guess leaves out.
                     if failed[0].is_certain and not (fallback or outputs):
                         break
@@ -397,6 +404,19 @@ class Experiment:
     def findings(self) -> list[Finding]:
         of_inputs = input_findings(self.workload, self.reference, self.counts())
         return [*self.workload.findings, *self._self_findings, *self._fp16_findings, *of_inputs]
+
+
+def _unloadable(work: Workload, process: Process, error: ProviderError) -> UnloadableError:
+    failure = LoadFailure(
+        workload=work,
+        error=error,
+        runtime_version=process.target.runtime.version,
+        has_custom_ops=CUSTOM_OPS in process.target.session_options,
+        worker=process.worker,
+        try_loading=functools.partial(try_loading, process),
+    )
+    cause = diagnose(failure)
+    return UnloadableError(cause.message, cause.remedy)
 
 
 def _supplied_name(work: Workload, place: int) -> str | None:

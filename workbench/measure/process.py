@@ -13,6 +13,7 @@ from workbench.measure.builds import Builds
 from workbench.measure.candidates import Target
 from workbench.results.records import Device, Evidence
 from workbench.runtime.client import Worker, WorkerError
+from workbench.runtime.failure import WorkerFailure
 from workbench.worker import api
 from workbench.worker.protocol import Placement
 
@@ -56,13 +57,10 @@ class Process:
     def _explain(self, error: WorkerError) -> WorkbenchError:
         if error.code == "description":
             return DescriptionError(f"{error.reason}.", error.remedy)
-        # Some libraries, such as cuDNN, are loaded only when a node first needs them.
-        is_machine = self._is_opening or failures.missing_library(error.cause)
-        may_be_installation = is_machine and not error.lacks_memory
-        fault = failures.machine_fault(self.target, error) if may_be_installation else None
-        return fault or failures.failed(
-            self.target, error.reason, error.remedy, error.log, error.code
-        )
+        target = self.target
+        if cause := failures.diagnose(WorkerFailure(target.provider, error, self._is_opening)):
+            return failures.unavailable(target, cause.message, cause.remedy, error.log, cause.code)
+        return failures.failed(target, error.reason, error.remedy, error.log, error.code)
 
     @contextlib.contextmanager
     def opening(self) -> Iterator[None]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 
+from workbench.errors import ProviderError
 from workbench.measure.input_sets import InputSet
 from workbench.measure.process import Process, check_took_nodes, short_names
 from workbench.worker import api
@@ -99,6 +100,17 @@ class SessionRunner(Runner["runners.OfSession"]):
             return self.process.call(
                 api.runners.OfSession, self.process.provider, self.model, self._options
             )
+
+
+def try_loading(process: Process, model: bytes) -> str | None:
+    """Load a serialized model in the process, and return ONNX Runtime's reason if it refuses."""
+    file = process.worker.folder / "node.onnx"
+    file.write_bytes(model)
+    try:
+        SessionRunner(process, file).activate()
+    except ProviderError as error:
+        return error.reason
+    return None
 
 
 class RecipeRunner(Runner["runners.OfRecipe"]):

@@ -1,23 +1,20 @@
 """Right before fast: prove where a runner runs, and that it computes what the reference does."""
 
-import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from workbench.diagnosis.operands.node_report import NodeReport
-from workbench.errors import ProviderError, WorkbenchError
+from workbench.errors import ProviderError
 from workbench.measure import failures
 from workbench.measure.agreement import Allowance
 from workbench.measure.candidates import Target
-from workbench.measure.explain_failure import diagnosis
 from workbench.measure.input_sets import InputSet
 from workbench.measure.process import Process
 from workbench.measure.reference import Reference
 from workbench.measure.runner import AnyRunner, SessionRunner
-from workbench.models.graph import read_graph
 from workbench.progress import advance, steps_bar
-from workbench.results.records import Agreement, Finding
+from workbench.results.records import Agreement
+from workbench.runtime.failure import Cause, NodeFailure
 from workbench.worker.protocol import Outputs, Placement
 
 _MOST_NEW_SHAPES = 16
@@ -111,10 +108,10 @@ def _infer(runner: AnyRunner, each: InputSet, first: InputSet) -> tuple[Outputs,
         raise failures.failed(runner.target, why, remedy, error.log, "later-set") from None
 
 
-def _cause_in_model(runner: AnyRunner, each: InputSet, error: ProviderError) -> Finding | None:
+def _cause_in_model(runner: AnyRunner, each: InputSet, error: ProviderError) -> Cause | None:
     """For a model other than the reference's, which may take fewer sizes."""
-    if isinstance(runner, SessionRunner) and NodeReport.read(error.reason).operator:
-        with contextlib.suppress(WorkbenchError):
-            found = diagnosis(read_graph(runner.model), error, each.file)
-            return found.finding if found and found.is_cause else None
+    if isinstance(runner, SessionRunner):
+        cause = failures.diagnose(NodeFailure(runner.model, error, each.file))
+        if cause and cause.is_certain:
+            return cause
     return None

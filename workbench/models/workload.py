@@ -14,10 +14,10 @@ import numpy as np
 from workbench.arguments import Pairs, as_dim_ranges, as_shapes, is_unset
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
+from workbench.models.cautions import cautions
 from workbench.models.graph import Graph
 from workbench.models.guesses import GUESSES, Guess
 from workbench.models.locate import DEFAULT_MODEL, open_model
-from workbench.models.obstacles import cautions
 from workbench.models.shapes import Sizes, lengths, settle_sizes
 from workbench.models.supplied import Inputs, SuppliedSets
 from workbench.models.values import ValueContext, generate, vary

@@ -17,7 +17,7 @@ from workbench.commands.copies.request import Pipeline
 from workbench.errors import DescriptionError, WorkbenchError, choices
 from workbench.measure.candidates import Candidates
 from workbench.measure.experiment import Experiment, reference_target
-from workbench.measure.explain_failure import diagnosis
+from workbench.measure.failures import diagnose
 from workbench.measure.process import Process
 from workbench.measure.runner import PipelineRunner
 from workbench.measure.settings import Settings
@@ -25,6 +25,7 @@ from workbench.models.array_files import read_arrays
 from workbench.models.graph import Graph
 from workbench.models.locate import open_model
 from workbench.results.records import InputRecord, ModelRecord
+from workbench.runtime.failure import NodeFailure
 from workbench.runtime.machine import survey_machine
 from workbench.worker import api, arrays
 from workbench.worker.protocol import LOOPED_MODEL
@@ -55,9 +56,9 @@ def naming(name: str, graphs: Mapping[str, Graph] | None = None) -> Iterator[Non
     try:
         yield
     except DescriptionError as error:
-        found = (diagnosis(graph, error) for graph in (graphs or {}).values())
+        found = (diagnose(NodeFailure(graph, error)) for graph in (graphs or {}).values())
         # Models of one pipeline may share a node's name, and then neither is sure.
-        if len(causes := [each.finding for each in found if each and each.is_cause]) == 1:
+        if len(causes := [cause for cause in found if cause and cause.is_certain]) == 1:
             cause = f"{name}: {error.cause} {causes[0].message}"
             raise WorkbenchError(cause, causes[0].remedy) from None
         raise WorkbenchError(f"{name}: {error.cause}", error.remedy) from None

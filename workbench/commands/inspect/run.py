@@ -1,5 +1,6 @@
 """Describe a model from its graph alone, without its external weights or its provider."""
 
+import functools
 import os
 from collections.abc import Iterator
 
@@ -8,7 +9,8 @@ from msgspec.structs import replace
 from workbench.arguments import Paths
 from workbench.commands.inspect.outline import refusal
 from workbench.commands.inspect.result import Declared, DimensionLimit, Inspection
-from workbench.diagnosis.logs.recognition import recognise
+from workbench.diagnosis.loading import known_remedy, operator_cause
+from workbench.diagnosis.obstacles import REPAIRABLE, Limits, obstacles, runtime_limits
 from workbench.diagnosis.operands.dry_run import DryRunner
 from workbench.diagnosis.operands.size_limits import branch_surveys, in_branches, limit_findings
 from workbench.eps import CPU, describe_provider
@@ -16,13 +18,12 @@ from workbench.errors import ProviderUnavailableError, WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.candidates import Target, resolve
 from workbench.measure.failures import check_installed
-from workbench.measure.limits import runtime_limits
-from workbench.measure.load_causes import load_cause
 from workbench.measure.process import Process
+from workbench.measure.runner import try_loading
 from workbench.measure.settings import Settings
+from workbench.models.cautions import cautions
 from workbench.models.graph import Graph, TensorInfo
 from workbench.models.locate import DEFAULT_MODEL, open_model
-from workbench.models.obstacles import REPAIRABLE, Limits, cautions, obstacles
 from workbench.results.base import current_environment
 from workbench.results.records import Finding, Severity
 from workbench.runtime.machine import survey_machine
@@ -139,16 +140,16 @@ def _obstacles(
             Finding("not-checked", "warning", message, error.remedy),
         ]
     with Process(target, {}, _SECONDS) as child:
-        known = runtime_limits(child)
+        known = runtime_limits(child.worker, target.runtime.version)
         found = list(obstacles(graph, known, bool(options)))
         hidden_by = {each.id for each in found} - REPAIRABLE - {"external-data-missing"}
         if not (hidden_by or graph.contexts or graph.is_ort_format) and (
             why := refusal(child, graph, known.ir)
         ):
             remedy = "Export the model again; if a kernel is missing, another provider may have it."
-            remedy = next((e.remedy for e in recognise(why) if e.severity == "error"), remedy)
+            remedy = known_remedy(why) or remedy
             message = f"The model does not load on the CPU provider: {why}."
-            if cause := load_cause(graph, child, known, why):
+            if cause := operator_cause(graph, why, known, functools.partial(try_loading, child)):
                 message, remedy = f"The model does not load. {cause.message}", cause.remedy
             found.append(Finding("does-not-load", "error", message, remedy))
     return known, found

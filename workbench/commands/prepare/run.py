@@ -15,17 +15,16 @@ from workbench.commands.prepare.result import Preparation
 from workbench.commands.prepare.steps import StepRun
 from workbench.convert import converters
 from workbench.convert.converter import ModelConverter, ModelVariant
+from workbench.diagnosis.obstacles import REPAIRABLE, obstacles, runtime_limits
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, scratch_folder
 from workbench.measure.candidates import Candidates
 from workbench.measure.choosing import Need, choose
 from workbench.measure.experiment import Experiment, reference_target
-from workbench.measure.limits import runtime_limits
 from workbench.measure.process import Process
 from workbench.measure.settings import Settings
 from workbench.models.graph import Graph, read_graph
 from workbench.models.locate import DEFAULT_MODEL, open_model
-from workbench.models.obstacles import REPAIRABLE, obstacles
 from workbench.results.records import Finding
 from workbench.runtime.conversion import ConversionProcess
 from workbench.runtime.machine import survey_machine
@@ -180,7 +179,7 @@ def _loadable(
     """The original or, if that would not load or repair is asked for, its repaired copy."""
     runtime = survey_machine(settings.python).main
     with Process(reference_target(runtime, settings), {}, settings.timeout_seconds) as child:
-        known = runtime_limits(child)
+        known = runtime_limits(child.worker, runtime.version)
     found = {each.id for each in obstacles(graph, known, bool(settings.custom_ops))}
     if not (plan.repair or found) or found - REPAIRABLE or graph.contexts:
         return ModelVariant("original", graph)  # What cannot be repaired is reported as it loads.
