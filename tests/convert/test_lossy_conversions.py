@@ -91,8 +91,9 @@ def test_without_a_retry_the_plain_model_fails_at_its_head(detector):
 def test_no_further_try_starts_after_the_deadline(detector):
     with Experiment(detector, "cpu", Settings.parse({})) as experiment:
         converter = ModelConverter(experiment, "m")
-        converter.deadline = 0
-        assert not converter.int8(ModelVariant("m", read_graph(detector)), "static").kept_float
+        with converter.until(0):
+            made = converter.int8(ModelVariant("m", read_graph(detector)), "static")
+    assert not made.kept_float
 
 
 def test_diverge_sees_through_the_relu_that_the_quantizer_drops(detector, tmp_path):
@@ -192,9 +193,9 @@ def test_tensorrt_gets_symmetric_int8_with_biases_in_float(tmp_path, name, per_c
     given = weights(w=(8, 3, 1, 1), b=(8,), v=(8, 8, 1, 1))
     model = write_model(tmp_path / "m.onnx", text, **given)
     with Experiment(model, "cpu", Settings.parse({})) as experiment:
-        converter = ModelConverter(experiment, "m")
-        converter.may_retry = False  # Judging it would need the GPU.
-        converter.target = dataclasses.replace(experiment.cpu, provider=find_provider(name))
+        target = dataclasses.replace(experiment.cpu, provider=find_provider(name))
+        # A further try would be judged, and that needs the GPU.
+        converter = ModelConverter(experiment, "m", target=target, may_retry=False)
         made = converter.int8(ModelVariant("m", read_graph(model)), "static", per_channel)
         graph = onnx.load(made.graph.path).graph
     stored = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}

@@ -22,6 +22,7 @@ from workbench.measure.candidates import Target
 from workbench.measure.experiment import Experiment
 from workbench.measure.inner_tensors import Ranges, computed, measure_ranges
 from workbench.measure.input_sets import InputSet
+from workbench.measure.reference import Reference
 from workbench.measure.verify import VerifiedSession, verify
 from workbench.models.element_types import numpy_type
 from workbench.models.graph import Graph, read_graph
@@ -59,31 +60,44 @@ class ModelConverter:
     """Its files lie in the experiment's scratch folder, and go with it.
 
     A lossy conversion is judged on `target`, or else on the CPU, and tried again with more nodes in
-    float if it fails. No further try starts that would end after `deadline`, by `time.monotonic`.
+    float if it fails. Without `may_retry`, the first try is the only one.
     """
 
     def __init__(
-        self, experiment: Experiment, stem: str, convert: ConversionProcess | None = None
+        self,
+        experiment: Experiment,
+        stem: str,
+        convert: ConversionProcess | None = None,
+        *,
+        target: Target | None = None,
+        may_retry: bool = True,
     ) -> None:
         self.experiment, self._stem, self._count = experiment, stem, 0
-        self.deadline: float | None = None
-        self.target: Target | None = None
-        self.may_retry = True
+        self._deadline = math.inf
+        self._target = target
+        self._may_retry = may_retry
         self._choosing_sets: set[str] = set()  # on which the latest float nodes were chosen
         self._judged: dict[Path, VerifiedSession] = {}  # on `target`, until `verify` asks for them
         self._expected: dict[tuple[Path, Path], Outputs] = {}  # the latest inner tensors
-        self.convert = convert or experiment.stack.enter_context(
-            ConversionProcess(experiment.timeout)
-        )
+        self.convert = convert or experiment.keep_open(ConversionProcess(experiment.timeout))
+
+    @contextlib.contextmanager
+    def until(self, deadline: float) -> Generator[None, None, None]:
+        """Start no further try that would end after `deadline`, by `time.monotonic`."""
+        self._deadline = deadline
+        try:
+            yield
+        finally:
+            self._deadline = math.inf
 
     @contextlib.contextmanager
     def judging_on(self, target: Target) -> Generator[None, None, None]:
         """For a caller that checks the variants in its own way, and needs no session of them."""
-        self.target = target
+        self._target = target
         try:
             yield
         finally:
-            self.target = None
+            self._target = None
             while self._judged:
                 self._judged.popitem()[1].process.close()
 
@@ -122,7 +136,7 @@ class ModelConverter:
 
     @property
     def _seconds_left(self) -> float:
-        return math.inf if self.deadline is None else self.deadline - time.monotonic()
+        return self._deadline - time.monotonic()
 
     def fp16(
         self, source: ModelVariant, keep_io_types: bool = True, keep: tuple[str, ...] = ()
@@ -223,7 +237,7 @@ class ModelConverter:
         start = time.monotonic()
         plain = attempt(kept)
         try_seconds = 2 * (time.monotonic() - start)  # Judging takes about as long again.
-        if not plain.changed or not self.may_retry or self._seconds_left < try_seconds:
+        if not plain.changed or not self._may_retry or self._seconds_left < try_seconds:
             return plain
         with contextlib.suppress(ProviderError, ConversionError):  # `verify` will report it.
             tries = [(plain, self._judge(plain))]
@@ -291,11 +305,11 @@ class ModelConverter:
 
     @property
     def _judge_on(self) -> Target:
-        return self.target or self.experiment.cpu
+        return self._target or self.experiment.cpu
 
     def _judge(self, variant: ModelVariant) -> Agreement:
         checked = self._judged[variant.graph.path] = self.verify(variant, self._judge_on)
-        if self.target is None:
+        if self._target is None:
             self._forget(variant)
         return checked.agreement
 
@@ -335,14 +349,22 @@ class ModelConverter:
         return narrow
 
     def verify(
-        self, variant: ModelVariant, target: Target, *, all_shapes: bool = False
+        self,
+        variant: ModelVariant,
+        target: Target,
+        *,
+        all_shapes: bool = False,
+        reference: Reference | None = None,
     ) -> VerifiedSession:
+        """Check the variant on the target, against the experiment's reference or the given one."""
         experiment, graph = self.experiment, variant.graph
-        if target == self.target and not all_shapes and graph.path in self._judged:
+        if target == self._target and not all_shapes and graph.path in self._judged:
             return self._judged.pop(graph.path)
         allowance = self._allowance(variant, target)
         runner = experiment.runner(target, graph.path)
-        reference = experiment.reference_for(runner.process, all_shapes=all_shapes)
+        reference = experiment.reference_for(
+            runner.process, all_shapes=all_shapes, reference=reference
+        )
         sets, timed = (
             [replace(each, file=self.input_for(graph, each.file)) for each in own]
             for own in (reference.sets, reference.timed)

@@ -34,18 +34,21 @@ def choose(
     need: Need,
     allow_unavailable: bool,
     with_profiles: Callable[[Target], Target] = lambda target: target,
+    among: list[Target] | None = None,
 ) -> tuple[VerifiedSession, list[Finding]]:
     """The first provider that suits and runs the model. Only unnamed ones give way to the CPU.
 
     Each is tried `with_profiles` first, and without them if those may be why it failed.
+    `among` takes the place of the experiment's targets.
     """
-    targets = [target for target in experiment.targets if need.suits(target.provider)]
+    offered = experiment.targets if among is None else among
+    targets = [target for target in offered if need.suits(target.provider)]
     if not experiment.named:  # A build that was fetched for comparison is not the user's own.
         targets.sort(key=lambda target: target.runtime is not experiment.runtime)
     else:
-        targets += [target for target in experiment.targets if target not in targets]
+        targets += [target for target in offered if target not in targets]
     if allow_unavailable or not experiment.named:
-        targets.append(next((t for t in experiment.targets if t.label == "cpu"), experiment.cpu))
+        targets.append(next((t for t in offered if t.label == "cpu"), experiment.cpu))
     errors: list[ProviderError] = []
     for target in targets:
         findings, profiled = list[Finding](), with_profiles(target)

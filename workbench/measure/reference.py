@@ -4,85 +4,82 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from workbench.errors import ProviderError, WorkbenchError
 from workbench.measure import input_sets
 from workbench.measure.agreement import Allowance, Roles, judge
+from workbench.measure.candidates import Target
 from workbench.measure.input_sets import InputSet, StoredOutputs
 from workbench.measure.metric import Metric
-from workbench.measure.runner import AnyRunner
-from workbench.progress import steps_bar
 from workbench.results.records import Agreement
-from workbench.worker import arrays
 from workbench.worker.protocol import Outputs
 
-_MOST_TIMED, _USUAL_TIMED, _LEAST_TIMED = 64, 16, 3
-_LONGEST_PASS_MS = 3000
+# The number of sets in the timed mix. More sets follow the user's sizes better, but leave time
+# for fewer passes through them.
+_MOST_TIMED = 64
+_USUAL_TIMED = 16
+_LEAST_TIMED = 3
+# The mix grows past its usual size only while the budget still holds this many passes.
 _PASSES_IN_A_BUDGET = 60
+# It shrinks below its usual size to keep one pass within this time.
+_LONGEST_PASS_MS = 3000
 
 
 @dataclass(frozen=True)
 class Reference:
+    """Sets of inputs, the right outputs for each, and what is needed to judge other outputs."""
+
     sets: Sequence[InputSet]
     outputs: Sequence[Outputs]
     random: frozenset[str] = frozenset()  # outputs that change from run to run
     timed: Sequence[InputSet] = ()  # the mix; with none, the first set is timed
     metric: Metric | None = None
     roles: Roles | None = None
+    # What it was first recorded with, where that was a session.
+    model: Path | None = None
+    target: Target | None = None
 
     @classmethod
     def of(
         cls, files: Sequence[Path], outputs: Sequence[Outputs], random: frozenset[str] = frozenset()
     ) -> "Reference":
-        return cls(
-            [InputSet(f"input {n}", file) for n, file in enumerate(files, 1)], outputs, random
-        )
+        """Make a reference from files of inputs and the outputs for them."""
+        sets = [InputSet(f"input {number}", file) for number, file in enumerate(files, 1)]
+        return cls(sets, outputs, random)
 
     def judge(self, candidate: Iterable[Outputs], allowance: Allowance) -> Agreement:
-        names = (each.name for each in self.sets)
+        """Judge a candidate's outputs, which come in the order of the sets."""
+        names = [input_set.name for input_set in self.sets]
         pairs = zip(names, self.outputs, candidate, strict=True)
-        probes = {each.name for each in self.sets if each.is_probe}
+        probes = {input_set.name for input_set in self.sets if input_set.is_probe}
         return judge(pairs, allowance, self.random, self.roles, probes)
 
     @property
     def judged_sets(self) -> list[InputSet]:
-        """Those on which a model can be found wrong."""
-        return [each for each in self.sets if not each.is_probe]
+        """The sets on which a model can be found wrong."""
+        return [input_set for input_set in self.sets if not input_set.is_probe]
 
-    def only(self, wanted: Callable[[InputSet], bool]) -> "Reference":
+    def only(self, is_wanted: Callable[[InputSet], bool]) -> "Reference":
+        """Return a reference with only the wanted sets."""
         assert isinstance(self.outputs, StoredOutputs)
-        kept = [pair for pair in zip(self.sets, self.outputs.files, strict=True) if wanted(pair[0])]
-        sets, outputs = [each for each, _ in kept], StoredOutputs([file for _, file in kept])
-        return replace(
-            self, sets=sets, outputs=outputs, timed=[*filter(wanted, self.timed)] or sets[:1]
-        )
+        sets = []
+        files = []
+        for input_set, file in zip(self.sets, self.outputs.files, strict=True):
+            if is_wanted(input_set):
+                sets.append(input_set)
+                files.append(file)
+        timed = list(filter(is_wanted, self.timed))
+        return replace(self, sets=sets, outputs=StoredOutputs(files), timed=timed or sets[:1])
+
+    def was_recorded_with(self, model: Path, target: Target) -> bool:
+        """Whether it comes from that model, with the target's runtime and session options."""
+        if self.target is None or model != self.model:
+            return False
+        is_same_runtime = target.runtime == self.target.runtime
+        return is_same_runtime and target.session_options == self.target.session_options
 
 
-def outputs_file(each: InputSet, whose: str = "reference") -> Path:
-    return each.file.with_suffix(f".{whose}.npz")
-
-
-def record_outputs(
-    runner: AnyRunner,
-    sets: Sequence[InputSet],
-    explain: Callable[[InputSet, ProviderError], WorkbenchError],
-) -> tuple[list[InputSet], float]:
-    """Run those that fit on disk, covering the sizes. Returns them, and the mean time."""
-    done, spent_ms, stored = set[int](), 0.0, 0
-    with steps_bar("Running the reference", len(sets)) as bar:
-        for place in input_sets.by_coverage(sets):
-            if stored > input_sets.MOST_BYTES and len(done) > 2:
-                break
-            try:
-                outputs, ms = runner.infer(sets[place].file)
-            except ProviderError as error:
-                if not runner.process.worker.is_alive:
-                    raise
-                raise explain(sets[place], error) from None
-            arrays.save(file := outputs_file(sets[place]), outputs)
-            done.add(place)
-            spent_ms, stored = spent_ms + ms, stored + file.stat().st_size
-            bar.update()
-    return [sets[place] for place in sorted(done)], spent_ms / len(done)
+def outputs_file(input_set: InputSet, whose: str = "reference") -> Path:
+    """Return the file for someone's outputs on that set. It lies beside the inputs."""
+    return input_set.file.with_suffix(f".{whose}.npz")
 
 
 def timed_mix(
@@ -91,10 +88,15 @@ def timed_mix(
     budget: float,
     shares: Mapping[str, float] | None = None,
 ) -> list[InputSet]:
-    """All of them where a pass is short, and otherwise a sample with the same sizes."""
-    affordable = budget * 1000 / _PASSES_IN_A_BUDGET / max(run_ms, 1e-3)
-    count = min(max(affordable, _USUAL_TIMED), _MOST_TIMED, _LONGEST_PASS_MS / max(run_ms, 1e-3))
-    typical, count = [each for each in sets if each.is_typical], max(int(count), _LEAST_TIMED)
+    """Choose the sets to time: all where a pass is short, or else a sample with the same sizes.
+
+    `shares` gives, by name, each set's share of the real calls.
+    """
+    run_ms = max(run_ms, 1e-3)
+    affordable = budget * 1000 / _PASSES_IN_A_BUDGET / run_ms
+    most = min(max(affordable, _USUAL_TIMED), _MOST_TIMED, _LONGEST_PASS_MS / run_ms)
+    count = max(int(most), _LEAST_TIMED)
+    typical = [input_set for input_set in sets if input_set.is_typical]
     if shares and len({round(share, 9) for share in shares.values()}) > 1:
         return input_sets.by_share(typical, shares, count)
     return input_sets.stratified(typical, count)

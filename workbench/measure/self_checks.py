@@ -20,7 +20,9 @@ from workbench.errors import ProviderError
 from workbench.measure.agreement import TOLERANCES, relative_error
 from workbench.measure.input_sets import InputSet, by_coverage
 from workbench.measure.process import Process
+from workbench.measure.reference import Reference
 from workbench.measure.runner import SessionRunner
+from workbench.measure.verify import VerifiedSession
 from workbench.models.graph import Graph
 from workbench.results.records import Finding
 from workbench.results.text import number
@@ -319,6 +321,23 @@ class SelfCheck:
                 for row in range(min(rows_in_a_set, wanted - len(rows))):
                     rows.append({name: values[row : row + 1] for name, values in feeds.items()})
         return rows
+
+
+def causes_of_difference(
+    verified: VerifiedSession, graph: Graph, reference: Reference
+) -> list[Finding]:
+    """Find out whether an optimizer or this CPU changes the outputs of a candidate on the CPU."""
+    target = verified.target
+    if reference.was_recorded_with(graph.path, target) or not target.provider.is_cpu:
+        return []
+
+    def usual_outputs(input_set: InputSet) -> Outputs:
+        return verified.runner.infer(input_set.file)[0]
+
+    sets = reference.judged_sets
+    check = SelfCheck(verified.process, graph, sets, usual_outputs, reference.random)
+    finding = check.session_finding()
+    return [finding] if finding else []
 
 
 def _is_float(value: Any) -> bool:

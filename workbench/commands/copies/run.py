@@ -86,8 +86,6 @@ def copies(
             loop = read_loop(experiment.workload.graph, feed, steps)
             setup = loop_setup(stack.enter_context(experiment), *loop)
         stack.enter_context(naming(setup.record.name, setup.case.pipeline.graphs))
-        # Capture is one of the strategies, so the others run without it.
-        experiment.targets = [each.without_capture() for each in experiment.targets]
         verified, findings, recorder = _recorded(setup, allow_unavailable)
         result = _measured(setup, verified, recorder)
         if aliasing:
@@ -107,7 +105,9 @@ def _recorded(
         is_wanted = tries_profiles and profile_keys(target) and not target.fixes_shapes
         return with_shapes(target, profiles()) if is_wanted else target
 
-    verified, findings = choose(experiment, _NEED, allow_unavailable, with_profiles)
+    # Capture is one of the strategies, so the others run without it.
+    targets = [target.without_capture() for target in experiment.targets]
+    verified, findings = choose(experiment, _NEED, allow_unavailable, with_profiles, among=targets)
     count = setup.case.pipeline.parameters.get("steps", 1)
     # A pass may take as long as its steps would, each with the time of a first run.
     verified.process.worker.timeout += 4 * count * verified.first_run_ms / 1000
@@ -115,9 +115,7 @@ def _recorded(
     try:
         recorder.record()
     except ProviderError as error:  # Another of the pipeline's models may refuse the profiles.
-        if verified.target in (*experiment.targets, experiment.cpu) or not may_be_their_fault(
-            error
-        ):
+        if verified.target in (*targets, experiment.cpu) or not may_be_their_fault(error):
             raise
         verified.process.close()
         verified, findings, recorder = _recorded(setup, allow_unavailable, False)

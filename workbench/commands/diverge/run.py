@@ -13,6 +13,8 @@ from workbench.files import PathLike
 from workbench.measure.candidates import Candidates
 from workbench.measure.experiment import Experiment
 from workbench.measure.input_sets import InputSet
+from workbench.measure.reference_run import recorded_again
+from workbench.measure.self_checks import causes_of_difference
 from workbench.measure.settings import Settings
 from workbench.measure.tensor_errors import TensorDifference, first_to_diverge
 from workbench.results.records import Agreement, Finding
@@ -79,16 +81,17 @@ def _compare_outputs(
 ) -> Agreement:
     """With both models run as usual. It adds the causes that it finds to `findings`."""
     experiment = converter.experiment
+    reference = experiment.reference
     if first.target != experiment.cpu:
         with experiment.runner(first.target) as runner:
             runner.activate().infer(experiment.inputs[0])
             runner.placement()  # It raises if the provider took no node.
-            experiment.reference = experiment.recorded_by(runner, experiment.reference)
+            reference = recorded_again(reference, runner, first.graph, whose="first")
     variant = ModelVariant("other", second.graph, is_fused=first.is_unoptimized)
-    checked = converter.verify(variant, second.target)
+    checked = converter.verify(variant, second.target, reference=reference)
     with checked.process:
         if checked.agreement.error != 0:
-            findings += experiment.causes_of_difference(checked, second.graph)
+            findings += causes_of_difference(checked, second.graph, experiment.reference)
     return checked.agreement
 
 

@@ -133,7 +133,10 @@ def prepare(
                 verified.process.close()
             if borrows and len(experiment.reference.judged_sets) > 1:
                 findings = [*findings, _ON_CALIBRATION]
-            run = StepRun(ModelConverter(experiment, stem, convert), target, original, findings)
+            converter = ModelConverter(
+                experiment, stem, convert, target=target, may_retry=plan.retry
+            )
+            run = StepRun(converter, target, original, findings)
             result = run.all_steps(start, plan)
             return run.published(result, plan, output)
 

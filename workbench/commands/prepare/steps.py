@@ -39,12 +39,12 @@ class StepRun:
         findings: list[Finding],
     ) -> None:
         self.converter, self.experiment, self.target = converter, converter.experiment, target
-        self.original, self.findings, converter.target = original, findings, target
+        self.original = original
+        self.findings = findings
         self.steps: dict[str, Step] = {}
         self.made: dict[str, tuple[ModelVariant, VerifiedSession]] = {}
 
     def all_steps(self, start: ModelVariant, plan: Plan) -> Preparation:
-        self.converter.may_retry = plan.retry
         self._add(start, self.converter.verify(start, self.target))
         if start.name == "repaired":
             agreement = start.checked or self._by_onnx()

@@ -15,6 +15,7 @@ from workbench.errors import ProviderError, ProviderUnavailableError, WorkbenchE
 from workbench.measure.candidates import Target, with_distinct_labels
 from workbench.measure.experiment import Experiment
 from workbench.measure.findings import agreement_findings, fixed_shapes_finding, runtime_findings
+from workbench.measure.self_checks import causes_of_difference
 from workbench.measure.verify import VerifiedSession
 from workbench.models.graph import Graph
 from workbench.models.locate import open_model
@@ -95,7 +96,7 @@ def examine(
     if experiment.is_reference_unoptimized:
         than = "the unoptimized graph"
     if verified.agreement.verdict == "differ":
-        findings += experiment.causes_of_difference(verified, entrant.graph)
+        findings += causes_of_difference(verified, entrant.graph, experiment.reference)
     findings += runtime_findings(verified) + agreement_findings(verified, than)
     if without_fixing:
         findings.append(

@@ -50,8 +50,8 @@ def tune_model(
         parsed,
         is_thorough=goal.allows_loss(parsed),
         reuses_engines=not goal.needs_fresh_process,
+        min_cosine=goal.min_cosine,
     )
-    experiment.min_cosine = goal.min_cosine
     work = experiment.workload
     check_numpy_types(work.graph, "workbench tune")
     output = Output(

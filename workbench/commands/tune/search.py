@@ -1,5 +1,6 @@
 """Improve one thing at a time. A candidate replaces the best only by beating it side by side."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -93,10 +94,9 @@ class Search(Generic[C, R]):
         """The `converters` are told when the budget ends."""
         with seconds_bar("Searching", self.subject.budget) as bar:
             for stage in stages:
-                for converter in converters if self.is_timed else ():
-                    converter.deadline = time.monotonic() + self.seconds_left
                 try:
-                    self.stage(stage(self.best))
+                    with self._within_budget(converters):
+                        self.stage(stage(self.best))
                 except KeyboardInterrupt:
                     announce(
                         "Interrupted. Checking the best result so far. Interrupt again to stop at "
@@ -104,6 +104,14 @@ class Search(Generic[C, R]):
                     )
                     self.interrupted = True
                 advance(bar, self.subject.budget - self.seconds_left)
+
+    def _within_budget(self, converters: Sequence[ModelConverter]) -> contextlib.ExitStack:
+        """A context in which the converters start no further try after the budget's end."""
+        limits = contextlib.ExitStack()
+        if self.is_timed:
+            for converter in converters:
+                limits.enter_context(converter.until(time.monotonic() + self.seconds_left))
+        return limits
 
     def stage(self, steps: Iterable[SearchStep[C]]) -> None:
         """On a software device nothing is timed, and the last step that is right is taken."""

@@ -207,8 +207,12 @@ class RecordedSession:
         settings = Settings.parse(given)
         names = as_list(request.providers) or usable_providers(self.watched)
         others = [name for name in names if name != self.watched.provider]
-        experiment = Experiment(self.graph.path, [self._candidate, *others], settings)
-        experiment.min_cosine = request.goal.min_cosine
+        experiment = Experiment(
+            self.graph.path,
+            [self._candidate, *others],
+            settings,
+            min_cosine=request.goal.min_cosine,
+        )
         check_numpy_types(self.graph, "workbench tune")
         recipes = Recipes(stack.enter_context(experiment), request.goal)
         converter = ModelConverter(experiment, "model")
