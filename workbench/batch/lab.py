@@ -4,15 +4,23 @@ import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 from workbench.files import PathLike, bundled, digest
+from workbench.options import PythonOnly
 from workbench.progress import announce
 from workbench.results.output import Output
 from workbench.worker.processes import is_root
 
 
-def lab(folder: PathLike = "workbench-notebooks", *, jupyter_options: Sequence[str] = ()) -> None:
-    """Copy the notebooks to a folder, and run JupyterLab there until you press Ctrl-C.
+def lab(
+    folder: PathLike = "workbench-notebooks",
+    *,
+    jupyter_options: Annotated[Sequence[str], PythonOnly()] = (),
+) -> None:
+    """Copy the notebooks to a folder and open JupyterLab.
+
+    It runs until you press Ctrl-C.
 
     Args:
         folder: The folder for the notebooks. Notebooks that you edited are never overwritten.

@@ -10,7 +10,8 @@ from typer.core import TyperCommand
 
 import workbench as wb
 from workbench.errors import WorkbenchError
-from workbench.measure.settings import SETTINGS, Setting
+from workbench.measure.settings import SETTINGS
+from workbench.options import Option
 
 if TYPE_CHECKING:
     from workbench.results.base import Result
@@ -60,11 +61,11 @@ def switch(flag: str, about: str, default: bool = False, name: str = "") -> Para
     return _parameter(name or flag, bool, info, default)
 
 
-def _for_setting(name: str, setting: Setting) -> Parameter:
+def _for_setting(name: str, setting: Option) -> Parameter:
     if not setting.form:
-        return switch(setting.flag, setting.about, name=name)
+        return switch(setting.flags[0], setting.about, name=name)
     declare: Callable[..., Parameter] = repeatable if setting.is_repeatable else option
-    return declare(setting.flag, setting.form, setting.about, name=name)
+    return declare(setting.flags[0], setting.form, setting.about, name=name)
 
 
 SHARED = {name: _for_setting(name, setting) for name, setting in SETTINGS.items()}

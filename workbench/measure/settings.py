@@ -5,7 +5,7 @@ import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from workbench.arguments import (
     Paths,
@@ -20,6 +20,7 @@ from workbench.errors import UnknownArgumentError, WorkbenchError, choices
 from workbench.files import absolute
 from workbench.measure.metric import as_drop, as_function
 from workbench.measure.session_options import as_switch, parse_session_options
+from workbench.options import FieldsOf, Flag, options_of
 from workbench.worker.protocol import CUSTOM_OPS
 
 if TYPE_CHECKING:
@@ -29,23 +30,14 @@ OPTION_FORM = "PROVIDER.KEY=VALUE"
 _LEAST_TIMEOUT = 60.0
 
 
-@dataclass(frozen=True)
-class Setting:
-    """How one field is spelt and read. `parse` also takes what it returns."""
+def _setting(parse: Callable[[Any], Any], default: Any) -> Any:
+    """Make a field that `parse` reads. `parse` must also take what it returns.
 
-    flag: str
-    form: str
-    about: str
-    parse: Callable[[Any], Any]
-    is_repeatable: bool
-
-
-def _setting(flag: str, form: str, about: str, parse: Callable[[Any], Any], default: Any) -> Any:
-    """A default that is a type makes an empty collection, and the flag repeatable."""
-    metadata = {"setting": Setting(flag, form, about, parse, isinstance(default, type))}
+    A default that is a type makes an empty collection.
+    """
     if isinstance(default, type):
-        return dataclasses.field(default_factory=default, metadata=metadata)
-    return dataclasses.field(default=default, metadata=metadata)
+        return dataclasses.field(default_factory=default, metadata={"parse": parse})
+    return dataclasses.field(default=default, metadata={"parse": parse})
 
 
 def _whole_path(value: Any) -> Any:
@@ -85,125 +77,70 @@ def _as_percentage(given: Any) -> str:
 class Settings:
     """The options that all measuring functions share. Pass them as keywords, or as `**settings`.
 
+    What the command line takes several times, such as `python`, may be a list.
+
     Attributes:
-        dims: The sizes of dynamic dimensions, such as `{"batch": 8}`, or a range: `"8..128"`.
-        shapes: The full shapes of inputs, such as `{"image": (1, 3, 224, 224)}`.
-        inputs: Real inputs: a file, a folder, a dict, a list of dicts, or a function.
-        fixed_shapes: Also fix the dynamic dimensions in the session.
-        options: Options of execution providers, such as `{"cuda.device_id": 1}`.
-        session_options: Attributes of `SessionOptions`, or session config entries.
-        custom_ops: Libraries of custom operators to register.
+        dims: The size of a dynamic dimension, such as batch=8, or a range, such as sequence=8..128.
+            In Python: `{"batch": 8, "sequence": "8..128"}`.
+        shapes: The full shape of one input. In Python: `{"image": (1, 3, 224, 224)}`.
+        inputs: Real inputs: an .npz file, an .npy file, or a folder of them. In Python: also a
+            dict, a list of dicts, or a function.
+        fixed_shapes: Also fix the dynamic dimensions in the session, so that it accepts only these
+            sizes.
+        options: An option of an execution provider, such as cuda.device_id=1. In Python:
+            `{"cuda.device_id": 1}`.
+        session_options: An attribute of SessionOptions, or a session config entry. In Python: a
+            dict of them.
+        custom_ops: A library of custom operators to register.
         tolerance: The largest relative L2 error at which outputs still count as correct.
-        max_changed: The share of clear answers that may change, such as `"2%"`. It allows `tune` to
-            try fp16 and int8.
-        metric: `FILE.py:FUNCTION` that scores the model's quality. Higher is better.
-        max_drop: How far the metric may fall, such as 0.01 or `"1%"`.
-        python: The Python interpreters whose ONNX Runtime to measure.
-        plugins: Libraries of plugin execution providers to register.
-        budget: The seconds that each experiment may spend on timing.
+        max_changed: Allow fp16 and int8 to change this share of the clear answers, such as 2%.
+            In Python: `"2%"`.
+        metric: Your own function that scores the model's quality. Higher is better. In Python:
+            `"FILE.py:FUNCTION"`.
+        max_drop: How far your metric may fall, such as 0.01 or 1%. Default: 0.
+        python: Measure the ONNX Runtime that this Python interpreter has.
+        plugins: The library of a plugin execution provider to register.
+        budget: The seconds that each experiment may spend on timing. Default: 30.
         timeout: Stop a provider that does not respond for this many seconds.
     """
 
-    dims: dict[str, int | tuple[int, int]] = _setting(
-        "--dim",
-        "NAME=SIZE",
-        "The size of a dynamic dimension, such as batch=8, or a range, such as sequence=8..128.",
-        as_dim_ranges,
-        dict,
+    dims: Annotated[
+        dict[str, int | tuple[int, int]],
+        Flag("NAME=SIZE", name="--dim", label="Dimensions", repeatable=True),
+    ] = _setting(as_dim_ranges, dict)
+    shapes: Annotated[
+        dict[str, tuple[int, ...]],
+        Flag("INPUT=1x3x224x224", name="--shape", label="Input shapes", repeatable=True),
+    ] = _setting(as_shapes, dict)
+    inputs: Annotated["Inputs", Flag("FILE")] = _setting(_whole_path, None)
+    fixed_shapes: bool = _setting(lambda value: as_switch(value, "`--fixed-shapes`"), False)
+    options: Annotated[
+        dict[str, Any],
+        Flag(OPTION_FORM, name="--option", label="Provider options", repeatable=True),
+    ] = _setting(lambda value: as_pairs(value, OPTION_FORM), dict)
+    session_options: Annotated[
+        dict[str, Any], Flag("KEY=VALUE", name="--session-option", repeatable=True)
+    ] = _setting(parse_session_options, dict)
+    custom_ops: Annotated[list[str], Flag("LIBRARY", label="Custom operators", repeatable=True)] = (
+        _setting(_libraries("--custom-ops"), list)
     )
-    shapes: dict[str, tuple[int, ...]] = _setting(
-        "--shape", "INPUT=1x3x224x224", "The full shape of one input.", as_shapes, dict
+    tolerance: Annotated[float | None, Flag("X")] = _setting(
+        _amount("The tolerance", zero_allowed=True), None
     )
-    inputs: "Inputs" = _setting(
-        "--inputs",
-        "FILE",
-        "Real inputs: an .npz file, an .npy file, or a folder of them.",
-        _whole_path,
-        None,
+    max_changed: Annotated[str | None, Flag("X%")] = _setting(_as_percentage, None)
+    metric: Annotated[str | None, Flag("FILE.py:FUNCTION")] = _setting(as_function, None)
+    max_drop: Annotated[str | None, Flag("X", label="Max metric drop")] = _setting(as_drop, None)
+    python: Annotated[list[str], Flag("PATH", label="Python interpreter", repeatable=True)] = (
+        _setting(as_paths, list)
     )
-    fixed_shapes: bool = _setting(
-        "--fixed-shapes",
-        "",
-        "Also fix the dynamic dimensions in the session, so that it accepts only these sizes.",
-        lambda value: as_switch(value, "`--fixed-shapes`"),
-        False,
+    plugins: Annotated[list[str], Flag("LIBRARY", name="--plugin", repeatable=True)] = _setting(
+        _libraries("--plugin"), list
     )
-    options: dict[str, Any] = _setting(
-        "--option",
-        OPTION_FORM,
-        "An option of an execution provider, such as cuda.device_id=1.",
-        lambda v: as_pairs(v, OPTION_FORM),
-        dict,
+    budget: Annotated[float, Flag("SECONDS", label="Time budget (s)")] = _setting(
+        _amount("The budget"), 30.0
     )
-    session_options: dict[str, Any] = _setting(
-        "--session-option",
-        "KEY=VALUE",
-        "An attribute of SessionOptions, or a session config entry.",
-        parse_session_options,
-        dict,
-    )
-    custom_ops: list[str] = _setting(
-        "--custom-ops",
-        "LIBRARY",
-        "A library of custom operators to register.",
-        _libraries("--custom-ops"),
-        list,
-    )
-    tolerance: float | None = _setting(
-        "--tolerance",
-        "X",
-        "The largest relative L2 error at which outputs still count as correct.",
-        _amount("The tolerance", zero_allowed=True),
-        None,
-    )
-    max_changed: str | None = _setting(
-        "--max-changed",
-        "X%",
-        "Allow fp16 and int8 to change this share of the clear answers, such as 2%.",
-        _as_percentage,
-        None,
-    )
-    metric: str | None = _setting(
-        "--metric",
-        "FILE.py:FUNCTION",
-        "Your own function that scores the model's quality. Higher is better.",
-        as_function,
-        None,
-    )
-    max_drop: str | None = _setting(
-        "--max-drop",
-        "X",
-        "How far your metric may fall, such as 0.01 or 1%. Default: 0.",
-        as_drop,
-        None,
-    )
-    python: list[str] = _setting(
-        "--python",
-        "PATH",
-        "Measure the ONNX Runtime that this Python interpreter has.",
-        as_paths,
-        list,
-    )
-    plugins: list[str] = _setting(
-        "--plugin",
-        "LIBRARY",
-        "The library of a plugin execution provider to register.",
-        _libraries("--plugin"),
-        list,
-    )
-    budget: float = _setting(
-        "--budget",
-        "SECONDS",
-        "The seconds that each experiment may spend on timing. Default: 30.",
-        _amount("The budget"),
-        30.0,
-    )
-    timeout: float | None = _setting(
-        "--timeout",
-        "SECONDS",
-        "Stop a provider that does not respond for this many seconds.",
-        _amount("The timeout"),
-        None,
+    timeout: Annotated[float | None, Flag("SECONDS", label="Timeout (s)")] = _setting(
+        _amount("The timeout"), None
     )
 
     def __post_init__(self) -> None:
@@ -216,7 +153,7 @@ class Settings:
         """From any spelling that Python, the command line or papermill gives."""
         for name in given.keys() - SETTINGS.keys():
             raise UnknownArgumentError(f"There is no argument '{name}'.", choices(name, SETTINGS))
-        return cls(**{k: SETTINGS[k].parse(v) for k, v in given.items() if not is_unset(v)})
+        return cls(**{k: _PARSERS[k](v) for k, v in given.items() if not is_unset(v)})
 
     @classmethod
     def from_namespace(cls, namespace: Mapping[str, Any]) -> Self:
@@ -245,4 +182,8 @@ class Settings:
         return self.session_options | ({CUSTOM_OPS: self.custom_ops} if self.custom_ops else {})
 
 
-SETTINGS: dict[str, Setting] = {f.name: f.metadata["setting"] for f in dataclasses.fields(Settings)}
+SETTINGS = options_of(Settings)
+_PARSERS = {field.name: field.metadata["parse"] for field in dataclasses.fields(Settings)}
+
+# The annotation of `**settings`, in a public function that takes all of them.
+SharedOptions = Annotated[Any, FieldsOf(Settings)]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Annotated
 
 from msgspec.structs import replace
 
@@ -15,6 +16,7 @@ from workbench.batch.compare.sides import Part, Parts, open_parts, source_names
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
 from workbench.measure.fingerprint import changed_outputs
+from workbench.options import Flag, PythonOnly
 from workbench.results.base import Result, current_environment
 from workbench.results.output import OutputFile, origin_key
 from workbench.results.records import Finding, Measurement, by_urgency
@@ -27,21 +29,24 @@ def compare(
     before: PathLike | Result,
     after: PathLike | Result,
     *,
-    max_regression: float | str | None = None,
-    same_outputs: bool = False,
-    is_repeat: bool = False,
-    out: PathLike | None = None,
+    max_regression: Annotated[float | str | None, Flag("5%", is_check=True)] = None,
+    same_outputs: Annotated[bool, Flag(is_check=True)] = False,
+    is_repeat: Annotated[bool, PythonOnly()] = False,
+    out: Annotated[PathLike | None, Flag("FILE.html", label="Output path")] = None,
 ) -> RunComparison:
-    """Find what changed between two saved runs: times, outputs, node placement and environment.
+    """Say what changed between two saved runs.
+
+    It compares times, outputs, node placement and the environment.
 
     Args:
-        before: A report, sweep, recording or result, or its path.
-        after: A later one of the same kind.
-        max_regression: How much slower a time may get, such as `"5%"`, beyond what noise and the
-            machine's speed explain. Anything that ran before and no longer runs also fails.
-        same_outputs: Pass only if the outputs are shown to be the same.
-        is_repeat: State that nothing changed, to learn how much this machine's times vary.
-        out: An HTML file to write the comparison to. It opens offline.
+        before: The earlier run: a saved result, or the folder of a report, sweep or recording.
+            In Python: also the result itself.
+        after: The later run, of the same kind.
+        max_regression: Fail if anything stopped working, or became slower by more than this, beyond
+            what noise and the machine's speed explain. In Python: such as `"5%"`.
+        same_outputs: Also fail if the outputs changed.
+        is_repeat: Nothing changed between the two runs: measure how much this machine drifts.
+        out: Also write the comparison as a page that opens offline.
 
     Returns:
         Each metric before and after. `.passed` says whether the limits were shown to be met.

@@ -3,7 +3,7 @@
 import glob
 import os
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -38,8 +38,9 @@ from workbench.commands.watch.saved import open_recording
 from workbench.errors import WorkbenchError, choices
 from workbench.files import PathLike, absolute, bundled, write_file
 from workbench.measure.experiment import Experiment
-from workbench.measure.settings import SETTINGS, Settings
+from workbench.measure.settings import SETTINGS, Settings, SharedOptions
 from workbench.models.locate import DEFAULT_MODEL, open_model
+from workbench.options import OUT_FOLDER_FLAG, PROVIDER_FLAG, Flag
 from workbench.privacy import Scrubber, keeping_private
 from workbench.progress import announce
 from workbench.results.output import Output, model_keys, origin_key
@@ -52,38 +53,43 @@ _SAMPLE_COSINE = 0.99  # Nothing depends on the sample's outputs, so its report 
 
 def report(
     model: PathLike = DEFAULT_MODEL,
-    providers: Names = None,
+    providers: Annotated[Names, PROVIDER_FLAG] = None,
     *,
-    out: PathLike = "workbench-report",
+    out: Annotated[PathLike, OUT_FOLDER_FLAG] = "workbench-report",
     fetch: bool = False,
-    feed: Pairs = None,
-    steps: int | str | None = None,
-    pipeline: PathLike | None = None,
-    min_cosine: float | str | None = None,
-    parameters: Pairs = None,
-    notebooks: PathLike | None = None,
-    lessons: Names = None,
+    feed: Annotated[Pairs, Flag("OUT=IN", repeatable=True)] = None,
+    steps: Annotated[int | str | None, Flag("N")] = None,
+    pipeline: Annotated[PathLike | None, Flag("FILE.py")] = None,
+    min_cosine: Annotated[float | str | None, Flag("X")] = None,
+    parameters: Annotated[Pairs, Flag("NAME=VALUE", name="--parameter", repeatable=True)] = None,
+    notebooks: Annotated[PathLike | None, Flag("DIR")] = None,
+    lessons: Annotated[Names, Flag("NAME", name="--lesson", repeatable=True)] = None,
     teaching: bool = False,
     keep_private: bool = False,
-    **settings: Any,
+    **settings: SharedOptions,
 ) -> Report:
-    """Measure a model with every notebook, and write an HTML report that says what to do.
+    """Measure a model or a recorded program, and write an HTML report.
+
+    It runs every notebook, and says what to do. Except for the default sample, tuning tries nothing
+    lossy without `min_cosine` or `max_changed`.
 
     Args:
-        model: A path, `hf:OWNER/REPO/FILE`, `sample:NAME`, or a folder that `watch` recorded.
-        providers: The providers to measure. By default, all that run on this machine.
-        out: The report's folder. Open `index.html` in it.
-        fetch: First download the providers that this machine lacks.
-        feed: For the section on copies, the outputs to feed back, as `{"OUT": "IN"}`.
-        steps: The number of steps of that loop.
-        pipeline: For the section on copies, a Python file that connects several models.
-        min_cosine: Allow fp16 and int8 down to this cosine similarity. It is 0.99 for the default
-            sample. For other models, tuning tries nothing lossy without it or `max_changed`.
-        parameters: Values for any other parameter that a notebook declares.
-        notebooks: A folder of your own notebooks, to run instead of the built-in ones.
-        lessons: Run only these notebooks, by name or number.
-        teaching: Also run the demonstrations on the samples.
-        keep_private: Leave home folders, user names and host names in the files.
+        model: A model, or the folder that `watch` wrote.
+        providers: An execution provider, such as cpu, cuda, webgpu or qnn. By default, all that run
+            on this machine.
+        out: The report's folder. Open index.html in it.
+        fetch: First download the providers that this machine needs.
+        feed: Run the model in a loop, and feed this output back to this input. In Python:
+            `{"OUT": "IN"}`. It is for the section on copies, as `steps` and `pipeline` are.
+        steps: The number of steps of the loop. Default: 30.
+        pipeline: A Python file that connects several models. Their copies are counted together.
+        min_cosine: Allow fp16 and int8 if the outputs keep their answers, and this cosine
+            similarity. It is 0.99 for the default sample.
+        parameters: Set any other parameter that a notebook declares.
+        notebooks: Run these notebooks, not the built-in ones.
+        lessons: Run only the section with this name or number.
+        teaching: Also run the longer demonstrations.
+        keep_private: Do not remove home folders, user names and host names from the output.
         **settings: The shared options, such as `dims`, `inputs` and `budget`. See `Settings`.
 
     Returns:

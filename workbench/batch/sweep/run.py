@@ -6,6 +6,7 @@ import functools
 import hashlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 import pandas as pd
@@ -22,6 +23,7 @@ from workbench.batch.sweep.runs import record, recorded, run_here, why_unavailab
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, writable_folder, write_file
 from workbench.models.locate import open_model
+from workbench.options import OUT_FOLDER_FLAG, Flag
 from workbench.privacy import keeping_private
 from workbench.progress import announce
 from workbench.results.base import current_environment
@@ -37,23 +39,25 @@ _NUMBERS = ("value", "ci_low", "ci_high")
 def sweep(
     file: PathLike,
     *,
-    out: PathLike | None = None,
-    scheduler: str | None = None,
+    out: Annotated[PathLike | None, OUT_FOLDER_FLAG] = None,
+    scheduler: Annotated[str | None, Flag("ADDRESS")] = None,
     every_machine: bool = False,
     retry_failed: bool = False,
     dry_run: bool = False,
     keep_private: bool = False,
 ) -> Sweep:
-    """Run every combination of the notebooks, models, providers and shapes in a YAML file.
+    """Run a grid of notebooks, models, providers, shapes and runtimes.
+
+    Finished runs are kept, unless what they depend on has changed.
 
     Args:
-        file: The YAML file. Finished runs are kept, unless what they depend on has changed.
-        out: The folder for the results. By default it is beside the file.
+        file: A YAML file that lists the grid.
+        out: Where to write the results. Default: FILE-results.
         scheduler: The address of a Dask scheduler, to run on a cluster.
-        every_machine: Make every run on each machine of the cluster.
-        retry_failed: Also repeat the runs that failed before.
-        dry_run: Check the file and list the runs, without running any.
-        keep_private: Leave home folders, user names and host names in the files.
+        every_machine: Do every run on every worker of the cluster.
+        retry_failed: Repeat the runs that failed.
+        dry_run: Check the file and list the runs, but do not run them.
+        keep_private: Do not remove home folders, user names and host names from the output.
 
     Returns:
         The status and metrics of each run.

@@ -1,12 +1,14 @@
 """List and prune the cache of compiled models."""
 
 import time
+from typing import Annotated
 
 from workbench.arguments import as_amount, is_unset
 from workbench.commands.cache.result import Cached, CacheListing
 from workbench.errors import WorkbenchError, choices
 from workbench.files import cache_root, discard, folder_bytes, locked
 from workbench.models.gathering import prune_hub_models
+from workbench.options import Flag, Positional
 from workbench.results.artifacts import MANIFEST, Entry, entries, prune_sweep_files
 from workbench.results.base import current_environment
 from workbench.results.output import prune_records
@@ -14,11 +16,15 @@ from workbench.results.output import prune_records
 _DAY = 86_400
 
 
-def cache(action: str | None = None, *, older_than: float | str | None = None) -> CacheListing:
+def cache(
+    action: Annotated[str | None, Positional("[prune]")] = None,
+    *,
+    older_than: Annotated[float | str | None, Flag("DAYS")] = None,
+) -> CacheListing:
     """List the compiled models in the cache, or remove them.
 
     Args:
-        action: `"prune"` removes entries. By default, they are only listed.
+        action: Remove entries. By default, they are only listed. In Python: `"prune"`.
         older_than: Remove only the entries that were not used for this many days.
 
     Returns:

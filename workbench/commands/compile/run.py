@@ -3,7 +3,7 @@
 import contextlib
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 from msgspec.structs import replace
 
@@ -33,10 +33,11 @@ from workbench.measure.candidates import Candidates, Target
 from workbench.measure.choosing import Need, choose
 from workbench.measure.experiment import Experiment
 from workbench.measure.inner_tensors import copy_model
-from workbench.measure.settings import Settings
+from workbench.measure.settings import Settings, SharedOptions
 from workbench.measure.verify import VerifiedSession
 from workbench.models.graph import Graph
 from workbench.models.locate import DEFAULT_MODEL, open_model
+from workbench.options import OUT_FOLDER_FLAG, PROVIDER_FLAG, Flag, PythonOnly
 from workbench.progress import announce, steps_bar
 from workbench.results.output import Output, model_keys
 from workbench.results.records import Finding
@@ -53,26 +54,28 @@ _NEED = Need(
 
 def compile(
     model: PathLike = DEFAULT_MODEL,
-    provider: Candidates = None,
+    provider: Annotated[Candidates, PROVIDER_FLAG] = None,
     *,
-    out: PathLike | None = None,
-    route: str | None = None,
-    ranges: Pairs = None,
-    share_with: Paths = None,
-    allow_unavailable: bool = False,
-    **settings: Any,
+    out: Annotated[PathLike | None, OUT_FOLDER_FLAG] = None,
+    route: Annotated[str | None, Flag("compiler|keys|tensorrt")] = None,
+    ranges: Annotated[
+        Pairs, Flag("NAME=MIN..MAX", name="--range", label="Shape ranges", repeatable=True)
+    ] = None,
+    share_with: Annotated[Paths, Flag("MODEL", label="Share weights with", repeatable=True)] = None,
+    allow_unavailable: Annotated[bool, PythonOnly()] = False,
+    **settings: SharedOptions,
 ) -> Compilation:
-    """Measure where start-up time goes, and how much each kind of saved model saves.
+    """Compile a model, and measure how much start-up time each kind of saved model saves.
 
     Args:
-        model: A path, `hf:OWNER/REPO/FILE` or `sample:NAME`.
-        provider: A provider's name, or a `Candidate`. Of several, the first that compiles models is
-            used.
-        out: A folder to export the compiled model to.
-        route: How the EPContext model is made: `"compiler"`, `"keys"` or `"tensorrt"`.
-        ranges: The range of each dimension, for TensorRT's shape profiles, such as `{"batch": (1,
-            8)}`.
-        share_with: Other models to share weights with.
+        model: The model: a path, hf:OWNER/REPO/FILE or sample:NAME.
+        provider: An execution provider, such as cpu, cuda, webgpu or qnn. Of several, the first
+            that compiles models is used. In Python: also a `Candidate`.
+        out: Export the compiled model and its files to this folder.
+        route: How the EPContext model is made. In Python: `"compiler"`, `"keys"` or `"tensorrt"`.
+        ranges: The range of a dimension, for TensorRT's shape profiles. In Python:
+            `{"batch": (1, 8)}`.
+        share_with: Share weights with this model.
         allow_unavailable: If the provider cannot run, measure the CPU and add a finding, instead of
             raising an error.
         **settings: The shared options, such as `dims`, `inputs` and `budget`. See `Settings`.

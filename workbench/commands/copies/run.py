@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections import Counter
-from typing import Any
+from typing import Annotated
 
 from msgspec.structs import replace
 
@@ -27,7 +27,7 @@ from workbench.measure.choosing import Need, choose
 from workbench.measure.experiment import Experiment
 from workbench.measure.process import short_names
 from workbench.measure.reference import Reference
-from workbench.measure.settings import Settings
+from workbench.measure.settings import Settings, SharedOptions
 from workbench.measure.shape_profiles import (
     may_be_their_fault,
     profile_keys,
@@ -37,6 +37,7 @@ from workbench.measure.shape_profiles import (
 from workbench.measure.verify import VerifiedSession
 from workbench.models.element_types import check_numpy_types
 from workbench.models.locate import DEFAULT_MODEL
+from workbench.options import PROVIDER_FLAG, Flag, PythonOnly
 from workbench.results.records import Agreement, Finding
 from workbench.worker import arrays
 from workbench.worker.protocol import Outputs
@@ -47,24 +48,25 @@ _STAGED = ("pinned", "stream")
 
 def copies(
     model: PathLike = DEFAULT_MODEL,
-    provider: Candidates = None,
+    provider: Annotated[Candidates, PROVIDER_FLAG] = None,
     *,
-    pipeline: PathLike | None = None,
-    feed: Pairs = None,
-    steps: int | str | None = None,
+    pipeline: Annotated[PathLike | None, Flag("FILE.py")] = None,
+    feed: Annotated[Pairs, Flag("OUT=IN", repeatable=True)] = None,
+    steps: Annotated[int | str | None, Flag("N")] = None,
     aliasing: bool = False,
-    allow_unavailable: bool = False,
-    **settings: Any,
+    allow_unavailable: Annotated[bool, PythonOnly()] = False,
+    **settings: SharedOptions,
 ) -> Copies:
-    """Count the copies between host and device, with plain `run` and with IO binding.
+    """Count host-device copies with and without IO binding.
 
     Args:
-        model: A path, `hf:OWNER/REPO/FILE` or `sample:NAME`.
-        provider: A provider's name, or a `Candidate`. Of several, the first that has device memory
-            is used.
-        pipeline: A Python file that connects several models. Give it instead of `model`.
-        feed: Run the model in a loop, and feed outputs back to inputs, as in `{"output": "input"}`.
-            Without it, one run is measured.
+        model: The model: a path, hf:OWNER/REPO/FILE or sample:NAME.
+        provider: An execution provider, such as cpu, cuda, webgpu or qnn. Of several, the first
+            that has device memory is used. In Python: also a `Candidate`.
+        pipeline: A Python file that connects several models. Their copies are counted together.
+            Give it instead of a model.
+        feed: Run the model in a loop, and feed this output back to this input. Without it, one run
+            is measured. In Python: `{"output": "input"}`.
         steps: The number of steps of the loop or the pipeline. A loop has 30 by default.
         aliasing: Also time the operators that only change a shape.
         allow_unavailable: If the provider cannot run, measure the CPU and add a finding, instead of

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from typing import Any
+from typing import Annotated
 
 from workbench.commands.diverge.result import Divergence, TensorError
 from workbench.commands.diverge.sides import ComparedSide, choose_sides
@@ -15,8 +15,9 @@ from workbench.measure.experiment import Experiment
 from workbench.measure.input_sets import InputSet
 from workbench.measure.reference_run import recorded_again
 from workbench.measure.self_checks import causes_of_difference
-from workbench.measure.settings import Settings
+from workbench.measure.settings import Settings, SharedOptions
 from workbench.measure.tensor_errors import TensorDifference, first_to_diverge
+from workbench.options import PROVIDER_FLAG, Positional
 from workbench.results.records import Agreement, Finding
 
 # These give the cause of a difference, and so a better remedy than to look at the node.
@@ -25,19 +26,19 @@ _CAUSES = ("optimizer-changes-outputs", "int8-saturates")
 
 def diverge(
     model: PathLike,
-    other: PathLike | None = None,
-    provider: Candidates = None,
-    **settings: Any,
+    other: Annotated[PathLike | None, Positional(label="Other model")] = None,
+    provider: Annotated[Candidates, PROVIDER_FLAG] = None,
+    **settings: SharedOptions,
 ) -> Divergence:
-    """Find the first node at which two models, or two providers, give different values.
+    """Find the first node at which two models, or two providers, disagree.
 
     The two sides are two models, two providers or two `python`s. With one model on the CPU, they
     are its unoptimized and its optimized graph. Tensors are matched by name, except where a
     converter gave a name to another value.
 
     Args:
-        model: A path, `hf:OWNER/REPO/FILE` or `sample:NAME`.
-        other: A converted copy of the model, to compare with it.
+        model: The model: a path, hf:OWNER/REPO/FILE or sample:NAME.
+        other: A converted copy of the model.
         provider: A provider to compare with the CPU, or two to compare with each other.
         **settings: The shared options, such as `dims`, `inputs` and `budget`. See `Settings`.
 

@@ -3,6 +3,7 @@
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -16,6 +17,7 @@ from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.candidates import Candidates
 from workbench.measure.failures import lacks_gpu, unused_providers
+from workbench.options import PROVIDER_FLAG, PYTHON_FLAG
 from workbench.results.base import current_environment
 from workbench.results.records import Finding, Severity
 from workbench.results.text import in_turn
@@ -32,12 +34,16 @@ _SECONDS = 30
 _PLUGINS = [each.plugin for each in PROVIDERS if each.plugin]
 
 
-def doctor(*, python: PathLike | None = None, providers: Candidates = None) -> Diagnosis:
+def doctor(
+    *,
+    python: Annotated[PathLike | None, PYTHON_FLAG] = None,
+    providers: Annotated[Candidates, PROVIDER_FLAG] = None,
+) -> Diagnosis:
     """Check the ONNX Runtime installation, even one that does not load.
 
     Args:
-        python: The Python interpreter whose ONNX Runtime to use. By default, this one.
-        providers: Providers to check even if their GPU is not on this machine, such as `"cuda"`.
+        python: Use the ONNX Runtime that this Python interpreter has.
+        providers: Check this provider even if its GPU is not on this machine.
 
     Returns:
         What is installed, and each problem with the command that fixes it.

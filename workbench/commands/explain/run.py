@@ -5,6 +5,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from typing import Annotated
 
 from workbench.commands.explain import verbose as logs
 from workbench.commands.explain.result import NO_CAUSE, Explanation, main_error
@@ -15,6 +16,7 @@ from workbench.diagnosis.logs.recognition import diagnose
 from workbench.diagnosis.logs.records import Gap, ParsedError, Placed
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, utf16_encoding
+from workbench.options import Flag
 from workbench.results.base import current_environment
 from workbench.results.records import Finding
 from workbench.results.text import counted, duration, size
@@ -46,12 +48,14 @@ _PHASES = {
 }
 
 
-def explain(file: PathLike = "-", *, model: PathLike | None = None) -> Explanation:
-    """Say what an error or a log of ONNX Runtime means, and how to fix it.
+def explain(
+    file: PathLike = "-", *, model: Annotated[PathLike | None, Flag("MODEL")] = None
+) -> Explanation:
+    """Say what an error or a log of ONNX Runtime means.
 
     Args:
-        file: A log file, the text itself, or `"-"` for standard input.
-        model: The model that failed. The failing node is then traced back to its inputs.
+        file: A log file, or - for standard input. In Python: also the text itself.
+        model: The model that failed, to trace the failing node in.
 
     Returns:
         The findings, with the error that ended the run first; the fields of each error; and what a

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 from msgspec.structs import replace
 
@@ -14,7 +14,8 @@ from workbench.commands.footprint.result import BuildLibrary, Dependency, Footpr
 from workbench.eps import describe_provider
 from workbench.errors import UnknownArgumentError, WorkbenchError, choices
 from workbench.files import PathLike, absolute
-from workbench.measure.settings import SETTINGS, Settings
+from workbench.measure.settings import SETTINGS, Settings, SharedOptions
+from workbench.options import PROVIDER_FLAG, Flag, PythonOnly
 from workbench.results.base import current_environment
 from workbench.results.records import Finding
 from workbench.results.text import size
@@ -29,21 +30,23 @@ _SYSTEMS = ("linux", "windows")
 def footprint(
     path: PathLike | None = None,
     *,
-    gpus: Paths = None,
-    providers: Names = None,
-    system: str | None = None,
-    model: PathLike | None = None,
-    allow_unavailable: bool = False,
-    **settings: Any,
+    gpus: Annotated[Paths, Flag("GPU", name="--gpu", label="GPUs", repeatable=True)] = None,
+    providers: Annotated[Names, PROVIDER_FLAG] = None,
+    system: Annotated[str | None, Flag("linux|windows")] = None,
+    model: Annotated[PathLike | None, Flag("MODEL")] = None,
+    allow_unavailable: Annotated[bool, PythonOnly()] = False,
+    **settings: SharedOptions,
 ) -> Footprint:
-    """List what an ONNX Runtime build contains, and which of its files you must ship.
+    """List the libraries and GPU architectures of a build, and how to build a smaller one.
+
+    It also says which of the build's files you must ship.
 
     Args:
-        path: A wheel, a folder or a library. By default, the installed build.
-        gpus: GPUs to check the build for, such as `"8.6"` or `"RTX 4090"`.
-        providers: The providers to include in the build command.
-        system: The operating system of the build command: `"linux"` or `"windows"`.
-        model: A model to run, to see which libraries it loads.
+        path: A wheel, folder or library; by default the installed build.
+        gpus: A GPU to check the build for, such as 8.6, sm_86 or 'RTX 3090'.
+        providers: An execution provider to include in the build command.
+        system: The operating system that the build command is for.
+        model: Run this model, to see which libraries it loads.
         allow_unavailable: If the provider cannot run, measure the CPU and add a finding, instead of
             raising an error.
         **settings: The shared options, such as `dims`, `inputs` and `budget`. See `Settings`.

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Iterator
+from typing import Annotated
 
 from msgspec.structs import replace
 
@@ -24,6 +25,7 @@ from workbench.measure.settings import Settings
 from workbench.models.cautions import cautions
 from workbench.models.graph import Graph, TensorInfo
 from workbench.models.locate import DEFAULT_MODEL, open_model
+from workbench.options import PYTHON_FLAG, Flag
 from workbench.results.base import current_environment
 from workbench.results.records import Finding, Severity
 from workbench.runtime.machine import survey_machine
@@ -46,16 +48,20 @@ _VERDICTS: dict[str, tuple[Severity, str]] = {
 
 
 def inspect(
-    model: PathLike = DEFAULT_MODEL, *, python: PathLike | None = None, custom_ops: Paths = None
+    model: PathLike = DEFAULT_MODEL,
+    *,
+    python: Annotated[PathLike | None, PYTHON_FLAG] = None,
+    custom_ops: Annotated[Paths, Flag("LIBRARY", label="Custom operators", repeatable=True)] = None,
 ) -> Inspection:
-    """Describe a model, and list every reason why it would not load. Weights are not read.
+    """Describe a model, its limits, and why it would not load.
 
-    It also finds limits on dynamic dimensions, such as the longest sequence or a fixed batch.
+    The limits are those of dynamic dimensions, such as the longest sequence or a fixed batch.
+    Weights are not read.
 
     Args:
-        model: A path, `hf:OWNER/REPO/FILE` or `sample:NAME`.
-        python: The Python interpreter whose ONNX Runtime to use. By default, this one.
-        custom_ops: Libraries of custom operators to register.
+        model: The model: a path, hf:OWNER/REPO/FILE or sample:NAME.
+        python: Use the ONNX Runtime that this Python interpreter has.
+        custom_ops: A library of custom operators to register.
 
     Returns:
         The model's inputs, outputs, operators and versions.

@@ -1,34 +1,39 @@
 """What `prepare` is asked to do, read and checked before any work."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from workbench.arguments import Pairs, as_count, as_list, as_paths, is_unset
 from workbench.errors import WorkbenchError, choices
 from workbench.models.supplied import Inputs
+from workbench.options import Flag
 
 _INT8_KINDS = ("dynamic", "static")
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The keyword arguments of `prepare`; docs/preparation.md explains each."""
+    """The steps that `prepare` takes as keywords. Its docstring explains each."""
 
     repair: bool = False
-    ir: int | None = None
-    opset: int | None = None
+    ir: Annotated[int | None, Flag("N", label="IR version")] = None
+    opset: Annotated[int | None, Flag("N")] = None
     fix_shapes: bool = False
-    fold: bool = False
-    fuse: bool = False
-    fp16: bool = False
-    keep_io_types: bool = True
-    keep_fp32: tuple[str, ...] = ()
-    int8: tuple[str, ...] = ()
-    calibration: Inputs = None
+    fold: Annotated[bool, Flag(label="Fold constants")] = False
+    fuse: Annotated[bool, Flag(label="Fuse transformer blocks")] = False
+    fp16: Annotated[bool, Flag(label="fp16")] = False
+    keep_io_types: Annotated[bool, Flag(label="Keep input and output types")] = True
+    keep_fp32: Annotated[
+        tuple[str, ...], Flag("NODE|OPERATOR", label="Keep in fp32", repeatable=True)
+    ] = ()
+    int8: Annotated[tuple[str, ...], Flag("dynamic|static", label="int8", repeatable=True)] = ()
+    calibration: Annotated[Inputs, Flag("PATH")] = None
     per_channel: bool = False
     reduce_range: bool = False
     retry: bool = True
-    dynamic_axes: Pairs = None
+    dynamic_axes: Annotated[Pairs, Flag("INPUT.AXIS=NAME", name="--dynamic", repeatable=True)] = (
+        None
+    )
 
     @classmethod
     def take_from(cls, arguments: dict[str, Any]) -> "Plan":

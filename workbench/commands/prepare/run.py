@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from workbench.arguments import is_unset
 from workbench.commands.prepare.exporting import DEFAULT_OPSET, export, torch_source
@@ -25,6 +25,7 @@ from workbench.measure.process import Process
 from workbench.measure.settings import Settings
 from workbench.models.graph import Graph, read_graph
 from workbench.models.locate import DEFAULT_MODEL, open_model
+from workbench.options import PROVIDER_FLAG, FieldsOf, Flag, PythonOnly
 from workbench.results.records import Finding
 from workbench.runtime.conversion import ConversionProcess
 from workbench.runtime.machine import survey_machine
@@ -39,41 +40,46 @@ _ON_CALIBRATION = Finding(
 
 def prepare(
     model: PathLike = DEFAULT_MODEL,
-    provider: Candidates = None,
+    provider: Annotated[Candidates, PROVIDER_FLAG] = None,
     *,
-    out: PathLike | None = "workbench-prepared",
-    allow_unavailable: bool = False,
-    **arguments: Any,
+    out: Annotated[
+        PathLike | None, Flag("DIR|FILE.onnx", label="Output path")
+    ] = "workbench-prepared",
+    allow_unavailable: Annotated[bool, PythonOnly()] = False,
+    **arguments: Annotated[Any, FieldsOf(Plan, Settings)],
 ) -> Preparation:
-    """Write converted copies of a model, and check each one against the original.
+    """Write converted copies of a model, each checked against the original.
 
     The steps run in this order: `repair`, `ir`, `opset`, `fuse`, `fix_shapes`, `fold`. Then `fp16`
     and `int8` each convert that result. If you name no step, `repair` and `fold` run.
 
+    `repair` frees a batch that the inputs declare as dynamic and the export fixed, if the result is
+    right row by row. `dynamic_axes` then names the inputs whose declared batch to free.
+
     Args:
-        model: A model, or `FILE.py:FUNCTION` to export one from PyTorch.
-        provider: The provider on which to check and time the copies. By default, the CPU.
-        out: A folder, an .onnx file to keep only the last step, or None to keep nothing.
+        model: A model, or FILE.py:FUNCTION to export one from PyTorch.
+        provider: The execution provider on which to check and time the copies. By default, the CPU.
+        out: A folder, or an .onnx file to keep only the last step. In Python: None keeps nothing.
         allow_unavailable: If the provider cannot run, measure the CPU and add a finding, instead of
             raising an error.
-        repair: Fix the problems that stop the model from loading. Free a batch that the inputs
-            declare as dynamic and the export fixed, if the result is right row by row.
-        ir: Set the IR version to this number.
-        opset: Convert the model to this opset.
+        repair: Fix the problems that stop the model from loading, and free a fixed batch.
+        ir: Set the model's IR version to this number.
+        opset: Convert to this opset.
         fuse: Fuse transformer blocks.
-        fix_shapes: Replace dynamic dimensions with the sizes in `dims` and `shapes`.
+        fix_shapes: Replace dynamic dimensions with the sizes given for the inputs.
         fold: Fold constants and shape operators.
         fp16: Convert to fp16. Nodes that would overflow stay in fp32.
-        keep_io_types: With `fp16`, leave the inputs and outputs in fp32. On by default.
-        keep_fp32: With `fp16`, the nodes or operator types to keep in fp32.
-        int8: Quantize to int8: `"dynamic"`, `"static"`, or a list of both.
+        keep_io_types: With fp16, leave inputs and outputs in fp32. In Python: True by default.
+        keep_fp32: With fp16, keep this node, or this operator type, in fp32.
+        int8: Quantize to int8 with this method. In Python: `"dynamic"`, `"static"`, or a list of
+            both.
         calibration: Real inputs on which to calibrate static quantization.
         per_channel: Quantize weights with a separate scale for each channel.
-        reduce_range: Quantize weights to 7 bits, for CPUs without VNNI.
-        retry: If fp16 or int8 is too inaccurate, try again with the nodes that cause it in fp32. On
-            by default.
-        dynamic_axes: The axes to make dynamic in a PyTorch export, such as `{"x.0": "batch"}`.
-            With `repair`, the inputs of an .onnx model whose declared batch to free.
+        reduce_range: Quantize weights to 7 bits, which avoids saturation on CPUs without VNNI.
+        retry: If fp16 or int8 is too inaccurate, try again with the nodes that cause it in fp32.
+            In Python: True by default.
+        dynamic_axes: Make this axis dynamic when exporting from PyTorch, or in a repair. In Python:
+            `{"x.0": "batch"}`.
         **arguments: The shared options, such as `dims`, `inputs` and `budget`. See `Settings`.
 
     Returns:

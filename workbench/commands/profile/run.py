@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from msgspec.structs import asdict
 
@@ -30,8 +30,9 @@ from workbench.measure.runner import (
     ProfiledPipelineRunner,
     SessionRunner,
 )
-from workbench.measure.settings import Settings
+from workbench.measure.settings import Settings, SharedOptions
 from workbench.models.locate import DEFAULT_MODEL
+from workbench.options import OUT_FILE_FLAG, PROVIDER_FLAG, Flag, PythonOnly
 from workbench.progress import advance, steps_bar
 from workbench.recorder.interception import FLUSH_DENORMALS
 from workbench.results.output import OutputFile, model_keys
@@ -52,26 +53,29 @@ _NEED = Need(lambda provider: provider.accelerator and not provider.builds_engin
 
 def profile(
     model: PathLike = DEFAULT_MODEL,
-    provider: Candidates = None,
+    provider: Annotated[Candidates, PROVIDER_FLAG] = None,
     *,
-    runs: int | str | None = None,
-    out: PathLike | None = None,
-    pipeline: PathLike | None = None,
-    steps: int | str | None = None,
-    allow_unavailable: bool = False,
-    **settings: Any,
+    runs: Annotated[int | str | None, Flag("N")] = None,
+    out: Annotated[PathLike | None, OUT_FILE_FLAG] = None,
+    pipeline: Annotated[PathLike | None, Flag("FILE.py")] = None,
+    steps: Annotated[int | str | None, Flag("N")] = None,
+    allow_unavailable: Annotated[bool, PythonOnly()] = False,
+    **settings: SharedOptions,
 ) -> Profile:
-    """Where does the time of a run go? Records a trace and analyses it.
+    """Record a profiling trace and analyse it.
 
     Args:
-        model: The model to run.
-        provider: By default a hardware GPU if one works, otherwise the CPU.
-        runs: How many runs to record. By default up to 100, within the budget.
-        out: Where to keep the raw trace.
-        pipeline: A pipeline file, as in `copies`. One run is then a whole pass.
-        steps: The number of steps in a pass of that pipeline.
-        allow_unavailable: As in `compile`.
-        **settings: The shared settings.
+        model: The model: a path, hf:OWNER/REPO/FILE or sample:NAME.
+        provider: An execution provider, such as cpu, cuda, webgpu or qnn. By default, a hardware
+            GPU if one works, otherwise the CPU. In Python: also a `Candidate`.
+        runs: The number of runs to record. Default: up to 100, within the budget.
+        out: Save the raw trace to this file.
+        pipeline: A Python file that connects several models, as for `copies`. One run is then a
+            whole pass.
+        steps: The number of steps of the pipeline.
+        allow_unavailable: If the provider cannot run, measure the CPU and add a finding, instead of
+            raising an error.
+        **settings: The shared options, such as `dims`, `inputs` and `budget`. See `Settings`.
 
     Returns:
         A `Profile`: the trace, and the time of a run without the profiler.

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
 
 from msgspec.structs import replace
 
@@ -15,6 +16,7 @@ from workbench.files import PathLike
 from workbench.measure.candidates import Target, resolve
 from workbench.measure.failures import lacks_gpu, unused_providers
 from workbench.measure.probe import probe
+from workbench.options import PYTHON_FLAG, Positional
 from workbench.progress import announce, steps_bar
 from workbench.results.base import current_environment
 from workbench.results.records import Finding
@@ -34,20 +36,20 @@ _NEEDED_BY_LESSONS: tuple[Callable[[Provider], object], ...] = (
 
 
 def providers(
-    action: str | None = None,
+    action: Annotated[str | None, Positional("[add|remove]")] = None,
     name: str | None = None,
     *,
-    python: PathLike | None = None,
+    python: Annotated[PathLike | None, PYTHON_FLAG] = None,
     force: bool = False,
 ) -> Inventory:
-    """List the execution providers that run on this machine, or download or remove one.
+    """List the execution providers that run here, or download or remove one.
 
     Args:
-        action: `"add"` downloads `name` into the cache, and `"remove"` deletes it. By default, the
-            providers are only listed.
-        name: `qnn`, `software-gpu`, `webgpu`, `openvino`, `directml`, `tensorrt-rtx`, `cuda`,
-            `onnxruntime`, or a provider that Windows ML offers.
-        python: The Python interpreter whose ONNX Runtime to use. By default, this one.
+        action: Download a provider into the cache, or delete it. By default, they are only listed.
+            In Python: `"add"` or `"remove"`.
+        name: What to add or remove: qnn, software-gpu, webgpu, openvino, directml, tensorrt-rtx,
+            cuda, onnxruntime, or a provider that Windows ML offers.
+        python: Use the ONNX Runtime that this Python interpreter has.
         force: Download even if this machine has no NVIDIA driver.
 
     Returns:

@@ -5,9 +5,10 @@ import os
 import sys
 import tempfile
 from pathlib import Path
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 from workbench.errors import WorkbenchError
+from workbench.options import Positional
 from workbench.runtime.programs import TUNED_FILE, Program, Words, environment_with
 from workbench.worker import processes
 
@@ -18,16 +19,21 @@ _NO_SESSION = (
 )
 
 
-def run(recipe: str | os.PathLike[str], command: Words, *, verbose: bool = False) -> int:
-    """Run an unmodified Python program with the settings that `tune` found.
+def run(
+    recipe: Annotated[str | os.PathLike[str], Positional("TUNED")],
+    command: Annotated[Words, Positional("-- COMMAND…", repeatable=True)],
+    *,
+    verbose: bool = False,
+) -> int:
+    """Run an unmodified Python program with tuned settings.
 
     Models are recognised by their content. A session of another model, or with other arguments
     than were measured, is left alone, and a line on standard error says why.
 
     Args:
         recipe: The folder that `tune` wrote.
-        command: The program, as in `["python", "app.py"]`.
-        verbose: Also print to standard error which sessions are tuned or reused.
+        command: The program, as you would start it. In Python: `["python", "app.py"]`.
+        verbose: Also say on standard error which sessions are tuned or reused.
 
     Returns:
         The program's exit status.

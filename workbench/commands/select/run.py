@@ -1,7 +1,7 @@
 """Run the model on every candidate, prove where it ran, then time those that are right."""
 
 import contextlib
-from typing import Any
+from typing import Annotated
 
 from workbench.arguments import Names, Paths, as_list, as_paths, as_regression
 from workbench.commands.select.entrants import (
@@ -26,37 +26,41 @@ from workbench.commands.select.versions import with_right_version
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.measure.candidates import Candidates
 from workbench.measure.experiment import Experiment
-from workbench.measure.settings import Settings
+from workbench.measure.settings import Settings, SharedOptions
 from workbench.measure.verify import VerifiedSession
 from workbench.models.locate import DEFAULT_MODEL, open_model
+from workbench.options import PROVIDER_FLAG, REQUIRE_FLAG, Flag, Positional
 from workbench.results.records import Finding
 
 
 def select(
     model: Paths = DEFAULT_MODEL,
-    providers: Candidates = None,
+    providers: Annotated[Candidates, PROVIDER_FLAG] = None,
     *,
-    require: Names = None,
-    max_cpu_nodes: int | str | None = None,
+    require: Annotated[Names, REQUIRE_FLAG] = None,
+    max_cpu_nodes: Annotated[
+        int | str | None, Flag("N", label="Max CPU nodes", is_check=True)
+    ] = None,
     allow_emulated: bool = False,
     policies: bool = False,
-    others: Paths = None,
-    max_regression: float | str | None = None,
-    **settings: Any,
+    others: Annotated[Paths, Positional(label="Other models", repeatable=True)] = None,
+    max_regression: Annotated[float | str | None, Flag("5%", is_check=True)] = None,
+    **settings: SharedOptions,
 ) -> Selection:
-    """Find which execution provider really runs the model, and which is fastest.
+    """Find which provider really runs a model, and which is fastest.
 
     Args:
-        model: A path, `hf:OWNER/REPO/FILE` or `sample:NAME`. A list compares several models.
-        providers: Names or `Candidate`s. By default, every provider that ONNX Runtime lists. The
-            CPU is always included.
-        require: Providers that must run the model.
-        max_cpu_nodes: The most nodes that a required provider may leave on the CPU.
+        model: The model: a path, hf:OWNER/REPO/FILE or sample:NAME. In Python: a list compares
+            several models.
+        providers: An execution provider, such as cpu, cuda, webgpu or qnn. By default, all that
+            ONNX Runtime lists. The CPU is always included. In Python: also a `Candidate`.
+        require: Fail unless this provider runs the model.
+        max_cpu_nodes: Fail if a required provider leaves more than this many nodes on the CPU.
         allow_emulated: Let a required provider pass on a software device.
-        policies: Also show which provider ONNX Runtime would choose by itself.
+        policies: Also show what ONNX Runtime would choose by itself.
         others: More model files. Each is checked against the first, and timed in the same rounds.
-        max_regression: How much slower than the first the other models may be, such as `"5%"`. They
-            must also give the same outputs.
+        max_regression: Fail if another model gives different outputs, or is slower by more than
+            this. In Python: such as `"5%"`.
         **settings: The shared options, such as `dims`, `inputs` and `budget`. See `Settings`.
 
     Returns:

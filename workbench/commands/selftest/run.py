@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
 from msgspec.structs import replace
 
@@ -19,6 +20,7 @@ from workbench.measure.candidates import Target, resolve
 from workbench.measure.failures import lacks_gpu
 from workbench.measure.probe import try_model
 from workbench.models.workload import workload
+from workbench.options import OUT_FILE_FLAG, PROVIDER_FLAG, Flag
 from workbench.progress import steps_bar
 from workbench.results.base import current_environment
 from workbench.results.output import OutputFile
@@ -33,15 +35,17 @@ _START, _DOCTOR = "start", "doctor"
 
 
 def selftest(
-    providers: Names = None, *, out: PathLike = "workbench-selftest.json", checks: Names = None
+    providers: Annotated[Names, PROVIDER_FLAG] = None,
+    *,
+    out: Annotated[PathLike, OUT_FILE_FLAG] = "workbench-selftest.json",
+    checks: Annotated[Names, Flag("NAME", name="--check", repeatable=True)] = None,
 ) -> SelfTest:
-    """Check that the workbench works on this machine's providers, and write a file to share.
+    """Check that the workbench works on this machine's providers.
 
     Args:
-        providers: The providers to check. It is an error if one is absent. By default, all that
-            this machine has.
-        out: The file to write. It has no home folders, user names or host names.
-        checks: Run only these checks, such as `"copies"`. `start` and `doctor` always run.
+        providers: Check only this provider. It is an error if it is absent.
+        out: The file to write, for a bug report. It has no home folders, user names or host names.
+        checks: Run only this check, such as copies. The checks start and doctor always run.
 
     Returns:
         The status of each check, with the log of each failure. `.passed` is False if one failed.

@@ -2,7 +2,7 @@
 
 import contextlib
 from pathlib import Path
-from typing import overload
+from typing import Annotated, overload
 
 from workbench.arguments import is_unset
 from workbench.commands.trace.causes.evidence import Known
@@ -17,6 +17,7 @@ from workbench.commands.trace.result import Trace
 from workbench.commands.trace.summary import summarise
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
+from workbench.options import Flag
 from workbench.results.output import OutputFile, model_keys, origin_key
 from workbench.traces.analysis import Analysis
 from workbench.traces.formats.recognition import read_events
@@ -44,18 +45,18 @@ def read_trace(
     file: PathLike,
     other: PathLike | None = None,
     *,
-    model: PathLike | None = None,
-    perfetto: PathLike | None = None,
-    html: PathLike | None = None,
+    model: Annotated[PathLike | None, Flag("MODEL")] = None,
+    perfetto: Annotated[PathLike | None, Flag("FILE")] = None,
+    html: Annotated[PathLike | None, Flag("FILE")] = None,
 ) -> Trace | TraceDifference:
-    """What does this recording say, or what changed from it to `other`?
+    """Analyse a profiling trace, or compare two traces.
 
     Args:
-        file: From ONNX Runtime's profiler, trtexec or Nsight Systems. It may be gzipped or cut off.
-        other: A later recording, to compare with.
-        model: The traced model, to show which of its nodes each fused node was made from.
-        perfetto: Where to write a cleaned copy of the trace.
-        html: Where to write the trace viewer, as a page that opens in any browser.
+        file: A trace from ONNX Runtime, trtexec or Nsight Systems. It may be gzipped or cut off.
+        other: A later trace, to compare with the first.
+        model: The model of the trace, to map fused nodes back to its own nodes.
+        perfetto: Write a cleaned trace for ui.perfetto.dev.
+        html: Write the trace viewer as a page that opens in any browser.
 
     Returns:
         A `Trace`, or a `TraceDifference` for two recordings.

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from typing import Any
+from typing import Annotated
 
 from workbench.arguments import is_unset
 from workbench.commands.copies.request import given_pipeline
@@ -13,36 +13,37 @@ from workbench.commands.tune.program.command import tune_command
 from workbench.commands.tune.program.pipeline import tune_pipeline
 from workbench.commands.tune.program.run import check_request, tune_recording
 from workbench.commands.tune.program.sessions import ProgramRequest
-from workbench.commands.tune.result import Tuning
+from workbench.commands.tune.result import OBJECTIVES, Tuning
 from workbench.commands.watch.saved import open_recording
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.candidates import Candidates
-from workbench.measure.settings import Settings
+from workbench.measure.settings import Settings, SharedOptions
 from workbench.models.locate import DEFAULT_MODEL
+from workbench.options import OUT_FOLDER_FLAG, PROVIDER_FLAG, Flag, Positional, PythonOnly
 from workbench.runtime.programs import Words
 
 
 def tune(
     model: PathLike = DEFAULT_MODEL,
-    providers: Candidates = None,
+    providers: Annotated[Candidates, PROVIDER_FLAG] = None,
     *,
-    command: Words | None = None,
+    command: Annotated[Words | None, Positional("[-- COMMAND…]", repeatable=True)] = None,
     rerun: bool = False,
-    out: PathLike = "workbench-recipe",
-    objective: str | None = None,
-    min_cosine: float | str | None = None,
-    max_p99: float | str | None = None,
-    fps: float | str | None = None,
-    pre: str | None = None,
-    post: str | None = None,
-    pipeline: PathLike | None = None,
-    steps: int | str | None = None,
+    out: Annotated[PathLike, OUT_FOLDER_FLAG] = "workbench-recipe",
+    objective: Annotated[str | None, Flag("NAME", choices=OBJECTIVES)] = None,
+    min_cosine: Annotated[float | str | None, Flag("X")] = None,
+    max_p99: Annotated[float | str | None, Flag("MS", label="Max p99 (ms)", is_check=True)] = None,
+    fps: Annotated[float | str | None, Flag("N", label="Frame rate", is_check=True)] = None,
+    pre: Annotated[str | None, Flag("FILE.py:FUNCTION", label="Preprocessing")] = None,
+    post: Annotated[str | None, Flag("FILE.py:FUNCTION", label="Postprocessing")] = None,
+    pipeline: Annotated[PathLike | None, Flag("FILE.py")] = None,
+    steps: Annotated[int | str | None, Flag("N")] = None,
     denormals_as_zero: bool = False,
-    allow_unavailable: bool = False,
-    **settings: Any,
+    allow_unavailable: Annotated[bool, PythonOnly()] = False,
+    **settings: SharedOptions,
 ) -> Tuning:
-    """Find the best way to run a model or a program here, and write it as plain, verified code.
+    """Find the best way to run a model or a program, and write it as plain code.
 
     fp16 and int8 are tried only if you allow a loss, as with `max_changed="2%"`. `budget` limits
     the search. If you interrupt it, the best result so far is used.
@@ -50,20 +51,22 @@ def tune(
     Args:
         model: A model, or the folder that `watch` wrote. A recording is replayed, and its program
             is not started.
-        providers: Names or `Candidate`s. By default, every provider that ONNX Runtime lists.
-        command: A program, as in `["python", "app.py"]`. It runs once, to be recorded.
-        rerun: Also run `command` several times, with and without the result, to measure the whole
+        providers: An execution provider, such as cpu, cuda, webgpu or qnn. By default, all that
+            ONNX Runtime lists. In Python: also a `Candidate`.
+        command: A program. It runs once, to be recorded. In Python: `["python", "app.py"]`.
+        rerun: Also run the command several times, with and without the result, to measure the whole
             and compare its output.
         out: The folder to write the recipe to.
-        objective: What to improve: `latency` (the default), `p99`, `throughput`, `cpu`, `startup`
-            or `memory`.
-        min_cosine: Allow fp16 and int8 if the outputs keep their answers, and at least this cosine
+        objective: What to improve: latency (the default), p99, throughput, cpu, startup or memory.
+        min_cosine: Allow fp16 and int8 if the outputs keep their answers, and this cosine
             similarity.
-        max_p99: A limit on the p99 latency of a request, in ms. `.fits` says whether it is met.
-        fps: A frame rate to reach. `.fits` says whether 99% of the frames finish in time.
-        pre: `FILE.py:FUNCTION` that makes the inputs of each frame.
-        post: `FILE.py:FUNCTION` that receives the outputs of each frame.
-        pipeline: A Python file that connects several models, as in `copies`.
+        max_p99: A limit on the p99 latency of a request, in ms. Fail if it is not met. In Python:
+            `.fits` says whether it is.
+        fps: Fail unless 99% of the frames finish in time at this frame rate. In Python: `.fits`
+            says whether they do.
+        pre: The function that makes the inputs of each frame. In Python: `"FILE.py:FUNCTION"`.
+        post: The function that receives the outputs of each frame. In Python: `"FILE.py:FUNCTION"`.
+        pipeline: A Python file that connects several models, as for `copies`.
         steps: The number of steps of the pipeline.
         denormals_as_zero: Let `run` treat denormal numbers as zero, which also reaches the
             program's own code.

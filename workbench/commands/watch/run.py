@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self, overload
+from typing import Annotated, Any, NamedTuple, Self, overload
 
 from msgspec.structs import replace
 
@@ -18,6 +18,7 @@ from workbench.commands.watch.result import RESULT_FILE, Watch
 from workbench.eps import find_provider
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
+from workbench.options import OUT_FOLDER_FLAG, REQUIRE_FLAG, Flag, Positional
 from workbench.progress import announce
 from workbench.recorder.journal import PRIVATE_FOLDER
 from workbench.results.output import OtherModelError, Output, OutputFile
@@ -35,16 +36,16 @@ def watch(command: Words, **options: Any) -> Watch: ...
 @overload
 def watch(command: None = None, **options: Any) -> "Watching": ...
 def watch(  # type: ignore[misc]
-    command: Words | None = None,
+    command: Annotated[Words | None, Positional("-- COMMAND…", repeatable=True)] = None,
     *,
-    out: PathLike = "workbench-recording",
-    require: Names = None,
+    out: Annotated[PathLike, OUT_FOLDER_FLAG] = "workbench-recording",
+    require: Annotated[Names, REQUIRE_FLAG] = None,
     allow_emulated: bool = False,
-    seconds: float | str | None = None,
+    seconds: Annotated[float | str | None, Flag("N")] = None,
     stop: bool = False,
     inputs: bool = True,
     profile: bool = False,
-    perfetto: PathLike | None = None,
+    perfetto: Annotated[PathLike | None, Flag("FILE")] = None,
 ) -> "Watch | Watching":
     """Record what ONNX Runtime does inside an unmodified Python program.
 
@@ -52,14 +53,14 @@ def watch(  # type: ignore[misc]
     `watching.result` holds the result.
 
     Args:
-        command: The program, as in `["python", "app.py"]`.
+        command: The program, as you would start it. In Python: `["python", "app.py"]`.
         out: The folder to write the recording to.
-        require: Providers that the models must run on. `.passed` says whether they did, and
-            `.gate` is `"passed"`, `"failed"` or `"undecided"`.
+        require: Fail unless the models run on this provider. In Python: `.passed` says whether they
+            did, and `.gate` is `"passed"`, `"failed"` or `"undecided"`.
         allow_emulated: Let a required provider pass on a software device.
-        seconds: Stop recording after this many seconds.
+        seconds: Stop recording after this many seconds. The program keeps running.
         stop: Also stop the program when the recording ends.
-        inputs: Save a sample of the program's inputs, and a copy of a model from memory. False
+        inputs: Save a sample of the program's inputs, and a model from memory. In Python: False
             saves none of its data.
         profile: Also record the nodes of each session's first 100 calls.
         perfetto: Also write the timeline to this file, for ui.perfetto.dev.
