@@ -1,74 +1,109 @@
-"""Write surface.json. Run it with a Python in which a checkout of f5adc53 is installed.
+"""Write tests/released/surface.json: `PYTHONPATH=CHECKOUT python tools/make_surface.py`.
 
-It reads that commit's private modules, so it does not run on a later one. Never make the file
-again to get a test to pass: it is the record of what users were given.
+CHECKOUT is a checkout of the release, fddbfb2. The file records every key of a saved result, and
+those other names that the release's docs or notebooks show. Never make it again to get a test to
+pass: it is the record of what users were given.
 """
 
-import ast
-import importlib
 import inspect
 import json
 import re
 import sys
-import typing
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import workbench as wb
 
-HERE = Path(__file__).absolute().parents[1] / "tests" / "released"
+RELEASED_TESTS = Path(__file__).absolute().parents[1] / "tests" / "released"
 CHECKOUT = Path(wb.__file__).parent.parent
 
+# Members that only share their name with one that the docs show of another record.
+NAMESAKES = {("select.by_size[]", ".name"), ("sweep", ".metric")}
+# The changelog tells users that these are gone.
+WITHDRAWN_FINDINGS = {"top-class-changes"}
 
-def keywords(function: typing.Any) -> dict[str, object]:
-    """Every argument that only goes by name, those behind `**` too, at its default or None."""
-    found = {}
-    for each in inspect.signature(function).parameters.values():
-        if each.kind is each.KEYWORD_ONLY:
-            found[each.name] = each.default
-        elif each.kind is each.VAR_KEYWORD:
-            [hidden] = typing.get_args(each.annotation)
-            found |= dict.fromkeys(typing.get_type_hints(hidden))
-    return found
+Facts = dict[str, list[str]]
 
 
-def finding_ids() -> list[str]:
-    """From the calls that make findings, and from the manual's tables of them."""
-    found = {
-        node.args[0].value
-        for file in (CHECKOUT / "workbench").rglob("*.py")
-        for node in ast.walk(ast.parse(file.read_bytes()))
-        if isinstance(node, ast.Call)
-        and getattr(node.func, "id", "") in ("Finding", "Symptom")
-        and isinstance(node.args[0], ast.Constant)
-    }
-    for page, heading in {"findings": "", "diagnosis": "doctor", "traces": "Findings"}.items():
-        sections = (CHECKOUT / "docs" / f"{page}.md").read_text("utf-8").split("\n## ")
-        text = "\n".join(each for each in sections if each.startswith(heading))
-        for first_column in re.findall(r"^\| (`.*?) \|", text, re.MULTILINE):
-            found.update(re.findall(r"`(.+?)`", first_column))
-    return sorted(found)
+def read_user_docs() -> str:
+    """Return all that users were given to read: the manual, and the cells of the notebooks."""
+    pages = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+    texts = [page.read_text("utf-8") for page in pages if page.name != "architecture.md"]
+    for notebook in sorted((CHECKOUT / "notebooks").glob("*.ipynb")):
+        texts += ["".join(cell["source"]) for cell in json.loads(notebook.read_bytes())["cells"]]
+    return "\n".join(texts)
+
+
+def shown_attributes(docs: str) -> set[str]:
+    """Return the names that stand after a dot, or as a member in a table of the API's page."""
+    names = set(re.findall(r"(?<!\bwb)(?<!\bnp)(?<!\bort)\.([a-z]\w*)", docs))
+    api = (CHECKOUT / "docs" / "api.md").read_text("utf-8")
+    for table in re.findall(r"^\| (?:Attribute|Member) \|(?:.+\n)+", api, re.MULTILINE):
+        names.update(re.findall(r"^\| `(\w+)", table, re.MULTILINE))
+    return names
+
+
+def without_internal_members(facts_by_owner: Facts, docs: str) -> Facts:
+    """Drop the members that the docs do not show. Keys, values and views all stay."""
+    attributes = shown_attributes(docs)
+    # The docs say that a result has the keys which they list as attributes.
+    quoted = set(re.findall(r"`(\w+)(?:\[\])?`", docs))
+    kept: Facts = {}
+    for owner, facts in facts_by_owner.items():
+        kept[owner] = []
+        for fact in facts:
+            if (owner, fact) in NAMESAKES:
+                continue
+            member = re.match(r"\.(\w+)", fact)
+            if (
+                member is None
+                or member[1] in attributes
+                or (member[1] in quoted and f"key {member[1]}" in facts)
+            ):
+                kept[owner].append(fact)
+    return kept
+
+
+def keywords(function: Any) -> dict[str, object]:
+    """Return every argument that only goes by name, at its default. The settings are None."""
+    defaults = {}
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind is parameter.KEYWORD_ONLY:
+            defaults[parameter.name] = parameter.default
+        elif parameter.name == "settings":
+            defaults |= dict.fromkeys(inspect.signature(wb.Settings).parameters)
+    return defaults
 
 
 def main() -> None:
-    sys.path.insert(0, str(HERE.parent))
-    pins = importlib.import_module("test_public_surface")
-    answers = importlib.import_module("workbench.interactive.exercises").ANSWERS
+    """Describe the release that `import workbench` finds."""
+    sys.path.insert(0, str(RELEASED_TESTS))
+    surface = import_module("surface")
+    docs = read_user_docs()
     functions = {name: getattr(wb, name) for name in wb.__all__ if name != "__version__"}
-    surface = {
+    results = {}
+    for kind in sorted(import_module("workbench.results.saved").KINDS):
+        results[kind] = without_internal_members(surface.describe_result(kind), docs)
+    answers = import_module("workbench.notebook.exercises").ANSWERS
+    parameters = {}
+    for name, function in functions.items():
+        if name not in surface.ERRORS:  # The docs show no call of these.
+            parameters[name] = surface.describe_parameters(function)
+    # The docs say to pass settings as keywords.
+    parameters["Settings"] = [fact for fact in parameters["Settings"] if " at " not in fact]
+    released = {
         "names": wb.__all__,
-        "parameters": {name: pins.describe_parameters(each) for name, each in functions.items()},
-        "keywords": {name: keywords(functions[name]) for name in sorted(pins.DEAD_ENDS)},
-        "results": {
-            kind: pins.describe_result(kind)
-            for kind in sorted(importlib.import_module("workbench.saved").KINDS)
-        },
-        "objects": pins.describe_objects(),
-        "commands": pins.describe_commands(),
-        "findings": finding_ids(),
-        "notebooks": pins.describe_notebooks(CHECKOUT / "notebooks"),
-        "exercises": {name: answer for name, (answer, _) in answers.items()},
+        "parameters": parameters,
+        "keywords": {name: keywords(functions[name]) for name in surface.DEAD_ENDS},
+        "results": results,
+        "objects": without_internal_members(surface.describe_objects(), docs),
+        "commands": surface.describe_commands(),
+        "findings": sorted(surface.ids_in_tables(docs) - WITHDRAWN_FINDINGS),
+        "notebooks": surface.describe_notebooks(CHECKOUT / "notebooks"),
+        "exercises": {name: answer for name, (answer, _hint) in answers.items()},
     }
-    (HERE / "surface.json").write_text(json.dumps(surface, indent=1) + "\n", "utf-8")
+    (RELEASED_TESTS / "surface.json").write_text(json.dumps(released, indent=1) + "\n", "utf-8")
 
 
 if __name__ == "__main__":

@@ -228,8 +228,8 @@ def test_parameters_are_found_however_they_are_written():
     assert execution.declared_parameters(new_notebook(cells=[cell])) == {"dims", "sizes", "last"}
 
 
-def test_lab_knows_the_copies_of_the_first_release(tmp_path):
-    old = shutil.copytree(ROOT / "tests" / "saved" / "lab-folder", tmp_path / "lab")
+def test_lab_knows_the_copies_of_the_last_release(tmp_path):
+    old = shutil.copytree(ROOT / "tests" / "saved" / "lab-0.2-folder", tmp_path / "lab")
     add_notes(old / f"{LESSONS[0]}.ipynb")
     lab.copy_notebooks(old)
     new = [digest(old / f"{n}.ipynb") == digest(ROOT / "notebooks" / f"{n}.ipynb") for n in LESSONS]

@@ -1,7 +1,8 @@
-"""Folders that the release at f5adc53 wrote still open, run and resume. See saved/README.md."""
+"""Folders that earlier releases wrote still open, run and resume. See saved/README.md."""
 
 import hashlib
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,7 @@ import workbench as wb
 
 SAVED = ROOT / "tests" / "saved"
 LESSON = "01_provider_selection"
-MANIFEST = "workbench-manifest.json"
+LONG_AGO = 10**9  # seconds after 1970, which is in 2001
 
 
 @pytest.fixture
@@ -36,30 +37,44 @@ def holds(whole, part):
     return whole == part
 
 
+def files_in(folder):
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
 @pytest.mark.parametrize(
     "record",
     [
-        f"recipe-folder/{MANIFEST}",
-        f"compile-folder/{MANIFEST}",
+        "recipe-folder/workbench-manifest.json",
+        "compile-folder/workbench-manifest.json",
         "lab-folder/.workbench-copies.json",
+        "compile-0.2-folder/.workbench-compile.json",
+        "lab-0.2-folder/.workbench-lab.json",
+        "prepared-0.2-folder/.workbench-prepare.json",
+        "report-0.2-folder/.workbench-report.json",
+        "sweep-0.2-folder/.workbench-sweep.json",
+        "tuned-model-folder/.workbench-tune.json",
     ],
 )
 def test_the_samples_still_have_the_bytes_that_were_recorded(record):
     content = json.loads((SAVED / record).read_bytes())
-    digests, folder = content.get("files", content), (SAVED / record).parent
-    assert digests and digests == {name: sha256((folder / name).read_bytes()) for name in digests}
+    digests = content.get("files", content)
+    folder = (SAVED / record).parent
+    assert digests
+    assert digests == {name: sha256((folder / name).read_bytes()) for name in digests}
 
 
-@pytest.mark.parametrize("kind", ["report", "sweep"])
-def test_a_folder_opens_whole_and_compares(kind, samples):
-    folder = samples / f"{kind}-folder"
+@pytest.mark.parametrize("name", ["report", "sweep", "report-0.2", "sweep-0.2"])
+def test_a_folder_opens_whole_and_compares(name, samples):
+    folder = samples / f"{name}-folder"
+    kind = name.partition("-")[0]
     [lesson] = folder.rglob(f"{LESSON}.json")
     for path, file in {folder: folder / f"{kind}.json", lesson: lesson}.items():
         result = wb.load(path)
         assert holds(json.loads(result.to_json()), json.loads(file.read_bytes()))
         assert result.headline and len(result.table) and result.plot().data
     comparison = wb.compare(folder, SAVED / folder.name, max_regression="5%")
-    assert comparison.passed and {each.ratio for each in comparison.pairs} == {1}
+    assert comparison.passed
+    assert {pair.ratio for pair in comparison.pairs} == {1}
 
 
 @pytest.mark.parametrize(
@@ -80,7 +95,7 @@ def test_a_recipe_runs_without_the_workbench(samples):
 
 
 def test_a_sweep_resumes_without_running_anything(samples):
-    folder = samples / "sweep-folder"
+    folder = samples / "sweep-0.2-folder"
     [before] = wb.load(folder).cells
     # An id covers the version of ONNX Runtime. This is the one that the release would give here.
     version = wb.providers().environment.onnxruntime
@@ -90,33 +105,37 @@ def test_a_sweep_resumes_without_running_anything(samples):
 
     resumed = wb.sweep(samples / "sweep.yaml", out=folder)
     assert resumed.reused == 1
-    assert [(each.status, each.figures) for each in resumed.cells] == [("ok", before.figures)]
+    assert [(cell.status, cell.figures) for cell in resumed.cells] == [("ok", before.figures)]
     assert f"cells/{identifier}/{LESSON}.html" in (folder / "index.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
-    ("function", "folder", "arguments", "file"),
+    ("function", "name", "arguments"),
     [
-        ("compile", "compile-folder", {}, "model_optimized.onnx"),
-        ("prepare", "prepared-folder", {"fp16": True}, "dense.fp16.onnx"),
-        ("tune", "recipe-folder", {}, "recipe.py"),
+        ("compile", "compile-0.2-folder", {}),
+        ("prepare", "prepared-0.2-folder", {"fp16": True}),
+        ("tune", "tuned-model-folder", {}),
     ],
     ids=["compile", "prepare", "tune"],
 )
 @pytest.mark.slow
-def test_a_command_replaces_its_earlier_output(function, folder, arguments, file, samples):
-    written = samples / folder / file
-    before = written.stat().st_mtime_ns
-    getattr(wb, function)(samples / "dense.onnx", "cpu", out=written.parent, **arguments, **QUICK)
-    # Which variant `compile` exports depends on what it measures.
-    assert (function == "compile" and not written.exists()) or written.stat().st_mtime_ns != before
-    assert (written.parent / f".workbench-{function}.json").is_file()
+def test_a_command_replaces_its_earlier_output(function, name, arguments, samples):
+    folder = samples / name
+    for file in files_in(folder):
+        os.utime(file, (LONG_AGO, LONG_AGO))
+    getattr(wb, function)(samples / "dense.onnx", "cpu", out=folder, **arguments, **QUICK)
+    # Which files are written depends on what is measured, but no old one may be left.
+    assert [file for file in files_in(folder) if file.stat().st_mtime == LONG_AGO] == []
+    assert list(folder.rglob("*.onnx"))
+    assert (folder / f".workbench-{function}.json").is_file()
 
 
+@pytest.mark.parametrize("name", ["prepared-folder", "prepared-0.2-folder"])
 @pytest.mark.parametrize("out", ["", "dense.fp16.onnx"])
 @pytest.mark.slow
-def test_an_edited_model_of_the_first_release_is_not_replaced(samples, out):
-    model = onnx.load(file := samples / "prepared-folder" / "dense.fp16.onnx")
+def test_an_edited_model_of_a_release_is_not_replaced(samples, name, out):
+    file = samples / name / "dense.fp16.onnx"
+    model = onnx.load(file)
     model.doc_string = "checked on the device"
     onnx.save(model, file)
     with pytest.raises(wb.WorkbenchError, match="would overwrite"):
@@ -126,9 +145,10 @@ def test_an_edited_model_of_the_first_release_is_not_replaced(samples, out):
 
 @pytest.mark.slow
 def test_a_report_replaces_an_earlier_one(samples):
-    folder, notebooks = samples / "report-folder", samples / "own"
+    folder = samples / "report-0.2-folder"
+    notebooks = samples / "own"
     notebooks.mkdir()
     empty = {"cells": [], "metadata": {}, "nbformat": 4, "nbformat_minor": 5}
     (notebooks / f"{LESSON}.ipynb").write_text(json.dumps(empty))
     wb.report(samples / "dense.onnx", "cpu", out=folder, notebooks=notebooks)
-    assert [(each.status, each.answer) for each in wb.load(folder).lessons] == [("ok", "")]
+    assert [(lesson.status, lesson.answer) for lesson in wb.load(folder).lessons] == [("ok", "")]
