@@ -11,12 +11,11 @@ from support import QUICK, ROOT, dense_model, finding, finding_ids, write_model
 import workbench as wb
 from workbench.cli.options import gate_status
 from workbench.commands.select import regression
-from workbench.commands.watch.fallbacks import RequiredProviders, requirement_findings
-from workbench.eps import find_provider
+from workbench.commands.watch.gate import requirement_findings
 from workbench.measure import statistics
 from workbench.measure.runner import Runner
 from workbench.measure.yardstick import Yardstick
-from workbench.results.gates import with_gate
+from workbench.results.gates import Requirement, with_gate
 from workbench.results.records import Comparison
 
 SAVED = ROOT / "tests" / "saved" / "format-1"
@@ -141,7 +140,7 @@ def test_watch_requires_nodes_on_hardware(change, allows_emulated, gate):
     saved = wb.load(SAVED / "watch.json")
     on_gpu = {"providers_got": ("webgpu",), "nodes": {"webgpu": 1}, "evidence": "measured"}
     result = replace(saved, passed=None, sessions=(replace(saved.sessions[0], **on_gpu | change),))
-    required = RequiredProviders([find_provider("webgpu")], allows_emulated)
+    required = Requirement(["webgpu"], allows_emulated)
     assert with_gate(result, requirement_findings(result, required)).gate == gate
 
 

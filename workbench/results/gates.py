@@ -1,18 +1,39 @@
 """What every gate shares: it passes only on evidence."""
 
 from collections.abc import Iterable
-from typing import Literal, TypeVar
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
 
 from msgspec.structs import replace
 
 from workbench.results.base import Result
-from workbench.results.records import Finding
+from workbench.results.records import Evidence, Finding
 
 GateOutcome = Literal["passed", "failed", "undecided"]
 _Gated = TypeVar("_Gated", bound=Result)
 
 _BEST_FIRST: tuple[GateOutcome, ...] = ("passed", "undecided", "failed")
 _OUTCOME_WORDS = {"passed": "passed", "failed": "failed", "undecided": "could not be decided"}
+USE_HARDWARE = "Run this on a machine that has the real device, or give `--allow-emulated`."
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """What `--require` and `--allow-emulated` ask for, in `select` and in `watch`."""
+
+    names: list[str]
+    allows_emulated: bool
+
+    def refuses(self, evidence: Evidence) -> bool:
+        """Return whether a run with this evidence cannot meet the requirement."""
+        return evidence == "emulated" and not self.allows_emulated
+
+
+def unmet_requirement(
+    message: str, remedy: str, *, subject: str = "", data: dict[str, Any] | None = None
+) -> Finding:
+    """Return the objection that fails `--require`."""
+    return Finding("requirement-failed", "error", message, remedy, subject, data or {})
 
 
 def ruled_out_ratio(limit: float) -> float:
@@ -25,9 +46,11 @@ def least_limit_to_rule_out(ratio: float) -> float:
     return (ratio - 1) / 2
 
 
-def undecided(message: str, remedy: str) -> Finding:
-    """`remedy` says what would decide the gate."""
-    return Finding("gate-undecided", "warning", message, remedy)
+def undecided(
+    message: str, remedy: str, *, subject: str = "", data: dict[str, Any] | None = None
+) -> Finding:
+    """Return an objection that leaves a gate undecided. `remedy` says what would decide it."""
+    return Finding("gate-undecided", "warning", message, remedy, subject, data or {})
 
 
 def gate_outcome(result: Result) -> GateOutcome | None:

@@ -12,7 +12,6 @@ from workbench.commands.trace.comparing import compare_traces
 from workbench.commands.trace.difference import TraceDifference
 from workbench.commands.trace.findings import costing, file_findings, trace_findings
 from workbench.commands.trace.patterns import pattern_findings
-from workbench.commands.trace.perfetto import perfetto_text
 from workbench.commands.trace.result import Trace
 from workbench.commands.trace.summary import summarise
 from workbench.errors import WorkbenchError
@@ -21,6 +20,7 @@ from workbench.options import Flag
 from workbench.results.output import OutputFile, model_keys, origin_key
 from workbench.traces.analysis import Analysis
 from workbench.traces.formats.recognition import read_events
+from workbench.traces.perfetto import perfetto_text
 from workbench.traces.records import Origins
 
 

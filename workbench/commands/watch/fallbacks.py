@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from workbench.commands.doctor.gpus import driver_from_smi
 from workbench.commands.watch.journals import ProcessJournal
@@ -11,7 +10,6 @@ from workbench.commands.watch.sessions import SessionGroup
 from workbench.diagnosis.logs.cleaning import uncoloured
 from workbench.diagnosis.logs.recognition import recognise
 from workbench.eps import Provider, describe_provider
-from workbench.results.gates import undecided
 from workbench.results.records import Finding
 from workbench.results.text import counted, duration, shell_word, shortened
 
@@ -127,44 +125,3 @@ def log_findings(result: Watch, journals: Sequence[ProcessJournal], said: str) -
         yield Finding(
             "program-error", "warning", message, "Check the model with `workbench inspect`."
         )
-
-
-@dataclass(frozen=True)
-class RequiredProviders:
-    providers: Sequence[Provider]
-    allows_emulated: bool
-
-
-def requirement_findings(result: Watch, requirement: RequiredProviders) -> Iterator[Finding]:
-    """Each session that was used must run on one of them, and each of them must run a session."""
-    names = [each.name for each in requirement.providers]
-    used = [s for s in result.sessions if s.runs]
-    used = used or list(result.sessions)
-    missed = [each for each in used if each.provider not in names]
-    remedy = "See the other findings of this recording for the reason, or run `workbench doctor`."
-    if missed:
-        where = "; ".join(f"{each.name} ran on {each.provider}" for each in missed[:5])
-        yield Finding(
-            "requirement-failed", "error", f"{' or '.join(names)} is required, and {where}.", remedy
-        )
-    elif idle := [n for n in names if all(n not in each.providers_got for each in used)]:
-        yield Finding(
-            "requirement-failed", "error", f"No session ran on {' or '.join(idle)}.", remedy
-        )
-    for each in used:
-        if each not in missed:
-            yield from _session_objection(each, requirement)
-
-
-def _session_objection(
-    session: WatchedSession, requirement: RequiredProviders
-) -> Iterator[Finding]:
-    start = f"{session.provider} is required, but"
-    if session.evidence == "emulated" and not requirement.allows_emulated:
-        message = f"{start} {session.name} ran on an emulated device."
-        remedy = "Run this on a machine that has the real device, or give `--allow-emulated`."
-        yield Finding("requirement-failed", "error", message, remedy)
-    elif session.nodes is None and session.provider != "cpu":
-        message = f"{start} this ONNX Runtime does not say whether it runs nodes of {session.name}."
-        command = f"workbench select {shell_word(session.model)} --require {session.provider}"
-        yield undecided(message, f"Use a newer ONNX Runtime, or check with `{command}`.")

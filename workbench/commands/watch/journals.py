@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.recorder import journal
+from workbench.traces.intervals import covered
 from workbench.worker.arrays import Array
 
 _ROW = np.dtype([(name, f"<{code}") for name, code in journal.FIELDS])
@@ -18,54 +19,84 @@ Note = dict[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class ProcessJournal:
+    """What one process recorded."""
+
     folder: Path
-    about: Note
+    about: Note  # the note on the process itself
     notes: dict[str, list[Note]]  # by kind
     rows: Array  # their times count from the start of the recording
 
     def notes_on(self, kind: str, session: int) -> list[Note]:
-        return [each for each in self.notes[kind] if each["session"] == session]
+        """Return the notes of one kind on the session with this number."""
+        return [note for note in self.notes[kind] if note["session"] == session]
 
 
 def read_journals(root: Path, began_ns: int, ended_ns: int) -> list[ProcessJournal]:
-    found = (_read(folder, began_ns, ended_ns) for folder in root.glob("process-*"))
-    return sorted(filter(None, found), key=lambda each: each.folder.name.split("-")[2])
+    """Return the journal of each process, in the order in which they were opened."""
+    journals = []
+    for folder in sorted(root.glob("process-*"), key=_opening_time):
+        process = _read_journal(folder, began_ns, ended_ns)
+        if process is not None:
+            journals.append(process)
+    return journals
 
 
-def _read(folder: Path, began_ns: int, ended_ns: int) -> ProcessJournal | None:
+def _opening_time(folder: Path) -> str:
+    """Return the TIME of a folder that is named process-PID-TIME."""
+    return folder.name.split("-")[2]
+
+
+def _read_journal(folder: Path, began_ns: int, ended_ns: int) -> ProcessJournal | None:
     # Rows first: whatever one refers to was noted before it, even if the process still runs.
-    files = sorted(folder.glob("rows-*"))
-    parts = [np.fromfile(file, _ROW, file.stat().st_size // _ROW.itemsize) for file in files]
+    rows = _read_rows(folder)
+    notes = _read_notes(folder)
+    if not notes["process"]:
+        return None
+    about = notes["process"][0]
+    rows["start_ns"] += about["offset_ns"] - began_ns
+    is_in_time = rows["start_ns"] < ended_ns - began_ns
+    return ProcessJournal(folder, about, notes, rows[is_in_time])
+
+
+def _read_rows(folder: Path) -> Array:
+    parts = [np.empty(0, _ROW)]
+    for file in sorted(folder.glob("rows-*")):
+        rows = np.fromfile(file, _ROW, file.stat().st_size // _ROW.itemsize)
+        parts.append(rows[rows["kind"] > 0])  # A row with no kind was never written whole.
+    return np.concatenate(parts)
+
+
+def _read_notes(folder: Path) -> dict[str, list[Note]]:
     notes: dict[str, list[Note]] = defaultdict(list)
     with contextlib.suppress(FileNotFoundError), (folder / "notes.jsonl").open("rb") as lines:
         for line in lines:
             with contextlib.suppress(ValueError):
-                notes[(note := json.loads(line))["note"]].append(note)
-    if not notes["process"]:
-        return None
-    about = notes["process"][0]
-    rows = np.concatenate([part[part["kind"] > 0] for part in parts] or [np.empty(0, _ROW)])
-    rows["start_ns"] += about["offset_ns"] - began_ns
-    return ProcessJournal(folder, about, notes, rows[rows["start_ns"] < ended_ns - began_ns])
+                note = json.loads(line)
+                notes[note["note"]].append(note)
+    return notes
 
 
 def are_calls(rows: Array) -> Array:
-    """Those that succeeded."""
-    found: Array = rows["kind"] < journal.FAILED
-    return found
+    """Return a mask of the rows that are calls which succeeded."""
+    is_call: Array = rows["kind"] < journal.FAILED
+    return is_call
 
 
 def covered_ms(rows: Array) -> float:
-    """The time in which at least one of them is going on."""
-    starts = rows["start_ns"][order := np.argsort(rows["start_ns"])]
-    ends = starts + rows["ns"][order]
-    reach = np.concatenate([starts[:1], np.maximum.accumulate(ends)[:-1]])
-    return float(np.maximum(ends - np.maximum(starts, reach), 0).sum() / 1e6)
+    """Return the time in which at least one of these events is going on."""
+    one_group = np.zeros(len(rows), int)
+    [covered_ns] = covered(rows["start_ns"], rows["ns"], one_group, groups=1)
+    return float(covered_ns / 1e6)
 
 
 def levels(starts: Array, ends: Array, weights: Array | int = 1) -> tuple[Array, Array]:
-    """After each start or end: the summed weights of the open intervals, and for how long."""
+    """Return the summed weight of the open intervals after each start or end, and how long it
+    stays at that level."""
     weights = np.broadcast_to(weights, starts.shape)
-    times, steps = np.concatenate([ends, starts]), np.concatenate([-weights, weights])
+    # Ends come first, so that intervals which only touch do not count as overlapping.
+    times = np.concatenate([ends, starts])
+    steps = np.concatenate([-weights, weights])
     order = np.argsort(times, kind="stable")
-    return np.cumsum(steps[order]), np.diff(times[order], append=times.max(initial=0))
+    level = np.cumsum(steps[order])
+    lasting = np.diff(times[order], append=times.max(initial=0))
+    return level, lasting

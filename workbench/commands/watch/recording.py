@@ -19,6 +19,7 @@ from msgspec.structs import replace
 from workbench.commands.watch import fallbacks, timeline
 from workbench.commands.watch.event_files import TIMELINE_FILE, save_events
 from workbench.commands.watch.findings import program_findings
+from workbench.commands.watch.gate import requirement_findings
 from workbench.commands.watch.journals import ProcessJournal, are_calls, covered_ms, read_journals
 from workbench.commands.watch.model_files import RecordedModels, folder_name
 from workbench.commands.watch.result import RESULT_FILE, Watch, WatchedSession
@@ -30,7 +31,7 @@ from workbench.measure.yardstick import Yardstick
 from workbench.recorder import journal
 from workbench.recorder.interception import weights_of
 from workbench.results.base import current_environment
-from workbench.results.gates import undecided, with_gate
+from workbench.results.gates import Requirement, undecided, with_gate
 from workbench.results.output import model_keys
 from workbench.results.records import Finding
 from workbench.results.text import listing, shell_word
@@ -101,7 +102,7 @@ class Recording:
         home: Path,
         name: str,
         ending: Ending,
-        required: fallbacks.RequiredProviders,
+        required: Requirement,
     ) -> Watch:
         """Write the recording's files to `draft`, which will become `home`."""
         journals = self._journals
@@ -137,7 +138,7 @@ class Recording:
             found += fallbacks.placement_findings(session, group)
         found += fallbacks.log_findings(result, journals, " ".join(f.remedy for f in found))
         found += [*program_findings(result), *self._of_recording(result, bool(journals))]
-        if required.providers:
+        if required.names:
             portable = with_gate(portable, self._objections(result, required, found))
         portable = portable.with_findings(found)
         try:
@@ -151,7 +152,7 @@ class Recording:
         return portable.placed_in(home)
 
     def _objections(
-        self, result: Watch, required: fallbacks.RequiredProviders, found: list[Finding]
+        self, result: Watch, required: Requirement, found: list[Finding]
     ) -> Iterator[Finding]:
         """What was not recorded can neither meet the requirement nor break it."""
         gaps = [each for each in found if each.id == "recording-stopped"]
@@ -160,7 +161,7 @@ class Recording:
         for gap in gaps:
             yield undecided("Sessions may have run that were not recorded.", gap.remedy)
         if result.sessions or not gaps:
-            yield from fallbacks.requirement_findings(result, required)
+            yield from requirement_findings(result, required)
 
     def _of_recording(self, result: Watch, saw_runtime: bool) -> Iterator[Finding]:
         stopped = self.raw / journal.STOPPED

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from workbench.arguments import Names, as_amount, as_list, is_unset
 from workbench.commands.watch.event_files import CALLS_FILE, EVENTS_FILE, TIMELINE_FILE
-from workbench.commands.watch.fallbacks import RequiredProviders
 from workbench.commands.watch.recording import Ending, Recording, raw_folder
 from workbench.commands.watch.result import RESULT_FILE, Watch
 from workbench.eps import find_provider
@@ -21,6 +20,7 @@ from workbench.files import PathLike
 from workbench.options import OUT_FOLDER_FLAG, REQUIRE_FLAG, Flag, Positional
 from workbench.progress import announce
 from workbench.recorder.journal import PRIVATE_FOLDER
+from workbench.results.gates import Requirement
 from workbench.results.output import OtherModelError, Output, OutputFile
 from workbench.results.records import Finding
 from workbench.runtime.programs import Program, Words, cpu_seconds, end_program, environment_with
@@ -96,8 +96,8 @@ class _Publisher:
 
     def __init__(self, request: WatchRequest) -> None:
         self._request = request
-        providers = [find_provider(name) for name in as_list(request.require)]
-        self._required = RequiredProviders(providers, request.allow_emulated)
+        providers = [find_provider(name).name for name in as_list(request.require)]
+        self._required = Requirement(providers, request.allow_emulated)
         if request.stop and request.limit is None:
             raise WorkbenchError("`--stop` needs a time.", "Add `--seconds N`.")
         self._asked = Output(request.out, "watch", names=_FILES, is_private=True)
