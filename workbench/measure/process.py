@@ -11,6 +11,7 @@ from workbench.errors import DescriptionError, WorkbenchError
 from workbench.measure import failures
 from workbench.measure.builds import Builds
 from workbench.measure.candidates import Target
+from workbench.measure.emulation import is_emulated
 from workbench.results.records import Device, Evidence
 from workbench.runtime.client import Worker, WorkerError
 from workbench.runtime.failure import WorkerFailure
@@ -19,7 +20,6 @@ from workbench.worker.protocol import Placement
 
 _ENGINE_BUILD_FACTOR = 20
 _CLOSING_SECONDS = 10
-_MICROSOFT_SOFTWARE_ADAPTER = 0x1414
 
 
 class Process:
@@ -112,17 +112,6 @@ class Process:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def is_emulated(target: Target, device: Device | None) -> bool:
-    provider = target.provider
-    if provider.uses_vulkan and target.runtime.interpreter.lacks_vulkan_gpu:
-        return True
-    if device is not None:
-        on_cpu = device.kind == "CPU" or device.vendor_id == _MICROSOFT_SOFTWARE_ADAPTER
-        return provider.accelerator and on_cpu
-    # Built in, it names no device; its hardware exists only beside Arm processors.
-    return bool(provider.emulator_options) and not target.runtime.environment.on_arm
 
 
 def short_names(placement: Placement) -> Placement:

@@ -24,7 +24,7 @@ class Requirement:
     names: list[str]
     allows_emulated: bool
 
-    def refuses(self, evidence: Evidence) -> bool:
+    def refuses(self, evidence: Evidence | None) -> bool:
         """Return whether a run with this evidence cannot meet the requirement."""
         return evidence == "emulated" and not self.allows_emulated
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from workbench.commands.select.result import Choice, Selection
 from workbench.eps import describe_provider
 from workbench.measure.candidates import Target, resolve
-from workbench.measure.process import is_emulated
+from workbench.measure.emulation import is_emulated
 from workbench.models.locate import DEFAULT_MODEL, open_model
 from workbench.results.records import Device, Finding
 from workbench.runtime.client import Worker, WorkerError

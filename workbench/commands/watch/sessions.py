@@ -16,6 +16,7 @@ from workbench.commands.watch.result import CallShape, InputHabit, WatchedSessio
 from workbench.commands.watch.samples import SavedInputs, write_inputs
 from workbench.eps import describe_provider
 from workbench.errors import WorkbenchError
+from workbench.measure.emulation import runs_on_software
 from workbench.recorder import journal
 from workbench.results.records import Interval
 from workbench.runtime.runtimes import inspect_interpreter
@@ -166,11 +167,12 @@ def _providers_got(note: Note) -> tuple[str, ...]:
 
 def _is_emulated(name: str, group: SessionGroup) -> bool:
     provider = describe_provider(name)
-    if provider.uses_vulkan:
+    interpreter = None
+    if provider.uses_vulkan:  # Only then does it matter, and inspecting it starts a process.
         with contextlib.suppress(WorkbenchError):
-            if inspect_interpreter(group.first.about["executable"]).lacks_vulkan_gpu:
-                return True
-    return provider.accelerator and group.note["device_kinds"].get(provider.ort_name) == "CPU"
+            interpreter = inspect_interpreter(group.first.about["executable"])
+    device_kind = group.note["device_kinds"].get(provider.ort_name)
+    return runs_on_software(provider, interpreter, device_kind)
 
 
 def _threads(note: Note) -> int:
