@@ -190,7 +190,7 @@ def test_coreml_is_tried_in_both_formats_unless_one_is_given():
 
 
 def test_sessions_are_destroyed_before_the_worker_ends_where_that_matters(tmp_path, monkeypatch):
-    pretend(monkeypatch, "cpu", leaves_files=True)
+    monkeypatch.setattr(eps.Provider, "must_close_sessions", True)
     with Experiment(dense_model(tmp_path / "m.onnx"), "cpu", wb.Settings()) as experiment:
         # ONNX Runtime's destructor writes a trace that was not ended; a kill does not.
         options = {"enable_profiling": True, "profile_file_prefix": tmp_path / "trace"}

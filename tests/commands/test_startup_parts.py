@@ -51,8 +51,7 @@ def test_what_is_missing_is_said_before_compiling(target, tmp_path):
 
 def test_tensorrts_own_route_keeps_its_rules(target):
     tensorrt, obstacle = target("tensorrt"), variants.own_route_obstacle
-    given = tensorrt.provider.context_options.items()
-    options = {key: text.format(file="model_ctx.onnx", embeds=0) for key, text in given}
+    options = tensorrt.provider.context_options("model_ctx.onnx", embeds=False)
     assert checked_options(tensorrt.provider, options, "1.17") == options
     assert not Path(options["trt_engine_cache_path"]).is_absolute()
     old = replace(tensorrt, runtime=replace(tensorrt.runtime, version="1.16.3"))

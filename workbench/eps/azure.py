@@ -2,10 +2,16 @@
 
 from workbench.eps.provider import Provider
 
-PROVIDER = Provider(
+
+class Azure(Provider):
+    """It is listed so that users learn why it is not measured."""
+
+    skip = "it calls remote endpoints and runs no nodes itself"
+
+
+PROVIDER = Azure(
     "azure",
     "AzureExecutionProvider",
     "Azure",
-    skip="it calls remote endpoints and runs no nodes itself",
     rank=11,
 )

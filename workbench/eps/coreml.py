@@ -3,7 +3,19 @@
 from workbench.eps.errors.coreml import ERRORS
 from workbench.eps.provider import Provider, one_of, options_of
 
-PROVIDER = Provider(
+
+class CoreML(Provider):
+    """It compiles a model into files of its own, in one of two formats."""
+
+    caches_by_path = True
+    must_close_sessions = True  # Otherwise it leaves files in the system's temporary folder.
+
+    def alternative_options(self) -> dict[str, str]:
+        """The default format, NeuralNetwork, has no LayerNormalization and no Gelu."""
+        return {"ModelFormat": "MLProgram"}
+
+
+PROVIDER = CoreML(
     "coreml",
     "CoreMLExecutionProvider",
     "CoreML",
@@ -23,10 +35,6 @@ PROVIDER = Provider(
     precision="fp16",
     builds_engine=True,
     cache_options={"ModelCacheDirectory": "{folder}"},
-    caches_by_path=True,
-    leaves_files=True,
-    # The default format, NeuralNetwork, has no LayerNormalization and no Gelu.
-    alternative={"ModelFormat": "MLProgram"},
     worth_trying=(("MLComputeUnits", "CPUAndGPU"), ("MLComputeUnits", "CPUAndNeuralEngine")),
     errors=ERRORS,
     rank=9,

@@ -1,10 +1,28 @@
 """NVIDIA GPUs, through CUDA and cuDNN."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 from workbench.eps.download import Component
 from workbench.eps.errors.cuda import ERRORS
 from workbench.eps.provider import CUDA_STREAM, INSTALL_GPU_WHEEL, Provider, one_of, options_of
 
-PROVIDER = Provider(
+
+class Cuda(Provider):
+    """Its kernels are in a library of their own, and compute in TF32 by default."""
+
+    has_gpu_code = True
+
+    def plugin_copies(self, binaries: Sequence[Path]) -> list[Path]:
+        """Its built-in library is a plugin too."""
+        return list(binaries[:1])
+
+    def exact_options(self) -> dict[str, str]:
+        """Without TF32, it computes in fp32."""
+        return {"use_tf32": "0"}
+
+
+PROVIDER = Cuda(
     "cuda",
     "CUDAExecutionProvider",
     "CUDA",
@@ -39,7 +57,6 @@ PROVIDER = Provider(
         ("prefer_nhwc", "1"),
         ("use_tf32", "0"),
     ),
-    exact_options={"use_tf32": "0"},
     capture_option="enable_cuda_graph",
     errors=ERRORS,
     rank=1,
@@ -53,8 +70,6 @@ PROVIDER = Provider(
         "int8": "in part",
         "int4": "as weights only",
     },
-    is_also_plugin=True,
-    has_gpu_code=True,
     package_folders=("nvidia/*/lib", "nvidia/*/bin", "nvidia/*/bin/*", "torch/lib"),
     recorded_by=("nsys", "Kernel"),
     # Its packages depend on the CUDA version that the build was made for.

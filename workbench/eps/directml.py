@@ -1,10 +1,34 @@
 """Any DirectX 12 GPU, on Windows."""
 
+from collections.abc import Iterable, Mapping
+
 from workbench.eps.download import Component
 from workbench.eps.errors.directml import ERRORS
-from workbench.eps.provider import WORDS_ONLY, Provider, one_of, options_of
+from workbench.eps.provider import WORDS_ONLY, Fusion, Provider, one_of, options_of
 
-PROVIDER = Provider(
+
+class DirectML(Provider):
+    """It runs one call at a time, and keeps every tensor on the first device."""
+
+    session_options = {"enable_mem_pattern": False, "execution_mode": "ORT_SEQUENTIAL"}
+    one_run_at_a_time = True
+    allocates_on_first_device = True
+
+    def binding_obstacle(self, options: Mapping[str, str]) -> str | None:
+        """A session must be on the device that the tensors are on."""
+        if options.get("device_id") != "0":
+            return f"its tensors are always on device 0; give `--option {self.name}.device_id=0`"
+        return None
+
+    def fusion_among(self, operators: Iterable[str]) -> Fusion | None:
+        """It runs a whole partition as one node."""
+        fusion = Fusion(prefix="DmlFusedNode", off_switch="ep.dml.disable_graph_fusion")
+        if any(operator.startswith(fusion.prefix) for operator in operators):
+            return fusion
+        return None
+
+
+PROVIDER = DirectML(
     "directml",
     "DmlExecutionProvider",
     "DirectML",
@@ -17,12 +41,8 @@ PROVIDER = Provider(
         **one_of("device_filter", "any gpu npu"),
     },
     switch_words=WORDS_ONLY,
-    session_options={"enable_mem_pattern": False, "execution_mode": "ORT_SEQUENTIAL"},
-    one_run_at_a_time=True,
     memory="dml",
-    allocates_on_first_device=True,
     capture_option="ep.dml.enable_graph_capture",
-    fused_nodes=("DmlFusedNode", "ep.dml.disable_graph_fusion"),
     errors=ERRORS,
     rank=4,
     colour="#d55e00",

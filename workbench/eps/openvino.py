@@ -1,12 +1,39 @@
 """Intel's CPUs, GPUs and NPUs."""
 
 import platform
+from collections.abc import Mapping
+from pathlib import Path
 
 from workbench.eps.download import Component
 from workbench.eps.errors.openvino import ERRORS
-from workbench.eps.provider import WORDS_ONLY, Provider, one_of, options_of
+from workbench.eps.provider import WORDS_ONLY, Precision, Provider, one_of, options_of
 
-PROVIDER = Provider(
+_LIBRARIES = "openvino/libs"
+_PACKAGES: tuple[str, ...] = ("onnxruntime-openvino",)
+if platform.system() == "Windows":
+    # There the wheel leaves OpenVINO's libraries to a package of the matching release.
+    _PACKAGES = ("onnxruntime-openvino==1.24.1", "openvino==2025.4.1")
+
+
+class OpenVINO(Provider):
+    """Its option `device_type` chooses between the processor and an accelerator."""
+
+    def library_folders(self, site_packages: Path) -> list[Path]:
+        """They are in OpenVINO's own package."""
+        return list(site_packages.glob(_LIBRARIES))
+
+    def usual_precision(self, options: Mapping[str, str], is_built_in: bool) -> Precision:
+        """Built in, it runs on the processor by default, and computes in fp32 there."""
+        if is_built_in and options.get("device_type", "CPU") == "CPU":
+            return "fp32"
+        return self.precision
+
+    def loads_own_context(self, precision: Precision) -> bool:
+        """On the processor, where it computes in fp32, it cannot."""
+        return precision != "fp32"
+
+
+PROVIDER = OpenVINO(
     "openvino",
     "OpenVINOExecutionProvider",
     "OpenVINO",
@@ -27,7 +54,6 @@ PROVIDER = Provider(
     switch_words=WORDS_ONLY,
     accelerator=False,
     precision="fp16",
-    device_option="device_type",
     builds_engine=True,
     writes_context=True,
     cache_options={"cache_dir": "{folder}"},
@@ -36,15 +62,12 @@ PROVIDER = Provider(
     colour="#56b4e9",
     build_flags="--use_openvino CPU",
     weight_types={"float16": "", "int8": "", "int4": "as weights only"},
-    library_folder="openvino/libs",
+    package_folders=(_LIBRARIES,),
     download=Component(
         "openvino",
         "Intel's ONNX Runtime build with OpenVINO, as a runtime of its own",
         "MIT and Apache-2.0",
-        # On Windows the wheel leaves OpenVINO's libraries to a package of the matching release.
-        ("onnxruntime-openvino==1.24.1", "openvino==2025.4.1")
-        if platform.system() == "Windows"
-        else ("onnxruntime-openvino",),
+        _PACKAGES,
         systems=("linux", "win32"),
         x86_only=True,
         kind="build",

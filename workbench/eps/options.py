@@ -21,8 +21,7 @@ def checked_options(
     provider: Provider, given: Mapping[str, Any], version: str, binaries: Iterable[Path] = ()
 ) -> dict[str, str]:
     """The options as the provider spells them. `binaries` may know names newer than the table."""
-    if provider.binding_reads_options:
-        binaries = [f for each in binaries for f in each.parent.glob("onnxruntime_pybind11_state*")]
+    binaries = provider.files_with_option_names(binaries)
     checked = {}
     for name, value in given.items():
         text = json.dumps(value) if isinstance(value, Mapping) else str(value)

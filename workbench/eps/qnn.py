@@ -1,10 +1,28 @@
 """Qualcomm's NPUs, and their emulator."""
 
+from collections.abc import Mapping
+
 from workbench.eps.download import Component
 from workbench.eps.errors.qnn import ERRORS
 from workbench.eps.provider import Provider, one_of, options_of
 
-PROVIDER = Provider(
+
+class Qnn(Provider):
+    """It compiles a model for one chip and one set of shapes."""
+
+    has_emulator = True
+    # Without a chip to compile for, larger models fail with QNN_COMMON_ERROR_MEM_ALLOC.
+    emulator_options = {"soc_model": "60"}
+    needs_fixed_shapes = True
+
+    def plugin_libraries(self, options: Mapping[str, str]) -> dict[str, str]:
+        """It needs the path of a backend, unless one is chosen by its type."""
+        if "backend_type" in options:
+            return {}
+        return {"backend_path": "get_qnn_htp_path"}
+
+
+PROVIDER = Qnn(
     "qnn",
     "QNNExecutionProvider",
     "QNN",
@@ -12,7 +30,6 @@ PROVIDER = Provider(
     install="Run `workbench providers add qnn`.",
     binary="providers_qnn",
     plugin="onnxruntime_qnn",
-    plugin_libraries={"backend_path": "get_qnn_htp_path"},
     device_kinds=("NPU", "CPU"),
     options={
         **options_of(
@@ -32,9 +49,6 @@ PROVIDER = Provider(
         ),
         **one_of("htp_graph_finalization_optimization_mode", "0 1 2 3"),
     },
-    # Without a chip to compile for, larger models fail with QNN_COMMON_ERROR_MEM_ALLOC.
-    emulator_options={"soc_model": "60"},
-    needs_fixed_shapes=True,
     worth_trying=(
         ("htp_performance_mode", "burst"),
         ("htp_graph_finalization_optimization_mode", "3"),
@@ -52,7 +66,6 @@ PROVIDER = Provider(
         "int8": "",
         "int4": "as weights only",
     },
-    plugin_libraries_unless="backend_type",
     download=Component(
         "qnn",
         "Qualcomm's QNN plugin, with its NPU compiler and emulator",

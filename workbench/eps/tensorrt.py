@@ -1,9 +1,37 @@
 """NVIDIA GPUs, through engines that TensorRT builds."""
 
+from collections.abc import Iterable
+from pathlib import Path
+
 from workbench.eps.errors.tensorrt import ERRORS
 from workbench.eps.provider import INSTALL_GPU_WHEEL, WORDS_ONLY, Provider, options_of
 
-PROVIDER = Provider(
+
+class TensorRT(Provider):
+    """It comes in CUDA's wheel, and leaves to CUDA the nodes that it does not take."""
+
+    comes_unasked = True
+    fallbacks = ("CUDAExecutionProvider",)
+
+    def files_with_option_names(self, binaries: Iterable[Path]) -> Iterable[Path]:
+        """The Python binding reads its options, and knows only some of those in its library."""
+        bindings: list[Path] = []
+        for binary in binaries:
+            bindings.extend(binary.parent.glob("onnxruntime_pybind11_state*"))
+        return bindings
+
+    def context_options(self, file: Path | str = "", embeds: bool = False) -> dict[str, str]:
+        """It writes the model as it fills its cache of engines."""
+        return {
+            "trt_dump_ep_context_model": "True",
+            "trt_ep_context_file_path": str(file),
+            "trt_ep_context_embed_mode": str(int(embeds)),
+            "trt_engine_cache_enable": "True",
+            "trt_engine_cache_path": "engines",  # It must be relative, and lands beside the model.
+        }
+
+
+PROVIDER = TensorRT(
     "tensorrt",
     "TensorrtExecutionProvider",
     "TensorRT",
@@ -12,7 +40,6 @@ PROVIDER = Provider(
     install=INSTALL_GPU_WHEEL,
     binary="providers_tensorrt",
     uses_cuda=True,
-    comes_unasked=True,
     package_folders=("tensorrt_libs",),
     recorded_by=("trtexec",),
     options={
@@ -52,8 +79,6 @@ PROVIDER = Provider(
         **options_of("trt_bf16_enable", "switch", "1.23"),
     },
     switch_words=WORDS_ONLY,
-    binding_reads_options=True,
-    fallbacks=("CUDAExecutionProvider",),
     precision="tf32",
     fp16_switches=("trt_fp16_enable", "trt_bf16_enable"),
     memory="cuda",
@@ -81,12 +106,5 @@ PROVIDER = Provider(
         "float8": "from Ada on",
         "float4": "from Blackwell on",
         "int8": "",
-    },
-    context_options={
-        "trt_dump_ep_context_model": "True",
-        "trt_ep_context_file_path": "{file}",
-        "trt_ep_context_embed_mode": "{embeds}",
-        "trt_engine_cache_enable": "True",
-        "trt_engine_cache_path": "engines",  # It must be relative, and lands beside the model.
     },
 )

@@ -4,7 +4,17 @@ from workbench.eps.download import Component
 from workbench.eps.provider import CUDA_STREAM, Provider, options_of
 from workbench.eps.symptom import KnownErrors
 
-PROVIDER = Provider(
+
+class TensorRTForRTX(Provider):
+    """It finishes compiling as it runs, and captures a graph without being asked."""
+
+    preloads = "libcudart.so.*"  # Its file has a longer name than the plugin asks for.
+    caches_at_run_time = True
+    must_close_sessions = True  # Only a session's destructor writes that cache.
+    captures_by_default = True
+
+
+PROVIDER = TensorRTForRTX(
     "tensorrt-rtx",
     "NvTensorRTRTXExecutionProvider",
     "TensorRT for RTX",
@@ -12,7 +22,6 @@ PROVIDER = Provider(
     install="Run `workbench providers add tensorrt-rtx`.",
     binary="providers_nv_tensorrt_rtx",
     plugin="onnxruntime_ep_nv_tensorrt_rtx",
-    preloads="libcudart.so.*",  # Its file has a longer name than the plugin asks for.
     uses_cuda=True,
     options={
         **options_of("has_user_compute_stream user_compute_stream", "text"),
@@ -32,10 +41,8 @@ PROVIDER = Provider(
     builds_engine=True,
     writes_context=True,
     cache_options={"nv_runtime_cache_path": "{folder}"},
-    caches_at_run_time=True,
     profile_prefix="nv_profile",
     capture_option="enable_cuda_graph",
-    captures_by_default=True,
     # TensorRT's symptoms apply to it too.
     errors=KnownErrors(
         signs=r"nv_tensorrt_rtx|nv_execution_provider|NvTensorRTRTX EP|TensorRT RTX EP",

@@ -4,7 +4,20 @@ from workbench.eps.download import Component
 from workbench.eps.errors.webgpu import ERRORS
 from workbench.eps.provider import Provider, one_of, options_of
 
-PROVIDER = Provider(
+
+class WebGpu(Provider):
+    """On Linux it runs on Vulkan, for which there is a software driver."""
+
+    uses_vulkan = True
+    has_emulator = True
+    session_allocates = True
+
+    def software_environment(self) -> dict[str, str]:
+        """It refuses a software adapter by default."""
+        return {"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
+
+
+PROVIDER = WebGpu(
     "webgpu",
     "WebGpuExecutionProvider",
     "WebGPU",
@@ -32,10 +45,7 @@ PROVIDER = Provider(
     colour="#e69f00",
     build_flags="--use_webgpu",
     weight_types={"float16": "", "int8": "in part", "int4": "as weights only"},
-    session_allocates=True,
-    uses_vulkan=True,
     recorded_by=("Api",),
-    software_switch="ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER",
     download=Component(
         "webgpu",
         "Microsoft's WebGPU plugin",

@@ -79,7 +79,7 @@ class Target:
 
     def _engines_in(self, folder: Path | None) -> str | None:
         """None where the user has set up a cache or an EPContext model of their own."""
-        own = {*self.cache_options, *self.provider.context_options, "ep.context_enable"}
+        own = {*self.cache_options, *self.provider.context_options(), "ep.context_enable"}
         if not (folder and self.cache_options) or own & {*self.options, *self.session_options}:
             return None
         # Each candidate has its own, so that its first session is a cold one.
@@ -107,9 +107,7 @@ class Target:
             library=provider.library,
             from_windows_ml=self.from_windows_ml,
             device_index=self.device_index,
-            plugin_libraries={}
-            if provider.plugin_libraries_unless in self.options
-            else dict(provider.plugin_libraries),
+            plugin_libraries=provider.plugin_libraries(self.options),
             session_allocates=provider.session_allocates,
             device_kinds=list(provider.device_kinds),
             emulator_options=dict(provider.emulator_options),
@@ -154,10 +152,7 @@ class Target:
     def precision(self) -> Precision:
         if any(is_on(self.options.get(key, "")) for key in self.provider.fp16_switches):
             return "fp16"
-        option, built_in = self.provider.device_option, self.runtime.includes(self.provider)
-        if option and built_in and self.options.get(option, "CPU") == "CPU":
-            return "fp32"
-        return self.provider.precision
+        return self.provider.usual_precision(self.options, self.runtime.includes(self.provider))
 
 
 def resolve(candidates: Candidates, options: Pairs, machine: Machine) -> list[Target]:

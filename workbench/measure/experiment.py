@@ -268,7 +268,7 @@ def _targets(candidates: Candidates, settings: Settings, machine: Machine) -> li
             fixed_shapes=settings.fixed_shapes or None,
         )
         targets.append(target)
-        if alternative := target.variation(target.provider.alternative):
+        if alternative := target.variation(target.provider.alternative_options()):
             targets.append(alternative)
     return targets
 

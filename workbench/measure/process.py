@@ -98,7 +98,7 @@ class Process:
     def close(self) -> None:
         provider, had_sessions, self._has_sessions = self.target.provider, self._has_sessions, False
         # Only a session's destructor writes such a cache, or removes such files.
-        must_close = had_sessions and (provider.leaves_files or provider.caches_at_run_time)
+        must_close = had_sessions and provider.must_close_sessions
         try:
             if must_close and self.worker.is_alive:
                 self.worker.timeout = _CLOSING_SECONDS

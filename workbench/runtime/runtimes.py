@@ -154,8 +154,8 @@ class Runtime:
     def plan(self, provider: Provider) -> RuntimePlan:
         has_cuda_packages = any(name in self.interpreter.modules for name in _CUDA_PACKAGES)
         plan = RuntimePlan(self.paths, preload_cuda=provider.uses_cuda and has_cuda_packages)
-        for folder in filter(None, (each.library_folder for each in PROVIDERS)):
-            plan.library_folders.extend(map(str, self.folder.parent.glob(folder)))
+        for known in PROVIDERS:
+            plan.library_folders.extend(map(str, known.library_folders(self.folder.parent)))
         at_hand = self.includes(provider) or provider.library
         if provider.plugin and not at_hand and (file := self.interpreter.plugin_file(provider)):
             plan.plugins[provider.plugin] = file
@@ -180,7 +180,7 @@ def _with_software_driver(plan: RuntimePlan, provider: Provider, driver: Path) -
         return plan
     manifest = str(driver / VULKAN_MANIFEST)
     environment = {
-        **({provider.software_switch: "1"} if provider.software_switch else {}),
+        **provider.software_environment(),
         "VK_ICD_FILENAMES": manifest,
         "VK_DRIVER_FILES": manifest,
         "XDG_RUNTIME_DIR": os.environ.get("XDG_RUNTIME_DIR") or tempfile.gettempdir(),

@@ -190,8 +190,7 @@ def _write(
             return spent
 
     if variant.is_own_route:
-        own = target.provider.context_options.items()
-        options = {key: text.format(file=output, embeds=int(variant.embeds)) for key, text in own}
+        options = target.provider.context_options(output, variant.embeds)
         elapsed = first_result(
             dataclasses.replace(target, options=target.options | options), source
         )

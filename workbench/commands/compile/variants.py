@@ -11,7 +11,7 @@ from workbench.eps.options import release
 from workbench.errors import WorkbenchError, choices
 from workbench.measure.candidates import Target
 
-ROUTES = ("compiler", "keys", *(each.name for each in PROVIDERS if each.context_options))
+ROUTES = ("compiler", "keys", *(each.name for each in PROVIDERS if each.context_options()))
 CONTEXT_FILE = "model_ctx.onnx"
 CACHE_FOLDER = "provider-cache"
 _AS_IT_IS = {"graph_optimization_level": "ORT_DISABLE_ALL"}
@@ -69,7 +69,7 @@ def variants_for(target: Target, route: str | None) -> list[StartupVariant]:
 
 
 def _route(target: Target, asked: str | None) -> str:
-    own = target.provider.name if target.provider.context_options else None
+    own = target.provider.name if target.provider.context_options() else None
     if asked not in (None, "compiler", "keys", own):
         cause = (
             f"The route '{asked}' works only with the provider of that name, not with "

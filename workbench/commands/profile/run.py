@@ -169,8 +169,8 @@ def profile(
 
 
 def _fused_findings(target: Target, result: Profile) -> Iterator[Finding]:
-    prefix, entry = target.provider.fused_nodes or ("", "")
-    if prefix and any(each.operator.startswith(prefix) for each in result.nodes):
+    if fusion := target.provider.fusion_among(node.operator for node in result.nodes):
+        prefix, entry = fusion
         message = f"{target.label} runs many nodes as one {prefix}, so the trace cannot show them."
         remedy = (
             f"To see each node, give `--session-option {entry}=1`. The model may then be slower."

@@ -154,7 +154,7 @@ def fetch_needed(machine: Machine, named: list[str]) -> None:
         return all(state_of(target).status != "ok" for target in suitable)
 
     wanted = [machine.find(name.partition(":")[0]) for name in named]
-    on_software = [each for each in PROVIDERS if each.software_switch or each.emulator_options]
+    on_software = [provider for provider in PROVIDERS if provider.has_emulator]
     for suits in () if named else _NEEDED_BY_LESSONS:
         wanted += filter(suits, on_software) if none_works(suits) else ()
     for provider in wanted:

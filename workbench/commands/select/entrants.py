@@ -129,7 +129,7 @@ def examine(
 
 
 def _exact(entrant: Entrant) -> Target | None:
-    return entrant.target.variation(entrant.target.provider.exact_options)
+    return entrant.target.variation(entrant.target.provider.exact_options())
 
 
 def in_full_precision(entrant: Entrant, row: CandidateResult) -> list[Entrant]:
@@ -143,7 +143,7 @@ def precision_findings(
 ) -> Iterator[Finding]:
     for each in field:
         if (exact := _exact(each)) and exact.label in rows and rows[exact.label].status == "ok":
-            name, options = exact.provider.name, exact.provider.exact_options.items()
+            name, options = exact.provider.name, exact.provider.exact_options().items()
             flags = " ".join(f"--option {name}.{key}={value}" for key, value in options)
             message = f"{each.target.label} gives the CPU's outputs only in full precision."
             remedy = f"Give `{flags}`, and set that provider option in your program."

@@ -140,7 +140,7 @@ def read_registry(verified: VerifiedSession, experiment: Experiment) -> Registry
         target = dataclasses.replace(target, provider=last, options={})
     provider = target.provider
     # As a plugin, its registry can be read even where another provider's libraries are missing.
-    as_plugin = target.runtime.binaries(provider)[:1] if provider.is_also_plugin else []
+    as_plugin = provider.plugin_copies(target.runtime.binaries(provider))
     for library in () if provider.builds_engine else (None, *as_plugin):
         try:
             with experiment.launch(target) as child:

@@ -60,7 +60,7 @@ def with_choices(selection: Selection, machine: Machine, timeout: float) -> Sele
     choices = _ask_all(_Asker(machine, timeout, targets), fastest)
     findings = []
     # A policy passes no options, so a plugin that needs some fails every session that picks it.
-    needy = [each for each in targets if each.provider.plugin_libraries]
+    needy = [each for each in targets if each.provider.plugin_libraries(options={})]
     if needy and (broken := [c for c in choices if c.way == "policy" and c.picks is None]):
         rest = [each for each in targets if each not in needy]
         again = {c.asked: c for c in _ask_all(_Asker(machine, timeout, rest), fastest, "policy")}

@@ -153,10 +153,10 @@ def check_compile(subject: Subject) -> str:
         is_wrong = each.agreement and each.agreement.verdict == "differ"
         _require(not is_wrong, f"the variant '{each.name}' gives other outputs", result)
     target, provider = subject.target, subject.target.provider
-    # Such a provider's CPU device cannot load its own EPContext model, and `compile` says so.
-    is_on_cpu = provider.device_option and target.precision == "fp32"
+    # Where a provider cannot load its own EPContext model, `compile` is right to say so.
+    cannot_load_back = not provider.loads_own_context(target.precision)
     for finding in result.findings:
-        is_known = is_on_cpu and finding.id == "does-not-load-back"
+        is_known = cannot_load_back and finding.id == "does-not-load-back"
         _require(is_known or finding.id not in _BROKEN_VARIANT, finding.message, result)
     seen = f"these variants load and match: {', '.join(each.name for each in result.variants)}"
     if provider.writes_context and not result.ep_context_nodes:

@@ -44,7 +44,7 @@ def _examine(recipes: Recipes, target: Target) -> tuple[Target, bool]:
         if runner.process.evidence == "measured" or experiment.named:
             verified = experiment.verify(runner, all_shapes=True)
             if verified.agreement.verdict == "differ":
-                if exact := target.variation(target.provider.exact_options):
+                if exact := target.variation(target.provider.exact_options()):
                     runner.deactivate()
                     return _examine(recipes, exact)
                 raise failures.failed(target, verified.agreement.detail, "Choose another provider.")

@@ -213,10 +213,8 @@ class SearchSteps:
 
     def binding(self, best: Configuration) -> Iterator[ModelStep]:
         provider, why = best.target.provider, None
-        if provider.memory is None:
-            why = f"{provider.name} has no device memory of its own"
-        elif provider.allocates_on_first_device and best.target.options.get("device_id") != "0":
-            why = f"its tensors are always on device 0; give `--option {provider.name}.device_id=0`"
+        if obstacle := provider.binding_obstacle(best.target.options):
+            why = obstacle
         elif self.work.record.assumed:
             why = _SIZES_ASSUMED
         elif not self._keeps_shapes():
@@ -281,7 +279,7 @@ class SearchSteps:
         provider = best.target.provider
         # A recipe knows only ONNX Runtime's route to a context; the provider's cache serves too.
         ways: dict[Saved, object] = {
-            "context": provider.writes_context and not provider.context_options,
+            "context": provider.writes_context and not provider.context_options(),
             "cache": best.target.cache_options,
             "optimized": not provider.builds_engine and not self._unconvertible(),
         }

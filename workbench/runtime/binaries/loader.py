@@ -26,7 +26,7 @@ _SYSTEM = re.compile(
     r"bcrypt|ws2_32|shlwapi|cfgmgr32|version|crypt32|iphlpapi|ucrtbase)\.dll",
     re.IGNORECASE,
 )
-_IN_PACKAGES = [each for p in PROVIDERS for each in (*p.package_folders, p.library_folder) if each]
+_IN_PACKAGES = [folder for provider in PROVIDERS for folder in provider.package_folders]
 _TOOLKITS = ("usr/local/cuda*/lib64", "usr/local/cuda*/lib", "opt/cuda/lib64", "usr/lib/wsl/lib")
 _IN_PROGRAM_FILES = (
     "NVIDIA GPU Computing Toolkit/CUDA/*/bin",
