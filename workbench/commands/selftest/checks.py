@@ -160,7 +160,7 @@ def check_compile(subject: Subject) -> str:
         _require(is_known or finding.id not in _BROKEN_VARIANT, finding.message, result)
     seen = f"these variants load and match: {', '.join(each.name for each in result.variants)}"
     if provider.writes_context and not result.ep_context_nodes:
-        _require(is_on_cpu, "it wrote no EPContext node", result)
+        _require(cannot_load_back, "it wrote no EPContext node", result)
         seen += "; on its CPU device, an EPContext model does not load back"
     return seen
 
