@@ -7,80 +7,96 @@ import numpy as np
 from workbench.results.records import Comparison, Interval, Rounds, Verdict, fastest_calls
 from workbench.worker.arrays import Array
 
+# Times within this share of each other count as the same. Less would need far more rounds.
 MARGIN = 0.03
+# With fewer values, there is no interval.
 LEAST_ROUNDS = 3
+# Then ten samples lie beyond the 99th percentile.
 LEAST_SAMPLES_FOR_P99 = 1000
+# More resamples steady the ends of an interval, and slow every check of a stop rule.
 _RESAMPLES = 2000
-# Student's t at 97.5%, by the number of rounds.
-_T = {3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.36, 9: 2.31}
+# Up to this many values, the bootstrap is too sure of itself, and Student's t widens it.
+_MOST_FOR_STUDENTS_T = 9
+# It stands in for a time of zero, which has no logarithm and cannot divide.
+_TINY = 1e-9
+# By confidence, and then by the number of values. Neither numpy nor the standard library has this
+# distribution, and a dozen numbers do not justify depending on SciPy and importing it.
+_STUDENTS_T = {
+    0.95: {3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.36, 9: 2.31},
+    0.99: {4: 5.84, 5: 4.60, 6: 4.03, 7: 3.71, 8: 3.50},
+}
 
 Samples = Sequence[Sequence[float] | float]  # for each round, its samples or its one value
-
-
 PairedTime = tuple[float, Interval | None, Comparison]
 
 
+def students_t(count: int, confidence: float) -> float:
+    """Return how many standard errors a two-sided interval reaches from the mean of few values."""
+    return _STUDENTS_T[confidence][count]
+
+
 def round_medians(rounds: Samples) -> Array:
+    """Return the median of each round."""
     return np.array([np.median(samples) for samples in rounds])
 
 
 def median(rounds: Samples) -> float:
+    """Return the median of the rounds' medians."""
     return float(np.median(round_medians(rounds)))
 
 
 def interval(values: Sequence[float] | Array) -> Interval | None:
-    """A 95% interval for the median of independent positive values; None for too few."""
-    sample = np.maximum(np.asarray(values, float), 1e-9)
-    if len(sample) < LEAST_ROUNDS:
+    """Return a 95% interval for the median of independent positive values, or None for too few."""
+    sample = np.maximum(np.asarray(values, float), _TINY)
+    count = len(sample)
+    if count < LEAST_ROUNDS:
         return None
-    resamples = np.random.default_rng(0).choice(sample, (_RESAMPLES, len(sample)))
+    resamples = np.random.default_rng(0).choice(sample, (_RESAMPLES, count))
     low, high = np.percentile(np.median(resamples, axis=1), [2.5, 97.5])
-    if len(sample) in _T:
-        # On a handful of values the bootstrap is too sure of itself.
+    if count <= _MOST_FOR_STUDENTS_T:
         logs = np.log(sample)
-        reach = _T[len(sample)] * logs.std(ddof=1) / np.sqrt(len(sample))
-        low, high = min(low, np.exp(logs.mean() - reach)), max(high, np.exp(logs.mean() + reach))
+        reach = students_t(count, confidence=0.95) * logs.std(ddof=1) / np.sqrt(count)
+        low = min(low, np.exp(logs.mean() - reach))
+        high = max(high, np.exp(logs.mean() + reach))
     return float(low), float(high)
 
 
 def median_interval(rounds: Samples) -> Interval | None:
+    """Return a 95% interval for `median(rounds)`, or None for too few rounds."""
     return interval(round_medians(rounds))
 
 
 def p99(samples: Sequence[float]) -> float:
-    """The time that 99 in 100 samples do not exceed: always one that was measured."""
+    """Return the time that 99 in 100 samples do not exceed. It is always one that was measured."""
     return float(np.percentile(samples, 99, method="inverted_cdf"))
 
 
 def compare(rounds: Samples, baseline: Samples) -> Comparison:
-    """Time against the baseline's, round by round, so that the machine's drift cancels."""
+    """Compare times with the baseline's, round by round, so that the machine's drift cancels."""
     shared = min(len(rounds), len(baseline))
-    ratios = round_medians(rounds[:shared]) / np.maximum(round_medians(baseline[:shared]), 1e-9)
-    bounds = interval(ratios)
-    return Comparison(float(np.median(ratios)), bounds, _verdict(bounds))
+    return _comparison(_round_ratios(rounds[:shared], baseline[:shared]))
 
 
 def compare_sessions(
     rounds: Samples, baseline: Samples, session_rounds: Sequence[int]
 ) -> Comparison:
-    """As `compare`, for rounds from several pairs of sessions; `session_rounds` counts each pair's.
+    """Compare rounds from several pairs of sessions. `session_rounds` counts each pair's rounds.
 
     All rounds of a session share its luck, so the interval also covers how the sessions differ.
     """
     pooled = compare(rounds, baseline)
-    ratios = round_medians(rounds) / np.maximum(round_medians(baseline), 1e-9)
-    sessions = np.split(ratios, np.cumsum(session_rounds)[:-1])
-    across = interval([float(np.median(each)) for each in sessions])
+    sessions = np.split(_round_ratios(rounds, baseline), np.cumsum(session_rounds)[:-1])
+    across = interval([float(np.median(ratios)) for ratios in sessions])
     if pooled.ci is None or across is None:
         return Comparison(pooled.ratio, None, "undecided")
-    bounds = min(pooled.ci[0], across[0]), max(pooled.ci[1], across[1])
+    bounds = (min(pooled.ci[0], across[0]), max(pooled.ci[1], across[1]))
     return Comparison(pooled.ratio, bounds, _verdict(bounds))
 
 
 def compare_fastest_calls(
     rounds: Rounds, baseline: Rounds, session_rounds: Sequence[int]
 ) -> Comparison:
-    """The ratio of the calls that escaped a load, with one value for each pair of sessions."""
+    """Compare the calls that escaped a load, with one ratio for each pair of sessions."""
     ratios = []
     start = 0
     for count in session_rounds:
@@ -90,34 +106,56 @@ def compare_fastest_calls(
         if fastest and baseline_fastest:
             ratios.append(fastest / baseline_fastest)
         start = end
-    bounds = interval(ratios)
-    return Comparison(float(np.median(ratios)), bounds, _verdict(bounds))
+    return _comparison(ratios)
 
 
 def paired_times(samples: Mapping[str, Samples], baseline: str) -> dict[str, PairedTime]:
-    """Each one's time, its interval and its ratio. The baseline's time is its median, and every
-    other is that times the paired ratio: so the times that are shown divide to the ratio."""
+    """Return each candidate's time, its interval, and its comparison with the baseline.
+
+    The baseline's time is its median, and every other is that times the paired ratio. So the times
+    that are shown divide to the ratio that is shown.
+    """
     times = {}
-    for label, own in samples.items():
-        versus = compare(own, samples[baseline])
-        ms, bounds = median(samples[baseline]) * versus.ratio, median_interval(own)
-        scale = ms / (median(own) or 1)
-        times[label] = ms, bounds and (bounds[0] * scale, bounds[1] * scale), versus
+    for label, rounds in samples.items():
+        versus = compare(rounds, samples[baseline])
+        time_ms = median(samples[baseline]) * versus.ratio
+        bounds = median_interval(rounds)
+        if bounds:
+            scale = time_ms / (median(rounds) or 1)
+            bounds = (bounds[0] * scale, bounds[1] * scale)
+        times[label] = (time_ms, bounds, versus)
     return times
 
 
 def restated(versus: Comparison, ratio: float) -> Comparison:
-    """With the ratio of the two times that stand beside it, which its interval then holds too."""
-    bounds = versus.ci and (min(versus.ci[0], ratio), max(versus.ci[1], ratio))
-    return Comparison(ratio, bounds, _verdict(bounds) if bounds else versus.verdict)
+    """Return the comparison with another ratio, and with an interval widened to hold it."""
+    if not versus.ci:
+        return Comparison(ratio, None, versus.verdict)
+    low, high = versus.ci
+    bounds = (min(low, ratio), max(high, ratio))
+    return Comparison(ratio, bounds, _verdict(bounds))
+
+
+def _round_ratios(rounds: Samples, baseline: Samples) -> Array:
+    ratios: Array = round_medians(rounds) / np.maximum(round_medians(baseline), _TINY)
+    return ratios
+
+
+def _comparison(ratios: Sequence[float] | Array) -> Comparison:
+    bounds = interval(ratios)
+    return Comparison(float(np.median(ratios)), bounds, _verdict(bounds))
 
 
 def _verdict(bounds: Interval | None) -> Verdict:
     if bounds is None:
         return "undecided"
     low, high = bounds
-    if low > 1 + MARGIN:
+    same_from = 1 / (1 + MARGIN)
+    same_to = 1 + MARGIN
+    if low > same_to:
         return "slower"
-    if high < 1 / (1 + MARGIN):
+    if high < same_from:
         return "faster"
-    return "same" if low >= 1 / (1 + MARGIN) and high <= 1 + MARGIN else "undecided"
+    if low >= same_from and high <= same_to:
+        return "same"
+    return "undecided"

@@ -16,6 +16,7 @@ from workbench.commands.trace.difference import Change, ChangeVerdict, Side, Tra
 from workbench.commands.trace.findings import file_findings
 from workbench.commands.trace.summary import totals
 from workbench.errors import WorkbenchError
+from workbench.measure.statistics import students_t
 from workbench.results.base import current_environment
 from workbench.results.records import Finding
 from workbench.results.text import duration, number
@@ -23,7 +24,6 @@ from workbench.traces.analysis import Analysis
 from workbench.worker.arrays import Array
 
 _LEAST_RUNS, _BLOCKS = 4, 8
-_T_99 = {4: 5.84, 5: 4.60, 6: 4.03, 7: 3.71, 8: 3.50}  # Student's t, by the number of blocks
 _LEAST_RATIO, _LEAST_US, _LEAST_SHARE = 1.1, 2, 0.005
 _BEYOND_THE_REST, _NODES_FOR_A_FACTOR, _MEASURABLE_US = 1.25, 5, 5
 _LARGE_SHARE = 0.2
@@ -169,7 +169,8 @@ def _measured(table: Array, kinds: Array) -> list[tuple[float, float | None]]:
     blocks = [each.mean(axis=0) for each in np.array_split(noise, min(_BLOCKS, len(table)))]
     error = np.std(blocks, axis=0, ddof=1) / np.sqrt(len(blocks))
     # A few blocks can agree by chance, better than independent runs would.
-    reach = _T_99[len(blocks)] * np.maximum(error, noise.std(axis=0) / np.sqrt(len(table)))
+    error = np.maximum(error, noise.std(axis=0) / np.sqrt(len(table)))
+    reach = students_t(len(blocks), confidence=0.99) * error
     return list(zip(means, reach.tolist(), strict=True))
 
 
