@@ -152,3 +152,33 @@ def test_a_report_replaces_an_earlier_one(samples):
     (notebooks / f"{LESSON}.ipynb").write_text(json.dumps(empty))
     wb.report(samples / "dense.onnx", "cpu", out=folder, notebooks=notebooks)
     assert [(lesson.status, lesson.answer) for lesson in wb.load(folder).lessons] == [("ok", "")]
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in files_in(folder) if ".lock" not in file.name}
+
+
+@pytest.mark.parametrize(
+    ("function", "name", "arguments"),
+    [
+        ("report", "report-folder", {}),
+        ("tune", "recipe-folder", {}),
+        ("prepare", "prepared-folder", {"fp16": True, "keep_io_types": False}),
+    ],
+    ids=["report", "tune", "prepare"],
+)
+@pytest.mark.slow
+def test_a_folder_of_the_first_release_is_refused_unharmed(function, name, arguments, samples):
+    folder = samples / name
+    before = contents(folder)
+    with pytest.raises(wb.WorkbenchError, match="did not write it"):
+        getattr(wb, function)(samples / "dense.onnx", "cpu", out=folder, **arguments, **QUICK)
+    assert before.items() <= contents(folder).items()
+
+
+def test_a_sweep_of_the_first_release_is_refused_unharmed(samples):
+    folder = samples / "sweep-folder"
+    before = contents(folder)
+    with pytest.raises(wb.WorkbenchError, match="did not write it"):
+        wb.sweep(samples / "sweep.yaml", out=folder)
+    assert contents(folder) == before

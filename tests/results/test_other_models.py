@@ -136,6 +136,10 @@ def test_an_export_is_known_by_its_function_and_its_weights(models):
 
 def test_an_old_folder_of_compile_is_known_by_its_manifest(models):
     shutil.copytree(SAVED / "compile-folder", "out")
+    # Version 0.2 wrote such a manifest, and a record without keys.
+    manifest = json.loads(Path("out/workbench-manifest.json").read_bytes())
+    record = {"files": manifest["files"], "model": manifest["model"]}
+    Path("out/.workbench-compile.json").write_text(json.dumps(record))
     with pytest.raises(OtherModelError, match=r"also named dense\.onnx"):
         wb.compile(models[1], "cpu", out="out")
 

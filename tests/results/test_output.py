@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import dense_model
+from support import ROOT, dense_model
 
+import workbench as wb
 from workbench.errors import WorkbenchError
 from workbench.files import scratch_folder
-from workbench.results.artifacts import seal
 from workbench.results.output import OtherModelError, Output, OutputFile, model_keys
 
 NAMES = st.sampled_from(["a", "b.onnx", "model", "model/w", "model/x/y", "compiled-jetson/e"])
@@ -155,8 +155,7 @@ def test_private_output_is_never_readable_by_others(tmp_path):
 
 
 def test_what_a_recipe_made_goes_with_it_and_a_like_named_folder_stays(tmp_path):
-    put(tmp_path, {"recipe.py": b"1"})
-    seal(tmp_path, "m.onnx", {}, 0, 0)  # as the first release did
+    publish(tmp_path, {"recipe.py": b"1"})
     made = {f"compiled-{'0a' * 8}/model.onnx": b"", "__pycache__/recipe.cpython-312.pyc": b""}
     put(tmp_path, {**made, "compiled-jetson/engine.plan": b"mine"})
     with pytest.raises(WorkbenchError, match="output of tune"):
@@ -233,9 +232,10 @@ def test_a_single_file_is_replaced_until_it_is_edited(tmp_path, empty_cache):
 
 def test_a_result_from_elsewhere_may_be_saved_over_and_other_json_may_not(tmp_path):
     put(tmp_path, {"r.json": b'{"kind":"select","format":1,"a":1}', "mine.json": b"{}"})
-    OutputFile(tmp_path / "r.json", "save").write(b"new")
+    result = wb.load(ROOT / "tests" / "saved" / "format-1" / "cache.json")
+    assert wb.load(result.save(tmp_path / "r.json")).kind == "cache"
     with pytest.raises(WorkbenchError, match="did not write"):
-        OutputFile(tmp_path / "mine.json", "save")
+        result.save(tmp_path / "mine.json")
 
 
 @posix
@@ -291,7 +291,8 @@ def audit(event, arguments):
                 files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(None)]
                 files = [f for f in files if not f.endswith("held_files.py")]  # It only retries.
                 nearest = next(f for f in files if f.startswith(wb.__path__[0]) or "filelock" in f)
-                seen.add("" if "filelock" in nearest else os.path.basename(nearest))
+                if "filelock" not in nearest:
+                    seen.add(os.path.basename(os.path.dirname(nearest)))
 
 sys.addaudithook(audit)
 for again in range(2):
@@ -303,15 +304,15 @@ wb.prepare("m.onnx", out="prepared.onnx", budget=0.1)
 wb.compile("m.onnx", "cpu", out="compiled", budget=0.1)
 wb.tune("m.onnx", "cpu", out="recipe", budget=0.1)
 wb.report("m.onnx", "cpu", notebooks="own")
-print(*sorted(seen - {""}))
+print(*sorted(seen))
 """
 
 
 @pytest.mark.slow
-def test_only_the_output_module_writes_to_the_users_folder(tmp_path):
+def test_only_the_output_package_writes_to_the_users_folder(tmp_path):
     dense_model(tmp_path / "m.onnx")
     empty = b'{"cells": [], "metadata": {}, "nbformat": 4, "nbformat_minor": 5}'
     put(tmp_path, {"grid.yaml": b"models: m.onnx", "own/a.ipynb": empty})
     command = [sys.executable, "-c", AUDITED]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout.split() == ["output.py"], done.stderr
+    assert done.stdout.split() == ["output"], done.stderr

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 FORMAT = 1
+_SAVED_RESULT = re.compile(rb'\A\{"kind":"[\w-]+","format":\d+,')  # how such a file starts
 
 
 class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
@@ -186,7 +187,9 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
     def save(self, path: PathLike, *, keep_private: bool = False) -> Path:
         """Write the result as JSON, which `workbench.load` reads back."""
         content = msgspec.json.encode(self)
-        return OutputFile(path, "save").write(content if keep_private else Scrubber().json(content))
+        if not keep_private:
+            content = Scrubber().json(content)
+        return OutputFile(path, "save", signature=_SAVED_RESULT).write(content)
 
     def save_csv(self, folder: PathLike) -> list[Path]:
         """Write each table whole: the main one as KIND.csv, the others as KIND-TITLE.csv."""

@@ -1,16 +1,12 @@
 """Put prepared models where the user asked."""
 
-import contextlib
 import shutil
 from pathlib import Path
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
 
-from workbench.convert.storage import MADE_BY
-from workbench.errors import WorkbenchError
-from workbench.models.graph import Graph, read_graph
+from workbench.models.graph import Graph
 from workbench.models.uses import subgraphs
 from workbench.results.output import Output, OutputFile, OutputPart, model_keys
 
@@ -32,29 +28,8 @@ def open_output_for_export(destination: Path, source: tuple[Path, str], exported
 
 def _open(destination: Path, stem: str, **about: Any) -> Output:
     if destination.suffix == ".onnx":
-        return OutputFile(destination, "prepare", is_same=_is_same_model, **about)
-    return OutputPart(destination, "prepare", stem, is_same=_is_same_model, **about)
-
-
-def _is_same_model(old: Path, new: Path | None) -> bool:
-    """Version 0.1 tagged its models and kept no digest, so only the content rules out an edit."""
-    with contextlib.suppress(WorkbenchError, DecodeError):
-        if MADE_BY in read_graph(old).metadata:
-            return new is None or _content(old) == _content(new)
-    return False
-
-
-def _content(file: Path) -> list[object]:
-    """Whatever the order of the nodes, and without the shapes that were inferred."""
-    model = onnx.load(file, load_external_data=False)
-    parts: list[object] = []
-    for node in model.graph.node:
-        node.domain = node.domain  # Set and empty must equal unset.
-    for field in ("node", "initializer"):
-        parts.append(sorted(each.SerializeToString() for each in getattr(model.graph, field)))
-        model.graph.ClearField(field)
-    model.graph.ClearField("value_info")
-    return [*parts, model]
+        return OutputFile(destination, "prepare", **about)
+    return OutputPart(destination, "prepare", stem, **about)
 
 
 def publish(graphs: dict[str, Graph], output: Output) -> dict[str, str]:
