@@ -111,7 +111,7 @@ def test_seconds_ends_the_recording_and_only_stop_the_program(tmp_path):
     "fault",
     [
         "import shutil; shutil.disk_usage = lambda _: type('', (), {'free': 0})",
-        "sys.modules['workbench_program.tracks'].Track.shape = None",
+        "sys.modules['workbench_program.tracks'].Track.count_call = None",
     ],
     ids=["full disk", "fault of the recorder"],
 )

@@ -1,4 +1,7 @@
-"""Wrappers for the methods that run a session. They are on the path of every call."""
+"""Wrappers for the methods that run a session. They are on the path of every call.
+
+Each function call here adds to the time of every inference, so some steps stay inline.
+"""
 
 from __future__ import annotations
 
@@ -9,15 +12,16 @@ from typing import Any
 
 from numpy import ndarray
 
-from . import journal as rows
 from . import tensors
 from .arguments import describe
-from .state import Live, RecorderState, hide_frame, without_data
+from .journal import ASYNC, BOUND, FAILED, KINDS
+from .state import LiveSession, RecorderState, hide_frame, without_data
 
-_FEEDS = {"run": "input_feed", "run_with_ort_values": "input_dict_ort_values"}
+_FEED_KEYWORDS = {"run": "input_feed", "run_with_ort_values": "input_dict_ort_values"}
 
 
-def _before(state: RecorderState, session: Any) -> Live | None:
+def _before(state: RecorderState, session: Any) -> LiveSession | None:
+    """Count a call as running, and return its session. None means that it is not recorded."""
     try:
         live = state.live.get(id(session._sess))
         if live is None or live.track is None:
@@ -25,7 +29,8 @@ def _before(state: RecorderState, session: Any) -> Live | None:
                 return None
             if live is None:  # It was made before the recording began.
                 options = getattr(session, "_sess_options_initial", None)
-                live = state.adopt(session, describe(state.ort, options, None), [], set())
+                arguments = describe(state.ort, options, calls=None)
+                live = state.adopt(session, arguments, calls=[], threads=set())
             state.track_of(session, live)
         if state.pauses.open:
             state.pauses.end()
@@ -39,54 +44,79 @@ def _before(state: RecorderState, session: Any) -> Live | None:
 def _after(
     state: RecorderState,
     kind: int,
-    live: Live,
-    times: tuple[int, int],
+    live: LiveSession,
+    start: int,
+    end: int,
     feeds: Mapping[str, Any],
-    names: Sequence[str] | None,
+    output_names: Sequence[str] | None,
     outputs: Sequence[Any],
 ) -> None:
-    start, end = times
+    """Record a call that succeeded."""
     state.end_call()
     if end > state.end_ns:
         state.is_on = False
-    elif track := live.track:
-        shape, size = track.shape(feeds), 0
-        for each in outputs:
-            size += each.nbytes if type(each) is ndarray else tensors.bytes_of(each)
-        state.journal.row(
-            start, end - start, get_ident(), size, 0, 0, live.number, shape, track.number, kind
-        )
-        if end >= state.values.due_ns:
-            state.values.look(track, feeds, names or track.outputs, outputs)
-        if live.profiled_calls == 1:
-            live.end_profile()
-        elif live.profiled_calls:
-            live.profiled_calls -= 1
-        if end >= state.pauses.due_ns and not state.running:
-            state.pauses.begin(perf_counter_ns())
+        return
+    track = live.track
+    if track is None:  # The process forked, or changed its user, during the call.
+        return
+
+    shape = track.count_call(feeds)
+    output_bytes = 0
+    for output in outputs:
+        if type(output) is ndarray:
+            output_bytes += output.nbytes
+        else:
+            output_bytes += tensors.bytes_of(output)
+    state.journal.row(
+        start,
+        end - start,
+        get_ident(),
+        output_bytes,
+        0,  # pool_cpu_ns
+        0,  # cpu_ns
+        live.number,
+        shape,
+        track.number,
+        kind,
+    )
+
+    if end >= state.values.due_ns:
+        state.values.look(track, feeds, output_names or track.outputs, outputs)
+    if live.profiled_calls == 1:
+        live.end_profile()
+    elif live.profiled_calls:
+        live.profiled_calls -= 1
+    if end >= state.pauses.due_ns and not state.running:
+        state.pauses.begin(perf_counter_ns())
 
 
-def _failed(state: RecorderState, live: Live, start: int, error: BaseException) -> None:
+def _failed(state: RecorderState, live: LiveSession, start: int, error: BaseException) -> None:
+    """Record a call that raised an error."""
     with state.guarded():
         state.end_call()
-        state.span(rows.FAILED, start, perf_counter_ns(), live)
+        state.span(FAILED, start, perf_counter_ns(), live)
         state.note_error(error, raised=True)
 
 
 def timed(state: RecorderState, name: str, original: Any) -> Any:
-    kind = rows.KINDS.index(name)
+    """Wrap `run`, `run_with_iobinding` or `run_with_ort_values`, to record each call."""
+    kind = KINDS.index(name)
 
     def method(session: Any, *arguments: Any, **keywords: Any) -> Any:
-        live, log = _before(state, session) if state.is_on else None, None
+        live = _before(state, session) if state.is_on else None
+        log: list[str] | None = None
         start = perf_counter_ns()
         try:
             if live and live.track and not live.track.has_run:
                 live.track.has_run = True  # Some warnings come only with the first call.
-                with state.log.copying(log := list[str]()):
-                    start, outputs = perf_counter_ns(), original(session, *arguments, **keywords)
+                log = []
+                with state.log.copying(log):
+                    start = perf_counter_ns()
+                    outputs = original(session, *arguments, **keywords)
                     end = perf_counter_ns()
             else:
-                outputs, end = original(session, *arguments, **keywords), perf_counter_ns()
+                outputs = original(session, *arguments, **keywords)
+                end = perf_counter_ns()
         except BaseException as error:
             if live:
                 _failed(state, live, start, error)
@@ -97,16 +127,16 @@ def timed(state: RecorderState, name: str, original: Any) -> Any:
         try:
             live = state.live.get(id(session._sess), live)  # It may have fallen back meanwhile.
             if log and live.track:
-                state.journal.note(
-                    "log", session=live.track.number, text=without_data("".join(log))
-                )
-            if kind == rows.BOUND:
-                feeds = state.bound.feeds_of(arguments[0] if arguments else keywords["iobinding"])
-                _after(state, kind, live, (start, end), feeds, None, ())
+                text = without_data("".join(log))
+                state.journal.note("log", session=live.track.number, text=text)
+            if kind == BOUND:
+                binding = arguments[0] if arguments else keywords["iobinding"]
+                feeds = state.bound.feeds_of(binding)
+                _after(state, kind, live, start, end, feeds, output_names=None, outputs=())
             else:
-                names = arguments[0] if arguments else keywords["output_names"]
-                feeds = arguments[1] if len(arguments) > 1 else keywords[_FEEDS[name]]
-                _after(state, kind, live, (start, end), feeds, names, outputs)
+                output_names = arguments[0] if arguments else keywords["output_names"]
+                feeds = arguments[1] if len(arguments) > 1 else keywords[_FEED_KEYWORDS[name]]
+                _after(state, kind, live, start, end, feeds, output_names, outputs)
         except Exception as error:
             state.stop(error)
         return outputs
@@ -114,20 +144,27 @@ def timed(state: RecorderState, name: str, original: Any) -> Any:
     return method
 
 
-def timed_async(state: RecorderState, _: str, original: Any) -> Any:
+def timed_async(state: RecorderState, _name: str, original: Any) -> Any:
+    """Wrap `run_async`, to record each call when its callback comes."""
+
     def method(
         session: Any, output_names: Any, input_feed: Any, callback: Any, *rest: Any, **more: Any
     ) -> Any:
-        live = _before(state, session) if state.is_on and isinstance(input_feed, dict) else None
-        feeds, start = dict(input_feed) if live else {}, perf_counter_ns()
+        live = None
+        if state.is_on and isinstance(input_feed, dict):
+            live = _before(state, session)
+        feeds = {}
+        if live:
+            feeds = dict(input_feed)  # The program may change its own before the call ends.
+        start = perf_counter_ns()
 
         def when_done(outputs: Any, user_data: Any, problem: str) -> Any:
             if live and problem:
                 _failed(state, live, start, RuntimeError(problem))
             elif live and state.is_on:
                 with state.guarded():
-                    times = start, perf_counter_ns()
-                    _after(state, rows.ASYNC, live, times, feeds, output_names, outputs)
+                    end = perf_counter_ns()
+                    _after(state, ASYNC, live, start, end, feeds, output_names, outputs)
             return callback(outputs, user_data, problem)
 
         try:
@@ -142,6 +179,8 @@ def timed_async(state: RecorderState, _: str, original: Any) -> Any:
 
 
 def noting_binding(state: RecorderState, name: str, original: Any) -> Any:
+    """Wrap a method of IOBinding, to keep track of the inputs that are bound."""
+
     def method(binding: Any, *arguments: Any, **keywords: Any) -> Any:
         try:
             result = original(binding, *arguments, **keywords)

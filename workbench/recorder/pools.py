@@ -6,47 +6,76 @@ import os
 import sys
 import threading
 import time
+from typing import NamedTuple
 
 from .interception import tolerating
 from .journal import PAUSE, Journal
 
-_LEAST_INTERVAL_NS, _NS_FOR_EACH_THREAD = 10**7, 3 * 10**5  # Reading a thread's clock takes 1 µs.
+# Reading a thread's clock takes 1 µs, so a pause is measured only now and then.
+_LEAST_INTERVAL_NS = 10**7
+_INTERVAL_NS_PER_THREAD = 3 * 10**5
 
 
 def native_threads() -> set[int]:
-    """Those that Python did not start. Only Linux lists them."""
+    """Return the ids of the threads that Python did not start. Only Linux lists them."""
     if sys.platform == "linux":
         with tolerating(OSError):
-            ours = {each.native_id for each in threading.enumerate()}
-            return {int(each) for each in os.listdir("/proc/self/task")} - ours  # noqa: PTH208
+            python_threads = {thread.native_id for thread in threading.enumerate()}
+            all_threads = {int(name) for name in os.listdir("/proc/self/task")}  # noqa: PTH208
+            return all_threads - python_threads
     return set()
 
 
+class _PauseStart(NamedTuple):
+    """The clocks when a pause began, and the thread that read them."""
+
+    now_ns: int
+    thread: int
+    pool_cpu_ns: int
+    cpu_ns: int
+
+
 class Pauses:
-    """Some of the stretches in which no call is running."""
+    """Measures the CPU time in some of the stretches in which no call is running."""
 
     def __init__(self, journal: Journal) -> None:
-        self._journal, self.due_ns = journal, 0
-        self.threads: set[int] = set()
-        self.open: tuple[int, int, int, int] | None = None
+        self._journal = journal
+        self.due_ns = 0  # when to measure the next pause
+        self.threads: set[int] = set()  # of all the sessions' pools
+        self.open: _PauseStart | None = None
 
     def _pool_cpu_ns(self) -> int:
         if sys.platform == "linux":
             total = 0
             for thread in list(self.threads):
+                cpu_clock = (~thread << 3) | 6  # Linux's id for the CPU clock of a thread
                 with tolerating(OSError):  # It has ended.
-                    total += time.clock_gettime_ns(~thread << 3 | 6)  # Linux's id of its CPU clock
+                    total += time.clock_gettime_ns(cpu_clock)
             return total
         else:  # Any other thread then counts as the pool's.
             return time.process_time_ns() - time.thread_time_ns()
 
     def begin(self, now: int) -> None:
-        self.open = (now, threading.get_ident(), self._pool_cpu_ns(), time.process_time_ns())
-        self.due_ns = now + max(_LEAST_INTERVAL_NS, _NS_FOR_EACH_THREAD * len(self.threads))
+        """Begin to measure a pause."""
+        self.open = _PauseStart(
+            now_ns=now,
+            thread=threading.get_ident(),
+            pool_cpu_ns=self._pool_cpu_ns(),
+            cpu_ns=time.process_time_ns(),
+        )
+        self.due_ns = now + max(_LEAST_INTERVAL_NS, _INTERVAL_NS_PER_THREAD * len(self.threads))
 
     def end(self) -> None:
-        began, self.open = self.open, None
-        if began and (sys.platform == "linux" or began[1] == threading.get_ident()):
-            pool, whole = self._pool_cpu_ns() - began[2], time.process_time_ns() - began[3]
-            took = time.perf_counter_ns() - began[0]
-            self._journal.row(began[0], took, 0, 0, max(pool, 0), whole, -1, -1, -1, PAUSE)
+        """Record the open pause, since a call begins."""
+        # One statement, so that two threads do not both end the same pause.
+        start, self.open = self.open, None
+        if start is None:
+            return
+        # Only on Linux does the pool's CPU time not depend on which thread reads it.
+        if sys.platform == "linux" or start.thread == threading.get_ident():
+            pool_cpu_ns = max(self._pool_cpu_ns() - start.pool_cpu_ns, 0)
+            cpu_ns = time.process_time_ns() - start.cpu_ns
+            end_ns = time.perf_counter_ns()
+            self._journal.span(
+                PAUSE, start.now_ns, end_ns, thread=0, pool_cpu_ns=pool_cpu_ns, cpu_ns=cpu_ns
+            )

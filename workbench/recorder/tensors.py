@@ -10,7 +10,13 @@ import numpy as np
 
 from .interception import tolerating
 
-_HASHED_WHOLE, _ELEMENTS_HASHED = 2**20, 2**15
+NUMERIC_KINDS = "biuf"  # numpy's `dtype.kind` of booleans, integers and floats
+# Reading more of a large array would tell more arrays apart, but delay the program longer.
+_MOST_BYTES_HASHED_WHOLE = 2**20
+_ELEMENTS_HASHED = 2**15
+_ELEMENTS_COMPARED = 256
+# Before its padding, a row has few zeros. One with more is sparse data.
+_LEAST_NONZERO_SHARE = 0.9
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "str"}
 
 
@@ -25,7 +31,7 @@ class Pointer(NamedTuple):
 
 
 def numpy_type(declared: str) -> Any:
-    """For ONNX Runtime's name of a type, such as `tensor(float)`; None where numpy has none."""
+    """Return the dtype for a type such as `tensor(float)`, or None where numpy has none."""
     name = declared.rpartition("(")[2].rstrip(")")
     try:
         return np.dtype(_NUMPY_NAMES.get(name, name))
@@ -34,35 +40,40 @@ def numpy_type(declared: str) -> Any:
 
 
 def shape_of(value: Any) -> tuple[int, ...]:
+    """Return the shape of a value. In nested lists, the first item stands for all."""
     if isinstance(value, (list, tuple)) and not isinstance(value, Pointer):
-        return (len(value), *shape_of(value[0])) if value else (0,)
-    if hasattr(value, "is_tensor"):
-        return tuple(value.shape()) if value.is_tensor() else ()
+        if not value:
+            return (0,)
+        return (len(value), *shape_of(value[0]))
+    if hasattr(value, "is_tensor"):  # an OrtValue
+        if not value.is_tensor():
+            return ()
+        return tuple(value.shape())
     return tuple(map(int, getattr(value, "shape", ())))
 
 
 def bytes_of(value: Any, dtype: Any = None) -> int:
+    """Return the size of a value, or 0 if its type is unknown. A list or pointer needs `dtype`."""
     if hasattr(value, "is_tensor"):
         dtype = numpy_type(value.data_type())
     elif isinstance(value, np.ndarray):
         return int(value.nbytes)
-    return 0 if dtype is None else math.prod(shape_of(value)) * int(dtype.itemsize)
+    if dtype is None:
+        return 0
+    return math.prod(shape_of(value)) * int(dtype.itemsize)
 
 
 def is_on_host(value: Any) -> bool:
+    """Return False for an OrtValue in a device's memory, and True for any other value."""
     return not hasattr(value, "device_name") or bool(value.device_name() == "cpu")
 
 
 def as_array(value: Any, dtype: Any) -> Any:
-    """None for what cannot be read safely, such as a pointer."""
+    """Return a value as an array, or None if it cannot be read safely, as a pointer cannot."""
     if isinstance(value, Pointer):
         return None
     if hasattr(value, "is_tensor"):
-        # A value that a session owns can be read only through a binding, which is the program's.
-        is_readable = value.is_tensor() and getattr(value, "_session", None) is None
-        source, value = value, None
-        with tolerating(Exception):
-            value = source.numpy() if is_readable else None
+        value = _content_of(value)
     if value is None or dtype is None or isinstance(value, dict):
         return None
     try:
@@ -71,29 +82,66 @@ def as_array(value: Any, dtype: Any) -> Any:
         return None
 
 
+def _content_of(ort_value: Any) -> Any:
+    # A value that a session owns can be read only through a binding, which is the program's.
+    if ort_value.is_tensor() and getattr(ort_value, "_session", None) is None:
+        with tolerating(Exception):
+            return ort_value.numpy()
+    return None
+
+
+def _spread_elements(array: Any, count: int) -> Any:
+    """Return about that many elements, evenly spread."""
+    step = (array.size // count) | 1  # An odd step is never 0, nor a multiple of an even row.
+    return array.flat[::step]
+
+
 def fingerprint(array: Any) -> tuple[Any, ...]:
-    """Equal for equal arrays. Of a large one, evenly spread elements stand for the whole."""
-    if array.nbytes > _HASHED_WHOLE:
-        part = array.flat[:: array.size // _ELEMENTS_HASHED | 1]
-    else:
-        part = array
+    """Return a value that is equal for equal arrays. Of a large one, only a part is read."""
+    part = array
+    if array.nbytes > _MOST_BYTES_HASHED_WHOLE:
+        part = _spread_elements(array, _ELEMENTS_HASHED)
     return array.shape, array.dtype.str, zlib.crc32(part.tobytes())
 
 
 def is_uniform(array: Any) -> bool:
-    part = array.flat[:: array.size // 256 | 1]
-    return bool((part == part[0]).all()) if part.size else True
+    """Return whether a sample of an array's elements are all the same."""
+    part = _spread_elements(array, _ELEMENTS_COMPARED)
+    if not part.size:
+        return True
+    return bool((part == part[0]).all())
 
 
 def padding_of(name: str, array: Any) -> tuple[int, int]:
-    """How many positions are padding, of how many: by a mask, or by zeros that end the rows."""
+    """Return how many positions of an input are padding, and of how many; (0, 0) if unknown."""
     if array.ndim < 2 or array.size == 0:
         return 0, 0
-    rows = array[(slice(None), *(side // 2 for side in array.shape[1:-1]))]
-    used = rows != 0
-    if "mask" in name.lower():
-        is_mask = array.ndim == 2 and ((rows == 1) == used).all() and used.any(axis=1).all()
-        return (int(used.size - used.sum()), used.size) if is_mask else (0, 0)
-    ends = used[:, ::-1].argmax(axis=1)
-    is_padded = (used.sum(axis=1) >= 0.9 * (used.shape[1] - ends)) & used[:, 0]
-    return int(ends[is_padded].sum()), used.size if is_padded.any() else 0
+    # One row for each item of the batch: along the last axis, through the middle of any others.
+    middles = [side // 2 for side in array.shape[1:-1]]
+    rows = array[(slice(None), *middles)]
+    if "mask" not in name.lower():
+        return _zeros_at_ends(rows)
+    if array.ndim == 2:
+        return _masked_positions(rows)
+    return 0, 0
+
+
+def _masked_positions(rows: Any) -> tuple[int, int]:
+    """Count the zeros of a mask, which holds only 0 and 1, and has a 1 in each row."""
+    is_used = rows != 0
+    is_mask = ((rows == 1) == is_used).all() and is_used.any(axis=1).all()
+    if not is_mask:
+        return 0, 0
+    return int(is_used.size - is_used.sum()), is_used.size
+
+
+def _zeros_at_ends(rows: Any) -> tuple[int, int]:
+    """Count the zeros that end those rows which look like data followed by padding."""
+    is_used = rows != 0
+    trailing_zeros = is_used[:, ::-1].argmax(axis=1)
+    data_lengths = is_used.shape[1] - trailing_zeros
+    is_dense = is_used.sum(axis=1) >= _LEAST_NONZERO_SHARE * data_lengths
+    is_padded = is_dense & is_used[:, 0]
+    if not is_padded.any():
+        return 0, 0
+    return int(trailing_zeros[is_padded].sum()), is_used.size

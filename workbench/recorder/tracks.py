@@ -6,6 +6,7 @@ import itertools
 import math
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,106 +14,165 @@ import numpy as np
 from . import tensors
 from .journal import Journal
 
-MOST_SHAPES = 10_000
-MOST_SETS = 96
+# These bound the recorder's memory and files in a program that runs for a long time.
+MOST_SHAPES = 10_000  # for each track
+MOST_SETS = 96  # of inputs, for each track
 MOST_SAMPLE_BYTES = 256 * 10**6  # for each process
-_EARLY_SETS, _EARLY_OF_A_SHAPE, _USUAL_SETS = 32, 16, 56
+
+# Each of a shape's first calls may be saved. After them, only one whose number is a power of two.
+_EARLY_CALLS = 16
+# Early calls may fill a track's sample only so far, and later ones a little further. That leaves
+# room up to MOST_SETS for the sets that are needed: those of a new size, or of a frequent shape.
+_MOST_EARLY_SETS = 32
+_MOST_USUAL_SETS = 56
 _FREQUENT = 20  # A shape with one call in this many gets a sample, however late it comes.
-_SIZE_STEP, _SMALL_BYTES = 1.25, 2**16
-_FREE_NS, _SHARE_OF_TIME = 30 * 10**6, 0.005
+_SIZE_STEP = 1.25  # Inputs within about this factor of each other count as one size.
+
+# Saving delays the program. Sets that are neither needed nor small may take this long, plus this
+# share of the time so far.
+_FREE_NS = 30 * 10**6
+_SHARE_OF_TIME = 0.005
+_SMALL_BYTES = 2**16
 
 
 class Sampler:
     """Saves inputs, within a limit on bytes. Further large sets are limited in time too."""
 
     def __init__(self, journal: Journal) -> None:
-        self._journal, self._began = journal, time.perf_counter_ns()
-        self._count = self._bytes = self._spent_ns = 0
+        self._journal = journal
+        self._began_ns = time.perf_counter_ns()
+        self._saved_sets = 0
+        self._saved_bytes = 0
+        self._spent_ns = 0
 
     def save(self, track: Track, shape: int, feeds: Mapping[str, Any], is_needed: bool) -> bool:
+        """Save one call's inputs if the limits allow it, and return whether they were saved."""
         start = time.perf_counter_ns()
-        size = sum(tensors.bytes_of(value, track.types.get(name)) for name, value in feeds.items())
-        allowed_ns = _FREE_NS + _SHARE_OF_TIME * (start - self._began)
-        is_affordable = size <= _SMALL_BYTES or self._spent_ns < allowed_ns
-        limit = MOST_SAMPLE_BYTES if is_needed else MOST_SAMPLE_BYTES // 2
-        if not (is_needed or is_affordable) or self._bytes + size > limit:
+        size = sum(track.bytes_by_input(feeds).values())
+        if not self._can_afford(size, start, is_needed):
             return False
-        arrays = {k: tensors.as_array(value, track.types.get(k)) for k, value in feeds.items()}
-        if any(each is None for each in arrays.values()) or not self._journal.has_room(size):
+        arrays = {}
+        for name, value in feeds.items():
+            arrays[name] = tensors.as_array(value, track.types.get(name))
+        if any(array is None for array in arrays.values()) or not self._journal.has_room(size):
             return False
-        self._count, self._bytes = self._count + 1, self._bytes + size
-        name = f"inputs-{self._count}-{start}"
-        layouts = {}
-        with (self._journal.folder / name).open("wb") as file:
-            for key, array in arrays.items():
-                # In the order in which it lies in memory: a transposed image is slow to gather.
-                axes = np.argsort([-abs(step) for step in array.strides], kind="stable").tolist()
-                flat = np.asarray(array.transpose(axes), order="C").reshape(-1)
-                # Not np.save, which can swallow an exception of the program's signal handler.
-                file.write(flat.view(np.uint8).data)
-                layouts[key] = array.dtype.str, array.shape, axes
-        self._journal.note("inputs", session=track.number, shape=shape, file=name, layouts=layouts)
+
+        self._saved_sets += 1
+        self._saved_bytes += size
+        file = f"inputs-{self._saved_sets}-{start}"
+        layouts = _write_arrays(self._journal.folder / file, arrays)
+        self._journal.note("inputs", session=track.number, shape=shape, file=file, layouts=layouts)
         self._journal.own_work(start)
         self._spent_ns += time.perf_counter_ns() - start
         return True
 
+    def _can_afford(self, size: int, now_ns: int, is_needed: bool) -> bool:
+        if is_needed:
+            return self._saved_bytes + size <= MOST_SAMPLE_BYTES
+        if self._saved_bytes + size > MOST_SAMPLE_BYTES // 2:  # The rest is for needed sets.
+            return False
+        allowed_ns = _FREE_NS + _SHARE_OF_TIME * (now_ns - self._began_ns)
+        return size <= _SMALL_BYTES or self._spent_ns < allowed_ns
+
+
+def _write_arrays(path: Path, arrays: dict[str, Any]) -> dict[str, Any]:
+    """Write the arrays one after another, and return the type, shape and order of axes of each."""
+    layouts = {}
+    with path.open("wb") as file:
+        for name, array in arrays.items():
+            # In the order in which it lies in memory: a transposed image is slow to gather.
+            axes = np.argsort([-abs(step) for step in array.strides], kind="stable").tolist()
+            flat = np.asarray(array.transpose(axes), order="C").reshape(-1)
+            # Not np.save, which can swallow an exception of the program's signal handler.
+            file.write(flat.view(np.uint8).data)
+            layouts[name] = (array.dtype.str, array.shape, axes)
+    return layouts
+
 
 class Shape:
+    """Counts the calls whose inputs have the same shapes, and the sets that were saved of them."""
+
     __slots__ = ("calls", "number", "sets")
 
     def __init__(self, number: int) -> None:
-        self.number, self.calls, self.sets = number, 0, 0
+        self.number = number
+        self.calls = 0
+        self.sets = 0
 
 
 class Track:
+    """The calls to all of a process's sessions that have one model and the same arguments."""
+
     def __init__(
         self, number: int, session: Any, journal: Journal, sampler: Sampler | None
     ) -> None:
-        self.number, self._journal, self._sampler = number, journal, sampler
+        self.number = number
+        self._journal = journal
+        self._sampler = sampler
         ports = [*session.get_inputs(), *session.get_overridable_initializers()]
-        self.types = {each.name: tensors.numpy_type(each.type) for each in ports}
-        self.outputs = [each.name for each in session.get_outputs()]
-        self.instances = self.calls = self._sets = 0
+        self.types = {port.name: tensors.numpy_type(port.type) for port in ports}
+        self.outputs = [port.name for port in session.get_outputs()]
+        self.instances = 0
+        self.calls = 0
         self.has_run = False
-        self._shapes: dict[int, Shape] = {}
-        self._sizes: set[int] = set()
-        self._other, self._numbers = Shape(-1), itertools.count()
+        self._shapes: dict[int, Shape] = {}  # by the hash of the inputs' names and shapes
+        self._shape_numbers = itertools.count()
+        self._other_shapes = Shape(-1)  # It stands for all after the first MOST_SHAPES.
+        self._saved_sets = 0
+        self._saved_sizes: set[int] = set()
 
-    def shape(self, feeds: Mapping[str, Any]) -> int:
-        """Count a call, and give the number of its shapes. This is on the path of every one."""
-        sides = [v.shape if type(v) is np.ndarray else tensors.shape_of(v) for v in feeds.values()]
+    def count_call(self, feeds: Mapping[str, Any]) -> int:
+        """Count a call, and return the number of its shape. This is on the path of every call."""
+        sides = []
+        for value in feeds.values():
+            if type(value) is np.ndarray:
+                sides.append(value.shape)
+            else:
+                sides.append(tensors.shape_of(value))
         key = hash((*feeds, *sides))
         shape = self._shapes.get(key) or self._new_shape(key, feeds)
         self.calls += 1
-        shape.calls = calls = shape.calls + 1
-        if self._sampler and (calls <= _EARLY_OF_A_SHAPE or not calls & (calls - 1)):
-            self._consider(shape, feeds)
+        calls = shape.calls + 1
+        shape.calls = calls
+        # The second test is for a power of two.
+        if self._sampler and (calls <= _EARLY_CALLS or not calls & (calls - 1)):
+            self._consider_saving(shape, feeds)
         return shape.number
+
+    def bytes_by_input(self, feeds: Mapping[str, Any]) -> dict[str, int]:
+        """Return the size of each input of a call."""
+        sizes = {}
+        for name, value in feeds.items():
+            sizes[name] = tensors.bytes_of(value, self.types.get(name))
+        return sizes
 
     def _new_shape(self, key: int, feeds: Mapping[str, Any]) -> Shape:
         if len(self._shapes) >= MOST_SHAPES:
-            return self._other
-        shape = Shape(next(self._numbers))  # It is noted first, in case an interrupt comes between.
+            return self._other_shapes
+        shape = Shape(next(self._shape_numbers))
+        # It is noted before it is kept, in case an interrupt comes between.
         self._journal.note(
             "shape",
             session=self.number,
             shape=shape.number,
             inputs={name: tensors.shape_of(value) for name, value in feeds.items()},
-            bytes={k: tensors.bytes_of(value, self.types.get(k)) for k, value in feeds.items()},
+            bytes=self.bytes_by_input(feeds),
         )
         return self._shapes.setdefault(key, shape)
 
-    def _consider(self, shape: Shape, feeds: Mapping[str, Any]) -> None:
-        """Early calls, then ever rarer ones; and always a new size, or a frequent shape."""
-        if self._sets >= MOST_SETS or shape is self._other or self._sampler is None:
+    def _consider_saving(self, shape: Shape, feeds: Mapping[str, Any]) -> None:
+        """Save these inputs if the sample has room, or lacks their size or a frequent shape."""
+        if self._saved_sets >= MOST_SETS or shape is self._other_shapes or self._sampler is None:
             return
         elements = sum(math.prod(tensors.shape_of(value)) for value in feeds.values())
         size = round(math.log(elements + 1, _SIZE_STEP))
-        is_needed = not shape.sets and (
-            size not in self._sizes or shape.calls * _FREQUENT >= self.calls
-        )
-        room = _USUAL_SETS if shape.calls > _EARLY_OF_A_SHAPE else _EARLY_SETS
-        is_wanted = is_needed or self._sets < room
-        if is_wanted and self._sampler.save(self, shape.number, feeds, is_needed):
-            self._sizes.add(size)
-            self._sets, shape.sets = self._sets + 1, shape.sets + 1
+        is_new_size = size not in self._saved_sizes
+        is_frequent = shape.calls * _FREQUENT >= self.calls
+        is_needed = not shape.sets and (is_new_size or is_frequent)
+        most_sets = _MOST_USUAL_SETS if shape.calls > _EARLY_CALLS else _MOST_EARLY_SETS
+        if not is_needed and self._saved_sets >= most_sets:
+            return
+        if self._sampler.save(self, shape.number, feeds, is_needed):
+            self._saved_sizes.add(size)
+            self._saved_sets += 1
+            shape.sets += 1

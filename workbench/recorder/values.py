@@ -15,47 +15,74 @@ from . import tensors
 from .journal import Journal
 from .tracks import Track
 
-_FIRST_CALLS, _LATER_CALLS, _LEAST_CALLS = 24, 8, 4
-_MOST_NS = 20 * 10**6  # for one series of calls
-_PAUSE_FACTOR, _LEAST_PAUSE_NS = 300, 50 * 10**6
+# The calls in a series. The first is longer, since a short program may have no other.
+_FIRST_CALLS = 24
+_LATER_CALLS = 8
+# A series that has cost this much ends early, but only after a few calls that can be compared.
+_MOST_NS = 20 * 10**6
+_LEAST_CALLS = 4
+# The pause after a series is this many times its cost, so looking takes about 0.3% of the time.
+_PAUSE_FACTOR = 300
+_LEAST_PAUSE_NS = 50 * 10**6
 
 
 class ValueWatch:
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self.due_ns = journal, 0
-        self._begin(_FIRST_CALLS)
+    """Compares the inputs of a series of calls with the inputs and outputs before them."""
 
-    def _begin(self, calls: int) -> None:
-        self._calls, self._looked, self._spent_ns = calls, 0, 0
-        self._outputs: dict[Any, tuple[int, str]] = {}  # by fingerprint
-        self._inputs: dict[tuple[int, str], Any] = {}
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.due_ns = 0  # when the next series begins
+        self._begin_series(_FIRST_CALLS)
+
+    def _begin_series(self, calls: int) -> None:
+        self._calls_wanted = calls
+        self._calls_seen = 0
+        self._spent_ns = 0
+        self._outputs: dict[Any, tuple[int, str]] = {}  # track and name, by fingerprint
+        self._inputs: dict[tuple[int, str], Any] = {}  # fingerprints, by track and name
 
     def look(
-        self, track: Track, feeds: Mapping[str, Any], names: Sequence[str], outputs: Sequence[Any]
+        self,
+        track: Track,
+        feeds: Mapping[str, Any],
+        output_names: Sequence[str],
+        outputs: Sequence[Any],
     ) -> None:
-        start, seen = time.perf_counter_ns(), {}
+        """Note what one call's inputs show, and remember its outputs."""
+        start = time.perf_counter_ns()
+        observations = {}
         for name, value in feeds.items():
-            is_plain = tensors.is_on_host(value) and not isinstance(value, (list, dict))
-            array = tensors.as_array(value, track.types.get(name)) if is_plain else None
-            if array is not None and array.dtype.kind in "biuf":
-                seen[name] = self._of_input((track.number, name), array)
-        for name, value in zip(names, outputs):
-            if type(value) is np.ndarray and value.dtype.kind in "biuf":
+            if not tensors.is_on_host(value) or isinstance(value, (list, dict)):
+                continue
+            array = tensors.as_array(value, track.types.get(name))
+            if array is not None and array.dtype.kind in tensors.NUMERIC_KINDS:
+                observations[name] = self._observe_input(track, name, array)
+        for name, value in zip(output_names, outputs):
+            if type(value) is np.ndarray and value.dtype.kind in tensors.NUMERIC_KINDS:
                 self._outputs[tensors.fingerprint(value)] = (track.number, name)
-        self._journal.note("values", session=track.number, inputs=seen)
+        self._journal.note("values", session=track.number, inputs=observations)
         self._journal.own_work(start)
-        end, self._looked = time.perf_counter_ns(), self._looked + 1
-        self._spent_ns += end - start
-        is_dear = self._spent_ns > _MOST_NS and self._looked >= _LEAST_CALLS
-        if self._looked >= self._calls or is_dear:
-            self.due_ns = end + max(_PAUSE_FACTOR * self._spent_ns, _LEAST_PAUSE_NS)
-            self._begin(_LATER_CALLS)
+        self._count_look(start, time.perf_counter_ns())
 
-    def _of_input(self, key: tuple[int, str], array: Any) -> dict[str, Any]:
-        now, before = tensors.fingerprint(array), self._inputs.get(key)
-        self._inputs[key] = now
-        seen: dict[str, Any] = {"padding": tensors.padding_of(key[1], array)}
-        if before is not None:
-            seen["same"] = now == before
-            seen["from"] = None if tensors.is_uniform(array) else self._outputs.get(now)
-        return seen
+    def _observe_input(self, track: Track, name: str, array: Any) -> dict[str, Any]:
+        """Return an input's padding, and whether it equals its last value or an earlier output."""
+        fingerprint = tensors.fingerprint(array)
+        last_fingerprint = self._inputs.get((track.number, name))
+        self._inputs[track.number, name] = fingerprint
+        observation: dict[str, Any] = {"padding": tensors.padding_of(name, array)}
+        if last_fingerprint is not None:
+            observation["same"] = fingerprint == last_fingerprint
+            if tensors.is_uniform(array):  # All zeros, say, may equal an output by chance.
+                observation["from"] = None
+            else:
+                observation["from"] = self._outputs.get(fingerprint)
+        return observation
+
+    def _count_look(self, start: int, end: int) -> None:
+        """Count one look, and end the series if it is complete or has cost too much."""
+        self._calls_seen += 1
+        self._spent_ns += end - start
+        is_costly = self._spent_ns > _MOST_NS and self._calls_seen >= _LEAST_CALLS
+        if self._calls_seen >= self._calls_wanted or is_costly:
+            self.due_ns = end + max(_PAUSE_FACTOR * self._spent_ns, _LEAST_PAUSE_NS)
+            self._begin_series(_LATER_CALLS)
