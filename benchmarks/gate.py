@@ -18,7 +18,7 @@ import onnx
 from verdicts import chain
 
 import workbench as wb
-from workbench.cli.options import gate_status
+from workbench.cli.outcome import gate_status
 from workbench.results.base import Result
 
 LAYERS = 20

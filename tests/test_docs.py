@@ -9,7 +9,7 @@ import pytest
 import typer
 
 import workbench as wb
-from workbench.cli.commands import app
+from workbench.cli.commands import make_app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,7 +32,7 @@ def test_every_finding_is_in_the_manual():
 
 def test_every_command_and_option_is_in_the_manual():
     reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in typer.main.get_command(make_app()).commands.items():
         assert f"`{name}" in reference
         spellings = [[*each.opts, *each.secondary_opts] for each in command.params]
         flags = [each for each in spellings if each[0].startswith("--")]
@@ -59,9 +59,16 @@ def test_a_generated_page_is_current(name):
     assert runpy.run_path(script)["page"]() == written, f"Run python tools/{name}.py"
 
 
+def test_the_index_of_commands_is_current():
+    written = (ROOT / "workbench" / "commands.toml").read_text("utf-8")
+    assert runpy.run_path(ROOT / "tools" / "api.py")["index"]() == written, (
+        "Run python tools/api.py"
+    )
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_commands_shown_exist_and_take_their_options(page):
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(make_app()).commands
     text = page.read_text("utf-8").replace("\\\n", " ")
     for name, rest in re.findall(r"^(?:\$ )?workbench (\w+)([^#\n]*)", text, re.MULTILINE):
         known = {flag for each in commands[name].params for flag in each.opts + each.secondary_opts}

@@ -1,6 +1,10 @@
-"""Writes docs/api.md from the signatures and docstrings: `python tools/api.py`."""
+"""Write what comes from the public functions' signatures and docstrings: `python tools/api.py`.
+
+That is docs/api.md, and workbench/commands.toml, from which remedies are worded.
+"""
 
 import inspect
+import json
 import pkgutil
 import re
 import textwrap
@@ -11,10 +15,13 @@ from pathlib import Path
 from typing import Any
 
 import workbench as wb
+from workbench.cli.commands import COMMANDS
+from workbench.options import Option, options_of, summary_of
 from workbench.results.base import Result
 from workbench.results.saved import KINDS
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
+INDEX = Path(__file__).parents[1] / "workbench" / "commands.toml"
 _INTRODUCTION = """\
 <!-- Written by `python tools/api.py`. To change this page, edit the docstrings. -->
 
@@ -30,7 +37,13 @@ result = wb.select("sample:encoder", ["cpu"], dims={"batch": 8}, budget=5)
 print(result.headline)
 result.plot()
 result.save("select.json")
-```"""
+```
+
+An argument is shown with its flag, and described as `--help` describes that. Where it names one \
+provider, file or library and the flag can be repeated, it also takes a list."""
+_INDEX_HEADING = """\
+# Written by `python tools/api.py`. To change this file, edit the signatures and the docstrings.
+# Each flag has its keyword in Python, what follows it, and its label in a panel."""
 _RESULT_MEMBERS = "headline context table tables views plot save save_csv shareable to_json"
 _SECTION = re.compile(r"^(Args|Attributes|Returns|Raises):\n((?:    .*\n?)+)", re.MULTILINE)
 _ENTRY = re.compile(r"^(\S+): (.*(?:\n .*)*)", re.MULTILINE)
@@ -44,28 +57,36 @@ def _cell(text: str) -> str:
     return _one_line(text).replace("|", r"\|")
 
 
-def _section(match: re.Match[str]) -> str:
-    title, body = match[1], textwrap.dedent(match[2])
+def _section(match: re.Match[str], options: dict[str, Option]) -> str:
+    title = match[1]
+    body = textwrap.dedent(match[2])
     if title in ("Returns", "Raises"):
         return f"**{title}:** {_one_line(body)}\n"
-    rows = "".join(f"| `{name}` | {_cell(about)} |\n" for name, about in _ENTRY.findall(body))
-    return f"| {'Argument' if title == 'Args' else 'Attribute'} | Meaning |\n|---|---|\n{rows}"
+    heading = "Argument" if title == "Args" else "Attribute"
+    table = f"| {heading} | Meaning |\n|---|---|\n"
+    for name, about in _ENTRY.findall(body):
+        spellings = f"`{name}`"
+        if name in options and options[name].flag:
+            spellings += f" (`{'/'.join(options[name].flags)}`)"
+        table += f"| {spellings} | {_cell(about)} |\n"
+    return table
 
 
-def described(thing: Any) -> str:
-    """A docstring in Google's style, as Markdown."""
-    return _SECTION.sub(_section, inspect.getdoc(thing) or "").strip()
+def _described(thing: Any) -> str:
+    """Turn a docstring in Google's style into Markdown, with the flag of each option."""
+    has_flags = thing is wb.Settings or getattr(thing, "__name__", "") in COMMANDS.values()
+    options = options_of(thing) if has_flags else {}
+    docstring = inspect.getdoc(thing) or ""
+    return _SECTION.sub(lambda match: _section(match, options), docstring).strip()
 
 
-def call(name: str, thing: Any) -> str:
-    """With defaults and without types: the tables say in words what each argument takes."""
-    signature = inspect.signature(thing)
-    bare = [
-        each.replace(annotation=each.empty)
-        for each in signature.parameters.values()
-        if each.name != "self"
-    ]
-    return f"{name}{inspect.Signature(bare)}".replace("<factory>", "...")
+def _call(name: str, thing: Any) -> str:
+    """Return a signature without its types: the tables say in words what each argument takes."""
+    parameters = []
+    for parameter in inspect.signature(thing).parameters.values():
+        if parameter.name != "self":
+            parameters.append(parameter.replace(annotation=parameter.empty))
+    return f"{name}{inspect.Signature(parameters)}".replace("<factory>", "...")
 
 
 def _entry(name: str, thing: Any) -> Iterator[str]:
@@ -73,42 +94,83 @@ def _entry(name: str, thing: Any) -> Iterator[str]:
     if isinstance(thing, type) and issubclass(thing, Exception):
         yield f"A subclass of `{thing.__bases__[0].__name__}`."
     else:
-        wrapped = textwrap.fill(call(f"wb.{name}", thing), 100, subsequent_indent="    ")
+        wrapped = textwrap.fill(_call(f"wb.{name}", thing), 100, subsequent_indent="    ")
         yield f"```text\n{wrapped}\n```"
-    yield described(thing)
+    yield _described(thing)
 
 
-def _results() -> Iterator[str]:
-    yield "## Results"
-    yield (
-        "Every result has `findings`, `environment` and `model`, the "
-        "[keys of its kind](reference.md#results) as attributes, and these members:"
-    )
+def _members_of_results() -> str:
     rows = ["| Member | Meaning |", "|---|---|"]
     for name in _RESULT_MEMBERS.split():
         member = getattr(Result, name)
-        shown = call(name, member) if callable(member) else name
-        rows.append(f"| `{shown}` | {_cell(described(member))} |")
-    yield "\n".join(rows)
+        shown = _call(name, member) if callable(member) else name
+        rows.append(f"| `{shown}` | {_cell(_described(member))} |")
+    return "\n".join(rows)
+
+
+def _views(result: type[Result]) -> list[str]:
+    package = result.__module__.rpartition(".")[0]
+    if find_spec(result._plots, package) is None:
+        return ["table"]
+    return list(import_module(result._plots, package).VIEWS)
+
+
+def _kinds_of_results() -> str:
     rows = ["| `kind` | Class | Views that `plot` takes |", "|---|---|---|"]
     for kind, place in sorted(KINDS.items()):
         result = pkgutil.resolve_name(f"workbench.{place}")
-        plots = result._plots, result.__module__.rpartition(".")[0]
-        views = import_module(*plots).VIEWS if find_spec(*plots) else ["table"]
-        rows.append(f"| `{kind}` | `{result.__name__}` | {', '.join(f'`{v}`' for v in views)} |")
-    yield "\n".join(rows)
+        views = ", ".join(f"`{view}`" for view in _views(result))
+        rows.append(f"| `{kind}` | `{result.__name__}` | {views} |")
+    return "\n".join(rows)
 
 
 def page() -> str:
+    """Return the text of docs/api.md."""
     public = {name: getattr(wb, name) for name in sorted(wb.__all__) if not name.startswith("_")}
-    parts = [_INTRODUCTION, " · ".join(f"[{name}](#{name.lower()})" for name in public)]
+    links = " · ".join(f"[{name}](#{name.lower()})" for name in public)
+    parts = [_INTRODUCTION, links]
     for title, is_class in (("Functions", False), ("Classes and errors", True)):
         parts.append(f"## {title}")
         for name, thing in public.items():
             if isinstance(thing, type) == is_class:
                 parts += _entry(name, thing)
-    return "\n\n".join([*parts, *_results()]) + "\n"
+    parts += [
+        "## Results",
+        "Every result has `findings`, `environment` and `model`, the "
+        "[keys of its kind](reference.md#results) as attributes, and these members:",
+        _members_of_results(),
+        _kinds_of_results(),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _toml(value: str | list[str]) -> str:
+    return json.dumps(value, ensure_ascii=False)  # TOML writes these as JSON does.
+
+
+def _takes(option: Option) -> str:
+    if option.is_switch:
+        return "nothing"
+    if "=" in option.form:
+        return "pairs"
+    return "value"
+
+
+def index() -> str:
+    """Return the text of workbench/commands.toml."""
+    lines = [_INDEX_HEADING]
+    for command, function_name in COMMANDS.items():
+        function = getattr(wb, function_name)
+        lines.append(f"\n[{command}]")
+        lines.append(f"function = {_toml(function_name)}")
+        lines.append(f"summary = {_toml(summary_of(function))}")
+        lines.append(f"[{command}.flags]")
+        for option in options_of(function).values():
+            for flag in option.flags:
+                lines.append(f"{flag} = {_toml([option.name, _takes(option), option.label])}")
+    return "\n".join(lines) + "\n"
 
 
 if __name__ == "__main__":
+    INDEX.write_text(index(), "utf-8")
     PAGE.write_text(page(), "utf-8")

@@ -98,7 +98,7 @@ def main() -> None:
         "keywords": {name: keywords(functions[name]) for name in surface.DEAD_ENDS},
         "results": results,
         "objects": without_internal_members(surface.describe_objects(), docs),
-        "commands": surface.describe_commands(),
+        "commands": surface.describe_commands(import_module("workbench.cli.commands").app),
         "findings": sorted(surface.ids_in_tables(docs) - WITHDRAWN_FINDINGS),
         "notebooks": surface.describe_notebooks(CHECKOUT / "notebooks"),
         "exercises": {name: answer for name, (answer, _hint) in answers.items()},

@@ -1,157 +1,200 @@
-"""Spell a flag or a command of the command line as Python spells it."""
+"""Spell a flag or a command of the command line as Python spells it.
 
+What it knows about them comes from commands.toml, which `python tools/api.py` writes from the
+public functions. So wording a remedy imports no command.
+"""
+
+import functools
 import re
 import shlex
 from collections.abc import Callable
+from typing import Literal, NamedTuple
 
-# Flags whose argument is not simply the flag's own name.
-_RENAMED = {
-    "--check": "checks",
-    "--dim": "dims",
-    "--shape": "shapes",
-    "--option": "options",
-    "--session-option": "session_options",
-    "--plugin": "plugins",
-    "--range": "ranges",
-    "--dynamic": "dynamic_axes",
-    "--gpu": "gpus",
-    "--lesson": "lessons",
-    "--parameter": "parameters",
-}
-_MAPPINGS = set(
-    "dims shapes options session_options ranges dynamic_axes parameters feed".split()  # noqa: SIM905
-)
-_SWITCHES = set(
-    """--aliasing --dry-run --every-machine --fetch --fix-shapes --fixed-shapes --fold --force
-    --fp16 --fuse --keep-io-types --keep-private --per-channel --policies --profile --reduce-range
-    --repair --rerun --retry --retry-failed --same-outputs --stop --teaching --verbose
-    --allow-emulated --denormals-as-zero --no-inputs --no-keep-io-types
-    --no-retry""".split()  # noqa: SIM905
-)
-_WITH_VALUE = set(
-    """--budget --calibration --custom-ops --feed --fps --html --inputs --int8 --ir --keep-fp32
-    --max-changed --max-cpu-nodes --max-drop --max-p99 --max-regression --metric --min-cosine
-    --model --notebooks --objective --older-than --opset --out --perfetto --pipeline --post --pre
-    --provider --python --require --route --runs --scheduler --seconds --share-with --steps
-    --system --timeout --tolerance""".split()  # noqa: SIM905
-)
-_METHODS = {"--json": "result.to_json()", "--csv": "result.save_csv(DIR)"}
-_FUNCTIONS = {"trace": "read_trace"}
-_TAKE_SEVERAL_PROVIDERS = ("doctor", "select", "selftest", "tune", "report", "footprint")
+_RESULT_METHODS = {"--json": "result.to_json()", "--csv": "result.save_csv(DIR)"}
+# Any other function, called with nothing, would measure a sample or refuse.
+_NEED_NO_ARGUMENT = ("doctor", "providers", "cache", "footprint", "selftest")
 _CODE = re.compile(r"`([^`\n]+)`")
+_NUMBER = re.compile(r"(0|[1-9]\d*)(\.\d+)?(e-?\d+)?")
+_PLACEHOLDER = re.compile(r"[A-Z]+(_GPU)?")
 
 
-class _Source(str):
-    """Python that is written as it is: a number, or a placeholder such as MODEL."""
+class IndexedFlag(NamedTuple):
+    """What a flag is called in Python and in a panel, and what follows it."""
 
-    __slots__ = ()
-
-
-def _value(word: str) -> object:
-    is_number = re.fullmatch(r"(0|[1-9]\d*)(\.\d+)?(e-?\d+)?", word)
-    return _Source(word) if is_number or re.fullmatch(r"[A-Z]+(_GPU)?", word) else word
+    keyword: str
+    takes: Literal["nothing", "value", "pairs"]
+    label: str
 
 
-def _source(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_source(k)}: {_source(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_source, value))}]"
-    if isinstance(value, bool | _Source):
-        return str(value)
-    text = repr(value)
-    return text if '"' in text else f'"{text[1:-1]}"'
+class IndexedCommand(NamedTuple):
+    """A command's function, the first line of its help, and its flags."""
+
+    function: str
+    summary: str
+    flags: dict[str, IndexedFlag]
 
 
-def argument_for(flag: str) -> str | None:
-    """The keyword behind a flag. None for the flag of another program."""
-    if flag not in _RENAMED.keys() | _SWITCHES | _WITH_VALUE:
-        return None
-    return _RENAMED.get(flag) or flag[2:].removeprefix("no-").replace("-", "_")
+@functools.cache
+def command_index() -> dict[str, IndexedCommand]:
+    """Return every command by its name, without importing any."""
+    # `workbench run` imports this module, and its program would wait for these.
+    import tomllib
+    from pathlib import Path
+
+    text = Path(__file__).with_name("commands.toml").read_text(encoding="utf-8")
+    commands = {}
+    for name, table in tomllib.loads(text).items():
+        flags = {flag: IndexedFlag(*facts) for flag, facts in table["flags"].items()}
+        commands[name] = IndexedCommand(table["function"], table["summary"], flags)
+    return commands
+
+
+def find_flag(flag: str, command: str = "") -> IndexedFlag | None:
+    """Return that flag of the command, or else of any command. None if it is another program's."""
+    commands = command_index()
+    if command in commands and flag in commands[command].flags:
+        return commands[command].flags[flag]
+    meanings = [other.flags[flag] for other in commands.values() if flag in other.flags]
+    for meaning in meanings:
+        if flag == f"--{meaning.keyword}":  # Alone, `--provider` is `provider`, not `providers`.
+            return meaning
+    return meanings[0] if meanings else None
+
+
+def as_python(code: str) -> str:
+    """Spell `--dim batch=8` as `dims={"batch": 8}`. Other code, such as pip's, stays as it is."""
+    words = _words(code)
+    if len(words) > 1 and words[0] == "workbench" and words[1].isalpha():
+        return _call(words[1], words[2:])
+    if words and words[0] in _RESULT_METHODS:
+        return _RESULT_METHODS[words[0]]
+    flags = split_flags(code)
+    if not flags:
+        return code
+    return ", ".join(_keyword(flag, values) for flag, values in flags.items())
+
+
+def respelled(text: str, spell: Callable[[str], str]) -> str:
+    """Return the text, with each piece of `code` and its backticks replaced by `spell(code)`."""
+    return _CODE.sub(lambda code: spell(code[1]), text)
+
+
+def plain_python(text: str) -> str:
+    """Reword the text for a reader in Python, where nothing sets `backticks` as code."""
+    return respelled(text, as_python)
+
+
+def split_flags(code: str) -> dict[str, list[str]]:
+    """Return each flag with its values. It is empty unless the code is only flags of ours."""
+    positional, flags = _split(_words(code))
+    if positional or not all(find_flag(flag) for flag in flags):
+        return {}
+    return flags
 
 
 def _words(code: str) -> list[str]:
     lexer = shlex.shlex(code, posix=True)
-    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""  # Windows paths
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    lexer.escape = ""  # A backslash belongs to a Windows path.
     try:
         return list(lexer)
     except ValueError:
         return []
 
 
-def split_flags(code: str) -> list[tuple[str, list[str]]] | None:
-    """Each flag with its values, if the text is nothing but flags of the workbench."""
-    loose, flags = _split(_words(code))
-    is_ours = flags and not loose and all(argument_for(flag) for flag, _ in flags)
-    return flags if is_ours else None
-
-
-def _split(words: list[str]) -> tuple[list[str], list[tuple[str, list[str]]]]:
-    loose: list[str] = []
+def _split(words: list[str], command: str = "") -> tuple[list[str], dict[str, list[str]]]:
+    """Return the positional words, and each flag with its values."""
+    positional: list[str] = []
     flags: dict[str, list[str]] = {}
-    waiting = None
+    waiting = None  # The flag whose value comes next.
     for word in words:
         if word.startswith("--"):
             flags.setdefault(word, [])
-            waiting = None if word in _SWITCHES else word
-        else:
-            (flags[waiting] if waiting else loose).append(word)
+            known = find_flag(word, command)
+            is_switch = known is not None and known.takes == "nothing"
+            waiting = None if is_switch else word
+        elif waiting:
+            flags[waiting].append(word)
             waiting = None
-    return loose, list(flags.items())
-
-
-def _keyword(flag: str, values: list[str], command: str = "") -> str:
-    name = argument_for(flag) or flag
-    if name == "provider" and (command in _TAKE_SEVERAL_PROVIDERS or len(values) > 1):
-        name = "providers"
-    if flag in _SWITCHES or (command, flag) == ("watch", "--inputs"):
-        return f"{name}={not flag.startswith('--no-')}"
-    if not values:
-        return f"{name}=..." if command else name
-    if name in _MAPPINGS:
-        pairs = (value.partition("=") for value in values)
-        return f"{name}={_source({_value(key): _value(value) for key, _, value in pairs})}"
-    given = [value if name == "gpus" and value[0].isdigit() else _value(value) for value in values]
-    return f"{name}={_source(given if len(given) > 1 else given[0])}"
+        else:
+            positional.append(word)
+    return positional, flags
 
 
 def _call(command: str, words: list[str]) -> str:
-    function = f"wb.{_FUNCTIONS.get(command, command)}"
+    """Spell `workbench COMMAND WORDS` as a call of its function."""
+    function = f"wb.{command}"
+    if command in command_index():
+        function = f"wb.{command_index()[command].function}"
     if "--help" in words:
         return f"help({function})"
+    if not words and command not in _NEED_NO_ARGUMENT:
+        return function
+
     end = words.index("--") if "--" in words else len(words)
-    loose, flags = _split(words[:end])
-    given: list[object] = [_Source("TEXT") if word == "-" else _value(word) for word in loose]
-    if command == "select" and len(given) > 1:
-        given = [given]
-    keywords = [_keyword(flag, values, command) for flag, values in flags if flag not in _METHODS]
+    positional, flags = _split(words[:end], command)
+    arguments = ["TEXT" if word == "-" else _literal(word) for word in positional]
+    if command == "select" and len(arguments) > 1:
+        arguments = [_list(arguments)]
     if program := words[end + 1 :]:
-        spelt = _Source("COMMAND") if program == ["COMMAND"] else program
-        if command == "tune":  # Its first argument is a model or a recording.
-            keywords.insert(0, f"command={_source(spelt)}")
-        else:
-            given.append(spelt)
-    if not words and command not in ("doctor", "providers", "cache", "footprint", "selftest"):
-        return function  # Called with nothing, it would measure a sample.
-    return f"{function}({', '.join([*map(_source, given), *keywords])})"
+        keyword = "command=" if command == "tune" else ""  # It takes a model or a recording first.
+        arguments.append(keyword + _program(program))
+    for flag, values in flags.items():
+        if flag not in _RESULT_METHODS:
+            arguments.append(_keyword(flag, values, command))
+    return f"{function}({', '.join(arguments)})"
 
 
-def as_python(code: str) -> str:
-    """`--dim batch=8` is `dims={"batch": 8}`. Other code, such as pip's, stays as it is."""
-    words = _words(code)
-    if len(words) > 1 and words[0] == "workbench" and words[1].isalpha():
-        return _call(words[1], words[2:])
-    if words and words[0] in _METHODS:
-        return _METHODS[words[0]]
-    flags = split_flags(code)
-    return ", ".join(_keyword(flag, values) for flag, values in flags) if flags else code
+def _keyword(flag: str, values: list[str], command: str = "") -> str:
+    """Spell one flag, with all of its values, as a keyword argument."""
+    known = find_flag(flag, command) or IndexedFlag(flag, "value", "")
+    name = known.keyword
+    if known.takes == "nothing":
+        return f"{name}={not flag.startswith('--no-')}"
+    if not values:
+        return f"{name}=..." if command else name
+    if known.takes == "pairs":
+        return f"{name}={_mapping(values)}"
+
+    literals = []
+    for value in values:
+        is_capability = name == "gpus" and value[0].isdigit()  # 8.6 is a name, not a number.
+        literals.append(_quoted(value) if is_capability else _literal(value))
+    if len(literals) == 1:
+        return f"{name}={literals[0]}"
+    if name == "provider" and not command:
+        name = "providers"
+    return f"{name}={_list(literals)}"
 
 
-def respelled(text: str, spell: Callable[[str], str]) -> str:
-    """The text, with each piece of `code` and its backticks replaced by `spell(code)`."""
-    return _CODE.sub(lambda code: spell(code[1]), text)
+def _program(words: list[str]) -> str:
+    if words == ["COMMAND"]:
+        return "COMMAND"
+    return _list([_quoted(word) for word in words])
 
 
-def plain_python(text: str) -> str:
-    """For a reader in Python, where nothing sets `backticks` as code."""
-    return respelled(text, as_python)
+def _mapping(pairs: list[str]) -> str:
+    items = {}
+    for pair in pairs:
+        key, _, value = pair.partition("=")
+        items[_literal(key)] = _literal(value)
+    return "{" + ", ".join(f"{key}: {value}" for key, value in items.items()) + "}"
+
+
+def _list(literals: list[str]) -> str:
+    return f"[{', '.join(literals)}]"
+
+
+def _literal(word: str) -> str:
+    """Quote a word, unless it is a number or a placeholder such as MODEL."""
+    if _NUMBER.fullmatch(word) or _PLACEHOLDER.fullmatch(word):
+        return word
+    return _quoted(word)
+
+
+def _quoted(word: str) -> str:
+    text = repr(word)
+    if '"' in text:
+        return text
+    return f'"{text[1:-1]}"'

@@ -1,6 +1,7 @@
 import inspect
 import subprocess
 import sys
+from typing import Annotated
 
 import msgspec
 import pytest
@@ -9,8 +10,9 @@ from support import ROOT
 from typer.testing import CliRunner
 
 import workbench as wb
-from workbench.cli.commands import app
+from workbench.cli.commands import COMMANDS, make_app
 from workbench.measure.settings import SETTINGS
+from workbench.options import Flag, PythonOnly
 
 RECORDING = ROOT / "data" / "recordings" / "encoder_webgpu.json.gz"
 QUICK = ("--provider", "CPU", "--budget", "0.3")
@@ -74,10 +76,10 @@ def test_a_result_reads_well_in_a_terminal(cli):
     assert done.returncode == 0 and "A traced run takes" in done.stdout and "MatMul" in done.stdout
 
 
-@pytest.mark.parametrize("name", sorted(typer.main.get_command(app).commands.keys() - {"lab"}))
+@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"lab"}))
 def test_a_command_offers_the_settings_if_its_function_takes_them(name):
-    flags = {each.name for each in typer.main.get_command(app).commands[name].params}
-    own = inspect.signature(getattr(wb, {"trace": "read_trace"}.get(name, name))).parameters
+    flags = {each.name for each in typer.main.get_command(make_app([name])).commands[name].params}
+    own = inspect.signature(getattr(wb, COMMANDS[name])).parameters
     if any(each.kind == each.VAR_KEYWORD for each in own.values()):
         assert flags >= SETTINGS.keys()
         flags -= SETTINGS.keys()
@@ -100,13 +102,54 @@ def test_a_command_offers_the_settings_if_its_function_takes_them(name):
 def test_a_failed_gate_exits_1_and_an_undecided_one_4(monkeypatch, words, change, status):
     name = words.split()[0]
     result = msgspec.structs.replace(wb.load(ROOT / f"tests/saved/format-1/{name}.json"), **change)
+    app = make_app([name])
     monkeypatch.setattr(wb, name, lambda **_: result)
     done = CliRunner().invoke(app, words)
     assert done.exit_code == status and result.headline[:20] in done.output
 
 
-def test_help_imports_nothing_slow():
-    command = [sys.executable, "-X", "importtime", "-m", "workbench", "--help"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "typer" in imported and not imported & {"numpy", "onnx", "plotly", "nbformat", "pandas"}
+def imported_by(*words):
+    code = "import atexit, sys, workbench.cli as cli; atexit.register(lambda: print(*sys.modules))"
+    command = [sys.executable, "-c", f"{code}; cli.main()", *words]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    return set(done.stdout.splitlines()[-1].split())
+
+
+def test_help_imports_no_command_and_nothing_slow():
+    imported = imported_by("--help")
+    assert "typer" in imported
+    assert not imported & {"workbench.commands", "workbench.batch"}
+    assert not imported & {"numpy", "onnx", "plotly", "nbformat", "pandas"}
+
+
+def test_a_command_imports_no_other():
+    imported = imported_by("explain", "--help")
+    assert "workbench.commands.explain.run" in imported
+    assert not imported & {"workbench.commands.select", "workbench.batch"}
+
+
+def test_a_new_option_needs_only_its_signature_and_docstring(monkeypatch):
+    given = {}
+
+    def cache(
+        *,
+        dry_run: bool = False,
+        models: Annotated[list[str] | None, Flag("NAME", name="--model", repeatable=True)] = None,
+        hidden: Annotated[bool, PythonOnly()] = False,
+    ):
+        """List the cache.
+
+        Args:
+            dry_run: Remove
+                nothing.
+            models: Only this model. In Python: a list.
+        """
+        given.update(dry_run=dry_run, models=models)
+        return wb.load(ROOT / "tests/saved/format-1/cache.json")
+
+    monkeypatch.setattr(wb, "cache", cache)
+    app = make_app(["cache"])
+    CliRunner().invoke(app, "cache --dry-run --model a --model b")
+    assert given == {"dry_run": True, "models": ["a", "b"]}
+    help_text = " ".join(CliRunner().invoke(app, "cache --help").output.split())
+    assert "--dry-run Remove nothing. --model NAME Only this model. Repeatable. --json" in help_text

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from support import QUICK, ROOT, dense_model, finding, finding_ids, write_model
 
 import workbench as wb
-from workbench.cli.options import gate_status
+from workbench.cli.outcome import gate_status
 from workbench.commands.select import regression
 from workbench.commands.watch.gate import requirement_findings
 from workbench.measure import statistics

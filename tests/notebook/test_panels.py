@@ -15,8 +15,7 @@ from workbench.commands.prepare.plan import Plan
 from workbench.measure.settings import SETTINGS
 from workbench.models.locate import open_model
 from workbench.notebook.answer import python_line
-from workbench.notebook.questions import QUESTIONS, arguments_of
-from workbench.results.wording import label
+from workbench.notebook.questions import QUESTIONS, panel_options
 from workbench.runtime.turns import cell_turn, panel_turn
 
 SAVED = Path(__file__).parents[1] / "saved" / "format-1"
@@ -34,23 +33,31 @@ def run(panel):
 
 
 def shown(widget):
-    return [widget, *(each for child in getattr(widget, "children", ()) for each in shown(child))]
+    widgets = [widget]
+    for child in getattr(widget, "children", ()):
+        widgets += shown(child)
+    return widgets
 
 
 @pytest.mark.parametrize("question", QUESTIONS)
 def test_every_argument_has_a_control_with_a_label_and_help(question):
-    own = inspect.signature(getattr(wb, question)).parameters.values()
-    names = {each.name for each in own if each.kind != each.VAR_KEYWORD}
-    names |= set(SETTINGS) if len(names) < len(own) else set()
-    names |= set(Plan.__dataclass_fields__) if question == "prepare" else set()
+    names = set()
+    for parameter in inspect.signature(getattr(wb, question)).parameters.values():
+        if parameter.kind == parameter.VAR_KEYWORD:
+            names.update(SETTINGS)
+        else:
+            names.add(parameter.name)
+    if question == "prepare":
+        names.update(Plan.__dataclass_fields__)
     panel = wb.panel(question)
     assert set(panel.fields) == names - {"provider", "providers"}
     assert ("cpu" in panel.providers) == bool(names & {"provider", "providers"})
     on_screen = shown(panel.widget)
     for name, control in panel.fields.items():
-        about = arguments_of(question)[name].about
-        assert control in on_screen and control.description == label(name)
-        assert about and "--" not in about and "exit" not in about.lower(), name
+        option = panel_options(question)[name]
+        assert control in on_screen and control.description == option.label
+        assert option.about, name
+        assert "--" not in option.about and "exit" not in option.about.lower(), name
 
 
 def test_a_panel_takes_every_setting_and_refuses_an_unknown_argument():
@@ -84,7 +91,7 @@ def test_changing_the_model_keeps_every_value_and_says_so():
     panel.fields["model"].value = "sample:encoder"
     values = panel._form.values()
     assert (values["feed"], values["steps"]) == ({"y": "x"}, 3) and values["inputs"] is inputs
-    assert all(label(name) in panel._form.notice.value for name in ("feed", "steps", "inputs"))
+    assert "“Inputs”, “Feed”, “Steps”" in panel._form.notice.value
 
 
 def test_where_one_provider_is_measured_only_one_can_be_ticked():
@@ -109,7 +116,8 @@ def test_an_empty_model_is_refused_and_a_given_result_is_shown_then_marked_old()
 
 def test_the_line_of_python_has_the_values_that_were_used():
     panel = wb.panel("select", Path("it's.onnx"), "cpu", dims={"batch": 2})
-    panel.fields["others"].value, panel.fields["budget"].value = "a.onnx, b c.onnx", "2.5"
+    panel.fields["others"].value = "a.onnx, b c.onnx"
+    panel.fields["budget"].value = "2.5"
     call = ast.parse(python_line("select", panel._form.values())).body[0].value
     assert {each.arg: ast.literal_eval(each.value) for each in call.keywords} == {
         "model": "it's.onnx",
@@ -121,7 +129,8 @@ def test_the_line_of_python_has_the_values_that_were_used():
 
 
 def test_a_cell_and_a_panel_take_turns(monkeypatch):
-    order, waiting = [], threading.Event()
+    order = []
+    waiting = threading.Event()
     monkeypatch.setattr("workbench.runtime.turns.announce", lambda _: waiting.set())
 
     def cell():
@@ -129,7 +138,8 @@ def test_a_cell_and_a_panel_take_turns(monkeypatch):
             order.append("cell")
 
     with panel_turn("select", lambda _: True):
-        (thread := threading.Thread(target=cell)).start()
+        thread = threading.Thread(target=cell)
+        thread.start()
         assert waiting.wait(30)
         order.append("panel")
     thread.join()
@@ -140,7 +150,8 @@ def test_a_cell_and_a_panel_take_turns(monkeypatch):
 @pytest.mark.slow
 def test_a_panel_measures_what_its_controls_say():
     panel = wb.panel("select", providers="cpu", **QUICK)
-    panel.fields["model"].value, panel.fields["dims"].value = "sample:encoder", "sequence=5"
+    panel.fields["model"].value = "sample:encoder"
+    panel.fields["dims"].value = "sequence=5"
     assert run(panel).model.inputs[0].shape == (1, 5) and panel.figure.outputs
     assert [each.label for each in panel.result.candidates] == ["cpu"]
     assert wb.load("workbench-results/select.json").headline == panel.result.headline
@@ -154,7 +165,8 @@ def test_a_panel_measures_what_its_controls_say():
 
 @pytest.mark.slow
 def test_running_the_tune_panel_twice_keeps_both_recipes():
-    panel, recipes = wb.panel("tune", providers="cpu", budget=0.1), {}
+    panel = wb.panel("tune", providers="cpu", budget=0.1)
+    recipes = {}
     for _ in range(2):
         recipe = Path(run(panel).recipe)
         recipes[recipe] = recipe.read_bytes()

@@ -1,7 +1,7 @@
 """Describe what the package offers its users, as lists of small facts.
 
 tools/make_surface.py records these for a release, and test_public_surface.py compares today's
-with them. Nothing here depends on where in the package a name lives, but for the command's `app`.
+with them. Nothing here depends on where in the package a name lives.
 """
 
 import inspect
@@ -13,7 +13,6 @@ import msgspec.inspect
 import typer
 
 import workbench as wb
-from workbench.cli.commands import app
 
 SAVED_RESULTS = Path(__file__).parents[1] / "saved" / "format-1"
 ERRORS = ("WorkbenchError", "ProviderError", "ProviderUnavailableError")
@@ -149,8 +148,8 @@ def describe_command(command):
     return facts
 
 
-def describe_commands():
-    """Return the arguments and flags of each command."""
+def describe_commands(app):
+    """Return the arguments and flags of each command of that typer app."""
     group = typer.main.get_command(app)
     commands = {"workbench": group, **group.commands}
     return {name: describe_command(command) for name, command in commands.items()}

@@ -12,6 +12,7 @@ import surface
 from support import ROOT
 
 import workbench as wb
+from workbench.cli.commands import make_app
 
 RELEASED = json.loads(Path(__file__).with_name("surface.json").read_text("utf-8"))
 
@@ -98,7 +99,7 @@ def test_members_of_other_objects():
 
 
 def test_commands_and_flags():
-    assert_nothing_lost(RELEASED["commands"], surface.describe_commands())
+    assert_nothing_lost(RELEASED["commands"], surface.describe_commands(make_app()))
 
 
 def test_finding_ids():

@@ -11,17 +11,17 @@ from msgspec.structs import replace
 from support import ROOT
 
 import workbench as wb
-from workbench.cli.commands import app
+from workbench.cli.commands import make_app
 from workbench.commands.prepare.plan import Plan
 from workbench.commands.tune.result import Attempt
 from workbench.measure.settings import SETTINGS
 from workbench.results.html import summary_html
 from workbench.results.records import Comparison, Finding
 from workbench.results.terminal import as_text
-from workbench.results.wording import for_place, label
-from workbench.spelling import argument_for
+from workbench.results.wording import for_place
+from workbench.spelling import command_index, find_flag
 
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = typer.main.get_command(make_app()).commands
 SAVED = sorted((ROOT / "tests/saved").glob("format-*/*.json"))
 OTHER_PROGRAMS_FLAGS = ("--gpus all",)
 BANNED = re.compile(
@@ -102,7 +102,14 @@ def test_every_flag_names_an_argument_of_its_function(command):
             [keyword] = call.keywords
             assert keyword.arg == option.name and keyword.arg in keywords(command), written
             assert isinstance(ast.literal_eval(keyword.value), bool) == option.is_flag, written
-            assert label(argument_for(flag)) in for_place(f"`{flag}`", "panel")
+            assert find_flag(flag).label in for_place(f"`{flag}`", "panel")
+
+
+def test_a_keyword_has_the_same_label_in_every_command():
+    labels = {}
+    for command in command_index().values():
+        for flag in command.flags.values():
+            assert labels.setdefault(flag.keyword, flag.label) == flag.label
 
 
 def test_every_remedy_of_the_source_becomes_valid_python_and_names_no_flag():
@@ -127,9 +134,7 @@ def test_each_place_shows_its_own_wording():
     assert "`--dim batch=8`" in as_text(result.__rich__()) and b"--dim batch=8" in result.to_json()
     assert 'Give dims={"batch": 8}.' in repr(result)
     assert "<code>dims={&#34;batch&#34;: 8}</code>" in result._repr_html_()
-    assert f"“{label('dims')}” = <code>batch=8</code>" in summary_html(
-        "", "", [], [advice], "panel"
-    )
+    assert "“Dimensions” = <code>batch=8</code>" in summary_html("", "", [], [advice], "panel")
     error = wb.WorkbenchError("`--stop` needs a time.", "Add `--seconds 5`.")
     assert str(error) == "stop=True needs a time.\nAdd seconds=5."
     assert error._render_traceback_()[1] == "Add seconds=5." and "--seconds" in error.remedy

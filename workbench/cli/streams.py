@@ -6,19 +6,34 @@ import errno
 import os
 import sys
 
-_IN_ASCII = {"→": "->", "←": "<-", "…": "...", "–": "-", "−": "-", "·": "-", "×": "x", "µ": "u"}
-_IN_ASCII |= {"≥": ">=", "≤": "<=", "±": "+/-", "≈": "~", "─": "-"}
+_IN_ASCII = {
+    "→": "->",
+    "←": "<-",
+    "…": "...",
+    "–": "-",
+    "−": "-",
+    "·": "-",
+    "─": "-",
+    "×": "x",
+    "µ": "u",
+    "≥": ">=",
+    "≤": "<=",
+    "±": "+/-",
+    "≈": "~",
+}
 
 
 def prepare_streams() -> None:
+    """Make both output streams spell out in ASCII what their encoding lacks."""
     codecs.register_error("spell-out", _spelt_out)
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
-            reconfigure(encoding=None if stream.isatty() else _shell_encoding(), errors="spell-out")
+            encoding = None if stream.isatty() else _shell_encoding()
+            reconfigure(encoding=encoding, errors="spell-out")
 
 
 def is_closed_pipe(error: Exception) -> bool:
-    """Windows calls a write to one an invalid argument."""
+    """Say whether this is a write to a closed pipe, which Windows calls an invalid argument."""
     if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
         return error.filename is None and error.winerror is None
     return isinstance(error, BrokenPipeError)
@@ -27,8 +42,11 @@ def is_closed_pipe(error: Exception) -> bool:
 def _spelt_out(error: UnicodeError) -> tuple[str, int]:
     if not isinstance(error, UnicodeEncodeError):
         raise error
-    letters = error.object[error.start : error.end]
-    return "".join(_IN_ASCII.get(each) or ascii(each)[1:-1] for each in letters), error.end
+    text = ""
+    for letter in error.object[error.start : error.end]:
+        escaped = ascii(letter)[1:-1]
+        text += _IN_ASCII.get(letter, escaped)
+    return text, error.end
 
 
 def _shell_encoding() -> str | None:

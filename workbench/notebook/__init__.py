@@ -1,1 +1,1 @@
-"""What exists only in a notebook: the `%%isolated` magic and the widget panels."""
+"""What exists only in a notebook: panels, magics, the exercises and the graph view."""

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from workbench.errors import WorkbenchError, choices
-from workbench.notebook.audience import is_headless
+from workbench.progress import is_batch_notebook
 
 # exercise -> its answer, and a hint
 ANSWERS: dict[str, tuple[Any, str]] = {
@@ -54,7 +54,7 @@ def check(exercise: str, answer: Any, *rest: Any) -> None:
         given = (answer, *rest) if rest else answer
         is_right = _matches(right, given, _ROUNDING.get(exercise, 0))
         print("Right." if is_right else f"Not yet. {hint}")
-    elif not is_headless():
+    elif not is_batch_notebook():
         print("Put your answer in place of None, and run this cell again.")
 
 

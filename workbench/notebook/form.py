@@ -1,4 +1,4 @@
-"""A panel's controls: one for each argument of its function."""
+"""A panel's controls: one for each option of its function."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,136 +7,190 @@ import ipywidgets as widgets
 
 from workbench.arguments import as_list, as_pairs
 from workbench.errors import WorkbenchError
+from workbench.measure.settings import SETTINGS
 from workbench.notebook import offers
-from workbench.notebook.fields import Field, pairs_text, prose, row, styled, titled
-from workbench.notebook.questions import Argument, arguments_of
-from workbench.results.wording import label
+from workbench.notebook.fields import Field, pairs_text, prose, row, titled
+from workbench.notebook.questions import QUESTIONS, panel_options
+from workbench.options import Option
 from workbench.runtime.machine import survey_machine
 
-_OF_ONE_MODEL = """dims shapes inputs feed steps ranges calibration pre post pipeline metric others
-other share_with keep_fp32 dynamic_axes""".split()  # noqa: SIM905
+# What may not fit another model. The form points these out when the model is changed.
+_OF_ONE_MODEL = (
+    "dims",
+    "shapes",
+    "inputs",
+    "feed",
+    "steps",
+    "ranges",
+    "calibration",
+    "pre",
+    "post",
+    "pipeline",
+    "metric",
+    "others",
+    "other",
+    "share_with",
+    "keep_fp32",
+    "dynamic_axes",
+)
 
 
-class Ticks:
-    """The providers. Where a function measures only one, ticking a second clears the first."""
+class ProviderBoxes:
+    """A checkbox for each provider. Where only one is measured, a second tick clears the first."""
 
-    def __init__(self, argument: Argument, given: Any, on_change: Callable[[], None]) -> None:
-        self.argument, self._on_change = argument, on_change
-        self._is_single = argument.name == "provider"
+    def __init__(self, option: Option, given: Any, on_change: Callable[[], None]) -> None:
+        self._on_change = on_change
+        self._is_single = option.name == "provider"
         self.boxes: dict[str, Any] = {}
-        self._given = as_list(given)
-        self._values: dict[str, Any] = {}
-        control = titled(label(argument.name))
-        self._group = control.children[1]
-        about = "Tick one. With none ticked, a suitable one is chosen."
-        many = "With none ticked, all that can run here are used."
-        self.box = row(control, about if self._is_single else many)
+        self._given = as_list(given)  # Until the first offer, which looks them up.
+        self._given_by_label: dict[str, Any] = {}
+        self._group = widgets.Box()
+        if self._is_single:
+            about = "Tick one. With none ticked, a suitable one is chosen."
+        else:
+            about = "With none ticked, all that can run here are used."
+        self.box = row(titled(option.label, self._group), about)
 
     def offer(self, python: Any, plugins: Any) -> None:
-        """Those of that interpreter. What is ticked stays."""
+        """Show the providers of that interpreter. What is ticked stays."""
         machine = survey_machine(python, plugins)
-        for each in self._given:
-            is_name = isinstance(each, str) and ":" not in each
-            name = machine.find(each).name if is_name else each
-            self._values[getattr(name, "label", None) or getattr(name, "provider", name)] = name
-        ticked = [key for key, box in self.boxes.items() if box.value] or [*self._values]
+        for candidate in self._given:
+            if isinstance(candidate, str) and ":" not in candidate:
+                candidate = machine.find(candidate).name
+            label = getattr(candidate, "label", None) or getattr(candidate, "provider", candidate)
+            self._given_by_label[label] = candidate
+        self._given = []
+
+        ticked = self.ticked or list(self._given_by_label)
         if self._is_single:
             ticked = sorted(ticked, key=lambda name: name == "cpu")[:1]
-        offered = [each.name for each in machine.offered_by(machine.main) if not each.skip]
-        self._given = []
+        providers = machine.offered_by(machine.main)
+        offered = [provider.name for provider in providers if not provider.skip]
         self.boxes.clear()
-        for name in dict.fromkeys([*offered, *self._values, *ticked]):
+        for name in dict.fromkeys([*offered, *self._given_by_label, *ticked]):
             self.boxes[name] = widgets.Checkbox(name in ticked, description=name, indent=False)
-            self.boxes[name].observe(self._ticked, "value")
+            self.boxes[name].observe(self._on_tick, "value")
         self._group.children = list(self.boxes.values())
 
-    def _ticked(self, change: Any) -> None:
-        for box in self.boxes.values() if self._is_single and change.new else ():
-            box.value = box is change.owner
+    def _on_tick(self, change: Any) -> None:
+        if self._is_single and change.new:
+            for box in self.boxes.values():
+                box.value = box is change.owner
         self._on_change()
 
     @property
+    def ticked(self) -> list[str]:
+        """The labels of the boxes that are ticked."""
+        return [label for label, box in self.boxes.items() if box.value]
+
+    @property
     def value(self) -> Any:
-        ticked = [self._values.get(key, key) for key, box in self.boxes.items() if box.value]
-        return (ticked[0] if self._is_single else ticked) if ticked else None
+        """The argument for the function, or None if nothing is ticked."""
+        candidates = [self._given_by_label.get(label, label) for label in self.ticked]
+        if not candidates:
+            return None
+        if self._is_single:
+            return candidates[0]
+        return candidates
 
 
 class SizeBoxes:
     """A box for each dimension that the model leaves open. They and `dims` follow each other."""
 
-    def __init__(self, dims: Any) -> None:
-        self._dims, self._is_following = dims, False
+    def __init__(self, dims_control: Any) -> None:
+        self._dims_control = dims_control
+        self._is_following = False  # Or each change would answer the other for ever.
         self.boxes: dict[str, Any] = {}
-        self._control = titled("Open in this model")
-        self.box = row(self._control, "")
-        dims.observe(lambda _: self._follow(), "value")
+        self._group = widgets.Box()
+        self.box = row(titled("Open in this model", self._group), "")
+        dims_control.observe(self._follow_dims, "value")
 
     def offer(self, model: str) -> None:
-        found = offers.open_sizes(model)
-        names, unnamed = found or ([], [])
-        self.boxes = {n: widgets.Text(description=n, placeholder="default") for n in names}
-        self._follow()
+        """Show the open dimensions of that model, or nothing if it cannot be read."""
+        sizes = offers.open_sizes(model)
+        self.box.layout.display = "none" if sizes is None else None
+        names, unnamed_inputs = sizes or ([], [])
+        self.boxes = {name: widgets.Text(description=name, placeholder="default") for name in names}
+        self._follow_dims()
         for box in self.boxes.values():
-            styled(box, "wb-size").observe(self._typed, "value")
-        about = "A size or a range for each." if names else ""
-        if unnamed:
-            about += f" Some sizes of {', '.join(unnamed)} have no name: use “{label('shapes')}”."
-        self._control.children[1].children = list(self.boxes.values())
-        self.box.children[1].value = prose(about or "None: all of its input sizes are fixed.")
-        self.box.layout.display = None if found else "none"
+            box.add_class("wb-size").observe(self._follow_boxes, "value")
+        self._group.children = list(self.boxes.values())
 
-    def _pairs(self) -> dict[str, Any]:
+        about = "A size or a range for each." if names else ""
+        if unnamed_inputs:
+            inputs = ", ".join(unnamed_inputs)
+            about += f" Some sizes of {inputs} have no name: use “{SETTINGS['shapes'].label}”."
+        self.box.children[1].value = prose(about or "None: all of its input sizes are fixed.")
+
+    def _dims(self) -> dict[str, Any]:
         try:
-            return as_pairs(self._dims.value, "")
+            return as_pairs(self._dims_control.value, "")
         except WorkbenchError:  # It is still being typed.
             return {}
 
-    def _follow(self) -> None:
-        if not self._is_following:
-            self._is_following, pairs = True, self._pairs()
-            for name, box in self.boxes.items():
-                box.value = str(pairs.get(name, ""))
-            self._is_following = False
+    def _follow_dims(self, _: object = None) -> None:
+        if self._is_following:
+            return
+        self._is_following = True
+        dims = self._dims()
+        for name, box in self.boxes.items():
+            box.value = str(dims.get(name, ""))
+        self._is_following = False
 
-    def _typed(self, _: object) -> None:
-        if not self._is_following:
-            self._is_following = True
-            pairs = self._pairs() | {name: box.value.strip() for name, box in self.boxes.items()}
-            self._dims.value = pairs_text({name: size for name, size in pairs.items() if size})
-            self._is_following = False
+    def _follow_boxes(self, _: object) -> None:
+        if self._is_following:
+            return
+        self._is_following = True
+        dims = self._dims()
+        for name, box in self.boxes.items():
+            dims[name] = box.value.strip()
+        self._dims_control.value = pairs_text({name: size for name, size in dims.items() if size})
+        self._is_following = False
 
 
 class Form:
-    """`on_change` is called whenever a control changes."""
+    """All controls of one panel. `on_change` is called whenever one of them changes."""
 
     def __init__(self, question: str, given: dict[str, Any], on_change: Callable[[], None]) -> None:
-        self._arguments, self._on_change = arguments_of(question), on_change
+        self._options = panel_options(question)
+        self._shown_at_once = QUESTIONS[question]
+        self._on_change = on_change
         self.fields: dict[str, Field] = {}
-        self.ticks: Ticks | None = None
-        self.notice = styled(widgets.HTML(), "wb-notice")
+        self.providers: ProviderBoxes | None = None
+        self.notice = widgets.HTML().add_class("wb-notice")
         self._pickers: dict[str, Any] = {}
-        common: list[Any] = []
-        rare: list[Any] = []
+
+        shown = []
+        folded = []
         files = offers.files_nearby()
-        for name, argument in self._arguments.items():
-            default = None if argument.is_required else argument.default
-            value = default if given.get(name) is None else given[name]
-            place = common if argument.is_common else rare
-            place += self._add(argument, value, offers.suggestions(name, files))
-        self.fold = widgets.Accordion([widgets.VBox(rare)])
-        self.widget = widgets.VBox([*common, *([self.fold] if rare else []), self.notice])
+        for name, option in self._options.items():
+            value = given.get(name)
+            if value is None:
+                value = option.default
+            rows = self._add(option, value, offers.suggestions(name, files))
+            if name in self._shown_at_once:
+                shown += rows
+            else:
+                folded += rows
+        self.fold = widgets.Accordion([widgets.VBox(folded)])
+        if folded:
+            shown.append(self.fold)
+        self.widget = widgets.VBox([*shown, self.notice])
+
         self._model = self._value("model")
-        self._inherited: dict[str, Any] = {}
+        self._from_previous_model: dict[str, Any] = {}
         self._offer_providers()
         self.refresh()
         self._describe()
 
-    def _add(self, argument: Argument, value: Any, suggestions: list[str]) -> list[Any]:
-        name = argument.name
+    def _add(self, option: Option, value: Any, suggestions: list[str]) -> list[Any]:
+        """Make the controls of one option, and return their rows."""
+        name = option.name
         if name in ("provider", "providers"):
-            self.ticks = Ticks(argument, value, self._changed)
-            return [self.ticks.box]
-        self.fields[name] = field = Field(argument, value, suggestions)
+            self.providers = ProviderBoxes(option, value, self._changed)
+            return [self.providers.box]
+        field = Field(option, value, suggestions)
+        self.fields[name] = field
         field.control.observe(lambda _: self._changed(), "value")
         if name in ("python", "plugins"):
             field.control.continuous_update = False
@@ -145,33 +199,29 @@ class Form:
             self.sizes = SizeBoxes(field.control)
             return [field.box, self.sizes.box]
         if name in ("model", "other", "before", "after"):
-            # A browser suggests only what matches the text so far. This lists everything.
-            self._pickers[name] = picker = styled(widgets.Dropdown(), "wb-picker")
-            picker.observe(lambda change: self._picked(field, change), "value")
-            both = styled(widgets.Box([field.control, picker]), "wb-control")
-            field.box.children = [both, field.box.children[1]]
+            self._pickers[name] = _add_picker(field)
         return [field.box]
-
-    def _picked(self, field: Field, change: Any) -> None:
-        if change.new:
-            field.control.value, change.owner.value = change.new, ""
 
     def refresh(self) -> None:
         """Look at the folder again: a run may have written or downloaded a model."""
         files = offers.files_nearby()
         for name, picker in self._pickers.items():
-            found = offers.suggestions(name, files)
-            picker.options = [("Choose…", ""), *((each, each) for each in found)]
+            entries = [(file, file) for file in offers.suggestions(name, files)]
+            picker.options = [("Choose…", ""), *entries]
             picker.value = ""
         if "dims" in self.fields and not self.sizes.boxes:
             self.sizes.offer(str(self._model or ""))
 
     def _value(self, name: str) -> Any:
-        return self.fields[name].value if name in self.fields else None
+        if name in self.fields:
+            return self.fields[name].value
+        if self.providers and name in ("provider", "providers"):
+            return self.providers.value
+        return None
 
     def _offer_providers(self) -> None:
-        if self.ticks:
-            self.ticks.offer(self._value("python"), self._value("plugins"))
+        if self.providers:
+            self.providers.offer(self._value("python"), self._value("plugins"))
 
     def _try_to_offer_providers(self) -> None:
         try:
@@ -180,41 +230,71 @@ class Form:
             self.notice.value = prose(error.cause)
 
     def _changed(self) -> None:
-        if (model := self._value("model")) != self._model:
-            self._model = model
-            names = (name for name in _OF_ONE_MODEL if self._value(name) is not None)
-            self._inherited = {name: self.fields[name].control.value for name in names}
-            if "dims" in self.fields:
-                self.sizes.offer(str(model or ""))
+        model = self._value("model")
+        if model != self._model:
+            self._change_model(model)
         self._describe()
         self._on_change()
 
+    def _change_model(self, model: Any) -> None:
+        self._model = model
+        self._from_previous_model = {}
+        for name in _OF_ONE_MODEL:
+            if self._value(name) is not None:
+                self._from_previous_model[name] = self.fields[name].control.value
+        if "dims" in self.fields:
+            self.sizes.offer(str(model or ""))
+
     def _describe(self) -> None:
-        """Nothing that is set stays out of sight."""
-        kept = (n for n, text in self._inherited.items() if self.fields[n].control.value == text)
-        names = ", ".join(f"“{label(name)}”" for name in kept)
-        advice = "Change or clear what does not fit this model."
-        self.notice.value = names and prose(f"Kept from the previous model: {names}. {advice}")
-        folded = ", ".join(label(n) for n in self.values() if not self._arguments[n].is_common)
-        self.fold.titles = (f"More settings (set: {folded})" if folded else "More settings",)
+        """Point out what the previous model left, and what is set but folded away."""
+        kept = []
+        for name, text in self._from_previous_model.items():
+            if self.fields[name].control.value == text:
+                kept.append(f"“{self._options[name].label}”")
+        if kept:
+            advice = "Change or clear what does not fit this model."
+            self.notice.value = prose(f"Kept from the previous model: {', '.join(kept)}. {advice}")
+        else:
+            self.notice.value = ""
+
+        folded = [name for name in self.values() if name not in self._shown_at_once]
+        title = "More settings"
+        if folded:
+            title += f" (set: {', '.join(self._options[name].label for name in folded)})"
+        self.fold.titles = (title,)
 
     def values(self) -> dict[str, Any]:
-        """What is set. Switches at their defaults are left out."""
+        """Return what is set. Switches at their defaults are left out."""
         values = {}
-        for name, argument in self._arguments.items():
-            value = (self.fields.get(name) or self.ticks or self.fields[name]).value
-            is_default = value is None or (argument.is_switch and value == bool(argument.default))
+        for name, option in self._options.items():
+            value = self._value(name)
+            is_default = value is None or (option.is_switch and value == option.default)
             if not is_default:
                 values[name] = value
         return values
 
     def checked_values(self) -> dict[str, Any]:
+        """Return what is set, or raise if a control that must have a value is empty."""
         values = self.values()
-        for name, argument in self._arguments.items():
+        for name, option in self._options.items():
             # The function would measure a sample instead.
-            needs_model = name == "model" and argument.default and "pipeline" not in values
-            if name not in values and (argument.is_required or needs_model):
-                raise WorkbenchError(
-                    f"“{label(name)}” is empty.", "Choose a file, or type its path."
-                )
+            needs_model = name == "model" and option.default and "pipeline" not in values
+            if name not in values and (option.is_required or needs_model):
+                remedy = "Choose a file, or type its path."
+                raise WorkbenchError(f"“{option.label}” is empty.", remedy)
         return values
+
+
+def _add_picker(field: Field) -> Any:
+    """Put a list of all files beside a field. A browser suggests only what matches its text."""
+
+    def fill_in(change: Any) -> None:
+        if change.new:
+            field.control.value = change.new
+            picker.value = ""
+
+    picker = widgets.Dropdown().add_class("wb-picker")
+    picker.observe(fill_in, "value")
+    control, help_text = field.box.children
+    field.box.children = [widgets.Box([control, picker]).add_class("wb-control"), help_text]
+    return picker

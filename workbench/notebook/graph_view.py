@@ -17,7 +17,7 @@ from IPython.display import IFrame, Markdown
 
 from workbench.files import PathLike
 from workbench.models.locate import DEFAULT_MODEL, open_model
-from workbench.notebook.audience import is_headless
+from workbench.progress import is_batch_notebook
 
 _POLICY = "default-src 'self' data: blob:; script-src 'self'; style-src 'self' 'unsafe-inline'"
 # With no telemetry there is nothing to consent to. Netron would ask ipinfo.io whether to ask.
@@ -102,7 +102,7 @@ def view_graph(model: PathLike = DEFAULT_MODEL, *, height: int = 600) -> IFrame 
         The frame, which shows itself. Under papermill, a short note.
     """
     graph = open_model(model, whole=False)
-    if is_headless():
+    if is_batch_notebook():
         return Markdown("In JupyterLab, the graph opens here in Netron.")
     names = [graph.path.name, *sorted(graph.external_data)]
     _models[secret := secrets.token_urlsafe()] = dict(zip(names, graph.files, strict=True))

@@ -45,7 +45,7 @@ def _parse(line: str) -> argparse.Namespace:
 
 def load_ipython_extension(shell: Any) -> None:
     """`%load_ext workbench` calls this, and gains `%%isolated`, `%%watch` and `%%explain`."""
-    from workbench.notebook.explain_magic import register_explain
+    from workbench.notebook import lessons
 
     def isolated(line: str, cell: str) -> None:
         """Run the cell in a child process in which PROVIDER's plugin and driver can be loaded.
@@ -67,7 +67,7 @@ def load_ipython_extension(shell: Any) -> None:
 
     shell.register_magic_function(isolated, "cell")
     shell.register_magic_function(watch, "cell")
-    register_explain(shell)
+    lessons.load_ipython_extension(shell)
 
 
 def run_watched(line: str, code: str, shell: Any) -> Any:

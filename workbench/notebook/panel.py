@@ -13,12 +13,12 @@ from workbench.errors import UnknownArgumentError, WorkbenchError, choices
 from workbench.files import PathLike
 from workbench.models.locate import DEFAULT_MODEL
 from workbench.notebook.answer import Answer, keep, python_line, unused
-from workbench.notebook.audience import is_headless
 from workbench.notebook.fields import prose
 from workbench.notebook.form import Form
 from workbench.notebook.job import BackgroundCall
 from workbench.notebook.outputs import when_cell_is_replaced
-from workbench.notebook.questions import QUESTIONS, defaults_of
+from workbench.notebook.questions import QUESTIONS, panel_options
+from workbench.progress import is_batch_notebook
 from workbench.results.base import Result
 from workbench.results.exported import for_display
 from workbench.results.output import OtherModelError
@@ -32,10 +32,11 @@ class Panel:
     """Shows itself in a notebook. `result` is the latest answer, and `fields` are its controls."""
 
     def __init__(self, question: str, arguments: dict[str, Any], result: Result | None) -> None:
-        self.question, self.result = question, result
+        self.question = question
+        self.result = result
         self._job: BackgroundCall | None = None
         self._thread: threading.Thread | None = None
-        self._is_static = is_headless()
+        self._is_static = is_batch_notebook()
         if not self._is_static:
             self._build(arguments)
             when_cell_is_replaced(self._stop)
@@ -43,59 +44,67 @@ class Panel:
     def _build(self, arguments: dict[str, Any]) -> None:
         from workbench.notebook.mount import Mount
 
-        self._form, self._answer = Form(self.question, arguments, self._mark), Answer()
+        self._form = Form(self.question, arguments, self._show_whether_old)
+        self._answer = Answer()
         self.fields = {name: field.control for name, field in self._form.fields.items()}
-        self.providers = self._form.ticks.boxes if self._form.ticks else {}
-        self.summary, self.figure = self._answer.summary, self._answer.figure
-        self.run_button = widgets.Button(description="Run", button_style="primary")
-        self.cancel_button = widgets.Button(description="Cancel", disabled=True)
-        self.run_button.on_click(lambda _: self.start())
-        self.cancel_button.on_click(lambda _: self.cancel())
-        self.bar = widgets.FloatProgress(max=1, layout={"visibility": "hidden"})
+        self.providers = self._form.providers.boxes if self._form.providers else {}
+        self.summary = self._answer.summary
+        self.figure = self._answer.figure
+
+        actions = self._build_actions()
+        self.status = widgets.HTML()
         self.view = widgets.Dropdown(description="Plot", layout={"display": "none"})
         self.view.add_class("wb-control").observe(lambda _: self._draw(), "value")
-        self.status = widgets.HTML()
-        style = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
-        self._style = widgets.HTML(f"<style>{style}</style>", layout={"display": "none"})
-        actions = widgets.HBox([self.run_button, self.cancel_button, self.bar])
-        self._parts = [self._style, self._form.widget, actions, self.status]
-        self._parts.append(widgets.HBox([self.view]))
+        css = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
+        style = widgets.HTML(f"<style>{css}</style>", layout={"display": "none"})
+        self._parts = [style, self._form.widget, actions, self.status, widgets.HBox([self.view])]
         self.widget = widgets.VBox(self._parts).add_class("wb-panel")
         self.widget.add_class("tex2jax_ignore").add_class("mathjax_ignore")
+
         note = f"To use the controls of the {self.question} panel, run this cell in JupyterLab."
         self._mount = Mount(self.widget, note, self._show_result_inside)
-        self._measured, self._why_old = self._controls(), ""
+        self._measured_controls = self._controls()
+        self._why_old = ""
         self._offer_views()
 
+    def _build_actions(self) -> Any:
+        self.run_button = widgets.Button(description="Run", button_style="primary")
+        self.run_button.on_click(lambda _: self.start())
+        self.cancel_button = widgets.Button(description="Cancel", disabled=True)
+        self.cancel_button.on_click(lambda _: self.cancel())
+        self.bar = widgets.FloatProgress(max=1, layout={"visibility": "hidden"})
+        return widgets.HBox([self.run_button, self.cancel_button, self.bar])
+
     def _controls(self) -> list[Any]:
+        """Return what every control holds now, to tell later whether any has changed."""
         ticked = [name for name, box in self.providers.items() if box.value]
-        return [*ticked, *(each.value for each in self.fields.values())]
+        return ticked + [control.value for control in self.fields.values()]
 
     def start(self) -> None:
-        """As the Run button. Returns at once, so that the kernel stays free to hear Cancel."""
+        """Press Run. It returns at once, so that the kernel stays free to hear Cancel."""
         if self.run_button.disabled:
             return
         try:
             arguments = self._form.checked_values()
         except WorkbenchError as error:
-            self._finish(_refusal(error), "The last run failed.")
+            self._fail(error)
             return
         if self.question in _KEEP_EVERY_OUTPUT and self._out(arguments):
             arguments["out"] = self._unused_out(arguments)
         self._job = BackgroundCall(self.question, arguments)
         self._set_running(True, "Starting…")
-        self._mark("A new measurement was started.")
+        self._mark_old("A new measurement was started.")
         work = (self._job, self._controls())
         self._thread = threading.Thread(target=self._work, args=work, daemon=True)
         self._thread.start()
 
     def cancel(self) -> None:
-        """As the Cancel button."""
+        """Press Cancel."""
         if self._job:
             self._job.cancel()
 
     def wait(self) -> None:
-        """Until the measurement has ended."""
+        """Wait until the measurement has ended."""
         if self._thread:
             self._thread.join()
 
@@ -105,7 +114,11 @@ class Panel:
         self._mount.close()
 
     def _out(self, arguments: dict[str, Any]) -> Any:
-        return arguments.get("out", defaults_of(self.question).get("out"))
+        """Return where a run with these arguments writes, or None."""
+        option = panel_options(self.question).get("out")
+        if option is None:
+            return None
+        return arguments.get("out", option.default)
 
     def _unused_out(self, arguments: dict[str, Any]) -> str:
         out = Path(str(self._out(arguments)))
@@ -121,48 +134,66 @@ class Panel:
 
     def _work(self, job: BackgroundCall, controls: list[Any]) -> None:
         try:
-            if (result := self._run(job)) is None:
-                self._finish("Cancelled.", "The last run was cancelled.")
+            result = self._run(job)
+            if result is None:
+                self._finish(status="Cancelled.", why_old="The last run was cancelled.")
                 return
-            self.result, self._measured = result, controls
+            self.result = result
+            self._measured_controls = controls
             files = keep(result, self.question, self._out(job.arguments))
             self._answer.describe(result, python_line(self.question, job.arguments), files)
             self._offer_views()
             self._form.refresh()
-            self._finish("", "")
+            self._finish(status="", why_old="")
         except Exception as error:  # In a thread, nobody else would see it.
-            self._finish(_refusal(error), "The last run failed.")
+            self._fail(error)
 
     def _progress(self, share: float, text: str) -> None:
-        self.bar.value, self.status.value = share, f"{html.escape(text)}…"
+        self.bar.value = share
+        self.status.value = f"{html.escape(text)}…"
+
+    def _fail(self, error: Exception) -> None:
+        self._finish(status=_refusal(error), why_old="The last run failed.")
 
     def _finish(self, status: str, why_old: str) -> None:
-        self._mark(why_old)
+        self._mark_old(why_old)
         self._set_running(False, status)
 
-    def _set_running(self, running: bool, status: str) -> None:
-        self.bar.value, self.bar.layout.visibility = 0, "visible" if running else "hidden"
+    def _set_running(self, is_running: bool, status: str) -> None:
+        self.bar.value = 0
+        self.bar.layout.visibility = "visible" if is_running else "hidden"
         self.status.value = status
-        self.cancel_button.disabled, self.run_button.disabled = not running, running
+        self.cancel_button.disabled = not is_running
+        self.run_button.disabled = is_running
 
-    def _mark(self, why_old: str | None = None) -> None:
-        self._why_old = self._why_old if why_old is None else why_old
-        changed = "The settings have changed since it was measured."
-        if self.result is not None:
-            is_same = self._controls() == self._measured
-            self._answer.mark(self._why_old or ("" if is_same else changed))
+    def _mark_old(self, why_old: str) -> None:
+        """Say why the result on screen is old. With no reason, only a changed control ages it."""
+        self._why_old = why_old
+        self._show_whether_old()
+
+    def _show_whether_old(self) -> None:
+        if self.result is None:
+            return
+        why_old = self._why_old
+        if not why_old and self._controls() != self._measured_controls:
+            why_old = "The settings have changed since it was measured."
+        self._answer.mark(why_old)
 
     def _offer_views(self) -> None:
-        if self.result is not None:
-            views, chosen = self.result.views, self.view.value
-            with self.view.hold_trait_notifications():
-                self.view.options = views
+        if self.result is None:
+            return
+        views = self.result.views
+        chosen = self.view.value
+        with self.view.hold_trait_notifications():
+            self.view.options = views
+        if chosen in views:
+            self.view.value = chosen
+        else:
             # The "table" view repeats a table that the panel shows anyway.
-            first = next((view for view in views if view != "table"), views[0])
-            self.view.value = chosen if chosen in views else first
-            self.view.layout.display = None if len(views) > 1 else "none"
-            if self.view.value == chosen:
-                self._draw()
+            self.view.value = next((view for view in views if view != "table"), views[0])
+        self.view.layout.display = None if len(views) > 1 else "none"
+        if self.view.value == chosen:  # Any other was drawn when it was set.
+            self._draw()
 
     def _draw(self) -> None:
         if self.result is not None and self.view.value:
@@ -170,7 +201,10 @@ class Panel:
             self._answer.draw(self.result, self.view.value, is_unseen=is_unseen)
 
     def _show_result_inside(self) -> None:
-        """A reloaded page no longer knows which outputs an update is for: it hides them."""
+        """Show the result in the widget, and hide the three outputs that follow it.
+
+        A reloaded page no longer knows which outputs an update is for.
+        """
         first = f".jp-OutputArea-child:has(.{self._mount.place})"
         outputs = f"{first} + *, {first} + * + *, {first} + * + * + *"
         note = widgets.HTML(f"<style>{outputs} {{ display: none; }}</style><i>{_RELOADED}</i>")
@@ -179,7 +213,9 @@ class Panel:
     def _ipython_display_(self) -> None:
         if self._is_static:
             bundle = self._repr_mimebundle_()
-            display(bundle if self.result is None else for_display(bundle), raw=True)
+            if self.result is not None:
+                bundle = for_display(bundle)
+            display(bundle, raw=True)
             return
         self.widget.children = self._parts
         self._mount.display()
@@ -195,11 +231,15 @@ class Panel:
 
 
 def _refusal(error: Exception) -> str:
-    texts = (f"{type(error).__name__}: {error}", "Call the function in a cell to see more.")
     if isinstance(error, WorkbenchError):
-        texts = (error.cause, error.remedy)
-    cause, remedy = (prose(for_place(text, "panel")) for text in texts)
-    return f'<div class="wb-refusal"><b>{cause}</b><br>{remedy}</div>'
+        cause = error.cause
+        remedy = error.remedy
+    else:
+        cause = f"{type(error).__name__}: {error}"
+        remedy = "Call the function in a cell to see more."
+    cause_html = prose(for_place(cause, "panel"))
+    remedy_html = prose(for_place(remedy, "panel"))
+    return f'<div class="wb-refusal"><b>{cause_html}</b><br>{remedy_html}</div>'
 
 
 def panel(
@@ -227,12 +267,16 @@ def panel(
     """
     if question not in QUESTIONS:
         raise WorkbenchError(f"There is no panel '{question}'.", choices(question, QUESTIONS))
-    known = defaults_of(question)
-    for name in arguments.keys() - known.keys():
-        raise UnknownArgumentError(f"`{question}` has no argument '{name}'.", choices(name, known))
+    known = panel_options(question)
+    for name in arguments:
+        if name not in known:
+            cause = f"`{question}` has no argument '{name}'."
+            raise UnknownArgumentError(cause, choices(name, known))
+
     providers = providers or arguments.pop("provider", None)
+    given = {**arguments, "model": model, "providers": providers, "provider": providers}
     # Of several, a function that takes one starts with the one that `result` is about.
-    used = getattr(result, "provider", None)
-    provider = used if used and used in as_list(providers) else providers
-    given = {**arguments, "model": model, "providers": providers, "provider": provider}
+    measured = getattr(result, "provider", None)
+    if measured and measured in as_list(providers):
+        given["provider"] = measured
     return Panel(question, given, result)

@@ -1,7 +1,7 @@
 """The trace viewer in a notebook. It is plain HTML, so it outlives the kernel."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workbench.commands.trace.result import Trace
 from workbench.commands.trace.run import traced
@@ -15,53 +15,23 @@ from workbench.traces.analysis import Analysis
 from workbench.traces.formats.recognition import read_events
 from workbench.traces.records import EventTable
 
-if TYPE_CHECKING:
-    from workbench.notebook.trace_controls import TraceControls
-
-_CONTROLS = ("run", "provider", "grouping", "timeline", "ranking", "details", "widget")
-
 
 class TracePanel:
-    """Shows itself in a notebook. `result` is the Trace.
-
-    From Python, the widgets `run`, `provider` and `grouping` set what the viewer opens with, and
-    `widget` is a viewer that follows them. `timeline` and `ranking` are that choice as plots.
-    """
+    """Shows itself in a notebook. `result` is the Trace."""
 
     def __init__(self, analysis: Analysis | None, result: Trace) -> None:
-        self._analysis, self.result = analysis, result
-        self._opening: dict[str, Any] = {}
+        self._analysis = analysis
+        self.result = result
 
     @functools.cached_property
     def _events(self) -> EventTable | None:
-        return all_events(self.result, self._analysis) if self._analysis else None
-
-    @functools.cached_property
-    def _controls(self) -> "TraceControls":
-        """Made on first use: a notebook that only shows the viewer has no widgets to lose."""
-        from workbench.notebook.trace_controls import TraceControls
-
-        return TraceControls(self._analysis, self.result, self._opening, self.viewer_html)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in _CONTROLS:
-            raise AttributeError(name)
-        return getattr(self._controls, name)
-
-    def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *_CONTROLS]
-
-    def show(self, window_ms: tuple[float, float] | None = None) -> None:
-        """Turn to the chosen run, or a stretch of it."""
-        self._controls.show(window_ms)
-
-    def describe(self, name: str) -> None:
-        """Choose the node of this name, and put what is known of it in `details`."""
-        self._controls.describe(name)
+        if self._analysis is None:
+            return None
+        return all_events(self.result, self._analysis)
 
     def viewer_html(self) -> str:
-        """The viewer, as a piece of HTML that needs no kernel and no network."""
-        return viewer_html(self.result, self._events, **self._opening)
+        """Return the viewer, as a piece of HTML that needs no kernel and no network."""
+        return viewer_html(self.result, self._events)
 
     def __repr__(self) -> str:
         return f"Trace viewer: {plain(self.result.context)}"

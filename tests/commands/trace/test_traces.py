@@ -262,24 +262,11 @@ def test_the_cleaned_trace_reads_back_and_never_replaces_its_source(tmp_path):
         wb.read_trace(clean, perfetto=clean)
 
 
-def test_many_events_are_summed_until_the_panel_zooms_in(tmp_path):
-    read(tmp_path, runs_of([[("a", 10), ("b", 30, GPU)]] * 2000))
-    panel = wb.trace_panel(tmp_path / "trace.json")
-
-    def bars():
-        return [
-            text
-            for each in panel.timeline.select_traces({"type": "bar"})
-            for text in each.hovertext
-        ]
-
-    assert not bars() and len(panel.timeline.to_json()) < 50_000
-    panel.timeline.layout.xaxis.range = (0, 0.1)
-    assert 2 < len(bars()) < 12
-    panel.run.value, panel.provider.value = 5, "cuda"
-    assert sorted(text.partition("<")[0] for text in bars()) == ["b", "model_run"]
-    panel.describe("b")
-    assert "cuda" in panel.details.value
+def test_many_events_are_summed_in_the_overview_and_drawn_in_one_run(tmp_path):
+    trace = read(tmp_path, runs_of([[("a", 10), ("b", 30, GPU)]] * 2000))
+    assert all(lane.busy and not lane.spans for lane in trace.overview.lanes)
+    names = {span.name for lane in trace.typical_timeline.lanes for span in lane.spans}
+    assert {"a", "b", "model_run"} <= names
 
 
 def test_a_perfetto_copy_replaces_only_an_unchanged_earlier_one(tmp_path, empty_cache):
