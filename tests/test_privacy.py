@@ -1,17 +1,22 @@
 import getpass
 import json
+import pkgutil
 import socket
 
+import msgspec
 import pytest
 from support import ROOT, dense_model
 
 import workbench as wb
 from workbench.privacy import Scrubber
+from workbench.results.records import Finding
+from workbench.results.saved import KINDS
 
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    (home := tmp_path / "people" / "alice").mkdir(parents=True)
+    home = tmp_path / "people" / "alice"
+    home.mkdir(parents=True)
     for name, value in {"HOME": home, "USERPROFILE": home, "LOGNAME": "alice"}.items():
         monkeypatch.setenv(name, str(value))
     assert getpass.getuser() == "alice"
@@ -47,6 +52,46 @@ def test_any_other_host_name_goes_from_text_but_not_from_keys_or_names(monkeypat
     monkeypatch.setattr(socket, "gethostname", lambda: "orion9")
     ours = {"orion9": 1, "name": "orion9", "bdata": "AA/orion9+"}
     assert Scrubber().value({**ours, "text": ["on orion9"]}) == {**ours, "text": ["on HOST"]}
+
+
+def fixed_values(schema):
+    """Every text that a JSON schema lists as one of the allowed values."""
+    if isinstance(schema, list):
+        for item in schema:
+            yield from fixed_values(item)
+    elif isinstance(schema, dict):
+        yield from (value for value in schema.get("enum", ()) if isinstance(value, str))
+        yield from fixed_values(list(schema.values()))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_host_name_changes_a_value_that_a_result_needs_to_load(kind, monkeypatch):
+    """If this fails, add the word to `_OUR_WORDS` in privacy.py."""
+    schema = msgspec.json.schema(pkgutil.resolve_name(f"workbench.{KINDS[kind]}"))
+    values = set(fixed_values(schema))
+    assert kind in values
+    for value in values:
+        for word in value.split():
+            monkeypatch.setattr(socket, "gethostname", lambda word=word: word)
+            assert Scrubber().text(value) == value
+
+
+@pytest.mark.parametrize("key", ["file", "path", "name", "provider"])
+def test_the_subject_and_data_of_a_finding_are_scrubbed_like_its_message(
+    home, tmp_path, monkeypatch, key
+):
+    monkeypatch.setattr(socket, "gethostname", lambda: "orion9")
+    text = f"on orion9, as alice@orion9, in {home}"
+    data = {key: text, "listed": [text], "counts": {text: 1}}
+    finding = Finding("a", "info", text, "Fix it.", subject=text, data=data)
+    result = wb.load(ROOT / "tests" / "saved" / "format-1" / "cache.json").with_findings([finding])
+
+    clean = "on HOST, as USER@HOST, in ~"
+    saved = result.save(tmp_path / "saved.json").read_bytes()
+    for content in (saved, result.to_json(), msgspec.json.encode(result.shareable())):
+        shared = json.loads(content)["findings"][-1]
+        assert shared["message"] == shared["subject"] == clean
+        assert shared["data"] == {key: clean, "listed": [clean], "counts": {clean: 1}}
 
 
 @pytest.mark.parametrize("keep", [False, True])

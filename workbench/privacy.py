@@ -1,7 +1,6 @@
 """Keep home folders, user names and host names out of what is saved and shared."""
 
 import contextlib
-import functools
 import getpass
 import json
 import os
@@ -11,25 +10,52 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-_SWITCH = "WORKBENCH_KEEP_PRIVATE"
-_PATH = re.compile(r"(?<![\w.~])(?:[A-Za-z]:)?[\\/][^\s\"'`<>|]+")
-_IN_ADDRESS = r"(\w@|://|(?<![\w\\:])\\\\|\b[Hh]ost(?:name)?[:=] ?)"
-_SHORTEST_HOST = 4  # A shorter name would be found in ordinary words.
 # Keys whose values are files for a script to open.
 FILE_KEYS = ("artifact", "exported", "index", "path", "recipe")
 _OTHER_FILE_KEYS = ("model", "inputs", "python", "trace")  # in a recording of a program
 _HOST_KEYS = ("host", "hostname", "machine")
 _NAME_KEYS = ("id", "name", "label", "provider", "winner")  # These name no host, whatever they say.
 _BINARY_KEYS = ("bdata", "image/png", "image/jpeg")
+_FINDING_KEYS = {"severity", "message", "remedy", "data"}
+
+_SWITCH = "WORKBENCH_KEEP_PRIVATE"
+_SHORTEST_HOST = 4  # A shorter name would be found in ordinary words.
+_PATH = re.compile(r"(?<![\w.~])(?:[A-Za-z]:)?[\\/][^\s\"'`<>|]+")
+# What stands before a host name: in an address only, or anywhere. Each has one group.
+_IN_ADDRESS = r"(\w@|://|(?<![\w\\:])\\\\|\b[Hh]ost(?:name)?[:=] ?)"
+_ANYWHERE = r"(?<![\w.-])()"
+
+# A host may be named like a word that results depend on. Replacing that everywhere would break
+# the result, so such a name, like a provider's, is replaced only in addresses. A test checks that
+# every kind of result and every word of their `Literal` types is here.
+_OUR_WORDS = """
+    workbench onnx onnxruntime python nvidia torch numpy
+    fp16 fp32 int8 float16 float32 int32 int64
+    latency throughput startup memory source context optimized original
+    bound resident pinned pageable stream captured
+
+    Mach-O absent added adopted answers better borrowed broken budget build cache call cannot
+    changed classes compare compile compiled copies cosine creation declined delay-loaded delegate
+    demand detections device differ differs diverge doctor driver embedded emulated error estimated
+    explain external failed faster folder footprint form found frames host import inconclusive info
+    inspect keep-defaults labels left lines link list load machine match measured mended metric miss
+    missing model native neighbours noise once operator opset other outside pass passed path pending
+    plugin policy prepare present profile providers ranks recorded removed report rest rounds same
+    select selftest session shape skipped slices slower start start-up sweep system
+    tensorrt-builder tensorrt-engine-build tensorrt-engine-load this tight timed trace
+    trace-difference tune type unavailable undecided unknown unproven version warm warning watch
+    with worse wrong
+"""
 
 
 def keeps_private() -> bool:
+    """Whether the user asked to leave the private names in."""
     return os.environ.get(_SWITCH, "0") not in ("", "0")
 
 
 @contextlib.contextmanager
 def keeping_private(wanted: bool) -> Iterator[None]:
-    """Through the environment, so that notebooks' kernels follow."""
+    """Leave the private names in, if wanted. Notebooks' kernels follow, through the environment."""
     before = os.environ.get(_SWITCH, "0")
     os.environ[_SWITCH] = "1" if wanted else before
     try:
@@ -38,90 +64,143 @@ def keeping_private(wanted: bool) -> Iterator[None]:
         os.environ[_SWITCH] = before
 
 
-@functools.cache
-def _is_our_word(name: str) -> bool:
-    """Such as `cuda` or `fp16`: every id, status and provider's name is in the package's source."""
-    word = re.compile(rf"(?<![\w-]){re.escape(name)}(?![\w-])")
-    sources = (file.read_text("utf-8") for file in Path(__file__).parent.rglob("*.py"))
-    return any(name in source and word.search(source) for source in sources)
-
-
 class Scrubber:
+    """Replaces this machine's home folder, user name and host name by `~`, USER and HOST."""
+
     def __init__(self) -> None:
-        self._home, self._user = str(Path.home()).rstrip("\\/"), ""
+        self._home = str(Path.home()).rstrip("\\/")
+        self._user = ""
         with contextlib.suppress(KeyError, OSError):
             self._user = getpass.getuser()
-        host = socket.gethostname()
-        hosts = {host, host.partition(".")[0]} - {"localhost"}
-        self._hosts = sorted((h for h in hosts if len(h) >= _SHORTEST_HOST), key=len, reverse=True)
-        self._words = [word for word in (self._home, self._user, *self._hosts) if word]
+        self._hosts = _host_names()
+        self._private = [name for name in (self._home, self._user, *self._hosts) if name]
 
     def may_touch(self, content: bytes) -> bool:
-        spellings = (form for word in self._words for form in (word, json.dumps(word)[1:-1]))
-        found = (each.encode(errors="replace") in content for each in spellings)
-        return not keeps_private() and any(found)
-
-    def text(self, text: str, *, with_hosts: bool = True) -> str:
-        if not any(word in text for word in self._words):
-            return text
-        homes = {self._home.replace("\\", slash) for slash in ("\\", "/", "\\\\")} - {""}
-        for home in map(re.escape, homes):
-            text = re.sub(rf"(?<![\w.]){home}(?![\w.-])([\\/]?[^\\/\s\"']*)", self._as_tilde, text)
-        if self._user:
-            text = _PATH.sub(self._without_user, text)
-            # Not any `user@`: in code that multiplies two matrices.
-            where = "|".join([r"[\w-]+[.:]", *map(re.escape, self._hosts)])
-            text = re.sub(rf"\b{re.escape(self._user)}@(?={where})", "USER@", text)
-        for host in (host for host in self._hosts if with_hosts and host in text):
-            start = _IN_ADDRESS if _is_our_word(host) else r"(?<![\w.-])()"
-            text = re.sub(rf"{start}{re.escape(host)}(?![\w-]|\.onnx)", r"\1HOST", text)
-        return text
-
-    def _as_tilde(self, found: re.Match[str]) -> str:
-        # With a home of /root, a node called /root/Conv is no path.
-        is_sure = len(Path(self._home).parts) > 2 or os.path.lexists(found[0].rstrip(".,:;)"))
-        return f"~{found[1]}" if is_sure else found[0]
-
-    def _without_user(self, found: re.Match[str]) -> str:
-        name = re.search(rf"(?<![A-Za-z0-9]){re.escape(self._user)}(?=[\\/])", found[0])
-        folder = found[0][: name.end()] if name else self._home
-        if not name or folder == self._home or not os.path.lexists(folder):
-            return found[0]
-        return f"{found[0][: name.start()]}USER{found[0][name.end() :]}"
-
-    def value(self, value: Any, spared: tuple[str, ...] = (), key: str = "") -> Any:
-        if key in spared or key in _BINARY_KEYS:
-            return value
-        if isinstance(value, str):
-            is_host = key in _HOST_KEYS and value in self._hosts
-            return "HOST" if is_host else self.text(value, with_hosts=key not in _NAME_KEYS)
-        if isinstance(value, dict):  # A key is changed only where it is a path.
-            return {
-                self.text(k, with_hosts=False): self.value(v, spared, k) for k, v in value.items()
-            }
-        return (
-            [self.value(each, spared, key) for each in value] if isinstance(value, list) else value
-        )
+        """Whether the content holds a private name, as it is or escaped for JSON."""
+        if keeps_private():
+            return False
+        for name in self._private:
+            escaped = json.dumps(name)[1:-1]
+            if name.encode(errors="replace") in content or escaped.encode() in content:
+                return True
+        return False
 
     def json(self, content: bytes, spared: tuple[str, ...] = ()) -> bytes:
+        """Return JSON without private names, but for the values of the `spared` keys."""
         if not self.may_touch(content):
             return content
         cleaned = self.value(json.loads(content), spared)
         text = json.dumps(cleaned, ensure_ascii=False, separators=(",", ":"))
         return text.encode(errors="replace")
 
+    def value(self, value: Any, spared: tuple[str, ...] = (), key: str = "") -> Any:
+        """Return a decoded JSON value without private names. `key` is the one that holds it."""
+        if key in spared or key in _BINARY_KEYS:
+            return value
+        if isinstance(value, str):
+            if key in _HOST_KEYS and value in self._hosts:
+                return "HOST"
+            return self.text(value, with_hosts=key not in _NAME_KEYS)
+        if isinstance(value, list):
+            return [self.value(item, spared, key) for item in value]
+        if not isinstance(value, dict):
+            return value
 
-def with_home_restored(value: Any) -> Any:
-    """A loaded result's files can be opened again, on the machine that saved it."""
+        cleaned = {}
+        for name, item in value.items():
+            # A key is changed only where it is a path.
+            cleaned[self.text(name, with_hosts=False)] = self.value(item, spared, name)
+        if value.keys() >= _FINDING_KEYS and isinstance(value["data"], dict):
+            # A finding's data repeats its message, so no key in it is spared.
+            cleaned["data"] = {name: self._all_text(item) for name, item in cleaned["data"].items()}
+        return cleaned
+
+    def _all_text(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, list):
+            return [self._all_text(item) for item in value]
+        if isinstance(value, dict):
+            return {self.text(name): self._all_text(item) for name, item in value.items()}
+        return value
+
+    def text(self, text: str, *, with_hosts: bool = True) -> str:
+        """Return the text without private names. What only looks like one stays."""
+        if not any(name in text for name in self._private):
+            return text
+        text = self._without_home(text)
+        text = self._without_user(text)
+        if with_hosts:
+            text = self._without_hosts(text)
+        return text
+
+    def _without_home(self, text: str) -> str:
+        if not self._home:
+            return text
+        spellings = {self._home.replace("\\", slash) for slash in ("\\", "/", "\\\\")}
+        for home in spellings:
+            pattern = rf"(?<![\w.]){re.escape(home)}(?![\w.-])([\\/]?[^\\/\s\"']*)"
+            text = re.sub(pattern, self._as_tilde, text)
+        return text
+
+    def _as_tilde(self, match: re.Match[str]) -> str:
+        # With a home of /root, a node called /root/Conv is no path.
+        is_long_home = len(Path(self._home).parts) > 2
+        if is_long_home or os.path.lexists(match[0].rstrip(".,:;)")):
+            return f"~{match[1]}"
+        return match[0]
+
+    def _without_user(self, text: str) -> str:
+        if not self._user:
+            return text
+        text = _PATH.sub(self._path_without_user, text)
+        # Not any `user@`: in code that multiplies two matrices.
+        any_host = "|".join([r"[\w-]+[.:]", *map(re.escape, self._hosts)])
+        return re.sub(rf"\b{re.escape(self._user)}@(?={any_host})", "USER@", text)
+
+    def _path_without_user(self, match: re.Match[str]) -> str:
+        """Replace the user's name where it ends the name of a folder that exists."""
+        path = match[0]
+        name = re.search(rf"(?<![A-Za-z0-9]){re.escape(self._user)}(?=[\\/])", path)
+        if not name:
+            return path
+        folder = path[: name.end()]
+        if folder == self._home or not os.path.lexists(folder):
+            return path
+        return f"{path[: name.start()]}USER{path[name.end() :]}"
+
+    def _without_hosts(self, text: str) -> str:
+        for host in self._hosts:
+            if host in text:
+                before = _IN_ADDRESS if _is_our_word(host) else _ANYWHERE
+                text = re.sub(rf"{before}{re.escape(host)}(?![\w-]|\.onnx)", r"\1HOST", text)
+        return text
+
+
+def _host_names() -> list[str]:
+    """This machine's name with its domain, then without."""
+    whole = socket.gethostname()
+    short = whole.partition(".")[0]
+    names = []
+    for name in dict.fromkeys([whole, short]):
+        if name != "localhost" and len(name) >= _SHORTEST_HOST:
+            names.append(name)
+    return names
+
+
+def _is_our_word(name: str) -> bool:
+    from workbench.eps import PROVIDERS  # Only now, so that loading a result stays quick.
+
+    return name in _OUR_WORDS.split() or any(name == provider.name for provider in PROVIDERS)
+
+
+def with_home_restored(value: Any, key: str = "") -> Any:
+    """Put the home folder back in a loaded result's paths, so that its files open again."""
     if isinstance(value, dict):
-        return {key: _restored(key, each) for key, each in value.items()}
-    return [with_home_restored(each) for each in value] if isinstance(value, list) else value
-
-
-def _restored(key: str, value: Any) -> Any:
-    is_file = (
-        key in (*FILE_KEYS, *_OTHER_FILE_KEYS)
-        and isinstance(value, str)
-        and value.startswith(("~/", "~\\"))
-    )
-    return str(Path.home()) + value[1:] if is_file else with_home_restored(value)
+        return {name: with_home_restored(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [with_home_restored(item) for item in value]
+    is_file = key in FILE_KEYS or key in _OTHER_FILE_KEYS
+    if is_file and isinstance(value, str) and value.startswith(("~/", "~\\")):
+        return str(Path.home()) + value[1:]
+    return value

@@ -74,6 +74,24 @@ def test_advice_on_nvidia_needs_its_gpu_or_a_request(tmp_path, driver, providers
     assert (advice in report.findings) == ("NVIDIA" in report.lessons[0].answer) == is_shown
 
 
+@pytest.mark.parametrize(
+    ("kind", "finding_id", "about", "is_shown"),
+    [
+        ("doctor", "gpu-providers-unused", {"data": {"providers": ["cuda", "tensorrt"]}}, False),
+        ("doctor", "missing-libraries", {"subject": "tensorrt"}, False),
+        ("doctor", "missing-libraries", {"subject": "openvino"}, True),
+        ("doctor", "broken-install", {}, True),
+        ("select", "provider-unavailable", {"data": {"provider": "cuda"}}, False),
+        ("footprint", "external-libraries", {"data": {"libraries": ["libcudnn.so.9"]}}, False),
+        ("footprint", "external-libraries", {"data": {"libraries": ["libtbb.so.12"]}}, True),
+    ],
+)
+def test_advice_on_nvidia_is_not_known_by_its_wording(tmp_path, kind, finding_id, about, is_shown):
+    advice = Finding(finding_id, "warning", "It may mention CUDA.", "Fix it.", **about)
+    report = summarized({kind: replace(saved(kind), findings=(advice,))}, tmp_path)
+    assert (advice in report.findings) == is_shown
+
+
 def test_each_finding_appears_once_and_no_error_is_lost(tmp_path):
     def saying(kind, text):
         found = (Finding("a", "warning", text, "Fix it."), Finding("b", "error", text, "Fix it."))

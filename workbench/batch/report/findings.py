@@ -1,8 +1,8 @@
 """The findings of all sections, as the report gives them: each once, and only where it applies."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,72 +12,114 @@ from workbench.batch.report.sections import ON_TWO_RUNS, ReportRequest
 from workbench.commands.doctor.result import Diagnosis
 from workbench.commands.footprint.result import Footprint
 from workbench.commands.select.result import Selection
-from workbench.eps import PROVIDERS, describe_provider
+from workbench.eps import describe_provider
 from workbench.results.base import Result
 from workbench.results.records import Finding, by_urgency
 
-# A finding has no field for its provider, and one id serves several.
-_NVIDIA_NAMES = "|".join(["nvidia", *(each.name for each in PROVIDERS if each.uses_cuda)])
-_ABOUT_NVIDIA = re.compile(rf"\b({_NVIDIA_NAMES}|libcu\w+)\b", re.IGNORECASE)
-_OF_ANY_MACHINE = ("wheel-conflict", "broken-install", "no-runtime", "shadowed-by-file")
+
+@dataclass(frozen=True)
+class _Occurrence:
+    """A finding, and where in the report it was made."""
+
+    finding: Finding
+    section: str
+    model: str  # its name in a recording; empty in a report on one model
 
 
 def for_this_machine(
     sections: Sequence[Lesson], results: Mapping[str, Result], request: ReportRequest
 ) -> tuple[list[Lesson], dict[str, Result]]:
-    """Without advice on NVIDIA's software, unless there is such a GPU or CUDA was asked for."""
+    """Remove the advice on NVIDIA's software, unless there is such a GPU or CUDA was asked for."""
     fitted = dict(results)
     if not _wants_nvidia(results, request):
         for name, result in results.items():
             if isinstance(result, Diagnosis | Footprint | Selection):
-                kept = tuple(each for each in result.findings if not _is_for_nvidia(each))
-                fitted[name] = replace(result, findings=kept)
-    return [
-        replace(each, answer=fitted[each.name].headline) if each.name in fitted else each
-        for each in sections
-    ], fitted
+                kept = [finding for finding in result.findings if not _is_for_nvidia(finding)]
+                fitted[name] = replace(result, findings=tuple(kept))
+
+    # A headline may quote a finding that is now gone.
+    answered = []
+    for section in sections:
+        if section.name in fitted:
+            answered.append(replace(section, answer=fitted[section.name].headline))
+        else:
+            answered.append(section)
+    return answered, fitted
 
 
 def _is_for_nvidia(finding: Finding) -> bool:
-    return finding.id not in _OF_ANY_MACHINE and bool(_ABOUT_NVIDIA.search(finding.message))
+    """Whether it is about the driver, a provider that uses CUDA, or one of CUDA's libraries."""
+    if finding.id == "no-driver":
+        return True
+    if finding.id == "external-libraries":
+        return any(name.startswith("libcu") for name in finding.data.get("libraries", ()))
+    names = [finding.subject, finding.data.get("provider"), *finding.data.get("providers", ())]
+    return any(_uses_cuda(name) for name in names if name)
 
 
 def _wants_nvidia(results: Mapping[str, Result], request: ReportRequest) -> bool:
-    sessions = request.recording.sessions if request.recording else ()
-    names = [*request.providers, *(name for each in sessions for name in each.providers_asked)]
+    providers = list(request.providers)
+    if request.recording:
+        for session in request.recording.sessions:
+            providers += session.providers_asked
     for result in results.values():
         if isinstance(result, Diagnosis) and result.driver:
             return True
         if isinstance(result, Selection):
-            names += [each.provider for each in result.candidates if each.nodes]
-    return any(describe_provider(name.partition(":")[0]).uses_cuda for name in names)
+            providers += [candidate.provider for candidate in result.candidates if candidate.nodes]
+    return any(_uses_cuda(provider) for provider in providers)
+
+
+def _uses_cuda(provider: str) -> bool:
+    name, _, _device = provider.partition(":")
+    return describe_provider(name).uses_cuda
 
 
 def each_once(results: Mapping[str, Result], request: ReportRequest) -> list[Finding]:
-    """One finding for each id, with all that the first section on each model says under it.
+    """Return one finding for each id, with all that the first section on each model says under it.
 
     A later section only says it again in other words, unless it is an error.
     """
-    found: dict[str, list[tuple[str, Finding]]] = defaultdict(list)
-    first: dict[tuple[str, str], str] = {}
-    every = [(name, each) for name, result in results.items() for each in result.findings]
-    for name, each in sorted(every, key=lambda pair: pair[1].urgency):
-        session = request.session(name)
+    occurrences = []
+    for section, result in results.items():
+        session = request.session(section)
         model = session.name if session else ""
+        occurrences += [_Occurrence(finding, section, model) for finding in result.findings]
+    occurrences.sort(key=lambda occurrence: occurrence.finding.urgency)
+
+    by_id: dict[str, list[_Occurrence]] = defaultdict(list)
+    first_sections: dict[tuple[str, str], str] = {}
+    for occurrence in occurrences:
+        finding = occurrence.finding
+        is_first = False
         # That section compares a run with its repeat, so it is about the machine's noise.
-        is_new = Path(name).name != ON_TWO_RUNS and first.setdefault((model, each.id), name) == name
-        if is_new or each.severity == "error":
-            found[each.id].append((model, each))
-    return list(by_urgency(map(_merged, found.values())))
+        if Path(occurrence.section).name != ON_TWO_RUNS:
+            first = first_sections.setdefault((occurrence.model, finding.id), occurrence.section)
+            is_first = first == occurrence.section
+        if is_first or finding.severity == "error":
+            by_id[finding.id].append(occurrence)
+    return list(by_urgency(_merged(same) for same in by_id.values()))
 
 
-def _merged(same: list[tuple[str, Finding]]) -> Finding:
-    models: dict[str, dict[str, None]] = defaultdict(dict)
-    for model, each in same:
-        models[each.message][model] = None
-    messages = (
-        f"{', '.join(filter(None, names))}: {text}" if any(names) else text
-        for text, names in models.items()
-    )
-    remedies = dict.fromkeys(each.remedy for _, each in same)
-    return replace(same[0][1], message=" ".join(messages), remedy=" ".join(remedies))
+def _merged(occurrences: list[_Occurrence]) -> Finding:
+    """One finding that says each message once, after the models that it is about."""
+    models_by_message: dict[str, list[str]] = {}
+    for occurrence in occurrences:
+        models = models_by_message.setdefault(occurrence.finding.message, [])
+        if occurrence.model and occurrence.model not in models:
+            models.append(occurrence.model)
+
+    messages = []
+    for message, models in models_by_message.items():
+        if models:
+            messages.append(f"{', '.join(models)}: {message}")
+        else:
+            messages.append(message)
+    remedies = dict.fromkeys(occurrence.finding.remedy for occurrence in occurrences)
+
+    first = occurrences[0].finding
+    merged = replace(first, message=" ".join(messages), remedy=" ".join(remedies))
+    if len(messages) > 1:
+        # No one subject or set of numbers stands for them all. Each section's result has its own.
+        return replace(merged, subject="", data={})
+    return merged

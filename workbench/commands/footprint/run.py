@@ -145,7 +145,8 @@ def _findings(
             "Ship the libraries of the providers that you use, even if this machine has them. A "
             "driver's libraries are installed with the driver."
         )
-        yield Finding("external-libraries", "info", message, remedy)
+        data = {"libraries": result.to_ship}
+        yield Finding("external-libraries", "info", message, remedy, data=data)
     for name, verdict in result.gpus.items():
         has = f"This build has {result.architectures or 'no CUDA provider'}"
         if name in needs_arm:

@@ -111,10 +111,24 @@ def _precision(selection: Selection) -> Iterator[Finding]:
 def _of_candidate(each: CandidateResult, named: bool) -> Iterator[Finding]:
     if each.status == "unavailable":
         message = f"{each.label} is unavailable: {each.reason}."
-        yield Finding("provider-unavailable", "warning" if named else "info", message, each.remedy)
+        yield Finding(
+            "provider-unavailable",
+            "warning" if named else "info",
+            message,
+            each.remedy,
+            subject=each.label,
+            data={"provider": each.provider},
+        )
     elif each.status == "failed":
         message = f"{each.label} failed on this model: {each.reason}."
-        yield Finding("provider-failed", "warning", message, each.remedy)
+        yield Finding(
+            "provider-failed",
+            "warning",
+            message,
+            each.remedy,
+            subject=each.label,
+            data={"provider": each.provider},
+        )
     elif each.device and each.device.alike > 1 and ":" not in each.label:
         message = f"{each.provider} has {each.device.alike} devices; the first was measured."
         remedy = f"Compare them with `--provider {each.provider}:0 --provider {each.provider}:1`."
