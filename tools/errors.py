@@ -4,11 +4,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from workbench.diagnosis.logs.known import GENERAL
-from workbench.diagnosis.logs.known.families import FAMILIES
-from workbench.diagnosis.logs.matching import filled
+from workbench.diagnosis.known import TOPICS, Symptom, errors_of, families, topic
+from workbench.diagnosis.logs.wording import GIVE_THE_MODEL, filled
 from workbench.eps import PROVIDERS
-from workbench.eps.symptom import Symptom
 
 START = (
     "# Known errors\n\nThese are the findings of [`explain`](diagnosis.md#explain), in their "
@@ -24,19 +22,24 @@ def _cell(template: str) -> str:
 
 
 def _section(title: str, symptoms: Iterable[Symptom]) -> str:
-    rows = [
-        f"| `{each.id}` | {_cell(each.meaning)} | {_cell(each.remedy)} |\n" for each in symptoms
-    ]
-    return f"\n## {title}\n\n| Id | Meaning | Remedy |\n|---|---|---|\n{''.join(rows)}"
+    text = f"\n## {title}\n\n| Id | Meaning | Remedy |\n|---|---|---|\n"
+    for symptom in symptoms:
+        remedy = _cell(symptom.remedy)
+        if symptom.model_can_tell:
+            remedy += f" {GIVE_THE_MODEL}"
+        text += f"| `{symptom.id}` | {_cell(symptom.meaning)} | {remedy} |\n"
+    return text
 
 
 def page() -> str:
-    groups = {
-        **GENERAL,
-        **{each.title: each.errors.symptoms for each in PROVIDERS if each.errors.symptoms},
-        "Told from the fields alone": FAMILIES,
-    }
-    return START + "".join(_section(*each) for each in groups.items())
+    """Return the page: the general topics, then each provider, then the families."""
+    text = START
+    for name in TOPICS:
+        text += _section(topic(name).title, topic(name).symptoms)
+    for provider in PROVIDERS:
+        if symptoms := errors_of(provider).symptoms:
+            text += _section(provider.title, symptoms)
+    return text + _section(families().title, families().symptoms)
 
 
 if __name__ == "__main__":

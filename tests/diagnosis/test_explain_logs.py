@@ -12,11 +12,13 @@ from hypothesis import strategies as st
 from support import finding, finding_ids
 
 import workbench as wb
-from workbench.diagnosis.logs.known import SYMPTOMS
-from workbench.diagnosis.logs.known.families import FAMILIES
-from workbench.diagnosis.logs.matching import filled
+from workbench.diagnosis.known import catalogue, families, kind_of
 from workbench.diagnosis.logs.messages import compiled
+from workbench.diagnosis.logs.narrowing import NARROWERS
+from workbench.diagnosis.logs.wording import GIVE_THE_MODEL, filled
 
+SYMPTOMS = [entry.symptom for entry in catalogue()]
+PATTERNS = [pattern for symptom in SYMPTOMS for pattern in symptom.patterns]
 FAIL = "onnxruntime.capi.onnxruntime_pybind11_state.Fail: [ONNXRuntimeError] : 1 : FAIL : "
 IN_NODE = (
     f"{FAIL}Non-zero status code returned while running {{}} node. Name:'{{}}' Status Message: "
@@ -218,19 +220,46 @@ def test_text_from_the_log_never_becomes_a_command():
 
 
 def test_every_text_can_be_filled_from_each_of_its_patterns():
-    for symptom in [*(each for each, _ in SYMPTOMS), *FAMILIES]:
-        for groups in [
-            *(compiled(each).groupindex for each in symptom.patterns),
-            *([{}] if symptom.codes else []),
-        ]:
+    for symptom in [*SYMPTOMS, *families().symptoms]:
+        ways_to_match = [compiled(pattern).groupindex for pattern in symptom.patterns]
+        if symptom.codes:
+            ways_to_match.append({})
+        for groups in ways_to_match:
             values = dict.fromkeys([*groups, "detail"], "x")
             assert filled(symptom.meaning, values).endswith((".", "x")), symptom.id
             assert filled(symptom.remedy, values).endswith((".", "`")), symptom.id
 
 
+def test_symptoms_of_one_id_agree_on_how_their_findings_are_treated():
+    fields = ("can_repeat", "is_effect", "is_about_inputs", "is_about_kernel", "refers_to_doctor")
+    for symptom in SYMPTOMS:
+        for field in fields:
+            assert getattr(symptom, field) == getattr(kind_of(symptom.id), field), symptom.id
+
+
+def test_what_the_symptoms_refer_to_exists():
+    ids = {symptom.id for symptom in SYMPTOMS}
+    for symptom in [*SYMPTOMS, *families().symptoms]:
+        assert ids.issuperset(symptom.unless), symptom.id
+    assert {symptom.narrowed_by for symptom in SYMPTOMS} == {"", *NARROWERS}
+
+
+def test_a_finding_has_the_fields_of_its_error():
+    text = IN_NODE.format("Add", "sum") + "Attempting to broadcast an axis by a dimension other "
+    [disagree] = wb.explain(f"{text}than 1. 512 by 600").findings
+    assert (disagree.id, disagree.subject) == ("shapes-disagree", "sum")
+    assert disagree.data["operator"] == "Add"
+    assert disagree.data["sizes"] == [512, 600]
+    assert disagree.remedy.endswith(GIVE_THE_MODEL)
+
+    [missing] = wb.explain("libcudnn.so.9: cannot open shared object file").findings
+    assert missing.subject == "libcudnn.so.9"
+    assert missing.data["release"] == "cuDNN 9"
+
+
 def test_any_mix_of_known_phrases_is_explained_without_a_crash():
     generator = random.Random(17)
-    phrases = [re.sub(r"\(\?P<\w+>|[\\()?:]", "", p) for each, _ in SYMPTOMS for p in each.patterns]
+    phrases = [re.sub(r"\(\?P<\w+>|[\\()?:]", "", pattern) for pattern in PATTERNS]
     phrases += [
         FAIL,
         UNUSED,
@@ -280,7 +309,7 @@ IndexError: list index out of range"""
 @given(st.data())
 @pytest.mark.parametrize("part", range(8))
 def test_any_text_that_a_pattern_matches_is_explained_without_a_crash(part, data):
-    with_groups = [p for each, _ in SYMPTOMS for p in each.patterns if "(?P<" in p]
+    with_groups = [pattern for pattern in PATTERNS if "(?P<" in pattern]
     for pattern in with_groups[part::8]:
         without_conditions = re.sub(r"\(\?[!=](?:[^()]|\([^()]*\))*\)", "", pattern)
         text = data.draw(

@@ -1,4 +1,4 @@
-"""All that is particular to a provider is in its module."""
+"""All that is particular to a provider is in its module, and its errors are data."""
 
 import ast
 import json
@@ -24,7 +24,7 @@ FOLDERS = {file.parent.relative_to(PACKAGE).as_posix() for file in PACKAGE.rglob
 
 
 @pytest.mark.parametrize("folder", sorted(FOLDERS))
-def test_no_module_outside_eps_names_a_provider(folder):
+def test_no_python_module_outside_eps_names_a_provider(folder):
     named = {
         (file.relative_to(PACKAGE).as_posix(), node.value)
         for file in (PACKAGE / folder).glob("*.py")
@@ -32,6 +32,11 @@ def test_no_module_outside_eps_names_a_provider(folder):
         if isinstance(node, ast.Constant) and node.value in SPELLINGS
     } - SAVED_KEYS
     assert not named
+
+
+def test_each_file_of_errors_has_the_name_of_a_provider():
+    files = (PACKAGE / "diagnosis" / "known" / "providers").iterdir()
+    assert {file.name for file in files} <= {f"{provider.name}.toml" for provider in PROVIDERS}
 
 
 ACME = """from workbench.eps.provider import Provider, options_of

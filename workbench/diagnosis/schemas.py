@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from onnx.defs import OpSchema
 
 NO_LAST_VERSION = 2**31 - 1  # as ONNX and ONNX Runtime write "and every later one"
+OLDEST_OPSET = 7  # that ONNX Runtime supports
 
 
 class OpsetRange(NamedTuple):

@@ -1,6 +1,5 @@
 """Apple's GPUs and Neural Engine."""
 
-from workbench.eps.errors.coreml import ERRORS
 from workbench.eps.provider import Provider, one_of, options_of
 
 
@@ -36,7 +35,6 @@ PROVIDER = CoreML(
     builds_engine=True,
     cache_options={"ModelCacheDirectory": "{folder}"},
     worth_trying=(("MLComputeUnits", "CPUAndGPU"), ("MLComputeUnits", "CPUAndNeuralEngine")),
-    errors=ERRORS,
     rank=9,
     colour="#44aa99",
     build_flags="--use_coreml",

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from workbench.eps.download import Component
-from workbench.eps.errors.cuda import ERRORS
 from workbench.eps.provider import CUDA_STREAM, INSTALL_GPU_WHEEL, Provider, one_of, options_of
 
 
@@ -58,7 +57,6 @@ PROVIDER = Cuda(
         ("use_tf32", "0"),
     ),
     capture_option="enable_cuda_graph",
-    errors=ERRORS,
     rank=1,
     colour="#009e73",
     build_flags="--use_cuda --cuda_home CUDA_HOME --cudnn_home CUDNN_HOME",

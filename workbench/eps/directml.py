@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 
 from workbench.eps.download import Component
-from workbench.eps.errors.directml import ERRORS
 from workbench.eps.provider import WORDS_ONLY, Fusion, Provider, one_of, options_of
 
 
@@ -43,7 +42,6 @@ PROVIDER = DirectML(
     switch_words=WORDS_ONLY,
     memory="dml",
     capture_option="ep.dml.enable_graph_capture",
-    errors=ERRORS,
     rank=4,
     colour="#d55e00",
     build_flags="--use_dml",

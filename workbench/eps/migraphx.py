@@ -1,6 +1,5 @@
 """AMD GPUs."""
 
-from workbench.eps.errors.migraphx import ERRORS
 from workbench.eps.provider import Provider, one_of, options_of
 
 PROVIDER = Provider(
@@ -26,7 +25,6 @@ PROVIDER = Provider(
     memory="gpu",  # In its own wheel, ONNX Runtime takes that to be AMD's.
     builds_engine=True,
     cache_options={"migraphx_model_cache_dir": "{folder}"},
-    errors=ERRORS,
     rank=10,
     colour="#aa4499",
     build_flags="--use_migraphx --migraphx_home MIGRAPHX_HOME",

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from workbench.eps.download import Component
-from workbench.eps.errors.openvino import ERRORS
 from workbench.eps.provider import WORDS_ONLY, Precision, Provider, one_of, options_of
 
 _LIBRARIES = "openvino/libs"
@@ -57,7 +56,6 @@ PROVIDER = OpenVINO(
     builds_engine=True,
     writes_context=True,
     cache_options={"cache_dir": "{folder}"},
-    errors=ERRORS,
     rank=5,
     colour="#56b4e9",
     build_flags="--use_openvino CPU",

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
 from workbench.eps.download import Component
-from workbench.eps.symptom import KnownErrors
 
 Precision = Literal["fp32", "tf32", "fp16", "int8"]
 OptionKind = Literal["text", "switch", "number"]
@@ -98,7 +97,6 @@ class Provider:
     capture_option: str | None = None  # with a dot, a session config entry
     # Recordings that name no provider and are this one's: a tool, or a category of ORT's profiler.
     recorded_by: tuple[str, ...] = ()
-    errors: KnownErrors = field(default_factory=KnownErrors)
 
     @property
     def is_cpu(self) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from workbench.eps.download import Component
-from workbench.eps.errors.qnn import ERRORS
 from workbench.eps.provider import Provider, one_of, options_of
 
 
@@ -56,7 +55,6 @@ PROVIDER = Qnn(
     precision="fp16",
     builds_engine=True,
     writes_context=True,
-    errors=ERRORS,
     rank=6,
     colour="#cc79a7",
     build_flags="--use_qnn --qnn_home QNN_HOME",

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from workbench.eps.errors.tensorrt import ERRORS
 from workbench.eps.provider import INSTALL_GPU_WHEEL, WORDS_ONLY, Provider, options_of
 
 
@@ -96,7 +95,6 @@ PROVIDER = TensorRT(
     profile_prefix="trt_profile",
     worth_trying=(("trt_builder_optimization_level", "5"),),
     capture_option="trt_cuda_graph_enable",
-    errors=ERRORS,
     rank=2,
     colour="#d9c92e",
     build_flags="--use_tensorrt --tensorrt_home TENSORRT_HOME",

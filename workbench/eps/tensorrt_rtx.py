@@ -2,7 +2,6 @@
 
 from workbench.eps.download import Component
 from workbench.eps.provider import CUDA_STREAM, Provider, options_of
-from workbench.eps.symptom import KnownErrors
 
 
 class TensorRTForRTX(Provider):
@@ -43,15 +42,6 @@ PROVIDER = TensorRTForRTX(
     cache_options={"nv_runtime_cache_path": "{folder}"},
     profile_prefix="nv_profile",
     capture_option="enable_cuda_graph",
-    # TensorRT's symptoms apply to it too.
-    errors=KnownErrors(
-        signs=r"nv_tensorrt_rtx|nv_execution_provider|NvTensorRTRTX EP|TensorRT RTX EP",
-        libraries=r"(?:lib)?tensorrt_(?:onnxparser_)?rtx",
-        library_remedy="Run `workbench providers add tensorrt-rtx`.",
-        next_step="If it works there, check that the GPU is an RTX 30xx or newer, and update its "
-        "driver.",
-        never_on="macOS",
-    ),
     rank=3,
     colour="#999933",
     weight_types={

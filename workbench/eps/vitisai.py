@@ -1,6 +1,5 @@
 """AMD's Ryzen AI NPUs."""
 
-from workbench.eps.errors.vitisai import ERRORS
 from workbench.eps.provider import Provider
 
 PROVIDER = Provider(
@@ -13,7 +12,6 @@ PROVIDER = Provider(
     precision="fp16",  # It computes a float model in bfloat16.
     builds_engine=True,
     writes_context=True,
-    errors=ERRORS,
     rank=11,
     colour="#882255",
     build_flags="--use_vitisai",

@@ -1,7 +1,6 @@
 """Any Vulkan, Direct3D 12 or Metal GPU."""
 
 from workbench.eps.download import Component
-from workbench.eps.errors.webgpu import ERRORS
 from workbench.eps.provider import Provider, one_of, options_of
 
 
@@ -40,7 +39,6 @@ PROVIDER = WebGpu(
     memory="webgpu",
     worth_trying=(("preferredLayout", "NCHW"), ("validationMode", "disabled")),
     capture_option="enableGraphCapture",
-    errors=ERRORS,
     rank=7,
     colour="#e69f00",
     build_flags="--use_webgpu",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from workbench.diagnosis.logs.known import REFERS_TO_DOCTOR
+from workbench.diagnosis.known import kind_of
 from workbench.diagnosis.logs.recognition import recognise
 from workbench.eps.options import release
 from workbench.results.records import Finding, Record
@@ -119,6 +119,6 @@ def _broken(found: Installation, wheel: Package) -> Finding:
         remedy = f"Run `{found.pip('install', wheel.pinned)}`."
     elif found.needs_numpy_1 or "numpy" in error.lower() or "_ARRAY_API" in error:
         remedy = f"Run `{found.pip('install', shell_word('numpy<2'))}`, or upgrade {wheel.name}."
-    elif known := [each for each in recognise(error) if each.id not in REFERS_TO_DOCTOR]:
+    elif known := [each for each in recognise(error) if not kind_of(each.id).refers_to_doctor]:
         remedy = known[0].remedy
     return Finding("broken-install", "error", message, remedy)

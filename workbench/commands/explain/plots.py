@@ -7,12 +7,21 @@ from workbench.results.theme import Plot
 
 
 def pauses(result: Explanation) -> Plot:
-    title, gaps = "The longest pauses in the log", result.gaps
+    """Draw a bar for each of the longest pauses, in colour where its phase is known."""
+    title = "The longest pauses in the log"
+    gaps = result.gaps
     if not gaps:
         return theme.empty_plot(title, "The text has no pause between timestamps.")
-    names = [f"line {gap.line}: {gap.after if gap.phase == 'other' else gap.phase}" for gap in gaps]
+    names = []
+    colours = []
+    for gap in gaps:
+        if gap.phase == "other":
+            names.append(f"line {gap.line}: {gap.after}")
+            colours.append(theme.GREY)
+        else:
+            names.append(f"line {gap.line}: {gap.phase}")
+            colours.append(theme.VERMILION)
     chart = theme.bar_plot(title, "Recorded: the time until each line.", "seconds", names)
-    colours = [theme.GREY if gap.phase == "other" else theme.VERMILION for gap in gaps]
     chart.bars([gap.seconds for gap in gaps], colours)
     return chart.label_ends(duration(gap.seconds * 1000) for gap in gaps)
 

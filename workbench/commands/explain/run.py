@@ -3,49 +3,32 @@
 import os
 import re
 import sys
-from collections import Counter
-from collections.abc import Iterator
 from typing import Annotated
 
-from workbench.commands.explain import verbose as logs
-from workbench.commands.explain.result import NO_CAUSE, Explanation, main_error
+from workbench.commands.explain import verbose
+from workbench.commands.explain.result import Explanation, main_error, states_a_cause
+from workbench.diagnosis.known import kind_of
 from workbench.diagnosis.logs.cleaning import cleaned
 from workbench.diagnosis.logs.entries import entries
-from workbench.diagnosis.logs.partial import MORE_LOG
-from workbench.diagnosis.logs.recognition import diagnose
-from workbench.diagnosis.logs.records import Gap, ParsedError, Placed
+from workbench.diagnosis.logs.partial import MORE_LOG, UNRECOGNISED
+from workbench.diagnosis.logs.recognition import LogDiagnosis, diagnose
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, utf16_encoding
 from workbench.options import Flag
 from workbench.results.base import current_environment
 from workbench.results.records import Finding
-from workbench.results.text import counted, duration, size
+from workbench.results.text import size
 
-MAX_BYTES = 64 * 10**6
-_MOST_GAPS = 10
+MAX_BYTES = 64 * 10**6  # The whole text is held in memory, several times over.
+_MOST_GAPS = 10  # in the table and the plot
 _LOOKS_LIKE_A_FILE = re.compile(r"\S*[./\\]\S*")
 _REMEDY = "Give the path of a log file, or the text itself, as with `workbench explain -`."
-_UNRECOGNISED = Finding(
-    "unrecognised",
+_NOTHING_RECOGNISED = Finding(
+    UNRECOGNISED,
     "info",
     "Nothing in this text is recognised, so its cause is not known.",
     MORE_LOG,
 )
-_PHASES = {
-    "tensorrt-builder": (
-        "Creating TensorRT's builder",
-        "An engine cache does not save this time, but an EPContext model does. See `workbench "
-        "compile`.",
-    ),
-    "tensorrt-engine-build": (
-        "Building TensorRT engines",
-        "Set `trt_engine_cache_enable` and shape profiles, or use `workbench compile`.",
-    ),
-    "tensorrt-engine-load": (
-        "Loading TensorRT engines",
-        "The engine cache was already used. To load faster, make the engine smaller.",
-    ),
-}
 
 
 def explain(
@@ -66,18 +49,18 @@ def explain(
     if not text.strip():
         raise WorkbenchError("There is no text to explain.", _REMEDY)
     log = entries(text)
-    placements = logs.placements(log, text)
-    gaps = sorted(logs.all_gaps(log), key=lambda gap: -gap.seconds)
-    diagnosis = diagnose(raw)
-    findings = _looked_up(diagnosis.findings, diagnosis.errors, model)
-    findings += [*_of_placements(placements), *_of_gaps(gaps)]
-    recognised = any(each.id not in NO_CAUSE for each in findings)
+    placements = verbose.placements(log, text)
+    gaps = verbose.gaps(log)
+    diagnosis = diagnose(raw, has_model=model is not None)
+
+    findings = _looked_up(diagnosis, model)
+    findings += verbose.placement_findings(placements)
+    findings += verbose.gap_findings(gaps)
+    recognised = any(map(states_a_cause, findings))
     if recognised:
-        findings = [
-            each for each in findings if (each.id, each.severity) != ("unrecognised", "info")
-        ]
-    elif all(each.id != _UNRECOGNISED.id for each in findings):
-        findings.insert(0, _UNRECOGNISED)
+        findings = [finding for finding in findings if not _is_unknown_notice(finding)]
+    elif all(finding.id != UNRECOGNISED for finding in findings):
+        findings.insert(0, _NOTHING_RECOGNISED)
     return Explanation(
         environment=current_environment(),
         recognised=recognised,
@@ -87,20 +70,27 @@ def explain(
     ).with_findings(findings)
 
 
-def _looked_up(
-    findings: list[Finding], errors: list[ParsedError], model: PathLike | None
-) -> list[Finding]:
-    """Most texts need neither look-up, and their imports are slow."""
-    main = main_error(errors)
-    if main and any(each.id == "no-kernel" for each in findings):
+def _is_unknown_notice(finding: Finding) -> bool:
+    return finding.id == UNRECOGNISED and finding.severity == "info"
+
+
+def _looked_up(diagnosis: LogDiagnosis, model: PathLike | None) -> list[Finding]:
+    """Add what the installed kernels and the model say.
+
+    Most texts need neither, and their imports are slow.
+    """
+    findings = list(diagnosis.findings)
+    error = main_error(diagnosis.errors)
+    if error and any(kind_of(finding.id).is_about_kernel for finding in findings):
         from workbench.commands.explain.kernel_lookup import installed_kernels
 
-        findings = [*findings, *filter(None, [installed_kernels(main)])]
+        if installed := installed_kernels(error):
+            findings.append(installed)
     if model is not None:
         from workbench.commands.explain.with_model import with_model
         from workbench.models.locate import open_model
 
-        findings = with_model(findings, main, open_model(model, whole=False))
+        findings = with_model(findings, error, open_model(model, whole=False))
     return findings
 
 
@@ -124,35 +114,3 @@ def _decoded(content: bytes) -> str:
         )
     text = content.decode(utf16_encoding(content) or "utf-8", "replace")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _of_placements(placements: tuple[Placed, ...]) -> Iterator[Finding]:
-    sessions = list(dict.fromkeys(each.session for each in placements))
-    for session in sessions[:10]:
-        own = [each for each in placements if each.session == session]
-        where = ", ".join(f"{counted(each.nodes, 'node')} on {each.provider}" for each in own[:10])
-        message = f"{f'Session {session}' if len(sessions) > 1 else 'The session'} has {where}."
-        remedy = "`workbench select MODEL` says why a node stays on the CPU."
-        if all(each.provider == "cpu" for each in own):
-            remedy = "If you expected a GPU, it is not used: run `workbench doctor`."
-        yield Finding("node-placement", "info", message, remedy)
-
-
-def _of_gaps(gaps: list[Gap]) -> Iterator[Finding]:
-    spent: Counter[str] = Counter()
-    for gap in gaps:
-        spent[gap.phase] += round(gap.seconds * 1000)
-    for phase, (activity, remedy) in _PHASES.items():
-        if spent[phase]:
-            yield Finding(phase, "info", f"{activity} took {duration(spent[phase])}.", remedy)
-    longest = gaps[0] if gaps else None
-    if longest and longest.phase == "other" and longest.seconds >= 1:
-        message = (
-            f"The longest pause is {duration(longest.seconds * 1000)}, before line {longest.line}, "
-            f"after: {longest.before}"
-        )
-        remedy = (
-            "Check whether your own code was running at that time. `workbench compile` measures "
-            "each part of start-up."
-        )
-        yield Finding("longest-pause", "info", message, remedy)

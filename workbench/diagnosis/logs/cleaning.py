@@ -28,13 +28,21 @@ _JSON_LINE = re.compile(r'^\{.{0,300}?"(?:log|message|msg)": ?"((?:[^"\\\n]|\\.)
 
 
 def uncoloured(text: str) -> str:
+    """Return the text without a terminal's colour codes, and without zero bytes."""
     # On Windows, ONNX Runtime writes UTF-16 into the middle of a console's plain text.
     return _COLOURS.sub("", text.replace("\0", ""))
 
 
 def cleaned(text: str) -> str:
-    """The program's own text. Every line keeps its number."""
-    text = _JSON_LINE.sub(lambda line: line[1].removesuffix("\\n").replace("\\n", " "), text)
+    """Return the program's own text. Every line keeps its number."""
+    text = _JSON_LINE.sub(_message_of_json, text)
     text = _SPACED_OUT.sub(lambda wide: wide[0][::2], text)
-    text = uncoloured(text).replace('\\"', '"').replace("\\'", "'").replace("\xa0", " ")
-    return _BOX_EDGE.sub("", _PREFIX.sub("", text))
+    text = uncoloured(text)
+    text = text.replace('\\"', '"').replace("\\'", "'")
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
+    text = _PREFIX.sub("", text)
+    return _BOX_EDGE.sub("", text)
+
+
+def _message_of_json(line: re.Match[str]) -> str:
+    return line[1].removesuffix("\\n").replace("\\n", " ")

@@ -2,18 +2,23 @@
 
 import re
 
+from workbench.diagnosis.known import errors_of
 from workbench.diagnosis.logs.messages import LogMessage
 from workbench.diagnosis.logs.records import ErrorPhase, ParsedError, VendorCode
 from workbench.eps import PROVIDERS, describe_provider
 from workbench.results.text import plain, shortened
 
-_MOST_OF_A_KIND = 8
+# These keep a saved result small, whatever a message holds.
+_MOST_OF_A_KIND = 8  # shapes, types or versions
+_MOST_CODES = 5  # of one pattern
 _LONGEST_DETAIL = 600
+
 _STATUS = (
     r"\[ONNXRuntimeError\] : \d+ : ([A-Z_]+?) :|\[ErrorCode:(\w+)\]|Error code - ORT_([A-Z_]+)"
     r"|pybind11_state\.([A-Z]\w+):"
     r"|^(FAIL|EP_FAIL|RUNTIME_EXCEPTION|NOT_IMPLEMENTED|INVALID_[A-Z]+) :"
 )
+_IRREGULAR_STATUSES = {"NO_SUCH_FILE": "NO_SUCHFILE", "EPFAIL": "EP_FAIL"}
 # The last match is the innermost node, where one fails inside a Loop or an If.
 _NODES = (
     r"while running (?P<operator>[^']{1,200}?) node\. Name:'(?P<node>.{0,400}?)' Status",
@@ -32,6 +37,9 @@ _NODES = (
     r"(?:of node \(|Node ?\(|fused node: |Node:)(?P<node>[^()\s]{0,400}[^()\s.])",
 )
 _SOURCE = r"(\w{1,80}\.(?:cc|cpp|cu|h|mm))(?:: |\()(\d+)"
+_SHAPE = r"\{(-?\d{1,18}(?:, -?\d{1,18}){0,15})\}"
+_TYPE = r"tensor\((\w{3,20})\)"
+# The first that matches counts, so the vaguer signs of a run come last.
 _PHASES: tuple[tuple[ErrorPhase, str], ...] = (
     (
         "run",
@@ -47,9 +55,12 @@ _PHASES: tuple[tuple[ErrorPhase, str], ...] = (
     ("import", r"^(?:ImportError|ModuleNotFoundError)"),
     ("run", r"for input:|Unexpected input data type|input feed|Invalid (?:Feed )?[IiOo]\w+put"),
 )
+# By the last function of a traceback.
 _FUNCTIONS: dict[str, ErrorPhase] = {
     "_create_inference_session": "session creation",
-    **dict.fromkeys(("run", "run_with_iobinding", "run_with_ort_values"), "run"),
+    "run": "run",
+    "run_with_iobinding": "run",
+    "run_with_ort_values": "run",
 }
 _PLATFORMS = (
     ("Windows", r"\b[A-Za-z]:\\|\.(?:dll|pyd)\b|WinError|LoadLibrary"),
@@ -65,6 +76,7 @@ _PROVIDER_NAME = re.compile(
     r"\b(?!\w*(?:Create|Append|Register))([A-Z][A-Za-z]{2,15})ExecutionProvider"
     r"|AppendExecutionProvider_([A-Z][A-Za-z]{2,15})|core[/\\]providers[/\\]([a-z]+)[/\\]"
 )
+_LISTS_OTHER_PROVIDERS = re.compile(r"[Aa]vailable providers|Falling back to")
 _BEFORE_DETAIL = re.compile(
     r".*Status Message:|.*\[ONNXRuntimeError\] : \d+ : \w+ :|.*?\[[VIWEF]:onnxruntime[^\]]*\]"
 )
@@ -83,76 +95,120 @@ _CPP_PLACE = re.compile(
 
 
 def parse_error(message: LogMessage, platform: str | None = None) -> ParsedError:
-    """`platform` is that of the whole log."""
-    status, (operator, node) = message.search(_STATUS), _failing_node(message)
-    sources = message.find_all(_SOURCE)
-    shapes = (each[1] for each in message.find_all(r"\{(-?\d{1,18}(?:, -?\d{1,18}){0,15})\}"))
-    types = (each[1] for each in message.find_all(r"tensor\((\w{3,20})\)"))
-    versions = (" ".join(each) for each in re.findall(_VERSION, message.text))
+    """Return the fields of a message. `platform` is that of the whole log."""
+    operator, node = _failing_node(message)
+    types = [match[1] for match in message.find_all(_TYPE)]
+    versions = [" ".join(groups) for groups in re.findall(_VERSION, message.text)]
     return ParsedError(
         line=message.line,
-        status=_constant_name(status[status.lastindex or 0]) if status else None,
+        status=_status(message),
         phase=_phase(message),
         provider=_provider(message),
-        source=":".join(sources[-1].groups()) if sources else None,
+        source=_source(message),
         operator=operator,
         node=node,
-        shapes=tuple(tuple(map(int, each.split(","))) for each in shapes)[:_MOST_OF_A_KIND],
-        types=tuple(dict.fromkeys(types))[:_MOST_OF_A_KIND],
-        versions=tuple(dict.fromkeys(versions))[:_MOST_OF_A_KIND],
+        shapes=_shapes(message),
+        types=_first_distinct(types),
+        versions=_first_distinct(versions),
         platform=platform_of(message.text) or platform,
         vendor=next(iter(vendor_codes(message)), None),
-        detail=shortened(detail_of(message), _LONGEST_DETAIL),
+        detail=shortened(_detail(message), _LONGEST_DETAIL),
     )
 
 
 def platform_of(text: str) -> str | None:
-    return next((name for name, pattern in _PLATFORMS if re.search(pattern, text)), None)
+    """Return the system that the paths and file names in a text belong to."""
+    for name, pattern in _PLATFORMS:
+        if re.search(pattern, text):
+            return name
+    return None
 
 
 def vendor_codes(message: LogMessage) -> list[VendorCode]:
-    found = []
-    for table in (table for provider in PROVIDERS for table in provider.errors.codes):
-        for groups in (each.groupdict() for each in message.find_all(table.pattern)[:5]):
-            code = groups.get("code")
-            name = groups.get("name") or table.names.get((code or "").upper())
-            found.append(VendorCode(table.library, code, name))
-    return found
+    """Return the error codes of vendors' libraries in a message."""
+    codes = []
+    for provider in PROVIDERS:
+        errors = errors_of(provider)
+        for form in errors.codes:
+            names = errors.code_names.get(form.library, {})
+            for match in message.find_all(form.pattern)[:_MOST_CODES]:
+                code = match.groupdict().get("code")
+                name = match.groupdict().get("name")
+                if code and not name:
+                    name = names.get(code.upper())
+                codes.append(VendorCode(form.library, code, name))
+    return codes
 
 
-def detail_of(message: LogMessage) -> str:
-    before = _BEFORE_DETAIL.match(message.text)
-    text = message.text[before.end() if before else 0 :]
-    text = _CPP_PLACE.sub("", _WRAPPING.sub("", text))
+def _first_distinct(texts: list[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(texts))[:_MOST_OF_A_KIND]
+
+
+def _detail(message: LogMessage) -> str:
+    text = message.text
+    if before := _BEFORE_DETAIL.match(text):
+        text = text[before.end() :]
+    text = _WRAPPING.sub("", text)
+    text = _CPP_PLACE.sub("", text)
     return " ".join(plain(text).split()) or plain(message.text)
 
 
-def _constant_name(status: str) -> str:
-    """As C spells it; other languages write `InvalidArgument`."""
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", status).upper()
-    return {"NO_SUCH_FILE": "NO_SUCHFILE", "EPFAIL": "EP_FAIL"}.get(name, name)
+def _status(message: LogMessage) -> str | None:
+    """Return the status as C spells it. Other languages write `InvalidArgument`."""
+    match = message.search(_STATUS)
+    if not match:
+        return None
+    spelled = next(group for group in match.groups() if group)
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", spelled).upper()
+    return _IRREGULAR_STATUSES.get(name, name)
+
+
+def _source(message: LogMessage) -> str | None:
+    matches = message.find_all(_SOURCE)
+    if not matches:
+        return None
+    file, line = matches[-1].groups()
+    return f"{file}:{line}"
+
+
+def _shapes(message: LogMessage) -> tuple[tuple[int, ...], ...]:
+    shapes = []
+    for match in message.find_all(_SHAPE)[:_MOST_OF_A_KIND]:
+        shapes.append(tuple(map(int, match[1].split(","))))
+    return tuple(shapes)
 
 
 def _failing_node(message: LogMessage) -> tuple[str | None, str | None]:
+    """Return the operator and the name of the node."""
     for pattern in _NODES:
-        if found := message.find_all(pattern):
-            groups = {key: plain(text or "").strip() for key, text in found[-1].groupdict().items()}
-            return groups.get("operator") or None, groups["node"] or None
+        if matches := message.find_all(pattern):
+            groups = matches[-1].groupdict(default="")
+            operator = plain(groups.get("operator", "")).strip()
+            node = plain(groups["node"]).strip()
+            return operator or None, node or None
     return None, None
 
 
 def _phase(message: LogMessage) -> ErrorPhase | None:
-    named = (phase for phase, pattern in _PHASES if message.search(pattern))
-    is_import = re.search(r"capi[/\\]_pybind_state\.py", message.frames)
-    return next(named, "import" if is_import else _FUNCTIONS.get(message.function))
+    for phase, pattern in _PHASES:
+        if message.search(pattern):
+            return phase
+    if re.search(r"capi[/\\]_pybind_state\.py", message.frames):
+        return "import"
+    return _FUNCTIONS.get(message.function)
 
 
 def _provider(message: LogMessage) -> str | None:
-    """Never the CPU: other providers share its source files."""
+    """Return the provider that failed. It is never the CPU, whose source files others share."""
     # A provider that builds on another, as TensorRT does on CUDA, comes later in the list.
     for provider in reversed(PROVIDERS):
-        if provider.errors.signs and message.search(provider.errors.signs):
+        signs = errors_of(provider).signs
+        if signs and message.search(signs):
             return provider.name
-    text = re.split(r"[Aa]vailable providers|Falling back to", message.text)[0]
-    providers = (describe_provider("".join(each)) for each in _PROVIDER_NAME.findall(text))
-    return next((p.name for p in providers if not (p.is_cpu or p.skip or p.name == "shared")), None)
+    text = _LISTS_OTHER_PROVIDERS.split(message.text)[0]
+    for groups in _PROVIDER_NAME.findall(text):
+        provider = describe_provider("".join(groups))
+        # `providers/shared` is a folder of ONNX Runtime's source.
+        if not provider.is_cpu and not provider.skip and provider.name != "shared":
+            return provider.name
+    return None

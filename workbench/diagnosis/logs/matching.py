@@ -1,123 +1,140 @@
 """Which symptoms one message has."""
 
 import re
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from workbench.diagnosis.known import Symptom, catalogue, families
 from workbench.diagnosis.logs.fields import vendor_codes
-from workbench.diagnosis.logs.known import SYMPTOMS
-from workbench.diagnosis.logs.known.families import FAMILIES
 from workbench.diagnosis.logs.messages import LogMessage
 from workbench.diagnosis.logs.narrowing import NARROWERS
 from workbench.diagnosis.logs.records import ParsedError
+from workbench.diagnosis.logs.wording import PLACEHOLDER, Clues, filled, node_title, quoted
 from workbench.eps import Provider, describe_provider
-from workbench.eps.symptom import Symptom
 from workbench.results.records import Finding
-from workbench.results.text import plain, shortened
 
-MOST_DETAILS = 5
-_OPTIONAL = re.compile(r"\[\[(.*?)\]\]")
-_PLACEHOLDER = re.compile(r"(?<!\{)\{(\w+)\}")
-
-
-class _Filling(dict[str, str]):
-    """A name in an error may be empty, as that of a node is in many models."""
-
-    def __missing__(self, key: str) -> str:
-        return ""
+MOST_OF_A_KIND = 5  # findings with one id; more would hide the other kinds
+# A group with one of these names holds a name, even if that is all digits.
+_NAMES = ("name", "tensor", "path", "option")
 
 
 @dataclass(frozen=True)
 class Recognised:
+    """A symptom that a message has, and the finding that says so."""
+
     symptom: Symptom
     finding: Finding
 
 
 def symptoms_of(message: LogMessage, error: ParsedError, log: str) -> list[Recognised]:
-    codes = {each.name for each in vendor_codes(message)}
-    found: list[Recognised] = []
-    for symptom, owner in SYMPTOMS:
-        if any(each.symptom.id == symptom.id for each in found):
+    """Return the symptoms of a message or, if it has none, the family that its fields fit."""
+    codes = {code.name for code in vendor_codes(message)}
+    recognised: list[Recognised] = []
+    for symptom, owner in catalogue():
+        if any(earlier.symptom.id == symptom.id for earlier in recognised):
             continue
-        if symptom.needs_provider and not _may_be_of(owner, error, strictly=True):
+        if symptom.needs_provider and not _is_of(owner, error):
             continue
-        groups = [*_groups(symptom, message)]
-        if not groups and codes.intersection(symptom.codes) and _may_be_of(owner, error):
-            groups = [{"matched": ""}]
-        if groups and not re.search(symptom.in_log, log):
-            continue
-        found += (Recognised(symptom, _finding(symptom, each, error)) for each in groups)
-    if any(each.finding.severity == "error" and not each.symptom.is_vague for each in found):
-        return [each for each in found if not each.symptom.is_vague]
-    return found or _family(message, error)
+        matches: list[re.Match[str] | None] = [*_matches(symptom, message)]
+        if not matches and codes.intersection(symptom.codes) and _may_be_of(owner, error):
+            matches = [None]  # The vendor's code is enough.
+        if matches and re.search(symptom.in_log, log):
+            for match in matches:
+                recognised.append(_recognised(symptom, error, match))
+
+    definite = [known for known in recognised if not known.symptom.is_vague]
+    if any(known.finding.severity == "error" for known in definite):
+        return definite
+    if recognised:
+        return recognised
+    return _family(message, error)
 
 
 def _family(message: LogMessage, error: ParsedError) -> list[Recognised]:
-    """A provider that compiles the model has failures of its own, which look like these."""
-    if (
-        message.level in ("warning", "note")
-        or describe_provider(error.provider or "").builds_engine
-    ):
+    if message.level in ("warning", "note") or message.dumps_stack:
         return []
-    if message.dumps_stack:
+    # A provider that compiles the model has failures of its own, which look like these.
+    if describe_provider(error.provider or "").builds_engine:
         return []
-    for symptom in (each for each in FAMILIES if each.phase in ("", error.phase)):
+    for symptom in families().symptoms:
+        if symptom.phase and symptom.phase != error.phase:
+            continue
         in_frames = symptom.frames and re.search(symptom.frames, message.frames)
         if in_frames or any(map(message.search, symptom.patterns)):
-            return [Recognised(symptom, _finding(symptom, {}, error))]
+            return [_recognised(symptom, error, None)]
     return []
 
 
-def quoted(text: str, limit: int = 300) -> str:
-    """Text from the log, which must not pass for one of our commands."""
-    return shortened(plain(text).replace("`", "'").strip(), limit)
-
-
-def node_title(error: ParsedError) -> str | None:
-    if error.node and error.operator and error.operator not in error.node:
-        return quoted(f"the {error.operator} node '{error.node}'")
-    if error.node:
-        return quoted(f"the node '{error.node}'")
-    return quoted(f"a node of type {error.operator}") if error.operator else None
-
-
-def filled(template: str, values: Mapping[str, str]) -> str:
-    def if_known(part: re.Match[str]) -> str:
-        return part[1] if all(name in values for name in _PLACEHOLDER.findall(part[1])) else ""
-
-    text = _OPTIONAL.sub(if_known, template).format_map(_Filling({"node": "a node", **values}))
-    return text[0].upper() + text[1:] if template.startswith("[[") else text
-
-
-def _groups(symptom: Symptom, message: LogMessage) -> Iterator[dict[str, str]]:
-    """Those of each match of the first pattern that fits; the later ones are vaguer."""
+def _matches(symptom: Symptom, message: LogMessage) -> list[re.Match[str]]:
+    """Return the matches of the first pattern that fits. The later patterns are vaguer."""
     for pattern in symptom.patterns:
-        matches = message.find_all(pattern)[:MOST_DETAILS]
-        for match in matches:
-            named = {key: quoted(text) for key, text in match.groupdict().items() if text}
-            yield {**named, "matched": match[0]}
-        if matches:
-            return
+        if matches := message.find_all(pattern):
+            return matches[:MOST_OF_A_KIND]
+    return []
 
 
-def _may_be_of(owner: Provider | None, error: ParsedError, strictly: bool = False) -> bool:
+def _is_of(owner: Provider | None, error: ParsedError) -> bool:
+    """Return whether the error is that provider's, or of one that shares its libraries."""
     if not owner or not error.provider:
-        return not strictly
+        return False
     provider = describe_provider(error.provider)
     return provider is owner or (provider.uses_cuda and owner.uses_cuda)
 
 
-def _finding(symptom: Symptom, groups: dict[str, str], error: ParsedError) -> Finding:
-    fields = {
-        "node": node_title(error),
-        "provider": error.provider and describe_provider(error.provider).title,
-        "vendor": error.vendor and str(error.vendor),
-        "detail": quoted(error.detail).rstrip("."),
-    }
-    values = {key: text for key, text in fields.items() if text} | groups
-    meaning, remedy = filled(symptom.meaning, values), filled(symptom.remedy, values)
-    narrow = NARROWERS.get(symptom.id)
-    known = _Filling({"node": "a node", **values, "meaning": meaning, "remedy": remedy})
-    return (narrow and narrow(known, error)) or Finding(
-        symptom.id, symptom.severity, meaning, remedy
+def _may_be_of(owner: Provider | None, error: ParsedError) -> bool:
+    return not owner or not error.provider or _is_of(owner, error)
+
+
+def _recognised(symptom: Symptom, error: ParsedError, match: re.Match[str] | None) -> Recognised:
+    groups = {}
+    matched = ""
+    if match:
+        groups = {name: quoted(text) for name, text in match.groupdict().items() if text}
+        matched = match[0]
+    values = {**_field_texts(error), **groups}
+    clues = Clues(
+        symptom=symptom,
+        error=error,
+        matched=matched,
+        values=values,
+        meaning=filled(symptom.meaning, values),
+        remedy=filled(symptom.remedy, values),
     )
+    finding = None
+    if symptom.narrowed_by:
+        finding = NARROWERS[symptom.narrowed_by](clues)
+    if finding is None:
+        finding = _general_finding(clues, groups)
+    return Recognised(symptom, finding)
+
+
+def _field_texts(error: ParsedError) -> dict[str, str]:
+    texts = {}
+    if node := node_title(error):
+        texts["node"] = node
+    if error.provider:
+        texts["provider"] = describe_provider(error.provider).title
+    if error.vendor:
+        texts["vendor"] = str(error.vendor)
+    if detail := quoted(error.detail).rstrip("."):
+        texts["detail"] = detail
+    return texts
+
+
+def _general_finding(clues: Clues, groups: dict[str, str]) -> Finding:
+    """Return the symptom's own wording, with the groups that it states as the data."""
+    symptom = clues.symptom
+    stated = PLACEHOLDER.findall(symptom.meaning + symptom.remedy)
+    data = {name: _as_data(name, text) for name, text in groups.items() if name in stated}
+    return clues.finding(
+        clues.meaning,
+        clues.remedy,
+        severity=symptom.severity,
+        model_can_tell=symptom.model_can_tell,
+        data=data,
+    )
+
+
+def _as_data(group: str, text: str) -> int | str:
+    if group not in _NAMES and re.fullmatch(r"-?[0-9]{1,18}", text):
+        return int(text)
+    return text

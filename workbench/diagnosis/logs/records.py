@@ -5,17 +5,20 @@ from typing import Literal
 from workbench.results.records import Record
 
 ErrorPhase = Literal["import", "load", "session creation", "run"]
+GapPhase = Literal["tensorrt-builder", "tensorrt-engine-build", "tensorrt-engine-load", "other"]
 
 
 class VendorCode(Record, frozen=True):
+    """An error code of a vendor's library, by number, by name, or both."""
+
     library: str
     code: str | None
     name: str | None
 
     def __str__(self) -> str:
-        return f"{self.library} error {self.code or self.name}" + (
-            f" ({self.name})" if self.code and self.name else ""
-        )
+        if self.code and self.name:
+            return f"{self.library} error {self.code} ({self.name})"
+        return f"{self.library} error {self.code or self.name}"
 
 
 class ParsedError(Record, frozen=True, kw_only=True):
@@ -42,12 +45,14 @@ class Gap(Record, frozen=True, kw_only=True):
 
     seconds: float
     line: int  # the one that ends it
-    phase: Literal["tensorrt-builder", "tensorrt-engine-build", "tensorrt-engine-load", "other"]
+    phase: GapPhase
     before: str
     after: str
 
 
 class Placed(Record, frozen=True, kw_only=True):
+    """The nodes of one session that a verbose log places on one provider."""
+
     session: int  # counted from 1, in the order of the log
     provider: str
     nodes: int
