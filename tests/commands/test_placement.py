@@ -6,8 +6,8 @@ import pytest
 from support import QUICK, finding, finding_ids, write_model
 
 import workbench as wb
-from workbench.commands.select.kernels import Registry
 from workbench.commands.select.policies import POLICIES
+from workbench.diagnosis.kernels.registry import Registry
 
 MIXED = """g (float[n, 3, 3] x, double[4] d) => (float[n] y, double[4] e, float[m] r) {
     a = Sin(x)  b = Det(a)  y = Cos(b)  e = Sin(d)

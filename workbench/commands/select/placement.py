@@ -6,12 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx
 from msgspec.structs import replace
 
-from workbench.commands.select.kernels import Registry, read_registry
+from workbench.commands.select.kernels import read_registry
 from workbench.commands.select.result import CandidateResult, CpuNode, Partition
 from workbench.eps import describe_provider
 from workbench.errors import ProviderError
@@ -20,6 +20,9 @@ from workbench.measure.verify import VerifiedSession
 from workbench.models.graph import Graph
 from workbench.worker import api
 from workbench.worker.protocol import NodeEvent
+
+if TYPE_CHECKING:
+    from workbench.diagnosis.kernels.registry import Registry
 
 _READ_ONLY_SHAPE = ("Shape", "Size")
 _MOST_SHAPE_ELEMENTS = 64
@@ -108,7 +111,7 @@ def _join(
 
 
 def _explain(
-    model: onnx.ModelProto, nodes: list[_PlacedNode], registry: Registry, compiled: bool
+    model: onnx.ModelProto, nodes: list[_PlacedNode], registry: "Registry", compiled: bool
 ) -> Iterator[CpuNode]:
     opsets = {each.domain: each.version for each in model.opset_import}
     crossing = _at_borders(nodes) if compiled else _through_memcpy(nodes)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from workbench.commands.doctor.gpus import driver_from_smi
 from workbench.commands.watch.journals import ProcessJournal
@@ -39,11 +40,16 @@ def placement_findings(session: WatchedSession, group: SessionGroup) -> Iterator
     available = [describe_provider(each) for each in group.first.about["available"]]
     cost = f"Its {counted(session.runs, 'call')} took {duration(session.run_ms)} on that provider."
     if wanted and wanted.name not in session.providers_got:
-        why, remedy = _why_not(wanted, asked, available, group)
+        fallback = _why_not(wanted, asked, available, group)
         message = (
-            f"{session.name} asked for {wanted.name}, but ran on {session.provider}: {why} {cost}"
+            f"{session.name} asked for {wanted.name}, but ran on {session.provider}: "
+            f"{fallback.why} {cost}"
         )
-        yield Finding("silent-fallback", "warning", message, remedy)
+        data = {"wanted": wanted.name, "provider": session.provider}
+        if fallback.cause:
+            data["cause"] = fallback.cause.id
+            data["cause_provider"] = fallback.cause.data.get("provider", "")
+        yield Finding("silent-fallback", "warning", message, fallback.remedy, session.name, data)
     elif session.evidence == "emulated":
         message = (
             f"{session.name} ran on {session.provider} with an emulated device, not a real GPU."
@@ -82,43 +88,60 @@ def placement_findings(session: WatchedSession, group: SessionGroup) -> Iterator
             yield Finding("gpu-not-asked-for", "info", message, remedy)
 
 
+class _Fallback(NamedTuple):
+    why: str
+    remedy: str
+    cause: Finding | None = None  # the known error in the log that shows it
+
+
 def _why_not(
     wanted: Provider, asked: list[Provider], available: list[Provider], group: SessionGroup
-) -> tuple[str, str]:
+) -> _Fallback:
     about = group.first.about
     doctor = f"`workbench doctor --python {shell_word(about['executable'])}` finds the cause."
     if asked[0].is_cpu:
-        return (
+        return _Fallback(
             "the CPU is first in the list of providers, so it gets every node.",
             f"Put {wanted.ort_name} first.",
         )
     if wanted.name in (describe_provider(each).name for each in group.note["got"]):
         remedy = "Run `workbench report` on the recording to see the reason for each node."
-        return f"{wanted.name} supports none of its nodes.", remedy
+        return _Fallback(f"{wanted.name} supports none of its nodes.", remedy)
     if wanted.ort_name in group.note["plugins"] and not group.note["device_kinds"]:
         remedy = "Add it with `SessionOptions.add_provider_for_devices`."
-        return "it is a plugin, and naming a plugin in `providers` has no effect.", remedy
+        why = "it is a plugin, and naming a plugin in `providers` has no effect."
+        return _Fallback(why, remedy)
     if wanted.name not in (each.name for each in available):
-        return (
+        return _Fallback(
             f"{about['wheel']} {about['onnxruntime']} does not include {wanted.name}.",
             wanted.install,
         )
     errors = [note["text"] for note in group.first.notes["error"] if not note["raised"]]
     said = "\n".join([_ort_lines([note["text"] for _, note in group.notes("log")]), *errors])
     for known in (each for each in recognise(said) if each.severity != "info"):
-        return f"{wanted.name} did not start. {known.message}", known.remedy
+        return _Fallback(f"{wanted.name} did not start. {known.message}", known.remedy, known)
     if last := said.strip().rpartition("\n")[2]:
-        return f"{wanted.name} did not start. ONNX Runtime said: {shortened(last, 300)}", doctor
+        return _Fallback(
+            f"{wanted.name} did not start. ONNX Runtime said: {shortened(last, 300)}", doctor
+        )
     if not any(group.notes("log")):
         why = "its log is copied only in a program with one thread"
-        return f"{wanted.name} did not start. ONNX Runtime may have printed why; {why}.", doctor
-    return f"{wanted.name} did not start, and ONNX Runtime's log does not say why.", doctor
+        return _Fallback(
+            f"{wanted.name} did not start. ONNX Runtime may have printed why; {why}.", doctor
+        )
+    return _Fallback(
+        f"{wanted.name} did not start, and ONNX Runtime's log does not say why.", doctor
+    )
 
 
-def log_findings(result: Watch, journals: Sequence[ProcessJournal], said: str) -> Iterator[Finding]:
-    """`said` is what other findings have told already."""
-    known = recognise(_MISSING_PROVIDER.sub("", result.log))
-    yield from (each for each in known if each.remedy not in said)
+def log_findings(
+    result: Watch, journals: Sequence[ProcessJournal], earlier: Sequence[Finding]
+) -> Iterator[Finding]:
+    """Yield the errors in the log, but not one that an earlier finding gave as its cause."""
+    told = {(finding.data.get("cause"), finding.data.get("cause_provider")) for finding in earlier}
+    for known in recognise(_MISSING_PROVIDER.sub("", result.log)):
+        if (known.id, known.data.get("provider", "")) not in told:
+            yield known
     raised = (note["text"] for own in journals for note in own.notes["error"] if note["raised"])
     for text in [each for each in dict.fromkeys(raised) if not recognise(each)][:3]:
         message = f"ONNX Runtime raised an error in the program: {shortened(text, 400)}"

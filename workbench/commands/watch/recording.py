@@ -136,7 +136,7 @@ class Recording:
         found: list[Finding] = []
         for session, group in zip(result.sessions, groups, strict=True):
             found += fallbacks.placement_findings(session, group)
-        found += fallbacks.log_findings(result, journals, " ".join(f.remedy for f in found))
+        found += fallbacks.log_findings(result, journals, found)
         found += [*program_findings(result), *self._of_recording(result, bool(journals))]
         if required.names:
             portable = with_gate(portable, self._objections(result, required, found))
