@@ -1,7 +1,6 @@
 """Rules for operators that work element by element. Exports compute their sizes with these."""
 
 import functools
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +17,7 @@ from workbench.diagnosis.operands.sizes import (
     broadcast,
     computed_from,
     derived,
+    element_count,
     fits,
     holding,
     objects,
@@ -26,58 +26,96 @@ from workbench.diagnosis.operands.sizes import (
     traced,
 )
 
+_WHOLE = (TensorProto.INT32, TensorProto.INT64)
+_FLOATS = {TensorProto.FLOAT: np.float32, TensorProto.DOUBLE: np.float64}
+_INT32_LIMIT = 2**31
+# Before this opset, broadcasting had other rules.
+_FIRST_BROADCASTING_OPSET = 7
 
-def _divide(a: Any, b: Any) -> Any:
-    """Whole numbers are rounded towards zero."""
-    if isinstance(a, np.floating):
-        return a / b
-    if np.any(b == 0):
+
+def _divide(dividend: Any, divisor: Any) -> Any:
+    """Divide as ONNX does, which rounds whole numbers towards zero."""
+    if isinstance(dividend, np.floating):
+        return dividend / divisor
+    if np.any(divisor == 0):
         raise NotKnownError
-    return abs(a) // abs(b) * (1 - 2 * ((a < 0) != (b < 0)))
+    is_negative = (dividend < 0) != (divisor < 0)
+    sign = 1 - 2 * is_negative  # Arithmetic, so that it works on arrays too.
+    return abs(dividend) // abs(divisor) * sign
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Div": _divide,
-    "Mod": operator.mod, "Neg": operator.neg, "Abs": abs, "Equal": operator.eq,
-    "Less": operator.lt, "LessOrEqual": operator.le, "Greater": operator.gt,
-    "GreaterOrEqual": operator.ge, "And": operator.and_, "Or": operator.or_, "Xor": operator.xor,
-    "Not": lambda a: a == 0, "Floor": np.floor, "Ceil": np.ceil, "Sqrt": np.sqrt,
-    "Min": lambda *all_: functools.reduce(np.minimum, all_),
-    "Max": lambda *all_: functools.reduce(np.maximum, all_),
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Div": _divide,
+    "Mod": operator.mod,
+    "Neg": operator.neg,
+    "Abs": abs,
+    "Equal": operator.eq,
+    "Less": operator.lt,
+    "LessOrEqual": operator.le,
+    "Greater": operator.gt,
+    "GreaterOrEqual": operator.ge,
+    "And": operator.and_,
+    "Or": operator.or_,
+    "Xor": operator.xor,
+    "Not": lambda value: value == 0,
+    "Floor": np.floor,
+    "Ceil": np.ceil,
+    "Sqrt": np.sqrt,
+    "Min": lambda *values: functools.reduce(np.minimum, values),
+    "Max": lambda *values: functools.reduce(np.maximum, values),
     "Where": np.where,
-}  # fmt: skip
-_WHOLE = (TensorProto.INT32, TensorProto.INT64)
-_FLOATS = {TensorProto.FLOAT: np.float32, TensorProto.DOUBLE: np.float64}
+}
 
 
 @rule(" ".join(_FUNCTIONS) + " Pow Sum Mean PRelu BitShift BitwiseAnd BitwiseOr BitwiseXor")
 def _arithmetic(node: Operation, operands: list[DryTensor]) -> DryTensor:
-    if node.opset < 7 and len(operands) > 1:
-        return DryTensor(operands[0].shape)  # Broadcasting had other rules then.
-    shape = broadcast([each.sides for each in operands])
+    if node.opset < _FIRST_BROADCASTING_OPSET and len(operands) > 1:
+        return DryTensor(operands[0].shape)
+    shape = broadcast([operand.sides for operand in operands])
     function = _FUNCTIONS.get(node.operator)
-    is_known = all(each.values is not None for each in operands)
+    is_known = all(operand.values is not None for operand in operands)
     if not (function and is_known and fits(shape)) or node.attributes.get("fmod"):
         return DryTensor(shape)
     source = computed_from(*operands)
-    if math.prod(side or 0 for side in shape) > FEW:
-        return holding(shape, function(*(each.array for each in operands)), source)
+    if element_count(shape) > FEW:
+        arrays = [operand.array for operand in operands]
+        return holding(shape, function(*arrays), source)
 
-    def one(*parts: Any) -> Any:
+    # A few values are computed one by one, so that each keeps its own origin.
+    arrays = list(np.broadcast_arrays(*(operand.values for operand in operands)))
+    results = []
+    for parts in zip(*(array.ravel() for array in arrays), strict=True):
         if node.operator == "Where":
-            return None if parts[0] is None else parts[1] if parts[0] else parts[2]
-        if None in parts:
-            return None
-        if isinstance(parts[0], np.floating):
-            value = function(*parts)
-            return value if isinstance(value, np.floating) else traced(int(value), source)
-        value = derived(function, *parts)
-        # Multiplying by 1 or adding 0 leaves a size what it was.
-        kept = [p for p in parts if p == value and origin(p).opens == origin(value).opens]
-        return kept[0] if kept else value
+            results.append(_choose(*parts))
+        else:
+            results.append(_compute(function, parts, source))
+    return DryTensor(shape, objects(results).reshape(shape), source.opens)
 
-    columns = [each.ravel() for each in np.broadcast_arrays(*(o.values for o in operands))]
-    return DryTensor(shape, objects(map(one, *columns)).reshape(shape), source.opens)
+
+def _choose(condition: Any, if_true: Any, if_false: Any) -> Any:
+    if condition is None:
+        return None
+    return if_true if condition else if_false
+
+
+def _compute(function: Callable[..., Any], parts: tuple[Any, ...], source: SizeOrigin) -> Any:
+    """Return one value of the result, or None if a part is not known."""
+    if None in parts:
+        return None
+    if isinstance(parts[0], np.floating):
+        value = function(*parts)
+        if isinstance(value, np.floating):
+            return value
+        return traced(int(value), source)
+    value = derived(function, *parts)
+    # Multiplying by 1 or adding 0 leaves a size what it was.
+    for part in parts:
+        if part == value and origin(part).opens == origin(value).opens:
+            return part
+    return value
 
 
 @rule("Identity")
@@ -87,25 +125,28 @@ def _identity(_: Operation, operands: list[DryTensor]) -> DryTensor:
 
 @rule("Cast")
 def _cast(node: Operation, operands: list[DryTensor]) -> DryTensor:
-    data, to = operands[0], node.attributes["to"]
-    if data.values is None or to not in (*_WHOLE, *_FLOATS, TensorProto.BOOL):
+    data = operands[0]
+    target = node.attributes["to"]
+    if data.values is None or target not in (*_WHOLE, *_FLOATS, TensorProto.BOOL):
         return DryTensor(data.shape)
+    source = computed_from(data)
     if data.values.dtype != object:
-        kind = np.int64 if to in _WHOLE else _FLOATS.get(to, bool)
-        return holding(data.sides, data.values.astype(kind), computed_from(data))
+        dtype = np.int64 if target in _WHOLE else _FLOATS.get(target, bool)
+        return holding(data.sides, data.values.astype(dtype), source)
+    items = [_cast_value(item, target, source) for item in data.items]
+    return DryTensor(data.shape, objects(items).reshape(data.values.shape), data.opens)
 
-    def one(value: Any) -> Any:
-        if value is None or (to == TensorProto.INT32 and abs(value) >= 2**31):
-            return None
-        if to in _FLOATS:
-            return _FLOATS[to](value)
-        if to in _WHOLE and isinstance(value, int):
-            return value
-        return traced(int(value if to in _WHOLE else value != 0), computed_from(data))
 
-    return DryTensor(
-        data.shape, objects(map(one, data.items)).reshape(data.values.shape), data.opens
-    )
+def _cast_value(value: Any, target: int, source: SizeOrigin) -> Any:
+    if value is None or (target == TensorProto.INT32 and abs(value) >= _INT32_LIMIT):
+        return None
+    if target in _FLOATS:
+        return _FLOATS[target](value)
+    if target == TensorProto.BOOL:
+        return traced(int(value != 0), source)
+    if isinstance(value, int):
+        return value  # It keeps its origin.
+    return traced(int(value), source)
 
 
 @rule("CumSum")
@@ -132,8 +173,10 @@ def _cumulative_sum(node: Operation, operands: list[DryTensor]) -> DryTensor:
 def _same_shape(node: Operation, operands: list[DryTensor]) -> DryTensor | list[DryTensor]:
     same = DryTensor(operands[0].shape)
     if node.operator == "DynamicQuantizeLinear":
-        return [same, DryTensor(()), DryTensor(())]
-    return [same, DryTensor(), DryTensor(), same] if node.operator.startswith("Skip") else same
+        return [same, DryTensor(()), DryTensor(())]  # The scale and the zero point are scalars.
+    if node.operator.startswith("Skip"):
+        return [same, DryTensor(), DryTensor(), same]  # The last is the sum before normalizing.
+    return same
 
 
 @rule("QLinearAdd QLinearMul")

@@ -8,34 +8,49 @@ from workbench.diagnosis.operands.dry_run import DryRunner, Fault
 from workbench.diagnosis.operands.operators import Operation
 from workbench.diagnosis.operands.sizes import origin
 
-_LONGEST = 4000  # characters of a message that are read
+# The characters of a message that are read. It keeps the patterns quick on a whole log.
+_LONGEST = 4000
 _FAILED = re.compile(r"running (\w+) node\. Name: ?'(.*?)' Status Message:", re.DOTALL)
+# Parts of a message whose numbers are no sizes: lines of source, names and status codes.
 _NO_SIZES = re.compile(r"\S+\.(?:cc|cpp|cu|h):\d+|'[^']*'|other than 1|\] : \d+ :")
+_NUMBER = re.compile(r"(?<![\w.])-?\d{1,18}(?!\w)")
 _SHAPE = re.compile(r"[{(\[]\s*(-?\d{1,18}(?:\s*,\s*-?\d{1,18})*)\s*[})\]]")
+_INDEX = re.compile(r"idx ?= ?(-?\d{1,19})")
 _ABOUT_SIZES = re.compile(
     r"shape|\bdim|broadcast|axis|bounds|channels|mismatch|split|out of range", re.IGNORECASE
 )
 _ABOUT_MEMORY = re.compile(r"alloc|memory|overflow", re.IGNORECASE)
 # What the optimizers turn an operator into, beside those whose name contains it.
 _BECOMES = {"MatMul": ("Gemm", "FusedGemm"), "Add": ("Sum", "BiasGelu", "Gemm")}
+# What the optimizers add to a name: the outer additions, and those within them.
+_OUTER_ADDITIONS = re.compile(r"^fused|_token_\d+$")
+_INNER_ADDITIONS = re.compile(r"(/\w*(Fusion|Transformer)\w*/?)+$|(_(bn|mul|add))?_nchwc$|_quant$")
+# One node may stand for a chain this long, such as Conv, BatchNormalization, Add and Relu.
+_LONGEST_FUSION = 4
 
 
 @dataclass(frozen=True)
 class NodeReport:
+    """The node that ONNX Runtime blames for a failure, and its message."""
+
     node: str
     operator: str
     message: str
 
     @classmethod
     def read(cls, text: str) -> "NodeReport":
-        """An If or a Loop repeats the error of the node inside it, which comes last."""
-        found = list(_FAILED.finditer(text := " ".join(text[-_LONGEST:].split())))
-        return (
-            cls(found[-1][2], found[-1][1], text[found[-1].end() :]) if found else cls("", "", text)
-        )
+        """Find the failed node in an error's text. Without one, `node` and `operator` are empty."""
+        text = " ".join(text[-_LONGEST:].split())
+        matches = list(_FAILED.finditer(text))
+        if not matches:
+            return cls(node="", operator="", message=text)
+        # An If or a Loop repeats the error of the node inside it, which comes last.
+        innermost = matches[-1]
+        return cls(node=innermost[2], operator=innermost[1], message=text[innermost.end() :])
 
     @property
     def title(self) -> str:
+        """What a sentence calls the node."""
         if self.node:
             return f"{self.operator or 'the node'} '{self.node}'"
         return f"an unnamed {self.operator or 'node'}"
@@ -46,76 +61,92 @@ class NodeReport:
 
     @functools.cached_property
     def numbers(self) -> list[int]:
-        found = re.findall(r"(?<![\w.])-?\d{1,18}(?!\w)", self._text)
-        return list(dict.fromkeys(map(int, found)))
+        """The numbers in the message that may be sizes, each once."""
+        return list(dict.fromkeys(map(int, _NUMBER.findall(self._text))))
 
     @functools.cached_property
     def shapes(self) -> list[tuple[int, ...]]:
-        return [tuple(map(int, each.split(","))) for each in _SHAPE.findall(self._text)]
+        """The shapes in the message."""
+        return [tuple(map(int, sides.split(","))) for sides in _SHAPE.findall(self._text)]
 
     @property
     def is_about_sizes(self) -> bool:
-        """A node with a limit may also run out of memory, or meet a fault of its provider."""
-        is_about_memory = _ABOUT_MEMORY.search(self._text) and not self.is_about_reuse
-        return bool(_ABOUT_SIZES.search(self._text)) and not is_about_memory
+        """Whether sizes are at fault. A node with a limit may also fail for other reasons."""
+        if _ABOUT_MEMORY.search(self._text) and not self.is_about_reuse:
+            return False
+        return bool(_ABOUT_SIZES.search(self._text))
 
     @property
     def is_about_reuse(self) -> bool:
+        """Whether the plan of memory gave a tensor the buffer of one with another shape."""
         return "attempting to re-use buffer" in self._text
 
     @property
     def index(self) -> int | None:
-        found = re.search(r"idx ?= ?(-?\d{1,19})", self._text)
-        return int(found[1]) if found else None
+        """The index that the message says is out of range."""
+        match = _INDEX.search(self._text)
+        return int(match[1]) if match else None
 
     def _is_related(self, node: Operation) -> bool:
-        own = node.operator
-        return not self.operator or own in self.operator or self.operator in _BECOMES.get(own, ())
+        """Say whether the reported operator is that of the node, or could be made from it."""
+        if not self.operator or node.operator in self.operator:
+            return True
+        return self.operator in _BECOMES.get(node.operator, ())
 
     def candidates(self, runner: DryRunner) -> list[Operation]:
-        """The nodes that it may mean. A fused node keeps a name, or an output's, with additions."""
-        related = [node for node in runner.operations if self._is_related(node)]
-        wanted = "".join(self.node.split())  # A log may have wrapped it.
-        if not (wanted or self.operator):
+        """Return the nodes of a model that the report may mean."""
+        name = "".join(self.node.split())  # A log may have wrapped it.
+        if not (name or self.operator):
             return []
-        same = [node for node in related if "".join(node.name.split()) == wanted]
-        if same or not wanted:
-            return [node for node in same if node.operator == self.operator] or same
-        stem = re.sub(r"^fused|_token_\d+$", "", wanted)
-        stem = re.sub(
-            r"(/\w*(Fusion|Transformer)\w*/?)+$|(_(bn|mul|add))?_nchwc$|_quant$", "", stem
-        )
-        stem = stem.rstrip("/")
-        for node in runner.operations:
-            if stem and stem in (node.name.rstrip("/"), *node.outputs):
-                # A Conv that took in its activation is named after the activation's output.
-                found: Operation | None = node
-                for _ in range(4):
-                    if found is None or self._is_related(found):
-                        return [found] if found and stem != wanted else []
-                    found = runner.producers.get(next(iter(found.inputs), ""))
+        related = filter(self._is_related, runner.operations)
+        same_name = [node for node in related if "".join(node.name.split()) == name]
+        if same_name or not name:
+            same_operator = [node for node in same_name if node.operator == self.operator]
+            return same_operator or same_name
+        return self._before_fusion(runner, name)
+
+    def _before_fusion(self, runner: DryRunner, name: str) -> list[Operation]:
+        """Find what a fused node was made from. It keeps a name, or an output's, with additions."""
+        stem = _INNER_ADDITIONS.sub("", _OUTER_ADDITIONS.sub("", name)).rstrip("/")
+        if not stem or stem == name:
+            return []
+        for namesake in runner.operations:
+            if stem not in (namesake.name.rstrip("/"), *namesake.outputs):
+                continue
+            # A Conv that took in its activation is named after the activation's output.
+            node: Operation | None = namesake
+            for _ in range(_LONGEST_FUSION):
+                if node is None:
+                    return []
+                if self._is_related(node):
+                    return [node]
+                node = runner.producers.get(next(iter(node.inputs), ""))
         return []
 
     def shows(self, fault: Fault) -> bool:
-        """Whether the message holds the very sizes of this fault."""
+        """Say whether the message holds the very sizes of this fault."""
         mismatch = fault.mismatch
         if mismatch.need == "index":
-            return mismatch.wanted - 1 in self.numbers
+            return mismatch.wanted - 1 in self.numbers  # It gives the last valid index.
         if self.shapes and mismatch.need != "equal":
-            return any(each.shape in self.shapes for each in fault.operands[:1])
-        return {mismatch.got, mismatch.wanted} <= {*self.numbers}
+            return bool(fault.operands) and fault.operands[0].shape in self.shapes
+        return mismatch.got in self.numbers and mismatch.wanted in self.numbers
 
     def contradicts(self, fault: Fault) -> bool:
-        """Whether the message gives sizes, and lacks one that is a constant of this node."""
+        """Say whether the message gives sizes, and lacks one that is a constant of this node."""
         mismatch = fault.mismatch
         if fault.node.operator == "Reshape":
-            target = fault.operands[-1].items if len(self.shapes) > 1 else []
-            fixed = {side for side in target if origin(side).kind == "number" and side > 0}
-            return not fixed <= {*self.numbers}
+            if len(self.shapes) < 2:
+                return False
+            target = fault.operands[-1].items
+            constants = {side for side in target if origin(side).kind == "number" and side > 0}
+            return not constants.issubset(self.numbers)
         if mismatch.need == "index":
             return self.index is not None and not self.shows(fault)
-        fixed = {
-            n for n in (mismatch.got, mismatch.wanted) if origin(n).table or not origin(n).opens
-        }
-        is_said = mismatch.need in ("equal", "channels", "count", "state") and len(self.numbers) > 1
-        return is_said and not fixed <= {*self.numbers}
+        if mismatch.need not in ("equal", "channels", "count", "state") or len(self.numbers) < 2:
+            return False
+        for size in (mismatch.got, mismatch.wanted):
+            is_constant = origin(size).table or not origin(size).opens
+            if is_constant and size not in self.numbers:
+                return True
+        return False

@@ -7,23 +7,40 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-FEW = 16  # Up to this many values each keep their own origin, as the sizes in a shape must.
+# Up to this many values each keep their own origin, as the sizes in a shape must.
+FEW = 16
+# Larger tensors are followed by shape only. More would find more bad indices, and take longer.
 MOST_VALUES = 2**18
+_INT64_LIMIT = 2**63
+
 AxisSize = int | None  # None: it cannot be known without running the model
 AxisSizes = tuple[AxisSize, ...]
 
 
+class ShortTable(NamedTuple):
+    """A constant that was too short for the Slice that cut it."""
+
+    name: str
+    length: int
+
+
 class SizeOrigin(NamedTuple):
-    """`input`, `weight`: an axis of that tensor. `number`: a value held in that constant."""
+    """Where a size comes from.
+
+    The kinds `input` and `weight` mean an axis of that tensor. `number` is a value held in that
+    constant.
+    """
 
     kind: Literal["input", "weight", "number", "computed"] = "computed"
     name: str = ""
     axis: int = 0
     opens: frozenset[str] = frozenset()  # the open dimensions that it depends on
-    table: tuple[str, int] | None = None  # a constant that was too short for a Slice; its length
+    table: ShortTable | None = None
 
 
 class Size(int):
+    """An integer that remembers where it comes from."""
+
     origin: SizeOrigin
 
 
@@ -31,34 +48,66 @@ _NOWHERE = SizeOrigin()
 
 
 def traced(value: int, source: SizeOrigin) -> Size:
-    made = Size(value)
-    made.origin = source
-    return made
+    """Return the value as a size with this origin."""
+    size = Size(value)
+    size.origin = source
+    return size
 
 
 def origin(side: object) -> SizeOrigin:
+    """Return where a size comes from. A plain number has an empty origin."""
     return getattr(side, "origin", _NOWHERE)
 
 
 def opens_of(sides: Iterable[object]) -> frozenset[str]:
+    """Return the open dimensions that any of these sizes depends on."""
     return frozenset().union(*(origin(side).opens for side in sides))
 
 
+def open_name(side: object) -> str | None:
+    """Return the open dimension that this size is, and does not merely depend on."""
+    source = origin(side)
+    if source.kind != "input":
+        return None
+    return next(iter(source.opens), None)
+
+
 def derived(formula: Callable[..., int], *parts: AxisSize) -> AxisSize:
+    """Apply a formula to sizes. The result depends on their open dimensions."""
     if None in parts:
         return None
-    value, sources = formula(*parts), [each for each in parts if origin(each).opens]
-    if abs(value) > 2**63:
+    value = formula(*parts)
+    if abs(value) > _INT64_LIMIT:
         return None  # It would overflow.
-    if not sources:
+    open_parts = [part for part in parts if origin(part).opens]
+    if not open_parts:
         return int(value)
-    table = next((found for each in sources if (found := origin(each).table)), None)
-    return traced(value, SizeOrigin(opens=opens_of(sources), table=table))
+    tables = (origin(part).table for part in open_parts)
+    table = next(filter(None, tables), None)
+    return traced(value, SizeOrigin(opens=opens_of(open_parts), table=table))
+
+
+def depending_on(value: int, *parts: AxisSize) -> AxisSize:
+    """Return a value that was computed from these sizes, with their open dimensions."""
+    return derived(lambda *_: value, *parts)
 
 
 def product(sides: AxisSizes) -> AxisSize:
+    """Multiply sizes. A size that is only multiplied by a constant 1 keeps its origin."""
     notable = [side for side in sides if side != 1 or origin(side).opens]
-    return notable[0] if len(notable) == 1 else derived(lambda *all_: math.prod(all_), *notable)
+    if len(notable) == 1:
+        return notable[0]
+    return derived(lambda *factors: math.prod(factors), *notable)
+
+
+def sum_of(*sides: AxisSize) -> AxisSize:
+    """Add sizes up."""
+    return derived(lambda *terms: sum(terms), *sides)
+
+
+def divide_up(dividend: int, divisor: int) -> int:
+    """Divide whole numbers, and round up."""
+    return -(-dividend // divisor)
 
 
 class NotKnownError(Exception):
@@ -67,34 +116,40 @@ class NotKnownError(Exception):
 
 @dataclass(slots=True, eq=False)
 class DryTensor:
+    """What is known of a tensor. Its properties raise NotKnownError for what is not."""
+
     shape: AxisSizes | None = None
     values: Any = None  # An array. Few values are objects, with None for an unknown one.
     opens: frozenset[str] = frozenset()  # the open dimensions that the values depend on
 
     @property
     def sides(self) -> AxisSizes:
+        """The shape, for a rule that cannot do without it."""
         if self.shape is None:
             raise NotKnownError
         return self.shape
 
     @property
     def items(self) -> list[Any]:
-        """The values of a shape or of a list of axes, as far as they are known."""
+        """The values of a shape or of a list of axes, with None for each unknown one."""
         if self.values is not None:
             return list(self.values.ravel().tolist())
-        if (count := product(self.sides)) is None or count > FEW:
+        count = product(self.sides)
+        if count is None or count > FEW:
             raise NotKnownError
         return [None] * count
 
     @property
     def numbers(self) -> list[Any]:
-        if None in (items := self.items):
+        """The items, for a rule that needs all of them."""
+        items = self.items
+        if None in items:
             raise NotKnownError
         return items
 
     @property
     def array(self) -> Any:
-        """The values as plain numbers."""
+        """The values as an array of plain numbers."""
         if self.values is None:
             raise NotKnownError
         if self.values.dtype != object:
@@ -105,38 +160,50 @@ class DryTensor:
 UNKNOWN = DryTensor()
 
 
+def element_count(shape: AxisSizes) -> int:
+    """Return how many values a shape holds, or 0 if one of its sizes is not known."""
+    return math.prod(side or 0 for side in shape)
+
+
 def fits(shape: AxisSizes) -> bool:
-    """Whether values of this shape are worth computing."""
-    return None not in shape and math.prod(side or 0 for side in shape) <= MOST_VALUES
+    """Say whether values of this shape are worth computing."""
+    return None not in shape and element_count(shape) <= MOST_VALUES
 
 
 def holding(shape: AxisSizes, values: Any, source: SizeOrigin = _NOWHERE) -> DryTensor:
-    """Many floats are data, and are dropped. A few may be the scales of a size."""
+    """Make a tensor with these values: a few as objects with an origin, many as plain numbers.
+
+    Many floats are data, and are dropped. A few may be the scales of a size.
+    """
     values = np.asarray(values)
     if values.dtype != object and values.size <= FEW:
-        is_float = values.dtype.kind == "f"
-        items = [each if is_float else traced(int(each), source) for each in values.ravel()]
+        items = list(values.ravel())
+        if values.dtype.kind != "f":
+            items = [traced(int(item), source) for item in items]
         values = objects(items).reshape(values.shape)
     elif values.dtype == object and values.size > FEW:
-        opens = source.opens | opens_of(flat := values.ravel().tolist())
-        if None in flat:
+        items = values.ravel().tolist()
+        if None in items:
             return DryTensor(shape)
-        return holding(shape, np.array(flat).reshape(values.shape), SizeOrigin(opens=opens))
+        numbers = np.array(items).reshape(values.shape)
+        return holding(shape, numbers, SizeOrigin(opens=source.opens | opens_of(items)))
     elif values.dtype.kind == "f":
         return DryTensor(shape)
     return DryTensor(shape, values, source.opens)
 
 
 def objects(items: Iterable[object]) -> Any:
+    """Return a flat array that holds these very objects."""
     listed = list(items)
-    made = np.empty(len(listed), object)
+    array = np.empty(len(listed), object)
     for place, item in enumerate(listed):  # Assigning them at once would turn float32 into float.
-        made[place] = item
-    return made
+        array[place] = item
+    return array
 
 
 def computed_from(*operands: DryTensor) -> SizeOrigin:
-    return SizeOrigin(opens=frozenset().union(*(each.opens for each in operands)))
+    """Return the origin of values that are computed from the values of these tensors."""
+    return SizeOrigin(opens=frozenset().union(*(operand.opens for operand in operands)))
 
 
 Requirement = Literal[
@@ -158,42 +225,78 @@ class MismatchError(Exception):
         pairs: Iterable[tuple[AxisSize, AxisSize]] = (),
     ) -> None:
         super().__init__(need)
-        self.need, self.got, self.wanted, self.operand, self.axis = need, got, wanted, operand, axis
+        self.need = need
+        self.got = got
+        self.wanted = wanted
+        self.operand = operand
+        self.axis = axis
         self.result: DryTensor | None = None  # if an optimizer lets the node pass, what it gives
         self.pairs = [*pairs, (got, wanted), (wanted, got)]  # a size, and what would suit it
 
     @property
     def opens(self) -> frozenset[str]:
+        """The open dimensions that either size depends on."""
         return opens_of((self.got, self.wanted))
 
     @property
-    def table(self) -> tuple[str, int] | None:
+    def table(self) -> ShortTable | None:
+        """The constant whose length cut either size short."""
         return origin(self.got).table or origin(self.wanted).table
+
+    @property
+    def is_between_open_sizes(self) -> bool:
+        """Whether both sizes depend on open dimensions, so that either could give way."""
+        return bool(origin(self.got).opens and origin(self.wanted).opens)
+
+    @property
+    def is_beyond_table(self) -> bool:
+        """Whether a lookup or a Slice went past the end of a table."""
+        return self.table is not None or self.need == "index"
+
+    @property
+    def excess(self) -> int:
+        """By how much the larger size is too large."""
+        difference = abs(self.got - self.wanted)
+        if self.need == "index":
+            return difference + 1  # The last valid index is one less than the number of rows.
+        return difference
 
 
 def require_equal(
     need: Requirement, got: AxisSize, wanted: AxisSize, operand: int = 0, axis: int = 0
 ) -> None:
+    """Raise MismatchError if both sizes are known, and differ."""
     if got is not None and wanted is not None and got != wanted:
         raise MismatchError(need, got, wanted, operand=operand, axis=axis)
 
 
 def broadcast(shapes: Iterable[AxisSizes]) -> AxisSizes:
+    """Return the shape that these broadcast to, or raise MismatchError."""
     result: AxisSizes = ()
-    for place, shape in enumerate(shapes):
-        if not result or not shape:
-            result = result or shape
-            continue
-        extra = len(result) - len(shape)
-        left, right = (1,) * -extra + result, (1,) * extra + shape
-        merged: list[AxisSize] = []
-        for axis, (a, b) in enumerate(zip(left, right, strict=True)):
-            if a == b:
-                merged.append(a if origin(a).opens else b)
-            elif a == 1 or b == 1:
-                merged.append(b if a == 1 else a)
-            else:
-                require_equal("equal", a, b, place, axis)
-                merged.append(b if a is None else a)
-        result = tuple(merged)
+    for operand, shape in enumerate(shapes):
+        if not result:
+            result = shape
+        elif shape:
+            result = _broadcast_pair(result, shape, operand)
     return result
+
+
+def _broadcast_pair(first: AxisSizes, second: AxisSizes, operand: int) -> AxisSizes:
+    rank = max(len(first), len(second))
+    first = (1,) * (rank - len(first)) + first
+    second = (1,) * (rank - len(second)) + second
+    merged: list[AxisSize] = []
+    for axis, (left, right) in enumerate(zip(first, second, strict=True)):
+        if left == right:
+            # Of two equal sizes, keep the one that says which dimension it depends on.
+            merged.append(left if origin(left).opens else right)
+        elif left == 1:
+            merged.append(right)
+        elif right == 1:
+            merged.append(left)
+        elif left is None:
+            merged.append(right)
+        else:
+            require_equal("equal", left, right, operand, axis)
+            merged.append(left)
+    return tuple(merged)

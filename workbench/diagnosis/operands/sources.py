@@ -1,11 +1,12 @@
 """Walk back from a tensor to the inputs and constants that decide it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from workbench.diagnosis.operands.dry_run import DryRunner, Fault, Walk, open_name
+from workbench.diagnosis.operands.dry_run import DryRunner, Fault, Walk
 from workbench.diagnosis.operands.operators import Operation
-from workbench.diagnosis.operands.sizes import UNKNOWN, origin
+from workbench.diagnosis.operands.sizes import open_name, origin
 
 # The operands whose values decide the shape of the result.
 _SHAPING = {
@@ -25,81 +26,140 @@ _CHECKED = {
     "ReverseSequence": (1,), "EmbedLayerNormalization": (0, 1, 8), "RotaryEmbedding": (1, 3),
     "GroupQueryAttention": (5, 6), "Div": (1,), "Mod": (1,), "Cast": (0,), "Attention": (3,),
 }  # fmt: skip
+# The operators whose result holds the values of their first operand.
 _KEEP_VALUES = {
     "Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze",
 }  # fmt: skip
 
 
+class _Dependency(NamedTuple):
+    tensor: str
+    by_value: bool  # False: only its shape counts
+
+
 @dataclass
 class Sources:
+    """The inputs and constants that something depends on."""
+
     values: set[str] = field(default_factory=set)  # inputs whose values count
     shapes: set[str] = field(default_factory=set)  # inputs whose shapes count
     constants: list[str] = field(default_factory=list)
 
 
 def _shaping(node: Operation) -> tuple[int, ...]:
-    return (1,) if node.operator.startswith("Reduce") else _SHAPING.get(node.operator, ())
+    """Return the positions of the operands whose values decide the shape of the result."""
+    if node.operator.startswith("Reduce"):
+        return (1,)
+    return _SHAPING.get(node.operator, ())
 
 
 def sources(runner: DryRunner, wanted: Iterable[tuple[str, bool]]) -> Sources:
-    """Each tensor comes with whether its values count, or only its shape."""
-    found, pending = Sources(), list(wanted)
-    inputs, seen = {info.name for info in runner.graph.inputs}, set(pending)
-    owners = {
-        name: node for node in runner.operations for b in node.bodies.values() for name in b.inputs
-    }
+    """Return what some tensors come from.
+
+    Each tensor is given with whether its values count, or only its shape.
+    """
+    inputs = {info.name for info in runner.graph.inputs}
+    owners = {}  # by an input of a body: the node that has that body
+    for operation in runner.operations:
+        for body in operation.bodies.values():
+            owners.update(dict.fromkeys(body.inputs, operation))
+
+    result = Sources()
+    pending = list(wanted)
+    seen = set(pending)
     while pending:
         name, by_value = pending.pop(0)
         if name in inputs:
-            (found.values if by_value else found.shapes).add(name)
+            if by_value:
+                result.values.add(name)
+            else:
+                result.shapes.add(name)
         elif name in runner.constants:
-            found.constants += [name] if by_value else []
+            if by_value:
+                result.constants.append(name)
         elif node := runner.producers.get(name) or owners.get(name):
-            by_value = by_value and node.operator not in ("Shape", "Size")
-            earlier = [(n, by_value or p in _shaping(node)) for p, n in enumerate(node.inputs) if n]
-            earlier += [(n, by_value) for body in node.bodies.values() for n in body.outputs]
-            if node.operator == "Loop" and any(name in b.inputs[:1] for b in node.bodies.values()):
-                earlier = [(n, True) for n in node.inputs[:1] if n]  # the number of the step
-            pending += [each for each in dict.fromkeys(earlier) if each not in seen]
-            seen.update(earlier)
-    return found
+            for dependency in _dependencies(node, name, by_value):
+                if dependency not in seen:
+                    seen.add(dependency)
+                    pending.append(dependency)
+    return result
+
+
+def _dependencies(node: Operation, tensor: str, by_value: bool) -> list[_Dependency]:
+    """Return what a node reads to make this tensor, which is an output or an input of its body."""
+    bodies = node.bodies.values()
+    if node.operator == "Loop" and any(tensor in body.inputs[:1] for body in bodies):
+        # It is the number of the step, which only the trip count bounds.
+        return [_Dependency(name, by_value=True) for name in node.inputs[:1] if name]
+    if node.operator in ("Shape", "Size"):
+        by_value = False
+    dependencies = []
+    for position, name in enumerate(node.inputs):
+        if name:
+            dependencies.append(_Dependency(name, by_value or position in _shaping(node)))
+    for body in bodies:
+        for name in body.outputs:
+            dependencies.append(_Dependency(name, by_value))
+    return dependencies
+
+
+def value_sources(runner: DryRunner, tensor: str) -> Sources:
+    """Return what the values of one tensor come from."""
+    return sources(runner, [_Dependency(tensor, by_value=True)])
 
 
 def deciding(runner: DryRunner, node: Operation) -> Sources:
-    """What decides whether this node fails. Of an operator without a rule, any operand may."""
+    """Return what decides whether a node fails. Of an operator without a rule, any operand may."""
     is_understood = node.rule or node.operator in _SHAPING or node.operator in _CHECKED
     checked = (*_shaping(node), *_CHECKED.get(node.operator, ()))
-    wanted = [(n, not is_understood or p in checked) for p, n in enumerate(node.inputs) if n]
+    wanted = []
+    for position, name in enumerate(node.inputs):
+        if name:
+            wanted.append(_Dependency(name, by_value=not is_understood or position in checked))
+    # The nodes around it decide whether it runs, and how often.
     owner = node.owner
-    while owner:  # They decide whether it runs, and how often.
-        wanted += [(n, True) for p, n in enumerate(owner.inputs) if n and p in _shaping(owner)]
+    while owner:
+        for position, name in enumerate(owner.inputs):
+            if name and position in _shaping(owner):
+                wanted.append(_Dependency(name, by_value=True))
         owner = owner.owner
     return sources(runner, wanted)
 
 
 def input_held_in(runner: DryRunner, name: str) -> str | None:
-    """The input whose very values this tensor holds."""
-    for _ in runner.operations:
-        if not ((node := runner.producers.get(name)) and node.operator in _KEEP_VALUES):
+    """Return the input whose very values this tensor holds."""
+    for _ in runner.operations:  # Bounded, since a broken model may have a cycle.
+        node = runner.producers.get(name)
+        if node is None or node.operator not in _KEEP_VALUES:
             break
         name = node.inputs[0]
-    return name if any(info.name == name for info in runner.graph.inputs) else None
+    if any(info.name == name for info in runner.graph.inputs):
+        return name
+    return None
 
 
-def ancestors(runner: DryRunner, names: Iterable[str]) -> Iterator[Operation]:
-    found, pending = dict[int, Operation](), list(names)
+def _ancestors(runner: DryRunner, names: Iterable[str]) -> list[Operation]:
+    """Return the nodes that lead to these tensors, in the order of execution."""
+    by_place: dict[int, Operation] = {}
+    pending = list(names)
     while pending:
-        if (node := runner.producers.get(pending.pop())) and node.place not in found:
-            found[node.place] = node
+        node = runner.producers.get(pending.pop())
+        if node and node.place not in by_place:
+            by_place[node.place] = node
             pending += node.inputs
-    return (found[place] for place in sorted(found))
+    return [by_place[place] for place in sorted(by_place)]
 
 
 def absorbing(runner: DryRunner, walk: Walk, names: Iterable[str], batch: str) -> Operation | None:
-    """A Reshape before these tensors that writes a constant where the batch was, as
-    `view(1, -1)` does. It does not fail itself: its -1 takes up the other rows."""
-    for node in (node for node in ancestors(runner, names) if node.operator == "Reshape"):
-        before, after = (walk.tensors.get(n[0], UNKNOWN).shape for n in (node.inputs, node.outputs))
+    """Find a Reshape before these tensors that writes a constant where the batch was.
+
+    `view(1, -1)` is exported so. It does not fail itself: its -1 takes up the other rows.
+    """
+    for node in _ancestors(runner, names):
+        if node.operator != "Reshape":
+            continue
+        before = walk.tensor(node.inputs[0]).shape
+        after = walk.tensor(node.outputs[0]).shape
         if before and after and len(after) > 1 and open_name(before[0]) == batch:
             is_lost = all(open_name(side) != batch for side in after)
             if is_lost and origin(after[0]).kind == "number" and after[0] != before[0]:
@@ -108,5 +168,5 @@ def absorbing(runner: DryRunner, walk: Walk, names: Iterable[str], batch: str) -
 
 
 def fixing(runner: DryRunner, walk: Walk, fault: Fault, batch: str) -> Operation:
-    """The node in which the export fixed the batch."""
+    """Return the node in which the export fixed the batch."""
     return absorbing(runner, walk, fault.node.inputs, batch) or fault.node
