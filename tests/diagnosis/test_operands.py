@@ -114,65 +114,99 @@ MODELS = {
         {},
     ),
 }
-# The model, inputs that fail, inputs as the remedy asks, the finding, and what it must say.
+
+
+def failure(model, bad, good, kind, subject, **data):
+    """A model, inputs that fail, inputs as the remedy asks, and the finding that is expected."""
+    return pytest.param(model, bad, good, kind, subject, data, id=f"{model}-{kind}")
+
+
 FAILURES = [
-    ("sliced", [ids(2, 33)], [ids(2, 32)], "too-many-positions", "32 positions, and you gave 33"),
-    ("gathered", [ids(1, 40)], [ids(1, 32)], "too-many-positions", "has 32 positions"),
-    (
+    failure(
+        "sliced",
+        [ids(2, 33)],
+        [ids(2, 32)],
+        "too-many-positions",
+        "sequence",
+        positions=32,
+        size=33,
+    ),
+    failure("gathered", [ids(1, 40)], [ids(1, 32)], "too-many-positions", "sequence", positions=32),
+    failure(
         "sliced",
         [ids(1, 3, value=50)],
         [ids(1, 3, value=49)],
         "index-outside-table",
-        "'ids' holds 50",
+        "embed",
+        inputs=["ids"],
+        rows=50,
     ),
-    ("ranged", [floats(1, 40, 4)], [floats(1, 32, 4)], "too-many-positions", "and you gave 40"),
-    (
-        "reshaped",
-        [floats(8, 6)],
-        [floats(1, 6)],
-        "batch-fixed",
-        "1 in Reshape 'fold', and you gave 8",
+    failure(
+        "ranged", [floats(1, 40, 4)], [floats(1, 32, 4)], "too-many-positions", "sequence", size=40
     ),
-    ("viewed", [floats(4, 2, 3)], [floats(1, 2, 3)], "batch-fixed", "batch 1 in Reshape 'view'"),
-    ("token", [floats(2, 3, 4)], [floats(1, 3, 4)], "batch-fixed", "batch 1 in Concat 'join'"),
-    ("state", [floats(5, 2, 3)], [floats(5, 1, 3)], "batch-fixed", "batch 1 in LSTM 'cell'"),
-    ("unnamed", [floats(2, 6)], [floats(1, 6)], "batch-fixed", "the Reshape that makes 'y'"),
-    (
+    failure("reshaped", [floats(8, 6)], [floats(1, 6)], "batch-fixed", "fold", most=1, size=8),
+    failure("viewed", [floats(4, 2, 3)], [floats(1, 2, 3)], "batch-fixed", "view", most=1),
+    failure("token", [floats(2, 3, 4)], [floats(1, 3, 4)], "batch-fixed", "join", most=1),
+    failure("state", [floats(5, 2, 3)], [floats(5, 1, 3)], "batch-fixed", "cell", most=1),
+    failure("unnamed", [floats(2, 6)], [floats(1, 6)], "batch-fixed", "y"),
+    failure(
         "branch",
         [floats(2, 6), np.array(True)],
         [floats(1, 6), np.array(True)],
         "batch-fixed",
-        "Reshape 'inner'",
+        "inner",
     ),
-    ("split", [floats(1, 13)], [floats(1, 12)], "size-fixed", "'time' must be 12"),
-    ("where", [floats(1, 21)], [floats(1, 20)], "size-fixed", "'time' must be 20"),
-    (
-        "masked",
-        [floats(1, 4), floats(1, 5)],
-        [floats(1, 4)] * 2,
-        "sizes-disagree",
-        "axis 1 of the input 'mask'",
-    ),
-    (
+    failure("split", [floats(1, 13)], [floats(1, 12)], "size-fixed", "time", least=12, most=12),
+    failure("where", [floats(1, 21)], [floats(1, 20)], "size-fixed", "time", least=20, most=20),
+    failure("masked", [floats(1, 4), floats(1, 5)], [floats(1, 4)] * 2, "sizes-disagree", "hide"),
+    failure(
         "cached",
         [floats(1, 2), floats(1, 3), floats(1, 2)],
         [floats(1, 2), floats(1, 3), floats(1, 5)],
         "sizes-disagree",
-        "'new' and 'past'|'cache[1]' and 'x[1]'",
+        "hide",
     ),
-    ("pyramid", [floats(1, 1, 20, 8)], [floats(1, 1, 24, 8)], "size-not-multiple", "multiple of 8"),
-    ("convolved", [floats(1, 3, 9, 4)], [floats(1, 3, 9, 5)], "size-too-small", "at least 5"),
-    ("convolved", [floats(1, 4, 9, 9)], [floats(1, 3, 9, 9)], "size-fixed", "'channels' must be 3"),
-    ("dense", [floats(2, 7)], [floats(2, 6)], "size-fixed", "'features' must be 6"),
-    ("ranked", [floats(1, 9)], [floats(1, 10)], "size-too-small", "'boxes' must be at least 10"),
-    (
+    failure(
+        "pyramid",
+        [floats(1, 1, 20, 8)],
+        [floats(1, 1, 24, 8)],
+        "size-not-multiple",
+        "height",
+        stride=8,
+    ),
+    failure(
+        "convolved", [floats(1, 3, 9, 4)], [floats(1, 3, 9, 5)], "size-too-small", "width", least=5
+    ),
+    failure(
+        "convolved",
+        [floats(1, 4, 9, 9)],
+        [floats(1, 3, 9, 9)],
+        "size-fixed",
+        "channels",
+        least=3,
+        most=3,
+    ),
+    failure("dense", [floats(2, 7)], [floats(2, 6)], "size-fixed", "features", least=6, most=6),
+    failure("ranked", [floats(1, 9)], [floats(1, 10)], "size-too-small", "boxes", least=10),
+    failure(
         "scattered",
         [floats(3), ints(0, 9), floats(2)],
         [floats(3), ints(0, 2), floats(2)],
         "node-operands",
-        "second operand comes from the values of 'at'",
+        "write",
+        values_of=["at"],
     ),
 ]
+# What a message must say beyond its data. Each way to diagnose says one of the phrases.
+WORDING = {
+    ("sliced", "too-many-positions"): ["32 positions, and you gave 33"],
+    ("sliced", "index-outside-table"): ["'ids' holds 50"],
+    ("reshaped", "batch-fixed"): ["1 in Reshape 'fold', and you gave 8"],
+    ("unnamed", "batch-fixed"): ["the Reshape that makes 'y'"],
+    ("masked", "sizes-disagree"): ["axis 1 of the input 'mask'"],
+    ("cached", "sizes-disagree"): ["'new' and 'past'", "'cache[1]' and 'x[1]'"],
+    ("scattered", "node-operands"): ["second operand comes from the values of 'at'"],
+}
 
 
 def made(folder, name):
@@ -183,7 +217,7 @@ def made(folder, name):
 def run(model, values):
     """The feeds, and what ONNX Runtime says of a failure."""
     session = ort.InferenceSession(model, providers=["CPUExecutionProvider"])
-    feeds = dict(zip((each.name for each in session.get_inputs()), values, strict=True))
+    feeds = dict(zip((port.name for port in session.get_inputs()), values, strict=True))
     try:
         session.run(None, feeds)
     except Exception as error:
@@ -195,19 +229,24 @@ def explained(model, report):
     return explain_node(model, node=report.node, operator=report.operator, message=report.message)
 
 
-@pytest.mark.parametrize(("name", "bad", "good", "kind", "said"), FAILURES)
+@pytest.mark.parametrize(("name", "bad", "good", "kind", "subject", "data"), FAILURES)
 def test_a_failure_is_traced_to_its_cause_and_the_remedy_works(
-    tmp_path, name, bad, good, kind, said
+    tmp_path, name, bad, good, kind, subject, data
 ):
-    feeds, report = run(model := made(tmp_path, name), bad)
+    model = made(tmp_path, name)
+    feeds, report = run(model, bad)
     with_inputs = diagnose(read_graph(model), report, shapes_of(feeds), feeds).finding
-    for found in (explained(model, report), with_inputs):
-        assert found.id == kind and any(each in found.message for each in said.split("|")), found
+    for cause in (explained(model, report), with_inputs):
+        assert (cause.id, cause.subject) == (kind, subject)
+        assert {key: cause.data[key] for key in data} == data
+        if phrases := WORDING.get((name, kind)):
+            assert any(phrase in cause.message for phrase in phrases)
     assert run(model, good)[1] is None
 
 
 def test_a_wrapped_message_reads_the_same(tmp_path):
-    _, report = run(model := made(tmp_path, "sliced"), [ids(1, 33)])
+    model = made(tmp_path, "sliced")
+    _, report = run(model, [ids(1, 33)])
     wrapped = NodeReport(report.node, report.operator, report.message.replace(" ", "\n   "))
     assert explained(model, wrapped).message == "The model has 32 positions, and you gave 33."
 
@@ -223,36 +262,42 @@ def test_the_error_of_another_model_gets_no_cause(tmp_path):
 def test_a_failure_that_is_not_about_sizes_is_not_put_down_to_a_limit(tmp_path):
     message = "Failed to allocate memory for requested buffer of size 6442450944"
     for name, node, operator in (("sliced", "add", "Add"), ("convolved", "conv", "Conv")):
-        found = explain_node(made(tmp_path, name), node=node, operator=operator, message=message)
-        assert found.id == "node-operands"
+        cause = explain_node(made(tmp_path, name), node=node, operator=operator, message=message)
+        assert cause.id == "node-operands"
 
 
 def test_a_node_in_a_loop_is_traced_to_the_outer_inputs(tmp_path):
     text = """g (int64 trips, float[4] x) => (float[?] y) { [steps] y = Loop(trips, "") <
         body = step (int64 i, bool go) => (bool on, float v) {
         on = Identity(go) [pick] v = Gather(x, i) }> }"""
-    _, report = run(model := write_model(tmp_path / "m.onnx", text), [np.array(5), floats(4)])
-    found = explained(model, report)
-    assert "index 4 is computed from the values of 'trips', and Gather 'pick'" in found.message
+    model = write_model(tmp_path / "m.onnx", text)
+    _, report = run(model, [np.array(5), floats(4)])
+    cause = explained(model, report)
+    assert (cause.subject, cause.data["inputs"]) == ("pick", ["trips"])
+    assert "index 4 is computed from" in cause.message
     assert run(model, [np.array(4), floats(4)])[1] is None
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_each_limit_that_is_reported_is_where_the_runtime_starts_to_fail(tmp_path, name):
-    graph = read_graph(model := made(tmp_path, name))
+    model = made(tmp_path, name)
+    graph = read_graph(model)
     survey = Survey(DryRunner(graph))
 
     def runs(sizes):
-        shapes = [
-            [sizes.get(side, side) for side in survey.search.axes[i.name]] for i in graph.inputs
-        ]
-        values = [np.zeros(s, i.type_name) for s, i in zip(shapes, graph.inputs, strict=True)]
+        values = []
+        for info in graph.inputs:
+            shape = [sizes.get(side, side) for side in survey.search.axes[info.name]]
+            values.append(np.zeros(shape, info.type_name))
         return run(model, values)[1] is None
 
     assert runs(survey.sizes)
     assert bool(survey.limits) == (name not in ("masked", "cached", "scattered"))
     for limit in survey.limits:
-        for size in filter(None, (limit.least, limit.most, limit.stride > 1 and limit.stride * 3)):
+        allowed = [limit.least, limit.most]
+        if limit.stride > 1:
+            allowed.append(limit.stride * 3)
+        for size in filter(None, allowed):
             assert runs(survey.sizes | {limit.dimension: size})
         assert not runs(survey.sizes | {limit.dimension: limit.failing})
 
@@ -261,13 +306,15 @@ def test_a_batch_that_is_joined_without_an_error_is_reported(tmp_path):
     text = "g (float[batch, 2, 3] x) => (float[batch, 6] y) { [view] y = Reshape(x, to) }"
     for to, expected in (([1, -1], ["batch-fixed"]), ([0, -1], []), ([-1, 6], [])):
         model = write_model(tmp_path / "m.onnx", text, to=ints(*to))
-        assert [f.id for f in limit_findings(Survey(DryRunner(read_graph(model))))] == expected
+        survey = Survey(DryRunner(read_graph(model)))
+        assert [limit.id for limit in limit_findings(survey)] == expected
 
 
 def test_inspect_warns_only_of_what_the_export_fixed(tmp_path):
     result = wb.inspect(made(tmp_path, "sliced"))
-    assert [(each.dimension, each.most) for each in result.limits] == [("sequence", 32)]
-    assert [each.severity for each in result.findings] == ["info"] and result.loads
+    assert [(limit.dimension, limit.most) for limit in result.limits] == [("sequence", 32)]
+    assert [note.severity for note in result.findings] == ["info"]
+    assert result.loads
     assert finding(wb.inspect(made(tmp_path, "reshaped")), "batch-fixed").severity == "warning"
 
 
@@ -358,7 +405,8 @@ def test_a_compiled_model_names_the_provider_that_is_missing(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["reshaped", "viewed", "token"])
 def test_repair_frees_a_batch_that_the_export_fixed(tmp_path, name):
-    model, out = made(tmp_path, name), tmp_path / "free.onnx"
+    model = made(tmp_path, name)
+    out = tmp_path / "free.onnx"
     result = wb.prepare(model, repair=True, dims={"batch": 8}, out=out, **QUICK)
     assert result.step("repaired").status == "ok"
     sessions = [ort.InferenceSession(m, providers=["CPUExecutionProvider"]) for m in (model, out)]
@@ -383,7 +431,8 @@ def test_repair_keeps_a_batch_whose_rows_would_mix(tmp_path):
 @pytest.mark.slow
 def test_a_declared_batch_is_freed_only_on_request(tmp_path):
     model = write_model(tmp_path / "m.onnx", RESHAPED.replace("batch", "2"), to=ints(2, 2, 3))
-    wb.prepare(model, repair=True, out=(out := tmp_path / "out.onnx"), **QUICK)
+    out = tmp_path / "out.onnx"
+    wb.prepare(model, repair=True, out=out, **QUICK)
     assert read_graph(out).inputs[0].shape == (2, 6)
     wb.prepare(model, repair=True, dynamic_axes={"x.0": "rows"}, out=out, **QUICK)
     assert read_graph(out).outputs[0].shape == ("rows", 2, 3)
@@ -416,14 +465,16 @@ def switched(tmp_path):
 
 
 def test_each_branch_of_an_if_has_its_own_limit(tmp_path):
-    model, state = switched(tmp_path), floats(1, 3, 1)
+    model = switched(tmp_path)
+    state = floats(1, 3, 1)
     result = wb.inspect(model)
-    assert [(e.least, e.branch[:8]) for e in result.limits] == [(40, "the then"), (10, "the else")]
+    limits = [(limit.least, limit.branch[:8]) for limit in result.limits]
+    assert limits == [(40, "the then"), (10, "the else")]
     assert "batch-fixed" not in finding_ids(result)
-    assert [e.kind for e in Survey(DryRunner(read_graph(model))).limits] == ["least"]
+    assert [limit.kind for limit in Survey(DryRunner(read_graph(model))).limits] == ["least"]
     for fast, least in ((True, 40), (False, 10)):
         _, report = run(model, [floats(3, 1, least - 1), state, np.array(fast)])
-        assert f"at least {least}" in explained(model, report).remedy
+        assert explained(model, report).data["least"] == least
         assert run(model, [floats(3, 1, least), state, np.array(fast)])[1] is None
 
 
@@ -435,7 +486,8 @@ def test_a_recurrent_state_is_generated_with_the_batch(tmp_path):
 def test_a_mirror_needs_more_than_its_padding(tmp_path):
     text = 'g (float[1, n] x) => (float[1, m] y) { [mirror] y = Pad<mode = "reflect">(x, pads) }'
     model = write_model(tmp_path / "m.onnx", text, pads=ints(0, 0, 0, 8))
-    assert "at least 9" in explained(model, run(model, [floats(1, 8)])[1]).remedy
+    _, report = run(model, [floats(1, 8)])
+    assert explained(model, report).data["least"] == 9
     assert run(model, [floats(1, 9)])[1] is None
 
 
@@ -445,6 +497,6 @@ def test_a_buffer_that_cannot_be_reused_is_traced_to_the_stride(tmp_path):
         y = Add(x, u) }"""
     model = write_model(tmp_path / "m.onnx", text, scales=np.array([1, 1, 2], np.float32))
     message = "AllocateBuffer Shape mismatch attempting to re-use buffer. {1,1,21} != {1,1,22}"
-    found = explain_node(model, node="up", operator="Resize", message=message)
-    assert "multiple of 2" in found.remedy
+    cause = explain_node(model, node="up", operator="Resize", message=message)
+    assert cause.data["stride"] == 2
     assert run(model, [floats(1, 1, 21)])[1] and run(model, [floats(1, 1, 22)])[1] is None

@@ -27,7 +27,7 @@ from workbench.diagnosis.operands.sizes import (
 )
 
 _WHOLE = (TensorProto.INT32, TensorProto.INT64)
-_FLOATS = {TensorProto.FLOAT: np.float32, TensorProto.DOUBLE: np.float64}
+_FLOATS: dict[int, Any] = {TensorProto.FLOAT: np.float32, TensorProto.DOUBLE: np.float64}
 _INT32_LIMIT = 2**31
 # Before this opset, broadcasting had other rules.
 _FIRST_BROADCASTING_OPSET = 7
