@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from workbench.progress import waiting_line
 
-SLOW_SECONDS = 20.0  # A build of this length is not repeated just to time it again.
+# A build of this length is not repeated just to time it again.
+SLOW_SECONDS = 20.0
 
 
 class Builds:
@@ -17,24 +18,29 @@ class Builds:
         self._longest: dict[str, float] = {}  # by label
 
     def clock(self) -> float:
-        """Like `time.monotonic`, but it leaves the builds out."""
+        """Return the time as `time.monotonic` does, but without the builds."""
         return time.monotonic() - self.seconds
 
     def is_slow(self, label: str) -> bool:
+        """Whether a build of that candidate took too long to be repeated."""
         return self._longest.get(label, 0) >= SLOW_SECONDS
 
     def describe(self, label: str, elapsed: float) -> str:
+        """Return the line of progress for a build, with an estimate if one has ended before."""
         text = f"Building for {label}: {elapsed:.0f} s"
-        if (longest := self._longest.get(label, 0)) > elapsed + 1:
+        longest = self._longest.get(label, 0)
+        if longest > elapsed + 1:
             return f"{text}, about {longest - elapsed:.0f} s left"
         return f"{text}; it can take minutes"
 
     @contextlib.contextmanager
     def timing(self, label: str) -> Iterator[None]:
+        """Count the block as a build of that candidate, and show its progress."""
         start = time.monotonic()
         try:
             with waiting_line(lambda elapsed: self.describe(label, elapsed)):
                 yield
         finally:
-            self.seconds += (spent := time.monotonic() - start)
+            spent = time.monotonic() - start
+            self.seconds += spent
         self._longest[label] = max(self._longest.get(label, 0), spent)

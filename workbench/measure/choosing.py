@@ -18,6 +18,8 @@ from workbench.measure.shape_profiles import may_be_their_fault, refused_finding
 from workbench.measure.verify import VerifiedSession
 from workbench.results.records import Finding
 
+Chosen = tuple[VerifiedSession, list[Finding]]
+
 
 @dataclass(frozen=True)
 class Need:
@@ -29,77 +31,122 @@ class Need:
     keeps_outputs: bool = False  # to compare saved variants with
 
 
+@dataclass(frozen=True)
+class _PassedOver:
+    label: str
+    error: ProviderError
+
+
 def choose(
     experiment: Experiment,
     need: Need,
     allow_unavailable: bool,
     with_profiles: Callable[[Target], Target] = lambda target: target,
     among: list[Target] | None = None,
-) -> tuple[VerifiedSession, list[Finding]]:
-    """The first provider that suits and runs the model. Only unnamed ones give way to the CPU.
+) -> Chosen:
+    """Return a session on the first provider that suits and runs the model, with all findings.
 
-    Each is tried `with_profiles` first, and without them if those may be why it failed.
-    `among` takes the place of the experiment's targets.
+    Only providers that the user did not name give way to the CPU, unless `allow_unavailable`.
+    Each is tried `with_profiles` first. `among` takes the place of the experiment's targets.
     """
-    offered = experiment.targets if among is None else among
-    targets = [target for target in offered if need.suits(target.provider)]
-    if not experiment.named:  # A build that was fetched for comparison is not the user's own.
-        targets.sort(key=lambda target: target.runtime is not experiment.runtime)
-    else:
-        targets += [target for target in offered if target not in targets]
-    if allow_unavailable or not experiment.named:
-        targets.append(next((t for t in offered if t.label == "cpu"), experiment.cpu))
-    errors: list[ProviderError] = []
-    for target in targets:
-        findings, profiled = list[Finding](), with_profiles(target)
+    if among is None:
+        among = experiment.targets
+    passed_over: list[_PassedOver] = []
+    for target in _in_order(experiment, among, need, allow_unavailable):
+        profiled = with_profiles(target)
         try:
-            runner = experiment.runner(profiled)
-            if runner.process.evidence == "emulated" and not (
-                need.takes_emulators or experiment.named
-            ):
-                runner.deactivate()
-                continue
-            try:
-                verified = experiment.verify(runner, keeps_outputs=need.keeps_outputs)
-            except ProviderError as error:
-                if profiled == target or not may_be_their_fault(error):
-                    raise
-                findings.append(refused_finding(target.label, error))
-                runner = experiment.runner(target)
-                verified = experiment.verify(runner, keeps_outputs=need.keeps_outputs)
+            chosen = _try(experiment, need, target, profiled)
         except ProviderError as error:
-            errors.append(error)
+            passed_over.append(_PassedOver(target.label, error))
             continue
-        findings += _passed_over(errors, need, experiment.named, need.suits(target.provider))
+        if chosen is None:
+            continue
+        verified, findings = chosen
+        if passed_over and need.subject and not need.suits(target.provider):
+            findings.append(_not_measured(need, passed_over, experiment.named))
+        else:
+            findings += _passed_over_findings(passed_over, experiment.named)
         findings += placement_findings(target.label, target.provider.name, verified.placement)
-        findings += runtime_findings(verified) + agreement_findings(verified)
-        if (
-            target.fixes_shapes
-            and not target.fixed_shapes
-            and (dims := experiment.workload.record.dims)
-        ):
-            why = "This provider needs fixed shapes, and then accepts no other size."
-            if experiment.workload.record.ranges:
-                why += " Inputs of other sizes were not checked or timed."
-            findings.append(fixed_shapes_finding(target.label, dims, why))
+        findings += runtime_findings(verified)
+        findings += agreement_findings(verified)
+        findings += _fixed_shapes_findings(experiment, target)
         return verified, [*experiment.findings, *findings]
-    raise errors[0]
+    raise passed_over[0].error
 
 
-def _passed_over(errors: list[ProviderError], need: Need, named: bool, met: bool) -> list[Finding]:
-    if errors and need.subject and not met:
-        errors = [error for error in errors if named or error.code != NO_NVIDIA_GPU]
-        if not errors:
-            message = f"{need.subject} could not be measured: this machine has no suitable device."
-            return [Finding("not-measured", "info", message, "Repeat this on a GPU or an NPU.")]
-        # A failure on this model says most; next, a provider that one command would bring.
-        fetchable = [error for error in errors if error.code == "fetchable"]
-        failed = [error for error in errors if not isinstance(error, ProviderUnavailableError)]
-        error = (failed or fetchable or errors)[0]
-        message = f"{need.subject} could not be measured. {error.cause}"
-        return [Finding("not-measured", "warning", message, error.remedy)]
-    return [
-        Finding("provider-passed-over", "warning", error.cause, error.remedy)
-        for error in errors
-        if named or not isinstance(error, ProviderUnavailableError)
-    ]
+def _in_order(
+    experiment: Experiment, offered: list[Target], need: Need, allow_unavailable: bool
+) -> list[Target]:
+    """The targets to try, with those that suit first."""
+    targets = [target for target in offered if need.suits(target.provider)]
+    if experiment.named:
+        targets += [target for target in offered if target not in targets]
+    else:
+        # A build that was fetched for comparison is not the user's own.
+        targets.sort(key=lambda target: target.runtime is not experiment.runtime)
+    if allow_unavailable or not experiment.named:
+        offered_cpus = (target for target in offered if target.label == "cpu")
+        targets.append(next(offered_cpus, experiment.cpu))
+    return targets
+
+
+def _try(experiment: Experiment, need: Need, target: Target, profiled: Target) -> Chosen | None:
+    """Verify it with its shape profiles, and without them if those may be why it failed.
+
+    Return None for an emulator that is not wanted.
+    """
+    runner = experiment.runner(profiled)
+    if runner.process.evidence == "emulated" and not (need.takes_emulators or experiment.named):
+        runner.deactivate()
+        return None
+    try:
+        return experiment.verify(runner, keeps_outputs=need.keeps_outputs), []
+    except ProviderError as error:
+        if profiled == target or not may_be_their_fault(error):
+            raise
+        verified = experiment.verify(experiment.runner(target), keeps_outputs=need.keeps_outputs)
+        return verified, [refused_finding(target.label, error)]
+
+
+def _fixed_shapes_findings(experiment: Experiment, target: Target) -> list[Finding]:
+    record = experiment.workload.record
+    if not target.fixes_shapes or target.fixed_shapes or not record.dims:
+        return []
+    why = "This provider needs fixed shapes, and then accepts no other size."
+    if record.ranges:
+        why += " Inputs of other sizes were not checked or timed."
+    return [fixed_shapes_finding(target.label, record.dims, why)]
+
+
+def _not_measured(need: Need, passed_over: list[_PassedOver], is_named: bool) -> Finding:
+    """Say why no suitable provider ran."""
+    if not is_named:
+        passed_over = [passed for passed in passed_over if passed.error.code != NO_NVIDIA_GPU]
+    if not passed_over:
+        message = f"{need.subject} could not be measured: this machine has no suitable device."
+        return Finding("not-measured", "info", message, "Repeat this on a GPU or an NPU.")
+    # A failure on this model says most; next, a provider that one command would bring.
+    failed = [passed for passed in passed_over if not _is_unavailable(passed)]
+    fetchable = [passed for passed in passed_over if passed.error.code == "fetchable"]
+    telling = (failed or fetchable or passed_over)[0]
+    message = f"{need.subject} could not be measured. {telling.error.cause}"
+    return Finding("not-measured", "warning", message, telling.error.remedy, subject=telling.label)
+
+
+def _passed_over_findings(passed_over: list[_PassedOver], is_named: bool) -> list[Finding]:
+    findings = []
+    for passed in passed_over:
+        if is_named or not _is_unavailable(passed):
+            finding = Finding(
+                "provider-passed-over",
+                "warning",
+                passed.error.cause,
+                passed.error.remedy,
+                subject=passed.label,
+            )
+            findings.append(finding)
+    return findings
+
+
+def _is_unavailable(passed: _PassedOver) -> bool:
+    return isinstance(passed.error, ProviderUnavailableError)

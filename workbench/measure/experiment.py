@@ -17,6 +17,7 @@ from workbench.files import PathLike, scratch_folder
 from workbench.measure.agreement import TOLERANCES, Allowance
 from workbench.measure.builds import Builds
 from workbench.measure.candidates import Candidates, Target, resolve
+from workbench.measure.findings import fp16_findings, input_findings
 from workbench.measure.fingerprint import fingerprint
 from workbench.measure.input_sets import InputSet
 from workbench.measure.probe import check_runs_anything
@@ -26,7 +27,6 @@ from workbench.measure.reference_run import ReferenceRecorder
 from workbench.measure.runner import SessionRunner
 from workbench.measure.settings import Settings
 from workbench.measure.verify import VerifiedSession, verify
-from workbench.measure.workload_findings import fp16_findings, input_findings
 from workbench.measure.yardstick import Yardstick
 from workbench.models.workload import Workload, workload
 from workbench.results.base import InputCounts

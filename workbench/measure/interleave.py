@@ -10,13 +10,15 @@ from workbench.errors import ProviderError
 from workbench.measure.statistics import LEAST_ROUNDS
 from workbench.results.records import Stop
 
-T = TypeVar("T")
+Sample = TypeVar("Sample")
 Clock = Callable[[], float]
 
 
 @dataclass
-class Interleaved(Generic[T]):
-    samples: dict[str, list[T]] = field(default_factory=dict)  # one for each round
+class Interleaved(Generic[Sample]):
+    """What the rounds have given so far, by the candidates' labels."""
+
+    samples: dict[str, list[Sample]] = field(default_factory=dict)  # one for each round
     active: list[str] = field(default_factory=list)  # a stop rule may take some out
     failures: dict[str, ProviderError] = field(default_factory=dict)
     rounds: int = 0
@@ -24,24 +26,31 @@ class Interleaved(Generic[T]):
     stopped: Stop = "budget"
 
     def raise_failure(self) -> None:
-        for error in self.failures.values():
-            raise error
+        """Raise the first failure, if there was one."""
+        if self.failures:
+            raise next(iter(self.failures.values()))
 
     def limit(self, budget: float, most: int, least: int = LEAST_ROUNDS) -> Stop | None:
-        """The plainest stop rule. Slow candidates may overrun the budget."""
+        """Apply the plainest stop rule. Slow candidates overrun the budget for `least` rounds."""
         if self.seconds >= budget and self.rounds >= least:
             return "budget"
-        return "rounds" if self.rounds >= most else None
+        if self.rounds >= most:
+            return "rounds"
+        return None
 
 
 def interleave(
-    turns: Mapping[str, Callable[[], T]],
-    stop: Callable[[Interleaved[T]], Stop | None],
+    turns: Mapping[str, Callable[[], Sample]],
+    stop: Callable[[Interleaved[Sample]], Stop | None],
     clock: Clock = time.monotonic,
-) -> Interleaved[T]:
-    """`stop` is asked after each round. A candidate that fails is dropped, and the rest go on."""
-    result: Interleaved[T] = Interleaved({label: [] for label in turns}, list(turns))
-    start, shuffler = clock(), random.Random(0)
+) -> Interleaved[Sample]:
+    """Give each candidate one turn a round, until `stop` gives a reason after a round.
+
+    A candidate that fails is dropped, and the rest go on.
+    """
+    result = Interleaved[Sample](samples={label: [] for label in turns}, active=list(turns))
+    start = clock()
+    shuffler = random.Random(0)
     while result.active:
         for label in shuffler.sample(result.active, len(result.active)):
             try:
@@ -50,8 +59,11 @@ def interleave(
                 result.failures[label] = error
                 result.active.remove(label)
                 del result.samples[label]
-        result.rounds, result.seconds = result.rounds + 1, clock() - start
-        if result.active and (stopped := stop(result)):
-            result.stopped = stopped
+        result.rounds += 1
+        result.seconds = clock() - start
+        if not result.active:
+            break
+        if reason := stop(result):
+            result.stopped = reason
             break
     return result

@@ -11,11 +11,12 @@ from workbench.errors import WorkbenchError
 from workbench.files import absolute
 from workbench.results.records import Agreement
 
-_ROUNDING = 1e-5  # as a share of the reference's value
+# A fall within this share of the reference's value is rounding, even where no drop is allowed.
+_ROUNDING = 1e-5
 
 
 def as_function(named: Any) -> str:
-    """FILE.py:FUNCTION, with a whole path."""
+    """Check a `FILE.py:FUNCTION`, and return it with a whole path."""
     text = os.fspath(named) if isinstance(named, os.PathLike) else str(named)
     file, _, name = text.rpartition(":")
     if not name.isidentifier() or not os.path.isfile(absolute(file)):  # noqa: PTH113
@@ -27,7 +28,7 @@ def as_function(named: Any) -> str:
 
 
 def as_drop(given: Any) -> str:
-    """In the metric's own unit or, with %, as a share of the reference's value."""
+    """Check a drop: in the metric's own unit or, with %, as a share of the reference's value."""
     text = str(given).strip()
     as_amount(text.removesuffix("%"), "The maximum drop", zero_allowed=True)
     return text
@@ -35,20 +36,28 @@ def as_drop(given: Any) -> str:
 
 @dataclass(frozen=True)
 class Metric:
+    """The user's function, its score for the reference, and how far a candidate may fall below."""
+
     function: str
     reference: float
     max_drop: str = "0"
 
     @property
     def least(self) -> float:
-        drop, scale = float(self.max_drop.removesuffix("%")), abs(self.reference)
-        drop *= scale / 100 if self.max_drop.endswith("%") else 1
+        """The lowest score that passes."""
+        scale = abs(self.reference)
+        drop = float(self.max_drop.removesuffix("%"))
+        if self.max_drop.endswith("%"):
+            drop *= scale / 100
         return self.reference - drop - _ROUNDING * scale
 
     def decide(self, agreement: Agreement, score: float, breaks_given_limit: bool) -> Agreement:
-        """A limit that the user gave still holds, and so do shapes and NaNs."""
+        """Let the score overrule the verdict.
+
+        A limit that the user gave still holds, and so do differences in shapes and NaNs.
+        """
         scored = replace(agreement, metric=score, reference_metric=self.reference)
-        if not score >= self.least:
+        if not score >= self.least:  # so that NaN fails too
             detail = (
                 f"your metric falls from {self.reference:.4g} to {score:.4g}, "
                 f"and `--max-drop` allows {self.max_drop}"
