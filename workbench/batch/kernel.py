@@ -12,6 +12,7 @@ from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from jupyter_core.utils import run_sync
 
+_POLL_SECONDS = 0.25  # the longest that a missed reply delays a cell
 _RESET = "get_ipython().extension_manager.loaded.clear(); get_ipython().reset(new_session=True)"
 # plotly imports jsonschema, which would spend seconds on this optional parser of IRIs.
 _PRELOAD = """import sys
@@ -38,7 +39,7 @@ class _Replies(AsyncZMQSocketChannel):
     async def get_msg(self, timeout: float | None = None) -> dict[str, Any]:  # type: ignore[override]
         while timeout is None:
             with contextlib.suppress(queue.Empty):
-                return await super().get_msg(0.25)
+                return await super().get_msg(_POLL_SECONDS)
         return await super().get_msg(timeout)
 
 
@@ -58,10 +59,11 @@ class _Manager(AsyncKernelManager):
 
 
 class Kernel:
-    """The built-in notebooks keep no state outside their namespace, so they share one process and
-    pay for its imports once. Any other notebook gets a new process.
+    """The process in which notebooks run, one after another.
 
-    Without an `environment`, it has the variables of this process.
+    The built-in notebooks keep no state outside their namespace, so they share one process and
+    pay for its imports once. Any other notebook gets a new process. Without an `environment`, it
+    has the variables of this process.
     """
 
     def __init__(self, environment: dict[str, str] | None = None) -> None:
@@ -83,6 +85,7 @@ class Kernel:
         self.is_reusable = True
 
     def for_notebook(self, is_built_in: bool) -> Any:
+        """Return the manager of a kernel with an empty namespace, for papermill."""
         if not is_built_in:
             self._start()
         elif not (self.is_reusable and self._reset()):
@@ -102,11 +105,11 @@ class Kernel:
 
     def _start(self) -> None:
         self._stack.close()
-        self._manager = manager = _Manager(kernel_name="python3", kernel_spec_manager=_OwnSpec())
-        run_sync(manager.start_kernel)(env=self._environment or dict(os.environ))
+        self._manager = _Manager(kernel_name="python3", kernel_spec_manager=_OwnSpec())
+        run_sync(self._manager.start_kernel)(env=self._environment or dict(os.environ))
         self._stack.callback(self._stop)
         self._control = BlockingKernelClient()
-        self._control.load_connection_info(manager.get_connection_info())
+        self._control.load_connection_info(self._manager.get_connection_info())
         self._control.start_channels(iopub=False, stdin=False, hb=False, control=False)
 
     def _stop(self) -> None:

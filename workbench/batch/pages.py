@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from markupsafe import Markup
 from nbconvert import HTMLExporter
@@ -11,7 +12,7 @@ from nbformat.v4 import new_notebook
 from plotly.offline import get_plotlyjs
 from pygments.formatters import HtmlFormatter
 
-from workbench.batch.execution import read_notebook
+from workbench.batch.execution import has_tag, read_notebook
 from workbench.batch.figures import figure_html, main_figures
 from workbench.batch.report.result import Lesson, Report
 from workbench.batch.sweep.result import Sweep
@@ -20,45 +21,68 @@ from workbench.commands.tune.result import Tuning
 from workbench.commands.watch.result import Watch
 from workbench.files import write_file
 from workbench.results.base import Result
-from workbench.results.html import templates
+from workbench.results.html import render
 
 _FIGURE = "application/vnd.plotly.v1+json"
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def write_report(folder: Path, report: Report, results: Mapping[str, Result]) -> None:
+    """Write a report's index, and a page for each section that left a notebook."""
     library = get_plotlyjs()
     write_file(folder / "plotly.min.js", library.encode())
-    linked = [each.name for each in report.lessons if (folder / f"{each.name}.ipynb").is_file()]
-    for section in (each for each in report.lessons if each.name in linked):
-        part = Path(section.name).parent
-        beside = [Path(name).name for name in linked if Path(name).parent == part]
-        write_section(folder, section, beside, "../" if part.name else "")
-    figures = {name: main_figures(result) for name, result in results.items()}
+    linked = _write_sections(folder, report)
+
+    figures = {}
+    viewers = {}
+    recipes = {}
+    for name, result in results.items():
+        figures[name] = main_figures(result)
+        if isinstance(result, Trace):
+            viewers[name] = Markup(result.viewer_html())
+        recipe = Path(name).with_name("recipe") / "recipe.py"
+        if isinstance(result, Tuning) and (folder / recipe).is_file():
+            recipes[name] = recipe.as_posix()
+
+    # A report on a program opens with the first plot of its recording.
+    timeline = Markup()
     recordings = [name for name, result in results.items() if isinstance(result, Watch)]
-    opens_with = figures[recordings[0]] if recordings and report.program else []
-    recipes = (Path(name).with_name("recipe") / "recipe.py" for name in results)
-    # The index carries its own copy of the library, so that it can be sent on alone.
-    index = templates.get_template("index.html").render(
+    if report.program and recordings and figures[recordings[0]]:
+        timeline = figures[recordings[0]].pop(0)
+
+    index = render(
+        "index.html",
         title=f"ORT Workbench: {report.subject}",
         report=report,
         results=results,
         linked=linked,
-        timeline=opens_with.pop(0) if opens_with else "",
+        timeline=timeline,
         figures=figures,
-        recipes={
-            name: recipe.as_posix()
-            for (name, result), recipe in zip(results.items(), recipes, strict=True)
-            if isinstance(result, Tuning) and (folder / recipe).is_file()
-        },
-        viewers={n: Markup(r.viewer_html()) for n, r in results.items() if isinstance(r, Trace)},
-        library=Markup(library),
+        recipes=recipes,
+        viewers=viewers,
+        library=Markup(library),  # It has its own copy, so that it can be sent on alone.
     )
     write_file(folder / "index.html", index.encode(errors="replace"))
 
 
+def _write_sections(folder: Path, report: Report) -> list[str]:
+    """Write the sections' pages, and return the names of those that have one."""
+    sections = []
+    for section in report.lessons:
+        if (folder / f"{section.name}.ipynb").is_file():
+            sections.append(section)
+    paths = [Path(section.name) for section in sections]
+    for section in sections:
+        part = Path(section.name).parent
+        beside = [path.name for path in paths if path.parent == part]
+        write_section(folder, section, beside, to_index="../" if part.name else "")
+    return [section.name for section in sections]
+
+
 def write_section(folder: Path, section: Lesson, linked: list[str], to_index: str = "") -> None:
-    page = templates.get_template("lesson.html").render(
+    """Write the page of an executed notebook. `linked` names the others beside it."""
+    page = render(
+        "lesson.html",
         title=section.title,
         name=Path(section.name).name,
         to_index=to_index,
@@ -69,20 +93,27 @@ def write_section(folder: Path, section: Lesson, linked: list[str], to_index: st
 
 
 def write_sweep(folder: Path, sweep: Sweep, runs: Path) -> None:
+    """Write a sweep's index. `runs` is the folder that has a subfolder for each run."""
     write_file(folder / "plotly.min.js", get_plotlyjs().encode())
-    page = templates.get_template("sweep.html").render(
+    paged = set()
+    for run in sweep.cells:
+        if (runs / run.id / f"{run.notebook}.html").exists():
+            paged.add(run.id)
+    page = render(
+        "sweep.html",
         title=f"ORT Workbench: {sweep.name}",
         sweep=sweep,
         rows=sweep.rows(),
         figures=main_figures(sweep),
-        paged={run.id for run in sweep.cells if (runs / run.id / f"{run.notebook}.html").exists()},
+        paged=paged,
     )
     write_file(folder / "index.html", page.encode(errors="replace"))
 
 
 def comparison_page(comparison: Result) -> bytes:
-    """One file, which can be sent on alone."""
-    page = templates.get_template("result.html").render(
+    """Return a comparison as one page, which can be sent on alone."""
+    page = render(
+        "result.html",
         title="ORT Workbench: a comparison",
         result=comparison,
         figures=main_figures(comparison),
@@ -93,24 +124,41 @@ def comparison_page(comparison: Result) -> bytes:
 
 @functools.cache
 def exporter() -> HTMLExporter:
-    """One for all pages, since compiling its templates takes longer than filling them."""
-    hidden = ("input_prompt", "output_prompt", "anchor_links")
-    made = HTMLExporter(template_name="basic", **{f"exclude_{each}": True for each in hidden})
-    made.from_notebook_node(new_notebook())
-    return made
+    """Return the one exporter for all pages. Compiling its templates takes longer than a page."""
+    html_exporter = HTMLExporter(
+        template_name="basic",
+        exclude_input_prompt=True,
+        exclude_output_prompt=True,
+        exclude_anchor_links=True,
+    )
+    html_exporter.from_notebook_node(new_notebook())
+    return html_exporter
 
 
 def _notebook_html(path: Path, linked: list[str]) -> Markup:
     notebook = read_notebook(path)
     notebook.metadata.pop("widgets", None)
-    notebook.cells = [c for c in notebook.cells if "interactive" not in c.metadata.get("tags", ())]
-    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
-        # nbconvert would drop figures without a word, and widgets are blank without a kernel.
-        cell.outputs = [each for each in cell.outputs if _WIDGET not in each.get("data", {})]
-        for output in cell.outputs:
-            if figure := output.get("data", {}).get(_FIGURE):
-                output["data"] = {"text/html": str(figure_html(figure))}
+    notebook.cells = [cell for cell in notebook.cells if not has_tag(cell, "interactive")]
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = _static_outputs(cell.outputs)
     body, _ = exporter().from_notebook_node(notebook)
+
+    # A link to a notebook leads to its page. One to a notebook that did not run becomes text.
     names = "|".join(map(re.escape, linked))
     body = re.sub(rf'href="({names})\.ipynb"', r'href="\1.html"', body)
-    return Markup(re.sub(r'<a href="\d\d_\w+\.ipynb">(.*?)</a>', r"\1", body))  # not run
+    body = re.sub(r'<a href="\d\d_\w+\.ipynb">(.*?)</a>', r"\1", body)
+    return Markup(body)
+
+
+def _static_outputs(outputs: list[Any]) -> list[Any]:
+    """nbconvert would drop figures without a word, and widgets are blank without a kernel."""
+    kept = []
+    for output in outputs:
+        data = output.get("data", {})
+        if _WIDGET in data:
+            continue
+        if data.get(_FIGURE):
+            output["data"] = {"text/html": str(figure_html(data[_FIGURE]))}
+        kept.append(output)
+    return kept

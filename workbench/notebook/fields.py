@@ -11,7 +11,7 @@ import ipywidgets as widgets
 from workbench.arguments import is_unset
 from workbench.eps.options import is_on
 from workbench.options import Option
-from workbench.results.html import templates
+from workbench.results.html import prose as prose_markup
 
 _FROM_PYTHON = "(given in Python)"  # Stands for a value that has no text, such as an array.
 _FORMS_OF_NUMBERS = ("N", "X", "MS", "SECONDS")
@@ -114,7 +114,7 @@ def pairs_text(pairs: Mapping[str, Any], between: str = "..", prefix: str = "") 
 
 def prose(text: str) -> str:
     """Turn text into HTML, with `backticks` set as code."""
-    return str(templates.filters["prose"](text))
+    return str(prose_markup(text))
 
 
 def row(control: Any, about: str) -> Any:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from statistics import median, quantiles
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict
 
 import msgspec
@@ -42,11 +43,15 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 FORMAT = 1
+_MOST_INPUTS_NAMED = 4  # More would not fit on the one line of context.
 _SAVED_RESULT = re.compile(rb'\A\{"kind":"[\w-]+","format":\d+,')  # how such a file starts
 
 
 class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
-    """Subclasses give `headline` and `rows`, and `VIEWS` in a plots.py beside their module."""
+    """The base of every result.
+
+    A subclass gives `headline` and `rows`, and `VIEWS` in a plots.py beside its module.
+    """
 
     _plots: ClassVar[str] = ".plots"
     _file_keys: ClassVar[tuple[str, ...]] = FILE_KEYS
@@ -60,6 +65,7 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
 
     @property
     def kind(self) -> str:
+        """The name under which this kind of result is saved, such as "select"."""
         return str(self.__struct_config__.tag)
 
     @property
@@ -68,22 +74,28 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
         raise NotImplementedError
 
     def rows(self) -> list[Row]:
+        """Return the rows of the main table. Their keys are the column names, as shown."""
         raise NotImplementedError
 
     def more_tables(self) -> dict[str, list[Row]]:
-        """Further tables, by title."""
+        """Return the rows of further tables, by title. Empty tables are left out later."""
         return {}
 
     @property
     def tables(self) -> dict[str, Table]:
         """The other tables, by title. Each has `.frame`, a pandas DataFrame."""
-        return Tables({key: Table(key, rows) for key, rows in self.more_tables().items() if rows})
+        tables = Tables()
+        for title, rows in self.more_tables().items():
+            if rows:
+                tables[title] = Table(title, rows)
+        return tables
 
     def shown_tables(self) -> list[Table]:
+        """Return the tables that show with the result, in their order."""
         return [Table("", self.rows()), *self.tables.values()]
 
     def measurements(self) -> list[Measurement]:
-        """Its times and sizes, in the form that sweeps tabulate and `compare` pairs up."""
+        """Return its times and sizes, in the form that sweeps tabulate and `compare` pairs up."""
         return []
 
     def measured_gain(self, context: GainContext) -> Gain | None:
@@ -99,12 +111,13 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
         """The provider that this result takes the model to run on now, if it names one."""
         return None
 
-    def _measured(self, subject: str, metric: str, value: float | None, **own: Any) -> Measurement:
-        """With the result's provider and evidence, unless `own` gives others."""
-        shared: dict[str, Any] = {key: getattr(self, key, None) for key in ("provider", "evidence")}
-        return Measurement(
-            kind=self.kind, subject=subject, metric=metric, value=value, **(shared | own)
-        )
+    def _measured(
+        self, subject: str, metric: str, value: float | None, **fields: Any
+    ) -> Measurement:
+        """A measurement with the result's provider and evidence, unless `fields` gives others."""
+        fields.setdefault("provider", getattr(self, "provider", None))
+        fields.setdefault("evidence", getattr(self, "evidence", None))
+        return Measurement(kind=self.kind, subject=subject, metric=metric, value=value, **fields)
 
     def _timed(
         self,
@@ -113,15 +126,14 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
         ms: float | None,
         ci: Interval | None,
         rounds: Rounds,
-        **own: Any,
+        **fields: Any,
     ) -> Measurement:
-        """Another run may land anywhere that these rounds did, not just within `ci`."""
-        samples, spread = round_medians(rounds), ci
-        if ms is not None and ci and len(samples) > 1 and median(samples):
-            deciles, scale = quantiles(samples, n=10, method="inclusive"), ms / median(samples)
-            spread = min(ci[0], deciles[0] * scale), max(ci[1], deciles[-1] * scale)
-        fastest = fastest_calls(rounds)
-        return self._measured(subject, metric, ms, ci=ci, spread=spread, fastest_ms=fastest, **own)
+        """A measurement of a time, with the spread and the fastest calls of its rounds."""
+        spread = _spread(ms, ci, rounds)
+        fastest_ms = fastest_calls(rounds)
+        return self._measured(
+            subject, metric, ms, ci=ci, spread=spread, fastest_ms=fastest_ms, **fields
+        )
 
     @property
     def context(self) -> str:
@@ -131,11 +143,7 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
     def _setting(self) -> str:
         parts = []
         if self.model:
-            shapes = [f"{put.name} {dimensions(put.shape)}" for put in self.model.inputs]
-            shown = ", ".join(shapes[:4]) + (", …" if len(shapes) > 4 else "")
-            sizes = (f"{name} {low}..{high}" for name, (low, high) in self.model.ranges.items())
-            shown = ", ".join(sizes) or shown
-            parts.append(f"{self.model.name} ({shown or 'no inputs'})")
+            parts.append(f"{self.model.name} ({_input_sizes(self.model)})")
         machine = self.environment
         if machine.onnxruntime:
             parts.append(f"{machine.wheel} {machine.onnxruntime}")
@@ -147,12 +155,18 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
         """The main table, as a pandas DataFrame."""
         return Table("", self.rows()).frame
 
-    def _views(self) -> dict[str, Callable[[Any], "Figure"]]:
+    def _plots_module(self) -> ModuleType | None:
         """Imported on first use: only who draws pays for plotly."""
-        folder = type(self).__module__.rpartition(".")[0]
-        if importlib.util.find_spec(self._plots, folder):
-            return dict(importlib.import_module(self._plots, folder).VIEWS)
-        return {"table": table_view}
+        package = type(self).__module__.rpartition(".")[0]
+        if importlib.util.find_spec(self._plots, package) is None:
+            return None
+        return importlib.import_module(self._plots, package)
+
+    def _views(self) -> dict[str, Callable[[Any], "Figure"]]:
+        plots = self._plots_module()
+        if plots is None:
+            return {"table": table_view}
+        return dict(plots.VIEWS)
 
     @property
     def views(self) -> tuple[str, ...]:
@@ -161,18 +175,17 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
 
     @property
     def main_views(self) -> tuple[str, ...]:
-        """Those that a report shows: the `MAIN_VIEWS` of its plots.py, or the first two."""
-        folder = type(self).__module__.rpartition(".")[0]
-        has_plots = importlib.util.find_spec(self._plots, folder)
-        plots = importlib.import_module(self._plots, folder) if has_plots else None
-        return tuple(getattr(plots, "MAIN_VIEWS", self.views[:2]))
+        """The views that a report shows: the `MAIN_VIEWS` of its plots.py, or the first two."""
+        return tuple(getattr(self._plots_module(), "MAIN_VIEWS", self.views[:2]))
 
     def plot(self, view: str | None = None) -> "Figure":
         """Draw one of `views` as a plotly plot. By default, the first."""
         views = self._views()
-        if view is not None and view not in views:
+        if view is None:
+            view = next(iter(views))
+        if view not in views:
             raise WorkbenchError(f"There is no view '{view}'.", choices(view, views))
-        return views[view or next(iter(views))](self)
+        return views[view](self)
 
     def to_json(self) -> bytes:
         """The result as JSON. Home folders and user names are removed, except in output paths."""
@@ -182,7 +195,9 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
         """A copy without home folders, user names and host names."""
         content = msgspec.json.encode(self)
         cleaned = Scrubber().json(content)
-        return self if cleaned is content else msgspec.json.decode(cleaned, type=type(self))
+        if cleaned is content:
+            return self
+        return msgspec.json.decode(cleaned, type=type(self))
 
     def save(self, path: PathLike, *, keep_private: bool = False) -> Path:
         """Write the result as JSON, which `workbench.load` reads back."""
@@ -193,16 +208,19 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
 
     def save_csv(self, folder: PathLike) -> list[Path]:
         """Write each table whole: the main one as KIND.csv, the others as KIND-TITLE.csv."""
-        tables = {"": Table("", self.rows()), **self.tables}
-        names = ("-".join([self.kind, *re.findall(r"\w+", title.lower())]) for title in tables)
-        files = [OutputFile(Path(folder) / f"{name}.csv", "csv") for name in names]  # All, or none.
-        return [file.write(t.to_csv()) for file, t in zip(files, tables.values(), strict=True)]
+        # Every file is checked before any is written.
+        planned = []
+        for table in (Table("", self.rows()), *self.tables.values()):
+            name = "-".join([self.kind, *re.findall(r"\w+", table.title.lower())])
+            planned.append((OutputFile(Path(folder) / f"{name}.csv", "csv"), table))
+        return [file.write(table.to_csv()) for file, table in planned]
 
     def placed_in(self, folder: Path) -> Self:
-        """As loaded from that folder."""
+        """Return the result as it is when loaded from that folder, which may have been moved."""
         return self
 
     def with_findings(self, findings: list[Finding]) -> Self:
+        """Return a copy that has these findings too, with the most urgent first."""
         return msgspec.structs.replace(self, findings=by_urgency([*self.findings, *findings]))
 
     def __rich__(self) -> "RenderableType":
@@ -222,6 +240,8 @@ class Result(Record, frozen=True, kw_only=True, tag_field="kind"):
 
 
 class InputCounts(TypedDict):
+    """The fields of `OnInputs`, as keyword arguments."""
+
     inputs_supplied: int
     inputs_checked: int
     inputs_timed: int
@@ -237,23 +257,49 @@ class OnInputs(Result, frozen=True, kw_only=True):
     def _setting(self) -> str:
         if self.inputs_checked is None:
             return super()._setting()
-        source = f"{self.inputs_supplied:,} supplied" if self.inputs_supplied else "generated"
+        source = "generated"
+        if self.inputs_supplied:
+            source = f"{self.inputs_supplied:,} supplied"
         counts = f"{source}, {self.inputs_checked:,} checked, {self.inputs_timed:,} timed"
         return f"{super()._setting()} · inputs: {counts}"
+
+
+def _spread(ms: float | None, ci: Interval | None, rounds: Rounds) -> Interval | None:
+    """Another run may land anywhere that these rounds did, not just within `ci`."""
+    samples = round_medians(rounds)
+    if ms is None or not ci or len(samples) < 2 or not median(samples):
+        return ci
+    deciles = quantiles(samples, n=10, method="inclusive")
+    scale = ms / median(samples)
+    return min(ci[0], deciles[0] * scale), max(ci[1], deciles[-1] * scale)
+
+
+def _input_sizes(model: ModelRecord) -> str:
+    """The ranges of the dimensions that vary, or else the first inputs' shapes."""
+    if model.ranges:
+        return ", ".join(f"{name} {low}..{high}" for name, (low, high) in model.ranges.items())
+    if not model.inputs:
+        return "no inputs"
+    shapes = [f"{tensor.name} {dimensions(tensor.shape)}" for tensor in model.inputs]
+    if len(shapes) > _MOST_INPUTS_NAMED:
+        shapes = [*shapes[:_MOST_INPUTS_NAMED], "…"]
+    return ", ".join(shapes)
 
 
 @functools.cache
 def _processor() -> str:
     if sys.platform == "linux":
-        with contextlib.suppress(OSError, StopIteration):
-            lines = Path("/proc/cpuinfo").read_text().splitlines()
-            return next(line.split(":", 1)[1].strip() for line in lines if "model name" in line)
+        with contextlib.suppress(OSError):
+            for line in Path("/proc/cpuinfo").read_text().splitlines():
+                if "model name" in line:
+                    return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
 
 
 def current_environment(
     python: str | None = None, onnxruntime: str | None = None, wheel: str | None = None
 ) -> Environment:
+    """Describe this machine now, with the versions of the runtime that was measured."""
     return Environment(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         workbench=__version__,
@@ -267,7 +313,7 @@ def current_environment(
 
 
 def table_view(result: Result) -> "Figure":
-    """The main table as a plot."""
+    """Draw the main table as a plot."""
     from workbench.results.theme import table_plot
 
     return table_plot(result.headline, Table("", result.rows()).shown)

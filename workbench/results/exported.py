@@ -6,6 +6,7 @@ JupyterLab saves a picture of each plot that it draws. This is for plots that no
 import base64
 import functools
 import gzip
+import itertools
 import json
 import os
 import uuid
@@ -22,30 +23,36 @@ new Function("define", await new Response(code).text())();
 return window.Plotly; }})();</script>"""
 _PLOT = """<div id="{name}"></div><script>window.wbPlotly?.then(
 (plotly) => plotly.newPlot("{name}", {figure}));</script>"""
-_has_library = False
+_PLOTS_SHOWN = itertools.count()  # by this kernel, in a notebook that runs in batch
 
 
 @functools.cache
 def _library() -> str:
     from plotly.offline import get_plotlyjs
 
-    packed = gzip.compress(get_plotlyjs().encode(), 6, mtime=0)
+    packed = gzip.compress(get_plotlyjs().encode(), compresslevel=6, mtime=0)
     return _LIBRARY.format(packed=base64.b64encode(packed).decode())
 
 
 def with_html(bundle: dict[str, Any], *, library: bool = True) -> dict[str, Any]:
-    """The library adds 2 MB. Without it, an earlier output must have it."""
+    """Return a plot's display data, with the plot as HTML too.
+
+    The library adds 2 MB. Without it, an earlier output must have it.
+    """
     if os.environ.get("WORKBENCH_EMBED_PLOTLY") == "0":
         return bundle
     figure = json.dumps(bundle[_FIGURE]).replace("<", "\\u003c")
-    plot = _PLOT.format(name=f"wb-plot-{uuid.uuid4().hex}", figure=figure)
-    return {**bundle, "text/html": (_library() if library else "") + plot}
+    html = _PLOT.format(name=f"wb-plot-{uuid.uuid4().hex}", figure=figure)
+    if library:
+        html = _library() + html
+    return {**bundle, "text/html": html}
 
 
 def for_display(bundle: dict[str, Any]) -> dict[str, Any]:
-    """Under papermill, cells run once and in order: the first plot carries the library for all."""
-    global _has_library
+    """Return a plot's display data, with HTML where no browser will draw it.
+
+    Under papermill, cells run once and in order, so the first plot carries the library for all.
+    """
     if not is_batch_notebook():
         return bundle
-    is_first, _has_library = not _has_library, True
-    return with_html(bundle, library=is_first)
+    return with_html(bundle, library=next(_PLOTS_SHOWN) == 0)

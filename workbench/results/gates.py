@@ -37,12 +37,15 @@ def unmet_requirement(
 
 
 def ruled_out_ratio(limit: float) -> float:
-    """What a pass must rule out. No interval is narrow enough to decide at the limit itself."""
+    """Return the ratio of times that a pass must rule out.
+
+    It lies beyond the limit, because no interval is narrow enough to decide at the limit itself.
+    """
     return 1 + 2 * limit
 
 
 def least_limit_to_rule_out(ratio: float) -> float:
-    """The inverse of `ruled_out_ratio`."""
+    """Return the smallest limit whose `ruled_out_ratio` is this ratio."""
     return (ratio - 1) / 2
 
 
@@ -54,7 +57,7 @@ def undecided(
 
 
 def gate_outcome(result: Result) -> GateOutcome | None:
-    """None without a gate. An older result has only `passed`."""
+    """Return how a result's gate ended, or None without one. Older results have only `passed`."""
     outcome: GateOutcome | None = getattr(result, "gate", None)
     passed = getattr(result, "passed", None)
     if outcome or passed is None:
@@ -63,13 +66,15 @@ def gate_outcome(result: Result) -> GateOutcome | None:
 
 
 def outcome_words(result: Result) -> str:
+    """Return how a result's gate ended, as the end of a sentence."""
     return _OUTCOME_WORDS[gate_outcome(result) or "undecided"]
 
 
 def with_gate(result: _Gated, objections: Iterable[Finding]) -> _Gated:
-    """An error fails the gate, and any other objection leaves it undecided.
+    """Return the result with the outcome of a gate, and with the objections as findings.
 
-    A result that went through another gate keeps the worse outcome.
+    An error fails the gate, and any other objection leaves it undecided. A result that went
+    through another gate keeps the worse outcome.
     """
     findings = list(objections)
     outcomes: list[GateOutcome] = [gate_outcome(result) or "passed"]

@@ -20,7 +20,7 @@ _URGENCY: dict[Severity, int] = {"error": 0, "warning": 1, "info": 2}
 
 
 class Record(msgspec.Struct, frozen=True):
-    pass
+    """The base of all that is saved in a result."""
 
 
 class Finding(Record, frozen=True):
@@ -46,18 +46,19 @@ class Finding(Record, frozen=True):
 
     @property
     def urgency(self) -> int:
+        """A key that sorts errors first, then warnings, then notes."""
         return _URGENCY[self.severity]
 
 
 def _as_builtin(value: Any) -> Any:
-    """For numpy's values, and for paths."""
+    """Convert numpy's values, and paths, to what JSON can hold."""
     if hasattr(value, "tolist"):
         return value.tolist()
     return str(value)
 
 
 def by_urgency(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """The most urgent first. Of those that would read the same, only the first is kept."""
+    """Sort findings, the most urgent first. Of those that read the same, one is kept."""
     distinct: dict[tuple[str, ...], Finding] = {}
     for finding in findings:
         shown = (finding.id, finding.severity, finding.message, finding.remedy)
@@ -78,7 +79,7 @@ class MachineSpeed(Record, frozen=True):
 
     @property
     def fastest_core_ms(self) -> float:
-        """On one core, in the reading that was disturbed least."""
+        """The time on one core, in the reading that was disturbed least."""
         return min((one_core for one_core, _ in self.readings), default=self.one_core_ms)
 
     @property
@@ -104,6 +105,7 @@ class Environment(Record, frozen=True):
 
     @property
     def on_arm(self) -> bool:
+        """Whether the processor is an Arm one."""
         return self.system.lower().endswith(("arm64", "aarch64"))
 
 
@@ -119,6 +121,8 @@ class Device(Record, frozen=True):
 
 
 class InputRecord(Record, frozen=True):
+    """One input of the model, as it was fed."""
+
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -126,12 +130,14 @@ class InputRecord(Record, frozen=True):
 
 
 class Projection(Record, frozen=True):
+    """A few numbers that stand for an output, and change when it does."""
+
     values: tuple[float, ...]
     tolerance: float  # the relative distance that rounding may cause
 
 
 class Fingerprint(Record, frozen=True):
-    """Of the inputs, and of the CPU provider's outputs for them."""
+    """A summary of the inputs, and of the CPU provider's outputs for them."""
 
     inputs: str
     outputs: dict[str, Projection]
@@ -139,6 +145,8 @@ class Fingerprint(Record, frozen=True):
 
 
 class ModelRecord(Record, frozen=True):
+    """The model that was measured, and the inputs that it got."""
+
     name: str
     file_bytes: int
     nodes: int
@@ -163,7 +171,10 @@ _ANSWER_NAMES: dict[AnswerKind, str] = {
 
 
 class AnswerCounts(Record, frozen=True):
-    """Of one output. The clear ones are those that the original prefers about two to one."""
+    """How many of one output's answers changed.
+
+    The clear ones are those that the original prefers about two to one.
+    """
 
     kind: AnswerKind
     total: int
@@ -173,15 +184,17 @@ class AnswerCounts(Record, frozen=True):
 
     @property
     def share(self) -> float:
-        """Of the clear ones, that changed."""
+        """The share of the clear answers that changed."""
         return self.clear_changed / max(self.clear, 1)
 
     @property
     def name(self) -> str:
+        """What the answers are, in the plural."""
         return _ANSWER_NAMES[self.kind]
 
     @property
     def text(self) -> str:
+        """The counts, as a clause."""
         of_all = f"{self.changed:,} of {self.total:,} {self.name} changed"
         if self.kind == "labels":
             return of_all
@@ -248,16 +261,19 @@ class Measurement(Record, frozen=True, kw_only=True):
 
 
 def named_options(
-    provider: str, own: Mapping[str, object], session: Mapping[str, object], fixed_shapes: bool
+    provider: str, options: Mapping[str, object], session: Mapping[str, object], fixed_shapes: bool
 ) -> dict[str, str]:
-    """All that configures a session, by the names that the command line gives it."""
-    named = {**session, **{f"{provider}.{key}": value for key, value in own.items()}}
-    named |= {"fixed shapes": "on"} if fixed_shapes else {}
-    return {key: str(value) for key, value in named.items()}
+    """Return all that configures a session, by the names that the command line gives it."""
+    named = {key: str(value) for key, value in session.items()}
+    for key, value in options.items():
+        named[f"{provider}.{key}"] = str(value)
+    if fixed_shapes:
+        named["fixed shapes"] = "on"
+    return named
 
 
 def fastest_calls(rounds: Rounds) -> float | None:
-    """The time of calls that escaped a load: the 1st percentile, since few may have escaped."""
+    """Return the time of calls that escaped a load: the 1st percentile, as few may have."""
     samples = sorted(chain.from_iterable(rounds))
     if not samples:
         return None
@@ -265,4 +281,5 @@ def fastest_calls(rounds: Rounds) -> float | None:
 
 
 def round_medians(rounds: Rounds) -> list[float]:
+    """Return the median of each round that has samples."""
     return [median(samples) for samples in rounds if samples]

@@ -2,6 +2,7 @@
 
 import json
 import pkgutil
+from pathlib import Path
 
 import msgspec
 
@@ -11,7 +12,7 @@ from workbench.privacy import with_home_restored
 from workbench.results.base import FORMAT, Result
 from workbench.results.text import shortened, size
 
-MAX_BYTES = 500 * 10**6
+MAX_BYTES = 500 * 10**6  # A file is read whole, so a model given by mistake could fill the memory.
 # By name, so that loading one kind imports no other.
 KINDS = {
     "cache": "commands.cache.result:CacheListing",
@@ -53,29 +54,45 @@ def load(path: PathLike) -> Result:
     Returns:
         The result, which shows its tables and plots as it did when it was measured.
     """
-    file = absolute(path)
-    if file.is_dir():
-        file = next((file / name for name in _SUMMARIES if (file / name).is_file()), file)
+    file = _result_file(absolute(path))
     try:
-        if file.stat().st_size > MAX_BYTES:
-            raise WorkbenchError(
-                f"{file} is larger than {size(MAX_BYTES)}, so it cannot be a saved result.", _REMEDY
-            )
-        content = file.read_bytes()
-        text = content.decode(utf16_encoding(content) or "utf-8").removeprefix("\ufeff")
-        header = msgspec.json.decode(text, type=_Header)
-        if header.format > FORMAT or header.kind not in KINDS:
-            raise WorkbenchError(
-                f"{file} holds a result of kind '{shortened(header.kind, 40)}' in format "
-                f"{header.format}; this workbench reads {', '.join(KINDS)} up to format {FORMAT}.",
-                "Upgrade ort-workbench.",
-            )
+        text = _read_text(file)
+        kind = _kind_of(text, file)
         if '"~' in text:
             text = json.dumps(with_home_restored(json.loads(text)))
-        kind: type[Result] = pkgutil.resolve_name(f"workbench.{KINDS[header.kind]}")
         return msgspec.json.decode(text, type=kind).placed_in(file.parent)
     except OSError as error:
         raise WorkbenchError(f"Cannot read {file}: {error.strerror}.", _REMEDY) from None
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        why = shortened(str(error), 200)
-        raise WorkbenchError(f"{file} is not a saved result: {why}.", _REMEDY) from None
+        reason = shortened(str(error), 200)
+        raise WorkbenchError(f"{file} is not a saved result: {reason}.", _REMEDY) from None
+
+
+def _result_file(path: Path) -> Path:
+    """The result in a command's folder. Any other path is taken as it is."""
+    if path.is_dir():
+        for name in _SUMMARIES:
+            if (path / name).is_file():
+                return path / name
+    return path
+
+
+def _read_text(file: Path) -> str:
+    if file.stat().st_size > MAX_BYTES:
+        raise WorkbenchError(
+            f"{file} is larger than {size(MAX_BYTES)}, so it cannot be a saved result.", _REMEDY
+        )
+    content = file.read_bytes()
+    return content.decode(utf16_encoding(content) or "utf-8").removeprefix("\ufeff")
+
+
+def _kind_of(text: str, file: Path) -> type[Result]:
+    header = msgspec.json.decode(text, type=_Header)
+    if header.format > FORMAT or header.kind not in KINDS:
+        raise WorkbenchError(
+            f"{file} holds a result of kind '{shortened(header.kind, 40)}' in format "
+            f"{header.format}; this workbench reads {', '.join(KINDS)} up to format {FORMAT}.",
+            "Upgrade ort-workbench.",
+        )
+    kind: type[Result] = pkgutil.resolve_name(f"workbench.{KINDS[header.kind]}")
+    return kind

@@ -10,7 +10,7 @@ from workbench.results.text import Row, Value, plain
 if TYPE_CHECKING:
     import pandas as pd
 
-_ROWS_SHOWN = 40
+_ROWS_SHOWN = 40  # about one screen
 # Users keep the notebooks that `lab` gave them, and those ask for two tables by a former title.
 _TITLES_IN_RELEASED_NOTEBOOKS = {
     "Ways to choose": "Ways to choose a provider",
@@ -18,48 +18,52 @@ _TITLES_IN_RELEASED_NOTEBOOKS = {
 }
 
 
-def _as_plain(value: Value) -> Value:
-    return plain(value) if isinstance(value, str) else value
-
-
-def _no_formula(value: Value) -> Value:
-    """A spreadsheet would run text that starts like a formula."""
-    if not isinstance(value, str):
-        return value
-    text = plain(value)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
 @dataclass(frozen=True, repr=False)
 class Table:
+    """Rows under a title. It shows itself in a terminal and in a notebook."""
+
     title: str
     rows: list[Row]
     most_shown: int = _ROWS_SHOWN
 
     @property
     def shown(self) -> list[Row]:
+        """The rows that are shown. `frame` and `to_csv` have them all."""
         return self.rows[: self.most_shown]
 
     def head(self, count: int) -> "Table":
-        """The same table, showing only its first rows."""
+        """Return the same table, showing only its first rows."""
         return Table(self.title, self.rows, count)
 
     @property
     def footnote(self) -> str:
-        rest = len(self.rows) - len(self.shown)
-        return f"{rest:,} more rows are not shown. A saved result has them all." if rest else ""
+        """A sentence that counts the rows not shown. It is empty if there are none."""
+        hidden = len(self.rows) - len(self.shown)
+        if not hidden:
+            return ""
+        return f"{hidden:,} more rows are not shown. A saved result has them all."
 
     @property
     def frame(self) -> "pd.DataFrame":
+        """The table as a pandas DataFrame, with its first column as the index."""
         import pandas as pd
 
-        frame = pd.DataFrame([{k: _as_plain(v) for k, v in row.items()} for row in self.rows])
-        return frame.set_index(frame.columns[0]) if self.rows else frame
+        rows = []
+        for row in self.rows:
+            rows.append({column: _plain_value(value) for column, value in row.items()})
+        frame = pd.DataFrame(rows)
+        if not rows:
+            return frame
+        return frame.set_index(frame.columns[0])
 
     def to_csv(self) -> bytes:
+        """Return the table as the content of a CSV file."""
         text = io.StringIO()
-        lines = [*self.rows[:1], *(row.values() for row in self.rows)]
-        csv.writer(text).writerows(map(_no_formula, line) for line in lines)
+        writer = csv.writer(text)
+        if self.rows:
+            writer.writerow(_no_formula(column) for column in self.rows[0])
+        for row in self.rows:
+            writer.writerow(_no_formula(value) for value in row.values())
         return text.getvalue().encode("utf-8-sig", "replace")  # Excel needs the mark.
 
     def __repr__(self) -> str:
@@ -82,3 +86,17 @@ class Tables(dict[str, Table]):
     def get(self, title: str, default: Any = None) -> Any:
         """Return the table with this title, or `default` if the result has none."""
         return super().get(_TITLES_IN_RELEASED_NOTEBOOKS.get(title, title), default)
+
+
+def _plain_value(value: Value) -> Value:
+    return plain(value) if isinstance(value, str) else value
+
+
+def _no_formula(value: Value) -> Value:
+    """A spreadsheet would run text that starts like a formula."""
+    if not isinstance(value, str):
+        return value
+    text = plain(value)
+    if text.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{text}"
+    return text

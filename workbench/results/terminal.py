@@ -4,7 +4,7 @@ import io
 from collections.abc import Sequence
 
 from rich import box
-from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.console import Console, ConsoleOptions, Group, JustifyMethod, RenderableType, RenderResult
 from rich.segment import Segment
 from rich.style import Style
 from rich.table import Table as Grid
@@ -16,6 +16,7 @@ from workbench.results.text import Row, cell_text, numeric_columns, plain
 from workbench.results.wording import reworded
 from workbench.spelling import plain_python
 
+_REPR_WIDTH = 110  # A repr cannot know the width of what shows it.
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "cyan"}
 
 
@@ -23,9 +24,8 @@ def _table(rows: Sequence[Row]) -> Grid:
     table = Grid(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     numeric = numeric_columns(rows)
     for name in rows[0]:
-        table.add_column(
-            Text(name), justify="right" if name in numeric else "left", overflow="fold"
-        )
+        justify: JustifyMethod = "right" if name in numeric else "left"
+        table.add_column(Text(name), justify=justify, overflow="fold")
     for row in rows:
         table.add_row(*(Text(cell_text(value)) for value in row.values()))
     return table
@@ -38,33 +38,43 @@ class _Findings:
         self.findings = findings
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        for each in self.findings:
-            yield Text.assemble(
-                (f"{each.severity}: ", _SEVERITY_STYLES[each.severity]), plain(each.message)
-            )
-            yield Segment(f"  → {plain(each.remedy)}\n", Style(dim=True))
+        for finding in self.findings:
+            severity = (f"{finding.severity}: ", _SEVERITY_STYLES[finding.severity])
+            yield Text.assemble(severity, plain(finding.message))
+            yield Segment(f"  → {plain(finding.remedy)}\n", Style(dim=True))
 
 
 def renderable(
     headline: str, context: str, tables: Sequence[Table], findings: Sequence[Finding]
 ) -> RenderableType:
-    parts: list[RenderableType] = [Text(plain(headline), "bold")] if headline else []
-    parts += [Text(context, "dim")] if context else []
-    for table in (each for each in tables if each.rows):
-        parts += [Text(table.title, "bold")] if table.title else []
-        parts += [_table(table.shown), *([Text(table.footnote, "dim")] if table.footnote else [])]
+    """Return the parts of a result as one thing that rich prints. Empty parts are left out."""
+    parts: list[RenderableType] = []
+    if headline:
+        parts.append(Text(plain(headline), "bold"))
+    if context:
+        parts.append(Text(context, "dim"))
+    for table in tables:
+        if not table.rows:
+            continue
+        if table.title:
+            parts.append(Text(table.title, "bold"))
+        parts.append(_table(table.shown))
+        if table.footnote:
+            parts.append(Text(table.footnote, "dim"))
     return Group(*parts, _Findings(findings))
 
 
 def summary_text(
     headline: str, context: str, tables: Sequence[Table], findings: Sequence[Finding]
 ) -> str:
-    """For a repr: its reader is in Python, so remedies name arguments."""
+    """Return the parts of a result as its repr, whose remedies name Python arguments."""
     tables, findings = reworded(tables, findings, plain_python)
     return as_text(renderable(plain_python(headline), context, tables, findings))
 
 
-def as_text(content: RenderableType) -> str:
+def as_text(content: RenderableType, width: int = _REPR_WIDTH) -> str:
+    """Return what rich would print, without colours and without spaces at the ends of lines."""
     text = io.StringIO()
-    Console(file=text, width=110, color_system=None, force_jupyter=False).print(content, crop=False)
+    console = Console(file=text, width=width, color_system=None, force_jupyter=False)
+    console.print(content, crop=False)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())

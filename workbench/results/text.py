@@ -14,52 +14,66 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def plain(text: str) -> str:
-    """Text with nothing in it that a terminal would obey."""
+    """Return the text with nothing in it that a terminal would obey."""
     return _CONTROLS.sub("", _ESCAPE_SEQUENCES.sub("", text))
 
 
 def shortened(text: str, limit: int) -> str:
+    """Return the text with its middle cut out, if it is longer than the limit."""
+    if len(text) <= limit:
+        return text
     half = limit // 2
-    return text if len(text) <= limit else f"{text[: half - 1]}…{text[-half:]}"
+    return f"{text[: half - 1]}…{text[-half:]}"
 
 
 def shell_word(text: str) -> str:
-    """Text as one word of a command that the user will paste."""
+    """Quote text as one word of a command that the user will paste."""
     if sys.platform != "win32":
         return shlex.quote(text)
     if re.fullmatch(r"[\w+=:./\\~-]+", text):
         return text
     # Double quotes suit cmd too, but PowerShell expands what is in them.
-    return "'" + text.replace("'", "''") + "'" if re.search(r'["$`]', text) else f'"{text}"'
+    if re.search(r'["$`]', text):
+        return "'" + text.replace("'", "''") + "'"
+    return f'"{text}"'
 
 
 def shell_program(path: str) -> str:
-    """As the first word of a command. PowerShell would only print a quoted one."""
+    """Quote a path as the first word of a command."""
     word = shell_word(path)
-    return f"& {word}" if sys.platform == "win32" and word != path else word
+    if sys.platform == "win32" and word != path:
+        return f"& {word}"  # Without the `&`, PowerShell would only print it.
+    return word
 
 
 def in_turn(*commands: str) -> str:
-    """Commands as one line. Windows PowerShell has no `&&`."""
-    return ("; " if sys.platform == "win32" else " && ").join(commands)
+    """Join commands into one line. Windows PowerShell has no `&&`."""
+    separator = "; " if sys.platform == "win32" else " && "
+    return separator.join(commands)
 
 
 def number(value: float) -> str:
-    """Three significant digits, and no exponent unless the value is tiny."""
+    """Format a number with three significant digits, and no exponent unless it is tiny."""
     if value == 0 or not math.isfinite(value):
         return f"{value:g}"
     if abs(value) < 1e-3:
         return f"{value:.1e}"
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
+    magnitude = math.floor(math.log10(abs(value)))
+    decimals = max(0, 2 - magnitude)
+    return f"{value:,.{decimals}f}"
 
 
 def duration(ms: float) -> str:
+    """Format a time in seconds, milliseconds or microseconds, whichever suits it."""
     if abs(ms) >= 1000:
         return f"{number(ms / 1000)} s"
-    return f"{number(ms)} ms" if abs(ms) >= 0.1 else f"{number(ms * 1000)} µs"
+    if abs(ms) >= 0.1:
+        return f"{number(ms)} ms"
+    return f"{number(ms * 1000)} µs"
 
 
 def size(count: float) -> str:
+    """Format a count of bytes, in the largest decimal unit that it reaches."""
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if count >= scale:
             return f"{number(count / scale)} {unit}"
@@ -67,36 +81,60 @@ def size(count: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    """Return "1 node" or "2 nodes". The noun's plural must end in a plain s."""
+    if count == 1:
+        return f"{count:,} {noun}"
+    return f"{count:,} {noun}s"
 
 
 def listing(names: Collection[str], most: int = 5) -> str:
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(list(names)[:most]) + rest
+    """Join the first names with commas, and count the rest."""
+    text = ", ".join(list(names)[:most])
+    if len(names) > most:
+        text += f" and {len(names) - most:,} more"
+    return text
 
 
 def span(interval: tuple[float, float] | None) -> str | None:
-    return f"{number(interval[0])} – {number(interval[1])}" if interval else None
+    """Format an interval, if there is one."""
+    if not interval:
+        return None
+    low, high = interval
+    return f"{number(low)} – {number(high)}"
 
 
 def inverse(interval: tuple[float, float] | None) -> tuple[float, float] | None:
-    """The interval of a speed-up, from that of a ratio of times."""
-    return (1 / interval[1], 1 / interval[0]) if interval and min(interval) > 0 else None
+    """Return the interval of a speed-up, from that of a ratio of times."""
+    if interval and min(interval) > 0:
+        low, high = interval
+        return 1 / high, 1 / low
+    return None
 
 
 def dimensions(shape: tuple[object, ...]) -> str:
-    return "×".join("?" if side is None else str(side) for side in shape) or "scalar"
+    """Format a shape as 1×3×?, with a question mark for an unknown size."""
+    sides = ["?" if side is None else str(side) for side in shape]
+    return "×".join(sides) or "scalar"
 
 
 def cell_text(value: Value) -> str:
+    """Format a value for a cell of a table."""
     if value is None:
         return "–"
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, str):
         return plain(value)
-    return f"{value:,}" if isinstance(value, int) else number(value)
+    if isinstance(value, int):
+        return f"{value:,}"
+    return number(value)
 
 
 def numeric_columns(rows: Sequence[Row]) -> set[str]:
-    return {name for row in rows for name, value in row.items() if type(value) in (int, float)}
+    """Return the columns that hold a number in any row. A bool does not count as one."""
+    columns = set()
+    for row in rows:
+        for column, value in row.items():
+            if type(value) in (int, float):
+                columns.add(column)
+    return columns

@@ -14,7 +14,10 @@ NOT_MEASURED = "not measured"
 
 
 class Lesson(Record, frozen=True, kw_only=True):
-    """Its files are `name` with .ipynb, .html and, if it saved a result, .json."""
+    """One section of a report: a notebook that was run.
+
+    Its files are `name` with .ipynb, .html and, if it saved a result, .json.
+    """
 
     name: str
     title: str
@@ -45,6 +48,8 @@ class Action(Record, frozen=True, kw_only=True):
 
 
 class ReportSummary(Record, frozen=True, kw_only=True):
+    """The first screen of a report: what to do, and what it gains."""
+
     verdict: Literal["faster", "keep-defaults", "inconclusive"]
     advice: str
     detail: str
@@ -54,15 +59,21 @@ class ReportSummary(Record, frozen=True, kw_only=True):
     program: str = ""  # the answer of a recording
 
     def change_rows(self) -> list[Row]:
-        columns = ("what", "before", "after", "change")[: 4 if self.actions else 2]
-        names = ("metric", "before", "after", "change") if self.actions else ("metric", "as it is")
-        return [
-            {name: getattr(each, key) for name, key in zip(names, columns, strict=True)}
-            for each in self.changes
-        ]
+        """Return the before-and-after table. Without an action, it has only the present values."""
+        rows: list[Row] = []
+        for metric in self.changes:
+            row: Row = {"metric": metric.what}
+            if self.actions:
+                row.update(before=metric.before, after=metric.after, change=metric.change)
+            else:
+                row["as it is"] = metric.before
+            rows.append(row)
+        return rows
 
 
 class Report(Result, frozen=True, kw_only=True, tag="report"):
+    """The sections that ran, their findings, and the advice that follows from them."""
+
     index: str
     lessons: tuple[Lesson, ...]
     program: str | None = None  # where it is on a recording
@@ -70,21 +81,39 @@ class Report(Result, frozen=True, kw_only=True, tag="report"):
 
     @property
     def subject(self) -> str:
-        return self.program or (self.model.name if self.model else "report")
+        """The name of the program or the model that the report is on."""
+        if self.program:
+            return self.program
+        if self.model:
+            return self.model.name
+        return "report"
 
     @property
     def failed(self) -> list[str]:
+        """The names of the sections that failed."""
         return [lesson.name for lesson in self.lessons if lesson.status == "failed"]
 
     @property
+    def sections_text(self) -> str:
+        """How many sections ran and failed, as a clause."""
+        text = f"{counted(len(self.lessons), 'section')} ran"
+        if self.failed:
+            text += f", {len(self.failed)} failed"
+        return text
+
+    @property
     def headline(self) -> str:
-        ran = f"{counted(len(self.lessons), 'section')} ran"
-        ran += f", {len(self.failed)} failed" if self.failed else ""
-        gain = f" {self.summary.detail}" if self.summary and self.summary.actions else ""
-        advice = f"{self.summary.advice}{gain} " if self.summary else ""
-        return f"{advice}{ran}. Open {self.index}"
+        """The advice, and the page to open."""
+        sentences = []
+        if self.summary:
+            sentences.append(self.summary.advice)
+            if self.summary.actions:
+                sentences.append(self.summary.detail)
+        sentences.append(f"{self.sections_text}. Open {self.index}")
+        return " ".join(sentences)
 
     def rows(self) -> list[Row]:
+        """Return a row for each section."""
         return [
             {
                 "section": lesson.name,
@@ -96,18 +125,20 @@ class Report(Result, frozen=True, kw_only=True, tag="report"):
         ]
 
     def more_tables(self) -> dict[str, list[Row]]:
+        """Return the tables of the summary."""
         if self.summary is None:
             return {}
+        actions: list[Row] = []
+        for action in self.summary.actions:
+            actions.append({"action": action.advice, "gain": action.gain, "note": action.caveat})
         return {
             "Before and after": self.summary.change_rows(),
-            "Actions": [
-                {"action": each.advice, "gain": each.gain, "note": each.caveat}
-                for each in self.summary.actions
-            ],
-            "Not tried": [{"what": each} for each in self.summary.untried],
+            "Actions": actions,
+            "Not tried": [{"what": text} for text in self.summary.untried],
         }
 
     def shown_tables(self) -> list[Table]:
+        """Return the summary's tables, and then that of the sections."""
         return [*self.tables.values(), Table("Sections", self.rows())]
 
     def __rich__(self) -> "RenderableType":

@@ -3,21 +3,28 @@
 from collections.abc import Iterator
 
 from rich.console import Console, ConsoleOptions, RenderResult
+from rich.table import Table as Grid
 from rich.text import Text
 
-from workbench.batch.report.result import Report
-from workbench.results.text import cell_text, counted, plain
+from workbench.batch.report.result import Report, ReportSummary
+from workbench.results.terminal import as_text
+from workbench.results.text import Row, cell_text, counted, plain
 
 _MOST_LINES = 20  # With a line for each section that ran, the whole output stays within 30.
 _STYLES = {"faster": "bold green", "keep-defaults": "bold", "inconclusive": "bold yellow"}
+_UNLIMITED_WIDTH = 10_000
+
+_Paragraph = tuple[str, str]  # its text and its style
 
 
 class ShortReport:
+    """A report as rich prints it: the advice, and as much of the rest as fits."""
+
     def __init__(self, report: Report) -> None:
         self.report = report
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        """Whole paragraphs while they fit. They come in the order of their importance."""
+        """Yield whole paragraphs while they fit. They come in the order of their importance."""
         room = _MOST_LINES
         for text, style in self._paragraphs():
             lines = Text(plain(text), style).wrap(console, options.max_width)
@@ -25,38 +32,52 @@ class ShortReport:
                 break
             room -= len(lines)
             yield from lines
-        report = self.report
-        problems = sum(each.severity != "info" for each in report.findings)
-        counts = f"{counted(len(report.lessons), 'section')} ran"
-        counts += f", {len(report.failed)} failed" if report.failed else ""
-        counts += f"; {counted(problems, 'problem')} found" if problems else ""
-        yield Text(f"{counts}. Open {plain(report.index)}", "bold", no_wrap=True, overflow="ignore")
+        yield Text(self._last_line(), "bold", no_wrap=True, overflow="ignore")
 
-    def _paragraphs(self) -> Iterator[tuple[str, str]]:
-        report, summary = self.report, self.report.summary
+    def _last_line(self) -> str:
+        counts = self.report.sections_text
+        problems = sum(finding.severity != "info" for finding in self.report.findings)
+        if problems:
+            counts += f"; {counted(problems, 'problem')} found"
+        return f"{counts}. Open {plain(self.report.index)}"
+
+    def _paragraphs(self) -> Iterator[_Paragraph]:
+        summary = self.report.summary
         if summary:
-            yield summary.program or f"{report.subject}:", ""
-            yield summary.advice, _STYLES[summary.verdict]
-            caveat = summary.actions[0].caveat if summary.actions else ""
-            yield f"{summary.detail} {caveat}".strip(), ""
-            yield from ((line, "") for line in self._table())
-            for each in summary.actions[1:]:
-                yield f"Also: {each.advice} {each.gain}", ""
-        problems = [each for each in report.findings if each.severity != "info"]
-        for problem in (each for each in problems if each.severity == "error"):
-            yield f"error: {problem.message}", "red"
-        if summary and summary.untried:
+            yield from self._advice(summary)
+        for finding in self.report.findings:
+            if finding.severity == "error":
+                yield f"error: {finding.message}", "red"
+        if summary is None:
+            for section in self.report.lessons:
+                if not section.error:
+                    yield f"{section.name}: {section.answer or 'done'}", ""
+        elif summary.untried:
             yield "Not tried:", "bold"
-            yield from ((f"- {each}", "") for each in summary.untried)
-        if not summary:
-            for section in (each for each in report.lessons if not each.error):
-                yield f"{section.name}: {section.answer or 'done'}", ""
-        for problem in (each for each in problems if each.severity == "warning"):
-            yield f"warning: {problem.message}", "yellow"
+            for text in summary.untried:
+                yield f"- {text}", ""
+        for finding in self.report.findings:
+            if finding.severity == "warning":
+                yield f"warning: {finding.message}", "yellow"
 
-    def _table(self) -> list[str]:
-        rows = self.report.summary.change_rows() if self.report.summary else []
-        lines = [[cell_text(cell) for cell in row.values()] for row in rows]
-        lines = [["", *[*rows[0]][1:]], *lines] if rows else []
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return ["  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+    def _advice(self, summary: ReportSummary) -> Iterator[_Paragraph]:
+        yield summary.program or f"{self.report.subject}:", ""
+        yield summary.advice, _STYLES[summary.verdict]
+        caveat = summary.actions[0].caveat if summary.actions else ""
+        yield f"{summary.detail} {caveat}".strip(), ""
+        for line in _table_lines(summary.change_rows()):
+            yield f"  {line}", ""
+        for action in summary.actions[1:]:
+            yield f"Also: {action.advice} {action.gain}", ""
+
+
+def _table_lines(rows: list[Row]) -> list[str]:
+    """The table as lines, so that they can be counted. Its first column has no heading."""
+    if not rows:
+        return []
+    grid = Grid.grid(padding=(0, 2))
+    _, *headings = rows[0]
+    grid.add_row("", *headings)
+    for row in rows:
+        grid.add_row(*(Text(cell_text(value)) for value in row.values()))
+    return as_text(grid, width=_UNLIMITED_WIDTH).splitlines()
