@@ -28,24 +28,29 @@ _ANYWHERE = r"(?<![\w.-])()"
 # A host may be named like a word that results depend on. Replacing that everywhere would break
 # the result, so such a name, like a provider's, is replaced only in addresses. A test checks that
 # every kind of result and every word of their `Literal` types is here.
-_OUR_WORDS = """
-    workbench onnx onnxruntime python nvidia torch numpy
-    fp16 fp32 int8 float16 float32 int32 int64
-    latency throughput startup memory source context optimized original
-    bound resident pinned pageable stream captured
-
-    Mach-O absent added adopted answers better borrowed broken budget build cache call cannot
-    changed classes compare compile compiled copies cosine creation declined delay-loaded delegate
-    demand detections device differ differs diverge doctor driver embedded emulated error estimated
-    explain external failed faster folder footprint form found frames host import inconclusive info
-    inspect keep-defaults labels left lines link list load machine match measured mended metric miss
-    missing model native neighbours noise once operator opset other outside pass passed path pending
-    plugin policy prepare present profile providers ranks recorded removed report rest rounds same
-    select selftest session shape skipped slices slower start start-up sweep system
-    tensorrt-builder tensorrt-engine-build tensorrt-engine-load this tight timed trace
-    trace-difference tune type unavailable undecided unknown unproven version warm warning watch
-    with worse wrong
-"""
+_OUR_WORDS = {
+    # Names in commands and paths, types, objectives, variants and strategies
+    "workbench", "onnx", "onnxruntime", "python", "nvidia", "torch", "numpy", "fp16", "fp32",
+    "int8", "float16", "float32", "int32", "int64", "latency", "throughput", "startup", "memory",
+    "source", "context", "optimized", "original", "bound", "resident", "pinned", "pageable",
+    "stream", "captured",
+    # Kinds of result, and `Literal` values
+    "Mach-O", "absent", "added", "adopted", "answers", "better", "borrowed", "broken", "budget",
+    "build", "cache", "call", "cannot", "changed", "classes", "compare", "compile", "compiled",
+    "copies", "cosine", "creation", "declined", "delay-loaded", "delegate", "demand", "detections",
+    "device", "differ", "differs", "diverge", "doctor", "driver", "embedded", "emulated", "error",
+    "estimated", "explain", "external", "failed", "faster", "folder", "footprint", "form", "found",
+    "frames", "host", "import", "inconclusive", "info", "inspect", "keep-defaults", "labels",
+    "left", "lines", "link", "list", "load", "machine", "match", "measured", "mended", "metric",
+    "miss", "missing", "model", "native", "neighbours", "noise", "once", "operator", "opset",
+    "other", "outside", "pass", "passed", "path", "pending", "plugin", "policy", "prepare",
+    "present", "profile", "providers", "ranks", "recorded", "removed", "report", "rest", "rounds",
+    "same", "select", "selftest", "session", "shape", "skipped", "slices", "slower", "start",
+    "start-up", "sweep", "system", "tensorrt-builder", "tensorrt-engine-build",
+    "tensorrt-engine-load", "this", "tight", "timed", "trace", "trace-difference", "tune", "type",
+    "unavailable", "undecided", "unknown", "unproven", "version", "warm", "warning", "watch",
+    "with", "worse", "wrong",
+}  # fmt: skip
 
 
 def keeps_private() -> bool:
@@ -191,7 +196,7 @@ def _host_names() -> list[str]:
 def _is_our_word(name: str) -> bool:
     from workbench.eps import PROVIDERS  # Only now, so that loading a result stays quick.
 
-    return name in _OUR_WORDS.split() or any(name == provider.name for provider in PROVIDERS)
+    return name in _OUR_WORDS or any(name == provider.name for provider in PROVIDERS)
 
 
 def with_home_restored(value: Any, key: str = "") -> Any:

@@ -153,10 +153,10 @@ def test_a_folder_holds_one_model_and_a_failed_section_no_old_result(tmp_path):
         wb.report(**where)
 
 
-def test_a_report_of_the_first_release_is_replaced_unless_it_has_notes(tmp_path):
+def test_a_report_of_an_earlier_release_is_replaced_unless_it_has_notes(tmp_path):
     notebook(tmp_path / "own" / f"{LESSONS[1]}.ipynb", "pass")
     for name in ("plain", "noted"):
-        shutil.copytree(ROOT / "tests" / "saved" / "report-folder", tmp_path / name)
+        shutil.copytree(ROOT / "tests" / "saved" / "report-0.2-folder", tmp_path / name)
     add_notes(tmp_path / "noted" / f"{LESSONS[1]}.ipynb")
     model = ROOT / "tests" / "saved" / "dense.onnx"
     with pytest.raises(wb.WorkbenchError, match="would overwrite"):
@@ -171,7 +171,7 @@ def test_a_report_of_the_first_release_is_replaced_unless_it_has_notes(tmp_path)
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
 @pytest.mark.slow
 def test_an_interrupted_report_leaves_the_old_one_and_nothing_else(tmp_path, name):
-    out = shutil.copytree(ROOT / "tests" / "saved" / "report-folder", tmp_path / "out")
+    out = shutil.copytree(ROOT / "tests" / "saved" / "report-0.2-folder", tmp_path / "out")
     wait = "import time, workbench.files as f\nwith f.scratch_folder():\n"
     notebook(tmp_path / "own" / "a.ipynb", wait + "    open('began', 'w'); time.sleep(100)")
     (scratch := tmp_path / "tmp").mkdir()

@@ -112,8 +112,8 @@ def test_a_saved_sweep_folder_opens_and_compares():
     assert wb.load(folder).kind == "sweep" and wb.compare(folder, folder).pairs
 
 
-def test_a_sweep_of_the_first_release_is_replaced_but_not_the_users_notes(grid, tmp_path):
-    out = shutil.copytree(ROOT / "tests" / "saved" / "sweep-folder", tmp_path / "out")
+def test_a_sweep_of_an_earlier_release_is_replaced_but_not_the_users_notes(grid, tmp_path):
+    out = shutil.copytree(ROOT / "tests" / "saved" / "sweep-0.2-folder", tmp_path / "out")
     [old] = (out / "cells").iterdir()
     (old / "notes.txt").write_text("mine")
     runs.record(replace(runs.recorded(old), status="failed"), old)

@@ -268,7 +268,7 @@ def bar_plot(
         "showgrid": False,
         "ticklabelstandoff": 8,
     }
-    defaults = {
+    defaults: dict[str, Any] = {
         "barmode": "stack",
         "bargap": 1 - BAR_WIDTH,
         "xaxis": {"rangemode": "tozero"},
