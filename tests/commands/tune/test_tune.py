@@ -19,10 +19,9 @@ import workbench as wb
 from workbench.commands.tune import confirmation
 from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.confirmation import Confirmed
-from workbench.commands.tune.engines import Engines
 from workbench.commands.tune.goal import Goal
 from workbench.commands.tune.recipes import Recipes
-from workbench.commands.tune.runner import LiveRecipe
+from workbench.commands.tune.runner import Engines, LiveRecipe
 from workbench.commands.tune.search import SearchStep
 from workbench.commands.tune.steps import SearchSteps
 from workbench.commands.tune.subject import Shipped
@@ -260,7 +259,9 @@ def test_spinning_between_paced_calls_counts_as_cpu_time(rigged, tmp_path, monke
 
 def test_memory_that_stays_held_after_a_large_input_counts(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        SearchSteps, "stages", property(lambda steps: [lambda best: [*steps.allocation(best)][:1]])
+        SearchSteps,
+        "stages",
+        property(lambda steps: [lambda best: [*steps.session_options(best)][:1]]),
     )
     graph = """g (float[n, 2] x) => (float[n, 2] y) {
         t = Transpose(x) s = MatMul(x, t) p = Softmax(s) y = MatMul(p, x) }"""
@@ -368,7 +369,7 @@ def test_each_objective_is_measured(tmp_path, objective, monkeypatch):
     def first_stage(moves):
         return [
             {"throughput": moves.batches, "startup": moves.precompiled}.get(
-                objective, moves.allocation
+                objective, moves.optimization
             )
         ]
 

@@ -22,11 +22,16 @@ class TuningStep:
 
     @property
     def title(self) -> str:
-        return f"{self.name} for {self.model}" if self.model else self.name
+        """The step as the user reads it."""
+        if self.model:
+            return f"{self.name} for {self.model}"
+        return self.name
 
 
 @dataclass(frozen=True)
 class Configuration:
+    """A model, a provider with its options, and the way in which the session is called."""
+
     target: Target
     model: ModelVariant
     steps: tuple[TuningStep, ...] = ()
@@ -39,28 +44,38 @@ class Configuration:
 
     @property
     def is_bound(self) -> bool:
-        """A captured graph needs that too, whoever asked for it."""
+        """Whether it uses IO binding. A captured graph needs that too, whoever asked for it."""
         return self.binds or self.target.captures
 
     @property
     def takes_one_shape(self) -> bool:
+        """Whether it accepts only the input shapes that it was tuned with."""
         return self.is_bound or self.model.has_fixed_shapes or self.target.fixes_shapes
 
+    def adds_session_option(self, key: str, defaults: "Configuration") -> bool:
+        """Say whether it sets a session option that `defaults` leave alone."""
+        return key in self.target.session_options and key not in defaults.target.session_options
+
     def changed(self, name: str, kind: StepKind = "setting", **changes: Any) -> "Configuration":
-        return dataclasses.replace(self, steps=(*self.steps, TuningStep(name, kind)), **changes)
+        """Return a copy with one more step, which changes these fields."""
+        steps = (*self.steps, TuningStep(name, kind))
+        return dataclasses.replace(self, steps=steps, **changes)
 
     def with_model(self, names: tuple[str, ...], model: ModelVariant) -> "Configuration":
-        """In place of any earlier conversion."""
+        """Return a copy with a converted model, whose steps replace any earlier conversion."""
         steps = [step for step in self.steps if step.kind != "conversion"]
         steps += [TuningStep(name, "conversion") for name in names]
-        is_lossy = model.is_lossy or (self.is_lossy and not self.model.is_lossy)
+        has_lossy_option = self.is_lossy and not self.model.is_lossy
+        is_lossy = model.is_lossy or has_lossy_option
         return dataclasses.replace(self, steps=tuple(steps), model=model, is_lossy=is_lossy)
 
     def with_options(self, name: str, given: dict[str, Any], **changes: Any) -> "Configuration":
+        """Return a copy with one more step, which sets these provider options."""
         target = dataclasses.replace(self.target, options={**self.target.options, **given})
         return self.changed(name, target=target, **changes)
 
     def with_session(self, name: str, given: dict[str, Any], **changes: Any) -> "Configuration":
+        """Return a copy with one more step, which sets these session options."""
         options = {**self.target.session_options, **given}
         target = dataclasses.replace(self.target, session_options=options)
         return self.changed(name, target=target, **changes)

@@ -7,14 +7,18 @@ from workbench.arguments import as_amount, is_unset
 from workbench.commands.tune.frames import FrameLoop
 from workbench.commands.tune.result import OBJECTIVES
 from workbench.errors import WorkbenchError, choices
+from workbench.files import PathLike
+from workbench.measure.candidates import Candidates
 from workbench.measure.settings import Settings
 
 _ALIASES = {"median": "latency", "start-up": "startup"}
-_USUAL_PERIOD_MS = 1000 / 30
+_USUAL_PERIOD_MS = 1000 / 30  # that of a camera at 30 frames a second
 
 
 @dataclass(frozen=True)
 class Goal:
+    """What to improve, and within which limits."""
+
     objective: str = "latency"
     min_cosine: float | None = None
     max_p99_ms: float | None = None
@@ -23,35 +27,73 @@ class Goal:
 
     @classmethod
     def read(
-        cls, objective: str | None, min_cosine: Any, max_p99: Any, loop: FrameLoop | None
+        cls,
+        objective: str | None,
+        min_cosine: Any,
+        max_p99: Any,
+        loop: FrameLoop | None,
+        denormals_as_zero: bool,
     ) -> Self:
-        name = ("p99" if loop else "latency") if is_unset(objective) else str(objective).lower()
-        if (name := _ALIASES.get(name, name)) not in OBJECTIVES:
-            raise WorkbenchError(f"There is no objective '{objective}'.", choices(name, OBJECTIVES))
-        if loop and name == "throughput":
-            raise WorkbenchError(
-                "A frame loop runs one input at a time.", "Leave out `--objective`."
-            )
-        least = None if is_unset(min_cosine) else as_amount(min_cosine, "The minimum cosine")
-        if least is not None and least > 1:
-            raise WorkbenchError(
-                f"A cosine cannot be {min_cosine}.", "Give a value of at most 1, such as 0.99."
-            )
-        limit = (
-            None
-            if is_unset(max_p99)
-            else as_amount(str(max_p99).removesuffix("ms"), "The limit on p99")
+        """Check the user's values, which may be text, and return the goal that they describe."""
+        return cls(
+            objective=_read_objective(objective, loop),
+            min_cosine=_read_min_cosine(min_cosine),
+            max_p99_ms=_read_max_p99(max_p99),
+            loop=loop,
+            denormals_as_zero=denormals_as_zero,
         )
-        return cls(name, least, limit, loop)
 
     def allows_loss(self, settings: Settings) -> bool:
+        """Say whether the user gave any limit on the loss of accuracy, and so allowed one."""
         limits = (self.min_cosine, settings.max_changed, settings.tolerance, settings.metric)
         return any(limit is not None for limit in limits)
 
     @property
     def needs_fresh_process(self) -> bool:
+        """Whether each sample of the objective needs a process of its own."""
         return self.objective in ("startup", "memory")
 
     def period_ms(self, run_ms: float) -> float:
-        """Between paced calls: that of `--fps`, or else one that leaves the model idle."""
-        return 1000 / self.loop.fps if self.loop else max(_USUAL_PERIOD_MS, 2 * run_ms)
+        """Return the time between paced calls: that of `--fps`, or one that leaves a pause."""
+        if self.loop:
+            return 1000 / self.loop.fps
+        return max(_USUAL_PERIOD_MS, 2 * run_ms)
+
+
+@dataclass(frozen=True)
+class TuningRequest:
+    """The arguments of `tune` that apply to a model, a program and a pipeline alike."""
+
+    providers: Candidates
+    out: PathLike
+    goal: Goal
+    names_objective: bool  # If not, a recording may suggest one.
+    settings: Settings
+
+
+def _read_objective(objective: str | None, loop: FrameLoop | None) -> str:
+    if is_unset(objective):
+        return "p99" if loop else "latency"
+    name = str(objective).lower()
+    name = _ALIASES.get(name, name)
+    if name not in OBJECTIVES:
+        raise WorkbenchError(f"There is no objective '{objective}'.", choices(name, OBJECTIVES))
+    if loop and name == "throughput":
+        raise WorkbenchError("A frame loop runs one input at a time.", "Leave out `--objective`.")
+    return name
+
+
+def _read_min_cosine(given: Any) -> float | None:
+    if is_unset(given):
+        return None
+    cosine = as_amount(given, "The minimum cosine")
+    if cosine > 1:
+        remedy = "Give a value of at most 1, such as 0.99."
+        raise WorkbenchError(f"A cosine cannot be {given}.", remedy)
+    return cosine
+
+
+def _read_max_p99(given: Any) -> float | None:
+    if is_unset(given):
+        return None
+    return as_amount(str(given).removesuffix("ms"), "The limit on p99")

@@ -1,8 +1,9 @@
 """The answer of `tune`."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,34 +13,50 @@ from workbench.results.gates import GateOutcome
 from workbench.results.records import Agreement, Comparison, Evidence, Interval, Measurement, Record
 from workbench.results.text import Row, counted, duration, number, size, span
 
-# The column name of each cost, and how a gain in it is worded.
+
+class Objective(NamedTuple):
+    """How the cost of one objective is shown."""
+
+    column: str
+    gain: str  # the words for a gain in it
+
+
 OBJECTIVES = {
-    "latency": (
-        "time per {per} (ms)",
-        "{gain}× as fast as {old}: {now} per {per} instead of {was}",
+    "latency": Objective(
+        column="time per {per} (ms)",
+        gain="{gain}× as fast as {old}: {now} per {per} instead of {was}",
     ),
-    "p99": (
-        "p99 latency (ms)",
-        "{gain}× as fast as {old}: a p99 latency of {now} instead of {was}",
+    "p99": Objective(
+        column="p99 latency (ms)",
+        gain="{gain}× as fast as {old}: a p99 latency of {now} instead of {was}",
     ),
-    "throughput": (
-        "time per input (ms)",
-        "{gain}× as fast as {old} in throughput: {now} per input instead of {was}",
+    "throughput": Objective(
+        column="time per input (ms)",
+        gain="{gain}× as fast as {old} in throughput: {now} per input instead of {was}",
     ),
-    "cpu": (
-        "CPU time per {per} (ms)",
-        "{gain}× as efficient as {old}: {now} of CPU time per {per} instead of {was}",
+    "cpu": Objective(
+        column="CPU time per {per} (ms)",
+        gain="{gain}× as efficient as {old}: {now} of CPU time per {per} instead of {was}",
     ),
-    "startup": (
-        "time to the first result (ms)",
-        "{gain}× as fast to start as {old}: {now} to the first result instead of {was}",
+    "startup": Objective(
+        column="time to the first result (ms)",
+        gain="{gain}× as fast to start as {old}: {now} to the first result instead of {was}",
     ),
-    "memory": (
-        "memory (MB, mean of peak and after running)",
-        "{gain}× as memory-efficient as {old}: {now} instead of {was}",
+    "memory": Objective(
+        column="memory (MB, mean of peak and after running)",
+        gain="{gain}× as memory-efficient as {old}: {now} instead of {was}",
     ),
 }
-_FIELDS = {"p99": "p99_ms", "cpu": "cpu_ms", "startup": "start_ms"}
+# The field of `Usage` that is an objective's cost. Memory has two.
+_COST_FIELDS = {
+    "latency": "input_ms",
+    "throughput": "input_ms",
+    "p99": "p99_ms",
+    "cpu": "cpu_ms",
+    "startup": "start_ms",
+}
+_FRAME_PARTS = ("waking late", "pre-processing", "the model", "post-processing")
+_MOST_NAMED = 3  # steps in one sentence of the headline; the tables have them all
 _OUTCOME_WORDS = {
     "start": "starting point",
     "undecided": "too close to call",
@@ -62,17 +79,19 @@ class Usage(Record, frozen=True, kw_only=True):
     held_bytes: int  # after the inputs have run
 
     def cost(self, objective: str) -> float:
+        """Return the objective's value: milliseconds, or the mean of peak and held memory in MB."""
         if objective == "memory":
             return (self.peak_bytes + self.held_bytes) / 2e6
-        return float(getattr(self, _FIELDS.get(objective, "input_ms")))
+        return float(getattr(self, _COST_FIELDS[objective]))
 
     def costing(self, objective: str, cost: float) -> "Usage":
-        """With the objective's value from the paired ratio, so that it divides to the gain."""
+        """Return a copy with that cost, so that the costs before and after divide to the gain."""
         if objective == "memory":
             scale = cost / self.cost(objective)
-            peak, held = round(self.peak_bytes * scale), round(self.held_bytes * scale)
-            return replace(self, peak_bytes=peak, held_bytes=held)
-        changes = {_FIELDS.get(objective, "input_ms"): cost}
+            peak_bytes = round(self.peak_bytes * scale)
+            held_bytes = round(self.held_bytes * scale)
+            return replace(self, peak_bytes=peak_bytes, held_bytes=held_bytes)
+        changes = {_COST_FIELDS[objective]: cost}
         if "input_ms" in changes and self.latency_ms == self.input_ms:
             changes["latency_ms"] = cost
         return replace(self, **changes)
@@ -102,11 +121,14 @@ class Attempt(Record, frozen=True, kw_only=True):
         """How many times as good as the best before it. Higher is better."""
         if self.against_best is None:
             return None
-        ratio = self.against_best.ratio
-        return 1 / ratio if ratio else ratio
+        if not self.against_best.ratio:
+            return self.against_best.ratio
+        return 1 / self.against_best.ratio
 
 
 class Frames(Record, frozen=True, kw_only=True):
+    """The times of the frames in a loop at the user's frame rate."""
+
     fps: float
     p99_ms: float
     missed: int
@@ -116,31 +138,48 @@ class Frames(Record, frozen=True, kw_only=True):
 
     @property
     def spans_ms(self) -> dict[str, list[float]]:
-        """Each part of each frame."""
-        woke = self.woke_ms or [0.0] * len(self.ends_ms)
-        moments = [(0, awake, *ends) for awake, ends in zip(woke, self.ends_ms, strict=True)]
-        names = ("waking late", "pre-processing", "the model", "post-processing")
-        return {name: [each[n + 1] - each[n] for each in moments] for n, name in enumerate(names)}
+        """The time of each part, in each frame."""
+        all_woke_ms = self.woke_ms
+        if not all_woke_ms:  # Older results lack it.
+            all_woke_ms = (0.0,) * len(self.ends_ms)
+        spans: dict[str, list[float]] = {part: [] for part in _FRAME_PARTS}
+        for woke_ms, ends_ms in zip(all_woke_ms, self.ends_ms, strict=True):
+            start_ms = 0.0
+            for part, end_ms in zip(_FRAME_PARTS, (woke_ms, *ends_ms), strict=True):
+                spans[part].append(end_ms - start_ms)
+                start_ms = end_ms
+        return spans
 
     @property
     def parts_ms(self) -> dict[str, float]:
-        return {name: median(spans) for name, spans in self.spans_ms.items()}
+        """The median time of each part of a frame."""
+        return {part: median(spans) for part, spans in self.spans_ms.items()}
 
 
 class ProgramCost(Record, frozen=True):
+    """What a program takes for one run, call or pass."""
+
     wall_ms: float
     cpu_ms: float
     tokens_per_second: float | None = None
 
     def of(self, objective: str) -> float:
-        return self.cpu_ms if objective == "cpu" else self.wall_ms
+        """Return the time that the objective counts."""
+        if objective == "cpu":
+            return self.cpu_ms
+        return self.wall_ms
 
     def scaled(self, wall_ratio: float, cpu_ratio: float) -> "ProgramCost":
-        rate = self.tokens_per_second and self.tokens_per_second / wall_ratio
+        """Return the cost with its times multiplied by these ratios."""
+        rate = self.tokens_per_second
+        if rate:
+            rate /= wall_ratio
         return ProgramCost(self.wall_ms * wall_ratio, self.cpu_ms * cpu_ratio, rate)
 
 
 class TunedProgram(Record, frozen=True, kw_only=True):
+    """What a whole program takes before and after tuning."""
+
     name: str
     per: Literal["run", "call", "pass"]  # of a program, of a server, or of a pipeline
     before: ProgramCost
@@ -150,6 +189,8 @@ class TunedProgram(Record, frozen=True, kw_only=True):
 
 
 class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
+    """What `tune` tried, what it chose, and how much that gains."""
+
     costs_rank: ClassVar[int] = 0  # It measures all of a model's costs under one load.
 
     objective: str
@@ -185,74 +226,103 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
     @property
     def unit(self) -> str:
         """The title of the cost that was tuned for."""
-        per = self.program.per if self.program else "run"
-        return OBJECTIVES[self.objective][0].format(per=per)
+        return OBJECTIVES[self.objective].column.format(per=self._per)
+
+    @property
+    def _per(self) -> str:
+        return self.program.per if self.program else "run"
+
+    @property
+    def _is_estimated(self) -> bool:
+        return self.program is not None and self.program.evidence == "estimated"
 
     @property
     def advice(self) -> str:
-        if self.program and self.steps:
-            return f"Run {self.program.name} with {'; '.join(self.steps)}."
-        if self.program and self.interrupted:
-            return "Interrupted before any improvement was found."
+        """What to do, in one sentence."""
         if self.program:
-            doubt = (
-                "Inconclusive: no improvement could be shown. "
-                if self.verdict == "inconclusive"
-                else ""
-            )
-            return f"{doubt}Keep {self.program.name} as it is."
-        if not self.steps and self.verdict == "inconclusive" and self.speedup is not None:
+            return self._program_advice(self.program.name)
+        if self.steps:
+            # A change of provider is a step under the provider's name. That is said once.
+            other_steps = [step for step in self.steps if step != self.provider]
+            if other_steps:
+                return f"Use {self.provider} with {'; '.join(other_steps)}."
+            return f"Use {self.provider}."
+        if self.verdict == "inconclusive" and self.speedup is not None:
             return (
                 "Inconclusive: no improvement could be shown, so the recipe uses the default "
                 f"settings of {self.provider}."
             )
-        if not self.steps:
-            return f"Keep the default settings, on {self.provider}."
-        steps = "; ".join(step for step in self.steps if step != self.provider)
-        return f"Use {self.provider} with {steps}." if steps else f"Use {self.provider}."
+        return f"Keep the default settings, on {self.provider}."
+
+    def _program_advice(self, name: str) -> str:
+        if self.steps:
+            return f"Run {name} with {'; '.join(self.steps)}."
+        if self.interrupted:
+            return "Interrupted before any improvement was found."
+        if self.verdict == "inconclusive":
+            return f"Inconclusive: no improvement could be shown. Keep {name} as it is."
+        return f"Keep {name} as it is."
 
     @property
     def costs(self) -> tuple[float, float] | None:
-        """The recipe's and the defaults', which divide to `speedup`."""
+        """The costs of the recipe and of the defaults, which divide to `speedup`."""
         if self.program:
             return self.program.after.of(self.objective), self.program.before.of(self.objective)
         if self.before and self.after:
             return self.after.cost(self.objective), self.before.cost(self.objective)
-        theirs = median(each for _, each in self.pairs) if self.pairs else None
-        return (theirs / self.speedup, theirs) if theirs and self.speedup else None
+        # Older results have only the pairs.
+        if not (self.pairs and self.speedup):
+            return None
+        default_cost = median(plain for _, plain in self.pairs)
+        if not default_cost:
+            return None
+        return default_cost / self.speedup, default_cost
 
     @property
     def gain(self) -> str:
+        """How much the recipe gains, in one sentence."""
         if self.speedup is None:
             return "Nothing was timed, because the device is emulated."
-        if not (self.pairs and (costs := self.costs)):
-            tried = sum(each.outcome not in ("start", "left out") for each in self.attempts)
-            better = "smaller in memory" if self.objective == "memory" else "faster"
-            if self.verdict == "inconclusive":
-                return (
-                    f"The search tested {counted(tried, 'other configuration')}, and could not "
-                    f"confirm that any is {better}."
-                )
-            few = ("No alternative was tried.", f"The one alternative tried was not {better}.")
-            return (
-                few[tried] if tried < 2 else f"None of the {tried} alternatives tried was {better}."
-            )
-        now, was = (size(c * 1e6) if self.objective == "memory" else duration(c) for c in costs)
-        gain = OBJECTIVES[self.objective][1].format(
+        costs = self.costs
+        if not (self.pairs and costs):
+            return self._no_gain()
+
+        tuned_cost, default_cost = costs
+        gain = OBJECTIVES[self.objective].gain.format(
             gain=number(self.speedup),
             old="before" if self.program else f"the default settings on {self.baseline}",
-            per=self.program.per if self.program else "run",
-            now=now,
-            was=was,
+            per=self._per,
+            now=self._cost_text(tuned_cost),
+            was=self._cost_text(default_cost),
         )
         if not self.steps:
             return f"When measured again, the best configuration found was only {gain}."
-        if self.program and self.program.evidence == "estimated":
+        if self._is_estimated:
             return f"That is an estimated {gain}."
         return f"That is {gain}."
 
+    def _cost_text(self, cost: float) -> str:
+        if self.objective == "memory":
+            return size(cost * 1e6)
+        return duration(cost)
+
+    def _no_gain(self) -> str:
+        tried = sum(attempt.outcome not in ("start", "left out") for attempt in self.attempts)
+        better = "smaller in memory" if self.objective == "memory" else "faster"
+        if self.verdict == "inconclusive":
+            return (
+                f"The search tested {counted(tried, 'other configuration')}, and could not "
+                f"confirm that any is {better}."
+            )
+        if tried == 0:
+            return "No alternative was tried."
+        if tried == 1:
+            return f"The one alternative tried was not {better}."
+        return f"None of the {tried} alternatives tried was {better}."
+
     @property
     def certainty(self) -> str:
+        """What the gain rests on, in one sentence."""
         if self.program and not self.pairs:
             return "The tuned folder changes no session."
         if not self.pairs:
@@ -261,7 +331,7 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
                 "reference."
             )
         source = "new processes"
-        if self.program and self.program.evidence == "estimated":
+        if self._is_estimated:
             source = "replays of the recording, with its time outside ONNX Runtime"
         elif self.program:
             source = "runs"
@@ -272,54 +342,67 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
 
     @property
     def headline(self) -> str:
-        parts = [self.advice, self.gain]
+        """The advice and the gain, and then what they cost and leave open."""
+        sentences = [self.advice, self.gain]
         if self.is_lossy and self.agreement:
-            parts.append(f"It is lossy: {self.agreement.loss_text}.")
+            sentences.append(f"It is lossy: {self.agreement.loss_text}.")
         if self.objective == "throughput" and self.after:
-            parts.append(f"A request takes {duration(self.after.latency_ms)}.")
-        if self.program and self.steps and (rate := self.program.after.tokens_per_second):
-            was = self.program.before.tokens_per_second or 0
-            parts.append(f"Tokens per second go from {number(was)} to {number(rate)}.")
+            sentences.append(f"A request takes {duration(self.after.latency_ms)}.")
+        if self.program and self.steps and self.program.after.tokens_per_second:
+            old_rate = number(self.program.before.tokens_per_second or 0)
+            new_rate = number(self.program.after.tokens_per_second)
+            sentences.append(f"Tokens per second go from {old_rate} to {new_rate}.")
+        sentences += self._limit_sentences()
+        undecided = [attempt.name for attempt in self.attempts if attempt.outcome == "undecided"]
+        if undecided:
+            sentences.append(f"Too close to call: {_first_few(undecided)}.")
+        if self.untried:
+            sentences.append(f"Not tried: {_first_few(self.untried)}.")
+        return " ".join(sentences)
+
+    def _limit_sentences(self) -> Iterator[str]:
         if self.max_p99_ms and self.after:
             verb = "meets" if self.after.p99_ms <= self.max_p99_ms else "misses"
-            p99, limit = duration(self.after.p99_ms), duration(self.max_p99_ms)
-            parts.append(f"The p99 latency is {p99}, which {verb} the limit of {limit}.")
+            p99 = duration(self.after.p99_ms)
+            limit = duration(self.max_p99_ms)
+            yield f"The p99 latency is {p99}, which {verb} the limit of {limit}."
         if self.frames:
-            verb, p99 = (
-                "reaches" if self.frames.fits else "does not reach",
-                duration(self.frames.p99_ms),
-            )
-            parts.append(f"It {verb} {self.frames.fps:g} frames per second (p99 latency {p99}).")
-        undecided = [each.name for each in self.attempts if each.outcome == "undecided"]
-        for title, names in (("Too close to call", undecided), ("Not tried", self.untried)):
-            more = f", and {len(names) - 3} more" if len(names) > 3 else ""
-            parts += [f"{title}: {'; '.join(names[:3])}{more}."] if names else []
-        return " ".join(parts)
+            verb = "reaches" if self.frames.fits else "does not reach"
+            p99 = duration(self.frames.p99_ms)
+            yield f"It {verb} {self.frames.fps:g} frames per second (p99 latency {p99})."
 
     @property
     def context(self) -> str:
+        """Where it was measured, and what the gain rests on."""
         return f"{self._setting()} · {self.certainty}"
 
     def rows(self) -> list[Row]:
-        rows: list[Row] = [
-            {
-                "configuration": each.name,
-                "outcome": _OUTCOME_WORDS.get(each.outcome, each.outcome),
-                self.unit: each.cost,
-                "gain over the previous best (×)": each.gain_over_best,
-                "cosine similarity": None if each.cosine is None else f"{each.cosine:.4f}",
-                **({"your metric": each.metric} if self.attempts[0].metric is not None else {}),
-                "reason": each.reason,
-            }
-            for each in self.attempts
-            if each.outcome != "left out"
-        ]
-        if self.pairs and (costs := self.costs):  # What the search saw is flattered by luck.
-            last: Row = {"configuration": "final result", self.unit: costs[0]}
-            rows.append(dict.fromkeys(rows[0]) | last | {"reason": _FINAL_REASON})
+        """Return a row for each configuration that was tried, and one for the final result."""
+        tried = [attempt for attempt in self.attempts if attempt.outcome != "left out"]
+        rows = [self._attempt_row(attempt) for attempt in tried]
+        if self.pairs and self.costs:  # What the search saw is flattered by luck.
+            final: Row = dict.fromkeys(rows[0])
+            final["configuration"] = "final result"
+            final[self.unit] = self.costs[0]
+            final["reason"] = _FINAL_REASON
+            rows.append(final)
         return rows
 
+    def _attempt_row(self, attempt: Attempt) -> Row:
+        row: Row = {
+            "configuration": attempt.name,
+            "outcome": _OUTCOME_WORDS.get(attempt.outcome, attempt.outcome),
+            self.unit: attempt.cost,
+            "gain over the previous best (×)": attempt.gain_over_best,
+            "cosine similarity": None if attempt.cosine is None else f"{attempt.cosine:.4f}",
+        }
+        if self.attempts[0].metric is not None:
+            row["your metric"] = attempt.metric
+        row["reason"] = attempt.reason
+        return row
+
     def measurements(self) -> list[Measurement]:
+        """Return the gain, for `compare`."""
         return [self._measured(self.objective, "speedup", self.speedup, ci=self.speedup_ci)]
 
     @property
@@ -371,47 +454,55 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
         )
 
     def more_tables(self) -> dict[str, list[Row]]:
-        left_out = (each for each in self.attempts if each.outcome == "left out")
-        return {
-            "Before and after": self._usage_rows(),
-            "Not tried": [{"what": each.name, "reason": each.reason} for each in left_out],
-        }
+        """Return the costs before and after, and what was left out."""
+        left_out: list[Row] = []
+        for attempt in self.attempts:
+            if attempt.outcome == "left out":
+                left_out.append({"what": attempt.name, "reason": attempt.reason})
+        return {"Before and after": self._before_and_after(), "Not tried": left_out}
 
-    def _usage_rows(self) -> list[Row]:
-        if program := self.program:
-            sides = {"unchanged": program.before, "tuned": program.after}
-            return [
-                {
-                    "program": name,
-                    f"time per {program.per} (ms)": each.wall_ms,
-                    f"CPU time per {program.per} (ms)": each.cpu_ms,
-                    **(
-                        {"tokens per second": each.tokens_per_second}
-                        if each.tokens_per_second
-                        else {}
-                    ),
-                }
-                for name, each in [*sides.items()][: 2 if self.steps else 1]
-            ]
-        paced = f", one every {duration(self.period_ms or 0)}" if self.objective == "cpu" else ""
-        return [
-            {
-                "recipe": name,
-                "latency (ms)": each.latency_ms,
-                "p99 (ms)": each.p99_ms,
-                **(
-                    {"inputs per second": 1000 / each.input_ms}
-                    if self.objective == "throughput"
-                    else {}
-                ),
-                f"CPU time per input{paced} (ms)": each.cpu_ms,
-                "start-up (ms)": each.start_ms,
-                "peak memory (MB)": each.peak_bytes / 1e6,
-                "memory after running (MB)": each.held_bytes / 1e6,
-            }
-            for name, each in (("defaults", self.before), ("tuned", self.after))
-            if each and (self.steps or name == "defaults")
-        ]
+    def _before_and_after(self) -> list[Row]:
+        rows = []
+        if self.program:
+            rows.append(self._program_row("unchanged", self.program.before))
+            if self.steps:
+                rows.append(self._program_row("tuned", self.program.after))
+            return rows
+        if self.before:
+            rows.append(self._usage_row("defaults", self.before))
+        if self.after and self.steps:
+            rows.append(self._usage_row("tuned", self.after))
+        return rows
+
+    def _program_row(self, name: str, cost: ProgramCost) -> Row:
+        row: Row = {
+            "program": name,
+            f"time per {self._per} (ms)": cost.wall_ms,
+            f"CPU time per {self._per} (ms)": cost.cpu_ms,
+        }
+        if cost.tokens_per_second:
+            row["tokens per second"] = cost.tokens_per_second
+        return row
+
+    def _usage_row(self, name: str, usage: Usage) -> Row:
+        row: Row = {"recipe": name, "latency (ms)": usage.latency_ms, "p99 (ms)": usage.p99_ms}
+        if self.objective == "throughput":
+            row["inputs per second"] = 1000 / usage.input_ms
+        pace = ""
+        if self.objective == "cpu":
+            pace = f", one every {duration(self.period_ms or 0)}"
+        row[f"CPU time per input{pace} (ms)"] = usage.cpu_ms
+        row["start-up (ms)"] = usage.start_ms
+        row["peak memory (MB)"] = usage.peak_bytes / 1e6
+        row["memory after running (MB)"] = usage.held_bytes / 1e6
+        return row
+
+
+def _first_few(names: Sequence[str]) -> str:
+    text = "; ".join(names[:_MOST_NAMED])
+    if len(names) > _MOST_NAMED:
+        text += f", and {len(names) - _MOST_NAMED} more"
+    return text
 
 
 def _model_costs(usage: Usage | None, file_bytes: int | None) -> ModelCosts:

@@ -1,18 +1,27 @@
 """Tune a model, a recorded program or a pipeline."""
 
-import dataclasses
 import os
+import time
 from typing import Annotated
 
 from workbench.arguments import is_unset
 from workbench.commands.copies.request import given_pipeline
+from workbench.commands.tune.confirmation import conclude
+from workbench.commands.tune.findings import busy_findings
 from workbench.commands.tune.frames import FrameLoop
-from workbench.commands.tune.goal import Goal
-from workbench.commands.tune.model import tune_model
+from workbench.commands.tune.goal import Goal, TuningRequest
+from workbench.commands.tune.model import (
+    claim_folder,
+    measure_frames,
+    plan_experiment,
+    search_model,
+    summarize,
+    write_folder,
+)
 from workbench.commands.tune.program.command import tune_command
 from workbench.commands.tune.program.pipeline import tune_pipeline
 from workbench.commands.tune.program.run import check_request, tune_recording
-from workbench.commands.tune.program.sessions import ProgramRequest
+from workbench.commands.tune.recipes import Recipes
 from workbench.commands.tune.result import OBJECTIVES, Tuning
 from workbench.commands.watch.saved import open_recording
 from workbench.errors import WorkbenchError
@@ -78,29 +87,59 @@ def tune(
         What was tried, and the gain. `.verdict` is `faster`, `keep-defaults` or `inconclusive`, and
         `.recipe` is the script in that folder.
     """
+    began = time.monotonic()
     parsed = Settings.parse(settings)
-    goal = Goal.read(objective, min_cosine, max_p99, FrameLoop.read(fps, pre, post))
-    goal = dataclasses.replace(goal, denormals_as_zero=denormals_as_zero)
-    request = ProgramRequest(providers, out, goal, not is_unset(objective), parsed)
+    loop = FrameLoop.read(fps, pre, post)
+    goal = Goal.read(objective, min_cosine, max_p99, loop, denormals_as_zero)
+    request = TuningRequest(providers, out, goal, not is_unset(objective), parsed)
+
+    # A program and a pipeline are recorded, and tuned on a replay.
     recording = open_recording(model)
+    _check_command(command, model, pipeline, has_recording=recording is not None, rerun=rerun)
     if command is not None:
-        _check_command(model, pipeline, has_recording=recording is not None, rerun=rerun)
-        check_request(request)
         return tune_command(command, recording, request, rerun=rerun)
-    if rerun:
-        cause = "`--rerun` needs the program's command, which a recording does not hold."
-        raise WorkbenchError(cause, "Give it: `workbench tune --rerun -- python app.py`.")
-    if described := given_pipeline(model, pipeline, steps):
-        return tune_pipeline(*described, steps, request)
+    if name_and_file := given_pipeline(model, pipeline, steps):
+        return tune_pipeline(*name_and_file, steps, request)
     if recording:
         check_request(request)
         return tune_recording(recording, request)
-    return tune_model(model, providers, out, goal, parsed, allow_unavailable)
+
+    # A model is tuned by running its recipes.
+    experiment = plan_experiment(model, request)
+    output = claim_folder(out, experiment)
+    with experiment:
+        recipes = Recipes(experiment, goal)
+        with recipes.stack:
+            findings = [*experiment.findings, *busy_findings()]
+            search = search_model(recipes, allow_unavailable=allow_unavailable)
+            outcome = conclude(search)
+            frames = measure_frames(recipes, search, outcome.shipped)
+            script = write_folder(output, recipes, search.defaults, outcome.shipped)
+    return summarize(
+        recipes,
+        search,
+        outcome,
+        frames=frames,
+        script=script,
+        earlier_findings=findings,
+        seconds=time.monotonic() - began,
+    )
 
 
 def _check_command(
-    model: PathLike, pipeline: PathLike | None, *, has_recording: bool, rerun: bool
+    command: Words | None,
+    model: PathLike,
+    pipeline: PathLike | None,
+    *,
+    has_recording: bool,
+    rerun: bool,
 ) -> None:
+    """Refuse a command that is missing, or that does not go with the other arguments."""
+    if command is None:
+        if rerun:
+            cause = "`--rerun` needs the program's command, which a recording does not hold."
+            raise WorkbenchError(cause, "Give it: `workbench tune --rerun -- python app.py`.")
+        return
     if has_recording and not rerun:
         cause = "A recording is tuned without its program, so the command would not be used."
         raise WorkbenchError(cause, "Leave out the command, or add `--rerun` to run it too.")

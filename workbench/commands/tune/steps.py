@@ -1,7 +1,13 @@
-"""What the search may try next. Each stage offers candidates to the best configuration so far."""
+"""What the search may try next. Each stage offers candidates to the best configuration so far.
+
+To try a session option, add a line to `SESSION_STEPS`. For any other step, add a method to
+`SearchSteps` that yields its candidates, and name it in `stages`.
+"""
 
 import functools
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,285 +22,392 @@ from workbench.results.text import counted
 from workbench.traces.model_facts import has_denormal_weights
 from workbench.worker.processes import usable_cores
 
-_TRANSFORMER_OPERATORS = {"Softmax", "Erf"}
-_NO_TOLERANCE = "it is lossy, and `--max-changed` was not given"
-_SIZES_ASSUMED = "the sizes were assumed; give them with `--dim`, `--shape` or `--inputs`"
-FLUSHED = "denormals as zero"
-SPINNING = "session.intra_op.allow_spinning"
 ModelStep = SearchStep[Configuration]
 
 
+@dataclass(frozen=True)
+class SessionStep:
+    """A step that only sets session options. It is tried on models and on programs."""
+
+    name: str
+    options: dict[str, Any]  # attributes of `SessionOptions`, or config entries
+    objectives: tuple[str, ...]  # those that it may improve
+
+
+SESSION_STEPS = (
+    SessionStep(
+        "no arena", {"enable_cpu_mem_arena": False, "enable_mem_pattern": False}, ("memory",)
+    ),
+    SessionStep("no prepacking", {"session.disable_prepacking": "1"}, ("memory",)),
+)
+
+FLUSHED = "denormals as zero"
+SPINNING = "session.intra_op.allow_spinning"
+THREADS = "intra_op_num_threads"
+
+# A transformer block has one of these operators, and at least the products of its attention.
+_TRANSFORMER_OPERATORS = {"Softmax", "Erf"}
+_LEAST_TRANSFORMER_MATMULS = 4
+# Each size is a candidate that costs a process and a check, so there are only a few.
+_SMALL_THREAD_COUNTS = (2, 4, 8)
+_BATCH_SIZES = (4, 16)
+_CALLERS_ON_A_DEVICE = 2  # One can copy while the other computes.
+
+_SET_BY_USER = "you already set this option"
+_SIZES_ASSUMED = "the sizes were assumed; give them with `--dim`, `--shape` or `--inputs`"
+
+
+class _Int8Kind(NamedTuple):
+    method: str  # "dynamic" or "static"
+    fuses_first: bool
+
+
+class _Int8Weights(NamedTuple):
+    name_ending: str
+    per_channel: bool
+    reduced_range: bool
+
+
+# A later one is tried only if those before it give wrong outputs.
+_INT8_WEIGHTS = (
+    _Int8Weights(", per channel", per_channel=True, reduced_range=False),
+    _Int8Weights(", per channel, reduced range", per_channel=True, reduced_range=True),
+    _Int8Weights("", per_channel=False, reduced_range=False),
+)
+
+
 class SearchSteps:
+    """The stages for one model. Each takes the best configuration so far, and yields steps."""
+
     def __init__(self, recipes: Recipes, converter: ModelConverter) -> None:
-        self.recipes, self.converter, self.objective = recipes, converter, recipes.goal.objective
+        self.recipes = recipes
+        self.converter = converter
+        self.objective = recipes.goal.objective
         self.work = recipes.experiment.workload
         self._original = ModelVariant("original", self.work.graph)
 
     @property
     def stages(self) -> list[Stage[Configuration]]:
-        """The likeliest large gain first, as the budget may end at any point."""
-        settings = [self.threads, self.options, self.optimization]
+        """The stages, with the likeliest large gain first, as the budget may end at any point."""
+        if self.objective == "startup":
+            first = [self.precompiled, self.optimization, self.precision]
+            return [*first, self.threads, self.options, self.session_options]
+        if self.objective == "memory":
+            first = [self.session_options, self.precision]
+            return [*first, self.threads, self.optimization, self.precompiled]
+
         arithmetic = [self.denormals, self.precision, self.fusion]
+        settings = [self.options, self.optimization, self.session_options]
+        if self.objective == "throughput":
+            first = [*arithmetic, self.callers, self.batches, self.threads]
+            return [*first, *settings, self.other_precision, self.precompiled]
+
         last = [self.other_precision, self.shapes, self.binding, self.precompiled]
-        orders: dict[str, list[Stage[Configuration]]] = {
-            "startup": [
-                self.precompiled,
-                self.optimization,
-                self.precision,
-                self.threads,
-                self.options,
-            ],
-            "memory": [
-                self.allocation,
-                self.precision,
-                self.threads,
-                self.optimization,
-                self.precompiled,
-            ],
-            "cpu": [self.threads, *arithmetic, *settings[1:], *last],
-            "throughput": [
-                *arithmetic,
-                self.callers,
-                self.batches,
-                *settings,
-                self.other_precision,
-                self.precompiled,
-            ],
-        }
-        return orders.get(self.objective, [*arithmetic, *settings, *last])
+        if self.objective == "cpu":
+            return [self.threads, *arithmetic, *settings, *last]
+        return [*arithmetic, self.threads, *settings, *last]
 
-    def _unconvertible(self) -> str | None:
-        return "the .ort format cannot be converted" if self.work.graph.is_ort_format else None
+    # Options of the session and of the provider
 
-    def _why_not_fused(self, best: Configuration) -> str | None:
-        operators = self.work.graph.operators
-        if best.target.provider.builds_engine:
-            return f"{best.target.label} compiles the graph, and does its own fusion"
-        if not operators.keys() & _TRANSFORMER_OPERATORS or operators["MatMul"] < 4:
-            return "the model has no transformer block"
-        return self._unconvertible()
+    def session_options(self, best: Configuration) -> Iterator[ModelStep]:
+        """Try the `SESSION_STEPS` that may improve the objective."""
+        for step in SESSION_STEPS:
+            if self.objective in step.objectives:
+                yield self._session_step(best, step.name, step.options)
+
+    def denormals(self, best: Configuration) -> Iterator[ModelStep]:
+        """Treat denormal numbers as zero, if the weights have any."""
+        if best.target.provider.is_cpu and has_denormal_weights(self.work.graph):
+            yield self._session_step(best, FLUSHED, {FLUSH_DENORMALS: "1"})
+
+    def threads(self, best: Configuration) -> Iterator[ModelStep]:
+        """Try other sizes of the CPU's thread pool, and a pool that does not spin."""
+        if best.callers > 1:
+            yield SearchStep("threads", left_out="concurrent runs already share the cores")
+            return
+        if not best.target.provider.is_cpu:
+            yield SearchStep("threads", left_out="the provider does not use the CPU thread pool")
+            return
+        # By default ONNX Runtime takes one thread for each physical core of the machine.
+        cores = usable_cores()
+        counts = {1, cores, cores // 2} - {0}
+        counts.update(count for count in _SMALL_THREAD_COUNTS if count < cores)
+        for count in sorted(counts, reverse=self.objective != "cpu"):
+            yield self._session_step(best, counted(count, "thread"), {THREADS: count})
+        if cores > 1:
+            yield self._session_step(best, "no spinning", {SPINNING: "0"})
+
+    def optimization(self, best: Configuration) -> Iterator[ModelStep]:
+        """Try lower levels of graph optimization."""
+        levels = ["EXTENDED"]
+        if self.objective in ("startup", "memory"):
+            levels.append("BASIC")
+        for level in levels:
+            name = f"{level.lower()} optimization"
+            if best.saved:
+                yield SearchStep(name, left_out="the saved graph is already optimized")
+            elif best.target.provider.builds_engine and self.recipes.builds_slowly(best):
+                reason = f"{best.target.label} optimizes the graph itself, in a slow build"
+                yield SearchStep(name, left_out=reason)
+            else:
+                options = {"graph_optimization_level": f"ORT_ENABLE_{level}"}
+                yield self._session_step(best, name, options)
+
+    def _session_step(self, best: Configuration, name: str, options: dict[str, Any]) -> ModelStep:
+        if options.keys() & self.recipes.experiment.cpu.session_options.keys():
+            return SearchStep(name, left_out=_SET_BY_USER)
+        if options.items() <= best.target.session_options.items():
+            return SearchStep(name, left_out="it is set already")
+        return SearchStep(name, functools.partial(best.with_session, given=options))
+
+    def options(self, best: Configuration) -> Iterator[ModelStep]:
+        """Try the provider options that the provider's module lists as `worth_trying`."""
+        provider = best.target.provider
+        for key, value in provider.worth_trying:
+            name = f"{key}={value}"
+            option = (provider.options or {}).get(key)
+            if key in best.target.options:
+                yield SearchStep(name, left_out=_SET_BY_USER)
+            elif option and release(option.since) > release(best.target.runtime.version):
+                yield SearchStep(name, left_out=f"it needs ONNX Runtime {option.since}")
+            else:
+                yield SearchStep(name, functools.partial(best.with_options, given={key: value}))
+
+    # Changes to the model
+
+    def fusion(self, best: Configuration) -> Iterator[ModelStep]:
+        """Fuse the model's transformer blocks."""
+        if reason := self._why_not_fused(best):
+            yield SearchStep("fused", left_out=reason)
+        elif best.model.is_lossy:
+            yield SearchStep("fused", left_out="another conversion was already adopted")
+        else:
+            yield SearchStep("fused", lambda name: best.with_model((name,), self._fused))
 
     @functools.cached_property
     def _fused(self) -> ModelVariant:
         return self.converter.fused(self._original, quickly=True)
 
-    def fusion(self, best: Configuration) -> Iterator[ModelStep]:
-        why = "another conversion was already adopted" if best.model.is_lossy else None
-        yield SearchStep(
-            "fused",
-            lambda name: best.with_model((name,), self._fused),
-            self._why_not_fused(best) or why,
-        )
-
-    def denormals(self, best: Configuration) -> Iterator[ModelStep]:
-        if best.target.provider.is_cpu and has_denormal_weights(self.work.graph):
-            yield self._session(best, FLUSHED, **{FLUSH_DENORMALS: "1"})
-
-    def _why_not_lossy(self) -> str | None:
-        precision = self.work.graph.precision
-        why = self._unconvertible() or (None if self.recipes.allows_loss else _NO_TOLERANCE)
-        return why or (f"the model is {precision} already" if precision != "fp32" else None)
-
     def precision(self, best: Configuration) -> Iterator[ModelStep]:
-        """fp16 on a device, and on the CPU the kind of int8 that suits the model."""
-        provider, why = best.target.provider, self._why_not_lossy()
-
-        def half(name: str) -> Configuration:
-            if provider.fp16_switches:
-                switch = {provider.fp16_switches[0]: provider.switch_words[1]}
-                return best.with_options(name, switch, is_lossy=True)
-            with self.converter.judging_on(best.target):
-                return best.with_model((name,), self.converter.fp16(self._original))
-
-        on_host = None if provider.accelerator else "the CPU computes fp16 in fp32"
-        yield SearchStep("fp16", half, why or on_host, is_lossy=True)
-        if why:
-            yield SearchStep("int8", left_out=why)
-        elif on_host:
-            yield from self._int8(best, *self._int8_kinds(best)[0])
+        """Try fp16 on a device, and on the CPU the kind of int8 that suits the model."""
+        if reason := self._why_not_lossy():
+            yield SearchStep("fp16", left_out=reason)
+            yield SearchStep("int8", left_out=reason)
+        elif best.target.provider.accelerator:
+            yield SearchStep("fp16", functools.partial(self._in_fp16, best), is_lossy=True)
+        else:
+            yield SearchStep("fp16", left_out="the CPU computes fp16 in fp32")
+            yield from self._int8_steps(best, self._int8_kinds(best)[0])
 
     def other_precision(self, best: Configuration) -> Iterator[ModelStep]:
-        for kind, fuses in self._int8_kinds(best)[0 if best.target.provider.accelerator else 1 :]:
-            yield from () if self._why_not_lossy() else self._int8(best, kind, fuses)
-
-    def _int8_kinds(self, best: Configuration) -> list[tuple[str, bool]]:
-        """Each with whether to fuse first. Dynamic quantization leaves convolutions alone."""
-        operators, fuses = self.work.graph.operators, not self._why_not_fused(best)
-        if (
-            best.target.provider.accelerator
-            or operators["Conv"] > operators["MatMul"] + operators["Gemm"]
-        ):
-            return [("static", False)]
-        return [*([("dynamic", True)] if fuses else []), ("dynamic", False), ("static", False)]
-
-    def _int8(self, best: Configuration, kind: str, fuses: bool) -> Iterator[ModelStep]:
-        def make(steps: tuple[str, ...], options: tuple[bool, bool], _: str) -> Configuration:
-            source = self._fused if fuses else self._original
-            with self.converter.judging_on(best.target):
-                return best.with_model(steps, self.converter.int8(source, kind, *options))
-
-        ways = {
-            ", per channel": (True, False),
-            ", per channel, reduced range": (True, True),
-            "": (False, False),
-        }
-        for ending, options in ways.items():
-            steps = (*(["fused"] if fuses else []), f"int8 {kind}{ending}")
-            make_it, family = functools.partial(make, steps, options), f"{kind} {fuses}"
-            yield SearchStep(", ".join(steps), make_it, family=family, is_lossy=True)
-
-    def threads(self, best: Configuration) -> Iterator[ModelStep]:
-        if not best.target.provider.is_cpu or best.callers > 1:
-            why = (
-                "concurrent runs already share the cores"
-                if best.callers > 1
-                else "the provider does not use the CPU thread pool"
-            )
-            yield SearchStep("threads", left_out=why)
+        """Try the kinds of int8 that `precision` did not."""
+        if self._why_not_lossy():
             return
-        cores = usable_cores()
-        # By default it takes one thread for each physical core of the machine.
-        counts = {1, cores, cores // 2, *(n for n in (2, 4, 8) if n < cores)} - {0}
-        for count in sorted(counts, reverse=self.objective != "cpu"):
-            yield self._session(best, counted(count, "thread"), intra_op_num_threads=count)
-        if cores > 1:
-            yield self._session(best, "no spinning", **{SPINNING: "0"})
+        kinds = self._int8_kinds(best)
+        if not best.target.provider.accelerator:
+            kinds = kinds[1:]
+        for kind in kinds:
+            yield from self._int8_steps(best, kind)
 
-    def _session(self, best: Configuration, name: str, **given: object) -> ModelStep:
-        taken = given.keys() & self.recipes.experiment.cpu.session_options.keys()
-        why = "it is set already" if given.items() <= best.target.session_options.items() else None
-        return SearchStep(
-            name,
-            lambda step: best.with_session(step, given),
-            "you already set this option" if taken else why,
-        )
+    def _in_fp16(self, best: Configuration, name: str) -> Configuration:
+        provider = best.target.provider
+        if provider.fp16_switches:
+            switch = {provider.fp16_switches[0]: provider.switch_words[1]}
+            return best.with_options(name, switch, is_lossy=True)
+        with self.converter.judging_on(best.target):
+            return best.with_model((name,), self.converter.fp16(self._original))
 
-    def optimization(self, best: Configuration) -> Iterator[ModelStep]:
-        levels = ["EXTENDED", "BASIC"] if self.objective in ("startup", "memory") else ["EXTENDED"]
-        for level in levels:
-            name = f"{level.lower()} optimization"
-            step = self._session(best, name, graph_optimization_level=f"ORT_ENABLE_{level}")
-            why = "the saved graph is already optimized" if best.saved else None
-            if best.target.provider.builds_engine and self._is_slow(best):
-                why = why or f"{best.target.label} optimizes the graph itself, in a slow build"
-            yield SearchStep(name, left_out=why) if why else step
+    def _int8_kinds(self, best: Configuration) -> list[_Int8Kind]:
+        """Return the kinds of int8 that may help, the most suitable first."""
+        operators = self.work.graph.operators
+        static = _Int8Kind("static", fuses_first=False)
+        # Dynamic quantization leaves convolutions alone.
+        is_convolutional = operators["Conv"] > operators["MatMul"] + operators["Gemm"]
+        if best.target.provider.accelerator or is_convolutional:
+            return [static]
+        kinds = [_Int8Kind("dynamic", fuses_first=False), static]
+        if not self._why_not_fused(best):
+            kinds.insert(0, _Int8Kind("dynamic", fuses_first=True))
+        return kinds
 
-    def _is_slow(self, best: Configuration) -> bool:
-        return self.recipes.experiment.builds.is_slow(best.target.label)
+    def _int8_steps(self, best: Configuration, kind: _Int8Kind) -> Iterator[ModelStep]:
+        for weights in _INT8_WEIGHTS:
+            names = [f"int8 {kind.method}{weights.name_ending}"]
+            if kind.fuses_first:
+                names.insert(0, "fused")
+            make = functools.partial(self._in_int8, best, kind, weights, tuple(names))
+            yield SearchStep(", ".join(names), make, family=str(kind), is_lossy=True)
 
-    def allocation(self, best: Configuration) -> Iterator[ModelStep]:
-        yield self._session(best, "no arena", enable_cpu_mem_arena=False, enable_mem_pattern=False)
-        yield self._session(best, "no prepacking", **{"session.disable_prepacking": "1"})
-
-    def options(self, best: Configuration) -> Iterator[ModelStep]:
-        provider, version = best.target.provider, best.target.runtime.version
-        for key, value in provider.worth_trying:
-            known, why = (provider.options or {}).get(key), None
-            if key in best.target.options:
-                why = "you already set this option"
-            elif known and release(known.since) > release(version):
-                why = f"it needs ONNX Runtime {known.since}"
-
-            def make(name: str, own: dict[str, str] = {key: value}) -> Configuration:  # noqa: B006
-                return best.with_options(name, own)
-
-            yield SearchStep(f"{key}={value}", make, why)
+    def _in_int8(
+        self,
+        best: Configuration,
+        kind: _Int8Kind,
+        weights: _Int8Weights,
+        names: tuple[str, ...],
+        _joined_names: str,
+    ) -> Configuration:
+        source = self._fused if kind.fuses_first else self._original
+        with self.converter.judging_on(best.target):
+            model = self.converter.int8(
+                source, kind.method, weights.per_channel, weights.reduced_range
+            )
+        return best.with_model(names, model)
 
     def shapes(self, best: Configuration) -> Iterator[ModelStep]:
+        """Fix the model's input shapes."""
+
         def make(name: str) -> Configuration:
             return best.changed(name, model=self.converter.fixed(best.model))
 
-        is_open = any(not isinstance(s, int) for p in self.work.graph.inputs for s in p.shape or ())
-        why = None if is_open else "the shapes are already fixed"
-        why = why or self._unconvertible() or (_SIZES_ASSUMED if self.work.record.assumed else None)
-        if not (why or best.target.fixed_shapes):
-            why = "the recipe would then accept only one input size; `--fixed-shapes` allows that"
-        yield SearchStep("fixed shapes", make, why)
+        yield SearchStep("fixed shapes", make, left_out=self._why_not_fixed(best))
+
+    def _why_not_converted(self) -> str | None:
+        if self.work.graph.is_ort_format:
+            return "the .ort format cannot be converted"
+        return None
+
+    def _why_not_fused(self, best: Configuration) -> str | None:
+        if best.target.provider.builds_engine:
+            return f"{best.target.label} compiles the graph, and does its own fusion"
+        operators = self.work.graph.operators
+        has_products = operators["MatMul"] >= _LEAST_TRANSFORMER_MATMULS
+        if not (has_products and operators.keys() & _TRANSFORMER_OPERATORS):
+            return "the model has no transformer block"
+        return self._why_not_converted()
+
+    def _why_not_lossy(self) -> str | None:
+        if reason := self._why_not_converted():
+            return reason
+        if not self.recipes.allows_loss:
+            return "it is lossy, and `--max-changed` was not given"
+        if self.work.graph.precision != "fp32":
+            return f"the model is {self.work.graph.precision} already"
+        return None
+
+    def _why_not_fixed(self, best: Configuration) -> str | None:
+        sizes: list[object] = []
+        for port in self.work.graph.inputs:
+            sizes += port.shape or []
+        if all(isinstance(size, int) for size in sizes):
+            return "the shapes are already fixed"
+        if reason := self._why_not_converted():
+            return reason
+        if self.work.record.assumed:
+            return _SIZES_ASSUMED
+        if not best.target.fixed_shapes:
+            return "the recipe would then accept only one input size; `--fixed-shapes` allows that"
+        return None
+
+    # Ways to call the session
 
     def binding(self, best: Configuration) -> Iterator[ModelStep]:
-        provider, why = best.target.provider, None
-        if obstacle := provider.binding_obstacle(best.target.options):
-            why = obstacle
-        elif self.work.record.assumed:
-            why = _SIZES_ASSUMED
-        elif not self._keeps_shapes():
-            why = "it needs numeric tensors whose shapes do not change"
-        yield SearchStep(
-            "IO binding", lambda name: best.changed(name, binds=True), why, needs_timing=False
-        )
-        key = provider.capture_option or ""
+        """Try fixed buffers on the device, and with them a captured graph."""
+        provider = best.target.provider
+        reason = self._why_not_bound(best)
+        bind = functools.partial(best.changed, binds=True)
+        yield SearchStep("IO binding", bind, left_out=reason, needs_timing=False)
 
-        def capture(name: str) -> Configuration:
-            change = best.with_session if "." in key else best.with_options
-            return change(name, provider.capture_switch, binds=True)
-
-        if not key:
-            why = why or "the provider does not support graph capture"
+        if reason:
+            yield SearchStep("graph capture", left_out=reason)
+        elif not provider.capture_option:
+            reason = "the provider does not support graph capture"
+            yield SearchStep("graph capture", left_out=reason)
         elif provider.captures_by_default:
-            why = why or "the provider captures graphs by default"
-        yield SearchStep("graph capture", capture, why)
+            yield SearchStep("graph capture", left_out="the provider captures graphs by default")
+        else:
+            is_config_entry = "." in provider.capture_option
+            change = best.with_session if is_config_entry else best.with_options
+            capture = functools.partial(change, given=provider.capture_switch, binds=True)
+            yield SearchStep("graph capture", capture)
+
+    def _why_not_bound(self, best: Configuration) -> str | None:
+        if obstacle := best.target.provider.binding_obstacle(best.target.options):
+            return obstacle
+        if self.work.record.assumed:
+            return _SIZES_ASSUMED
+        if not self._keeps_shapes():
+            return "it needs numeric tensors whose shapes do not change"
+        return None
 
     def _keeps_shapes(self) -> bool:
-        reference, seen = self.recipes.experiment.reference, set()
-        for each, outputs in zip(reference.sets, reference.outputs, strict=True):
+        """Say whether all inputs and outputs are tensors of numbers, of one shape in every set."""
+        reference = self.recipes.experiment.reference
+        all_shapes = set()
+        for input_set, outputs in zip(reference.sets, reference.outputs, strict=True):
             values = [*self.work.feeds.values(), *outputs.values()]
-            if not all(
-                isinstance(v, np.ndarray) and v.dtype.kind != "O" and v.size for v in values
-            ):
+            if not all(map(_is_bindable, values)):
                 return False
-            seen.add((each.shapes, *(value.shape for value in values)))
-        return len(seen) == 1
+            all_shapes.add((input_set.shapes, *(value.shape for value in values)))
+        return len(all_shapes) == 1
 
     def batches(self, best: Configuration) -> Iterator[ModelStep]:
-        experiment = self.recipes.experiment
-        plan = "the shapes are fixed" if best.takes_one_shape else plan_batching(experiment)
-        if isinstance(plan, str):
-            yield SearchStep("a larger batch", left_out=plan)
+        """Let several requests share a run."""
+        if best.takes_one_shape:
+            yield SearchStep("a larger batch", left_out="the shapes are fixed")
             return
-        mix = experiment.reference.timed
-        is_varied = len({each.shapes for each in mix}) > 1
-        for size in (4, 16):
-            name = f"batches of {size}, sorted by length" if plan.padded else f"{size}× the batch"
-            too_few = (
-                f"{len(mix)} inputs are too few to measure it"
-                if is_varied and len(mix) < 2 * size
-                else None
-            )
-            yield SearchStep(
-                name, functools.partial(best.changed, batch=size, batching=plan), too_few
-            )
+        batching = plan_batching(self.recipes.experiment)
+        if isinstance(batching, str):
+            yield SearchStep("a larger batch", left_out=batching)
+            return
+
+        mix = self.recipes.experiment.reference.timed
+        is_varied = len({input_set.shapes for input_set in mix}) > 1
+        for size in _BATCH_SIZES:
+            name = f"{size}× the batch"
+            if batching.padded:
+                name = f"batches of {size}, sorted by length"
+            # Varied inputs are not repeated, and must fill two batches by themselves.
+            if is_varied and len(mix) < 2 * size:
+                yield SearchStep(name, left_out=f"{len(mix)} inputs are too few to measure it")
+            else:
+                make = functools.partial(best.changed, batch=size, batching=batching)
+                yield SearchStep(name, make)
 
     def callers(self, best: Configuration) -> Iterator[ModelStep]:
+        """Let several threads run the session at once."""
         provider = best.target.provider
-        count = usable_cores() if provider.is_cpu else 2
-        threads = {"intra_op_num_threads": 1} if provider.is_cpu else {}
-        why = "the provider allows only one run at a time" if provider.one_run_at_a_time else None
-        yield SearchStep(
-            f"{count} concurrent runs",
-            lambda name: best.with_session(name, threads, callers=count),
-            why or ("this machine has only one core" if count == 1 else None),
-        )
+        count = _CALLERS_ON_A_DEVICE
+        options = {}
+        if provider.is_cpu:
+            count = usable_cores()
+            options[THREADS] = 1
+
+        name = f"{count} concurrent runs"
+        if provider.one_run_at_a_time:
+            yield SearchStep(name, left_out="the provider allows only one run at a time")
+        elif count == 1:
+            yield SearchStep(name, left_out="this machine has only one core")
+        else:
+            make = functools.partial(best.with_session, given=options, callers=count)
+            yield SearchStep(name, make)
+
+    # Start-up
 
     def precompiled(self, best: Configuration, counts_start: bool = False) -> Iterator[ModelStep]:
+        """Keep what was compiled or optimized for the next start."""
         provider = best.target.provider
+        names: dict[Saved, str] = {}
         # A recipe knows only ONNX Runtime's route to a context; the provider's cache serves too.
-        ways: dict[Saved, object] = {
-            "context": provider.writes_context and not provider.context_options(),
-            "cache": best.target.cache_options,
-            "optimized": not provider.builds_engine and not self._unconvertible(),
-        }
-        names = {
-            "context": "precompiled",
-            "cache": "provider cache",
-            "optimized": "saved optimized graph",
-        }
-        for way in (way for way, offered in ways.items() if offered):
-            wanted = provider.builds_engine or counts_start or self.recipes.counts_start
+        if provider.writes_context and not provider.context_options():
+            names["context"] = "precompiled"
+        if best.target.cache_options:
+            names["cache"] = "provider cache"
+        if not provider.builds_engine and not self._why_not_converted():
+            names["optimized"] = "saved optimized graph"
+
+        reason = None
+        if not (provider.builds_engine or counts_start or self.recipes.counts_start):
+            reason = "it only shortens start-up"
+        for saved, name in names.items():
             yield SearchStep(
-                names[way],
-                functools.partial(best.changed, kind="saved", saved=way),
-                None if wanted else "it only shortens start-up",
+                name,
+                functools.partial(best.changed, kind="saved", saved=saved),
+                left_out=reason,
                 family="saved",
-                is_essential=self._is_slow(best),  # Or the recipe would build at every start.
+                is_essential=self.recipes.builds_slowly(best),  # Or it would build at every start.
                 needs_timing=False,
             )
+
+
+def _is_bindable(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind != "O" and value.size > 0

@@ -22,7 +22,8 @@ class Tunable(Protocol):
     """One way to run the subject."""
 
     @property
-    def steps(self) -> tuple[TuningStep, ...]: ...
+    def steps(self) -> tuple[TuningStep, ...]:
+        """The ways in which it differs from the defaults."""
 
 
 class Running(Protocol):
@@ -38,20 +39,23 @@ class Running(Protocol):
         """Whether several requests are in a run, or several runs at once."""
 
     def read(self) -> Reading:
-        """One turn under the objective's own load."""
+        """Run one turn under the objective's own load, and return its times."""
 
     def cost(self) -> float:
-        """One sample of the objective. It leaves the processes at rest."""
+        """Return one sample of the objective, and leave the processes at rest."""
 
-    def deactivate(self) -> None: ...
+    def deactivate(self) -> None:
+        """End its processes."""
 
 
-C = TypeVar("C", bound=Tunable)
-R = TypeVar("R", bound=Running)
+ConfigT = TypeVar("ConfigT", bound=Tunable)
+LiveT = TypeVar("LiveT", bound=Running)
 
 
 @dataclass(frozen=True)
 class Quality:
+    """How close a configuration's outputs are to the reference, and whether that will do."""
+
     agreement: Agreement
     fault: str | None = None  # why it is not good enough
     lacks_evidence: bool = False  # It is lossy, and these inputs could not show a loss.
@@ -59,18 +63,18 @@ class Quality:
 
 
 @dataclass(frozen=True)
-class Shipped(Generic[C]):
+class Shipped(Generic[ConfigT]):
     """A folder that stands alone, and has been checked after a move."""
 
-    configuration: C
+    configuration: ConfigT
     script: Path
     quality: Quality | None  # None: no step can change an output
     usage: Usage | None = None  # None on a software device, and for a program
     paced_cpu_ms: float | None = None
 
 
-class SearchSubject(ABC, Generic[C, R]):
-    """Every process that it starts ends with `stack`."""
+class SearchSubject(ABC, Generic[ConfigT, LiveT]):
+    """Starts, checks and ships configurations. Every process that it starts ends with `stack`."""
 
     def __init__(self, goal: Goal, budget: float, builds: Builds) -> None:
         self.goal = goal
@@ -84,39 +88,51 @@ class SearchSubject(ABC, Generic[C, R]):
         """Whether the time to make a session is part of the cost."""
 
     @abstractmethod
-    def enter(self, configuration: C) -> tuple[R, Quality | None]:
+    def enter(self, configuration: ConfigT) -> tuple[LiveT, Quality | None]:
         """Start it, and check its outputs on a sample. A failure is a ProviderError."""
 
     @abstractmethod
-    def ship(self, configuration: C) -> Shipped[C] | str:
+    def ship(self, configuration: ConfigT) -> Shipped[ConfigT] | str:
         """Write it as the user gets it, and check that on every input; or say what is wrong."""
 
     @abstractmethod
-    def start(self, configuration: C, script: Path | None) -> R:
-        """In new processes and with no check, from a shipped `script` if there is one."""
+    def start(self, configuration: ConfigT, script: Path | None) -> LiveT:
+        """Start it in new processes, with no check, from a shipped `script` if there is one."""
 
     @abstractmethod
-    def measure_pair(self, tuned: R, plain: R) -> Costs:
-        """Of two that have just started."""
+    def measure_pair(self, tuned: LiveT, plain: LiveT) -> Costs:
+        """Return the costs of two that have just started, measured side by side."""
 
     @abstractmethod
-    def builds_slowly(self, configuration: C) -> bool: ...
+    def builds_slowly(self, configuration: ConfigT) -> bool:
+        """Say whether its start has to wait for an engine to be built."""
 
-    def objection(self, tried: R, best: R) -> str | None:
-        """Why it may not replace the best, whatever it costs."""
+    def objection(self, tried: LiveT, best: LiveT) -> str | None:
+        """Say why it may not replace the best, whatever it costs."""
         return None
 
 
-def usage(lives: list[R]) -> Usage:
-    """Of one configuration, over these processes."""
-    readings = [reading for live in lives for reading in live.readings or [live.read()]]
-    calls = [ms for reading in readings for ms in reading["calls_ms"]]
+def usage(lives: list[LiveT]) -> Usage:
+    """Return what one configuration typically takes, over these processes."""
+    readings = []
+    for live in lives:
+        if not live.readings:
+            readings.append(live.read())
+        else:
+            readings += live.readings
+    calls_ms = []
+    for reading in readings:
+        calls_ms += reading["calls_ms"]
+
     input_ms = median(reading["input_ms"] for reading in readings)
+    latency_ms = input_ms
+    if lives[0].shares_runs:
+        latency_ms = sum(calls_ms) / len(calls_ms)
     return Usage(
         input_ms=input_ms,
-        latency_ms=sum(calls) / len(calls) if lives[0].shares_runs else input_ms,
-        p99_ms=statistics.p99(calls),
-        calls=len(calls),
+        latency_ms=latency_ms,
+        p99_ms=statistics.p99(calls_ms),
+        calls=len(calls_ms),
         cpu_ms=median(reading["cpu_ms"] for reading in readings),
         start_ms=median(live.start_ms for live in lives),
         peak_bytes=round(median(live.peak_bytes for live in lives)),

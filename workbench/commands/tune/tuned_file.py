@@ -42,7 +42,7 @@ apply_plans(onnxruntime, [TunedPlan(entry, FOLDER) for entry in MODELS], FOLDER)
 
 
 def write_tuned(folder: Path, plans: Sequence[ModelPlan]) -> Path:
-    """It is the plans, followed by a copy of the modules that apply them."""
+    """Write and return tuned.py: the plans, and then a copy of the modules that apply them."""
     imports, bodies = _copied_code()
     head = _HEAD.format(imports=imports, models=literal(list(plans)))
     folder.mkdir(parents=True, exist_ok=True)
@@ -52,15 +52,18 @@ def write_tuned(folder: Path, plans: Sequence[ModelPlan]) -> Path:
 
 @functools.cache
 def _copied_code() -> tuple[str, list[str]]:
+    """Return the imports of all modules, and the code of each one below its imports."""
     imports = set()
     bodies = []
     for name in _MODULES:
         source = Path(recorder.__file__).with_name(f"{name}.py").read_text("utf-8")
-        found = [n for n in ast.parse(source).body if isinstance(n, ast.Import | ast.ImportFrom)]
-        for node in found[1:]:  # The first is of `__future__`.
-            is_relative = getattr(node, "level", 0)
+        statements = ast.parse(source).body
+        nodes = [node for node in statements if isinstance(node, ast.Import | ast.ImportFrom)]
+        for node in nodes[1:]:  # The first is of `__future__`.
+            is_relative = isinstance(node, ast.ImportFrom) and node.level > 0
             if not is_relative:
                 imports.add(ast.unparse(node))
-        bodies.append("".join(source.splitlines(True)[found[-1].end_lineno :]).strip())
+        lines = source.splitlines(keepends=True)
+        bodies.append("".join(lines[nodes[-1].end_lineno :]).strip())
     ordered = sorted(imports, key=lambda line: (line.startswith("from"), line))
     return "\n".join(ordered), bodies

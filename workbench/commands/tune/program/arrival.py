@@ -12,8 +12,9 @@ from workbench.recorder import journal
 from workbench.worker.arrays import Array
 from workbench.worker.protocol import ActionKind
 
-_WAITING = 0.3  # In its pauses, the program's own threads took less than this share of one core.
-_LEAST_WAIT_NS = 10**6
+# If the program's own threads took less than this share of one core in its pauses, it was waiting.
+_WAITING_SHARE = 0.3
+_LEAST_WAIT_NS = 10**6  # A shorter pause may be just the Python between two calls.
 _LEAST_WAITS = 10  # to tell a rhythm
 # A thread that is silent for this share of the whole run is waiting for others, not working.
 _SILENT_SHARE = 0.1
@@ -21,7 +22,7 @@ _EXIT_CPU_MS = 100  # about what Python takes to shut down, after the last call
 
 
 class WorkPart(NamedTuple):
-    """Of the work. A session's first instances are its `start`, and further ones `create`."""
+    """One part of the work. A session's first instances are its `start`, further ones `create`."""
 
     kind: ActionKind
     session: int
@@ -29,6 +30,8 @@ class WorkPart(NamedTuple):
 
 @dataclass(frozen=True)
 class Arrival:
+    """The events of the sessions that are replayed, and their share of the program's time."""
+
     work: Array  # the calls and the repeated creations, in order
     starts: Array  # the other creations
     closes: Array
@@ -42,20 +45,38 @@ class Arrival:
 
     @property
     def remade(self) -> list[int]:
+        """The places of the sessions that the program makes again and again."""
         is_creation = self.work["kind"] == journal.CREATE
         return list(np.unique(self.work["session"][is_creation]).tolist())
 
     @property
     def span_ms(self) -> float:
+        """The time from the start of the work to its end."""
         if not len(self.work):
             return 0
-        return (
-            float((self.work["start_ns"] + self.work["ns"]).max() - self.work["start_ns"][0]) / 1e6
-        )
+        return float(ends_ns(self.work).max() - self.work["start_ns"][0]) / 1e6
+
+
+def ends_ns(events: Array) -> Array:
+    """Return when each event ended."""
+    ends: Array = events["start_ns"] + events["ns"]
+    return ends
+
+
+def idle_ns(work: Array) -> Array:
+    """Return how long nothing ran before each event but the first. An overlap is negative."""
+    reach = np.maximum.accumulate(ends_ns(work))
+    idle: Array = work["start_ns"][1:] - reach[:-1]
+    return idle
+
+
+def is_server(recording: Watch) -> bool:
+    """Say whether it would have gone on, so that its recording's length says nothing of speed."""
+    return recording.exit_status is None or recording.exit_status < 0
 
 
 def read_arrival(recording: Watch, events: Array, places: Collection[int]) -> Arrival:
-    """Sessions that are not among `places` count as the program's own code."""
+    """Read the work of the sessions at `places`. The others count as the program's own code."""
     session_events = events[np.isin(events["session"], list(places))]
     timed = session_events[are_calls(session_events) | (session_events["kind"] == journal.CREATE)]
     if any(finding.id == "threads-oversubscribed" for finding in recording.findings):
@@ -64,23 +85,15 @@ def read_arrival(recording: Watch, events: Array, places: Collection[int]) -> Ar
     shares_ns = _shares_of_wall(timed, recording.wall_ms * 1e6)
     wall_share_ms = {}
     spent_ms = {}
-    for place in places:
-        of_session = timed["session"] == place
-        kinds = {
-            WorkPart("start", place): is_start,
-            WorkPart("create", place): (timed["kind"] == journal.CREATE) & ~is_start,
-            WorkPart("call", place): are_calls(timed),
-        }
-        for part, of_kind in kinds.items():
-            if (chosen := of_session & of_kind).any():
-                wall_share_ms[part] = float(shares_ns[chosen].sum()) / 1e6
-                spent_ms[part] = float(timed["ns"][chosen].sum()) / 1e6
+    for part, is_in_part in _parts(timed, is_start, places).items():
+        wall_share_ms[part] = float(shares_ns[is_in_part].sum()) / 1e6
+        spent_ms[part] = float(timed["ns"][is_in_part].sum()) / 1e6
 
     recorder = events[events["kind"] == journal.RECORDER]
     # Its work in several processes at once delays the end only once.
     recorder_ms = covered_ms(recorder)
-    wall_ms = max(recording.wall_ms - recorder_ms, sum(wall_share_ms.values()))
     recorder_cpu_ms = float(recorder["ns"].sum()) / 1e6
+    wall_ms = max(recording.wall_ms - recorder_ms, sum(wall_share_ms.values()))
     busy_share = _busy_share(events, recording)
     work = timed[~is_start]
     return Arrival(
@@ -93,31 +106,48 @@ def read_arrival(recording: Watch, events: Array, places: Collection[int]) -> Ar
         cpu_ms=max((recording.cpu_ms or wall_ms) - recorder_cpu_ms, 1),
         own_cpu_ms=max(_own_cpu_ms(timed, busy_share, recording.wall_ms) - recorder_cpu_ms, 0),
         busy_share=busy_share,
-        keeps_time=is_server(recording) or (busy_share < _WAITING and _has_rhythm(work)),
+        keeps_time=is_server(recording) or (busy_share < _WAITING_SHARE and _has_rhythm(work)),
     )
 
 
-def is_server(recording: Watch) -> bool:
-    """It would have gone on, so the length of its recording says nothing of its speed."""
-    return recording.exit_status is None or recording.exit_status < 0
+def _parts(timed: Array, is_start: Array, places: Collection[int]) -> dict[WorkPart, Array]:
+    """Return which events belong to each part that has any."""
+    kinds: dict[ActionKind, Array] = {
+        "start": is_start,
+        "create": (timed["kind"] == journal.CREATE) & ~is_start,
+        "call": are_calls(timed),
+    }
+    parts = {}
+    for place in places:
+        for kind, is_of_kind in kinds.items():
+            is_in_part = is_of_kind & (timed["session"] == place)
+            if is_in_part.any():
+                parts[WorkPart(kind, place)] = is_in_part
+    return parts
+
+
+def _order_by_thread(events: Array) -> Array:
+    """Return the indices that sort the events by process, thread and time."""
+    order: Array = np.lexsort((events["start_ns"], events["thread"], events["process"]))
+    return order
 
 
 def _with_waits_for_a_core(timed: Array) -> Array:
-    """Among too many threads, the program's own also waits for a core, between two calls.
+    """Lengthen the calls by the time that their thread then waited for a core.
 
-    That time goes with the crowd. So where a pause is longer than the usual one, by no more than
-    a call takes, the difference is added to the call before it.
+    Among too many threads, the program's own also waits between two calls, and that time goes with
+    the crowd. So where a pause is longer than the usual one, by no more than a call takes, the
+    difference is added to the call before it.
     """
-    order = np.lexsort((timed["start_ns"], timed["thread"], timed["process"]))
+    order = _order_by_thread(timed)
     earlier = timed[order[:-1]]
     later = timed[order[1:]]
-    in_one_thread = (earlier["thread"] == later["thread"]) & (
-        earlier["process"] == later["process"]
-    )
+    in_one_process = earlier["process"] == later["process"]
+    in_one_thread = in_one_process & (earlier["thread"] == later["thread"])
     are_two_calls = in_one_thread & are_calls(earlier) & are_calls(later)
     if not are_two_calls.any():
         return timed
-    pauses = later["start_ns"] - earlier["start_ns"] - earlier["ns"]
+    pauses = later["start_ns"] - ends_ns(earlier)
     excess = pauses - int(np.median(pauses[are_two_calls]))
     is_wait = are_two_calls & (excess > 0) & (excess < np.maximum(earlier["ns"], later["ns"]))
     changed = timed.copy()
@@ -126,30 +156,32 @@ def _with_waits_for_a_core(timed: Array) -> Array:
 
 
 def _are_starts(timed: Array, recording: Watch) -> Array:
-    """The creations that each process needs. The later ones only replaced those."""
+    """Mark the creations that each process needs. The later ones only replaced those."""
     is_start: Array = timed["kind"] == journal.CREATE
     for place, session in enumerate(recording.sessions):
         if not session.recreated:
             continue
-        made = np.flatnonzero(is_start & (timed["session"] == place))
-        processes = np.unique(timed["process"][made])
-        needed = max(round((session.instances - session.recreated) / max(len(processes), 1)), 1)
+        creations = np.flatnonzero(is_start & (timed["session"] == place))
+        processes = np.unique(timed["process"][creations])
+        needed_in_all = session.instances - session.recreated
+        needed = max(round(needed_in_all / max(len(processes), 1)), 1)
         for process in processes:
-            is_start[made[timed["process"][made] == process][needed:]] = False
+            in_process = creations[timed["process"][creations] == process]
+            is_start[in_process[needed:]] = False
     return is_start
 
 
 def _shares_of_wall(timed: Array, wall_ns: float) -> Array:
-    """Each event's duration, divided among the threads that were at work then.
+    """Return each event's duration, divided among the threads that were at work then.
 
     If four threads each take a quarter of the calls, a call delays the end by a quarter of itself.
     """
     if not len(timed):
         return np.zeros(0)
-    order = np.lexsort((timed["start_ns"], timed["thread"], timed["process"]))
-    by_thread = timed[order]
+    # A stint is a stretch of one thread's events with no long silence in it.
+    by_thread = timed[_order_by_thread(timed)]
     starts = by_thread["start_ns"]
-    ends = starts + by_thread["ns"]
+    ends = ends_ns(by_thread)
     is_other_thread = (np.diff(by_thread["thread"]) != 0) | (np.diff(by_thread["process"]) != 0)
     is_after_silence = starts[1:] - ends[:-1] > _SILENT_SHARE * wall_ns
     firsts = np.flatnonzero(np.concatenate([[True], is_other_thread | is_after_silence]))
@@ -165,38 +197,37 @@ def _shares_of_wall(timed: Array, wall_ns: float) -> Array:
 
 
 def _busy_share(events: Array, recording: Watch) -> float:
+    """Return the share of its pauses in which the program's own code ran."""
     pauses = events[events["kind"] == journal.PAUSE]
     if not len(pauses):  # Format 1 has only the number of pauses in which the program waited.
         return 0 if recording.threads.waits >= _LEAST_WAITS else 1
-    own_ns = (pauses["cpu_ns"] - pauses["pool_cpu_ns"]).sum()
-    return float(np.clip(own_ns / max(pauses["ns"].sum(), 1), 0, 1))
+    program_ns = (pauses["cpu_ns"] - pauses["pool_cpu_ns"]).sum()
+    return float(np.clip(program_ns / max(pauses["ns"].sum(), 1), 0, 1))
 
 
 def _own_cpu_ms(timed: Array, busy_share: float, wall_ms: float) -> float:
-    """Before each process made its first session, between its calls, and at the end."""
+    """Return the program's CPU time before its first sessions, between calls, and at the end."""
     total_ms = 0.0
     for process in np.unique(timed["process"]):
         process_events = timed[timed["process"] == process]
         first = process_events[0]
         if first["kind"] == journal.CREATE:
             total_ms += float(first["cpu_ns"] or first["start_ns"]) / 1e6
-        end_ns = (process_events["start_ns"] + process_events["ns"]).max()
-        span_ms = float(end_ns - first["start_ns"]) / 1e6
+        span_ms = float(ends_ns(process_events).max() - first["start_ns"]) / 1e6
         total_ms += busy_share * (span_ms - covered_ms(process_events))
-    tail_ms = wall_ms - float((timed["start_ns"] + timed["ns"]).max(initial=0)) / 1e6
+    tail_ms = wall_ms - float(ends_ns(timed).max(initial=0)) / 1e6
     return total_ms + max(min(tail_ms, _EXIT_CPU_MS), busy_share * tail_ms)
 
 
 def _has_rhythm(work: Array) -> bool:
-    """A program that sleeps until its next frame has steadier periods than pauses."""
-    reach = np.maximum.accumulate(work["start_ns"] + work["ns"])
-    idle = work["start_ns"][1:] - reach[:-1]
+    """Say whether it sleeps until its next frame. Then its periods are steadier than its pauses."""
+    idle = idle_ns(work)
     is_wait = idle > _LEAST_WAIT_NS
     if is_wait.sum() < _LEAST_WAITS:
         return False
     periods = np.diff(work["start_ns"][1:][is_wait])
-    return _spread(periods) < _spread(idle[is_wait])
+    return _median_deviation(periods) < _median_deviation(idle[is_wait])
 
 
-def _spread(values: Array) -> float:
+def _median_deviation(values: Array) -> float:
     return float(np.median(np.abs(values - np.median(values))))

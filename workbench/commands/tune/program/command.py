@@ -3,9 +3,9 @@
 import contextlib
 from pathlib import Path
 
+from workbench.commands.tune.goal import TuningRequest
 from workbench.commands.tune.program.rerun import Rerun
-from workbench.commands.tune.program.run import tune_recording
-from workbench.commands.tune.program.sessions import ProgramRequest
+from workbench.commands.tune.program.run import check_request, tune_recording
 from workbench.commands.tune.program.starting import ProgramStarter, RepeatedInput
 from workbench.commands.tune.result import Tuning
 from workbench.commands.watch.result import Watch
@@ -18,51 +18,56 @@ from workbench.results.text import plain, shell_word
 from workbench.runtime.programs import TUNED_FILE, Program, Words
 
 _USAGE = "Put the program after two dashes: `workbench tune -- python app.py`."
-_LEAST_TIMEOUT = 60
+# A rerun is taken to hang only when it is far slower than any busy machine explains.
+_LEAST_TIMEOUT_SECONDS = 60
 _PATIENCE = 10  # times the recorded run
 # What the user should still hear of, since the recording's own answer is not shown.
-_OF_THE_RECORDING = ("program-failed", "inputs-saved", "model-saved", "recording-stopped")
+_KEPT_FINDINGS = (
+    "program-failed",
+    "inputs-saved",
+    "model-saved",
+    "recording-stopped",
+    "silent-fallback",
+)
+_FATAL_FINDINGS = ("recording-not-saved", "nothing-recorded")
 
 
 def tune_command(
-    command: Words, recording: Watch | None, request: ProgramRequest, *, rerun: bool
+    command: Words, recording: Watch | None, request: TuningRequest, *, rerun: bool
 ) -> Tuning:
-    """With no `recording`, the program runs once to make one."""
+    """Tune the program of a command. With no `recording`, it runs once to make one."""
+    check_request(request)
     program = Program.read(command, _USAGE)
     given_input = RepeatedInput()
     findings = []
     if recording is None:
-        Output(
-            request.out, "tune", names=[TUNED_FILE]
-        )  # It refuses now what it would refuse later.
+        # This refuses now the folder that would be refused after the program has run.
+        Output(request.out, "tune", names=[TUNED_FILE])
         recording = _record(program, request, given_input if rerun else None)
-        findings = [
-            finding
-            for finding in recording.findings
-            if finding.id in _OF_THE_RECORDING or finding.id == "silent-fallback"
-        ]
+        findings = [finding for finding in recording.findings if finding.id in _KEPT_FINDINGS]
 
     last_check = None
     if rerun:
-        timeout = request.settings.timeout or _LEAST_TIMEOUT + _PATIENCE * recording.wall_ms / 1000
+        timeout = request.settings.timeout
+        if not timeout:
+            timeout = _LEAST_TIMEOUT_SECONDS + _PATIENCE * recording.wall_ms / 1000
         starter = ProgramStarter(program, given_input, timeout)
-        last_check = Rerun(starter, recording.exit_status, request.settings.budget)
+        last_check = Rerun(starter, recording.exit_status, request.settings.budget).check
     return tune_recording(recording, request, last_check).with_findings(findings)
 
 
-def _record(program: Program, request: ProgramRequest, repeated: RepeatedInput | None) -> Watch:
-    """Beside the tuned folder and not in it, since that one is for shipping."""
-    out = absolute(request.out)
-    watching = WatchRequest(Path(f"{out}-recording"), ends_with_us=True)
-    with repeated.for_one_run() if repeated else contextlib.nullcontext() as stdin:
+def _record(program: Program, request: TuningRequest, repeated: RepeatedInput | None) -> Watch:
+    """Record the program beside the tuned folder. Not in it, since that one is for shipping."""
+    watching = WatchRequest(Path(f"{absolute(request.out)}-recording"), ends_with_us=True)
+    with contextlib.ExitStack() as stack:
+        stdin = None
+        if repeated:
+            stdin = stack.enter_context(repeated.for_one_run())
         watched = watch_program(program.command, watching, stdin=stdin)
 
     recording = watched.result
     for finding in recording.findings:
-        if (
-            finding.id in ("recording-not-saved", "nothing-recorded")
-            and not watched.was_interrupted
-        ):
+        if finding.id in _FATAL_FINDINGS and not watched.was_interrupted:
             raise WorkbenchError(finding.message, finding.remedy)
     again = f"workbench tune {shell_word(recording.path)}"
     announce(plain(f"{recording.headline}\nTo tune it again without running it: {again}"))

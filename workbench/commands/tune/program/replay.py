@@ -44,7 +44,7 @@ class ReplaySetup:
     builds: Builds
 
 
-class _ReplayWorker:
+class _Player:
     """A worker that plays one of the program's processes."""
 
     def __init__(
@@ -56,10 +56,10 @@ class _ReplayWorker:
         stack: contextlib.ExitStack,
     ) -> None:
         # Failures are explained, and builds are waited for, as for the least usual provider.
-        main = max(targets, key=lambda t: (t.provider.builds_engine, not t.provider.is_cpu))
-        process = Process(main, None, setup.timeout, setup.builds)
+        process = Process(max(targets, key=_unusualness), None, setup.timeout, setup.builds)
         self.process = stack.enter_context(process)
-        for target in {target.provider.name: target for target in targets}.values():
+        by_provider = {target.provider.name: target for target in targets}
+        for target in by_provider.values():
             process.call(api.runtime.load_runtime, target.runtime_plan)
         self.replay = process.call(api.program_replay.ProgramReplay, dict(plans), folder)
         for session in setup.sessions:
@@ -69,42 +69,51 @@ class _ReplayWorker:
             self.replay.add(session.place, provider, session.graph.path, files, sequences)
 
 
+def _unusualness(target: Target) -> tuple[bool, bool]:
+    return target.provider.builds_engine, not target.provider.is_cpu
+
+
 def try_out(setup: ReplaySetup, session: RecordedSession) -> None:
-    """Raises `ProviderError` unless the session runs all of its recorded inputs."""
+    """Raise `ProviderError` unless the session runs all of its recorded inputs."""
     alone = replace(setup, sessions=[session])
     with contextlib.ExitStack() as stack:
-        player = _ReplayWorker(alone, {}, Path(), [session.defaults.target], stack)
+        player = _Player(alone, {}, Path(), [session.defaults.target], stack)
         with player.process.building(len(setup.inputs[session.place]) + 1):
             player.replay.try_out(session.place)
 
 
 class LiveReplay:
-    """`estimate` turns a turn into the program's cost, and `objective` names the one to lower."""
+    """One set of plans, in a worker for each of the program's processes.
+
+    `estimate` turns a turn into the program's cost, and `objective` names the one to lower.
+    """
 
     shares_runs = False
 
     def __init__(
         self,
         setup: ReplaySetup,
+        *,
         plans: Mapping[int, ModelPlan],
         folder: Path,
         targets: Sequence[Target],
         estimate: Callable[[Turn], ProgramCost],
         objective: str,
     ) -> None:
+        self.readings: list[Reading] = []
+        self.peak_bytes = 0
+        self.held_bytes = 0
+        self.start_ms = 0.0
         self._setup = setup
         self._estimate = estimate
         self._objective = objective
         self._stack = contextlib.ExitStack()
-        self.readings: list[Reading] = []
-        self.peak_bytes = self.held_bytes = 0
-        self.start_ms = 0.0
         self._start: Played | None = None
+        self._has_played = False  # since the last start
+        self._players: list[_Player] = []
         try:
-            self._players = [
-                _ReplayWorker(setup, plans, folder, targets, self._stack)
-                for _ in range(setup.script.processes)
-            ]
+            for _ in range(setup.script.processes):
+                self._players.append(_Player(setup, plans, folder, targets, self._stack))
         except BaseException:
             self.deactivate()
             raise
@@ -113,18 +122,20 @@ class LiveReplay:
     def begin(self) -> None:
         """Make the first sessions, as the program does when it starts."""
         setup = self._setup
+        instances = {}
+        for session in setup.sessions:
+            if session.place in setup.remade:
+                instances[session.place] = 1
+            else:
+                instances[session.place] = setup.script.slots(session.place)
         player = self._players[0]
-        instances = {
-            session.place: 1 if session.place in setup.remade else setup.script.slots(session.place)
-            for session in setup.sessions
-        }
         with player.process.building(sum(instances.values())):
             self._start = player.replay.start(instances, setup.remade)
         self._has_played = False
         self.start_ms = player.process.import_ms + self._start["elapsed_ms"]
 
     def verify(self, place: int, reference: Reference, allowance: Allowance) -> Agreement:
-        """On the very session that the plan makes."""
+        """Judge the outputs of the very session that the plan makes."""
         runner = _ReplayedRunner(self._players[0], place)
         agreement = verify(runner, reference, allowance).agreement
         runner.remote.release()
@@ -132,13 +143,14 @@ class LiveReplay:
         return agreement
 
     def play(self) -> Turn:
+        """Play every scene once, and return the times."""
         if self._start is None or (self._setup.restarts and self._has_played):
             self.begin()
         assert self._start is not None
         self._has_played = True
         turn = Turn(start_cpu_ms=self._start["cpu_ms"])
-        closes: Counter[int] = Counter()
         _add_times(turn, self._start)
+        closes: Counter[int] = Counter()
         for scene in self._setup.script.scenes:
             by_process = self._play_scene(scene)
             turn.elapsed_ms += max(played["elapsed_ms"] for played in by_process)
@@ -148,40 +160,55 @@ class LiveReplay:
                 _add_times(turn, played)
         for place, count in closes.items():
             turn.ms[WorkPart("close", place)] /= count
-
-        for player in self._players:
-            player.process.call(api.timing.wait_until_quiet)
-        self.held_bytes = sum(player.process.worker.resident_bytes() for player in self._players)
-        peaks = (player.process.call(api.processes.peak_memory) or 0 for player in self._players)
-        self.peak_bytes = max(sum(peaks), self.held_bytes)
+        self._rest()
         return turn
 
     def _play_scene(self, scene: Scene) -> list[Played]:
+        """Play a scene in all of its processes at once."""
         setup = self._setup
         players = self._players[: len(scene)]
-        with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(players)) as threads:
-            for player, lanes in zip(players, scene, strict=True):
-                with player.process.building(len(lanes) * len(setup.sessions)):
-                    player.replay.prepare(lanes, setup.remade)
+
+        def play_in(player: _Player) -> Played:
+            return player.replay.play(setup.keeps_time, setup.busy_share)
+
+        with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(players)) as pool:
+            for player, threads in zip(players, scene, strict=True):
+                with player.process.building(len(threads) * len(setup.sessions)):
+                    player.replay.prepare(threads, setup.remade)
             for player in players:
                 stack.enter_context(player.process.running(is_first=False))
-            how = (setup.keeps_time, setup.busy_share)
-            others = [threads.submit(player.replay.play, *how) for player in players[1:]]
-            return [players[0].replay.play(*how), *(future.result() for future in others)]
+            others = [pool.submit(play_in, player) for player in players[1:]]
+            first = play_in(players[0])
+            return [first, *(future.result() for future in others)]
+
+    def _rest(self) -> None:
+        """Wait until the workers' threads are quiet, and read their memory."""
+        processes = [player.process for player in self._players]
+        for process in processes:
+            process.call(api.timing.wait_until_quiet)
+        self.held_bytes = sum(process.worker.resident_bytes() for process in processes)
+        peak_bytes = sum(process.call(api.processes.peak_memory) or 0 for process in processes)
+        self.peak_bytes = max(peak_bytes, self.held_bytes)
 
     def note(self, cost: ProgramCost) -> Reading:
+        """Keep an estimate of the whole program as a reading."""
         reading = Reading(calls_ms=[cost.wall_ms], input_ms=cost.wall_ms, cpu_ms=cost.cpu_ms)
         self.readings.append(reading)
         return reading
 
     def read(self) -> Reading:
+        """Play one turn, and return what the whole program would take."""
         return self.note(self._estimate(self.play()))
 
     def cost(self) -> float:
+        """Return one sample of the objective."""
         reading = self.read()
-        return reading["cpu_ms"] if self._objective == "cpu" else reading["input_ms"]
+        if self._objective == "cpu":
+            return reading["cpu_ms"]
+        return reading["input_ms"]
 
     def deactivate(self) -> None:
+        """End the workers."""
         self._stack.close()
 
 
@@ -192,7 +219,9 @@ def _add_times(turn: Turn, played: Played) -> None:
 
 
 class _ReplayedRunner(Runner["program_replay.OfReplayedSession"]):
-    def __init__(self, player: _ReplayWorker, place: int) -> None:
+    """One session of a replay, as `verify` takes it."""
+
+    def __init__(self, player: _Player, place: int) -> None:
         super().__init__(player.process)
         self._replay = player.replay
         self._place = place

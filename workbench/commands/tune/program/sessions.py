@@ -13,18 +13,19 @@ import numpy as np
 import psutil
 
 from workbench.arguments import as_list
+from workbench.commands.tune.batching import Shapes
 from workbench.commands.tune.configuration import Configuration
-from workbench.commands.tune.goal import Goal
+from workbench.commands.tune.goal import TuningRequest
 from workbench.commands.tune.plans import KnownBy, identify
 from workbench.commands.tune.recipes import Recipes
-from workbench.commands.tune.steps import SearchSteps
+from workbench.commands.tune.search import EMULATED
+from workbench.commands.tune.steps import THREADS, SearchSteps
 from workbench.commands.watch.result import WatchedSession
 from workbench.commands.watch.saved import POINTERS, baseline, usable_providers
 from workbench.convert.converter import ModelConverter, ModelVariant
 from workbench.eps import describe_provider
 from workbench.errors import WorkbenchError
-from workbench.files import PathLike
-from workbench.measure.candidates import Candidate, Candidates, Target, resolve
+from workbench.measure.candidates import Candidate, resolve
 from workbench.measure.experiment import Experiment
 from workbench.measure.settings import Settings
 from workbench.models.element_types import check_numpy_types
@@ -35,6 +36,7 @@ from workbench.runtime.machine import Machine
 from workbench.worker import arrays
 from workbench.worker.protocol import CUSTOM_OPS, SessionPlan
 
+# The user's settings that apply to each model of a program. The recording decides the others.
 _SHARED_SETTINGS = (
     "tolerance",
     "max_changed",
@@ -48,26 +50,28 @@ _SHARED_SETTINGS = (
 # ones only with them.
 _DECIDE_OUTPUTS = ("graph_optimization_level", "optimization.")
 _WRITE_FILES = ("enable_profiling", "optimized_model_filepath", "ep.context_enable")
-_MOST_GENERATED = 8  # shapes, where the recording holds no inputs
+# Where the recording holds no inputs, they are generated for this many shapes. Each takes time, and
+# the other shapes get the nearest.
+_MOST_GENERATED = 8
 
 
 @dataclass(frozen=True)
-class ProgramRequest:
-    providers: Candidates
-    out: PathLike
-    goal: Goal
-    names_objective: bool
-    settings: Settings
+class ModelBench:
+    """What it takes to tune one of a program's models as a model of its own."""
+
+    recipes: Recipes
+    converter: ModelConverter
+    steps: SearchSteps
 
 
 def measured_arguments(session: WatchedSession) -> dict[str, Any]:
-    """As `describe` gave them in the program."""
+    """Return a session's arguments in the form in which tuned.py sees them in the program."""
     provider_options: dict[str, dict[str, str]] = {}
     for name, value in session.options.items():
         provider, _, key = name.partition(".")
-        is_address = key.startswith(POINTERS) and not key.startswith("has_")
-        options_so_far = provider_options.setdefault(describe_provider(provider).ort_name, {})
-        options_so_far[key] = NOT_STORED if is_address else value
+        if key.startswith(POINTERS) and not key.startswith("has_"):
+            value = NOT_STORED  # An address differs from run to run.
+        provider_options.setdefault(describe_provider(provider).ort_name, {})[key] = value
     arguments = {
         "asked": [describe_provider(name).ort_name for name in session.providers_asked],
         "provider_options": provider_options,
@@ -82,7 +86,7 @@ def measured_arguments(session: WatchedSession) -> dict[str, Any]:
 
 
 class RecordedSession:
-    """One that can be replayed. Making it raises a WorkbenchError if it cannot."""
+    """A session that can be replayed. Making it raises a WorkbenchError if it cannot."""
 
     def __init__(self, place: int, watched: WatchedSession, machine: Machine) -> None:
         self.place = place
@@ -90,11 +94,16 @@ class RecordedSession:
         self.name = watched.name
         self.graph = read_graph(Path(watched.model))
         self._settings = baseline(watched)
-        options = {name.partition(".")[2]: v for name, v in self._settings["options"].items()}
+
+        options = {}
+        for name, value in self._settings["options"].items():
+            _provider, _, key = name.partition(".")
+            options[key] = value
         session_options = dict(self._settings["session_options"])
         if watched.custom_ops:
             session_options[CUSTOM_OPS] = list(watched.custom_ops)
         self._candidate = Candidate(watched.provider, options, session_options)
+
         target = resolve(self._candidate, {}, machine)[0]
         if target.captures:
             raise WorkbenchError("It captures a graph, for the program's own buffers.", "")
@@ -103,15 +112,17 @@ class RecordedSession:
 
     @functools.cached_property
     def known_by(self) -> KnownBy:
+        """How tuned.py recognizes its model."""
         return identify(self.graph.path)
 
     @property
     def session_plan(self) -> SessionPlan:
+        """How a worker makes the session that the program made."""
         plan = self.defaults.target.session_plan({})
         threads = {}
         if self.watched.threads != psutil.cpu_count(logical=False):
             # A variable of the program's, or another machine, may have set the size of its pool.
-            threads["intra_op_num_threads"] = self.watched.threads
+            threads[THREADS] = self.watched.threads
         return dataclasses.replace(
             plan,
             session_options={**threads, **plan.session_options},
@@ -121,12 +132,14 @@ class RecordedSession:
 
     @property
     def has_pointers(self) -> bool:
+        """Whether the program gives the provider a stream or memory of its own."""
         options = self.watched.options
         is_named = any(name.partition(".")[2].startswith(POINTERS) for name in options)
         return is_named or NOT_STORED in options.values()
 
     @property
     def writes_files(self) -> bool:
+        """Whether making it writes a profile, an optimized model or an EPContext model."""
         return any(self.watched.session_options.get(key) for key in _WRITE_FILES)
 
     @property
@@ -134,8 +147,19 @@ class RecordedSession:
         """Whether every call gives arrays on the host, and takes arrays back."""
         return set(self.watched.calls_by) <= {"run", "run_async"}
 
+    @property
+    def needs_pool(self) -> bool:
+        """Whether the program calls `run_async`, which fails with only one thread."""
+        return "run_async" in self.watched.calls_by
+
+    def has_pool(self, configuration: Configuration) -> bool:
+        """Say whether it computes on the CPU with several threads, in that configuration."""
+        target = configuration.target
+        threads = target.session_options.get(THREADS) or self.watched.threads
+        return bool(target.provider.is_cpu and threads > 1)
+
     def why_not_reused(self) -> str | None:
-        """Where the program could tell a reused session from a new one."""
+        """Say how the program could tell a reused session from a new one, if it could."""
         provider = self.defaults.target.provider
         if self.graph.has_random_state:
             return "a new session restarts its random numbers"
@@ -150,10 +174,10 @@ class RecordedSession:
         return None
 
     def why_model_stays(self) -> str | None:
-        """Why only its threads and its reuse are tuned."""
+        """Say why only its threads and its reuse are tuned, if so."""
         watched = self.watched
         if watched.evidence == "emulated":
-            return "an emulated device cannot show the real speed"
+            return EMULATED
         if watched.fixed_dims or watched.denoted_dims:
             return "the program fixes its sizes itself"
         if self.writes_files:
@@ -163,15 +187,17 @@ class RecordedSession:
         return None
 
     def input_files(self, shapes: Collection[int], folder: Path) -> dict[int, Path]:
-        """For each of these shapes: a recorded set of that shape, or else the nearest in size."""
-        sizes = self._recorded_sets() or self._generated_sets(shapes, folder)
+        """Return a set of inputs for each of these shapes: of that shape, or nearest in size."""
+        sets = self._recorded_sets()
+        if not sets:
+            sets = self._generated_sets(shapes, folder)
         files = {}
         for place in shapes:
             wanted = self.watched.shapes[place].inputs
-            files[place] = min(sizes, key=lambda file: _distance(sizes[file], wanted))
+            files[place] = min(sets, key=lambda file: _distance(sets[file], wanted))
         return files
 
-    def _recorded_sets(self) -> dict[Path, dict[str, tuple[int, ...]]]:
+    def _recorded_sets(self) -> dict[Path, Shapes]:
         if not self.watched.inputs:
             return {}
         sets = {}
@@ -183,34 +209,25 @@ class RecordedSession:
                 raise WorkbenchError(f"Cannot read {file}: {error}.", "") from None
         return sets
 
-    def _generated_sets(
-        self, shapes: Collection[int], folder: Path
-    ) -> dict[Path, dict[str, tuple[int, ...]]]:
+    def _generated_sets(self, shapes: Collection[int], folder: Path) -> dict[Path, Shapes]:
         check_numpy_types(self.graph, "workbench tune")
+        stride = max(math.ceil(len(shapes) / _MOST_GENERATED), 1)
         sets = {}
-        for place in sorted(shapes)[:: math.ceil(len(shapes) / _MOST_GENERATED) or 1]:
+        for place in sorted(shapes)[::stride]:
             sizes = self.watched.shapes[place].inputs
             file = folder / f"{self.place}-{place}{arrays.GENERATED}"
             arrays.save(file, workload(self.graph.path, shapes=sizes).feeds)
             sets[file] = sizes
         return sets
 
-    def open_bench(self, request: ProgramRequest, stack: contextlib.ExitStack) -> "ModelBench":
-        """Its reference outputs and its conversions, which take seconds to get."""
-        session_options = self._settings["session_options"]
-        given = {name: request.settings[name] for name in _SHARED_SETTINGS}
-        given |= self._settings
-        given["options"] = request.settings.options
-        given["session_options"] = {
-            key: value for key, value in session_options.items() if key.startswith(_DECIDE_OUTPUTS)
-        }
-        settings = Settings.parse(given)
+    def open_bench(self, request: TuningRequest, stack: contextlib.ExitStack) -> ModelBench:
+        """Get its reference outputs and its converter, which takes seconds."""
         names = as_list(request.providers) or usable_providers(self.watched)
         others = [name for name in names if name != self.watched.provider]
         experiment = Experiment(
             self.graph.path,
             [self._candidate, *others],
-            settings,
+            self._bench_settings(request.settings),
             min_cosine=request.goal.min_cosine,
         )
         check_numpy_types(self.graph, "workbench tune")
@@ -218,22 +235,22 @@ class RecordedSession:
         converter = ModelConverter(experiment, "model")
         return ModelBench(recipes, converter, SearchSteps(recipes, converter))
 
-
-@dataclass(frozen=True)
-class ModelBench:
-    recipes: Recipes
-    converter: ModelConverter
-    steps: SearchSteps
-
-
-def on_other_provider(best: Configuration, target: Target, name: str) -> Configuration:
-    """The program's session options stay."""
-    target = dataclasses.replace(target, session_options=best.target.session_options)
-    return best.changed(name, "provider", target=target)
+    def _bench_settings(self, requested: Settings) -> Settings:
+        given = {name: requested[name] for name in _SHARED_SETTINGS}
+        given |= self._settings
+        given["options"] = requested.options
+        given["session_options"] = {}
+        for key, value in self._settings["session_options"].items():
+            if key.startswith(_DECIDE_OUTPUTS):
+                given["session_options"][key] = value
+        return Settings.parse(given)
 
 
-def _distance(
-    saved: dict[str, tuple[int, ...]], wanted: dict[str, tuple[int, ...]]
-) -> tuple[bool, float]:
-    elements = [1 + sum(map(math.prod, shapes.values())) for shapes in (saved, wanted)]
-    return saved != wanted, abs(math.log(elements[0] / elements[1]))
+def _distance(saved: Shapes, wanted: Shapes) -> tuple[bool, float]:
+    """Return a key that sorts equal shapes first, and then those nearest in size."""
+    return saved != wanted, abs(math.log(_size(saved) / _size(wanted)))
+
+
+def _size(shapes: Shapes) -> int:
+    """Return the number of elements, plus one so that it can be divided by."""
+    return 1 + sum(map(math.prod, shapes.values()))

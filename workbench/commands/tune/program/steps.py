@@ -6,14 +6,14 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 
 from workbench.commands.tune.configuration import Configuration
-from workbench.commands.tune.program.sessions import ModelBench, RecordedSession, on_other_provider
+from workbench.commands.tune.program.sessions import ModelBench, RecordedSession
 from workbench.commands.tune.program.subject import ProgramConfiguration, ReplayedProgram
-from workbench.commands.tune.providers import sort_providers
 from workbench.commands.tune.search import EMULATED, SearchStep, Stage
-from workbench.commands.tune.steps import FLUSHED, SPINNING, ModelStep
+from workbench.commands.tune.steps import FLUSHED, SPINNING, THREADS, ModelStep
 from workbench.commands.watch.saved import writes_files
 from workbench.convert.converter import ModelConverter
 from workbench.errors import WorkbenchError
+from workbench.measure.candidates import Target
 from workbench.progress import announce
 from workbench.recorder.interception import FLUSH_DENORMALS
 from workbench.results.text import counted
@@ -21,103 +21,118 @@ from workbench.traces.model_facts import has_denormal_weights
 
 ProgramStep = SearchStep[ProgramConfiguration]
 ModelStage = Callable[[RecordedSession, ModelBench, Configuration], Iterable[ModelStep]]
-_THREADS = "intra_op_num_threads"
-_NEEDS_POOL = "the program calls run_async, which needs a pool of threads"
-_UNCHECKED = "its inputs are bound or were not saved, so their range cannot be checked"
 
 
 class ProgramSteps:
-    """`has_ended` says when a model is no longer worth the seconds that it takes to open."""
+    """The stages for a program. Each takes the best configuration so far, and yields steps.
+
+    `has_ended` says when a model is no longer worth the seconds that it takes to open.
+    """
 
     def __init__(
         self, program: ReplayedProgram, has_ended: Callable[[], bool], stack: contextlib.ExitStack
     ) -> None:
+        self.converters: list[ModelConverter] = []  # of the models opened so far
         self._program = program
         self._work = program.work
         self._has_ended = has_ended
         self._stack = stack
         self._sessions = list(self._work.setup.sessions)
-        main = self._work.recording.main_sessions
-        self._main = [s for watched in main for s in self._sessions if s.watched is watched]
-        faults = {finding.id for finding in self._work.recording.findings}
-        self._has_thread_fault = bool(faults & {"threads-oversubscribed", "threads-spin"})
+        self._main: list[RecordedSession] = []
+        for watched in self._work.recording.main_sessions:
+            self._main += [session for session in self._sessions if session.watched is watched]
+        problems = {finding.id for finding in self._work.recording.findings}
+        self._has_thread_problem = bool(problems & {"threads-oversubscribed", "threads-spin"})
         self._spinning_tried_on: ProgramConfiguration | None = None
-        self._unopened: set[int] = set()
-        self.converters: list[ModelConverter] = []
+        self._asked_to_open: set[int] = set()
 
     @property
-    def stages(self) -> Iterator[Stage[ProgramConfiguration]]:
-        """The likeliest large gain first, as the budget may end at any point."""
-        of_threads = (self.threads, self.spinning)
-        yield from (self.reuse, self.denormals)
-        if self._has_thread_fault:
-            yield from of_threads
-        yield from self._of_each_model(
-            self._providers,
-            lambda session, bench, best: self._lossy(session, bench.steps.precision(best)),
+    def stages(self) -> list[Stage[ProgramConfiguration]]:
+        """The stages, with the likeliest large gain first, as the budget may end at any point."""
+        first = [self.reuse, self.denormals]
+        threads = [self.threads, self.spinning]
+        large = self._for_each_model(
+            _providers,
+            lambda session, bench, best: _if_checkable(session, bench.steps.precision(best)),
             lambda _, bench, best: bench.steps.fusion(best),
             self._precompiled,
         )
-        if not self._has_thread_fault:
-            yield from of_threads
-        yield from self._of_each_model(
-            self._own_threads,
+        small = self._for_each_model(
+            self._single_thread,
             lambda _, bench, best: bench.steps.options(best),
             lambda _, bench, best: bench.steps.optimization(best),
-            lambda session, bench, best: self._lossy(session, bench.steps.other_precision(best)),
+            lambda _, bench, best: bench.steps.session_options(best),
+            lambda session, bench, best: _if_checkable(session, bench.steps.other_precision(best)),
         )
+        if self._has_thread_problem:
+            return [*first, *threads, *large, *small]
+        return [*first, *large, *threads, *small]
 
-    def _of_each_model(self, *stages: ModelStage) -> Iterator[Stage[ProgramConfiguration]]:
-        for stage in stages:
-            for session in self._main:
-                yield functools.partial(self._of_model, session, stage)
+    # Steps for several sessions at once
 
     def reuse(self, best: ProgramConfiguration) -> Iterator[ProgramStep]:
+        """Reuse the sessions that the program makes again and again."""
         places = []
         for session in self._sessions:
             if not session.watched.recreated:
                 continue
-            if why := session.why_not_reused():
-                yield SearchStep(f"reuse of {session.name}", left_out=why)
+            if reason := session.why_not_reused():
+                yield SearchStep(f"reuse of {session.name}", left_out=reason)
             else:
                 places.append(session.place)
         if places:
             make = functools.partial(best.with_reuse, places=places)
             yield SearchStep("sessions reused", make, is_essential=True)
 
-    def _pooled(self, best: ProgramConfiguration) -> list[RecordedSession]:
-        """Those that compute on a pool of their own, of more than one thread."""
-        pooled = []
-        for session in self._sessions:
-            target = best.sessions[session.place].target
-            threads = target.session_options.get(_THREADS) or session.watched.threads
-            has_own_pool = target.session_options.get("use_per_session_threads", True)
-            if target.provider.is_cpu and threads > 1 and has_own_pool:
-                pooled.append(session)
-        return pooled
-
     def threads(self, best: ProgramConfiguration) -> Iterator[ProgramStep]:
+        """Try smaller pools, beginning with an equal share of the cores for each session."""
         use = self._work.recording.threads
         cores = max(int(use.cores), 1)
-        for_each_caller = max(cores // max(use.most_sessions, 1), 1)
-        for count in sorted({for_each_caller, max(for_each_caller // 2, 1), 1}, reverse=True):
+        share = max(cores // max(use.most_sessions, 1), 1)
+        for count in sorted({share, max(share // 2, 1), 1}, reverse=True):
             name = counted(count, "thread")
-            sessions = [s for s in self._pooled(best) if s.watched.threads > count]
-            if count == 1 and any("run_async" in s.watched.calls_by for s in sessions):
-                sessions = [s for s in sessions if "run_async" not in s.watched.calls_by]
-                if not sessions:
-                    yield SearchStep(name, left_out=_NEEDS_POOL)
+            larger = [session for session in self._pooled(best) if session.watched.threads > count]
+            sessions = larger
+            if count == 1:
+                sessions = [session for session in larger if not session.needs_pool]
             if sessions:
-                yield self._for_all(best, name, sessions, {_THREADS: count})
+                yield self._for_all(best, name, sessions, {THREADS: count})
+            elif larger:
+                reason = "the program calls run_async, which needs a pool of threads"
+                yield SearchStep(name, left_out=reason)
         yield from self.spinning(best)
 
     def spinning(self, best: ProgramConfiguration) -> Iterator[ProgramStep]:
-        """It is tried beside the counts of threads, and again on top of one that was adopted."""
-        options = {place: chosen.target.session_options for place, chosen in best.sessions.items()}
-        sessions = [s for s in self._pooled(best) if options[s.place].get(SPINNING) != "0"]
+        """Stop the pools' spinning: beside the counts of threads, and on top of an adopted one."""
+        sessions = []
+        for session in self._pooled(best):
+            if best.sessions[session.place].target.session_options.get(SPINNING) != "0":
+                sessions.append(session)
         if sessions and best is not self._spinning_tried_on:
             self._spinning_tried_on = best
             yield self._for_all(best, "no spinning", sessions, {SPINNING: "0"})
+
+    def denormals(self, best: ProgramConfiguration) -> Iterator[ProgramStep]:
+        """Treat denormals as zero in every session. Only the first reaches the calling thread."""
+        on_cpu = [session for session in self._main if session.defaults.target.provider.is_cpu]
+        if not any(has_denormal_weights(session.graph) for session in on_cpu):
+            return
+        if self._work.goal.denormals_as_zero:
+            step = self._for_all(best, FLUSHED, self._sessions, {FLUSH_DENORMALS: "1"})
+            yield dataclasses.replace(step, is_essential=True)
+        else:
+            reason = "it would reach the program's own code; `--denormals-as-zero` allows that"
+            yield SearchStep(FLUSHED, left_out=reason)
+
+    def _pooled(self, best: ProgramConfiguration) -> list[RecordedSession]:
+        """Return the sessions that compute on a pool of their own, of more than one thread."""
+        pooled = []
+        for session in self._sessions:
+            configuration = best.sessions[session.place]
+            options = configuration.target.session_options
+            if session.has_pool(configuration) and options.get("use_per_session_threads", True):
+                pooled.append(session)
+        return pooled
 
     def _for_all(
         self,
@@ -128,41 +143,35 @@ class ProgramSteps:
     ) -> ProgramStep:
         places = [session.place for session in sessions]
         make = functools.partial(best.with_options, places=places, options=options)
-        return SearchStep(name, make, is_essential=self._has_thread_fault)
+        return SearchStep(name, make, is_essential=self._has_thread_problem)
 
-    def denormals(self, best: ProgramConfiguration) -> Iterator[ProgramStep]:
-        """In every session, since only the first that is made reaches the calling thread."""
-        on_cpu = (s for s in self._main if s.defaults.target.provider.is_cpu)
-        if not any(has_denormal_weights(session.graph) for session in on_cpu):
-            return
-        step = self._for_all(best, FLUSHED, self._sessions, {FLUSH_DENORMALS: "1"})
-        why = "it would reach the program's own code; `--denormals-as-zero` allows that"
-        if self._work.goal.denormals_as_zero:
-            yield dataclasses.replace(step, is_essential=True)
-        else:
-            yield SearchStep(FLUSHED, left_out=why)
+    # Steps for one model
 
-    def _of_model(
+    def _for_each_model(self, *model_stages: ModelStage) -> list[Stage[ProgramConfiguration]]:
+        stages: list[Stage[ProgramConfiguration]] = []
+        for model_stage in model_stages:
+            for session in self._main:
+                stages.append(functools.partial(self._model_steps, session, model_stage))
+        return stages
+
+    def _model_steps(
         self, session: RecordedSession, stage: ModelStage, best: ProgramConfiguration
     ) -> Iterator[ProgramStep]:
-        """The model's steps, as steps of the program."""
-        if session.place in self._unopened:
-            return
-        if session.place not in self._program.benches:
-            self._unopened.add(session.place)
+        """Yield the steps of one model's stage, as steps of the program."""
+        place = session.place
+        if place not in self._asked_to_open:
+            self._asked_to_open.add(place)
             yield from self._open(session)
-            if session.place not in self._program.benches:
-                return
-            self._unopened.remove(session.place)
+        bench = self._program.benches.get(place)
+        if bench is None:
+            return
 
-        def make(step: ModelStep, _: str) -> ProgramConfiguration:
+        def make(step: ModelStep, _name_in_program: str) -> ProgramConfiguration:
             assert step.make is not None
-            return best.with_session(session.place, step.make(step.name))
+            return best.with_session(place, step.make(step.name))
 
-        model = best.names.get(session.place)
-        for step in stage(
-            session, self._program.benches[session.place], best.sessions[session.place]
-        ):
+        model = best.names.get(place)
+        for step in stage(session, bench, best.sessions[place]):
             yield SearchStep(
                 name=f"{step.name} for {model}" if model else step.name,
                 make=functools.partial(make, step),
@@ -173,52 +182,22 @@ class ProgramSteps:
             )
 
     def _open(self, session: RecordedSession) -> Iterator[ProgramStep]:
-        """Yields only what says why the model's steps are not tried."""
+        """Open the session's bench, or yield a step that says why its model is not tuned."""
         name = f"other settings for {session.name}"
-        if why := session.why_model_stays():
-            yield SearchStep(name, left_out=why)
-        elif self._has_ended():
-            yield SearchStep(name)
-        else:
-            announce(f"Running {session.name} on its recorded inputs, for the right outputs.")
-            try:
-                bench = session.open_bench(self._work.request, self._stack)
-            except WorkbenchError as error:
-                yield SearchStep(name, left_out=f"its outputs cannot be checked: {error.reason}")
-            else:
-                self._program.benches[session.place] = bench
-                self.converters.append(bench.converter)
-
-    def _providers(
-        self, session: RecordedSession, bench: ModelBench, best: Configuration
-    ) -> Iterator[ModelStep]:
-        hardware, emulated, refused = sort_providers(bench.recipes)
-        for label, error in refused.items():
-            yield SearchStep(label, left_out=error.reason)
-        own_label = bench.recipes.experiment.targets[0].label
-        is_tied = session.has_pointers or not (
-            session.has_plain_calls or best.target.provider.is_cpu
-        )
-        for target in (*hardware, *emulated):
-            why = None
-            if target.label == own_label:
-                continue
-            if target in emulated:
-                why = EMULATED
-            elif is_tied:
-                why = f"the program's own buffers or stream are on {best.target.provider.name}"
-            elif target.runtime.paths or target.fixes_shapes:
-                why = "the program's Python lacks it, or it needs fixed shapes"
-            make = functools.partial(on_other_provider, best, target)
-            yield SearchStep(target.label, make, why, is_essential=True)
-
-    def _lossy(self, session: RecordedSession, steps: Iterable[ModelStep]) -> Iterator[ModelStep]:
-        is_checkable = session.has_plain_calls and session.watched.inputs
-        for step in steps:
-            if is_checkable or step.left_out:
-                yield step
-            else:
-                yield SearchStep(step.name, left_out=_UNCHECKED)
+        if reason := session.why_model_stays():
+            yield SearchStep(name, left_out=reason)
+            return
+        if self._has_ended():
+            yield SearchStep(name)  # The search lists it as untried.
+            return
+        announce(f"Running {session.name} on its recorded inputs, for the right outputs.")
+        try:
+            bench = session.open_bench(self._work.request, self._stack)
+        except WorkbenchError as error:
+            yield SearchStep(name, left_out=f"its outputs cannot be checked: {error.reason}")
+            return
+        self._program.benches[session.place] = bench
+        self.converters.append(bench.converter)
 
     def _precompiled(
         self, session: RecordedSession, bench: ModelBench, best: Configuration
@@ -230,11 +209,50 @@ class ProgramSteps:
         counts_start = bool(self._work.setup.restarts or is_remade)
         yield from bench.steps.precompiled(best, counts_start)
 
-    def _own_threads(
+    def _single_thread(
         self, session: RecordedSession, _: ModelBench, best: Configuration
     ) -> Iterator[ModelStep]:
-        """A small model may do better on one thread, beside a large one that needs them all."""
-        threads = best.target.session_options.get(_THREADS) or session.watched.threads
-        is_pooled = best.target.provider.is_cpu and threads > 1
-        if len(self._sessions) > 1 and is_pooled and "run_async" not in session.watched.calls_by:
-            yield SearchStep("1 thread", functools.partial(best.with_session, given={_THREADS: 1}))
+        """Try one thread, since a small model may do better so beside a large one."""
+        if len(self._sessions) > 1 and session.has_pool(best) and not session.needs_pool:
+            yield SearchStep("1 thread", functools.partial(best.with_session, given={THREADS: 1}))
+
+
+def _providers(
+    session: RecordedSession, bench: ModelBench, best: Configuration
+) -> Iterator[ModelStep]:
+    """Try the other providers that run the model."""
+    providers = bench.recipes.sort_providers()
+    for label, error in providers.refused.items():
+        yield SearchStep(label, left_out=error.reason)
+    recorded_label = bench.recipes.experiment.targets[0].label
+    provider = best.target.provider
+    has_device_buffers = not (session.has_plain_calls or provider.is_cpu)
+    for target in (*providers.hardware, *providers.emulated):
+        if target.label == recorded_label:
+            continue
+        reason = None
+        if target in providers.emulated:
+            reason = EMULATED
+        elif session.has_pointers or has_device_buffers:
+            reason = f"the program's own buffers or stream are on {provider.name}"
+        elif target.runtime.paths or target.fixes_shapes:
+            reason = "the program's Python lacks it, or it needs fixed shapes"
+        make = functools.partial(_on_other_provider, best, target)
+        yield SearchStep(target.label, make, left_out=reason, is_essential=True)
+
+
+def _on_other_provider(best: Configuration, target: Target, name: str) -> Configuration:
+    """Return the configuration on that provider. The program's session options stay."""
+    target = dataclasses.replace(target, session_options=best.target.session_options)
+    return best.changed(name, "provider", target=target)
+
+
+def _if_checkable(session: RecordedSession, steps: Iterable[ModelStep]) -> Iterator[ModelStep]:
+    """Leave out lossy steps unless tuned.py can check that later inputs are like the recorded."""
+    is_checkable = session.has_plain_calls and session.watched.inputs
+    reason = "its inputs are bound or were not saved, so their range cannot be checked"
+    for step in steps:
+        if is_checkable or step.left_out:
+            yield step
+        else:
+            yield SearchStep(step.name, left_out=reason)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.commands.tune.configuration import Configuration, TuningStep
-from workbench.commands.tune.plans import NOTHING_FASTER, ModelPlan, needs_recipe, plan_for
+from workbench.commands.tune.plans import ModelPlan, needs_recipe, plan_for
 from workbench.commands.tune.program.estimate import Turn, typical_turn
 from workbench.commands.tune.program.replay import LiveReplay
 from workbench.commands.tune.program.sessions import (
@@ -26,14 +26,16 @@ from workbench.commands.watch.model_files import folder_name
 from workbench.eps import describe_provider
 from workbench.errors import ProviderError
 
-_SLOWER = 1.15  # CPU time is not saved at the price of more wall time than this.
-_CALIBRATING_TURNS = 2
+_MOST_SLOWDOWN = 1.15  # CPU time is not saved at the price of more wall time than this.
+_CALIBRATING_TURNS = 2  # They set only the search's scale; the confirmation has its own.
 # If all of the program's sessions together hold less, none is dropped to make room for another.
 _NEGLIGIBLE_BYTES = 50 * 10**6
 
 
 @dataclass(frozen=True)
 class ProgramConfiguration:
+    """One way to run a program: a configuration for each session, and which ones are reused."""
+
     sessions: Mapping[int, Configuration]  # by their places in the recording
     reused: frozenset[int] = frozenset()
     shared_steps: tuple[TuningStep, ...] = ()  # that change several sessions at once
@@ -41,18 +43,21 @@ class ProgramConfiguration:
 
     @property
     def steps(self) -> tuple[TuningStep, ...]:
+        """The shared steps, and then those of each session."""
         steps = list(self.shared_steps)
         for place, configuration in self.sessions.items():
-            model = self.names.get(place)
-            steps += [dataclasses.replace(step, model=model) for step in configuration.steps]
+            for step in configuration.steps:
+                steps.append(dataclasses.replace(step, model=self.names.get(place)))
         return tuple(steps)
 
     def with_session(self, place: int, configuration: Configuration) -> "ProgramConfiguration":
+        """Return a copy in which one session has another configuration."""
         return dataclasses.replace(self, sessions={**self.sessions, place: configuration})
 
     def with_options(
         self, name: str, places: list[int], options: dict[str, object]
     ) -> "ProgramConfiguration":
+        """Return a copy with one shared step, which sets session options in those sessions."""
         sessions = dict(self.sessions)
         for place in places:
             changed = sessions[place].with_session(name, options)
@@ -61,11 +66,14 @@ class ProgramConfiguration:
         return dataclasses.replace(self, sessions=sessions, shared_steps=steps)
 
     def with_reuse(self, name: str, places: list[int]) -> "ProgramConfiguration":
+        """Return a copy with one shared step, which reuses those sessions."""
         steps = (*self.shared_steps, TuningStep(name, "reuse"))
         return dataclasses.replace(self, reused=frozenset(places), shared_steps=steps)
 
 
 class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
+    """Starts, checks and ships a program's configurations, without ever starting the program."""
+
     def __init__(self, work: RecordedWork, scratch: Path) -> None:
         super().__init__(work.goal, work.request.settings.budget, work.setup.builds)
         self.work = work
@@ -76,28 +84,39 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
         self._scripts: list[tuple[Configuration, Path]] = []
         self._plain: Turn | None = None
         self._is_small = False
-        sessions = work.setup.sessions
+        self._names = {session.place: session.name for session in work.setup.sessions}
         self.defaults = ProgramConfiguration(
-            sessions={session.place: session.defaults for session in sessions},
-            names={s.place: s.name for s in sessions} if len(work.recording.sessions) > 1 else {},
+            sessions={session.place: session.defaults for session in work.setup.sessions},
+            names=self._names if len(work.recording.sessions) > 1 else {},
         )
 
     @property
     def counts_start(self) -> bool:
+        """A program's time includes making its sessions."""
         return True
 
+    @property
+    def recorded_cost(self) -> ProgramCost:
+        """What the program takes as it is."""
+        assert self._plain is not None
+        return self._estimate(self._plain)
+
     def builds_slowly(self, configuration: ProgramConfiguration) -> bool:
-        labels = (chosen.target.label for chosen in configuration.sessions.values())
-        return any(map(self.builds.is_slow, labels))
+        """Say whether any session's start has to wait for an engine to be built."""
+        sessions = configuration.sessions.values()
+        return any(self.builds.is_slow(chosen.target.label) for chosen in sessions)
 
     def objection(self, tried: LiveReplay, best: LiveReplay) -> str | None:
+        """Refuse a saving of CPU time that makes the program much slower."""
         if self.goal.objective != "cpu":
             return None
         ratio = usage([tried]).input_ms / usage([best]).input_ms
-        return f"the program is then only {1 / ratio:.2f}× as fast" if ratio > _SLOWER else None
+        if ratio > _MOST_SLOWDOWN:
+            return f"the program is then only {1 / ratio:.2f}× as fast"
+        return None
 
     def enter(self, configuration: ProgramConfiguration) -> tuple[LiveReplay, Quality | None]:
-        """Only a session that differs from every one before it has its outputs checked."""
+        """Start it, and check the outputs of a session that differs from every one before it."""
         live = self.start(configuration, None)
         try:
             if not configuration.steps:
@@ -112,43 +131,23 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
             live.deactivate()
             raise
 
-    def _calibrate(self, live: LiveReplay) -> None:
-        live.play()
-        self._plain = typical_turn([live.play() for _ in range(_CALIBRATING_TURNS)])
-        held_by_one = live.peak_bytes / self.work.setup.script.processes
-        self._is_small = held_by_one - live.empty_bytes < _NEGLIGIBLE_BYTES
-
-    def _estimate(self, turn: Turn) -> ProgramCost:
-        assert self._plain is not None
-        return self.work.estimator.cost(turn, self._plain)
-
-    @property
-    def recorded_cost(self) -> ProgramCost:
-        assert self._plain is not None
-        return self._estimate(self._plain)
-
-    def _with_own_steps(self, configuration: ProgramConfiguration) -> dict[int, Configuration]:
-        sessions = configuration.sessions.items()
-        return {
-            place: chosen for place, chosen in sessions if chosen.steps and place in self.benches
-        }
-
-    def _judge(
-        self, live: LiveReplay, place: int, configuration: Configuration, *, every_set: bool
-    ) -> Quality:
-        verify = functools.partial(live.verify, place)
-        return self.benches[place].recipes.judge(configuration, verify, every_set=every_set)
-
     def start(self, configuration: ProgramConfiguration, script: Path | None) -> LiveReplay:
-        plans = {}
-        if configuration.steps:
-            scripts = self._shipped_scripts if script else self._trial_scripts
-            plans = self._plans(configuration, scripts(configuration))
+        """Start it in new workers, with no check, from a shipped tuned.py if there is one."""
+        if not configuration.steps:
+            plans = {}
+        elif script:
+            plans = self._plans(configuration, self._shipped_scripts(configuration))
+        else:
+            plans = self._plans(configuration, self._trial_scripts(configuration))
         targets = [chosen.target for chosen in configuration.sessions.values()]
         targets += [default.target for default in self.defaults.sessions.values()]
-        folder = script.parent if script else Path()
         live = LiveReplay(
-            self.work.setup, plans, folder, targets, self._estimate, self.goal.objective
+            self.work.setup,
+            plans=plans,
+            folder=script.parent if script else Path(),
+            targets=targets,
+            estimate=self._estimate,
+            objective=self.goal.objective,
         )
         self.stack.callback(live.deactivate)
         try:
@@ -161,19 +160,61 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
         return live
 
     def measure_pair(self, tuned: LiveReplay, plain: LiveReplay) -> Costs:
-        """The plain one of the pair sets the scale, so that the machine's drift cancels."""
+        """Return both costs. The plain one sets the scale, so that the machine's drift cancels."""
         if self.work.needs_warm_up:
-            for live in (tuned, plain):
-                live.play()
+            tuned.play()
+            plain.play()
         plain_turn = plain.play()
-        costs = []
-        for live, turn in ((tuned, tuned.play()), (plain, plain_turn)):
-            cost = self.work.estimator.cost(turn, plain_turn)
-            live.note(cost)
-            costs.append(cost.of(self.goal.objective))
-        return costs[0], costs[1]
+        tuned_cost = self.work.estimator.cost(tuned.play(), plain_turn)
+        plain_cost = self.work.estimator.cost(plain_turn, plain_turn)
+        tuned.note(tuned_cost)
+        plain.note(plain_cost)
+        return tuned_cost.of(self.goal.objective), plain_cost.of(self.goal.objective)
 
     def ship(self, configuration: ProgramConfiguration) -> Shipped[ProgramConfiguration] | str:
+        """Write the tuned folder, and check it on every input; or say what is wrong."""
+        tuned_file = self._write_folder(configuration)
+        self.qualities = {}
+        if changed := self._with_own_steps(configuration):
+            try:
+                live = self.start(configuration, tuned_file)
+                for place, chosen in changed.items():
+                    self.qualities[place] = self._judge(live, place, chosen, every_set=True)
+                live.deactivate()
+            except ProviderError as error:
+                return error.reason
+        for quality in self.qualities.values():
+            if quality.fault:
+                return quality.fault
+        return Shipped(configuration, tuned_file, quality=None)
+
+    def _calibrate(self, live: LiveReplay) -> None:
+        """Time the program as it is, against which each candidate's turn is held."""
+        live.play()  # to warm up
+        self._plain = typical_turn([live.play() for _ in range(_CALIBRATING_TURNS)])
+        held_by_one = live.peak_bytes / self.work.setup.script.processes
+        self._is_small = held_by_one - live.empty_bytes < _NEGLIGIBLE_BYTES
+
+    def _estimate(self, turn: Turn) -> ProgramCost:
+        assert self._plain is not None
+        return self.work.estimator.cost(turn, self._plain)
+
+    def _with_own_steps(self, configuration: ProgramConfiguration) -> dict[int, Configuration]:
+        """Return the sessions whose outputs may have changed."""
+        changed = {}
+        for place, chosen in configuration.sessions.items():
+            if chosen.steps and place in self.benches:
+                changed[place] = chosen
+        return changed
+
+    def _judge(
+        self, live: LiveReplay, place: int, configuration: Configuration, *, every_set: bool
+    ) -> Quality:
+        verify = functools.partial(live.verify, place)
+        return self.benches[place].recipes.judge(configuration, verify, every_set=every_set)
+
+    def _write_folder(self, configuration: ProgramConfiguration) -> Path:
+        """Write the recipes and tuned.py into a new folder, and return tuned.py."""
         folder = next(self._folders)
         scripts = self._shipped_scripts(configuration)
         for place, script in scripts.items():
@@ -182,71 +223,62 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
             copy_recipe(written, chosen, (folder / script).parent)
             shutil.rmtree(written.parent)
         plans = [*self._plans(configuration, scripts).values(), *self.work.unreplayed_plans()]
-        shipped = Shipped(configuration, write_tuned(folder, plans), None)
-        self.qualities = {}
-        if not (changed := self._with_own_steps(configuration)):
-            return shipped
-        try:
-            live = self.start(configuration, shipped.script)
-            for place, chosen in changed.items():
-                self.qualities[place] = self._judge(live, place, chosen, every_set=True)
-            live.deactivate()
-        except ProviderError as error:
-            return error.reason
-        faults = (quality.fault for quality in self.qualities.values() if quality.fault)
-        return next(faults, shipped)
-
-    def _with_recipes(self, configuration: ProgramConfiguration) -> list[int]:
-        defaults = self.defaults.sessions
-        return [
-            place
-            for place, chosen in configuration.sessions.items()
-            if needs_recipe(defaults[place], chosen)
-        ]
+        return write_tuned(folder, plans)
 
     def _shipped_scripts(self, configuration: ProgramConfiguration) -> dict[int, str]:
-        names = {session.place: session.name for session in self.work.setup.sessions}
-        places = self._with_recipes(configuration)
-        return {place: f"models/{folder_name(names[place])}/{SCRIPT}" for place in places}
+        """Return where each recipe lies in the tuned folder."""
+        scripts = {}
+        for place, chosen in configuration.sessions.items():
+            if needs_recipe(self.defaults.sessions[place], chosen):
+                scripts[place] = f"models/{folder_name(self._names[place])}/{SCRIPT}"
+        return scripts
 
     def _trial_scripts(self, configuration: ProgramConfiguration) -> dict[int, str]:
-        """Each is written once, so that what it has compiled serves the later trials."""
         scripts = {}
-        for place in self._with_recipes(configuration):
-            chosen = configuration.sessions[place]
-            script = next((script for other, script in self._scripts if other is chosen), None)
-            if script is None:
-                script = self.benches[place].recipes.write(chosen)
-                self._scripts.append((chosen, script))
-            scripts[place] = str(script)
+        for place, chosen in configuration.sessions.items():
+            if needs_recipe(self.defaults.sessions[place], chosen):
+                scripts[place] = str(self._trial_script(place, chosen))
         return scripts
+
+    def _trial_script(self, place: int, chosen: Configuration) -> Path:
+        """Write each recipe only once, so that what it has compiled serves the later trials."""
+        for configuration, script in self._scripts:
+            if configuration is chosen:
+                return script
+        script = self.benches[place].recipes.write(chosen)
+        self._scripts.append((chosen, script))
+        return script
 
     def _plans(
         self, configuration: ProgramConfiguration, scripts: dict[int, str]
     ) -> dict[int, ModelPlan]:
-        return {
-            session.place: self._plan(session, configuration, scripts.get(session.place, ""))
-            for session in self.work.setup.sessions
-        }
+        plans = {}
+        for session in self.work.setup.sessions:
+            script = scripts.get(session.place, "")
+            plans[session.place] = self._plan(session, configuration, script)
+        return plans
 
     def _plan(
         self, session: RecordedSession, configuration: ProgramConfiguration, script: str
     ) -> ModelPlan:
-        chosen = configuration.sessions[session.place]
-        bench = self.benches.get(session.place)
-        measured = measured_arguments(session.watched)
-        recipes = bench.recipes if bench else None
+        place = session.place
+        chosen = configuration.sessions[place]
+        bench = self.benches.get(place)
+        is_reused = place in configuration.reused
         plan = plan_for(
-            session.known_by, measured, session.defaults, chosen, self.goal, recipes, script
+            session.known_by,
+            measured=measured_arguments(session.watched),
+            defaults=session.defaults,
+            chosen=chosen,
+            goal=self.goal,
+            recipes=bench.recipes if bench else None,
+            script=script,
+            is_reused=is_reused,
         )
         if session.watched.first_listed and "changes_provider" not in plan:
             plan["provider"] = describe_provider(session.watched.first_listed).ort_name
-        if session.place in configuration.reused:
-            if plan.get("left_alone") == NOTHING_FASTER:
-                del plan["left_alone"]
+        if is_reused:
             # A session that two threads may be in at once must allow that.
             plan["reuse"] = "shared" if chosen.target.provider.is_cpu else "when freed"
-            plan["kept_beside"] = self.work.digests_beside(
-                session.place, all_of_them=self._is_small
-            )
+            plan["kept_beside"] = self.work.digests_beside(place, all_of_them=self._is_small)
         return plan

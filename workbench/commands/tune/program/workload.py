@@ -1,22 +1,18 @@
 """From a recording to what a replay needs: the sessions that can be made again, and a script."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from workbench.commands.tune.goal import Goal
+from workbench.commands.tune.goal import Goal, TuningRequest
 from workbench.commands.tune.plans import ModelPlan, empty_plan, identify
 from workbench.commands.tune.program.arrival import is_server, read_arrival
 from workbench.commands.tune.program.estimate import Estimator, Per
 from workbench.commands.tune.program.replay import ReplaySetup, try_out
 from workbench.commands.tune.program.scenes import write_script
-from workbench.commands.tune.program.sessions import (
-    ProgramRequest,
-    RecordedSession,
-    measured_arguments,
-)
+from workbench.commands.tune.program.sessions import RecordedSession, measured_arguments
 from workbench.commands.tune.result import ProgramCost
 from workbench.commands.watch.event_files import load_events
 from workbench.commands.watch.result import Watch, WatchedSession
@@ -29,78 +25,108 @@ from workbench.runtime.machine import survey_machine
 from workbench.worker.arrays import Array
 
 _MOST_SESSIONS = 12  # Every candidate holds them all in memory.
+# Longer turns play more of the recording, and leave room for fewer candidates.
 _TURNS_IN_BUDGET = 60
 _SHORTEST_TURN_MS = 400  # Below this, a ratio is mostly noise.
 _LONGEST_TURN_MS = 2000
-_START_MATTERS = 0.15  # of the time inside ONNX Runtime; then every turn times a start
+# Above this share of the time inside ONNX Runtime, every turn times a start.
+_START_MATTERS_SHARE = 0.15
 _SLOW_START_MS = 5000  # Such a start is timed once for each candidate.
 
 
 class RecordedWork:
-    """`recorded` is the cost of one pass, if the program is a pipeline's."""
+    """What can be replayed of a recording, and why the rest is left alone.
+
+    `recorded` is the cost of one pass, if the program is a pipeline's.
+    """
+
+    # These exist only if it `can_be_replayed`.
+    setup: ReplaySetup
+    estimator: Estimator
 
     def __init__(
         self,
         recording: Watch,
-        request: ProgramRequest,
+        request: TuningRequest,
         scratch: Path,
         recorded: ProgramCost | None = None,
     ) -> None:
         self.recording = recording
         self.request = request
         self.left_alone: dict[int, str] = {}  # why, by the session's place
+        self.goal = _goal_for(recording, request)
         self._scratch = scratch
         self._recorded = recorded
         self._builds = Builds()
         self._events = _with_listed_shapes(load_events(recording), recording)
-        self.goal = self._goal()
         self._sessions = list(self._replayable())
-        while self._sessions and not self._lay_out():
-            self._sessions = [s for s in self._sessions if s.place not in self.left_alone]
+        while self._sessions:
+            refused = self._lay_out()
+            if refused is None:
+                break
+            self._sessions.remove(refused)
 
     @property
     def can_be_replayed(self) -> bool:
+        """Whether any of its sessions runs here."""
         return bool(self._sessions)
 
-    def _goal(self) -> Goal:
-        goal = self.request.goal
-        # A paced program takes the same time whatever is done; what it wastes is CPU time.
-        faults = {finding.id for finding in self.recording.findings}
-        spins = "threads-spin" in faults and "threads-oversubscribed" not in faults
-        wants_cpu = goal.objective == "cpu" or (spins and not self.request.names_objective)
-        return dataclasses.replace(goal, objective="cpu" if wants_cpu else "latency")
+    @property
+    def needs_warm_up(self) -> bool:
+        """Whether the slow first calls would otherwise stand for many later ones."""
+        return self.setup.script.coverage < 1 and not self.setup.restarts
+
+    def digests_beside(self, place: int, *, all_of_them: bool) -> list[str]:
+        """Return the digests of the models that the program held together with that session."""
+        sessions = self.recording.sessions
+        together: Collection[int] = range(len(sessions))
+        if not all_of_them:
+            together = _alive_together(self._events, place)
+        digests = {sessions[other].digest for other in (place, *together)}
+        return sorted(digests - {""})
+
+    def unreplayed_plans(self) -> Iterator[ModelPlan]:
+        """Yield plans that change nothing, so that `run` can say why a session is left alone."""
+        for place, reason in sorted(self.left_alone.items()):
+            session = self.recording.sessions[place]
+            if session.digest and not session.has_own_weights:
+                known_by = identify(Path(session.model))
+                provider = describe_provider(session.provider).ort_name
+                plan = empty_plan(known_by, measured_arguments(session), provider)
+                plan["left_alone"] = reason
+                yield plan
 
     def _replayable(self) -> Iterator[RecordedSession]:
+        """Yield the sessions that take the most time, as far as they can be made again."""
         sessions = self.recording.sessions
-        places = sorted(range(len(sessions)), key=lambda place: -sessions[place].total_ms)
+        by_time = sorted(range(len(sessions)), key=lambda place: -sessions[place].total_ms)
         main = self.recording.main_sessions[0]
         machine = survey_machine(baseline(main)["python"], self.request.settings.plugins)
-        for place in sorted(places[:_MOST_SESSIONS]):
+        for place in sorted(by_time[:_MOST_SESSIONS]):
+            if reason := _why_not_replayed(sessions[place], main):
+                self.left_alone[place] = reason
+                continue
             try:
-                if why := _why_not_replayed(sessions[place], main):
-                    self.left_alone[place] = why
-                else:
-                    yield RecordedSession(place, sessions[place], machine)
+                yield RecordedSession(place, sessions[place], machine)
             except WorkbenchError as error:
                 self._refuse(place, error)
-        for place in places[_MOST_SESSIONS:]:
+        for place in by_time[_MOST_SESSIONS:]:
             self.left_alone[place] = "other sessions take more of the time"
 
     def _refuse(self, place: int, error: WorkbenchError) -> None:
-        self.left_alone[place] = (
-            f"it cannot be replayed: {error.reason[:1].lower()}{error.reason[1:]}"
-        )
+        reason = error.reason[:1].lower() + error.reason[1:]
+        self.left_alone[place] = f"it cannot be replayed: {reason}"
 
-    def _lay_out(self) -> bool:
-        """False if a session turns out not to run here. It is then in `left_alone`."""
+    def _lay_out(self) -> RecordedSession | None:
+        """Make `setup` and `estimator`. Return the first session that turns out not to run here."""
         settings = self.request.settings
         places = [session.place for session in self._sessions]
-        arrival = self.arrival = read_arrival(self.recording, self._events, places)
-        turn_ms = np.clip(
-            1000 * settings.budget / _TURNS_IN_BUDGET, _SHORTEST_TURN_MS, _LONGEST_TURN_MS
-        )
-        script = write_script(arrival.work, arrival.closes, arrival.remade, float(turn_ms))
-        self.estimator = Estimator(arrival, self._per(), script.coverage, self._recorded)
+        arrival = read_arrival(self.recording, self._events, places)
+        turn_ms = 1000 * settings.budget / _TURNS_IN_BUDGET
+        turn_ms = float(np.clip(turn_ms, _SHORTEST_TURN_MS, _LONGEST_TURN_MS))
+        script = write_script(arrival.work, arrival.closes, arrival.remade, turn_ms)
+        per = self._per(keeps_time=arrival.keeps_time)
+        self.estimator = Estimator(arrival, per, script.coverage, self._recorded)
 
         inputs = {}
         for session in self._sessions:
@@ -109,8 +135,9 @@ class RecordedWork:
                 inputs[session.place] = session.input_files(shapes, self._scratch)
             except WorkbenchError as error:
                 self._refuse(session.place, error)
-                return False
+                return session
 
+        start_matters = self.estimator.start_share > _START_MATTERS_SHARE
         start_ms = sum(session.watched.first_create_ms for session in self._sessions)
         self.setup = ReplaySetup(
             sessions=self._sessions,
@@ -119,47 +146,36 @@ class RecordedWork:
             remade=arrival.remade,
             keeps_time=arrival.keeps_time,
             busy_share=arrival.busy_share,
-            restarts=self.estimator.start_share > _START_MATTERS and start_ms < _SLOW_START_MS,
+            restarts=start_matters and start_ms < _SLOW_START_MS,
             timeout=settings.timeout_seconds,
             builds=self._builds,
         )
-        return all(map(self._runs, self._sessions))
+        for session in self._sessions:
+            try:
+                try_out(self.setup, session)
+            except ProviderError as error:
+                self._refuse(session.place, error)
+                return session
+        return None
 
-    def _runs(self, session: RecordedSession) -> bool:
-        try:
-            try_out(self.setup, session)
-        except ProviderError as error:
-            self._refuse(session.place, error)
-            return False
-        return True
-
-    def _per(self) -> Per:
+    def _per(self, *, keeps_time: bool) -> Per:
+        """Return the unit of work whose cost says how fast the program is."""
         if self._recorded:
             return "pass"
-        ends_by_the_clock = self.arrival.keeps_time and self.goal.objective != "cpu"
-        return "call" if is_server(self.recording) or ends_by_the_clock else "run"
+        ends_by_the_clock = keeps_time and self.goal.objective != "cpu"
+        if is_server(self.recording) or ends_by_the_clock:
+            return "call"
+        return "run"
 
-    @property
-    def needs_warm_up(self) -> bool:
-        """The first calls are slow. They must not stand for many later ones."""
-        return self.setup.script.coverage < 1 and not self.setup.restarts
 
-    def digests_beside(self, place: int, *, all_of_them: bool) -> list[str]:
-        """Of the models that the program itself had in memory together with that session."""
-        sessions = self.recording.sessions
-        together = range(len(sessions)) if all_of_them else _alive_together(self._events, place)
-        return sorted({sessions[other].digest for other in (place, *together)} - {""})
-
-    def unreplayed_plans(self) -> Iterator[ModelPlan]:
-        """They change nothing, and let `run` say why."""
-        for place, why in sorted(self.left_alone.items()):
-            session = self.recording.sessions[place]
-            if session.digest and not session.has_own_weights:
-                known_by = identify(Path(session.model))
-                provider = describe_provider(session.provider).ort_name
-                plan = empty_plan(known_by, measured_arguments(session), provider)
-                plan["left_alone"] = why
-                yield plan
+def _goal_for(recording: Watch, request: TuningRequest) -> Goal:
+    """Return the goal with one of a program's two objectives: `cpu` or `latency`."""
+    problems = {finding.id for finding in recording.findings}
+    # A paced program takes the same time whatever is done; what it wastes is CPU time.
+    spins = "threads-spin" in problems and "threads-oversubscribed" not in problems
+    if request.goal.objective == "cpu" or (spins and not request.names_objective):
+        return dataclasses.replace(request.goal, objective="cpu")
+    return dataclasses.replace(request.goal, objective="latency")
 
 
 def _why_not_replayed(session: WatchedSession, main: WatchedSession) -> str | None:
@@ -173,7 +189,7 @@ def _why_not_replayed(session: WatchedSession, main: WatchedSession) -> str | No
 
 
 def _with_listed_shapes(events: Array, recording: Watch) -> Array:
-    """A call past the limit on shapes has none, and takes its session's most frequent one."""
+    """Give each call past the limit on shapes, which has none, its session's most frequent one."""
     for place, session in enumerate(recording.sessions):
         is_call = (events["session"] == place) & (events["kind"] < journal.FAILED)
         is_unlisted = (events["shape"] < 0) | (events["shape"] >= len(session.shapes))
@@ -183,6 +199,7 @@ def _with_listed_shapes(events: Array, recording: Watch) -> Array:
 
 
 def _alive_together(events: Array, place: int) -> set[int]:
+    """Return the places of the sessions that one process ever held together with that one."""
     together: set[int] = set()
     alive: dict[int, set[tuple[int, int]]] = {}  # by process: sessions and their instances
     changes = events[np.isin(events["kind"], (journal.CREATE, journal.CLOSE))]
