@@ -3,6 +3,7 @@
 Its output, its files and its exit status must be the same all three times.
 """
 
+import functools
 import os
 import re
 import shutil
@@ -406,7 +407,8 @@ class Outcome(NamedTuple):
 
 def outcome_of(prefix, command, folder):
     """In a new folder, which holds the script and an inbox."""
-    shutil.rmtree(work := folder / "work", ignore_errors=True)
+    work = folder / "work"
+    shutil.rmtree(work, ignore_errors=True)
     (work / "inbox").mkdir(parents=True)
     for name in "123":
         (work / "inbox" / name).touch()
@@ -444,7 +446,6 @@ def check_run(alone, tuned, command, folder):
 @pytest.fixture(scope="module")
 def tuned_folder(tmp_path_factory):
     """For a name: a model, and the folder that `tune` wrote for it."""
-    made = {}
 
     def of_program(folder, model, body):
         tuning = wb.tune(
@@ -463,7 +464,8 @@ def tuned_folder(tmp_path_factory):
 
     def make(name):
         folder = tmp_path_factory.mktemp(name.replace(" ", "_"))
-        model = (seeded_dropout if name == "dropout" else long_chain)(folder / "m.onnx")
+        write = seeded_dropout if name == "dropout" else long_chain
+        model = write(folder / "m.onnx")
         if name in ("reuse", "dropout"):
             of_program(folder, model, PER_REQUEST)
         elif name == "pooled reuse":
@@ -483,7 +485,7 @@ def tuned_folder(tmp_path_factory):
             of_model(folder, write_model(model, graph, w=weight), "denormals", "denormals as zero")
         return model, folder / "t"
 
-    return lambda name: made.get(name) or made.setdefault(name, make(name))
+    return functools.cache(make)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -519,8 +521,12 @@ def test_a_cuda_program_is_the_same_with_the_folder_of_its_model_or_its_own(name
 def test_an_optimum_pipeline_saves_its_own_model(tmp_path):
     python = os.getenv("TORCH_PYTHON", sys.executable)
     if subprocess.run([python, "-c", "import optimum"], capture_output=True).returncode:
-        (pytest.fail if os.getenv("CI") else pytest.skip)("needs optimum-onnx beside PyTorch")
-    (script := tmp_path / "app.py").write_text(OPTIMUM)
+        why = "needs optimum-onnx beside PyTorch"
+        if os.getenv("CI"):
+            pytest.fail(why)
+        pytest.skip(why)
+    script = tmp_path / "app.py"
+    script.write_text(OPTIMUM)
     command = [python, "-W", "ignore", str(script)]
     subprocess.run(command, cwd=tmp_path, check=True)  # Only the first run downloads.
     alone = check_alone_and_watched(command, tmp_path)

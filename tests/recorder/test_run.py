@@ -1,5 +1,6 @@
 """`run` and the plain tuned.py apply a difference, and say what they leave alone."""
 
+import ast
 import os
 import shutil
 import subprocess
@@ -29,6 +30,17 @@ def run(cli, folder, plans, body, model=None):
     return cli("run", folder / "tuned", "--", *command, timeout=60)
 
 
+def test_the_modules_in_tuned_py_define_no_name_twice(tmp_path):
+    names = []
+    for node in ast.parse(write_tuned(tmp_path, []).read_bytes()).body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            names.append(node.name)
+        elif isinstance(node, ast.Assign):
+            names.append(ast.unparse(node.targets[0]))
+    assert "Tuner" in names
+    assert len(names) == len(set(names))
+
+
 def test_a_model_is_known_by_its_content_and_keeps_every_other_option(cli, tmp_path):
     known = layer(tmp_path / "a" / "m.onnx", external=True)
     retrained = layer(tmp_path / "b" / "m.onnx", seed=1, external=True)
@@ -56,12 +68,11 @@ def test_a_model_is_known_by_its_content_and_keeps_every_other_option(cli, tmp_p
 
 def test_each_way_of_making_a_model_has_its_own_plan(cli, tmp_path):
     model = layer(tmp_path / "m.onnx")
-    plans = [
-        plan_for(
-            model, {"intra_op_num_threads": n}, session_options={"intra_op_num_threads": n - 1}
-        )
-        for n in (3, 5)
-    ]
+    plans = []
+    for threads in (3, 5):
+        measured = {"intra_op_num_threads": threads}
+        changes = {"intra_op_num_threads": threads - 1}
+        plans.append(plan_for(model, measured, session_options=changes))
     body = "print([make(n)._sess.session_options.intra_op_num_threads for n in (3, 4, 5)])"
     done = run(cli, tmp_path, plans, body)
     assert done.stdout == "[2, 4, 4]\n" and "intra_op_num_threads is 4 here" in done.stderr
@@ -155,9 +166,8 @@ def test_a_lossy_model_takes_only_inputs_like_those_checked_with_run_or_an_impor
     variables = os.environ | {"PYTHONPATH": str(tuned)}
     imported = subprocess.run(command, env=variables, capture_output=True, text=True)
     both = cli("run", tuned, "--", *command, env=variables)
-    assert (
-        (imported.stdout, imported.stderr) == (both.stdout, both.stderr) == (ran.stdout, ran.stderr)
-    )
+    assert imported.stdout == both.stdout == ran.stdout
+    assert imported.stderr == both.stderr == ran.stderr
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a shebang and a shell")

@@ -75,9 +75,8 @@ def test_a_signal_reaches_the_program_once(tmp_path, send):
 @posix_only
 def test_a_killed_program_leaves_every_call(cli, tmp_path):
     body = "s = make()\nfor _ in range(5000): s.run(None, x())\nos.kill(os.getpid(), 9)"
-    assert (
-        cli("watch", "--out", "rec", "--", *program(tmp_path, body), cwd=tmp_path).returncode == -9
-    )
+    done = cli("watch", "--out", "rec", "--", *program(tmp_path, body), cwd=tmp_path)
+    assert done.returncode == -9
     assert wb.load(tmp_path / "rec").sessions[0].runs == 5000
 
 
@@ -149,6 +148,5 @@ def test_a_file_of_the_users_in_the_folder_is_never_replaced(tmp_path):
     assert "instead" in finding(result, "recording-not-saved").remedy
     with pytest.raises(wb.WorkbenchError, match="overwrite"):
         wb.watch([*command, tmp_path / "ran"], out=tmp_path / "rec")
-    assert (tmp_path / "rec" / "watch.json").read_text() == "mine" and not (
-        tmp_path / "ran"
-    ).exists()
+    assert (tmp_path / "rec" / "watch.json").read_text() == "mine"
+    assert not (tmp_path / "ran").exists()

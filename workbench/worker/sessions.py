@@ -106,10 +106,14 @@ class LoadedProvider:
 
 
 def close_sessions() -> None:
-    """Destroy every session of this process, a recipe's too, whoever still refers to it."""
-    for each in gc.get_objects():
-        if issubclass(type(each), (ort.InferenceSession, ort.IOBinding)):
-            vars(each).clear()
+    """Destroy every session of this process, so that ONNX Runtime's destructors run.
+
+    They are found through `gc` since no list of ours has them all: a recipe, tuned.py's pool and
+    the user's own code make and hold sessions too.
+    """
+    for instance in gc.get_objects():
+        if issubclass(type(instance), (ort.InferenceSession, ort.IOBinding)):
+            vars(instance).clear()
     gc.collect()
 
 

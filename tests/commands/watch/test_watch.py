@@ -45,7 +45,7 @@ def check_every_way(folder, python):
     assert {s.inputs["x"][0]: s.runs for s in session.shapes} == {1: 1, 2: 1, 3: 2, 4: 2, 5: 1}
     assert session.input_bytes == 22 * 64 * 4 and session.output_bytes == 14 * 64 * 4
     assert session.session_options == {"intra_op_num_threads": 2}
-    assert [Path(each).name for each in session.made_at] == ["app.py:9"]
+    assert [Path(line).name for line in session.made_at] == ["app.py:9"]
     saved = [np.load(file)["x"] for file in sorted(Path(session.inputs).glob("*.npz"))]
     assert len(saved) == 7
     for array in saved:
@@ -64,11 +64,9 @@ def test_every_way_to_call_and_to_feed_is_recorded(tmp_path):
 
 @pytest.mark.network
 def test_an_old_python_with_an_old_runtime_and_no_workbench(tmp_path, python39):
-    sources = [
-        str(file)
-        for package in ("worker", "recorder")
-        for file in (ROOT / "workbench" / package).rglob("*.py")
-    ]
+    sources = []
+    for package in ("worker", "recorder"):
+        sources += (ROOT / "workbench" / package).rglob("*.py")
     parse = "import ast, sys; [ast.parse(open(file, 'rb').read(), file) for file in sys.argv[1:]]"
     subprocess.run([python39, "-c", parse, *sources], check=True)
     result = check_every_way(tmp_path, python39)
@@ -91,7 +89,10 @@ def test_threads_and_child_processes_are_counted_once(tmp_path, method):
     """
     [session] = wb.watch(program(tmp_path, body), out=tmp_path / "rec").sessions
     assert (session.runs, session.recreated) == (7500, 0) and session.processes > 1
-    assert session.instances == 1 if method == "fork" else session.instances in (2, 3)
+    if method == "fork":
+        assert session.instances == 1
+    else:
+        assert session.instances in (2, 3)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
@@ -178,8 +179,8 @@ def test_no_inputs_leaves_the_users_data_out(tmp_path):
     command = program(tmp_path, body)
     for inputs in (True, False):
         result = wb.watch([*command, "a-private-argument"], out=tmp_path / "rec", inputs=inputs)
-        files = [each for each in (tmp_path / "rec").rglob("*") if each.is_file()]
-        assert any(b"a secret" in each.read_bytes() for each in files) == inputs
+        files = [path for path in (tmp_path / "rec").rglob("*") if path.is_file()]
+        assert any(b"a secret" in file.read_bytes() for file in files) == inputs
         assert b"a-private-argument" not in result.to_json()
     assert result.sessions[0].inputs is None
 
@@ -188,11 +189,13 @@ def test_profiled_nodes_lie_inside_their_calls_in_the_timeline(tmp_path):
     command = program(tmp_path, "session = make()\nfor _ in range(120): session.run(None, x())")
     result = wb.watch(command, out=tmp_path / "rec", profile=True, perfetto=tmp_path / "t.json")
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
-    calls, nodes = ([e for e in events if e["cat"] == kind] for kind in ("run", "Node"))
+    calls = [event for event in events if event["cat"] == "run"]
+    nodes = [event for event in events if event["cat"] == "Node"]
     assert len(calls) == 120 and len(nodes) == 200
-    for node, call in zip(nodes, [each for each in calls for _ in range(2)], strict=False):
+    for place, node in enumerate(nodes):
+        call = calls[place // 2]  # The model has two nodes.
         assert call["ts"] <= node["ts"] and node["ts"] + node["dur"] <= call["ts"] + call["dur"] + 2
-    assert {each.operator for each in result.sessions[0].operators} == {"MatMul", "Tanh"}
+    assert {time.operator for time in result.sessions[0].operators} == {"MatMul", "Tanh"}
     assert wb.read_trace(result.sessions[0].trace).runs == 100
     assert not list(Path.cwd().glob("onnxruntime_profile*"))
 
@@ -200,14 +203,16 @@ def test_profiled_nodes_lie_inside_their_calls_in_the_timeline(tmp_path):
 def test_a_block_is_recorded_and_onnx_runtime_is_left_as_it_was(tmp_path):
     import onnxruntime as ort
 
-    model, feeds = str(layer(tmp_path / "m.onnx")), {"x": np.ones((1, 64), np.float32)}
-    earlier, methods = wb.session(model), (ort.InferenceSession.run, ort.InferenceSession.__init__)
+    model = str(layer(tmp_path / "m.onnx"))
+    feeds = {"x": np.ones((1, 64), np.float32)}
+    earlier = wb.session(model)
+    methods = (ort.InferenceSession.run, ort.InferenceSession.__init__)
     with pytest.raises(ZeroDivisionError), wb.watch(out=tmp_path / "rec") as watching:
         earlier.run(None, feeds)
         ort.InferenceSession(model, providers=["CPUExecutionProvider"]).run(None, feeds)
         raise ZeroDivisionError
     earlier.run(None, feeds)
-    assert sum(each.runs for each in watching.result.sessions) == 2
+    assert sum(session.runs for session in watching.result.sessions) == 2
     assert methods == (ort.InferenceSession.run, ort.InferenceSession.__init__)
 
 
@@ -220,21 +225,22 @@ def test_compare_says_what_changed_between_two_recordings(tmp_path):
     for count in "13":
         wb.watch([*program(tmp_path, body), count], out=tmp_path / count)
     changed = wb.compare(tmp_path / "1", tmp_path / "3")
-    pairs = {each.name.removeprefix("watch · "): each for each in changed.pairs}
+    pairs = {pair.name.removeprefix("watch · "): pair for pair in changed.pairs}
     assert (pairs["program · sessions"].ratio, pairs["layer.onnx · calls"].verdict) == (3, "same")
     assert [(c.what, c.before, c.after) for c in changed.option_changes] == [
         ("intra_op_num_threads", "1", "2")
     ]
-    assert "session-recreated" in {each.id for each in changed.new_findings}
+    assert "session-recreated" in {new.id for new in changed.new_findings}
 
 
 @pytest.mark.parametrize(
-    ("words", "why"),
-    [(["-c", "pass"], "never imported"), (["-I", "-c", "pass"], "was not loaded")],
+    ("words", "reason"),
+    [(["-c", "pass"], "no-import"), (["-I", "-c", "pass"], "not-loaded")],
 )
-def test_an_empty_recording_says_why(tmp_path, words, why):
+def test_an_empty_recording_says_why(tmp_path, words, reason):
     result = wb.watch([sys.executable, *words], out=tmp_path, require="cpu")
-    assert why in finding(result, "nothing-recorded").message and result.passed is False
+    assert finding(result, "nothing-recorded").data["reason"] == reason
+    assert result.passed is False
     assert all(result.plot(view).layout.title.text for view in result.views)
 
 
@@ -272,10 +278,11 @@ print(len(list(model.embed([f"sentence {n}" for n in range(10)], batch_size=4)))
 def test_real_programs_on_rapidocr_and_fastembed(tmp_path, library_python, capfd):
     ocr = wb.watch([library_python, "-c", OCR], out=tmp_path / "ocr")
     assert capfd.readouterr().out.split("\n")[:3] == ["total 12", "invoice 7 date", "price 345"]
-    assert [(each.instances, each.runs) for each in ocr.sessions] == [(1, 3)] * 3
-    assert [len(each.shapes) for each in ocr.sessions[:2]] == [2, 2] and not warnings_of(ocr)
-    assert all("rapidocr" in each.made_at[0] for each in ocr.sessions)
+    assert [(session.instances, session.runs) for session in ocr.sessions] == [(1, 3)] * 3
+    assert [len(session.shapes) for session in ocr.sessions[:2]] == [2, 2] and not warnings_of(ocr)
+    assert all("rapidocr" in session.made_at[0] for session in ocr.sessions)
 
     [session] = wb.watch([library_python, "-c", EMBEDDING], out=tmp_path / "embed").sessions
-    assert [(each.inputs["input_ids"][0], each.runs) for each in session.shapes] == [(4, 2), (2, 1)]
+    runs_by_batch = [(shape.inputs["input_ids"][0], shape.runs) for shape in session.shapes]
+    assert runs_by_batch == [(4, 2), (2, 1)]
     assert wb.select(session.model, "cpu", inputs=session.inputs, budget=0.3).inputs_checked == 3

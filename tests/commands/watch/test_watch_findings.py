@@ -54,15 +54,17 @@ def test_a_silent_fallback_is_named_and_fails_the_gate(cli, tmp_path, providers,
     if "DmlExecutionProvider" in survey_machine().main.listed:
         pytest.skip("this build has DirectML")
     command = program(tmp_path, f"make(providers={providers}).run(None, x())")
-    assert (
-        cli("watch", "--out", "rec", "--require", "dml", "--", *command, cwd=tmp_path).returncode
-        == 1
-    )
+    done = cli("watch", "--out", "rec", "--require", "dml", "--", *command, cwd=tmp_path)
+    assert done.returncode == 1
     result = wb.load(tmp_path / "rec")
-    assert why in finding(result, "silent-fallback").message
-    assert "directml" in result.sessions[0].providers_asked and result.sessions[
-        0
-    ].providers_got == ("cpu",)
+    fallback = finding(result, "silent-fallback")
+    assert why in fallback.message
+    assert fallback.subject == "layer.onnx"
+    assert fallback.data["wanted"] == "directml"
+    assert finding(result, "requirement-failed").data["ran_on"] == {"layer.onnx": "cpu"}
+    session = result.sessions[0]
+    assert "directml" in session.providers_asked
+    assert session.providers_got == ("cpu",)
 
 
 def test_a_fallback_from_cuda_gets_its_cause_from_the_log(tmp_path, capfd):
@@ -92,12 +94,12 @@ def test_a_provider_that_takes_no_node_is_not_counted_as_running(tmp_path):
         make(providers=["QNNExecutionProvider"]).run(None, x())
     """
     result = watched(tmp_path, body, require="qnn")
-    ran = [(each.provider, each.evidence) for each in result.sessions]
+    ran = [(session.provider, session.evidence) for session in result.sessions]
     assert ran == [("cpu", "measured"), ("qnn", "emulated"), ("cpu", "measured")]
-    first, last = (each.message for each in result.findings if each.id == "silent-fallback")
-    assert (
-        "supports none of its nodes" in first and "is a plugin" in last and result.passed is False
-    )
+    first, last = [item for item in result.findings if item.id == "silent-fallback"]
+    assert "supports none of its nodes" in first.message
+    assert "is a plugin" in last.message
+    assert result.passed is False
 
 
 @pytest.mark.parametrize("keeps", ["", "kept.append(s)"], ids=["freed", "kept"])
@@ -107,7 +109,10 @@ def test_a_session_for_each_request(tmp_path, keeps):
     )
     [session] = result.sessions
     assert (session.instances, session.recreated, session.runs) == (12, 11, 12)
-    assert "created 12 times, at app.py:9" in finding(result, "session-recreated").message
+    recreated = finding(result, "session-recreated")
+    assert recreated.subject == "layer.onnx"
+    assert recreated.data["instances"] == 12
+    assert recreated.data["lines"] == ["app.py:9"]
 
 
 def test_a_slow_start(tmp_path):
@@ -138,14 +143,16 @@ def test_threads_that_spin_between_calls(tmp_path):
 def test_an_output_that_comes_back_even_as_a_copy(tmp_path):
     body = "s, f = make(1), x(16)\nfor n in range(50): f = {'x': s.run(None, f)[0].copy()}"
     result = watched(tmp_path, body)
-    message = finding(result, "output-fed-back").message
-    assert "output y comes back as input x" in message and "401 kB" in message  # 2 × 49 × 4,096
+    data = finding(result, "output-fed-back").data
+    assert (data["outputs"], data["inputs"]) == (["y"], ["x"])
+    assert data["saved_bytes"] == pytest.approx(2 * 49 * 4096)
     assert not finding_ids(result) & {"input-unchanged", "could-be-batched"}
 
 
 def test_an_input_that_never_changes_but_not_a_buffer_that_is_refilled(tmp_path):
     body = "s, f = make(1), x(16)\nfor n in range(50): s.run(None, f)"
-    assert "201 kB" in finding(watched(tmp_path, body), "input-unchanged").message
+    unchanged = finding(watched(tmp_path, body), "input-unchanged")
+    assert unchanged.data["saved_bytes"] == pytest.approx(49 * 4096)
     assert "input-unchanged" not in finding_ids(watched(tmp_path, body + "; f['x'][9, 9] = n"))
 
 
@@ -155,18 +162,16 @@ def test_inputs_that_are_mostly_padding(tmp_path):
         ids[:, :10] = 5
         [session.run(None, {{"input_ids": ids, "attention_mask": ids // 5}}) for _ in range(5)]
     """
-    assert finding(watched(tmp_path, body), "mostly-padding").message.startswith("75% of input")
+    assert finding(watched(tmp_path, body), "mostly-padding").data["share"] == 0.75
 
 
 def test_many_shapes_single_items_and_time_outside(tmp_path):
     result = watched(
         tmp_path, "s = make(1)\nfor n in range(1, 31): s.run(None, x(n))\ntime.sleep(0.3)"
     )
-    assert "30 shapes in 30 calls" in finding(result, "many-shapes").message
-    assert "mostly-outside-ort" in finding_ids(result) and "could-be-batched" not in finding_ids(
-        result
-    )
+    data = finding(result, "many-shapes").data
+    assert (data["shapes"], data["calls"]) == (30, 30)
+    assert "mostly-outside-ort" in finding_ids(result)
+    assert "could-be-batched" not in finding_ids(result)
     result = watched(tmp_path, "s = make(1)\nfor f in [x(1, n) for n in range(50)]: s.run(None, f)")
-    assert (
-        "one item at a time in 50 consecutive calls" in finding(result, "could-be-batched").message
-    )
+    assert finding(result, "could-be-batched").data["calls"] == 50

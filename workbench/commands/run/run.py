@@ -48,7 +48,7 @@ def run(
 
 
 def become_tuned(recipe: str | os.PathLike[str], command: Words, verbose: bool) -> NoReturn:
-    """For the command line: the program takes this process's place, where the system can."""
+    """Let the program take this process's place, where the system can. It is for the terminal."""
     if not processes.CAN_BECOME:
         processes.end_as(run(recipe, command, verbose=verbose))
     start = _TunedStart(recipe, command, verbose)
@@ -58,6 +58,8 @@ def become_tuned(recipe: str | os.PathLike[str], command: Words, verbose: bool) 
 
 
 class _TunedStart:
+    """The program and its environment, and the file that shows whether tuned.py saw a session."""
+
     def __init__(self, recipe: str | os.PathLike[str], command: Words, verbose: bool) -> None:
         tuned_file = _find_tuned_file(recipe)
         self.program = Program.read(command, _USAGE)
@@ -79,6 +81,7 @@ class _TunedStart:
                 self.environment["WORKBENCH_TUNED_SEEN"] = str(self.seen_file)
 
     def say_if_unused(self) -> None:
+        """After the program has ended, clean up, and warn if no session was seen."""
         if self.seen_file is None:
             return
         was_used = self.seen_file.exists()
@@ -90,7 +93,7 @@ class _TunedStart:
 
 
 def _letter_box() -> Path:
-    """A worker that changes user can still put a file in it, if it knows the file's name."""
+    """Make a folder in which even a worker that changes user can put a file of a known name."""
     folder = Path(tempfile.mkdtemp(prefix="workbench-run-"))
     if processes.is_root():
         folder.chmod(processes.LETTER_BOX)
@@ -99,10 +102,11 @@ def _letter_box() -> Path:
 
 def _find_tuned_file(recipe: str | os.PathLike[str]) -> Path:
     given = Path(recipe).expanduser().absolute()
-    file = (given.parent if given.suffix == ".py" else given) / TUNED_FILE
-    if not file.is_file():
-        why = f"{file.parent} is not a folder that `tune` wrote."
-        if file.with_name("recipe.py").is_file():
-            why = f"The recipe in {file.parent} has no {TUNED_FILE} to apply it to a program."
-        raise WorkbenchError(why, "Tune the program: `workbench tune -- python app.py`.")
-    return file
+    folder = given.parent if given.suffix == ".py" else given
+    if (folder / TUNED_FILE).is_file():
+        return folder / TUNED_FILE
+    if (folder / "recipe.py").is_file():
+        cause = f"The recipe in {folder} has no {TUNED_FILE} to apply it to a program."
+    else:
+        cause = f"{folder} is not a folder that `tune` wrote."
+    raise WorkbenchError(cause, "Tune the program: `workbench tune -- python app.py`.")

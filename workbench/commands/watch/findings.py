@@ -1,192 +1,340 @@
-"""What costs a program time, each with its cost in this recording."""
+"""What costs a program time, each with its cost in this recording.
+
+The thresholds here are judgements. Lower ones would name smaller gains, and bury the large ones.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from workbench.commands.watch.result import InputHabit, Watch, WatchedSession
+from workbench.commands.watch.result import CallShape, InputHabit, Watch, WatchedSession
 from workbench.eps import describe_provider
 from workbench.results.records import Finding, Severity
 from workbench.results.text import counted, duration, shell_word, size
 
-_NOTABLE = 0.1  # of the wall time
-_MOSTLY, _NEARLY_ALWAYS = 0.5, 0.8
-_LEAST_RECREATED, _LEAST_LOOKS, _LEAST_WAITS, _MANY_SHAPES, _MANY_CALLS = 2, 3, 10, 10, 20
-_LEAST_BYTES, _MANY_BYTES = 4096, 10**8
-_LEAST_MS, _LONG_START_MS = 100, 1000
+# Shares of the time, or of the calls.
+_NOTABLE = 0.1
+_LARGE = 0.25
+_MOSTLY = 0.5
+_NEARLY_ALWAYS = 0.8
+
+# Something must happen this often to be a habit of the program, and not an accident.
+_LEAST_RECREATED = 2
+_LEAST_LOOKS = 3
+_LEAST_WAITS = 10
+_LEAST_CALLS_AT_A_SHAPE = 3  # so that their median is not the first call
+_MANY_SHAPES = 10
+_MANY_CALLS = 20
+
+# A smaller cost is not worth a finding, whatever its share.
+_LEAST_BYTES = 4096
+_LEAST_MS = 100
+_LEAST_CROWDED_MS = 1
+# A larger cost is worth a warning.
+_MANY_BYTES = 10**8
+_LONG_COMPILATION_MS = 10_000
+_LONG_FIRST_CALLS_MS = 1000
+
+_LOOP_PAUSE_MS = 0.5  # With a shorter pause between calls, the next item was already waiting.
+# These keep a message, and the command in a remedy, short enough to read.
+_MOST_INPUTS_NAMED = 2
+_LONGEST_FEED_FLAGS = 200
 
 
 def program_findings(result: Watch) -> Iterator[Finding]:
-    tune = f"`workbench tune {shell_word(result.path)}`"
-    yield from _of_threads(result, tune)
+    """Yield what costs the recorded program time."""
+    yield from _oversubscribed_threads(result)
+    yield from _spinning_threads(result)
     for session in result.sessions:
-        yield from _of_start(result, session, tune)
-        yield from _of_copies(session)
-        yield from _of_padding(result, session)
-        yield from _of_shapes(session)
-    if result.sessions and (share := result.inside_ms / result.wall_ms) < _MOSTLY:
-        message = (
-            f"{duration(result.wall_ms - result.inside_ms)} of {duration(result.wall_ms)} is "
-            f"spent outside ONNX Runtime, so tuning the models can save at most {share:.0%}."
-        )
-        remedy = (
-            "Unless the program is waiting for input, profile its Python code, for example with "
-            "py-spy."
-        )
-        yield Finding("mostly-outside-ort", "info", message, remedy)
-
-
-def _of_threads(result: Watch, tune: str) -> Iterator[Finding]:
-    use = result.threads
-    if use.crowded_ms > max(result.calls_ms / 4, 1):
-        count = max(int(use.cores // use.most_sessions), 1)
-        message = (
-            f"Up to {use.most_threads} threads of {counted(use.most_sessions, 'session')} competed "
-            f"for {use.cores:g} cores, during {duration(use.crowded_ms)} of the "
-            f"{duration(result.calls_ms)} in which calls ran."
-        )
-        remedy = f"Set `intra_op_num_threads = {count}` on each session, or let {tune} measure it."
-        yield Finding("threads-oversubscribed", "warning", message, remedy)
-    burned = min(use.spin_cpu_ms, result.cpu_ms or use.spin_cpu_ms)
-    is_large = burned > max(_LEAST_MS, _NOTABLE * result.wall_ms)
-    if use.waits >= _LEAST_WAITS and is_large:
-        whole = f", out of {duration(result.cpu_ms)} in total" if result.cpu_ms else ""
-        message = (
-            "While the program waited between calls, ONNX Runtime's threads kept spinning, and "
-            f"used about {duration(burned)} of CPU time{whole}."
-        )
-        remedy = f"Set `session.intra_op.allow_spinning` to 0, or let {tune} do it."
-        yield Finding("threads-spin", "warning", message, remedy)
-
-
-def _of_start(result: Watch, session: WatchedSession, tune: str) -> Iterator[Finding]:
-    once_ms = session.create_ms / session.instances
-    if session.recreated >= _LEAST_RECREATED:
-        lines = " from ".join(Path(each).name for each in session.made_at)
-        message = (
-            f"The session of {session.name} was created {session.instances:,} times, at {lines}. "
-            f"The {session.recreated:,} that were not needed took "
-            f"{duration(session.recreated * once_ms)}."
-        )
-        remedy = f"Create it once and keep it, or let {tune} reuse it."
-        yield Finding("session-recreated", "warning", message, remedy)
-    elif once_ms > max(_LEAST_MS, _NOTABLE * result.wall_ms):
-        compiles = describe_provider(session.provider).builds_engine
-        severity: Severity = "warning" if compiles and once_ms > 10 * _LONG_START_MS else "info"
-        saved = "A compiled model" if compiles else "A saved optimized model"
-        message = (
-            f"Creating the session of {session.name} took {duration(once_ms)}, "
-            f"{once_ms / result.wall_ms:.0%} of the time. {saved} may save part of that."
-        )
-        remedy = f"`workbench compile` measures how much, and {tune} applies it."
-        yield Finding("slow-session-start", severity, message, remedy)
-
-
-def _of_copies(session: WatchedSession) -> Iterator[Finding]:
-    if session.calls_by.get("run", 0) + session.calls_by.get("run_async", 0) < session.runs / 2:
-        return
-    known = [
-        h for h in session.habits if h.looked_at >= _LEAST_LOOKS and h.total_bytes >= _LEAST_BYTES
-    ]
-    fed_back = [each for each in known if each.fed_back >= _NEARLY_ALWAYS]
-    constant = [each for each in known if each.unchanged >= _NEARLY_ALWAYS and each not in fed_back]
-    on_device = describe_provider(session.provider).memory is not None
-
-    def finding(identifier: str, seen: str, saved: float, remedy: str) -> Finding:
-        where = "IO binding would" if on_device else "On a GPU, IO binding would"
-        message = f"{session.name}: {seen}. {where} save {size(saved)} of copies in this recording."
-        severity: Severity = "warning" if on_device and saved > _MANY_BYTES else "info"
-        return Finding(identifier, severity, message, remedy)
-
-    later = 1 - 1 / max(session.runs, 1)  # The first call's inputs must be copied in any case.
-    if fed_back:
-        seen = _few([_origin(each) for each in fed_back])
-        saved = sum(2 * h.total_bytes * h.fed_back * later for h in fed_back)
-        pairs = " ".join(
-            f"--feed {shell_word(f'{h.source}={h.name}')}" for h in fed_back if _is_own(h)
-        )
-        remedy = "Bind the output on the device, and give that OrtValue to the next call."
-        remedy += f" `workbench copies MODEL {pairs}` times it." if 0 < len(pairs) < 200 else ""
-        yield finding("output-fed-back", seen, saved, _for(session, remedy))
-    if constant:
-        seen = _few([f"input {h.name} is the same as in the call before" for h in constant])
-        saved = sum(h.total_bytes * h.unchanged * later for h in constant)
-        yield finding("input-unchanged", seen, saved, "Put it on the device once, as an OrtValue.")
-
-
-def _of_padding(result: Watch, session: WatchedSession) -> Iterator[Finding]:
-    masks = [
-        each for each in session.habits if each.padding is not None and "mask" in each.name.lower()
-    ]
-    worst = max(masks or session.habits, key=lambda each: each.total_bytes, default=None)
-    if worst and (share := worst.padding or 0) > _MOSTLY:
-        cost = share * session.run_ms
-        evidence = "is padding" if masks else "is zeros at the end of its rows, probably padding"
-        message = (
-            f"{share:.0%} of input {worst.name} of {session.name} {evidence}. "
-            f"That is about {duration(cost)} of its {duration(session.run_ms)} in calls."
-        )
-        remedy = "Pad only to the longest item of a batch, and sort the items by length first."
-        severity: Severity = "warning" if masks and cost > _NOTABLE * result.calls_ms else "info"
-        yield Finding("mostly-padding", severity, message, remedy)
-
-
-def _of_shapes(session: WatchedSession) -> Iterator[Finding]:
-    if len(session.shapes) >= _MANY_SHAPES:
-        message = f"{session.name} got {len(session.shapes):,} shapes in {session.runs:,} calls."
-        repeated = [each for each in session.shapes if each.runs > 2]
-        extra = sum(max(each.first_ms - each.median_ms, 0) for each in repeated)
-        if repeated:
-            message += (
-                " For the shapes that were used more than once, the first calls took "
-                f"{duration(extra)} longer in total."
-            )
+        if session.recreated >= _LEAST_RECREATED:
+            yield _recreated_session(result, session)
         else:
-            message += (
-                f" Nearly all of its {duration(session.run_ms)} was spent in the first call with "
-                "each shape."
-            )
-        is_dear = session.provider != "cpu" and extra > max(_LONG_START_MS, session.run_ms / 4)
-        remedy = (
-            "Pad the inputs to a few sizes. On a GPU or NPU, each new shape can start a kernel "
-            "search or a compilation."
-        )
-        yield Finding("many-shapes", "warning" if is_dear else "info", message, remedy)
-
-    singles = [
-        s for s in session.shapes if all(each[:1] == (1,) for each in s.inputs.values() if each)
-    ]
-    count, pause = sum(each.runs for each in singles), session.median_pause_ms or 0
-    is_loop = session.callers == 1 and pause < max(session.median_ms or 0, 0.5)
-    depends = any(each.fed_back >= _MOSTLY and _is_own(each) for each in session.habits)
-    is_single = session.batch_is_open and count >= max(_MANY_CALLS, _NEARLY_ALWAYS * session.runs)
-    if is_single and is_loop and not depends:
-        message = (
-            f"{session.name} accepts a batch, but got one item at a time in {count:,} consecutive "
-            f"calls, which took {duration(sum(each.run_ms for each in singles))}."
-        )
-        remedy = "`workbench tune MODEL --inputs INPUTS --objective throughput` tries batches."
-        yield Finding("could-be-batched", "info", message, _for(session, remedy))
+            yield from _slow_start(result, session)
+        yield from _avoidable_copies(session)
+        yield from _padding(result, session)
+        yield from _many_shapes(session)
+        yield from _single_items(session)
+    yield from _time_outside(result)
 
 
-def _for(session: WatchedSession, remedy: str) -> str:
-    """With this session's own files in the command."""
-    words = {
-        "MODEL": shell_word(session.model),
-        "INPUTS": session.inputs and shell_word(session.inputs),
+def _tune_command(result: Watch) -> str:
+    return f"`workbench tune {shell_word(result.path)}`"
+
+
+def _time_outside(result: Watch) -> Iterator[Finding]:
+    if not result.sessions:
+        return
+    inside_share = result.inside_ms / result.wall_ms
+    if inside_share >= _MOSTLY:
+        return
+    outside_ms = result.wall_ms - result.inside_ms
+    message = (
+        f"{duration(outside_ms)} of {duration(result.wall_ms)} is "
+        f"spent outside ONNX Runtime, so tuning the models can save at most {inside_share:.0%}."
+    )
+    remedy = (
+        "Unless the program is waiting for input, profile its Python code, for example with py-spy."
+    )
+    data = {"outside_ms": outside_ms, "wall_ms": result.wall_ms, "inside_share": inside_share}
+    yield Finding("mostly-outside-ort", "info", message, remedy, data=data)
+
+
+def _oversubscribed_threads(result: Watch) -> Iterator[Finding]:
+    use = result.threads
+    if use.crowded_ms <= max(_LARGE * result.calls_ms, _LEAST_CROWDED_MS):
+        return
+    message = (
+        f"Up to {use.most_threads} threads of {counted(use.most_sessions, 'session')} competed "
+        f"for {use.cores:g} cores, during {duration(use.crowded_ms)} of the "
+        f"{duration(result.calls_ms)} in which calls ran."
+    )
+    fair_threads = max(int(use.cores // use.most_sessions), 1)
+    remedy = (
+        f"Set `intra_op_num_threads = {fair_threads}` on each session, or let "
+        f"{_tune_command(result)} measure it."
+    )
+    data = {
+        "threads": use.most_threads,
+        "sessions": use.most_sessions,
+        "cores": use.cores,
+        "crowded_ms": use.crowded_ms,
+        "calls_ms": result.calls_ms,
     }
-    text = remedy if session.inputs else remedy.replace(" --inputs INPUTS", "")
-    return " ".join(words.get(word) or word for word in text.split(" "))
+    yield Finding("threads-oversubscribed", "warning", message, remedy, data=data)
 
 
-def _is_own(habit: InputHabit) -> bool:
-    return habit.source_session is None
+def _spinning_threads(result: Watch) -> Iterator[Finding]:
+    spin_cpu_ms = result.threads.spin_cpu_ms
+    if result.cpu_ms:  # An estimate from a sample may come out above the measured whole.
+        spin_cpu_ms = min(spin_cpu_ms, result.cpu_ms)
+    is_large = spin_cpu_ms > max(_LEAST_MS, _NOTABLE * result.wall_ms)
+    if result.threads.waits < _LEAST_WAITS or not is_large:
+        return
+    message = (
+        "While the program waited between calls, ONNX Runtime's threads kept spinning, and "
+        f"used about {duration(spin_cpu_ms)} of CPU time"
+    )
+    if result.cpu_ms:
+        message += f", out of {duration(result.cpu_ms)} in total"
+    remedy = f"Set `session.intra_op.allow_spinning` to 0, or let {_tune_command(result)} do it."
+    data = {"spin_cpu_ms": spin_cpu_ms, "cpu_ms": result.cpu_ms}
+    yield Finding("threads-spin", "warning", f"{message}.", remedy, data=data)
 
 
-def _origin(habit: InputHabit) -> str:
-    if _is_own(habit):
-        return f"output {habit.source} comes back as input {habit.name}"
-    return f"input {habit.name} is output {habit.source} of {habit.source_session}"
+def _recreated_session(result: Watch, session: WatchedSession) -> Finding:
+    wasted_ms = session.recreated * (session.create_ms / session.instances)
+    lines = [Path(line).name for line in session.made_at]
+    message = (
+        f"The session of {session.name} was created {session.instances:,} times, at "
+        f"{' from '.join(lines)}. The {session.recreated:,} that were not needed took "
+        f"{duration(wasted_ms)}."
+    )
+    remedy = f"Create it once and keep it, or let {_tune_command(result)} reuse it."
+    data = {
+        "instances": session.instances,
+        "lines": lines,
+        "recreated": session.recreated,
+        "recreated_ms": wasted_ms,
+    }
+    return Finding("session-recreated", "warning", message, remedy, subject=session.name, data=data)
 
 
-def _few(texts: list[str]) -> str:
-    return "; ".join(texts[:2]) + (f"; and {len(texts) - 2} more" if len(texts) > 2 else "")
+def _slow_start(result: Watch, session: WatchedSession) -> Iterator[Finding]:
+    create_ms = session.create_ms / session.instances
+    if create_ms <= max(_LEAST_MS, _NOTABLE * result.wall_ms):
+        return
+    severity: Severity = "info"
+    shortcut = "A saved optimized model"
+    if describe_provider(session.provider).builds_engine:
+        shortcut = "A compiled model"
+        if create_ms > _LONG_COMPILATION_MS:
+            severity = "warning"
+    share = create_ms / result.wall_ms
+    message = (
+        f"Creating the session of {session.name} took {duration(create_ms)}, "
+        f"{share:.0%} of the time. {shortcut} may save part of that."
+    )
+    remedy = f"`workbench compile` measures how much, and {_tune_command(result)} applies it."
+    data = {"create_ms": create_ms, "share": share}
+    yield Finding("slow-session-start", severity, message, remedy, subject=session.name, data=data)
+
+
+def _avoidable_copies(session: WatchedSession) -> Iterator[Finding]:
+    unbound_calls = session.calls_by.get("run", 0) + session.calls_by.get("run_async", 0)
+    if unbound_calls < _MOSTLY * session.runs:
+        return
+    fed_back = []
+    unchanged = []
+    for habit in session.habits:
+        if habit.looked_at < _LEAST_LOOKS or habit.total_bytes < _LEAST_BYTES:
+            continue
+        if habit.fed_back >= _NEARLY_ALWAYS:
+            fed_back.append(habit)
+        elif habit.unchanged >= _NEARLY_ALWAYS:
+            unchanged.append(habit)
+    if fed_back:
+        yield _outputs_fed_back(session, fed_back)
+    if unchanged:
+        yield _inputs_unchanged(session, unchanged)
+
+
+def _share_after_first_call(session: WatchedSession) -> float:
+    """Return the share of calls that can save a copy. The first must copy its inputs anyway."""
+    return 1 - 1 / max(session.runs, 1)
+
+
+def _outputs_fed_back(session: WatchedSession, habits: list[InputHabit]) -> Finding:
+    later = _share_after_first_call(session)
+    # Each is copied twice: from the device as an output, and back to it as an input.
+    saved_bytes = sum(2 * habit.total_bytes * habit.fed_back * later for habit in habits)
+    observations = []
+    feed_flags = []
+    for habit in habits:
+        if habit.source_session is None:
+            observations.append(f"output {habit.source} comes back as input {habit.name}")
+            feed_flags.append(f"--feed {shell_word(f'{habit.source}={habit.name}')}")
+        else:
+            origin = f"output {habit.source} of {habit.source_session}"
+            observations.append(f"input {habit.name} is {origin}")
+
+    remedy = "Bind the output on the device, and give that OrtValue to the next call."
+    flags = " ".join(feed_flags)
+    if flags and len(flags) < _LONGEST_FEED_FLAGS:
+        remedy += f" `workbench copies {shell_word(session.model)} {flags}` times it."
+    named = habits[:_MOST_INPUTS_NAMED]
+    data = {
+        "inputs": [habit.name for habit in named],
+        "outputs": [habit.source for habit in named],
+    }
+    return _copies_finding("output-fed-back", session, observations, saved_bytes, remedy, data)
+
+
+def _inputs_unchanged(session: WatchedSession, habits: list[InputHabit]) -> Finding:
+    later = _share_after_first_call(session)
+    saved_bytes = sum(habit.total_bytes * habit.unchanged * later for habit in habits)
+    observations = [f"input {habit.name} is the same as in the call before" for habit in habits]
+    remedy = "Put it on the device once, as an OrtValue."
+    data = {"inputs": [habit.name for habit in habits[:_MOST_INPUTS_NAMED]]}
+    return _copies_finding("input-unchanged", session, observations, saved_bytes, remedy, data)
+
+
+def _copies_finding(
+    finding_id: str,
+    session: WatchedSession,
+    observations: list[str],
+    saved_bytes: float,
+    remedy: str,
+    data: dict[str, Any],
+) -> Finding:
+    """Return a finding on copies that IO binding would save. Each observation is of one input."""
+    observed = "; ".join(observations[:_MOST_INPUTS_NAMED])
+    if len(observations) > _MOST_INPUTS_NAMED:
+        observed += f"; and {len(observations) - _MOST_INPUTS_NAMED} more"
+    severity: Severity = "info"
+    binding = "On a GPU, IO binding"
+    if describe_provider(session.provider).memory is not None:
+        binding = "IO binding"
+        if saved_bytes > _MANY_BYTES:
+            severity = "warning"
+    message = (
+        f"{session.name}: {observed}. {binding} would save {size(saved_bytes)} of copies in this "
+        "recording."
+    )
+    data = {**data, "count": len(observations), "saved_bytes": saved_bytes}
+    return Finding(finding_id, severity, message, remedy, subject=session.name, data=data)
+
+
+def _padding(result: Watch, session: WatchedSession) -> Iterator[Finding]:
+    if not session.habits:
+        return
+    masks = [habit for habit in session.habits if _is_mask(habit)]
+    largest = max(masks or session.habits, key=lambda habit: habit.total_bytes)
+    share = largest.padding or 0
+    if share <= _MOSTLY:
+        return
+    padding_ms = share * session.run_ms
+    severity: Severity = "info"
+    evidence = "is zeros at the end of its rows, probably padding"
+    if masks:
+        evidence = "is padding"
+        if padding_ms > _NOTABLE * result.calls_ms:
+            severity = "warning"
+    message = (
+        f"{share:.0%} of input {largest.name} of {session.name} {evidence}. "
+        f"That is about {duration(padding_ms)} of its {duration(session.run_ms)} in calls."
+    )
+    remedy = "Pad only to the longest item of a batch, and sort the items by length first."
+    data = {
+        "input": largest.name,
+        "share": share,
+        "padding_ms": padding_ms,
+        "run_ms": session.run_ms,
+    }
+    yield Finding("mostly-padding", severity, message, remedy, subject=session.name, data=data)
+
+
+def _is_mask(habit: InputHabit) -> bool:
+    return habit.padding is not None and "mask" in habit.name.lower()
+
+
+def _many_shapes(session: WatchedSession) -> Iterator[Finding]:
+    if len(session.shapes) < _MANY_SHAPES:
+        return
+    message = f"{session.name} got {len(session.shapes):,} shapes in {session.runs:,} calls."
+    data: dict[str, float] = {"shapes": len(session.shapes), "calls": session.runs}
+    repeated = [shape for shape in session.shapes if shape.runs >= _LEAST_CALLS_AT_A_SHAPE]
+    extra_ms = sum(max(shape.first_ms - shape.median_ms, 0) for shape in repeated)
+    if repeated:
+        message += (
+            " For the shapes that were used more than once, the first calls took "
+            f"{duration(extra_ms)} longer in total."
+        )
+        data["extra_ms"] = extra_ms
+    else:
+        message += (
+            f" Nearly all of its {duration(session.run_ms)} was spent in the first call with "
+            "each shape."
+        )
+        data["run_ms"] = session.run_ms
+    severity: Severity = "info"
+    if session.provider != "cpu" and extra_ms > max(_LONG_FIRST_CALLS_MS, _LARGE * session.run_ms):
+        severity = "warning"
+    remedy = (
+        "Pad the inputs to a few sizes. On a GPU or NPU, each new shape can start a kernel "
+        "search or a compilation."
+    )
+    yield Finding("many-shapes", severity, message, remedy, subject=session.name, data=data)
+
+
+def _single_items(session: WatchedSession) -> Iterator[Finding]:
+    singles = [shape for shape in session.shapes if _is_single_item(shape)]
+    calls = sum(shape.runs for shape in singles)
+    if not session.batch_is_open or calls < max(_MANY_CALLS, _NEARLY_ALWAYS * session.runs):
+        return
+    if not _is_called_in_a_loop(session) or _needs_its_last_output(session):
+        return
+    run_ms = sum(shape.run_ms for shape in singles)
+    message = (
+        f"{session.name} accepts a batch, but got one item at a time in {calls:,} consecutive "
+        f"calls, which took {duration(run_ms)}."
+    )
+    command = f"workbench tune {shell_word(session.model)}"
+    if session.inputs:
+        command += f" --inputs {shell_word(session.inputs)}"
+    remedy = f"`{command} --objective throughput` tries batches."
+    data = {"calls": calls, "run_ms": run_ms}
+    yield Finding("could-be-batched", "info", message, remedy, subject=session.name, data=data)
+
+
+def _is_single_item(shape: CallShape) -> bool:
+    return all(sides[0] == 1 for sides in shape.inputs.values() if sides)
+
+
+def _is_called_in_a_loop(session: WatchedSession) -> bool:
+    pause_ms = session.median_pause_ms or 0
+    return session.callers == 1 and pause_ms < max(session.median_ms or 0, _LOOP_PAUSE_MS)
+
+
+def _needs_its_last_output(session: WatchedSession) -> bool:
+    own_sources = [habit for habit in session.habits if habit.source_session is None]
+    return any(habit.fed_back >= _MOSTLY for habit in own_sources)

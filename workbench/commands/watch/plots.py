@@ -1,96 +1,150 @@
 """Plots of a recorded program."""
 
 from itertools import cycle
+from typing import NamedTuple
 
-from workbench.commands.watch.result import Watch, WatchedSession
+from workbench.commands.watch.result import BusySpan, CallShape, Watch, WatchedSession
 from workbench.results import theme
 from workbench.results.text import counted, dimensions, duration
 from workbench.results.theme import Plot
 
-_MOST_LANES, _MOST_POINTS = 12, 500
-_KINDS = {
-    "import": ("import onnxruntime", theme.PURPLE),
-    "create": ("creating a session", theme.ORANGE),
-    "run": ("calls", theme.BLUE),
-    "outside": ("outside ONNX Runtime", theme.GREY),
+# More of these would make a plot too crowded to read.
+_MOST_LANES = 12
+_MOST_POINTS = 500
+_MOST_INPUTS_NAMED = 3
+_LEAST_MS_IN_SECONDS = 2000  # A shorter timeline is labelled in milliseconds.
+_LAST_LANE = "the rest of the program"
+
+
+class _Series(NamedTuple):
+    name: str
+    colour: str
+
+
+_SERIES = {
+    "import": _Series("import onnxruntime", theme.PURPLE),
+    "create": _Series("creating a session", theme.ORANGE),
+    "run": _Series("calls", theme.BLUE),
+    "outside": _Series("outside ONNX Runtime", theme.GREY),
 }
 
 
-def _largest(result: Watch) -> list[WatchedSession]:
-    kept = sorted(result.sessions, key=lambda each: -each.total_ms)[:_MOST_LANES]
-    return [each for each in result.sessions if each in kept]
+def _largest_sessions(result: Watch) -> list[WatchedSession]:
+    """Return the sessions that take the most time, in the order of their first use."""
+    largest = sorted(result.sessions, key=lambda session: -session.total_ms)[:_MOST_LANES]
+    return [session for session in result.sessions if session in largest]
 
 
 def timeline(result: Watch) -> Plot:
-    shown, scale = _largest(result), 1000 if result.wall_ms >= 2000 else 1
-    lanes = {result.sessions.index(each): lane for lane, each in enumerate(shown)}
-    names = [f"{each.name} ({each.provider})" for each in shown] + ["the rest of the program"]
+    """Plot when each session was being made or run."""
+    sessions = _largest_sessions(result)
+    if result.wall_ms >= _LEAST_MS_IN_SECONDS:
+        unit = "seconds"
+        ms_per_unit = 1000
+    else:
+        unit = "milliseconds"
+        ms_per_unit = 1
+    names = [f"{session.name} ({session.provider})" for session in sessions]
     note = f"{duration(result.inside_ms)} of {duration(result.wall_ms)} is inside ONNX Runtime."
-    unit = "seconds" if scale > 1 else "milliseconds"
-    chart = theme.bar_plot(f"{result.program}: timeline", note, unit, names)
-    blocks: dict[str, list[tuple[int, float, float, str]]] = {kind: [] for kind in _KINDS}
+    chart = theme.bar_plot(f"{result.program}: timeline", note, unit, [*names, _LAST_LANE])
 
-    def add(kind: str, lane: int, start_ms: float, ms: float, text: str) -> None:
-        blocks[kind].append((lane, start_ms / scale, ms / scale, f"{text}: {duration(ms)}"))
+    lanes = {result.sessions.index(session): lane for lane, session in enumerate(sessions)}
+    blocks: dict[str, list[tuple[int, float, float, str]]] = {kind: [] for kind in _SERIES}
+    for span in _spans_and_gaps(result):
+        if span.kind in ("create", "run") and span.session not in lanes:
+            continue
+        lane = lanes.get(span.session, len(sessions))
+        text = _SERIES[span.kind].name
+        if span.kind == "run":
+            text = counted(span.count, "call")
+        hover = f"{text}: {duration(span.ms)}"
+        blocks[span.kind].append((lane, span.start_ms / ms_per_unit, span.ms / ms_per_unit, hover))
+    for kind, series in _SERIES.items():
+        chart.blocks(blocks[kind], series.colour, series.name)
+    return chart.styled(xaxis={"range": [0, result.wall_ms / ms_per_unit]})
 
-    reached = 0.0
-    for each in sorted(result.stretches, key=lambda each: each.start_ms):
-        if each.start_ms > reached:
-            add("outside", len(shown), reached, each.start_ms - reached, _KINDS["outside"][0])
-        reached = max(reached, each.start_ms + each.ms)
-        if each.session in lanes or each.kind == "import":
-            text = counted(each.count, "call") if each.kind == "run" else _KINDS[each.kind][0]
-            add(each.kind, lanes.get(each.session, len(shown)), each.start_ms, each.ms, text)
-    if result.wall_ms > reached:
-        add("outside", len(shown), reached, result.wall_ms - reached, _KINDS["outside"][0])
-    for kind, (name, colour) in _KINDS.items():
-        chart.blocks(blocks[kind], colour, name)
-    return chart.styled(xaxis={"range": [0, result.wall_ms / scale]})
+
+def _spans_and_gaps(result: Watch) -> list[BusySpan]:
+    """Return the recorded spans in order, with one of the kind `outside` in each gap."""
+    spans = []
+    reached_ms = 0.0
+    for span in sorted(result.stretches, key=lambda span: span.start_ms):
+        if span.start_ms > reached_ms:
+            spans.append(_gap(reached_ms, span.start_ms))
+        spans.append(span)
+        reached_ms = max(reached_ms, span.start_ms + span.ms)
+    if result.wall_ms > reached_ms:
+        spans.append(_gap(reached_ms, result.wall_ms))
+    return spans
+
+
+def _gap(start_ms: float, end_ms: float) -> BusySpan:
+    return BusySpan(session=-1, kind="outside", start_ms=start_ms, ms=end_ms - start_ms, count=1)
 
 
 def shares(result: Watch) -> Plot:
-    shown, outside = _largest(result), 100 * (1 - result.inside_ms / result.wall_ms)
-    names = [each.name for each in shown] + ["the rest of the program"]
+    """Plot each model's share of the time."""
+    sessions = _largest_sessions(result)
+    names = [session.name for session in sessions]
     note = "Calls that overlap share their time."
-    chart = theme.bar_plot("Each model's share of the time", note, "% of the time", names)
-    wholes = [100 * result.share_of(each) for each in shown]
-    making = [
-        whole * s.create_ms / (s.total_ms or 1) for whole, s in zip(wholes, shown, strict=True)
-    ]
-    parts = {
-        "create": [*making, 0],
-        "run": [*(whole - part for whole, part in zip(wholes, making, strict=True)), 0],
-        "outside": [*(0 for _ in shown), outside],
+    title = "Each model's share of the time"
+    chart = theme.bar_plot(title, note, "% of the time", [*names, _LAST_LANE])
+
+    totals = []
+    creating = []
+    running = []
+    for session in sessions:
+        percent = 100 * result.share_of(session)
+        creating_percent = percent * session.create_ms / (session.total_ms or 1)
+        totals.append(percent)
+        creating.append(creating_percent)
+        running.append(percent - creating_percent)
+    outside = 100 * (1 - result.inside_ms / result.wall_ms)
+    percents_by_kind: dict[str, list[float]] = {
+        "create": [*creating, 0],
+        "run": [*running, 0],
+        "outside": [*[0] * len(sessions), outside],
     }
-    for kind, values in parts.items():
-        chart.bars(values, _KINDS[kind][1], _KINDS[kind][0])
-    return chart.label_ends(f"{each:.0f}%" for each in [*wholes, outside])
+    for kind, percents in percents_by_kind.items():
+        chart.bars(percents, _SERIES[kind].colour, _SERIES[kind].name)
+    return chart.label_ends(f"{percent:.0f}%" for percent in [*totals, outside])
 
 
 def sizes(result: Watch) -> Plot:
-    title, shown = "Time against input size", [each for each in _largest(result) if each.shapes]
-    if not shown:
+    """Plot the time of a call against the size of its inputs."""
+    title = "Time against input size"
+    sessions = [session for session in _largest_sessions(result) if session.shapes]
+    if not sessions:
         return theme.empty_plot(title, "No call was recorded.")
     note = "One dot for each shape. A larger dot stands for more of that model's calls."
-    seen = [each for session in shown for each in session.shapes]
-    across = theme.axis_for([max(each.input_bytes, 1) for each in seen], "kB of inputs")
-    up = theme.axis_for([each.median_ms for each in seen], "median ms of a call")
-    chart = theme.plot(title, note, xaxis=across, yaxis=up)
-    for session, colour in zip(shown, cycle(theme.SERIES)):
-        shapes = sorted(session.shapes, key=lambda each: -each.runs)[:_MOST_POINTS]
-        texts = [
-            ", ".join([*map(dimensions, [*each.inputs.values()][:3]), counted(each.runs, "call")])
-            for each in shapes
-        ]
+    all_shapes: list[CallShape] = []
+    for session in sessions:
+        all_shapes += session.shapes
+    x_axis = theme.axis_for([max(shape.input_bytes, 1) for shape in all_shapes], "kB of inputs")
+    y_axis = theme.axis_for([shape.median_ms for shape in all_shapes], "median ms of a call")
+    chart = theme.plot(title, note, xaxis=x_axis, yaxis=y_axis)
+
+    for session, colour in zip(sessions, cycle(theme.SERIES)):
+        shapes = sorted(session.shapes, key=lambda shape: -shape.runs)[:_MOST_POINTS]
         chart.dots(
-            [max(each.input_bytes, 1) / 1000 for each in shapes],
-            [each.median_ms for each in shapes],
+            [max(shape.input_bytes, 1) / 1000 for shape in shapes],
+            [shape.median_ms for shape in shapes],
             colour,
             session.name,
-            marker={"size": [7 + 16 * each.share**0.5 for each in shapes], "opacity": 0.75},
-            hovertext=texts,
+            marker={"size": [_dot_pixels(shape) for shape in shapes], "opacity": 0.75},
+            hovertext=[_hover_text(shape) for shape in shapes],
         )
     return chart
+
+
+def _dot_pixels(shape: CallShape) -> float:
+    """Return a diameter from 7 to 23 pixels, so that the area grows with the share of calls."""
+    return float(7 + 16 * shape.share**0.5)
+
+
+def _hover_text(shape: CallShape) -> str:
+    input_shapes = list(shape.inputs.values())[:_MOST_INPUTS_NAMED]
+    return ", ".join([*map(dimensions, input_shapes), counted(shape.runs, "call")])
 
 
 VIEWS = {"timeline": timeline, "shares": shares, "sizes": sizes}

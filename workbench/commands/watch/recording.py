@@ -20,11 +20,12 @@ from workbench.commands.watch import fallbacks, timeline
 from workbench.commands.watch.event_files import TIMELINE_FILE, save_events
 from workbench.commands.watch.findings import program_findings
 from workbench.commands.watch.gate import requirement_findings
-from workbench.commands.watch.journals import ProcessJournal, are_calls, covered_ms, read_journals
+from workbench.commands.watch.journals import ProcessJournal, covered_ms, read_journals
 from workbench.commands.watch.model_files import RecordedModels, folder_name
 from workbench.commands.watch.result import RESULT_FILE, Watch, WatchedSession
 from workbench.commands.watch.saved import is_private_copy
-from workbench.commands.watch.sessions import SessionGroup, habits, join, summarise
+from workbench.commands.watch.sessions import SessionGroup, join
+from workbench.commands.watch.summaries import summarise
 from workbench.commands.watch.threads import thread_use
 from workbench.files import scratch_folder
 from workbench.measure.yardstick import Yardstick
@@ -33,25 +34,27 @@ from workbench.recorder.interception import weights_of
 from workbench.results.base import current_environment
 from workbench.results.gates import Requirement, undecided, with_gate
 from workbench.results.output import model_keys
-from workbench.results.records import Finding
+from workbench.results.records import Environment, Finding
 from workbench.results.text import listing, shell_word
 from workbench.worker.arrays import Array
 from workbench.worker.processes import LETTER_BOX, describe_exit, is_root
 
-_NEVER = 2**62
-_PASSAGE = 0o711
+_NEVER_NS = 2**62
+_PASSAGE = 0o711  # Other users can pass through such a folder, but not list it.
 _READABLE = 0o644
 
 
 @dataclass(frozen=True)
 class Ending:
-    exit_status: int | None
+    """How the program stood when the recording ended."""
+
+    exit_status: int | None  # None if it was still running
     cpu_ms: float | None
 
 
 @contextlib.contextmanager
 def raw_folder() -> Iterator[Path]:
-    """Where the recorder writes: away from the program's folders, and closed to other users."""
+    """Make the recorder's folder, away from the program's and closed to other users."""
     with scratch_folder() as outer:
         raw = outer / uuid.uuid4().hex
         raw.mkdir()
@@ -62,7 +65,7 @@ def raw_folder() -> Iterator[Path]:
 
 
 class Recording:
-    """`raw` is where the recorder writes."""
+    """Asks the recorder to write in the folder `raw`, and turns what it wrote into a result."""
 
     def __init__(self, raw: Path, *, inputs: bool, profile: bool, seconds: float | None) -> None:
         self.raw = raw
@@ -71,14 +74,18 @@ class Recording:
         self._seconds = seconds
 
     def begin(self) -> None:
+        """Start the clock, and leave the request that the recorder reads."""
         self._began_ns = time.time_ns()
-        self._limit_ns = self._began_ns + round(self._seconds * 1e9) if self._seconds else _NEVER
+        self._limit_ns = _NEVER_NS
+        if self._seconds:
+            self._limit_ns = self._began_ns + round(self._seconds * 1e9)
         request = {**self._request, "began_ns": self._began_ns, "end_ns": self._limit_ns}
         file = self.raw / journal.REQUEST
         file.write_text(json.dumps(request))
         file.chmod(_READABLE)
 
     def end(self) -> None:
+        """Stop the clock. Later events are left out."""
         self._ended_ns = min(time.time_ns(), self._limit_ns)
 
     @functools.cached_property
@@ -86,155 +93,230 @@ class Recording:
         return read_journals(self.raw, self._began_ns, self._ended_ns)
 
     def keys(self, program: str) -> list[str]:
-        """Those of its models, for `Output`. One with no lasting file is known by the program."""
-        models = [note["model"] for own in self._journals for note in own.notes["session"]]
+        """Return the keys of its models, for `Output`.
+
+        A model with no lasting file is known by the program's name.
+        """
+        paths = set()
+        for process in self._journals:
+            for note in process.notes["session"]:
+                paths.add(Path(note["model"].get("path", "")))
         keys = set()
-        for path in {model.get("path", "") for model in models}:
+        for path in paths:
             try:
-                keys.update(model_keys([Path(path), *weights_of(Path(path))]))
+                keys.update(model_keys([path, *weights_of(path)]))
             except (OSError, ValueError):
                 keys.add(f"program:{program}")
         return sorted(keys)
 
     def write(
-        self,
-        draft: Path,
-        home: Path,
-        name: str,
-        ending: Ending,
-        required: Requirement,
+        self, draft: Path, home: Path, name: str, ending: Ending, requirement: Requirement
     ) -> Watch:
-        """Write the recording's files to `draft`, which will become `home`."""
+        """Write the recording's files to `draft`, which will become `home`, and return it."""
         journals = self._journals
-        unsent = "" if ending.exit_status is None else _pass_on_unsent(journals)
+        unsent = ""
+        if ending.exit_status is not None:
+            unsent = _pass_on_unsent(journals)
         groups, events = join(journals, RecordedModels(self.raw, draft))
         profiles = list(timeline.read_profiles(journals, events))
-        sessions = tuple(_session(n, groups, events, profiles, draft) for n in range(len(groups)))
-        inside = events[events["kind"] <= journal.CREATE]
-        wall_ms = max(self._ended_ns - self._began_ns, 1) / 1e6
-        about = (groups[0].first if groups else journals[0]).about if journals else {}
-        environment = current_environment(*map(about.get, ("python", "onnxruntime", "wheel")))
-        if ending.exit_status is not None and sessions:
-            (yardstick := Yardstick()).read()
-            environment = replace(environment, speed=yardstick.speed)
-        portable = Watch(
-            environment=environment,
-            program=name,
-            path=".",
-            exit_status=ending.exit_status,
-            wall_ms=wall_ms,
-            inside_ms=min(covered_ms(inside), wall_ms),
-            calls_ms=min(covered_ms(inside[inside["kind"] != journal.CREATE]), wall_ms),
-            cpu_ms=ending.cpu_ms,
-            processes=len({own for each in groups for own, _ in each.members}),
-            sessions=sessions,
-            stretches=tuple(timeline.stretches(events, wall_ms)),
-            threads=thread_use(sessions, events, journals),
-            log=fallbacks.whole_log(journals, unsent),
-        )
-        result = portable.placed_in(home)
-        found: list[Finding] = []
-        for session, group in zip(result.sessions, groups, strict=True):
-            found += fallbacks.placement_findings(session, group)
-        found += fallbacks.log_findings(result, journals, found)
-        found += [*program_findings(result), *self._of_recording(result, bool(journals))]
-        if required.names:
-            portable = with_gate(portable, self._objections(result, required, found))
-        portable = portable.with_findings(found)
+        sessions = _sessions(groups, events, profiles, draft)
+
+        # The saved result names its files from its own folder. Findings name them in full.
+        portable = self._portable_result(name, ending, groups, sessions, events, unsent)
+        placed = portable.placed_in(home)
+        findings = self._findings(placed, groups)
+        if requirement.names:
+            portable = with_gate(portable, self._objections(placed, requirement, findings))
+        portable = portable.with_findings(findings)
+
         try:
             (draft / RESULT_FILE).write_bytes(msgspec.json.encode(portable))
-            (draft / TIMELINE_FILE).write_bytes(
-                timeline.perfetto(groups, events, journals, profiles)
-            )
+            chrome_trace = timeline.perfetto(groups, events, journals, profiles)
+            (draft / TIMELINE_FILE).write_bytes(chrome_trace)
             save_events(draft, events)
         except OSError as error:  # The answer is still shown.
             self.failure = error
         return portable.placed_in(home)
 
+    def _portable_result(
+        self,
+        name: str,
+        ending: Ending,
+        groups: Sequence[SessionGroup],
+        sessions: tuple[WatchedSession, ...],
+        events: Array,
+        unsent: str,
+    ) -> Watch:
+        wall_ms = max(self._ended_ns - self._began_ns, 1) / 1e6
+        calls_and_creations = events[events["kind"] <= journal.CREATE]
+        calls = events[events["kind"] <= journal.FAILED]
+        processes: set[ProcessJournal] = set()
+        for group in groups:
+            processes.update(member.process for member in group.members)
+        return Watch(
+            environment=self._environment(groups, ending),
+            program=name,
+            path=".",
+            exit_status=ending.exit_status,
+            wall_ms=wall_ms,
+            inside_ms=min(covered_ms(calls_and_creations), wall_ms),
+            calls_ms=min(covered_ms(calls), wall_ms),
+            cpu_ms=ending.cpu_ms,
+            processes=len(processes),
+            sessions=sessions,
+            stretches=tuple(timeline.stretches(events, wall_ms)),
+            threads=thread_use(sessions, events, self._journals),
+            log=fallbacks.whole_log(self._journals, unsent),
+        )
+
+    def _environment(self, groups: Sequence[SessionGroup], ending: Ending) -> Environment:
+        """Describe the first process that made a session, or else the first process."""
+        about = {}
+        if groups:
+            about = groups[0].first.about
+        elif self._journals:
+            about = self._journals[0].about
+        environment = current_environment(
+            python=about.get("python"),
+            onnxruntime=about.get("onnxruntime"),
+            wheel=about.get("wheel"),
+        )
+        # The machine's speed is not measured beside a program that is still running.
+        if groups and ending.exit_status is not None:
+            yardstick = Yardstick()
+            yardstick.read()
+            environment = replace(environment, speed=yardstick.speed)
+        return environment
+
+    def _findings(self, result: Watch, groups: Sequence[SessionGroup]) -> list[Finding]:
+        findings: list[Finding] = []
+        for session, group in zip(result.sessions, groups, strict=True):
+            findings += fallbacks.placement_findings(session, group)
+        findings += fallbacks.log_findings(result, self._journals, earlier=findings)
+        findings += program_findings(result)
+        if self._stopped_early():
+            findings.append(self._why_it_stopped())
+        elif not result.sessions:
+            findings.append(self._why_it_is_empty())
+        if result.exit_status:
+            findings.append(_program_failed(result.program, result.exit_status))
+        findings += _notices_of_files(result)
+        return findings
+
     def _objections(
-        self, result: Watch, required: Requirement, found: list[Finding]
+        self, result: Watch, requirement: Requirement, findings: list[Finding]
     ) -> Iterator[Finding]:
-        """What was not recorded can neither meet the requirement nor break it."""
-        gaps = [each for each in found if each.id == "recording-stopped"]
-        if not self._journals and not (self.raw / journal.STARTED).exists():
-            gaps += [each for each in found if each.id == "nothing-recorded"]
+        """Yield the objections of `--require`.
+
+        What was not recorded can neither meet the requirement nor break it.
+        """
+        gap_ids = {"recording-stopped"}
+        if not self._recorder_was_loaded():
+            gap_ids.add("nothing-recorded")
+        gaps = [finding for finding in findings if finding.id in gap_ids]
         for gap in gaps:
             yield undecided("Sessions may have run that were not recorded.", gap.remedy)
         if result.sessions or not gaps:
-            yield from requirement_findings(result, required)
+            yield from requirement_findings(result, requirement)
 
-    def _of_recording(self, result: Watch, saw_runtime: bool) -> Iterator[Finding]:
-        stopped = self.raw / journal.STOPPED
-        if stopped.exists() or shutil.disk_usage(self.raw).free < journal.SPARE_BYTES:
-            why = stopped.read_text("utf-8") if stopped.exists() else ""
-            message = f"The program went on, but the recording stopped: {why or journal.DISK_FULL}."
+    def _recorder_was_loaded(self) -> bool:
+        return bool(self._journals) or (self.raw / journal.STARTED).exists()
+
+    def _stopped_early(self) -> bool:
+        """Return whether the recorder gave up. On a full disk it may have left no word of that."""
+        if (self.raw / journal.STOPPED).exists():
+            return True
+        return shutil.disk_usage(self.raw).free < journal.SPARE_BYTES
+
+    def _why_it_stopped(self) -> Finding:
+        file = self.raw / journal.STOPPED
+        why = journal.DISK_FULL
+        if file.exists():
+            why = file.read_text("utf-8") or journal.DISK_FULL
+        message = f"The program went on, but the recording stopped: {why}."
+        if why in (journal.DISK_FULL, os.strerror(errno.ENOSPC)):
+            remedy = "Later calls are missing. Free some space, or set TMPDIR to another disk."
+        else:
             remedy = "Later calls are missing. Give `--seconds` to record a shorter part."
-            if why in ("", journal.DISK_FULL, os.strerror(errno.ENOSPC)):
-                remedy = "Later calls are missing. Free some space, or set TMPDIR to another disk."
-            yield Finding("recording-stopped", "warning", message, remedy)
-        elif not result.sessions:
-            why, remedy = (
-                "The program did not create an ONNX Runtime session.",
-                "Start the program with arguments that make it run a model.",
-            )
-            if not (self.raw / journal.STARTED).exists() and not saw_runtime:
-                why = "The recorder was not loaded: no Python started, or it ignores PYTHONPATH."
-                remedy = "Leave out Python's -I, -E and -S. For a container, run `watch` in it."
-            elif not saw_runtime:
-                why = "The program never imported onnxruntime."
-            yield Finding("nothing-recorded", "warning", why, remedy)
-        if result.exit_status:
-            message = f"{result.program} {describe_exit(result.exit_status)}."
-            yield Finding(
-                "program-failed",
-                "info",
-                message,
-                "Check the program's own error output. The recording covers everything until it "
-                "ended.",
-            )
-        if any(each.inputs for each in result.sessions):
-            message = f"A sample of the program's inputs is saved in {Path(result.path, 'inputs')}."
-            remedy = "No report includes this data. To save none of it, use `--no-inputs`."
-            yield Finding("inputs-saved", "info", message, remedy)
-        if copied := [each.name for each in result.sessions if is_private_copy(each, result)]:
-            message = (
-                f"A copy of {listing(copied)}, which the program loaded from memory or removed "
-                f"again, is saved in {Path(result.path, 'models')}. Only you can read it."
-            )
-            remedy = "No report includes it. To save no copy, use `--no-inputs`."
-            yield Finding("model-saved", "info", message, remedy)
-        if result.sessions:
-            message = (
-                f"The recording is in {result.path}. Its {TIMELINE_FILE} opens in ui.perfetto.dev."
-            )
-            remedy = (
-                f"Next: `workbench report {shell_word(result.path)}`, or `workbench tune` on it."
-            )
-            yield Finding("recording-ready", "info", message, remedy)
+        return Finding("recording-stopped", "warning", message, remedy)
+
+    def _why_it_is_empty(self) -> Finding:
+        remedy = "Start the program with arguments that make it run a model."
+        if not self._recorder_was_loaded():
+            reason = "not-loaded"
+            message = "The recorder was not loaded: no Python started, or it ignores PYTHONPATH."
+            remedy = "Leave out Python's -I, -E and -S. For a container, run `watch` in it."
+        elif not self._journals:
+            reason = "no-import"
+            message = "The program never imported onnxruntime."
+        else:
+            reason = "no-session"
+            message = "The program did not create an ONNX Runtime session."
+        return Finding("nothing-recorded", "warning", message, remedy, data={"reason": reason})
 
 
-def _session(
-    place: int,
+def _program_failed(program: str, exit_status: int) -> Finding:
+    message = f"{program} {describe_exit(exit_status)}."
+    remedy = "Check the program's own error output. The recording covers everything until it ended."
+    return Finding("program-failed", "info", message, remedy, data={"exit_status": exit_status})
+
+
+def _notices_of_files(result: Watch) -> Iterator[Finding]:
+    """Yield what of the program's data was saved, and where the recording is."""
+    if any(session.inputs for session in result.sessions):
+        message = f"A sample of the program's inputs is saved in {Path(result.path, 'inputs')}."
+        remedy = "No report includes this data. To save none of it, use `--no-inputs`."
+        yield Finding("inputs-saved", "info", message, remedy)
+    copied = [session.name for session in result.sessions if is_private_copy(session, result)]
+    if copied:
+        message = (
+            f"A copy of {listing(copied)}, which the program loaded from memory or removed "
+            f"again, is saved in {Path(result.path, 'models')}. Only you can read it."
+        )
+        remedy = "No report includes it. To save no copy, use `--no-inputs`."
+        yield Finding("model-saved", "info", message, remedy, data={"sessions": copied})
+    if result.sessions:
+        message = (
+            f"The recording is in {result.path}. Its {TIMELINE_FILE} opens in ui.perfetto.dev."
+        )
+        remedy = f"Next: `workbench report {shell_word(result.path)}`, or `workbench tune` on it."
+        yield Finding("recording-ready", "info", message, remedy)
+
+
+def _sessions(
     groups: Sequence[SessionGroup],
     events: Array,
     profiles: Sequence[timeline.SessionProfile],
     draft: Path,
+) -> tuple[WatchedSession, ...]:
+    """Sum up each group, and put its inputs and its trace into `draft`."""
+    sessions = []
+    for place, group in enumerate(groups):
+        session = summarise(group, events[events["session"] == place], groups, draft)
+        group_profiles = [profile for profile in profiles if profile.calls["session"][0] == place]
+        if group_profiles:
+            session = _with_trace(session, group_profiles, draft)
+        sessions.append(session)
+    return tuple(sessions)
+
+
+def _with_trace(
+    session: WatchedSession, profiles: Sequence[timeline.SessionProfile], draft: Path
 ) -> WatchedSession:
-    group, own = groups[place], events[events["session"] == place]
-    session = replace(
-        summarise(group, own, draft), habits=habits(group, own[are_calls(own)], groups)
-    )
-    if not (traced := [each for each in profiles if each.calls["session"][0] == place]):
-        return session
-    trace = f"traces/{folder_name(group.name)}.json"
+    """Keep the profile that covers the most calls, and add the operators of all of them."""
+    longest = max(profiles, key=lambda profile: len(profile.calls))
+    trace = f"traces/{folder_name(session.name)}.json"
     (draft / "traces").mkdir(exist_ok=True)
-    shutil.move(max(traced, key=lambda each: len(each.calls)).file, draft / trace)
-    return replace(session, operators=timeline.main_operators(traced), trace=trace)
+    shutil.move(longest.file, draft / trace)
+    return replace(session, operators=timeline.main_operators(profiles), trace=trace)
 
 
 def _pass_on_unsent(journals: Sequence[ProcessJournal]) -> str:
-    """The last words of a process that died while the recorder was copying its standard error."""
-    files = [file for each in journals if (file := each.folder / journal.UNSENT).exists()]
-    text = "".join(file.read_text("utf-8", "replace") for file in files)
+    """Print and return the last words of processes that died while their log was being copied."""
+    text = ""
+    for process in journals:
+        file = process.folder / journal.UNSENT
+        if file.exists():
+            text += file.read_text("utf-8", "replace")
     print(text, end="", file=sys.stderr, flush=True)
     return text

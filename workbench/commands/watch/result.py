@@ -13,11 +13,18 @@ from workbench.results.tables import Table
 from workbench.results.text import Row, counted, dimensions, duration
 
 RESULT_FILE = "watch.json"
-_MATTERS, _MOST_MODELS = 0.1, 3
+# A closer look at a session takes time, so only a few get one, and none with a small share.
+_LEAST_MAIN_SHARE = 0.1
+_MOST_MAIN_SESSIONS = 3
+# These keep the table of shapes short and narrow.
+_MOST_SHAPES_SHOWN = 8
+_MOST_INPUTS_NAMED = 3
 _LEAST_DRIFT = 0.15  # One run of a program says no more of the next than this.
 
 
 class CallShape(Record, frozen=True, kw_only=True):
+    """The calls of a session whose inputs had the same shapes."""
+
     inputs: dict[str, tuple[int, ...]]
     runs: int
     share: float  # of its session's calls
@@ -41,6 +48,8 @@ class InputHabit(Record, frozen=True, kw_only=True):
 
 
 class OperatorTime(Record, frozen=True):
+    """One operator's part in the profiled calls of a session."""
+
     operator: str
     provider: str
     share: float  # of the session's node time
@@ -92,15 +101,17 @@ class WatchedSession(Record, frozen=True, kw_only=True):
 
     @property
     def provider(self) -> str:
+        """The first provider that ran its nodes."""
         return self.providers_got[0]
 
     @property
     def total_ms(self) -> float:
+        """The time spent creating and running it."""
         return self.create_ms + self.run_ms
 
 
 class BusySpan(Record, frozen=True, array_like=True):
-    """Of the timeline. Neighbours that are too close to tell apart are one."""
+    """A block of the timeline. Events that are too close to tell apart are one block."""
 
     session: int  # its place in `sessions`, or -1
     kind: str  # import, create or run
@@ -110,6 +121,8 @@ class BusySpan(Record, frozen=True, array_like=True):
 
 
 class ThreadUse(Record, frozen=True, kw_only=True):
+    """How the sessions' threads used the cores."""
+
     cores: float
     most_threads: int  # of the sessions that ran at one time
     most_sessions: int
@@ -119,6 +132,8 @@ class ThreadUse(Record, frozen=True, kw_only=True):
 
 
 class Watch(Result, frozen=True, kw_only=True, tag="watch"):
+    """What ONNX Runtime did inside a program: its sessions, their calls, and their cost."""
+
     _file_keys: ClassVar[tuple[str, ...]] = (*FILE_KEYS, "model", "inputs", "python", "trace")
 
     program: str
@@ -138,142 +153,193 @@ class Watch(Result, frozen=True, kw_only=True, tag="watch"):
 
     @property
     def main_sessions(self) -> list[WatchedSession]:
-        """Those that take enough of the time to be worth a closer look, the largest first."""
-        whole = sum(each.total_ms for each in self.sessions)
-        ran = (each for each in self.sessions if each.runs and each.total_ms >= _MATTERS * whole)
-        return sorted(ran, key=lambda each: -each.total_ms)[:_MOST_MODELS]
+        """The sessions that take enough of the time to be worth a closer look, largest first."""
+        least_ms = _LEAST_MAIN_SHARE * sum(session.total_ms for session in self.sessions)
+        called = [session for session in self.sessions if session.runs]
+        large = [session for session in called if session.total_ms >= least_ms]
+        return sorted(large, key=lambda session: -session.total_ms)[:_MOST_MAIN_SESSIONS]
 
     def share_of(self, session: WatchedSession) -> float:
-        """Of the wall time. Calls that overlap share it in proportion."""
-        whole = sum(each.total_ms for each in self.sessions) or 1
-        return session.total_ms / whole * self.inside_ms / self.wall_ms
+        """Return a session's share of the wall time. Calls that overlap share it in proportion."""
+        all_sessions_ms = sum(other.total_ms for other in self.sessions) or 1
+        return session.total_ms / all_sessions_ms * self.inside_ms / self.wall_ms
 
     @property
     def headline(self) -> str:
-        ran = f"{self.program} ran for {duration(self.wall_ms)}"
+        """How long the program ran, and how much of that was inside ONNX Runtime."""
         if self.exit_status is None:
             ran = f"{self.program} was recorded for {duration(self.wall_ms)}"
+        else:
+            ran = f"{self.program} ran for {duration(self.wall_ms)}"
         if not self.sessions:
             return f"{ran}, and no ONNX Runtime session was seen."
-        calls = counted(sum(each.runs for each in self.sessions), "call")
-        models = counted(len({each.model or each.name for each in self.sessions}), "model")
-        where = dict.fromkeys(
-            each.provider + (" (emulated)" if each.evidence == "emulated" else "")
-            for each in self.sessions
-        )
+        calls = counted(sum(session.runs for session in self.sessions), "call")
+        models = counted(len({session.model or session.name for session in self.sessions}), "model")
+        providers = dict.fromkeys(_provider_words(session) for session in self.sessions)
         text = (
             f"{ran}, {self.inside_ms / self.wall_ms:.0%} of it inside ONNX Runtime: "
-            f"{calls} to {models} on {' and '.join(where)}."
+            f"{calls} to {models} on {' and '.join(providers)}."
         )
         if len(self.sessions) > 1:
-            top = max(self.sessions, key=lambda each: each.total_ms)
-            text += f" {top.name} takes the most time, {self.share_of(top):.0%}."
+            largest = max(self.sessions, key=lambda session: session.total_ms)
+            text += f" {largest.name} takes the most time, {self.share_of(largest):.0%}."
         return text
 
     def rows(self) -> list[Row]:
-        rows: list[Row] = [
-            {
-                "model": each.name,
-                "asked for": ", ".join(each.providers_asked) or None,
-                "ran on": ", ".join(each.providers_got),
-                "sessions": each.instances,
-                "session creation (ms)": each.create_ms,
-                "calls": each.runs,
-                "time in calls (ms)": each.run_ms,
-                "median (ms)": each.median_ms,
-                "shapes": len(each.shapes),
-                "% of the time": 100 * self.share_of(each),
-            }
-            for each in self.sessions
-        ]
-        outside: Row = {"model": "outside ONNX Runtime"}
+        """Return a row for each session, and one for the time outside ONNX Runtime."""
+        rows = [self._row_of(session) for session in self.sessions]
+        outside: Row = {}
+        if rows:
+            outside = dict.fromkeys(rows[0])  # the same columns, empty
+        outside["model"] = "outside ONNX Runtime"
         outside["% of the time"] = 100 * (1 - self.inside_ms / self.wall_ms)
-        return [*rows, dict.fromkeys(rows[0] if rows else ()) | outside]
+        return [*rows, outside]
+
+    def _row_of(self, session: WatchedSession) -> Row:
+        return {
+            "model": session.name,
+            "asked for": ", ".join(session.providers_asked) or None,
+            "ran on": ", ".join(session.providers_got),
+            "sessions": session.instances,
+            "session creation (ms)": session.create_ms,
+            "calls": session.runs,
+            "time in calls (ms)": session.run_ms,
+            "median (ms)": session.median_ms,
+            "shapes": len(session.shapes),
+            "% of the time": 100 * self.share_of(session),
+        }
 
     def more_tables(self) -> dict[str, list[Row]]:
-        made: list[Row] = [
-            {
-                "model": each.name,
-                "created at": " from ".join(Path(line).name for line in each.made_at),
-                "threads": each.threads,
-                "options": ", ".join(f"{k}={v}" for k, v in self._options(each).items()) or None,
-            }
-            for each in self.sessions
-        ]
-        shapes: list[Row] = [
-            {
-                "model": each.name,
-                "inputs": ", ".join(f"{k} {dimensions(v)}" for k, v in [*shape.inputs.items()][:3]),
-                "calls": shape.runs,
-                "% of its calls": 100 * shape.share,
-                "median (ms)": shape.median_ms,
-                "total time (ms)": shape.run_ms,
-            }
-            for each, shape in sorted(
-                ((each, shape) for each in self.sessions for shape in each.shapes),
-                key=lambda pair: -pair[1].run_ms,
-            )
-        ]
-        operators: list[Row] = [
-            {
-                "model": each.name,
-                "operator": one.operator,
-                "provider": one.provider,
-                "% of its node time": 100 * one.share,
-            }
-            for each in self.sessions
-            for one in each.operators
-        ]
-        return {"Sessions": made, "Shapes": shapes, "Operators": operators}
+        """Return how each session was made, its shapes, and its operators if it was profiled."""
+        shapes = []
+        operator_rows = []
+        for session in self.sessions:
+            shapes += [(session, shape) for shape in session.shapes]
+            operator_rows += [_operator_row(session, time) for time in session.operators]
+        shapes.sort(key=lambda pair: -pair[1].run_ms)
+        return {
+            "Sessions": [_creation_row(session) for session in self.sessions],
+            "Shapes": [_shape_row(session, shape) for session, shape in shapes],
+            "Operators": operator_rows,
+        }
 
     def shown_tables(self) -> list[Table]:
-        return [each.head(8) if each.title == "Shapes" else each for each in super().shown_tables()]
-
-    @staticmethod
-    def _options(session: WatchedSession) -> dict[str, str]:
-        has_overrides = bool(session.fixed_dims or session.denoted_dims)
-        named = named_options("", {}, session.session_options, has_overrides)
-        if session.disabled_optimizers:
-            named["disabled_optimizers"] = " ".join(session.disabled_optimizers)
-        return named | session.options
+        """Return the tables for the screen, with only the shapes that took the most time."""
+        tables = []
+        for table in super().shown_tables():
+            if table.title == "Shapes":
+                table = table.head(_MOST_SHAPES_SHOWN)
+            tables.append(table)
+        return tables
 
     def measurements(self) -> list[Measurement]:
-        def timed(
-            subject: str, metric: str, ms: float, of: WatchedSession, **own: object
-        ) -> Measurement:
-            low, high = of.spread or (1, 1)
-            spread = ms * min(low, 1 - _LEAST_DRIFT), ms * max(high, 1 + _LEAST_DRIFT)
-            return self._measured(subject, metric, ms, spread=spread, evidence=of.evidence, **own)
+        """Return the counts and times of the program and of each session, for `compare`."""
+        measurements = self._program_measurements()
+        for session in self.sessions:
+            measurements += self._session_measurements(session)
+        return measurements
 
-        found = [self._measured("program", "sessions", sum(s.instances for s in self.sessions))]
+    def _program_measurements(self) -> list[Measurement]:
+        instances = sum(session.instances for session in self.sessions)
+        count = self._measured("program", "sessions", instances)
         if self.exit_status:
-            found = [replace(found[0], status=f"ended with status {self.exit_status}")]
-        for busiest in self.main_sessions[:1]:
+            count = replace(count, status=f"ended with status {self.exit_status}")
+        measurements = [count]
+        if self.main_sessions:
+            busiest = self.main_sessions[0]
             times = {"wall_ms": self.wall_ms, "inside_ms": self.inside_ms, "cpu_ms": self.cpu_ms}
-            found += [timed("program", key, ms, busiest) for key, ms in times.items() if ms]
-        for each in self.sessions:
-            own = {"provider": each.provider, "options": self._options(each)}
-            counts = {
-                "calls": each.runs,
-                "shapes": len(each.shapes),
-                "input_bytes": each.input_bytes,
-            }
-            found += [self._measured(each.name, key, count) for key, count in counts.items()]
-            if each.runs:
-                mean_ms = each.run_ms / each.runs
-                found.append(
-                    timed(each.name, "call_ms", mean_ms, each, nodes=each.nodes or {}, **own)
-                )
-        return found
+            for metric, ms in times.items():
+                if ms:
+                    measurements.append(self._drifting_time("program", metric, ms, busiest))
+        return measurements
+
+    def _session_measurements(self, session: WatchedSession) -> list[Measurement]:
+        measurements = [
+            self._measured(session.name, "calls", session.runs),
+            self._measured(session.name, "shapes", len(session.shapes)),
+            self._measured(session.name, "input_bytes", session.input_bytes),
+        ]
+        if session.runs:
+            mean_call = self._drifting_time(
+                session.name,
+                "call_ms",
+                session.run_ms / session.runs,
+                session,
+                nodes=session.nodes or {},
+                provider=session.provider,
+                options=_all_options(session),
+            )
+            measurements.append(mean_call)
+        return measurements
+
+    def _drifting_time(
+        self, subject: str, metric: str, ms: float, session: WatchedSession, **fields: object
+    ) -> Measurement:
+        """Return a time that may vary in another run as this session's calls did in this one."""
+        low, high = session.spread or (1, 1)
+        spread = (ms * min(low, 1 - _LEAST_DRIFT), ms * max(high, 1 + _LEAST_DRIFT))
+        return self._measured(
+            subject, metric, ms, spread=spread, evidence=session.evidence, **fields
+        )
 
     def placed_in(self, folder: Path) -> Self:
-        """A recording names its own files from its folder, so that it can be moved."""
+        """Return the recording with the full paths that its files have in that folder.
 
-        def whole(path: str | None) -> str | None:
-            return path and str(folder / path)
+        A saved recording names its own files from its folder, so that it can be moved.
+        """
+        if self.path != ".":
+            return self
+        sessions = tuple(_session_in(folder, session) for session in self.sessions)
+        return replace(self, path=str(folder), sessions=sessions)
 
-        sessions = tuple(
-            replace(s, model=whole(s.model), inputs=whole(s.inputs), trace=whole(s.trace))
-            for s in self.sessions
-        )
-        return replace(self, path=str(folder), sessions=sessions) if self.path == "." else self
+
+def _session_in(folder: Path, session: WatchedSession) -> WatchedSession:
+    paths = {"model": session.model, "inputs": session.inputs, "trace": session.trace}
+    full_paths = {field: str(folder / path) for field, path in paths.items() if path}
+    return replace(session, **full_paths)
+
+
+def _provider_words(session: WatchedSession) -> str:
+    if session.evidence == "emulated":
+        return f"{session.provider} (emulated)"
+    return session.provider
+
+
+def _all_options(session: WatchedSession) -> dict[str, str]:
+    """Return all that configures a session, by the names that the command line gives it."""
+    has_overrides = bool(session.fixed_dims or session.denoted_dims)
+    named = named_options("", {}, session.session_options, has_overrides)
+    if session.disabled_optimizers:
+        named["disabled_optimizers"] = " ".join(session.disabled_optimizers)
+    return named | session.options
+
+
+def _creation_row(session: WatchedSession) -> Row:
+    options = [f"{key}={value}" for key, value in _all_options(session).items()]
+    return {
+        "model": session.name,
+        "created at": " from ".join(Path(line).name for line in session.made_at),
+        "threads": session.threads,
+        "options": ", ".join(options) or None,
+    }
+
+
+def _shape_row(session: WatchedSession, shape: CallShape) -> Row:
+    inputs = list(shape.inputs.items())[:_MOST_INPUTS_NAMED]
+    return {
+        "model": session.name,
+        "inputs": ", ".join(f"{name} {dimensions(sides)}" for name, sides in inputs),
+        "calls": shape.runs,
+        "% of its calls": 100 * shape.share,
+        "median (ms)": shape.median_ms,
+        "total time (ms)": shape.run_ms,
+    }
+
+
+def _operator_row(session: WatchedSession, time: OperatorTime) -> Row:
+    return {
+        "model": session.name,
+        "operator": time.operator,
+        "provider": time.provider,
+        "% of its node time": 100 * time.share,
+    }

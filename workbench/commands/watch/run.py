@@ -28,7 +28,9 @@ from workbench.worker.processes import passing_signals
 
 USAGE = "Put the program after two dashes: `workbench watch -- python app.py`."
 _FILES = (RESULT_FILE, TIMELINE_FILE, CALLS_FILE, EVENTS_FILE)
+# These findings name saved files, and so are dropped if the recording could not be saved.
 _ABOUT_FILES = ("inputs-saved", "model-saved", "recording-ready")
+_INHERITED_VARIABLES = ("PYTHONPATH", "WORKBENCH_WATCH")  # They make a Python load the recorder.
 
 
 @overload
@@ -69,13 +71,24 @@ def watch(  # type: ignore[misc]
         The program's sessions and calls, and what could make it faster.
     """
     request = WatchRequest(
-        out, require, seconds, stop, inputs, profile, perfetto, allow_emulated=allow_emulated
+        out=out,
+        require=require,
+        allow_emulated=allow_emulated,
+        seconds=seconds,
+        stop=stop,
+        inputs=inputs,
+        profile=profile,
+        perfetto=perfetto,
     )
-    return Watching(request) if command is None else watch_program(command, request).result
+    if command is None:
+        return Watching(request)
+    return watch_program(command, request).result
 
 
 @dataclass(frozen=True)
 class WatchRequest:
+    """The options of `watch`."""
+
     out: PathLike = "workbench-recording"
     require: Names = None
     seconds: float | str | None = None
@@ -88,23 +101,32 @@ class WatchRequest:
 
     @property
     def limit(self) -> float | None:
-        return None if is_unset(self.seconds) else as_amount(self.seconds, "The number of seconds")
+        """The seconds after which the recording ends, or None."""
+        if is_unset(self.seconds):
+            return None
+        return as_amount(self.seconds, "The number of seconds")
 
 
 class _Publisher:
-    """All that can be refused is refused when this is made, before the program starts."""
+    """Puts a recording in the user's folder.
+
+    All that can be refused is refused when this is made, before the program starts.
+    """
 
     def __init__(self, request: WatchRequest) -> None:
         self._request = request
         providers = [find_provider(name).name for name in as_list(request.require)]
-        self._required = Requirement(providers, request.allow_emulated)
+        self._requirement = Requirement(providers, request.allow_emulated)
         if request.stop and request.limit is None:
             raise WorkbenchError("`--stop` needs a time.", "Add `--seconds N`.")
         self._asked = Output(request.out, "watch", names=_FILES, is_private=True)
-        self._copy = OutputFile(request.perfetto, "watch") if request.perfetto else None
+        self._timeline_copy = None
+        if request.perfetto:
+            self._timeline_copy = OutputFile(request.perfetto, "watch")
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[Recording]:
+        """Prepare a recording, whose raw files last as long as the block."""
         request = self._request
         with _made_first(self._asked.folder), raw_folder() as raw:
             yield Recording(
@@ -112,12 +134,16 @@ class _Publisher:
             )
 
     def _output(self, name: str, keys: list[str]) -> Output:
-        """The models are known only now. A recording of others stays, and this one goes beside."""
-        asked = folder = self._asked.folder
+        """Choose the folder, now that the models are known.
+
+        A recording of other models stays, and this one goes beside it, with a number.
+        """
+        asked = self._asked.folder
+        model = name if keys else None
+        folder = asked
         number = 1
         while True:
             try:
-                model = name if keys else None
                 return Output(folder, "watch", model=model, keys=keys, is_private=True)
             except WorkbenchError as error:
                 if folder == asked and not isinstance(error, OtherModelError):
@@ -128,35 +154,41 @@ class _Publisher:
             folder = asked.with_name(f"{asked.name}-{number}")
 
     def publish(self, recording: Recording, name: str, ending: Ending) -> Watch:
+        """Save the recording and return its result, which says so if it could not be saved."""
         output = self._output(name, recording.keys(name))
         result = None
         try:
             with output.draft() as draft:
-                result = recording.write(draft, output.folder, name, ending, self._required)
+                result = recording.write(draft, output.folder, name, ending, self._requirement)
                 if recording.failure:
                     cause = f"Cannot write to {output.folder}: {recording.failure.strerror}."
                     raise WorkbenchError(cause, "Free some space, or give another `--out`.")
-            if self._copy:
-                self._copy.write((output.folder / TIMELINE_FILE).read_bytes())
+            if self._timeline_copy:
+                self._timeline_copy.write((output.folder / TIMELINE_FILE).read_bytes())
         except WorkbenchError as error:
             if result is None:
                 raise
-            lost = Finding("recording-not-saved", "error", error.cause, error.remedy)
-            others = [finding for finding in result.findings if finding.id not in _ABOUT_FILES]
-            return replace(result, findings=(lost, *others))
+            return _marked_as_not_saved(result, error)
         if output.folder != self._asked.folder:
-            message = (
-                f"{self._asked.folder} holds a recording of other models, so this one is in "
-                f"{output.folder}."
-            )
-            moved = Finding("recording-moved", "warning", message, "Use that folder from now on.")
-            return replace(result, findings=(moved, *result.findings))
+            return _marked_as_moved(result, self._asked.folder, output.folder)
         return result
+
+
+def _marked_as_not_saved(result: Watch, error: WorkbenchError) -> Watch:
+    not_saved = Finding("recording-not-saved", "error", error.cause, error.remedy)
+    others = [finding for finding in result.findings if finding.id not in _ABOUT_FILES]
+    return replace(result, findings=(not_saved, *others))
+
+
+def _marked_as_moved(result: Watch, asked: Path, folder: Path) -> Watch:
+    message = f"{asked} holds a recording of other models, so this one is in {folder}."
+    moved = Finding("recording-moved", "warning", message, "Use that folder from now on.")
+    return replace(result, findings=(moved, *result.findings))
 
 
 @contextlib.contextmanager
 def _made_first(folder: Path) -> Iterator[None]:
-    """A program may put files of its own there. If none comes, the folder goes again."""
+    """Make the folder now, since the program may put files there. If it stays empty, remove it."""
     is_new = not folder.exists()
     folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
     try:
@@ -168,42 +200,55 @@ def _made_first(folder: Path) -> Iterator[None]:
 
 
 class Watched(NamedTuple):
+    """A recorded program's result, and how it ended."""
+
     result: Watch
     status: int  # to exit with
     was_interrupted: bool
 
 
 def watch_program(
-    command: Words, request: WatchRequest, show: Callable[[Watch], object] = id, **how: Any
+    command: Words,
+    request: WatchRequest,
+    show: Callable[[Watch], object] | None = None,
+    **popen_options: Any,
 ) -> Watched:
-    """`show` gets the answer at once, even if the program goes on. `how` is for Popen."""
+    """Start a program, record it, and wait until it ends.
+
+    `show` gets the result as soon as the recording ends, even if the program goes on.
+    """
     program = Program.read(command, USAGE)
     publisher = _Publisher(request)
     with passing_signals() as relay, publisher.recording() as recording:
         cpu_before = cpu_seconds()
         environment = environment_with(WORKBENCH_WATCH=recording.raw)
         recording.begin()
-        relay.child = process = program.start(environment, close_fds=False, **how)
+        process = program.start(environment, close_fds=False, **popen_options)
+        relay.child = process
         if request.ends_with_us:
             relay.interrupt_child_if_we_die()
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(request.limit)
         recording.end()
-        cpu_ms = 1000 * (cpu_seconds(process) - cpu_before) or None
+
+        cpu_ms = 1000 * (cpu_seconds(process) - cpu_before)
         was_stopped = process.returncode is None and request.stop
-        ending = Ending(process.returncode, cpu_ms)
+        ending = Ending(process.returncode, cpu_ms or None)
         if was_stopped:
             end_program(process)
         try:
             result = publisher.publish(recording, program.name, ending)
-            show(result)
+            if show:
+                show(result)
             if process.poll() is None:
                 announce(
                     "The recording has ended. The program keeps running until you press Ctrl-C."
                 )
         finally:
             status = process.wait()
-    return Watched(result, 0 if was_stopped else status, relay.was_interrupted)
+    if was_stopped:
+        status = 0
+    return Watched(result, status, relay.was_interrupted)
 
 
 class Watching:
@@ -228,24 +273,26 @@ class Watching:
             self._recording = stack.enter_context(self._publisher.recording())
             self._recording.begin()
             # Python processes that the block starts are recorded too.
-            variables = environment_with(WORKBENCH_WATCH=self._recording.raw)
-            self._variables = {k: os.environ.get(k) for k in ("PYTHONPATH", "WORKBENCH_WATCH")}
-            os.environ.update({key: variables[key] for key in self._variables})
+            environment = environment_with(WORKBENCH_WATCH=self._recording.raw)
+            self._old_variables = {name: os.environ.get(name) for name in _INHERITED_VARIABLES}
+            for name in _INHERITED_VARIABLES:
+                os.environ[name] = environment[name]
             self._recorder = ProcessRecorder(str(self._recording.raw))
             self._cpu_before = _own_cpu_seconds()
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(self, kind: object, *_: object) -> None:
+    def __exit__(self, error_type: object, *_: object) -> None:
         self._recording.end()
         self._recorder.stop()
-        for key, value in self._variables.items():
+        for key, value in self._old_variables.items():
             if value is None:
                 os.environ.pop(key, None)
             else:
                 os.environ[key] = value
         with self._stack:
-            ending = Ending(1 if kind else 0, 1000 * (_own_cpu_seconds() - self._cpu_before))
+            cpu_ms = 1000 * (_own_cpu_seconds() - self._cpu_before)
+            ending = Ending(exit_status=1 if error_type else 0, cpu_ms=cpu_ms)
             self.result = self._publisher.publish(self._recording, self._name, ending)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
@@ -255,4 +302,6 @@ class Watching:
 
 
 def _own_cpu_seconds() -> float:
-    return sum(os.times()[:4])
+    """Return the CPU time of this process and of its children that have ended."""
+    times = os.times()
+    return times.user + times.system + times.children_user + times.children_system

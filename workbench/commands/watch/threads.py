@@ -10,61 +10,103 @@ from workbench.commands.watch.result import ThreadUse, WatchedSession
 from workbench.recorder import journal
 from workbench.worker.arrays import Array
 
-_CROWDED = 1.5  # threads for each core
-_WAITING = 0.3  # In a pause, the program's own threads took less than this share of one core.
-_LEAST_WAIT_NS = 10**6
+_CROWDED = 1.5  # threads for each core. A few more threads than cores are not worth a warning.
+# In a pause, the program was waiting if its own threads took less than this share of one core.
+_WAITING = 0.3
+_LEAST_WAIT_NS = 10**6  # In a shorter pause, spinning does what it is meant for.
 
 
 def thread_use(
     sessions: Sequence[WatchedSession], events: Array, journals: Sequence[ProcessJournal]
 ) -> ThreadUse:
-    limits = cpu_limits()
-    # Processes that are each pinned to cores of their own do not compete.
-    allowed = {core for each in journals for core in each.about["cores"] or ()}
-    cores = min(len(allowed) or limits.affinity, limits.quota or np.inf)
-    pools = np.array([each.threads if each.provider == "cpu" else 0 for each in sessions] + [0])
-    starts, ends, owners = _busy_spans(events[are_calls(events)])
-    threads, lasting = levels(starts, ends, pools[owners])
-    callers = levels(starts, ends)[0]
+    """Return how crowded the cores were during calls, and how long threads spun between them."""
+    cores = _usable_cores(journals)
+    starts, ends, span_sessions = _busy_spans(events[are_calls(events)])
+    threads, lasting_ns = levels(starts, ends, _cpu_threads(sessions)[span_sessions])
+    callers, _ = levels(starts, ends)
     # Where each session has one thread, no option of ONNX Runtime can help.
     is_crowded = (threads >= _CROWDED * max(cores, 1)) & (threads > callers)
-    spin_cpu_ms, waits = 0.0, 0
+
+    spin_cpu_ms = 0.0
+    waits = 0
     for process in range(len(journals)):
-        more_ms, more_waits = _spinning(events[events["process"] == process])
-        spin_cpu_ms, waits = spin_cpu_ms + more_ms, waits + more_waits
+        process_spin_cpu_ms, process_waits = _spinning(events[events["process"] == process])
+        spin_cpu_ms += process_spin_cpu_ms
+        waits += process_waits
     return ThreadUse(
-        cores=float(cores),
+        cores=cores,
         most_threads=int(threads.max(initial=0)),
         most_sessions=int(callers.max(initial=0)),
-        crowded_ms=float(lasting[is_crowded].sum() / 1e6),
+        crowded_ms=float(lasting_ns[is_crowded].sum() / 1e6),
         spin_cpu_ms=spin_cpu_ms,
         waits=waits,
     )
 
 
+def _usable_cores(journals: Sequence[ProcessJournal]) -> float:
+    limits = cpu_limits()
+    # Processes that are each pinned to cores of their own do not compete.
+    allowed: set[int] = set()
+    for process in journals:
+        allowed.update(process.about["cores"] or ())
+    cores = len(allowed) or limits.affinity
+    if limits.quota:
+        return float(min(cores, limits.quota))
+    return float(cores)
+
+
+def _cpu_threads(sessions: Sequence[WatchedSession]) -> Array:
+    """Return the threads that each session keeps busy. A last 0 is for the place -1."""
+    threads = np.zeros(len(sessions) + 1, int)
+    for place, session in enumerate(sessions):
+        if session.provider == "cpu":
+            threads[place] = session.threads
+    return threads
+
+
 def _busy_spans(calls: Array) -> tuple[Array, Array, Array]:
-    """When each session instance was running. Calls that overlap on one share its threads."""
+    """Return the start, end and session of each span in which a session instance was running.
+
+    Calls that overlap on one instance share its threads, and so make one span.
+    """
     calls = calls[np.lexsort((calls["start_ns"], calls["instance"], calls["process"]))]
-    starts, ends = calls["start_ns"], calls["start_ns"] + calls["ns"]
-    is_other = (np.diff(calls["instance"]) != 0) | (np.diff(calls["process"]) != 0)
-    reach = np.concatenate(
-        [np.maximum.accumulate(each) for each in np.split(ends, np.flatnonzero(is_other) + 1)]
-    )
-    firsts = np.flatnonzero(np.concatenate([[True], is_other | (starts[1:] > reach[:-1])]))
+    starts = calls["start_ns"]
+    ends = starts + calls["ns"]
     if not len(calls):
         return starts, ends, calls["session"]
-    return starts[firsts], reach[np.append(firsts[1:], len(calls)) - 1], calls["session"][firsts]
+
+    instance_changes = (np.diff(calls["instance"]) != 0) | (np.diff(calls["process"]) != 0)
+    ends_by_instance = np.split(ends, np.flatnonzero(instance_changes) + 1)
+    latest_ends = np.concatenate([np.maximum.accumulate(part) for part in ends_by_instance])
+    begins_span = np.concatenate([[True], instance_changes | (starts[1:] > latest_ends[:-1])])
+    firsts = np.flatnonzero(begins_span)
+    lasts = np.append(firsts[1:], len(calls)) - 1
+    return starts[firsts], latest_ends[lasts], calls["session"][firsts]
 
 
 def _spinning(events: Array) -> tuple[float, int]:
-    """The sampled pauses stand for all the time between this process's calls."""
-    pauses, calls = events[events["kind"] == journal.PAUSE], events[are_calls(events)]
+    """Return the pools' CPU time while one process waited, and how many waits were sampled.
+
+    The sampled pauses stand for all the time between the process's calls.
+    """
+    pauses = events[events["kind"] == journal.PAUSE]
     if not len(pauses):
         return 0, 0
-    own_ns = pauses["cpu_ns"] - pauses["pool_cpu_ns"]
-    waits = pauses[(pauses["ns"] >= _LEAST_WAIT_NS) & (own_ns < _WAITING * pauses["ns"])]
-    busy = events[are_calls(events) | (events["kind"] == journal.CREATE)]
-    busy = busy[busy["start_ns"] >= calls["start_ns"].min(initial=2**62)]
-    span_ms = np.ptp(busy["start_ns"] + busy["ns"]) / 1e6 + busy["ns"][0] / 1e6 if len(busy) else 0
-    scale = max((span_ms - covered_ms(busy)) / (pauses["ns"].sum() / 1e6), 1)
+    program_cpu_ns = pauses["cpu_ns"] - pauses["pool_cpu_ns"]
+    is_wait = (pauses["ns"] >= _LEAST_WAIT_NS) & (program_cpu_ns < _WAITING * pauses["ns"])
+    waits = pauses[is_wait]
+    sampled_ms = pauses["ns"].sum() / 1e6
+    scale = max(_ms_between_calls(events) / sampled_ms, 1)
     return float(waits["pool_cpu_ns"].sum() / 1e6 * scale), len(waits)
+
+
+def _ms_between_calls(events: Array) -> float:
+    """Return the time, from the first call on, in which no session was being run or made."""
+    is_call = are_calls(events)
+    if not is_call.any():
+        return 0
+    first_call_ns = events["start_ns"][is_call].min()
+    is_busy = is_call | (events["kind"] == journal.CREATE)
+    busy = events[is_busy & (events["start_ns"] >= first_call_ns)]
+    span_ms = np.ptp(busy["start_ns"] + busy["ns"]) / 1e6 + busy["ns"][0] / 1e6
+    return float(span_ms - covered_ms(busy))
