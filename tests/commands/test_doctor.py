@@ -33,26 +33,28 @@ def gpu_python(environment):
     if runtime.wheel != "onnxruntime-gpu" or has_nvidia_driver():
         pytest.skip("needs the GPU wheel on a machine without a GPU")
     python = environment()
-    for each in (
-        *runtime.folder.parent.glob("onnxruntime_gpu-*"),
-        *runtime.folder.parent.glob("numpy*"),
-    ):
-        (site(python) / each.name).symlink_to(each)
+    for pattern in ("onnxruntime_gpu-*", "numpy*"):
+        for folder in runtime.folder.parent.glob(pattern):
+            (site(python) / folder.name).symlink_to(folder)
     (site(python) / "onnxruntime").symlink_to(runtime.folder)
     return python
 
 
 def states(result):
-    return {each.name.partition(".")[0]: each for each in result.libraries["cuda"]}
+    return {library.name.partition(".")[0]: library for library in result.libraries["cuda"]}
 
 
 def test_every_library_that_cuda_lacks_is_named_at_once(gpu_python):
     result = wb.doctor(python=gpu_python, providers="cuda")
     library = next(site(gpu_python).glob("onnxruntime/capi/*providers_cuda.so"))
     lacking = re.findall(r"(\S+) => not found", subprocess.getoutput(f"ldd '{library}'"))
-    said = " ".join(each.message for each in result.findings)
-    assert len(lacking) > 1 and all(name in said for name in lacking)
-    assert states(result)["libcudnn"].on_demand and "no-driver" in finding_ids(result)
+    named = set()
+    for problem in result.findings:
+        named.update(problem.data.get("libraries", []))
+    assert len(lacking) > 1
+    assert named.issuperset(lacking)
+    assert states(result)["libcudnn"].on_demand
+    assert "no-driver" in finding_ids(result)
 
 
 @pytest.mark.skipif(has_nvidia_gpu(), reason="needs a machine without an NVIDIA GPU")
@@ -69,7 +71,8 @@ def test_without_a_gpu_nvidia_gets_one_line_unless_it_is_asked_for(gpu_python):
         said = [each for each in result.findings if about.search(each.message + each.remedy)]
         expected = [("gpu-providers-unused", "info")]
         if result.kind == "copies":  # It may name CUDA as a provider on which binding helps.
-            said, expected = [each for each in said if each.id != "no-device-copies"], []
+            said = [each for each in said if each.id != "no-device-copies"]
+            expected = []
         assert [(each.id, each.severity) for each in said] == expected
     asked = finding(
         wb.select(providers="cuda", python=gpu_python, budget=0.1), "provider-unavailable"
@@ -83,7 +86,8 @@ def test_without_a_gpu_nvidia_gets_one_line_unless_it_is_asked_for(gpu_python):
     [("0x10de", "0x030200", True), ("0x10de", "0x040300", False), ("0x8086", "0x030000", False)],
 )
 def test_a_gpu_is_seen_without_its_driver(tmp_path, vendor, kind, expected):
-    (device := tmp_path / "0000:01:00.0").mkdir()
+    device = tmp_path / "0000:01:00.0"
+    device.mkdir()
     (device / "vendor").write_text(f"{vendor}\n")
     (device / "class").write_text(f"{kind}\n")
     assert has_nvidia_gpu(tmp_path) is expected
@@ -159,12 +163,10 @@ def test_a_real_wheel_conflict_and_its_aftermath_are_fixed_by_the_printed_comman
         "Name: face_tool\nVersion: 1.0\nRequires-Dist: onnxruntime>=1\n"
     )
     result = wb.doctor(python=python)
-    message = finding(result, "wheel-conflict").message
-    assert (
-        "those of onnxruntime." in message
-        and "dependency of face-tool" in message
-        and not has_cuda()
-    )
+    conflict = finding(result, "wheel-conflict").data
+    assert conflict["in_use"] == "onnxruntime"
+    assert conflict["wanted_by"] == {"onnxruntime": ["face-tool"]}
+    assert not has_cuda()
     run_remedy(result, "wheel-conflict")
     assert has_cuda()
 
@@ -200,6 +202,7 @@ def test_the_quota_is_read_from_both_kinds_of_control_group(tmp_path, files, quo
 
 def test_a_quota_below_the_pool_gets_a_thread_count():
     [warning] = CpuLimits(pool=16, affinity=32, quota=2.5).findings()
+    assert warning.data == {"usable_cpus": 2.5, "threads": 16, "fitting_threads": 2}
     assert "intra_op_num_threads = 2" in warning.remedy
     assert not list(CpuLimits(pool=4, affinity=8, quota=4).findings())
 
@@ -223,7 +226,8 @@ def test_duplicates_and_damaged_metadata_are_still_seen(tmp_path, monkeypatch):
         "onnxruntime_gpu-1.3": None,
         "rembg-2": b"Name: rembg\nAuthor: Jos\xe9\nRequires-Dist: onnxruntime\n",
     }.items():
-        (record := tmp_path / f"{name}.dist-info").mkdir()
+        record = tmp_path / f"{name}.dist-info"
+        record.mkdir()
         if metadata:
             (record / "METADATA").write_bytes(metadata)
         if name.startswith("onnxruntime"):

@@ -18,6 +18,8 @@ THREADS_VARIABLE = "ORT_INTRA_OP_NUM_THREADS"
 
 @dataclass(frozen=True)
 class CpuLimits:
+    """The CPUs that a process may use, and the threads that ONNX Runtime starts in it."""
+
     pool: int  # by default, a thread for each physical core of the host
     affinity: int
     quota: float | None
@@ -32,49 +34,75 @@ class CpuLimits:
         return text
 
     def findings(self) -> Iterator[Finding]:
+        """Yield a warning if there will be more threads than CPUs for them."""
         usable = min(self.affinity, self.quota or math.inf)
-        threads, fitting = self.threads_by_variable or self.pool, max(int(usable), 1)
-        if threads > fitting:
-            message = (
-                f"This process may use {usable:g} of the CPUs, but ONNX Runtime starts "
-                f"{counted(threads, 'thread')}. The threads will compete for those CPUs and "
-                "slow each other down."
-            )
-            remedy = f"Set `options.intra_op_num_threads = {fitting}` on each session."
-            if self.reads_variable:
-                remedy += f" Or, with no change to the program, set {THREADS_VARIABLE}={fitting}."
-            yield Finding("cpu-quota", "warning", message, remedy)
+        threads = self.threads_by_variable or self.pool
+        fitting = max(int(usable), 1)
+        if threads <= fitting:
+            return
+        message = (
+            f"This process may use {usable:g} of the CPUs, but ONNX Runtime starts "
+            f"{counted(threads, 'thread')}. The threads will compete for those CPUs and "
+            "slow each other down."
+        )
+        remedy = f"Set `options.intra_op_num_threads = {fitting}` on each session."
+        if self.reads_variable:
+            remedy += f" Or, with no change to the program, set {THREADS_VARIABLE}={fitting}."
+        data = {"usable_cpus": usable, "threads": threads, "fitting_threads": fitting}
+        yield Finding("cpu-quota", "warning", message, remedy, data=data)
 
 
 def cpu_limits(package: Path | None = None) -> CpuLimits:
-    """`package` is the `onnxruntime` folder of the build that will start the threads."""
-    process, logical = psutil.Process(), psutil.cpu_count() or 1
-    allowed = getattr(process, "cpu_affinity", lambda: range(logical))()
-    quota = cpu_quota() if sys.platform == "linux" else None
-    binaries = package.glob("capi/onnxruntime_pybind11_state*") if package else ()
-    reads_variable = in_binary(THREADS_VARIABLE, binaries)
+    """Return this process's limits, for the build in the `onnxruntime` folder `package`."""
+    logical = psutil.cpu_count() or 1
+    allowed = logical
+    if hasattr(psutil.Process, "cpu_affinity"):  # macOS has none.
+        allowed = len(psutil.Process().cpu_affinity())
+
+    reads_variable = False
+    if package:
+        binaries = package.glob("capi/onnxruntime_pybind11_state*")
+        reads_variable = in_binary(THREADS_VARIABLE, binaries)
     given = os.environ.get(THREADS_VARIABLE, "")
-    threads = int(given) if reads_variable and given.isdecimal() else 0
-    physical = psutil.cpu_count(logical=False) or logical
-    return CpuLimits(physical, len(allowed), quota, reads_variable, threads)
+    threads = 0
+    if reads_variable and given.isdecimal():
+        threads = int(given)
+
+    return CpuLimits(
+        pool=psutil.cpu_count(logical=False) or logical,
+        affinity=allowed,
+        quota=cpu_quota() if sys.platform == "linux" else None,
+        reads_variable=reads_variable,
+        threads_by_variable=threads,
+    )
 
 
 def cpu_quota(root: Path = Path("/")) -> float | None:
-    """The tightest limit of this process's control group and those above it, in CPUs."""
-    mount, quotas = root / "sys/fs/cgroup", []
+    """Return the tightest limit of this process's control group and those above it, in CPUs."""
+    quotas = []
     for line in _text(root / "proc/self/cgroup").splitlines():
-        _, controllers, group = [*line.split(":", 2), "", ""][:3]
-        own = Path(group.lstrip("/"))
-        for each in (
-            (own, *own.parents) if not controllers or "cpu" in controllers.split(",") else ()
-        ):
-            old = mount / "cpu" / each
-            words = _text(mount / each / "cpu.max").split() or [
-                _text(old / name).strip() for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")
-            ]
-            if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
-                quotas.append(int(words[0]) / int(words[1]))
+        # A line is `NUMBER:CONTROLLERS:GROUP`. In version 2 it names no controllers.
+        controllers, _, name = line.partition(":")[2].partition(":")
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        innermost = Path(name.lstrip("/"))
+        for group in (innermost, *innermost.parents):
+            if quota := _quota_of_group(root / "sys/fs/cgroup", group):
+                quotas.append(quota)
     return min(quotas, default=None)
+
+
+def _quota_of_group(mount: Path, group: Path) -> float | None:
+    words = _text(mount / group / "cpu.max").split()
+    if not words:  # Version 1 has a file for each number.
+        folder = mount / "cpu" / group
+        words = [_text(folder / name).strip() for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    if len(words) != 2 or not all(word.isdecimal() for word in words):
+        return None  # No limit is written as `max` or `-1`.
+    quota_us, period_us = map(int, words)
+    if not quota_us or not period_us:
+        return None
+    return quota_us / period_us
 
 
 def _text(file: Path) -> str:

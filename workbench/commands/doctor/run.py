@@ -1,7 +1,9 @@
 """Examine an interpreter and its machine. Nothing here needs ONNX Runtime to work."""
 
 import contextlib
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -9,10 +11,15 @@ import msgspec
 
 from workbench.arguments import as_list
 from workbench.commands.doctor import gpus
-from workbench.commands.doctor.cpu_limits import cpu_limits
-from workbench.commands.doctor.installation import Installation, Package, wheel_findings
+from workbench.commands.doctor.cpu_limits import CpuLimits, cpu_limits
+from workbench.commands.doctor.installation import (
+    Installation,
+    Package,
+    build_findings,
+    wheel_findings,
+)
 from workbench.commands.doctor.result import Diagnosis, Driver
-from workbench.eps import PROVIDERS, describe_provider
+from workbench.eps import PROVIDERS, Provider, describe_provider
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.candidates import Candidates
@@ -20,18 +27,36 @@ from workbench.measure.failures import lacks_gpu, unused_providers
 from workbench.options import PROVIDER_FLAG, PYTHON_FLAG
 from workbench.results.base import current_environment
 from workbench.results.records import Finding, Severity
-from workbench.results.text import in_turn
-from workbench.runtime.binaries.cuda_build import CUDA, architectures, cuda_major
+from workbench.runtime.binaries.cuda_build import CUDA, Architectures, architectures, cuda_major
 from workbench.runtime.binaries.headers import Binary, read_binary
-from workbench.runtime.binaries.loader import Loader
+from workbench.runtime.binaries.loader import Library, Loader
 from workbench.runtime.client import Worker, WorkerError
-from workbench.runtime.components import RUNTIME
 from workbench.runtime.runtimes import python_command
 from workbench.worker import api
 from workbench.worker.protocol import RuntimeInfo, RuntimePlan
 
-_SECONDS = 30
-_PLUGINS = [each.plugin for each in PROVIDERS if each.plugin]
+_TIMEOUT_SECONDS = 30  # No model is loaded, so only a hang takes this long.
+_PLUGINS = [provider.plugin for provider in PROVIDERS if provider.plugin]
+
+
+@dataclass(frozen=True)
+class _Examination:
+    """What was seen in an interpreter and its machine, before it is judged."""
+
+    installation: Installation
+    modules: dict[str, str]  # the files of ONNX Runtime and its plugins
+    runtime: RuntimeInfo | None  # None if it does not load
+    binaries: dict[str, Binary]  # by provider
+    gpu_code: Architectures | None
+    driver: Driver | None
+
+    @property
+    def loaded_wheel(self) -> str | None:
+        return self.runtime["wheel"] if self.runtime else None
+
+    @property
+    def has_gpu(self) -> bool:
+        return bool(self.driver and self.driver.gpus)
 
 
 def doctor(
@@ -48,137 +73,193 @@ def doctor(
     Returns:
         What is installed, and each problem with the command that fixes it.
     """
-    names = (str(getattr(each, "provider", each)).partition(":")[0] for each in as_list(providers))
-    asked = [describe_provider(name) for name in names]
-    command = python_command(python)
+    asked = [_asked_provider(candidate) for candidate in as_list(providers)]
+    examined = _examine(python_command(python))
+    installation = examined.installation
+    loader = Loader(installation.folders, installation.prefix)
+    libraries = {name: tuple(loader.closure(binary)) for name, binary in examined.binaries.items()}
+    limits = cpu_limits(_package(examined.modules))
+
+    findings = list(wheel_findings(installation, examined.loaded_wheel))
+    findings += limits.findings()
+    findings += build_findings(installation, CUDA.name in examined.binaries, examined.has_gpu)
+    findings += _provider_findings(examined, libraries, asked)
+
+    version = examined.runtime["onnxruntime"] if examined.runtime else None
+    return Diagnosis(
+        environment=current_environment(installation.version, version, examined.loaded_wheel),
+        facts=_facts(examined, limits),
+        libraries=libraries,
+        driver=examined.driver,
+    ).with_findings(findings)
+
+
+def _asked_provider(candidate: object) -> Provider:
+    """Return the provider of a candidate, or of a text such as `NAME:1`."""
+    spelling = str(getattr(candidate, "provider", candidate))
+    return describe_provider(spelling.partition(":")[0])
+
+
+def _examine(python: str) -> _Examination:
     with ThreadPoolExecutor(1) as pool:
-        asking = pool.submit(_driver, command)
-        found, modules, runtime = _installation(command)
-        binaries = _provider_binaries(modules, runtime["listed"] if runtime else None)
-        code = architectures(binaries[CUDA.name]) if CUDA.name in binaries else None
-        driver = asking.result()
-    loader, limits = Loader(found.folders, found.prefix), cpu_limits(_package(modules))
-    libraries = {name: tuple(loader.closure(binary)) for name, binary in binaries.items()}
-
-    findings = [*wheel_findings(found, runtime["wheel"] if runtime else None), *limits.findings()]
-    findings += _build_findings(found, CUDA.name in binaries, driver)
-    majors = {name: cuda_major(binary) for name, binary in binaries.items()}
-    wants_cuda = bool(driver and driver.gpus) or any(each.uses_cuda for each in asked)
-    unused = [] if wants_cuda else [n for n in binaries if lacks_gpu(describe_provider(n))]
-    findings += unused_providers(unused)
-    if not unused and (cuda := max(filter(None, majors.values()), default=None)):
-        findings += gpus.driver_findings(driver, cuda, found)
-    for name, needed in libraries.items():
-        if name in unused:
-            continue
-        provider = describe_provider(name)
-        severity: Severity = "error" if driver else "warning"
-        severity = "info" if provider.comes_unasked and provider not in asked else severity
-        findings += gpus.library_findings(name, needed, majors[name], found, severity)
-    findings += gpus.architecture_findings(driver.gpus, code) if driver and code else []
-
-    listed = [describe_provider(name).name for name in runtime["listed"]] if runtime else []
-    facts = {
-        "Python": found.version,
-        "wheels": ", ".join(f"{each.name} {each.version}" for each in found.wheels) or "none",
-        "import": found.import_error or "works",
-        "providers in the build": ", ".join(listed) or "none",
-        "plugins": ", ".join(each.name for each in PROVIDERS if each.plugin in modules) or "none",
-        **({"CUDA build": f"CUDA {majors[CUDA.name]}; {code}"} if code else {}),
-        "NVIDIA driver": _describe(driver),
-        "CPUs": str(limits),
-    }
-    version, wheel = (runtime["onnxruntime"], runtime["wheel"]) if runtime else (None, None)
-    environment = current_environment(found.version, version, wheel)
-    diagnosis = Diagnosis(environment=environment, facts=facts, libraries=libraries, driver=driver)
-    return diagnosis.with_findings(findings)
+        driver = pool.submit(_driver, python)  # It is slow to start, so it is asked meanwhile.
+        with Worker(python, _TIMEOUT_SECONDS) as child:
+            installation, modules = _describe(child, python)
+            installation, runtime = _try_import(child, installation)
+        modules = {**_fetched_plugins(), **modules}
+        binaries = _provider_binaries(modules, runtime)
+        gpu_code = None
+        if CUDA.name in binaries:
+            gpu_code = architectures(binaries[CUDA.name])
+        return _Examination(installation, modules, runtime, binaries, gpu_code, driver.result())
 
 
-def _installation(python: str) -> tuple[Installation, dict[str, str], RuntimeInfo | None]:
-    with Worker(python, _SECONDS) as child:
-        try:
-            facts = child.call(api.installation.describe)
-            modules = child.call(api.runtime.locate_modules, ["onnxruntime", *_PLUGINS])
-        except WorkerError as error:
-            error.raise_if_for_memory(python)
-            raise WorkbenchError(
-                f"{python} cannot be examined: {error.cause}.",
-                "Give `--python` an interpreter of version 3.9 or later.",
-            ) from None
-        runtime, problem, needs_numpy_1 = None, None, False
-        try:
-            runtime = child.call(api.runtime.load_runtime, RuntimePlan())
-        except WorkerError as error:
-            error.raise_if_for_memory(python)
-            problem = " ".join(error.cause.split())
-            if needs_numpy_1 := "_ARRAY_API" in error.log:
-                problem += " (built for numpy 1)"
-    for provider in PROVIDERS:
-        fetched = provider.fetched("plugin")
-        if provider.plugin and fetched and (folder := fetched.folder() / provider.plugin).is_dir():
-            modules.setdefault(provider.plugin, str(folder / "__init__.py"))
-    found = Installation(
+def _describe(child: Worker, python: str) -> tuple[Installation, dict[str, str]]:
+    """Return what is installed, and the files of ONNX Runtime's and its plugins' modules."""
+    try:
+        facts = child.call(api.installation.describe)
+        modules = child.call(api.runtime.locate_modules, ["onnxruntime", *_PLUGINS])
+    except WorkerError as error:
+        error.raise_if_for_memory(python)
+        raise WorkbenchError(
+            f"{python} cannot be examined: {error.cause}.",
+            "Give `--python` an interpreter of version 3.9 or later.",
+        ) from None
+    installation = Installation(
         python=python,
         version=facts["python"],
         prefix=Path(facts["prefix"]),
-        folders=[Path(each) for each in facts["folders"]],
+        folders=[Path(folder) for folder in facts["folders"]],
         has_pip=facts["has_pip"],
         packages=msgspec.convert(facts["packages"], list[Package]),
         module=modules.get("onnxruntime"),
-        import_error=problem,
-        needs_numpy_1=needs_numpy_1,
+        import_error=None,
+        needs_numpy_1=False,
     )
-    return found, modules, runtime
+    return installation, modules
+
+
+def _try_import(
+    child: Worker, installation: Installation
+) -> tuple[Installation, RuntimeInfo | None]:
+    """Return the installation with any error of the import, and the runtime if there was none."""
+    try:
+        return installation, child.call(api.runtime.load_runtime, RuntimePlan())
+    except WorkerError as error:
+        error.raise_if_for_memory(installation.python)
+        problem = " ".join(error.cause.split())
+        needs_numpy_1 = "_ARRAY_API" in error.log
+        if needs_numpy_1:
+            problem += " (built for numpy 1)"
+        return replace(installation, import_error=problem, needs_numpy_1=needs_numpy_1), None
+
+
+def _fetched_plugins() -> dict[str, str]:
+    """Return the file of each plugin's module that is in our cache."""
+    modules = {}
+    for provider in PROVIDERS:
+        component = provider.fetched("plugin")
+        if provider.plugin and component:
+            folder = component.folder() / provider.plugin
+            if folder.is_dir():
+                modules[provider.plugin] = str(folder / "__init__.py")
+    return modules
 
 
 def _driver(python: str) -> Driver | None:
-    with Worker(python, _SECONDS) as child, contextlib.suppress(WorkerError):
+    with Worker(python, _TIMEOUT_SECONDS) as child, contextlib.suppress(WorkerError):
         if facts := child.call(api.nvidia.describe_driver):
             return msgspec.convert(facts, Driver)
     return gpus.driver_from_smi()
 
 
 def _package(modules: dict[str, str]) -> Path | None:
-    """The `onnxruntime` folder."""
+    """Return the `onnxruntime` folder."""
     if not modules.get("onnxruntime"):
         return None
     place = Path(modules["onnxruntime"])
     return place if place.is_dir() else place.parent
 
 
-def _provider_binaries(modules: dict[str, str], listed: list[str] | None) -> dict[str, Binary]:
-    """Those of the providers in use: after a conflict, the losing wheel's files lie about."""
-    capi = (_package(modules) or Path()) / "capi"
+def _provider_binaries(modules: dict[str, str], runtime: RuntimeInfo | None) -> dict[str, Binary]:
+    """Return the library of each provider that has one of its own."""
     binaries = {}
-    for provider in (each for each in PROVIDERS if each.binary.startswith("providers_")):
-        built_in = "onnxruntime" in modules and (listed is None or provider.ort_name in listed)
-        folders = [capi] if built_in else []
-        folders += [Path(modules[provider.plugin]).parent] if provider.plugin in modules else []
-        for file in (f for each in folders for f in each.glob(f"*onnxruntime_{provider.binary}.*")):
-            with contextlib.suppress(WorkbenchError):  # A damaged wheel is a finding of its own.
-                binaries.update({provider.name: binary} if (binary := read_binary(file)) else {})
+    for provider in PROVIDERS:
+        if not provider.binary.startswith("providers_"):
+            continue
+        for folder in _folders_of(provider, modules, runtime):
+            for file in folder.glob(f"*onnxruntime_{provider.binary}.*"):
+                with contextlib.suppress(WorkbenchError):  # Damage is a finding of its own.
+                    if binary := read_binary(file):
+                        binaries[provider.name] = binary
     return binaries
 
 
-def _build_findings(found: Installation, has_cuda: bool, driver: Driver | None) -> list[Finding]:
-    has_gpu = bool(driver and driver.gpus)
-    if found.module is None and not found.wheels:
-        fetched = RUNTIME.folder(found.version).is_dir()
-        severity: Severity = "warning" if fetched else "error"
-        message = "This Python has no ONNX Runtime."
-        message += " The workbench uses a copy that it downloaded." if fetched else ""
-        command = found.pip("install", "onnxruntime-gpu" if has_gpu else "onnxruntime")
-        return [Finding("no-runtime", severity, message, f"Run `{command}`.")]
-    if has_gpu and not has_cuda and [each.name for each in found.wheels] == ["onnxruntime"]:
-        message = "There is an NVIDIA GPU, and this build of ONNX Runtime has no CUDA provider."
-        install = found.pip("install", '"onnxruntime-gpu[cuda,cudnn]"')
-        remedy = f"Run `{in_turn(found.pip('uninstall', 'onnxruntime'), install)}`."
-        return [Finding("cpu-build-beside-gpu", "warning", message, remedy)]
-    return []
+def _folders_of(
+    provider: Provider, modules: dict[str, str], runtime: RuntimeInfo | None
+) -> Iterator[Path]:
+    # After a conflict the losing wheel's files lie about, so the build must list the provider.
+    is_listed = runtime is None or provider.ort_name in runtime["listed"]
+    if "onnxruntime" in modules and is_listed:
+        yield (_package(modules) or Path()) / "capi"
+    if provider.plugin in modules:
+        yield Path(modules[provider.plugin]).parent
 
 
-def _describe(driver: Driver | None) -> str:
+def _provider_findings(
+    examined: _Examination, libraries: dict[str, tuple[Library, ...]], asked: list[Provider]
+) -> Iterator[Finding]:
+    """Yield what the driver, the libraries and the GPUs lack for the providers in use."""
+    driver = examined.driver
+    installation = examined.installation
+    unused = []
+    if not examined.has_gpu and not any(provider.uses_cuda for provider in asked):
+        unused = [name for name in examined.binaries if lacks_gpu(describe_provider(name))]
+    yield from unused_providers(unused)
+
+    majors = {name: cuda_major(binary) for name, binary in examined.binaries.items()}
+    newest_cuda = max(filter(None, majors.values()), default=None)
+    if newest_cuda and not unused:
+        yield from gpus.driver_findings(driver, newest_cuda, installation)
+    for name, needed in libraries.items():
+        if name not in unused:
+            severity = _severity(describe_provider(name), asked, driver)
+            yield from gpus.library_findings(name, needed, majors[name], installation, severity)
+    if driver and examined.gpu_code:
+        yield from gpus.architecture_findings(driver.gpus, examined.gpu_code)
+
+
+def _severity(provider: Provider, asked: list[Provider], driver: Driver | None) -> Severity:
+    """Return how much it matters that the provider lacks a library."""
+    if provider.comes_unasked and provider not in asked:
+        return "info"
+    return "error" if driver else "warning"
+
+
+def _facts(examined: _Examination, limits: CpuLimits) -> dict[str, str]:
+    installation = examined.installation
+    in_build = []
+    if examined.runtime:
+        in_build = [describe_provider(name).name for name in examined.runtime["listed"]]
+    plugins = [provider.name for provider in PROVIDERS if provider.plugin in examined.modules]
+    facts = {
+        "Python": installation.version,
+        "wheels": ", ".join(wheel.title for wheel in installation.wheels) or "none",
+        "import": installation.import_error or "works",
+        "providers in the build": ", ".join(in_build) or "none",
+        "plugins": ", ".join(plugins) or "none",
+    }
+    if examined.gpu_code:
+        major = cuda_major(examined.binaries[CUDA.name])
+        facts["CUDA build"] = f"CUDA {major}; {examined.gpu_code}"
+    facts["NVIDIA driver"] = _driver_text(examined.driver)
+    facts["CPUs"] = str(limits)
+    return facts
+
+
+def _driver_text(driver: Driver | None) -> str:
     if driver is None:
         return "none"
-    names = ", ".join(f"{gpu.name} ({gpu.capability / 10})" for gpu in driver.gpus) or "no GPU"
-    return "CUDA {}.{}; {}".format(*driver.cuda or (0, 0), names)
+    major, minor = driver.cuda or (0, 0)
+    names = ", ".join(f"{gpu.name} ({gpu.version})" for gpu in driver.gpus)
+    return f"CUDA {major}.{minor}; {names or 'no GPU'}"
