@@ -83,7 +83,7 @@ class Registry:
         message = f"The CPU provider of ONNX Runtime {runtime}, which is installed here, has"
         data: dict[str, Any] = {"onnxruntime": runtime}
         kernels = self._of(operator)
-        fitting = [k for k in kernels if k["versions"][0] <= version <= k["versions"][1]]
+        fitting = [kernel for kernel in kernels if _serves(kernel, version)]
         if not kernels:
             message += f" no {operator} kernel for any type."
             remedy = "Use a provider that has this operator, or export the model without it."
