@@ -61,7 +61,7 @@ def test_a_slip_in_providers_is_not_blamed_on_the_wheel(output_of, providers, ki
 )
 def test_a_misspelled_provider_gets_its_right_name(given, meant):
     [only] = wb.explain(NOT_AVAILABLE.format(given)).findings
-    assert f'"{meant}"' in only.remedy
+    assert (only.data["wanted"], only.data["meant"]) == (given, meant)
 
 
 @pytest.mark.parametrize("stem", ["CUDA", "ROCM", "CANN", "Xnnpack", "Nnapi", "ACL", "WebNN"])

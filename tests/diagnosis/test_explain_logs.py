@@ -91,9 +91,14 @@ def test_a_wrapped_error_is_read_behind_any_prefix(prefix):
         FAIL + "Load model from m.onnx failed: Unsupported model IR version: 15, max supported IR "
         "version: 12"
     )
-    wrap = prefix.format if prefix else lambda line: json.dumps({"log": f"{line}\n"})
+
+    def wrap(line):
+        if prefix is None:
+            return json.dumps({"log": f"{line}\n"})
+        return prefix.format(line)
+
     result = wb.explain("\n".join(map(wrap, ["starting", *textwrap.wrap(text, 60)])))
-    assert "ir_version = 12" in finding(result, "ir-too-new").remedy
+    assert finding(result, "ir-too-new").data["most"] == 12
     assert [(each.line, each.ended_the_run) for each in result.errors] == [(2, True)]
 
 
@@ -327,8 +332,10 @@ def test_an_error_that_was_only_logged_is_not_hidden_by_the_programs_own():
     logged = "[E:onnxruntime:Default, tensorrt_execution_provider.h:5 log] the lattice is askew"
     result = wb.explain(f"{logged}\nTraceback (most recent call last):\nKeyError: 'boxes'")
     last, earlier = result.findings
-    assert "KeyError" in last.message and "at line 1" in last.remedy
-    assert "TensorRT failed" in earlier.message and "askew" in earlier.message
+    assert "KeyError" in last.message
+    assert last.data["earlier_line"] == 1
+    assert earlier.subject == "tensorrt"
+    assert "askew" in earlier.message
 
 
 def test_the_rest_of_the_log_tells_a_cuda_that_is_not_nvidias():

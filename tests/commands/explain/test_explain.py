@@ -33,8 +33,8 @@ def test_a_known_error_is_recognised_however_it_was_pasted(tmp_path, kind, text)
 def test_details_are_taken_from_the_text():
     text = 'Unknown provider option: "trt_fp16". libcudnn.so.9: cannot open shared object file'
     result = wb.explain(text)
-    assert "trt_fp16" in finding(result, "unknown-option").message
-    assert "library libcudnn.so.9 was" in finding(result, "missing-library").message
+    assert finding(result, "unknown-option").subject == "trt_fp16"
+    assert finding(result, "missing-library").subject == "libcudnn.so.9"
 
 
 @pytest.mark.parametrize(
@@ -64,9 +64,8 @@ def test_a_real_verbose_log_gives_its_placements(tmp_path):
         "import workbench as wb; wb.session('sample:encoder', 'webgpu', "
         "session_options={'log_severity_level': 0})"
     )
-    (tmp_path / "log").write_bytes(
-        subprocess.run([sys.executable, "-c", code], capture_output=True).stderr
-    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True)
+    (tmp_path / "log").write_bytes(done.stderr)
     placed = {each.provider: each for each in wb.explain(tmp_path / "log").placements}
     assert placed["cpu"].operators == {"Cast": 1}
     assert placed["webgpu"].nodes == sum(placed["webgpu"].operators.values()) > 30
@@ -74,16 +73,17 @@ def test_a_real_verbose_log_gives_its_placements(tmp_path):
 
 def test_tensorrts_builder_is_told_from_its_engine_build():
     lines = {
-        "23:59:58.0": "Initializing session.",
-        "00:00:04.5": "[MemUsageChange] Init builder kernel library: CPU +732, GPU +172",
-        "00:00:05.0": "Local timing cache in use. Profiling results will not be stored.",
-        "00:01:35.0": "Engine generation completed in 90 seconds.",
+        "2025-01-01 23:59:58.0": "Initializing session.",
+        "2025-01-02 00:00:04.5": "[MemUsageChange] Init builder kernel library: CPU +732, GPU +172",
+        "2025-01-02 00:00:05.0": "Local timing cache in use. Profiling results will not be stored.",
+        "2025-01-02 00:01:35.0": "Engine generation completed in 90 seconds.",
     }
     log = "\n".join(
-        f"2025-01-0{1 if time > '1' else 2} {time} [I:onnxruntime:Default, x.cc:1 log] {text}"
-        for time, text in lines.items()
+        f"{time} [I:onnxruntime:Default, x.cc:1 log] {text}" for time, text in lines.items()
     )
-    gaps = [(gap.seconds, gap.phase, gap.line) for gap in wb.explain(log).gaps[:2]]
+    result = wb.explain(log)
+    assert finding(result, "tensorrt-builder").data == {"total_ms": 6500}
+    gaps = [(gap.seconds, gap.phase, gap.line) for gap in result.gaps[:2]]
     assert gaps == [(90, "tensorrt-engine-build", 4), (6.5, "tensorrt-builder", 2)]
 
 
@@ -96,4 +96,4 @@ def test_no_text_a_missing_file_and_too_much_are_refused(monkeypatch):
 
 def test_a_bracket_before_an_m_is_not_always_a_colour():
     result = wb.explain("[1;31mtwo nodes with same node name (x[mid])[m")
-    assert "'x[mid]'" in finding(result, "duplicate-node-name").message
+    assert finding(result, "duplicate-node-name").subject == "x[mid]"

@@ -55,25 +55,30 @@ def cause(call, kind):
 def test_the_opset_that_a_remedy_names_loads(tmp_path, kind, graph, opset):
     found = cause(lambda: session(write_model(tmp_path / "m.onnx", graph, opset=opset)), kind)
     named = int(re.search(r"opset \(?(\d+)", found.remedy)[1])
-    assert named != opset and session(write_model(tmp_path / "m.onnx", graph, opset=named))
+    assert named != opset
+    assert named in found.data.values()
+    assert session(write_model(tmp_path / "m.onnx", graph, opset=named))
 
 
 def test_the_ir_version_that_a_remedy_names_loads(tmp_path):
     found = cause(lambda: session(write_model(tmp_path / "m.onnx", RELU, ir=99)), "ir-too-new")
-    assert session(
-        write_model(tmp_path / "m.onnx", RELU, ir=int(re.search(r"\d+", found.remedy)[0]))
-    )
+    newest = found.data["most"]
+    assert f"ir_version = {newest}" in found.remedy
+    assert session(write_model(tmp_path / "m.onnx", RELU, ir=newest))
 
 
 @pytest.mark.slow
 def test_a_missing_kernel_lists_the_types_that_have_one(tmp_path):
     graph = "g ({0}[n] x) => ({0}[n] y) {{ y = Tan(x) }}"
     result = explained(lambda: session(write_model(tmp_path / "m.onnx", graph.format("double"))))
-    assert result.findings[0].id == "no-kernel" and "Tan(7)" in result.findings[0].message
-    types = re.search(r"Tan\(7\) for (.*)\.", finding(result, "kernels-here").message)[1].split(
-        ", "
-    )
-    assert "double" not in types and ort.__version__ in finding(result, "kernels-here").remedy
+    missing = result.findings[0]
+    assert (missing.id, missing.data["name"], missing.data["version"]) == ("no-kernel", "Tan", 7)
+    installed = finding(result, "kernels-here")
+    assert (installed.subject, installed.data["version"]) == ("Tan", 7)
+    assert installed.data["onnxruntime"] == ort.__version__
+    [types] = installed.data["types"].values()
+    assert "double" not in types
+    assert f"Tan(7) for {', '.join(types)}." in installed.message
     for kind in types:
         assert session(write_model(tmp_path / "m.onnx", graph.format(kind)))
 
@@ -88,14 +93,13 @@ def test_an_opset_below_7_is_converted(tmp_path):
 
 def test_wrong_calls_of_run(tmp_path):
     relu = session(write_model(tmp_path / "m.onnx", RELU))
-    assert (
-        "astype(np.float32)"
-        in cause(lambda: relu.run(None, {"x": np.ones((1, 4))}), "input-type").remedy
-    )
+    doubles = cause(lambda: relu.run(None, {"x": np.ones((1, 4))}), "input-type")
+    assert "astype(np.float32)" in doubles.remedy
     wide = cause(lambda: relu.run(None, {"x": np.ones((1, 5), "f")}), "input-shape")
-    assert "axis 1 is 5 and must be 4" in wide.message
-    assert "'z'" in cause(lambda: relu.run(["z"], {"x": ONES}), "output-name").message
-    assert "'z'" in cause(lambda: relu.run(None, {"x": ONES, "z": ONES}), "input-name").message
+    assert wide.subject == "x"
+    assert wide.data["axes"] == [{"axis": 1, "given": 5, "wanted": 4}]
+    assert cause(lambda: relu.run(["z"], {"x": ONES}), "output-name").subject == "z"
+    assert cause(lambda: relu.run(None, {"x": ONES, "z": ONES}), "input-name").subject == "z"
     cause(lambda: relu.run("y", {"x": ONES}), "run-arguments")
     cause(lambda: pickle.dumps(relu), "session-pickled")
     cause(lambda: session(onnx.load(tmp_path / "m.onnx")), "model-argument")
@@ -131,13 +135,10 @@ def test_a_stale_output_binding_is_bound_again(tmp_path):
 def test_sizes_wrongly_declared_equal_run_without_memory_reuse(tmp_path):
     graph = """g (float[n] x, float[n] z) => (float[k] y) {
         a = Sin(x) b = Cos(a) s = ReduceSum(b) c = Add(z, s) d = Exp(c) y = Neg(d) }"""
-    model, feeds = (
-        write_model(tmp_path / "m.onnx", graph),
-        {"x": np.ones(2, "f"), "z": np.ones(9, "f")},
-    )
-    assert (
-        "enable_mem_reuse" in cause(lambda: session(model).run(None, feeds), "buffer-reuse").remedy
-    )
+    model = write_model(tmp_path / "m.onnx", graph)
+    feeds = {"x": np.ones(2, "f"), "z": np.ones(9, "f")}
+    reuse = cause(lambda: session(model).run(None, feeds), "buffer-reuse")
+    assert "enable_mem_reuse" in reuse.remedy
     options = ort.SessionOptions()
     options.enable_mem_reuse = False
     assert session(model, options).run(None, feeds)[0].shape == (9,)
@@ -148,7 +149,8 @@ def test_a_missing_locale(tmp_path):
         y = StringNormalizer<case_change_action="LOWER", locale="{}">(x) }}"""
     model = write_model(tmp_path / "m.onnx", graph.format("xx_XX.UTF-8"))
     found = cause(lambda: session(model), "missing-locale")
-    assert "xx_XX.UTF-8" in found.message and "C.UTF-8" in found.remedy
+    assert found.data["locale"] == "xx_XX.UTF-8"
+    assert "C.UTF-8" in found.remedy
     assert session(write_model(tmp_path / "m.onnx", graph.format("C.UTF-8")))
 
 
@@ -158,7 +160,8 @@ def test_a_node_whose_wording_is_unknown_gets_its_kind_from_its_fields(tmp_path)
     result = explained(lambda: session(model).run(None, {"x": np.ones((1, 3, 2, 2), "f")}))
     [error] = result.errors
     assert (error.phase, error.operator, error.node) == ("run", "DepthToSpace", "shuffle")
-    assert "'shuffle'" in result.findings[0].message and "--model" in result.findings[0].remedy
+    assert result.findings[0].subject == "shuffle"
+    assert "--model" in result.findings[0].remedy
 
 
 def positions(path):
@@ -182,7 +185,8 @@ def test_the_model_turns_likely_causes_into_the_cause(tmp_path):
 
 
 def test_another_model_gives_no_cause(tmp_path):
-    model, other = positions(tmp_path / "m.onnx"), write_model(tmp_path / "other.onnx", RELU)
+    model = positions(tmp_path / "m.onnx")
+    other = write_model(tmp_path / "other.onnx", RELU)
     result = explained(
         lambda: session(model).run(None, {"x": np.ones((1, 25, 4), "f")}), model=other
     )
@@ -231,7 +235,7 @@ def test_an_arena_that_the_session_lacks_is_taken_out_of_the_option(tmp_path):
         options.add_run_config_entry("memory.enable_memory_arena_shrinkage", devices)
         return relu.run(None, {"x": ONES}, options)
 
-    assert "gpu:0" in cause(lambda: run("cpu:0;gpu:0"), "no-arena-to-shrink").message
+    assert cause(lambda: run("cpu:0;gpu:0"), "no-arena-to-shrink").data["device"] == "gpu:0"
     assert run("cpu:0")[0].sum() == 4
 
 
@@ -247,7 +251,8 @@ def test_a_declared_batch_is_freed(tmp_path):
 
 def test_an_image_with_its_channels_last_is_transposed(tmp_path):
     graph = "g (float[1, 3, h, w] x) => (float[1, 3, h, w] y) { y = Relu(x) }"
-    relu, image = session(write_model(tmp_path / "m.onnx", graph)), np.ones((1, 8, 9, 3), "f")
+    relu = session(write_model(tmp_path / "m.onnx", graph))
+    image = np.ones((1, 8, 9, 3), "f")
     result = explained(lambda: relu.run(None, {"x": image}))
     assert result.headline.endswith("axis 1 is 8 and must be 3.")
     assert "x.transpose(0, 3, 1, 2)" in result.findings[0].remedy
