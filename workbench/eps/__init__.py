@@ -7,33 +7,54 @@ from collections.abc import Iterable
 from workbench.eps.provider import Provider as Provider
 from workbench.errors import WorkbenchError, choices
 
-_modules = [importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)]
-PROVIDERS: list[Provider] = [each.PROVIDER for each in _modules if hasattr(each, "PROVIDER")]
-PROVIDERS.sort(key=lambda provider: provider.rank)
-CPU = PROVIDERS[0]
-RECORDED_BY = {source: each.name for each in PROVIDERS for source in each.recorded_by}
+
+def _discover() -> list[Provider]:
+    providers = []
+    for entry in pkgutil.iter_modules(__path__):
+        module = importlib.import_module(f"{__name__}.{entry.name}")
+        if hasattr(module, "PROVIDER"):
+            providers.append(module.PROVIDER)
+    return sorted(providers, key=lambda provider: provider.rank)
 
 
 def _stem(name: str) -> str:
     return name.strip().lower().removesuffix("executionprovider")
 
 
-_BY_SPELLING = {
-    _stem(spelling): provider
-    for provider in PROVIDERS
-    for spelling in (provider.name, provider.ort_name, *provider.aliases)
-}
+def _by_spelling(providers: list[Provider]) -> dict[str, Provider]:
+    table = {}
+    for provider in providers:
+        for spelling in (provider.name, provider.ort_name, *provider.aliases):
+            table[_stem(spelling)] = provider
+    return table
+
+
+def _names_by_recorder(providers: list[Provider]) -> dict[str, str]:
+    table = {}
+    for provider in providers:
+        for source in provider.recorded_by:
+            table[source] = provider.name
+    return table
+
+
+PROVIDERS = _discover()
+CPU = PROVIDERS[0]
+RECORDED_BY = _names_by_recorder(PROVIDERS)
+_BY_SPELLING = _by_spelling(PROVIDERS)
 
 
 def describe_provider(ort_name: str) -> Provider:
-    """The entry for a name that ORT gave. Such names are an open set, so this never fails."""
+    """Return the provider that ORT named. Such names are an open set, so this never fails."""
     stem = _stem(ort_name)
-    return _BY_SPELLING.get(stem) or Provider(stem, ort_name, ort_name[: len(stem)])
+    if stem in _BY_SPELLING:
+        return _BY_SPELLING[stem]
+    return Provider(name=stem, ort_name=ort_name, title=ort_name[: len(stem)])
 
 
 def find_provider(name: str, listed: Iterable[str] = ()) -> Provider:
-    """The entry for a name that the user gave; `listed` is what their ORT build lists."""
-    known = {**{_stem(each): describe_provider(each) for each in listed}, **_BY_SPELLING}
+    """Return the provider that the user named. `listed` is what their ORT build lists."""
+    known = {_stem(ort_name): describe_provider(ort_name) for ort_name in listed}
+    known.update(_BY_SPELLING)
     if _stem(name) not in known:
         names = [provider.name for provider in known.values() if not provider.skip]
         raise WorkbenchError(f"There is no provider '{name}'.", choices(_stem(name), names))
@@ -41,12 +62,13 @@ def find_provider(name: str, listed: Iterable[str] = ()) -> Provider:
 
 
 def runs_on(type_name: str) -> str | None:
-    """The providers that take weights of that type. Only `select` proves it for a model."""
-    notes = {
-        provider.name: f" ({note})" if note else ""
-        for provider in PROVIDERS
-        for prefix, note in provider.weight_types.items()
-        if type_name.removeprefix("u").startswith(prefix)
-    }
-    listed = ", ".join(name + note for name, note in notes.items())
-    return f"all; {listed}" if type_name == "float32" else listed or None
+    """List the providers that take weights of that type. Only `select` proves it for a model."""
+    entries = {}
+    for provider in PROVIDERS:
+        for prefix, note in provider.weight_types.items():
+            if type_name.removeprefix("u").startswith(prefix):
+                entries[provider.name] = f"{provider.name} ({note})" if note else provider.name
+    listed = ", ".join(entries.values())
+    if type_name == "float32":
+        return f"all; {listed}"
+    return listed or None

@@ -41,7 +41,8 @@ def session(
     Returns:
         The session, in your own process.
     """
-    graph, fixed = open_model(model), as_dims(dims)
+    graph = open_model(model)
+    fixed = as_dims(dims)
     sizes = settle_sizes(graph, fixed, {})
     candidate = Candidate(provider, options, session_options)
     machine = survey_machine()
@@ -59,12 +60,12 @@ def session(
     plan.dims.update(fixed)
     load_runtime(target.runtime_plan)
 
-    from workbench.worker import sessions
+    from workbench.worker import sessions  # It imports the ONNX Runtime that was just loaded.
 
     try:
         loaded = sessions.LoadedProvider(plan)
-        made = loaded.session(str(graph.path))
-        placement = sessions.assigned_nodes(made)
+        opened = loaded.session(str(graph.path))
+        placement = sessions.assigned_nodes(opened)
         if not placement and not target.provider.is_cpu:
             feeds = workload(model, dims=dims).feeds
             placement = sessions.profiled_placement(loaded, str(graph.path), feeds)
@@ -72,11 +73,11 @@ def session(
         remedy = "Run `workbench select` to see what runs this model."
         raise failures.failed(target, tidy(str(error)), remedy) from error
     check_took_nodes(target, short_names(placement or {}))
-    return made
+    return opened
 
 
 def _check_has_libraries(target: Target, model: PathLike, dims: Pairs) -> None:
-    """One that is missing would otherwise show only at the first run."""
+    """Run the model in a child. A missing library would otherwise show only at the first run."""
     try:
         try_model(target, workload(model, dims=dims))
     except ProviderUnavailableError:

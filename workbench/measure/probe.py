@@ -17,18 +17,23 @@ from workbench.models.workload import Workload, workload
 from workbench.results.records import Evidence
 from workbench.worker import arrays
 
-_AT_RUN_TIME = "at-run-time"
-_SMALLEST = """<ir_version: 8, opset_import: ["": 17]>
+# A provider's first start can be slow even on a tiny model, whatever timeout the user gave.
+_USUAL_TIMEOUT = 120
+_LEAST_TIMEOUT = 60
+_AT_RUN_TIME = "at-run-time"  # the code of a failure that comes after the session was created
+_WITHOUT_CONVOLUTION = """<ir_version: 8, opset_import: ["": 17]>
 smallest (float[4, 4] x) => (float[4, 4] y) { product = MatMul(x, x) y = Relu(product) }"""
 
 
 @dataclass(frozen=True)
 class Probed:
+    """The outcome for a provider that runs something."""
+
     evidence: Evidence
     limit: ProviderError | None = None  # why it runs only some models
 
 
-def probe(target: Target, timeout: float = 120) -> Probed:
+def probe(target: Target, timeout: float = _USUAL_TIMEOUT) -> Probed:
     """Run the embedded sample on the target, or raise ProviderUnavailableError."""
     try:
         return Probed(try_model(target, workload(), timeout))
@@ -37,8 +42,9 @@ def probe(target: Target, timeout: float = 120) -> Probed:
     # CUDA starts without cuDNN, and then runs every model that has no convolution.
     if target.provider.uses_cuda and failure.code == _AT_RUN_TIME:
         with scratch_folder() as folder, contextlib.suppress(ProviderError):
-            onnx.save(onnx.parser.parse_model(_SMALLEST), folder / "smallest.onnx")
-            return Probed(try_model(target, workload(folder / "smallest.onnx"), timeout), failure)
+            model = folder / "smallest.onnx"
+            onnx.save(onnx.parser.parse_model(_WITHOUT_CONVOLUTION), model)
+            return Probed(try_model(target, workload(model), timeout), limit=failure)
     if isinstance(failure, ProviderUnavailableError):
         raise failure
     why = f"it cannot run even the built-in sample ({failure.reason})"
@@ -49,26 +55,30 @@ def probe(target: Target, timeout: float = 120) -> Probed:
     raise failures.unavailable(target, why, remedy, failure.log)
 
 
-def try_model(target: Target, work: Workload, timeout: float = 120) -> Evidence:
+def try_model(target: Target, work: Workload, timeout: float = _USUAL_TIMEOUT) -> Evidence:
+    """Run a model once in a new process, and say whether that was on hardware."""
     with Process(target.without_capture(), work.record.dims, timeout) as process:
-        arrays.save(inputs := process.worker.folder / "inputs.npz", work.feeds)
+        inputs = process.worker.folder / "inputs.npz"
+        arrays.save(inputs, work.feeds)
         runner = SessionRunner(process, work.path).activate()
         try:
             runner.infer(inputs)
         except ProviderError as error:
             error.code = _AT_RUN_TIME
             raise
-        runner.placement()
+        runner.placement()  # It raises if the provider took no node.
         return process.evidence
 
 
 def check_runs_anything(target: Target, error: ProviderError, timeout: float) -> None:
-    """After a failure on the user's model: raise if the machine is at fault, not the model."""
+    """After a failure on the user's model, raise if the machine is at fault and not the model."""
+    if target.provider.is_cpu or isinstance(error, ProviderUnavailableError):
+        return
+    if error.code == "later-set":  # It ran the first set.
+        return
     # With open sizes, such a provider is expected to take nothing.
-    is_open = target.provider.needs_fixed_shapes and not target.fixes_shapes
-    ran = error.code == "later-set" or (error.code == "no-nodes" and is_open)
-    if not (ran or isinstance(error, ProviderUnavailableError)) and not target.provider.is_cpu:
-        probe(
-            dataclasses.replace(target, options={}, session_options={}, fixed_shapes=None),
-            max(timeout, 60),
-        )
+    has_open_sizes = target.provider.needs_fixed_shapes and not target.fixes_shapes
+    if error.code == "no-nodes" and has_open_sizes:
+        return
+    plain = dataclasses.replace(target, options={}, session_options={}, fixed_shapes=None)
+    probe(plain, max(timeout, _LEAST_TIMEOUT))

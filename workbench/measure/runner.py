@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 import numpy as np
 
 from workbench.errors import ProviderError
-from workbench.measure.input_sets import InputSet
+from workbench.measure.input_sets import InputSet, one_of_each_shape
 from workbench.measure.process import Process, check_took_nodes, short_names
 from workbench.worker import api
 from workbench.worker.arrays import Array
@@ -16,15 +16,22 @@ from workbench.worker.protocol import Outputs, Placement
 if TYPE_CHECKING:
     from workbench.worker import pipelines, runners
 
-_METRIC_PATIENCE = 30  # It may go through a whole data set.
+# The user's metric may go through a whole data set, so it gets this many timeouts.
+_METRIC_PATIENCE = 30
+
 Remote = TypeVar("Remote", bound="runners.LocalRunner", covariant=True)
 
 
 class Runner(Generic[Remote]):
-    """It runs in its process, and `remote` is the handle on it. Failures are ProviderErrors."""
+    """Something that runs in a process, where `remote` is its handle.
+
+    Its failures are ProviderErrors.
+    """
 
     def __init__(self, process: Process) -> None:
-        self.process, self.target, self.mix_size = process, process.target, 1
+        self.process = process
+        self.target = process.target
+        self.mix_size = 1
         self._has_run = False
         self.turns: list[Array] = []  # of `time`: milliseconds by pass and by set
 
@@ -32,31 +39,34 @@ class Runner(Generic[Remote]):
         raise NotImplementedError
 
     def activate(self) -> Self:
+        """Load it, and note the time that took in `create_ms`."""
         with self.process.building():
             self.remote = self._load()
         self.create_ms = self.remote.create_ms()
         return self
 
     def infer(self, inputs: Path) -> tuple[Outputs, float]:
-        """The outputs of one run, and its milliseconds. An engine may be built on the first."""
-        is_first, self._has_run = not self._has_run, True
+        """Return the outputs and the milliseconds of one run. The first may build an engine."""
+        is_first = not self._has_run
+        self._has_run = True
         with self.process.running(is_first):
             return self.remote.infer(inputs)
 
     def prime(self, mix: Sequence[InputSet]) -> None:
         """Time these inputs, after the builds that their shapes cause."""
         if self.target.provider.builds_engine:
-            for each in {each.shapes: each for each in mix}.values():
-                self.infer(each.file)
-        self.use([each.file for each in mix])
+            for input_set in one_of_each_shape(mix):
+                self.infer(input_set.file)
+        self.use([input_set.file for input_set in mix])
 
     def placement(self) -> Placement:
-        """Where the nodes run. Raises if the provider that was asked for took none."""
+        """Return where the nodes run. Raise if the provider that was asked for took none."""
         with self.process.building():  # An old ONNX Runtime needs a second session for this.
-            found = self.remote.placement()
-        if found is None:
+            reported = self.remote.placement()
+        if reported is None:
             return {}
-        check_took_nodes(self.target, placement := short_names(found), self.process.worker.log)
+        placement = short_names(reported)
+        check_took_nodes(self.target, placement, self.process.worker.log)
         return placement
 
     def use(self, mix: Sequence[Path]) -> None:
@@ -65,22 +75,27 @@ class Runner(Generic[Remote]):
         self.mix_size = len(mix)
 
     def time(self, seconds: float, most: int) -> list[float]:
-        """For each pass through the mix, the mean milliseconds for one input."""
+        """Return, for each pass through the mix, the mean milliseconds for one input."""
         with self.process.worker.waiting(self.mix_size):
-            self.turns.append(np.reshape(self.remote.time(seconds, most), (-1, self.mix_size)))
-        return list(self.turns[-1].mean(axis=1).round(6).tolist())
+            passes = np.reshape(self.remote.time(seconds, most), (-1, self.mix_size))
+        self.turns.append(passes)
+        return list(passes.mean(axis=1).round(6).tolist())
 
     def score(self, metric: str) -> float:
+        """Return what the user's `FILE.py:FUNCTION` gives for it."""
         with self.process.worker.waiting(_METRIC_PATIENCE):
             return self.remote.score(metric)
 
     def run_for(self, seconds: float, most: int) -> int:
+        """Run without timing, and return the number of runs."""
         return self.remote.run_for(seconds, most)
 
     def rest(self) -> None:
+        """Wait until its threads have stopped spinning."""
         self.process.call(api.timing.wait_until_quiet)
 
     def deactivate(self) -> None:
+        """End its process."""
         self.process.close()
 
     def __enter__(self) -> Self:
@@ -91,9 +106,12 @@ class Runner(Generic[Remote]):
 
 
 class SessionRunner(Runner["runners.OfSession"]):
+    """An `InferenceSession` of one model, with further session options."""
+
     def __init__(self, process: Process, model: Path, **session_options: Any) -> None:
         super().__init__(process)
-        self.model, self._options = model, session_options
+        self.model = model
+        self._options = session_options
 
     def _load(self) -> "runners.OfSession":
         with self.process.opening():
@@ -114,7 +132,7 @@ def try_loading(process: Process, model: bytes) -> str | None:
 
 
 class RecipeRunner(Runner["runners.OfRecipe"]):
-    """The script loads its provider by itself, and refuses to fall back."""
+    """A generated recipe. It loads its provider by itself, and refuses to fall back."""
 
     def __init__(
         self,
@@ -124,10 +142,14 @@ class RecipeRunner(Runner["runners.OfRecipe"]):
         cache_options: dict[str, str] | None = None,
     ) -> None:
         super().__init__(process)
-        self.script, self._cache = script, (engines, cache_options or {})
+        self.script = script
+        self._engines_folder = engines
+        self._cache_options = cache_options or {}
 
     def _load(self) -> "runners.OfRecipe":
-        return self.process.call(api.runners.OfRecipe, self.script, *self._cache)
+        return self.process.call(
+            api.runners.OfRecipe, self.script, self._engines_folder, self._cache_options
+        )
 
 
 class PipelineRunner(Runner["pipelines.OfPipeline"]):
@@ -142,14 +164,25 @@ class PipelineRunner(Runner["pipelines.OfPipeline"]):
         models: list[str] | None = None,
     ) -> None:
         super().__init__(process)
-        self._pipeline, self._how = pipeline, (strategy, options or {}, models or [])
+        self._pipeline = pipeline
+        self._strategy = strategy
+        self._options = options or {}
+        self._models = models or []
 
     def _load(self) -> "pipelines.OfPipeline":
-        with self.process.worker.waiting(len(self._how[2]) or 1):
-            return self.process.call(api.pipelines.OfPipeline, self._pipeline, *self._how)
+        with self.process.worker.waiting(len(self._models) or 1):
+            return self.process.call(
+                api.pipelines.OfPipeline,
+                self._pipeline,
+                self._strategy,
+                self._options,
+                self._models,
+            )
 
 
 class ProfiledPipelineRunner(Runner["pipelines.ProfiledPipeline"]):
+    """A pipeline that is open in the process, with the profiler on in its sessions."""
+
     def __init__(self, process: Process, pipeline: "pipelines.OpenPipeline") -> None:
         super().__init__(process)
         self._pipeline = pipeline

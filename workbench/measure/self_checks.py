@@ -89,6 +89,7 @@ _DYNAMIC_QUANTIZERS = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "Dynami
 _NOT_A_BATCH = re.compile(r"seq|len|time|token|frame|sample|step|node", re.IGNORECASE)
 # A usual batch of an embedder, in rows. The more rows, the likelier an outlier among them.
 _BATCH_ROWS = 64
+# Every command pays for this check too, so a slow model gets fewer rows.
 _BATCH_MS = 1000
 # Rounding to 8 bits costs 1 to 2% in any batch. More than that comes from the shared scale.
 _HARMFUL_BATCH_ERROR = 0.02
@@ -96,7 +97,7 @@ _HARMFUL_BATCH_ERROR = 0.02
 
 @contextlib.contextmanager
 def checking_session(process: Process, model: Path, **options: Any) -> Iterator[SessionRunner]:
-    """One more session in that process, which is freed afterwards."""
+    """Open one more session in that process, and free it afterwards."""
     runner = SessionRunner(process, model, **_WRITES_NOTHING, **options).activate()
     try:
         yield runner
@@ -121,6 +122,14 @@ class _Mismatch:
             how = "has another shape, other text, or NaN in other places"
         return f"on {self.inputs.name}, output '{self.output}' {how}"
 
+    @property
+    def data(self) -> dict[str, object]:
+        """What `text` states, for a finding."""
+        data: dict[str, object] = {"set": self.inputs.name, "output": self.output}
+        if self.error < math.inf:
+            data["error"] = self.error
+        return data
+
 
 @dataclass(frozen=True)
 class SelfCheck:
@@ -133,7 +142,10 @@ class SelfCheck:
     random: Collection[str]
 
     def session_finding(self) -> Finding | None:
-        """Saturation comes first: it would also set a fused int8 graph apart from a plain one."""
+        """Report int8 saturation or a faulty optimizer, if either changes the outputs.
+
+        Saturation comes first: it would also set a fused int8 graph apart from a plain one.
+        """
         with contextlib.suppress(ProviderError):  # Some models run only when they are optimized.
             return self._saturation_finding() or self._optimizer_finding()
         return None
@@ -144,7 +156,7 @@ class SelfCheck:
         return "int8" if is_quantized else self.graph.precision
 
     @property
-    def _own_options(self) -> dict[str, Any]:
+    def _given_options(self) -> dict[str, Any]:
         return self.process.target.session_options
 
     def _session(self, **options: Any) -> contextlib.AbstractContextManager[SessionRunner]:
@@ -183,30 +195,44 @@ class SelfCheck:
             f"Give `--session-option {_EXACT_INT8}=1`, and set that entry in your program. Or "
             "quantize again with `reduce_range=True`, as `workbench prepare --reduce-range` does."
         )
-        return Finding("int8-saturates", "warning", message, remedy)
+        return Finding(
+            "int8-saturates",
+            "warning",
+            message,
+            remedy,
+            subject=self.graph.path.name,
+            data=mismatch.data,
+        )
 
     def _optimizer_finding(self) -> Finding | None:
-        if self.graph.is_ort_format or self._own_options.get(LEVEL) == UNOPTIMIZED:
+        if self.graph.is_ort_format or self._given_options.get(LEVEL) == UNOPTIMIZED:
             return None
         with self._session(**{LEVEL: UNOPTIMIZED}) as unoptimized:
-            mismatches = self._mismatches(unoptimized, _EXPLAINED[self._precision])
-            unexplained = (
-                mismatch for mismatch in mismatches if not self._is_rounding(unoptimized, mismatch)
-            )
-            mismatch = next(unexplained, None)
+            mismatch = self._unexplained_mismatch(unoptimized)
         if mismatch is None:
             return None
+        version = self.process.target.runtime.version
+        data = {**mismatch.data, "version": version}
         culprit = "graph optimization"
         setting = f"{LEVEL}={self._highest_safe_level(mismatch)}"
         if optimizer := self._guilty_optimizer(mismatch):
             culprit = f"the optimizer {optimizer}"
             setting = f"{_DISABLED_OPTIMIZERS}={optimizer}"
+            data["optimizer"] = optimizer
         message = (
-            f"In ONNX Runtime {self.process.target.runtime.version}, {culprit} changes the "
+            f"In ONNX Runtime {version}, {culprit} changes the "
             f"outputs of {self.graph.path.name}. Against the unoptimized graph, {mismatch.text}."
         )
         remedy = f"Give `--session-option {setting}`, and set the same in your program."
-        return Finding("optimizer-changes-outputs", "error", message, remedy)
+        return Finding(
+            OPTIMIZER_FINDING, "error", message, remedy, subject=self.graph.path.name, data=data
+        )
+
+    def _unexplained_mismatch(self, unoptimized: SessionRunner) -> _Mismatch | None:
+        for mismatch in self._mismatches(unoptimized, _EXPLAINED[self._precision]):
+            if not self._is_rounding(unoptimized, mismatch):
+                return mismatch
+        return None
 
     def _is_rounding(self, unoptimized: SessionRunner, mismatch: _Mismatch) -> bool:
         """Whether rounding the inputs moves that output as far, as it does where scores tie."""
@@ -233,7 +259,7 @@ class SelfCheck:
         return False
 
     def _highest_safe_level(self, mismatch: _Mismatch) -> str:
-        given_level = _LEVELS.index(self._own_options.get(LEVEL, _LEVELS[0]))
+        given_level = _LEVELS.index(self._given_options.get(LEVEL, _LEVELS[0]))
         for level in _LEVELS[given_level + 1 : -1]:
             if self._is_cured(mismatch, {LEVEL: level}):
                 return level
@@ -241,7 +267,7 @@ class SelfCheck:
 
     def _guilty_optimizer(self, mismatch: _Mismatch) -> str | None:
         """The one without which the outputs are right."""
-        if _DISABLED_OPTIMIZERS in self._own_options:  # Ours would replace the user's list.
+        if _DISABLED_OPTIMIZERS in self._given_options:  # Ours would replace the user's list.
             return None
         deadline = time.monotonic() + _NAMING_SECONDS
         for name in self._suspects():
@@ -258,25 +284,23 @@ class SelfCheck:
             pass
         # On Windows, ONNX Runtime writes its log in UTF-16.
         applied = _APPLIED.findall(log.read_text("utf-8", "replace").replace("\0", ""))
-        rules = [
-            rule
-            for operator, operator_rules in _REWRITE_RULES.items()
-            if operator in self.graph.operators
-            for rule in operator_rules
-        ]
+        rules: list[str] = []
+        for operator, operator_rules in _REWRITE_RULES.items():
+            if operator in self.graph.operators:
+                rules += operator_rules
         return list(dict.fromkeys([*rules, *reversed(applied)]))
 
     def batch_finding(self, usual: SessionRunner, run_ms: float) -> Finding | None:
-        """For a dynamically quantized model: the same rows alone, and in one batch."""
-        quantizer = next(
-            (operator for operator in _DYNAMIC_QUANTIZERS if operator in self.graph.operators), ""
-        )
-        if not quantizer or not self._has_open_batch:
+        """Report a dynamically quantized model whose rows differ alone and in one batch."""
+        quantizers = [name for name in _DYNAMIC_QUANTIZERS if name in self.graph.operators]
+        if not quantizers or not self._has_open_batch:
             return None
         rows = self._rows(run_ms)
         if len(rows) < 2:
             return None
-        batch = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+        batch = {}
+        for name in rows[0]:
+            batch[name] = np.concatenate([row[name] for row in rows])
         file = self.process.worker.folder / "batch.npz"
         try:
             runs = []
@@ -292,7 +316,7 @@ class SelfCheck:
                 continue
             error = relative_error(np.concatenate(parts), values)
             if _HARMFUL_BATCH_ERROR < error < math.inf:
-                return _batch_finding(name, error, len(rows), quantizer)
+                return _batch_finding(self.graph, name, error, len(rows), quantizers[0])
         return None
 
     @property
@@ -315,9 +339,9 @@ class SelfCheck:
         affordable = int(_BATCH_MS * rows_in_a_set / max(run_ms, 1e-3))
         wanted = min(affordable, _BATCH_ROWS)
         rows: list[dict[str, Any]] = []
-        for each in self.sets:
-            if each.shapes == shapes and len(rows) < wanted:
-                feeds = arrays.load(each.file)
+        for input_set in self.sets:
+            if input_set.shapes == shapes and len(rows) < wanted:
+                feeds = arrays.load(input_set.file)
                 for row in range(min(rows_in_a_set, wanted - len(rows))):
                     rows.append({name: values[row : row + 1] for name, values in feeds.items()})
         return rows
@@ -351,7 +375,7 @@ def _is_made_of(values: Any, parts: list[Any]) -> bool:
     return all(np.shape(part) == (1, *values.shape[1:]) for part in parts)
 
 
-def _batch_finding(output: str, error: float, rows: int, quantizer: str) -> Finding:
+def _batch_finding(graph: Graph, output: str, error: float, rows: int, quantizer: str) -> Finding:
     message = (
         f"Output '{output}' moves by {number(error)} (relative L2 error) when {rows} inputs run "
         f"in one batch instead of alone. The model is quantized dynamically: {quantizer} takes one "
@@ -361,4 +385,7 @@ def _batch_finding(output: str, error: float, rows: int, quantizer: str) -> Find
         "Where results must be repeatable, run one input at a time. Or quantize the fp32 model "
         "with `workbench prepare --int8 static`, whose scales are fixed."
     )
-    return Finding("outputs-depend-on-batch", "warning", message, remedy)
+    data = {"output": output, "error": error, "rows": rows, "quantizer": quantizer}
+    return Finding(
+        "outputs-depend-on-batch", "warning", message, remedy, subject=graph.path.name, data=data
+    )

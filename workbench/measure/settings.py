@@ -27,7 +27,10 @@ if TYPE_CHECKING:
     from workbench.models.supplied import Inputs
 
 OPTION_FORM = "PROVIDER.KEY=VALUE"
+# The default timeout grows with the budget, as a larger budget suggests a slower model. A shorter
+# one would notice a hang sooner, and stop a provider that is only slow to start.
 _LEAST_TIMEOUT = 60.0
+_BUDGETS_IN_A_TIMEOUT = 4
 
 
 def _setting(parse: Callable[[Any], Any], default: Any) -> Any:
@@ -46,10 +49,11 @@ def _whole_path(value: Any) -> Any:
 
 def _libraries(flag: str) -> Callable[[Paths], list[str]]:
     def parse(given: Paths) -> list[str]:
-        files = [str(absolute(each)) for each in as_paths(given)]
-        for file in (file for file in files if not os.path.isfile(file)):  # noqa: PTH113
-            remedy = f"Give `{flag}` a library: a .so, .dll or .dylib file."
-            raise WorkbenchError(f"There is no file {file}.", remedy)
+        files = [str(absolute(path)) for path in as_paths(given)]
+        for file in files:
+            if not os.path.isfile(file):  # noqa: PTH113
+                remedy = f"Give `{flag}` a library: a .so, .dll or .dylib file."
+                raise WorkbenchError(f"There is no file {file}.", remedy)
         return files
 
     return parse
@@ -60,7 +64,7 @@ def _amount(what: str, *, zero_allowed: bool = False) -> Callable[[Any], float]:
 
 
 def _as_percentage(given: Any) -> str:
-    """From a percentage, or from a share below 1."""
+    """Read a percentage, or a share below 1."""
     text = str(given).strip()
     amount = as_amount(text.removesuffix("%").strip(), "`--max-changed`", zero_allowed=True)
     if not text.endswith("%"):
@@ -150,36 +154,54 @@ class Settings:
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
-        """From any spelling that Python, the command line or papermill gives."""
-        for name in given.keys() - SETTINGS.keys():
-            raise UnknownArgumentError(f"There is no argument '{name}'.", choices(name, SETTINGS))
-        return cls(**{k: _PARSERS[k](v) for k, v in given.items() if not is_unset(v)})
+        """Read the settings in any spelling that Python, the command line or papermill gives."""
+        for name in given:
+            if name not in SETTINGS:
+                cause = f"There is no argument '{name}'."
+                raise UnknownArgumentError(cause, choices(name, SETTINGS))
+        parsed = {}
+        for name, value in given.items():
+            if not is_unset(value):
+                parsed[name] = _PARSERS[name](value)
+        return cls(**parsed)
 
     @classmethod
     def from_namespace(cls, namespace: Mapping[str, Any]) -> Self:
-        """From a notebook's `globals()`, in which its parameters cell has set them."""
+        """Read the settings from a notebook's `globals()`, where its parameters cell set them."""
         return cls.parse({name: namespace[name] for name in SETTINGS if name in namespace})
 
     def keys(self) -> list[str]:
-        """The fields that are set."""
-        empty = (name for name in SETTINGS if self[name] is None or self[name] is False)
-        unset = {*empty, *(n for n, s in SETTINGS.items() if s.is_repeatable and not self[n])}
-        return [name for name in SETTINGS if name not in unset]
+        """Return the names of the fields that are set."""
+        names = []
+        for name, option in SETTINGS.items():
+            value = self[name]
+            is_empty = option.is_repeatable and not value
+            if value is not None and value is not False and not is_empty:
+                names.append(name)
+        return names
 
     def __getitem__(self, name: str) -> Any:
         return getattr(self, name)
 
     @property
     def max_changed_share(self) -> float | None:
-        return None if self.max_changed is None else float(self.max_changed[:-1]) / 100
+        """`max_changed` as a share of 1."""
+        if self.max_changed is None:
+            return None
+        return float(self.max_changed.removesuffix("%")) / 100
 
     @property
     def timeout_seconds(self) -> float:
-        return self.timeout or max(_LEAST_TIMEOUT, 4 * self.budget)
+        """The timeout that was given, or the default for this budget."""
+        return self.timeout or max(_LEAST_TIMEOUT, _BUDGETS_IN_A_TIMEOUT * self.budget)
 
     @property
     def all_session_options(self) -> dict[str, Any]:
-        return self.session_options | ({CUSTOM_OPS: self.custom_ops} if self.custom_ops else {})
+        """A new dict of the session options, with the libraries of custom operators among them."""
+        options = dict(self.session_options)
+        if self.custom_ops:
+            options[CUSTOM_OPS] = self.custom_ops
+        return options
 
 
 SETTINGS = options_of(Settings)

@@ -17,15 +17,17 @@ from workbench.results.records import Agreement
 from workbench.runtime.failure import Cause, NodeFailure
 from workbench.worker.protocol import Outputs, Placement
 
+# Measuring what a new shape costs takes a second run, so it is done for only so many.
 _MOST_NEW_SHAPES = 16
-R = TypeVar("R", bound=AnyRunner)
+
+SomeRunner = TypeVar("SomeRunner", bound=AnyRunner)
 
 
 @dataclass(frozen=True)
-class Verified(Generic[R]):
+class Verified(Generic[SomeRunner]):
     """A live runner, with the evidence. Whether it is right is in `agreement`."""
 
-    runner: R
+    runner: SomeRunner
     first_run_ms: float
     placement: Placement
     new_shape_ms: dict[str, float]  # by set: the first run of a shape, less a second one
@@ -33,14 +35,17 @@ class Verified(Generic[R]):
 
     @property
     def process(self) -> Process:
+        """The process that it runs in."""
         return self.runner.process
 
     @property
     def target(self) -> Target:
+        """The target that it runs on."""
         return self.runner.target
 
     @property
     def nodes(self) -> dict[str, int]:
+        """The number of nodes that each provider runs."""
         return {provider: sum(counts.values()) for provider, counts in self.placement.items()}
 
 
@@ -48,70 +53,85 @@ VerifiedSession = Verified[SessionRunner]
 
 
 def verify(
-    runner: R,
+    runner: SomeRunner,
     reference: Reference,
     allowance: Allowance,
     keep: Callable[[InputSet, Outputs], object] | None = None,
-) -> Verified[R]:
-    """Activate the runner, run every set of inputs, and leave it at rest, ready to be timed."""
-    runner.activate()
-    try:
-        first, first_run_ms = runner.infer(reference.sets[0].file)
-    except ProviderError as error:
-        if not (cause := _cause_in_model(runner, reference.sets[0], error)):
-            raise
-        why = cause.message.rstrip(".")
-        raise failures.failed(runner.target, why, cause.remedy, error.log, error.code) from None
-    placement, new_shape_ms = runner.placement(), dict[str, float]()
+) -> Verified[SomeRunner]:
+    """Activate the runner, run every set of inputs, and leave it at rest, ready to be timed.
 
-    def outputs() -> Iterator[Outputs]:
-        seen = {reference.sets[0].shapes}
-        for place, each in enumerate(reference.sets):
-            made, ms = _infer(runner, each, reference.sets[0]) if place else (first, first_run_ms)
-            if each.shapes not in seen and len(seen) <= _MOST_NEW_SHAPES:
-                seen.add(each.shapes)
-                new_shape_ms[each.name] = ms - runner.infer(each.file)[1]
+    `keep` is called with each set and its outputs.
+    """
+    runner.activate()
+    first_set = reference.sets[0]
+    first_outputs, first_run_ms = _infer_first(runner, first_set)
+    placement = runner.placement()
+    new_shape_ms: dict[str, float] = {}
+
+    def run_sets() -> Iterator[Outputs]:
+        seen_shapes = {first_set.shapes}
+        for place, input_set in enumerate(reference.sets):
+            if place == 0:
+                outputs = first_outputs
+            else:
+                outputs, run_ms = _infer_later(runner, input_set, first_set)
+                if input_set.shapes not in seen_shapes and len(seen_shapes) <= _MOST_NEW_SHAPES:
+                    seen_shapes.add(input_set.shapes)
+                    new_shape_ms[input_set.name] = run_ms - runner.infer(input_set.file)[1]
             if keep:
-                keep(each, made)
+                keep(input_set, outputs)
             advance(bar, place + 1)
-            yield made
+            yield outputs
 
     with steps_bar(f"Checking {runner.target.label}", len(reference.sets)) as bar:
-        agreement = reference.judge(made := outputs(), allowance)
-        for _ in made if keep else ():  # The verdict may come early.
-            pass
+        runs = run_sets()
+        agreement = reference.judge(runs, allowance)
+        if keep:
+            for _ in runs:  # The verdict may have come before the last set.
+                pass
     if metric := reference.metric:
         score = runner.score(metric.function)
         agreement = metric.decide(agreement, score, allowance.is_broken_by(agreement))
     if reference.timed:
-        runner.use([each.file for each in reference.timed])
+        runner.use([input_set.file for input_set in reference.timed])
     runner.rest()
     return Verified(runner, first_run_ms, placement, new_shape_ms, agreement)
 
 
-def _infer(runner: AnyRunner, each: InputSet, first: InputSet) -> tuple[Outputs, float]:
+def _infer_first(runner: AnyRunner, input_set: InputSet) -> tuple[Outputs, float]:
     try:
-        return runner.infer(each.file)
+        return runner.infer(input_set.file)
     except ProviderError as error:
-        if each.is_probe and runner.process.worker.is_alive:
+        cause = _cause_in_model(runner, input_set, error)
+        if cause is None:
+            raise
+        why = cause.message.rstrip(".")
+        raise failures.failed(runner.target, why, cause.remedy, error.log, error.code) from None
+
+
+def _infer_later(runner: AnyRunner, input_set: InputSet, first: InputSet) -> tuple[Outputs, float]:
+    try:
+        return runner.infer(input_set.file)
+    except ProviderError as error:
+        if input_set.is_probe and runner.process.worker.is_alive:
             return {}, 0.0
-        why = f"on {each.name}: {error.reason}"
-        remedy = error.remedy
-        if runner.target.fixes_shapes and each.shapes != first.shapes:
-            why = (
-                f"on {each.name}: its session has fixed shapes, and these inputs have different "
-                "shapes"
-            )
+        if runner.target.fixes_shapes and input_set.shapes != first.shapes:
+            reason = "its session has fixed shapes, and these inputs have different shapes"
             remedy = "Pad your inputs to one shape, or make a session for each shape."
-        elif cause := _cause_in_model(runner, each, error):
-            why, remedy = f"on {each.name}: {cause.message.rstrip('.')}", cause.remedy
+        elif cause := _cause_in_model(runner, input_set, error):
+            reason = cause.message.rstrip(".")
+            remedy = cause.remedy
+        else:
+            reason = error.reason
+            remedy = error.remedy
+        why = f"on {input_set.name}: {reason}"
         raise failures.failed(runner.target, why, remedy, error.log, "later-set") from None
 
 
-def _cause_in_model(runner: AnyRunner, each: InputSet, error: ProviderError) -> Cause | None:
-    """For a model other than the reference's, which may take fewer sizes."""
+def _cause_in_model(runner: AnyRunner, input_set: InputSet, error: ProviderError) -> Cause | None:
+    """A model other than the reference's may take fewer sizes."""
     if isinstance(runner, SessionRunner):
-        cause = failures.diagnose(NodeFailure(runner.model, error, each.file))
+        cause = failures.diagnose(NodeFailure(runner.model, error, input_set.file))
         if cause and cause.is_certain:
             return cause
     return None

@@ -1,4 +1,7 @@
-"""`wb.workload`, which takes the same settings as the measuring commands."""
+"""`wb.workload`, which takes the same settings as the measuring commands.
+
+It is apart from `wb.session`, so that opening a model does not import the engine.
+"""
 
 from typing import Any
 
