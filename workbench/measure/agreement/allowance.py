@@ -21,6 +21,12 @@ _MOST_ANSWERS_NEEDED = 1000
 _ERROR_WITH_ANSWERS_KEPT = 0.5
 # At a tenth of fp16's tolerance, a score moves by far less than the margin of a clear answer.
 _TOO_SMALL_TO_MATTER = TOLERANCES["fp16"] / 10
+# A slice may be this many times further off than the whole. Under a tight tolerance the factor is
+# larger, up to an error that rounding does not explain.
+_SLICE_FACTOR = 3
+_TIGHT_SLICE_FACTOR = 10
+_TIGHT_SLICE_LIMIT = 0.3
+_TINY = 1e-12  # stands in for a limit of 0, which cannot divide
 _LOOSEST_SLICE_LIMIT = 0.9  # A slice of zeros has an error of 1.
 
 
@@ -39,10 +45,12 @@ class Allowance:
 
     @property
     def answer_limit(self) -> float:
+        """The share of clear answers that may change."""
         return USUAL_MAX_CHANGED if self.max_changed is None else self.max_changed
 
     @property
     def answers_needed(self) -> int:
+        """The number of clear answers that it takes to show that limit."""
         needed = math.ceil(1 / (self.answer_limit or USUAL_MAX_CHANGED))
         return min(max(needed, _FEWEST_ANSWERS), _MOST_ANSWERS_NEEDED)
 
@@ -52,38 +60,43 @@ class Allowance:
 
     @property
     def with_answers_kept(self) -> "Allowance":
-        """For an output whose answers were judged. A limit that the user gave still holds."""
+        """The allowance for an output whose answers were judged. The user's limit still holds."""
         if self.is_given or self.tolerance < TOLERANCES["fp16"]:
             return self
         return dataclasses.replace(self, tolerance=_ERROR_WITH_ANSWERS_KEPT)
 
     @property
     def is_by_cosine_alone(self) -> bool:
+        """Whether the user's least cosine takes the place of the tolerance."""
         return self.is_lossy and self.min_cosine is not None and not self.is_given
 
     @property
     def error_limit(self) -> float:
-        return 1 if self.is_by_cosine_alone else self.tolerance  # A cosine is blind to scale.
+        """The largest relative L2 error that passes."""
+        if self.is_by_cosine_alone:
+            return 1  # A cosine is blind to scale, so some limit must remain.
+        return self.tolerance
 
     @property
     def slice_limit(self) -> float:
-        """Some slices are always further off than the whole, so this lies above its limit."""
+        """The largest error of one slice. Some are always further off than the whole is."""
         whole = self.tolerance
         if self.is_by_cosine_alone:
             whole = max(whole, math.sqrt(2 * (1 - (self.min_cosine or 0))))
-        wanted = max(_SLICE_LIMITS[self.precision], 3 * whole, min(10 * whole, 0.3))
+        by_whole = max(_SLICE_FACTOR * whole, min(_TIGHT_SLICE_FACTOR * whole, _TIGHT_SLICE_LIMIT))
+        wanted = max(_SLICE_LIMITS[self.precision], by_whole)
         return min(wanted, _LOOSEST_SLICE_LIMIT)
 
     @property
     def label_limit(self) -> float:
-        """Labels are answers, and no tolerance excuses more of those than `answer_limit`."""
+        """The share of labels that may change. No tolerance excuses more than `answer_limit`."""
         if self.max_changed is not None and (self.is_lossy or self.precision != "fp32"):
             return self.max_changed
         return min(self.tolerance, self.answer_limit)
 
     @property
     def tie(self) -> float:
-        """Two scores are tied if they differ by less than this share of their size."""
+        """The share of their size within which two scores are tied."""
         return _TIES[self.precision]
 
     def is_broken_by(self, agreement: Agreement) -> bool:
@@ -93,17 +106,17 @@ class Allowance:
         return too_far or cosine < (self.min_cosine or -1)
 
     def spent_by(self, agreement: Agreement) -> float:
-        """The largest share of any limit on the distance that is used up; beyond 1 it is broken.
+        """Return the largest share of any limit that is used up. Beyond 1, it is broken.
 
         The answers are left out: on a few sets, their count is too coarse to steer by.
         """
         if agreement.error is None:
             return math.inf if agreement.verdict == "differ" else 0.0
         shares = [
-            agreement.error / (self.error_limit or 1e-12),
-            (agreement.labels_changed or 0) / (self.label_limit or 1e-12),
+            agreement.error / (self.error_limit or _TINY),
+            (agreement.labels_changed or 0) / (self.label_limit or _TINY),
             agreement.slice_error or 0,
         ]
         if self.min_cosine is not None and agreement.cosine is not None:
-            shares.append((1 - agreement.cosine) / (1 - self.min_cosine or 1e-12))
+            shares.append((1 - agreement.cosine) / (1 - self.min_cosine or _TINY))
         return max(shares)

@@ -16,14 +16,14 @@ from workbench.worker.arrays import Array
 CLEAR_ODDS = 2
 _CLEAR_MARGIN = math.log(CLEAR_ODDS)  # between two logits
 _SUM_TOLERANCE = 0.02  # Probabilities in fp16 do not add up to 1 exactly.
-_LEAST_PROBABILITY = 1e-12
+_LEAST_PROBABILITY = 1e-12  # A probability of 0 has no logit.
 
 _LEAST_BLANK_SHARE = 0.2  # of the frames. OCR has a third, speech more, and a language model none.
 _LINE_LENGTH = 20  # characters; a longer text counts as several lines
 
 _RANKED_TOGETHER = 8  # Among many more, each score is close to the next, and none is clear.
 
-SHORTEST_VECTOR = 16
+SHORTEST_VECTOR = 16  # A shorter row is more likely a box or a few scores than an embedding.
 _MOST_VECTORS = 1000  # Comparing each with each then takes under a second.
 # Embedding models are trained with a softmax whose temperature is about half the spread of their
 # similarities. At that temperature, this share of the spread gives odds of two to one.
@@ -31,10 +31,10 @@ _CLEAR_SHARE_OF_SPREAD = 1 / 3
 
 _FRAME = 1024  # samples: 46 ms of speech at 22 kHz
 _HOP = 128  # Frames overlap, so that a click at the edge of one is in the middle of another.
-_BANDS = 24
+_BANDS = 24  # about as many as the ear tells apart
 _AUDIBLE_DB = 40  # below the loudest frame or band of the sound
 _CHANGED_DB = 3  # twice the power, as a mean over the bands
-_SHORTEST_SOUND = 4 * _FRAME
+_SHORTEST_SOUND = 4 * _FRAME  # A shorter row has too few frames to judge.
 _MOST_CROSSINGS = 0.4  # of zero, for each sample. Features in no order have 0.5, and speech 0.2.
 
 
@@ -51,9 +51,11 @@ class Answers:
     _most_in_a_set: int = 0
 
     def add(self, set_name: str, expected: Array, actual: Array) -> None:
+        """Count the answers in the output for one set."""
         raise NotImplementedError
 
     def count(self, set_name: str | None, is_changed: Array, is_clear: Array) -> None:
+        """Add answers to the counts. Each array has one element for each answer."""
         clear_changed = int((is_changed & is_clear).sum())
         self.total += is_changed.size
         self.changed += int(is_changed.sum())
@@ -64,15 +66,16 @@ class Answers:
             self.worst_set = set_name
 
     def finish(self) -> None:
-        """All sets are in."""
+        """Count what had to wait until all sets were in."""
 
     @property
     def counts(self) -> AnswerCounts:
+        """The counts so far, as they are saved."""
         return AnswerCounts(self.kind, self.total, self.changed, self.clear, self.clear_changed)
 
 
 class BestClasses(Answers):
-    """Of logits or probabilities: for each row, token or pixel."""
+    """The best class of each row, token or pixel, from logits or probabilities."""
 
     def __init__(self) -> None:
         super().__init__("classes")
@@ -94,15 +97,18 @@ def _are_clear(rows: Array) -> Array:
 
 
 def class_axis(scores: Array) -> int:
-    """The one that adds up to 1; or else the last, unless it is a side of an image."""
+    """Return the axis that adds up to 1; or else the last, unless it is a side of an image."""
     if _are_probabilities(scores):
         for axis in reversed(range(scores.ndim)):
             if scores.shape[axis] > 1 and np.allclose(scores.sum(axis), 1, atol=_SUM_TOLERANCE):
                 return axis
-    has_channels_first = scores.ndim >= 4 and scores.shape[1] <= max(scores.shape[2:])
-    is_square = scores.ndim >= 4 and scores.shape[-1] == scores.shape[-2]
-    has_channels_last = scores.ndim >= 4 and scores.shape[-1] < min(scores.shape[1:-1])
-    return 1 if (has_channels_first or is_square) and not has_channels_last else scores.ndim - 1
+    if scores.ndim >= 4:
+        has_channels_first = scores.shape[1] <= max(scores.shape[2:])
+        is_square = scores.shape[-1] == scores.shape[-2]
+        has_channels_last = scores.shape[-1] < min(scores.shape[1:-1])
+        if (has_channels_first or is_square) and not has_channels_last:
+            return 1
+    return scores.ndim - 1
 
 
 def _are_probabilities(values: Array) -> bool:
@@ -110,9 +116,10 @@ def _are_probabilities(values: Array) -> bool:
 
 
 class Lines(Answers):
-    """Of CTC, as in OCR and speech: one close call among its frames is enough to misread a line.
+    """The lines of text that CTC gives, as in OCR and speech.
 
-    A line is clear if most of its characters are.
+    One close call among its frames is enough to misread a line. A line is clear if most of its
+    characters are.
     """
 
     def __init__(self) -> None:
@@ -122,6 +129,7 @@ class Lines(Answers):
 
     @property
     def is_ctc(self) -> bool:
+        """Whether enough frames are blank for the output to be of CTC."""
         return self._blanks >= _LEAST_BLANK_SHARE * self._frames > 0
 
     def add(self, set_name: str, expected: Array, actual: Array) -> None:
@@ -148,7 +156,7 @@ def _collapsed(best: Array, blank: int) -> list[int]:
 
 
 class Order(Answers):
-    """Of one score for each item: in a group of items, each must stay ahead of those behind it."""
+    """The order of items with one score each. In a group, each must stay ahead of those behind."""
 
     def __init__(self) -> None:
         super().__init__("ranks")
@@ -176,8 +184,11 @@ class Order(Answers):
 
 
 class Sides(Answers):
-    """Of a threshold at one half. In masks and detectors nearly all values are background, so
-    there only those count that the original or the candidate puts above it."""
+    """The side of a threshold at one half on which each value lies.
+
+    In masks and detectors nearly all values are background, so there only those count that the
+    original or the candidate puts above it.
+    """
 
     def __init__(self, are_logits: bool) -> None:
         super().__init__("detections")
@@ -217,7 +228,7 @@ def _probability_channels(values: Array) -> Array:
 
 
 class Neighbours(Answers):
-    """Of embeddings: for each input, the most similar of the others. Tokens are averaged."""
+    """The most similar other input, for each input's embedding. Tokens are averaged."""
 
     def __init__(self) -> None:
         super().__init__("neighbours")
@@ -234,16 +245,20 @@ class Neighbours(Answers):
     def finish(self) -> None:
         entries = list(self._vectors.values())
         self._vectors = {}
-        if len(entries) < 3 or len({len(entry[1]) for entry in entries}) > 1:
+        if len(entries) < 3:  # With fewer, there is no choice of neighbour.
             return
-        wanted = _similarities(np.array([entry[1] for entry in entries]))
-        got = _similarities(np.array([entry[2] for entry in entries]))
+        set_names, expected, actual = zip(*entries, strict=True)
+        if len(set(map(len, expected))) > 1:
+            return
+        wanted = _similarities(np.array(expected))
+        got = _similarities(np.array(actual))
         second, best = np.partition(wanted, -2, axis=1)[:, -2:].T
         is_changed = wanted[np.arange(len(got)), got.argmax(axis=1)] < best
         spread = wanted[np.isfinite(wanted)].std()
         is_clear = best - second >= max(_CLEAR_SHARE_OF_SPREAD * spread, np.finfo("f").eps)
         failing = np.flatnonzero(is_changed & is_clear)
-        self.count(entries[failing[0]][0] if len(failing) else None, is_changed, is_clear)
+        worst_set = set_names[failing[0]] if len(failing) else None
+        self.count(worst_set, is_changed, is_clear)
 
 
 def _similarities(vectors: Array) -> Array:
@@ -256,7 +271,7 @@ def _similarities(vectors: Array) -> Array:
 
 
 class Spectra(Answers):
-    """Of a waveform: each frame's spectrum. The ear does not hear a shift of phase."""
+    """The spectrum of each frame of a waveform. The ear does not hear a shift of phase."""
 
     def __init__(self) -> None:
         super().__init__("frames")
@@ -275,7 +290,7 @@ class Spectra(Answers):
 
 
 def is_waveform(values: Array) -> bool:
-    """One or two long rows of smooth values around zero."""
+    """Whether these are one or two long rows of smooth values around zero."""
     if not values.ndim or values.shape[-1] < _SHORTEST_SOUND or values.size > 2 * values.shape[-1]:
         return False
     samples = values.ravel()
@@ -285,7 +300,7 @@ def is_waveform(values: Array) -> bool:
 
 
 def _band_powers(waveform: Array) -> Array:
-    """By frame and band. The bands widen with the pitch, as the ear's do."""
+    """The power by frame and band. The bands widen with the pitch, as the ear's do."""
     windows = np.lib.stride_tricks.sliding_window_view(waveform, _FRAME, axis=-1)
     frames = windows[..., ::_HOP, :].reshape(-1, _FRAME)
     powers = np.abs(np.fft.rfft(frames * np.hanning(_FRAME))) ** 2

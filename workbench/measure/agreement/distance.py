@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.measure.agreement.allowance import TOLERANCES
 from workbench.results.text import dimensions
 from workbench.worker.arrays import Array
 from workbench.worker.protocol import Outputs
 
+# A value this large is taken for a masked logit, if both sides have it.
 _MASKED = 1e9
 
 
@@ -18,15 +18,10 @@ class IncomparableError(Exception):
     """Two values differ in a way that no tolerance forgives."""
 
 
-def random_outputs(first: Outputs, again: Outputs) -> frozenset[str]:
-    """Threads may sum in another order each time; only more than that is randomness."""
-    noise = TOLERANCES["fp32"] / 10
-    return frozenset(n for n in first if relative_error(first[n], again.get(n)) > noise)
-
-
 def ordinary_values(expected: Array, actual: Array) -> tuple[Array, Array]:
-    """In float64, with 0 for NaN, infinity and masked logits, which would hide any error."""
-    wanted, got = np.asarray(expected, np.float64), np.asarray(actual, np.float64)
+    """Return both in float64, with 0 for NaN, infinity and masked logits, which hide any error."""
+    wanted = np.asarray(expected, np.float64)
+    got = np.asarray(actual, np.float64)
     if np.abs(wanted).max(initial=0) < _MASKED and np.isfinite(got).all():
         return wanted, got
     is_masked = (np.abs(wanted) >= _MASKED) & (wanted == got)
@@ -35,15 +30,17 @@ def ordinary_values(expected: Array, actual: Array) -> tuple[Array, Array]:
 
 
 def dot(first: Array, second: Array) -> float:
-    """Not by BLAS, whose threads go on spinning, and would slow what is timed next."""
+    """Return the dot product without BLAS, whose spinning threads would slow the next timing."""
     return float(np.einsum("i,i", first.ravel(), second.ravel()))
 
 
 def length(values: Array) -> float:
+    """Return the L2 norm."""
     return math.sqrt(dot(values, values))
 
 
 def cosine(expected: Array, actual: Array, error: float) -> float:
+    """Return the cosine similarity of two tensors that have this relative error."""
     if expected.size == 1:  # Any two numbers of one sign are parallel.
         return max(1 - error, 0)
     norms = length(expected) * length(actual)
@@ -51,23 +48,29 @@ def cosine(expected: Array, actual: Array, error: float) -> float:
 
 
 def has_nan(outputs: Outputs) -> bool:
-    tensors = (each for each in outputs.values() if isinstance(each, np.ndarray))
-    return any(each.dtype.kind == "f" and np.isnan(each).any() for each in tensors)
+    """Whether any tensor among the outputs holds NaN."""
+    for value in outputs.values():
+        if isinstance(value, np.ndarray) and value.dtype.kind == "f" and np.isnan(value).any():
+            return True
+    return False
 
 
 def relative_error(expected: Any, actual: Any) -> float:
-    """The relative L2 error; infinite where structure, text or NaNs differ."""
+    """Return the relative L2 error. It is infinite where structure, text or NaNs differ."""
     try:
-        return max((tensor_error(*pair) for _, *pair in tensors("", expected, actual)), default=0.0)
+        errors = [tensor_error(wanted, got) for _, wanted, got in tensors("", expected, actual)]
     except IncomparableError:
         return math.inf
+    return max(errors, default=0.0)
 
 
 def tensors(name: str, expected: Any, actual: Any) -> Iterator[tuple[str, Array, Array]]:
-    """The pairs of tensors in an output. A map is the vector of its values."""
+    """Yield the named pairs of tensors in an output. A map is the vector of its values."""
     if expected is None or actual is None:
-        if expected is not actual:
-            raise IncomparableError("is missing" if actual is None else "should be empty")
+        if expected is not None:
+            raise IncomparableError("is missing")
+        if actual is not None:
+            raise IncomparableError("should be empty")
     elif isinstance(expected, Mapping):
         if not isinstance(actual, Mapping) or expected.keys() != actual.keys():
             raise IncomparableError("has different keys")
@@ -75,17 +78,21 @@ def tensors(name: str, expected: Any, actual: Any) -> Iterator[tuple[str, Array,
     elif isinstance(expected, list):
         if not isinstance(actual, list) or len(expected) != len(actual):
             raise IncomparableError("has a different length")
-        for place, pair in enumerate(zip(expected, actual, strict=True)):
-            is_row = isinstance(pair[0], Mapping)  # ZipMap gives a map for each example.
-            yield from tensors(name if is_row else f"{name}[{place}]", *pair)
+        for place, (wanted, got) in enumerate(zip(expected, actual, strict=True)):
+            if isinstance(wanted, Mapping):  # ZipMap gives a map for each example.
+                yield from tensors(name, wanted, got)
+            else:
+                yield from tensors(f"{name}[{place}]", wanted, got)
     else:
         yield name, np.asarray(expected), np.asarray(actual)
 
 
 def tensor_error(expected: Array, actual: Array) -> float:
+    """Return the relative L2 error, or the share of changed labels; or raise IncomparableError."""
     if expected.shape != actual.shape:
-        shapes = dimensions(actual.shape), dimensions(expected.shape)
-        raise IncomparableError("has the shape {}, not {}".format(*shapes))
+        raise IncomparableError(
+            f"has the shape {dimensions(actual.shape)}, not {dimensions(expected.shape)}"
+        )
     if np.array_equal(expected, actual):
         return 0.0
     if expected.dtype.kind in "OUSV" or actual.dtype.kind in "OUSV":
@@ -93,7 +100,8 @@ def tensor_error(expected: Array, actual: Array) -> float:
     if expected.dtype.kind in "iub":
         # Labels and indices have no "nearly": 5001 for 5000 is simply another token.
         return float(np.mean(expected != actual))
-    wanted, got = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
+    wanted = expected.astype(np.float64).ravel()
+    got = actual.astype(np.float64).ravel()
     odd = ~(np.isfinite(wanted) & np.isfinite(got))
     if not np.array_equal(wanted[odd], got[odd], equal_nan=True):
         raise IncomparableError("has NaN or infinity in different places")
@@ -102,5 +110,6 @@ def tensor_error(expected: Array, actual: Array) -> float:
     if scale == 0:
         return 0.0
     norm = length(wanted / scale)
-    # Against a reference of zeros there is nothing to be relative to.
-    return float(length(wanted / scale - got / scale) / norm if norm else scale)
+    if norm == 0:  # Against a reference of zeros there is nothing to be relative to.
+        return float(scale)
+    return length(wanted / scale - got / scale) / norm

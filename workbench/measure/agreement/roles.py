@@ -1,14 +1,12 @@
-"""What the graph tells about its outputs: which are random, rankings, scores or amounts."""
+"""What the graph tells about its outputs: which are rankings, scores, embeddings or amounts."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import onnx
-
 from workbench.models.graph import Graph, Node, parse
-from workbench.models.uses import int_attribute, subgraphs
+from workbench.models.uses import int_attribute
 from workbench.worker.protocol import Outputs
 
 _KEEP_ORDER = {"Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten"}
@@ -24,12 +22,16 @@ _VECTOR_NAMES = re.compile("embed|hidden|feature|pool|state", re.IGNORECASE)
 
 
 class Ranking(NamedTuple):
+    """What an ArgMax, an ArgMin or a TopK chooses from."""
+
     scores: str  # the tensor that is ranked
     axis: int
 
 
 @dataclass(frozen=True)
 class Roles:
+    """The names of a model's outputs, by what they hold."""
+
     scores: frozenset[str] = frozenset()  # one number for each class, along the last axis
     amounts: frozenset[str] = frozenset()  # integers such as pixels, where 201 is nearly 200
     rankings: Mapping[str, Ranking] = field(default_factory=dict)
@@ -42,10 +44,14 @@ class Roles:
 
 
 def read_roles(graph: Graph) -> Roles:
-    makers = {name: node for node in graph.nodes[: graph.outer_nodes] for name in node.outputs}
-    scores, amounts, ranked_by = set[str](), set[str](), dict[str, Node]()
+    """Tell what each output holds, from its name and from the nodes that make it."""
+    makers = _makers(graph)
+    scores = set()
+    amounts = set()
+    ranked_by = {}
     for output in graph.outputs:
-        if (node := _source(output.name, makers)) is None:
+        node = _source(output.name, makers)
+        if node is None:
             continue
         if node.operator in _RANKING and not output.type_name.startswith("float"):
             ranked_by[output.name] = node
@@ -53,18 +59,14 @@ def read_roles(graph: Graph) -> Roles:
             amounts.add(output.name)
         elif _holds_scores(output.name, len(output.shape or ()), node):
             scores.add(output.name)
-    axes = _ranking_axes(graph) if ranked_by and not graph.is_ort_format else {}
-    rankings = {
-        name: Ranking(node.inputs[0], axes[node.outputs[0]])
-        for name, node in ranked_by.items()
-        if node.outputs[0] in axes
-    }
+    rankings = _rankings(graph, ranked_by)
     names = [output.name for output in graph.outputs if output.name not in amounts]
     sigmoids = {name for name in names if _has_sigmoid(name, makers)}
     unsure = {name for name in scores if not _are_surely_scores(name, _source(name, makers))}
     embeddings = {name for name in names if _holds_embeddings(name, makers)}
     # Beside scores, hidden states are not what the user takes from the model.
-    has_scores = scores - unsure or sigmoids or rankings
+    if scores - unsure or sigmoids or rankings:
+        embeddings.clear()
     return Roles(
         scores=frozenset(scores),
         amounts=frozenset(amounts),
@@ -72,11 +74,21 @@ def read_roles(graph: Graph) -> Roles:
         may_be_scores=frozenset(unsure),
         sigmoids=frozenset(sigmoids),
         masks=frozenset(filter(_MASK_NAMES.search, names)),
-        embeddings=frozenset(() if has_scores else embeddings),
+        embeddings=frozenset(embeddings),
     )
 
 
+def _makers(graph: Graph) -> dict[str, Node]:
+    """For each tensor of the main graph, the node that writes it."""
+    makers = {}
+    for node in graph.nodes[: graph.outer_nodes]:
+        for name in node.outputs:
+            makers[name] = node
+    return makers
+
+
 def _has_sigmoid(name: str, makers: Mapping[str, Node]) -> bool:
+    """Whether part of the tensor comes from a Sigmoid, only rearranged."""
     waiting = [name]
     seen = set()
     while waiting:
@@ -86,17 +98,21 @@ def _has_sigmoid(name: str, makers: Mapping[str, Node]) -> bool:
         seen.add(node)
         if node.operator == "Sigmoid":
             return True
-        if node.operator in _REARRANGING:
-            waiting += node.inputs if node.operator == "Concat" else node.inputs[:1]
+        if node.operator == "Concat":
+            waiting += node.inputs
+        elif node.operator in _REARRANGING:
+            waiting += node.inputs[:1]
     return False
 
 
 def _holds_embeddings(name: str, makers: Mapping[str, Node]) -> bool:
-    """By its name, or because it is scaled to unit length."""
+    """Whether its name says so, or it is scaled to unit length."""
     node = _source(name, makers)
     if _EMBEDDING_NAMES.search(name) or (node and node.operator == "LpNormalization"):
         return True
-    divisor = makers.get(node.inputs[1]) if node and node.operator == "Div" else None
+    if node is None or node.operator != "Div":
+        return False
+    divisor = makers.get(node.inputs[1])
     while divisor and divisor.operator in ("Clip", "Expand", "Max", "Add"):
         divisor = makers.get(divisor.inputs[0])
     return bool(divisor and divisor.operator in _NORMS)
@@ -108,6 +124,7 @@ def _are_surely_scores(name: str, node: Node | None) -> bool:
 
 
 def _source(name: str, makers: Mapping[str, Node]) -> Node | None:
+    """The node that computes the tensor, behind those that only cast or reshape it."""
     node = makers.get(name)
     while node and node.operator in _KEEP_ORDER and node.inputs[0] in makers:
         node = makers[node.inputs[0]]
@@ -121,33 +138,17 @@ def _holds_scores(name: str, rank: int, node: Node) -> bool:
     return is_dense and not _VECTOR_NAMES.search(name)
 
 
-def _ranking_axes(graph: Graph) -> dict[str, int]:
-    return {
-        node.output[0]: int_attribute(node, "axis", -1 if node.op_type == "TopK" else 0)
-        for node in parse(graph.path)[0].graph.node
-        if node.op_type in _RANKING
-    }
-
-
-def downstream_of(graph: Graph, operators: Collection[str]) -> frozenset[str]:
-    """The outputs that depend on such an operator, be it in a branch, a loop or a function."""
-    if not graph.functions and not graph.operators.keys() & set(operators):
-        return frozenset()
-    model, sources, reached = parse(graph.path)[0], set(operators), set[str]()
-    for _ in model.functions:  # One may call another.
-        sources |= {
-            function.name
-            for function in model.functions
-            if any(n.op_type in sources for body in subgraphs(function) for n in body.node)
-        }
-    for _ in range(2):  # The nodes of a file need not be in order.
-        for node in model.graph.node:
-            if any(n.op_type in sources or reached.intersection(n.input) for n in _within(node)):
-                reached.update(filter(None, node.output))
-    return frozenset(reached.intersection(output.name for output in graph.outputs))
-
-
-def _within(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    yield node
-    for attribute in (each for each in node.attribute if each.HasField("g")):
-        yield from (inner for body in subgraphs(attribute.g) for inner in body.node)
+def _rankings(graph: Graph, ranked_by: Mapping[str, Node]) -> dict[str, Ranking]:
+    """For each output that such a node gives, what it ranks. Only the file has the axis."""
+    if not ranked_by or graph.is_ort_format:
+        return {}
+    axes = {}
+    for proto in parse(graph.path)[0].graph.node:
+        if proto.op_type in _RANKING:
+            default = -1 if proto.op_type == "TopK" else 0
+            axes[proto.output[0]] = int_attribute(proto, "axis", default)
+    rankings = {}
+    for name, node in ranked_by.items():
+        if node.outputs[0] in axes:
+            rankings[name] = Ranking(scores=node.inputs[0], axis=axes[node.outputs[0]])
+    return rankings

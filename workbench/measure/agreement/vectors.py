@@ -2,21 +2,30 @@
 
 import numpy as np
 
+from workbench.measure.agreement.answers import SHORTEST_VECTOR
 from workbench.worker.arrays import Array
 
-_TOP = 5
-_SHORTEST_VECTOR = 16
+_TOP = 5  # as in the usual top-5 accuracy
 _NEGLIGIBLE = 0.01  # of the typical length; such a vector has no direction to keep
 
 
 class TopClasses:
+    """How often the best class changes, and how many of the five best stay. Ties are forgiven."""
+
     def __init__(self, tie: float) -> None:
-        self._tie, self._rows, self._changed, self._top_rows, self._kept = tie, 0, 0, 0, 0.0
+        self._tie = tie
+        self._rows = 0
+        self._changed = 0
+        self._top_rows = 0  # with more than five classes
+        self._kept = 0.0
 
     def add(self, expected: Array, actual: Array) -> None:
-        if not expected.ndim or not expected.size or (classes := expected.shape[-1]) < 2:
+        """Count the rows of scores of one set."""
+        if not expected.ndim or not expected.size or expected.shape[-1] < 2:
             return
-        wanted, got = expected.reshape(-1, classes), actual.reshape(-1, classes)
+        classes = expected.shape[-1]
+        wanted = expected.reshape(-1, classes)
+        got = actual.reshape(-1, classes)
         best = wanted.max(axis=1)
         chosen = wanted[np.arange(len(got)), got.argmax(axis=1)]
         self._rows += len(wanted)
@@ -29,19 +38,23 @@ class TopClasses:
 
     @property
     def top1_changed(self) -> float | None:
+        """The share of rows with another best class."""
         return self._changed / self._rows if self._rows else None
 
     @property
     def top5_kept(self) -> float | None:
+        """The share of the five best classes that stay among them."""
         return self._kept / self._top_rows if self._top_rows else None
 
 
 def least_vector_cosine(expected: Array, actual: Array) -> float | None:
-    if expected.ndim not in (2, 3) or not expected.size or expected.shape[-1] < _SHORTEST_VECTOR:
+    """Return the worst cosine of the vectors along the last axis, or None if it holds none."""
+    if expected.ndim not in (2, 3) or not expected.size or expected.shape[-1] < SHORTEST_VECTOR:
         return None
-    wanted, got = (each.reshape(-1, expected.shape[-1]) for each in (expected, actual))
+    wanted = expected.reshape(-1, expected.shape[-1])
+    got = actual.reshape(-1, expected.shape[-1])
     lengths = np.linalg.norm(wanted, axis=1)
-    counted = lengths > _NEGLIGIBLE * lengths.mean()
+    is_counted = lengths > _NEGLIGIBLE * lengths.mean()
     norms = np.maximum(lengths * np.linalg.norm(got, axis=1), 1e-300)
     cosines = np.einsum("ij,ij->i", wanted, got) / norms
-    return float(np.nan_to_num(cosines[counted]).min(initial=1))
+    return float(np.nan_to_num(cosines[is_counted]).min(initial=1))
