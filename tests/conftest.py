@@ -11,6 +11,7 @@ import cuda_stand_in
 import pytest
 from hypothesis import settings
 from lab_browser import browser, lab, open_in_lab, run_in_lab  # noqa: F401
+from short_replays import SHORT_REPLAYS
 
 from workbench.files import cache_root
 
@@ -35,7 +36,8 @@ def empty_cache(tmp_path, monkeypatch):
 @pytest.fixture
 def own_cache(tmp_path, monkeypatch):
     """A cache with the fetched providers and nothing compiled."""
-    fetched, cache = cache_root() / "providers", tmp_path / "cache"
+    fetched = cache_root() / "providers"
+    cache = tmp_path / "cache"
     cache.mkdir()
     try:
         (cache / "providers").symlink_to(fetched)
@@ -46,8 +48,13 @@ def own_cache(tmp_path, monkeypatch):
 
 
 class Command:
+    """Runs the command line in a process of its own."""
+
+    def __init__(self, start):
+        self.start = start
+
     def __call__(self, *words, **arguments):
-        command = [sys.executable, "-m", "workbench", *map(str, words)]
+        command = [*self.start, *map(str, words)]
         return subprocess.run(command, capture_output=True, encoding="utf-8", **arguments)
 
     def json(self, *words):
@@ -58,7 +65,13 @@ class Command:
 
 @pytest.fixture(scope="session")
 def cli():
-    return Command()
+    return Command([sys.executable, "-m", "workbench"])
+
+
+@pytest.fixture(scope="session")
+def brief_cli():
+    """The command line, with the short replays of short_replays.py."""
+    return Command(SHORT_REPLAYS)
 
 
 def pip(*words):
@@ -87,17 +100,10 @@ def wheel(tmp_path_factory):
     @functools.cache
     def download(name, platform, python=None):
         folder = tmp_path_factory.mktemp("wheel")
-        pip(
-            "download",
-            "--no-deps",
-            "--only-binary=:all:",
-            "--platform",
-            platform,
-            *(["--python-version", python] if python else []),
-            "-d",
-            folder,
-            name,
-        )
+        options = ["--no-deps", "--only-binary=:all:", "--platform", platform, "-d", folder]
+        if python:
+            options += ["--python-version", python]
+        pip("download", *options, name)
         return next(folder.iterdir())
 
     return download
@@ -136,6 +142,8 @@ def stand_in_variables(tmp_path_factory):
 @pytest.fixture
 def cuda(stand_in_variables, tmp_path, monkeypatch):
     """Child processes get two pretended GPUs. It gives the log of what those saw."""
-    for name, value in (stand_in_variables | {"STAND_IN_LOG": str(tmp_path / "cuda.log")}).items():
+    log = tmp_path / "cuda.log"
+    for name, value in stand_in_variables.items():
         monkeypatch.setenv(name, value)
-    return cuda_stand_in.Log(tmp_path / "cuda.log")
+    monkeypatch.setenv("STAND_IN_LOG", str(log))
+    return cuda_stand_in.Log(log)

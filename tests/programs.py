@@ -75,4 +75,4 @@ def program(folder, body, width=64, python=sys.executable, model=None):
 
 
 def warnings_of(result):
-    return {each.id for each in result.findings if each.severity != "info"}
+    return {finding.id for finding in result.findings if finding.severity != "info"}

@@ -24,7 +24,8 @@ LOOP = """g (int64 trips, float[4] x) => (float[4] y) {
 def write_model(path, graph, *, opset=17, ir=9, external=False, names=(), **weights):
     header = f'<ir_version: {ir}, opset_import: ["": {opset}, "ai.onnx.ml": 3]>'
     model = onnx.parser.parse_model(header + graph)
-    model.graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in weights.items())
+    for name, weight in weights.items():
+        model.graph.initializer.append(numpy_helper.from_array(weight, name))
     for node, name in zip(model.graph.node, names, strict=False):
         node.name = name
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -42,16 +43,16 @@ def finding_ids(result):
 
 
 def finding(result, identifier):
-    return next(each for each in result.findings if each.id == identifier)
+    return next(finding for finding in result.findings if finding.id == identifier)
 
 
 def workers(parent=None):
     """The live worker processes under this process, or under another."""
-    found = []
+    processes = []
     for child in psutil.Process(parent).children(recursive=True):
         try:
             if "worker" in " ".join(child.cmdline()) and child.status() != psutil.STATUS_ZOMBIE:
-                found.append(child)
+                processes.append(child)
         except psutil.Error:
             continue
-    return found
+    return processes

@@ -13,20 +13,26 @@ from tempfile import TemporaryDirectory
 import nbformat
 from nbclient import NotebookClient
 
+NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+
 
 def code_cells(notebook: nbformat.NotebookNode) -> list[nbformat.NotebookNode]:
+    """Return the cells that hold code."""
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
 def refresh(path: Path) -> None:
+    """Run a notebook, and store in its file the text that it printed."""
     notebook = nbformat.read(path, 4)
     executed = copy.deepcopy(notebook)
     code_cells(executed)[0].source += "\nbudget = 0.5"
     with TemporaryDirectory() as folder:
         NotebookClient(executed, record_timing=False, coalesce_streams=True).execute(cwd=folder)
     for cell, run in zip(code_cells(notebook), code_cells(executed), strict=True):
-        varies = "nbval-ignore-output" in cell.metadata.get("tags", ())
-        cell.outputs = [each for each in run.outputs if each.get("name") == "stdout" and not varies]
+        if "nbval-ignore-output" in cell.metadata.get("tags", ()):
+            cell.outputs = []
+        else:
+            cell.outputs = [output for output in run.outputs if output.get("name") == "stdout"]
         cell.execution_count = run.execution_count
     nbformat.write(notebook, path)
 
@@ -35,7 +41,5 @@ if __name__ == "__main__":
     os.environ.update(
         WORKBENCH_PROGRESS="0", WORKBENCH_EMBED_PLOTLY="0", JUPYTER_PREFER_ENV_PATH="1"
     )
-    for each in sys.argv[1:] or sorted(
-        (Path(__file__).parent.parent / "notebooks").glob("*.ipynb")
-    ):
-        refresh(each)
+    for file in sys.argv[1:] or sorted(NOTEBOOKS.glob("*.ipynb")):
+        refresh(Path(file))
