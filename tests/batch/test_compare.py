@@ -41,7 +41,10 @@ def test_noise_is_told_from_change(after, verdict, gate):
 
 def test_an_undecided_gate_names_the_limit_that_these_runs_can_show():
     runs = selection(), selection(ci_ms=(8, 12))
-    assert "11% or more" in finding(wb.compare(*runs, max_regression="5%"), "within-noise").message
+    noise = finding(wb.compare(*runs, max_regression="5%"), "within-noise")
+    assert noise.data["metrics"] == ["select · cpu · latency_ms"]
+    assert 0.10 <= noise.data["least_limit_share"] < 0.11
+    assert "11% or more" in noise.message
     assert wb.compare(*runs, max_regression="11%").passed
 
 
@@ -75,9 +78,9 @@ def test_a_repeat_reports_drift_and_fails_no_gate():
 def test_changes_of_environment_and_placement_are_named():
     after = selection(environment={"onnxruntime": "9.9"}, nodes={"cpu": 1})
     result = wb.compare(selection(), after)
-    assert [(each.what, each.after) for each in result.environment_changes] == [
-        ("onnxruntime", "9.9")
-    ]
+    [change] = result.environment_changes
+    assert (change.what, change.after) == ("onnxruntime", "9.9")
+    assert finding(result, "environment-changed").data["changes"][0]["after"] == "9.9"
     assert result.placement_changes[0].after == "cpu 1" and result.passed is None
     assert finding_ids(result) == {"environment-changed", "placement-changed"}
 
@@ -95,7 +98,7 @@ def test_two_reports_gate_a_build(tmp_path, cli):
     done = cli("compare", tmp_path / "old", tmp_path / "new", "--max-regression", "5%", "--json")
     saved = json.loads(done.stdout)
     assert (done.returncode, saved["regressions"]) == (1, ["a · cpu · latency_ms"])
-    assert "b · source · create_ms" in [each["name"] for each in saved["pairs"]]
+    assert "b · source · create_ms" in [pair["name"] for pair in saved["pairs"]]
     assert (
         cli("compare", tmp_path / "old", tmp_path / "new", "--max-regression", "25%").returncode
         == 0
@@ -141,26 +144,30 @@ def test_a_slower_machine_is_told_from_a_slower_model(after, machine, gate):
 
 @pytest.mark.parametrize("reach", [0.02, 0.9])
 def test_an_equally_busy_machine_explains_nothing(reach):
-    before, after = on_machine(1, 20, 110.8, reach=reach), on_machine(4.7, 20, 107.5, reach=reach)
+    before = on_machine(1, 20, 110.8, reach=reach)
+    after = on_machine(4.7, 20, 107.5, reach=reach)
     result = wb.compare(before, after, max_regression="5%")
     assert (result.pairs[0].verdict, result.pairs[0].machine) == ("slower", 1)
     assert result.gate == "failed"
 
 
 def test_a_load_in_the_first_run_does_not_hide_a_slower_model():
-    before, after = on_machine(4, 5, 10, fastest=1), on_machine(4, 5, 10, fastest=2)
+    before = on_machine(4, 5, 10, fastest=1)
+    after = on_machine(4, 5, 10, fastest=2)
     assert wb.compare(before, after, max_regression="5%").gate == "undecided"
 
 
 @pytest.mark.parametrize(("ms", "gate"), [(1, "passed"), (100, "undecided")])
 def test_only_short_calls_show_what_a_load_in_the_first_run_hid(ms, gate):
-    before, after = on_machine(ms, 5, 40, fastest=ms), on_machine(1.01 * ms, 5, 20, fastest=ms)
+    before = on_machine(ms, 5, 40, fastest=ms)
+    after = on_machine(1.01 * ms, 5, 20, fastest=ms)
     assert wb.compare(before, after, max_regression="10%").gate == gate
 
 
 @pytest.mark.parametrize(("fastest", "gate"), [(0.55, "passed"), (0.93, "undecided")])
 def test_equal_medians_under_load_pass_only_with_their_fastest_calls(fastest, gate):
-    before, after = on_machine(0.9, 7, 15, fastest=0.52), on_machine(0.96, 7, 15, fastest=fastest)
+    before = on_machine(0.9, 7, 15, fastest=0.52)
+    after = on_machine(0.96, 7, 15, fastest=fastest)
     assert wb.compare(before, after, max_regression="50%").gate == gate
 
 
@@ -172,7 +179,8 @@ def test_a_disturbed_reading_of_the_workload_earns_no_credit():
 
 
 def test_a_loss_that_spares_the_fastest_calls_does_not_pass_under_load():
-    before, after = on_machine(1, 7, 15, fastest=0.5), on_machine(3, 7, 15, fastest=0.5)
+    before = on_machine(1, 7, 15, fastest=0.5)
+    after = on_machine(3, 7, 15, fastest=0.5)
     assert wb.compare(before, after, max_regression="50%").gate == "undecided"
 
 
@@ -207,12 +215,16 @@ def test_a_result_without_the_machines_speed_or_a_fingerprint_still_compares():
 @pytest.mark.parametrize("gate", [{"max_regression": "5%"}, {"same_outputs": True}])
 def test_a_lost_provider_fails_the_gate(after, gate):
     plain = selection()
-    [cpu], [cuda] = plain.candidates, selection(label="cuda", provider="cuda").candidates
-    left = () if after == "absent" else (replace(cuda, status=after, median_ms=None),)
+    [cpu] = plain.candidates
+    [cuda] = selection(label="cuda", provider="cuda").candidates
+    left = []
+    if after != "absent":
+        left.append(replace(cuda, status=after, median_ms=None))
     before = replace(plain, candidates=(cpu, cuda))
     result = wb.compare(before, replace(plain, candidates=(cpu, *left)), **gate)
     assert result.regressions == ("select · cuda · latency_ms",) and result.passed is False
-    assert "cuda ran before" in result.headline and "provider-lost" in finding_ids(result)
+    assert "cuda ran before" in result.headline
+    assert finding(result, "provider-lost").subject == "cuda"
     renamed = replace(plain, candidates=(cpu, replace(cuda, label="gpu")))
     assert not wb.compare(before, renamed, **gate).regressions
 
@@ -224,15 +236,25 @@ def test_a_profile_that_fell_back_to_the_cpu_fails_the_gate():
 
 
 def test_new_findings_and_other_options_are_listed_as_causes():
-    old, new = Finding("old", "info", "1 ms", "-"), Finding("new", "warning", "Seen.", "Fix it.")
+    old = Finding("old", "info", "1 ms", "-")
+    new = Finding("new", "warning", "Seen.", "Fix it.")
     options = {"session_options": {"intra_op_num_threads": 1}, "options": {"use_arena": "0"}}
     after = selection(20, fixed_shapes=True, **options)
     after = replace(after, findings=(replace(old, message="2 ms"), new))
     result = wb.compare(replace(selection(), findings=(old,)), after)
     assert result.new_findings == (new,) and "busy machine" not in result.headline
-    assert {each.what: each.after for each in result.option_changes} == {
+    assert {change.what: change.after for change in result.option_changes} == {
         "intra_op_num_threads": "1",
         "cpu.use_arena": "0",
         "fixed shapes": "on",
     }
     assert finding_ids(result) == {"options-changed", "new-findings"}
+
+
+def test_a_finding_is_not_new_because_an_older_release_saved_no_data():
+    saved = Finding("emulated", "info", "a is emulated.", "-")
+    again = replace(saved, subject="a", data={"count": 1})
+    added = Finding("emulated", "info", "b is emulated.", "-", subject="b")
+    before = replace(selection(), findings=(saved,))
+    after = replace(selection(), findings=(again, added))
+    assert wb.compare(before, after).new_findings == (added,)

@@ -186,7 +186,9 @@ def test_an_interrupted_report_leaves_the_old_one_and_nothing_else(tmp_path, nam
     process.send_signal(getattr(signal, name))
     assert "Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode == 128 + getattr(signal, name)
-    assert contents(out) == before and not [*out.glob(".*"), *scratch.iterdir()]
+    assert contents(out) == before
+    assert [path.name for path in out.glob(".*")] == [".workbench-report.json"]
+    assert not list(scratch.iterdir())
 
 
 @pytest.mark.parametrize("is_built_in", [False, True])

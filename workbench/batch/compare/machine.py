@@ -11,34 +11,38 @@ OTHER_MACHINE = 1.15  # The workload's few readings differ by less on an unchang
 
 
 def machine_change(key: str, old: Part, new: Part) -> MachineChange | None:
-    was, now = (part.environment.speed if part.environment else None for part in (old, new))
-    if was is None or now is None:
+    """Return how the machine's speed changed between two parts, if both recorded it."""
+    before = old.speed
+    after = new.speed
+    if before is None or after is None:
         return None
-    load_before, load_after = (each.all_cores_ms / each.one_core_ms for each in (was, now))
+    load_before = before.all_cores_ms / before.one_core_ms
+    load_after = after.all_cores_ms / after.one_core_ms
     is_busy = max(load_before, load_after) > BUSY_LOAD
     return MachineChange(
-        key,
-        now.one_core_ms / was.one_core_ms,
-        now.all_cores_ms / was.all_cores_ms,
-        load_after / load_before if is_busy else None,
-        now.fastest_core_ms / was.fastest_core_ms,
+        where=key,
+        one_core=after.one_core_ms / before.one_core_ms,
+        all_cores=after.all_cores_ms / before.all_cores_ms,
+        load=load_after / load_before if is_busy else None,
+        fastest_core=after.fastest_core_ms / before.fastest_core_ms,
     )
 
 
 def machine_factors(change: MachineChange | None, measured: Measurement) -> Interval:
-    """The least and the most that the machine may have done to this time."""
+    """Return the least and the most that the machine may have done to this time."""
     if change is None:
         return 1, 1
-    factors = [
-        each if max(each, 1 / each) > APART else 1 for each in (change.one_core, change.all_cores)
-    ]
+    factors = []
+    for factor in (change.one_core, change.all_cores):
+        is_beyond_noise = max(factor, 1 / factor) > APART
+        factors.append(factor if is_beyond_noise else 1)
     if measured.provider not in ("cpu", None):  # An accelerator may not notice the CPU at all.
         factors.append(1)
     return min(factors), max(factors)
 
 
 def explained(change: MachineChange, measured: Measurement, ratio: float) -> float:
-    """The factor of `ratio` that may be the machine's."""
+    """Return the factor of `ratio` that may be the machine's."""
     least, most = machine_factors(change, measured)
     return min(max(ratio, min(least, 1)), max(most, 1))
 

@@ -1,7 +1,7 @@
 """Each metric before and after: is it lost, or slower than the noise and the machine explain?"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -25,43 +25,84 @@ _WITHIN_A_TIME_SLICE_MS = 2  # Some calls this short run undisturbed, whatever t
 
 
 def paired(old: Parts, new: Parts) -> Iterator[Pair]:
-    kinds = {each.kind for part in new.values() for each in part.measurements}
+    """Yield a pair for each metric that both runs have, and for each whose provider is gone."""
+    later_kinds = {measured.kind for measured in _measurements(new.values())}
     for key, part in old.items():
-        later = new.get(key, Part("missing"))
-        now, machine = later.named(key) if key in new else {}, machine_change(key, part, later)
-        searched = [later] if key in new else new.values()
-        running = {m.provider for each in searched for m in each.measurements if m.status == "ok"}
-        for name, was in part.named(key).items():
-            if name not in now:
-                is_gone = was.status == "ok" and was.provider not in {*running, "cpu", None}
-                if is_gone and was.kind in kinds:
-                    absent = Measurement(kind=was.kind, subject=was.subject, metric=was.metric)
-                    yield _pair(name, was, replace(absent, provider=was.provider, status="absent"))
-            elif was.metric != "status" or was.status != now[name].status:
-                yield _pair(name, was, now[name], machine)
+        if key in new:
+            later = new[key].named(key)
+            machine = machine_change(key, part, new[key])
+            running = _running_providers([new[key]])
+        else:
+            later = {}
+            machine = None
+            running = _running_providers(new.values())
+
+        for name, before in part.named(key).items():
+            if name in later:
+                after = later[name]
+                if before.metric != "status" or before.status != after.status:
+                    yield _pair(name, before, after, machine)
+            else:
+                is_provider_gone = before.provider not in (*running, "cpu", None)
+                if is_provider_gone and before.status == "ok" and before.kind in later_kinds:
+                    yield _pair(name, before, _absent(before))
+
+
+def _measurements(parts: Iterable[Part]) -> Iterator[Measurement]:
+    for part in parts:
+        yield from part.measurements
+
+
+def _running_providers(parts: Iterable[Part]) -> set[str | None]:
+    return {measured.provider for measured in _measurements(parts) if measured.status == "ok"}
+
+
+def _absent(before: Measurement) -> Measurement:
+    return Measurement(
+        kind=before.kind,
+        subject=before.subject,
+        metric=before.metric,
+        provider=before.provider,
+        status="absent",
+    )
 
 
 def _pair(
     name: str, old: Measurement, new: Measurement, change: MachineChange | None = None
 ) -> Pair:
-    ratio = new.value / old.value if old.value and new.value is not None else None
-    # A GPU that has become a software device, or the CPU, is a GPU lost.
-    is_lost = old.evidence == "measured" and new.evidence == "emulated"
-    is_lost |= old.provider != new.provider and new.provider == "cpu" and old.kind != "tune"
-    is_lost |= old.provider is not None and new.status in ("absent", "unavailable")
-    is_lost &= old.status == "ok"
+    ratio = None
+    if old.value and new.value is not None:
+        ratio = new.value / old.value
+    is_lost = _is_lost(old, new)
     pair = Pair(name=name, before=old, after=new, ratio=ratio, verdict="not timed", is_lost=is_lost)
-    if (old.status == "ok") != (new.status == "ok") or is_lost:
-        return replace(pair, verdict="broken" if old.status == "ok" else "mended")
+
+    if is_lost or (old.status == "ok" and new.status != "ok"):
+        return replace(pair, verdict="broken")
+    if old.status != "ok" and new.status == "ok":
+        return replace(pair, verdict="mended")
     if not old.metric.endswith("_ms"):
         if old.value == new.value:
             return replace(pair, verdict="same")
         return replace(pair, verdict="noise" if old.ci else "changed")
     if not (ratio and old.evidence == new.evidence == "measured"):
         return pair
-    pair = replace(pair, machine=explained(change, new, ratio) if change else None)
+
+    if change:
+        pair = replace(pair, machine=explained(change, new, ratio))
     likely, at_most = _likely_and_largest_ratio(pair, change)
     return replace(pair, verdict=_time_verdict(pair, change), likely=likely, at_most=at_most)
+
+
+def _is_lost(old: Measurement, new: Measurement) -> bool:
+    """A GPU that has become a software device, or the CPU, is a GPU lost."""
+    if old.status != "ok":
+        return False
+    if old.evidence == "measured" and new.evidence == "emulated":
+        return True
+    # Tuning may choose the CPU because it is faster.
+    if old.provider != new.provider and new.provider == "cpu" and old.kind != "tune":
+        return True
+    return old.provider is not None and new.status in ("absent", "unavailable")
 
 
 def _time_verdict(pair: Pair, change: MachineChange | None) -> PairVerdict:
@@ -72,7 +113,9 @@ def _time_verdict(pair: Pair, change: MachineChange | None) -> PairVerdict:
     if pair.left < 1 / APART and now[1] < was[0]:
         return "faster"
     fastest = _fastest_ratio(pair)
-    fastest_left = fastest and fastest / (pair.machine or 1)
+    fastest_left = None
+    if fastest:
+        fastest_left = fastest / (pair.machine or 1)
     # Threads that wait for one another lose many times what a load takes from the fixed workload.
     # The fastest calls lose no more than it does, so on a busy machine they must be slower too.
     if change and is_busier(change):
@@ -96,8 +139,11 @@ def _fastest_ratio(pair: Pair) -> float | None:
 def _likely_and_largest_ratio(
     pair: Pair, change: MachineChange | None
 ) -> tuple[float, float | None]:
-    """Without the machine's part. A load can double a median, in either run, so under load the
-    fastest calls count too. Short calls escape a load, and then the fastest alone decide."""
+    """The likely ratio of the times and the largest possible one, without the machine's part.
+
+    A load can double a median, in either run, so under load the fastest calls count too. Short
+    calls escape a load, and then the fastest alone decide.
+    """
     if pair.before == pair.after and machine_factors(change, pair.after) == (1, 1):
         return 1, 1  # One measurement, as a resumed sweep keeps it.
     at_most = _largest_ratio_of_medians(pair, change)

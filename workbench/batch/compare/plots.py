@@ -2,44 +2,64 @@
 
 from workbench.batch.compare.result import Pair, RunComparison, metric_words
 from workbench.results import theme
+from workbench.results.records import Interval
 from workbench.results.theme import Plot
 
-_MOST_BARS = 25
+_MOST_BARS = 25  # The worst come first, and the table has the rest.
 _COLOURS = {"slower": theme.VERMILION, "faster": theme.GREEN, "noise": theme.GREY}
+
+
+def changes(result: RunComparison) -> Plot:
+    """Draw how much each time changed, with the range that noise could cause."""
+    pairs = [pair for pair in result.pairs if pair.verdict in _COLOURS][:_MOST_BARS]
+    if not pairs:
+        return theme.empty_plot("What changed", "Nothing was timed on hardware in both.")
+    note = "Right is slower, left is faster. A line that crosses 0 shows a change within the noise."
+    if any((pair.machine or 1) != 1 for pair in pairs):
+        note += " The bars include the change in the machine's own speed."
+    chart = theme.bar_plot("What changed", note, "change in time, %", _names(pairs))
+
+    percents = [100 * ((pair.ratio or 1) - 1) for pair in pairs]
+    reaches = [_reach(pair) for pair in pairs]
+    chart.bars_by_group(percents, [pair.verdict for pair in pairs], _COLOURS, reaches)
+    limit = 100 * (result.max_regression or 0)
+    if result.max_regression is not None:
+        chart.rule("x", limit, "the limit")
+    axis = theme.ZERO_LINE | {"range": _axis_range([*percents, limit], reaches)}
+    return chart.styled(barmode="relative", xaxis=axis)
 
 
 def _names(pairs: list[Pair]) -> list[str]:
     """Without the leading parts that all share, which leaves room for those that differ."""
-    parts = [[*p.name.split(" · ")[:-1], metric_words(p.before.metric)] for p in pairs]
-    while all(len(each) > 2 and each[0] == parts[0][0] for each in parts):
-        parts = [each[1:] for each in parts]
-    return [" · ".join(each) for each in parts]
+    names = []
+    for pair in pairs:
+        *place, _metric = pair.name.split(" · ")
+        names.append([*place, metric_words(pair.before.metric)])
+    while all(len(parts) > 2 and parts[0] == names[0][0] for parts in names):
+        names = [parts[1:] for parts in names]
+    return [" · ".join(parts) for parts in names]
 
 
-def changes(result: RunComparison) -> Plot:
-    shown = [each for each in result.pairs if each.verdict in _COLOURS][:_MOST_BARS]
-    if not shown:
-        return theme.empty_plot("What changed", "Nothing was timed on hardware in both.")
-    note = "Right is slower, left is faster. A line that crosses 0 shows a change within the noise."
-    if any((each.machine or 1) != 1 for each in shown):
-        note += " The bars include the change in the machine's own speed."
-    chart = theme.bar_plot("What changed", note, "change in time, %", _names(shown))
-    reaches = [
-        (100 * (b[0] / a[1] - 1), 100 * (b[1] / a[0] - 1)) if a and b and a[0] else None
-        for a, b in ((each.before.spread, each.after.spread) for each in shown)
-    ]
-    percents = [100 * ((each.ratio or 1) - 1) for each in shown]
-    chart.bars_by_group(percents, [each.verdict for each in shown], _COLOURS, reaches)
-    if result.max_regression is not None:
-        chart.rule("x", 100 * result.max_regression, "the limit")
+def _reach(pair: Pair) -> Interval | None:
+    """The least and the largest change, in percent, that the two spreads allow."""
+    before = pair.before.spread
+    after = pair.after.spread
+    if not (before and after and before[0]):
+        return None
+    return 100 * (after[0] / before[1] - 1), 100 * (after[1] / before[0] - 1)
+
+
+def _axis_range(percents: list[float], reaches: list[Interval | None]) -> list[float]:
+    ends = [0, *percents]
+    for reach in reaches:
+        if reach:
+            ends += reach
     # One very wide line must not shrink every bar to nothing.
-    ends = [0, *percents, 100 * (result.max_regression or 0), *(e for r in reaches if r for e in r)]
-    limit = 3 * max(*map(abs, percents), 100 * (result.max_regression or 0), 10)
-    low, high = max(min(ends), -limit), min(max(ends), limit)
+    farthest = 3 * max(*map(abs, percents), 10)
+    low = max(min(ends), -farthest)
+    high = min(max(ends), farthest)
     room = (high - low) / 20 or 1
-    return chart.styled(
-        barmode="relative", xaxis=theme.ZERO_LINE | {"range": [low - room, high + room]}
-    )
+    return [low - room, high + room]
 
 
 VIEWS = {"changes": changes}

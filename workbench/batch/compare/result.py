@@ -5,14 +5,19 @@ from typing import Literal
 from workbench.results.base import Result
 from workbench.results.gates import GateOutcome, outcome_words
 from workbench.results.records import Finding, Measurement, Record
-from workbench.results.text import Row, counted, duration, number
+from workbench.results.text import Row, Value, counted, duration, number
 
 PairVerdict = Literal[
     "slower", "faster", "noise", "broken", "mended", "changed", "same", "not timed"
 ]
 
 _VERDICT_WORDS = {"mended": "fixed", "noise": "within the noise"}
-_WORTH_SAYING = 1.05
+_OUTPUT_SENTENCES = {
+    "same": "The outputs are the same.",
+    "changed": "The outputs changed.",
+    "unknown": "The outputs cannot be compared.",
+}
+_WORTH_SAYING = 1.05  # A smaller factor is left to the table, to keep the headline short.
 _METRICS = {
     "latency_ms": "latency",
     "create_ms": "session creation time",
@@ -28,10 +33,13 @@ _METRICS = {
 
 
 def metric_words(metric: str) -> str:
+    """Return what a sentence calls a metric."""
     return _METRICS.get(metric) or metric.removesuffix("_ms").replace("_", " ")
 
 
 class Difference(Record, frozen=True):
+    """A setting or a fact that is not the same in the two runs."""
+
     where: str
     what: str
     before: str
@@ -39,6 +47,8 @@ class Difference(Record, frozen=True):
 
 
 class Pair(Record, frozen=True, kw_only=True):
+    """One metric in both runs, and the verdict on its change."""
+
     name: str
     before: Measurement
     after: Measurement
@@ -51,37 +61,40 @@ class Pair(Record, frozen=True, kw_only=True):
 
     @property
     def is_timed(self) -> bool:
-        """On hardware, in both runs."""
+        """Whether it is a time that both runs measured on hardware."""
         is_time = self.before.metric.endswith("_ms")
         return is_time and self.verdict in ("slower", "faster", "noise")
 
     @property
     def left(self) -> float:
-        """The rest of `ratio`."""
+        """The part of `ratio` that the machine's speed does not explain."""
         return (self.ratio or 1) / (self.machine or 1)
 
     @property
     def described(self) -> str:
-        """`name`, as a sentence has it."""
-        was = self.before
-        place = self.name.removesuffix(was.metric).removesuffix(f"{was.subject} · ").strip(" ·")
-        if not was.subject:
+        """Its name, as the start of a sentence."""
+        metric = self.before.metric
+        subject = self.before.subject
+        place = self.name.removesuffix(metric).removesuffix(f"{subject} · ").strip(" ·")
+        if not subject:
             return place or "The run"
-        return f"The {metric_words(was.metric)} of {was.subject}" + (f" ({place})" if place else "")
+        text = f"The {metric_words(metric)} of {subject}"
+        if place:
+            text += f" ({place})"
+        return text
 
     @property
     def change(self) -> str:
-        """For one that got worse."""
+        """A sentence or two on how it got worse."""
         if self.is_lost:
-            is_replaced = self.after.provider != self.before.provider
-            now = f"replaced by {self.after.provider}" if is_replaced else "a software device"
-            now = now if self.after.status == "ok" else self.after.status
-            return f"{self.before.provider} ran before, and is now {now}."
+            return f"{self.before.provider} ran before, and is now {self._fate}."
         if self.verdict == "broken":
             return f"{self.described} was ok before, and its status is now “{self.after.status}”."
-        was, now = duration(self.before.value or 0), duration(self.after.value or 0)
+
+        before = duration(self.before.value or 0)
+        after = duration(self.after.value or 0)
         speed = number(1 / (self.ratio or 1))
-        text = f"{self.described} went from {was} to {now}, which is {speed}× as fast."
+        text = f"{self.described} went from {before} to {after}, which is {speed}× as fast."
         if round(self.machine or 1, 2) == 1:
             return text
         if round(self.left, 2) == 1:
@@ -90,9 +103,18 @@ class Pair(Record, frozen=True, kw_only=True):
             f"{text} Allowing for the machine's own speed, it is {number(1 / self.left)}× as fast."
         )
 
+    @property
+    def _fate(self) -> str:
+        """What became of a provider that was lost."""
+        if self.after.status != "ok":
+            return self.after.status
+        if self.after.provider != self.before.provider:
+            return f"replaced by {self.after.provider}"
+        return "a software device"
+
 
 class MachineChange(Record, frozen=True):
-    """The fixed workload's time, after over before."""
+    """How the time of the fixed workload changed, as factors of after over before."""
 
     where: str
     one_core: float
@@ -102,6 +124,8 @@ class MachineChange(Record, frozen=True):
 
 
 class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
+    """What changed between two runs, and whether that passes the gate."""
+
     sources: tuple[str, str]
     pairs: tuple[Pair, ...]  # the worst first
     environment_changes: tuple[Difference, ...]
@@ -123,90 +147,119 @@ class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
 
     @property
     def headline(self) -> str:
-        ratios = [p.ratio for p in self.pairs if p.ratio and p.before.metric.endswith("_ms")]
-        if self.is_repeat and ratios:
-            drift = max(max(ratio, 1 / ratio) for ratio in ratios) - 1
+        """The outcome of the gate, the worst change in time, and whether the outputs changed."""
+        drift = self._drift
+        if self.is_repeat and drift is not None:
             return (
                 f"Two runs with nothing changed differ in time by up to {drift:.1%}. "
                 "A regression limit on this machine must be larger than that."
             )
-        aside = ", leaving out random ones" if self.random_outputs else ""
-        outputs = {
-            "same": f"The outputs are the same{aside}.",
-            "changed": "The outputs changed.",
-            "unknown": "The outputs cannot be compared.",
-        }
-        return " ".join(filter(None, (self._gate, self._times, outputs[self.outputs])))
+        outputs = _OUTPUT_SENTENCES[self.outputs]
+        if self.outputs == "same" and self.random_outputs:
+            outputs = "The outputs are the same, leaving out random ones."
+        return " ".join(filter(None, (self._gate, self._times, outputs)))
+
+    @property
+    def _drift(self) -> float | None:
+        """The largest change of any time, in either direction, as a share."""
+        changes = []
+        for pair in self.pairs:
+            if pair.ratio and pair.before.metric.endswith("_ms"):
+                changes.append(max(pair.ratio, 1 / pair.ratio) - 1)
+        return max(changes, default=None)
 
     @property
     def _gate(self) -> str:
         if self.passed is None:
             return ""
-        limit = "" if self.max_regression is None else f" of {self.max_regression * 100:g}%"
-        return f"The gate{limit} {outcome_words(self)}."
+        if self.max_regression is None:
+            return f"The gate {outcome_words(self)}."
+        return f"The gate of {self.max_regression * 100:g}% {outcome_words(self)}."
 
     @property
     def _times(self) -> str:
-        worse = [each for each in self.pairs if each.verdict in ("broken", "slower")]
-        compared = counted(len(self.pairs), "metric")
-        if not worse and not any(each.is_timed for each in self.pairs):
-            return "Nothing was timed on real hardware in both runs."
-        if not worse:
-            faster = sum(each.verdict == "faster" for each in self.pairs)
-            gains = f"; {faster} got faster" if faster else ""
-            most = max(self.pairs, key=lambda each: each.machine or 0)
-            machine = f" {most.change}" if (most.machine or 1) > _WORTH_SAYING else ""
-            if machine and most.left > _WORTH_SAYING:
-                return f"No time was shown to be slower{gains}.{machine}"
-            start = f"None of the {compared} got" if len(self.pairs) > 1 else "Nothing got"
-            return f"{start} slower by more than the noise{gains}.{machine}"
-        if lost := dict.fromkeys(each.change for each in worse if each.is_lost):
-            rest = [each for each in worse if not each.is_lost]
-            return " ".join([*lost, *(each.change for each in rest[:1])])
-        worst, changes = worse[0], (self.environment_changes, self.placement_changes)
-        is_explained = any(
-            (*changes, self.option_changes, worst.machine, worst.verdict == "broken")
-        )
-        doubt = (
-            ""
-            if is_explained
-            else " No recorded setting differs, so check first for a busy machine."
-        )
-        return f"{len(worse)} of {compared} got worse. {worst.change}{doubt}"
+        worse = [pair for pair in self.pairs if pair.verdict in ("broken", "slower")]
+        if worse:
+            return self._losses(worse)
+        if any(pair.is_timed for pair in self.pairs):
+            return self._no_loss()
+        return "Nothing was timed on real hardware in both runs."
+
+    def _losses(self, worse: list[Pair]) -> str:
+        lost = dict.fromkeys(pair.change for pair in worse if pair.is_lost)
+        if lost:
+            others = [pair.change for pair in worse if not pair.is_lost]
+            return " ".join([*lost, *others[:1]])
+
+        worst = worse[0]
+        text = f"{len(worse)} of {counted(len(self.pairs), 'metric')} got worse. {worst.change}"
+        has_changes = self.environment_changes or self.placement_changes or self.option_changes
+        if not (has_changes or worst.machine or worst.verdict == "broken"):
+            text += " No recorded setting differs, so check first for a busy machine."
+        return text
+
+    def _no_loss(self) -> str:
+        most_slowed = max(self.pairs, key=lambda pair: pair.machine or 0)  # by the machine
+        is_machine_slower = (most_slowed.machine or 1) > _WORTH_SAYING
+        if is_machine_slower and most_slowed.left > _WORTH_SAYING:
+            text = "No time was shown to be slower"
+        elif len(self.pairs) > 1:
+            compared = counted(len(self.pairs), "metric")
+            text = f"None of the {compared} got slower by more than the noise"
+        else:
+            text = "Nothing got slower by more than the noise"
+
+        faster = sum(pair.verdict == "faster" for pair in self.pairs)
+        if faster:
+            text += f"; {faster} got faster"
+        if is_machine_slower:
+            return f"{text}. {most_slowed.change}"
+        return f"{text}."
 
     @property
     def context(self) -> str:
+        """The names of the two runs."""
         return " → ".join(self.sources)
 
     def rows(self) -> list[Row]:
-        return [
-            {
-                "metric": each.name,
-                "before": each.before.value if each.before.status == "ok" else each.before.status,
-                "after": each.after.value if each.after.status == "ok" else each.after.status,
-                "after ÷ before": each.ratio,
-                **({"machine": each.machine} if self.machine_changes else {}),
-                **({"left": each.machine and each.left} if self.machine_changes else {}),
-                "verdict": _VERDICT_WORDS.get(each.verdict, each.verdict),
+        """Return a row for each metric, the worst first."""
+        rows = []
+        for pair in self.pairs:
+            row: Row = {
+                "metric": pair.name,
+                "before": _value_or_status(pair.before),
+                "after": _value_or_status(pair.after),
+                "after ÷ before": pair.ratio,
             }
-            for each in self.pairs
-        ]
+            if self.machine_changes:
+                row["machine"] = pair.machine
+                row["left"] = pair.left if pair.machine else None
+            row["verdict"] = _VERDICT_WORDS.get(pair.verdict, pair.verdict)
+            rows.append(row)
+        return rows
 
     def more_tables(self) -> dict[str, list[Row]]:
-        changes = {
-            "Environment": self.environment_changes,
-            "Placement": self.placement_changes,
-            "Options": self.option_changes,
+        """Return the tables of what else changed."""
+        return {
+            "Environment": [_difference_row(change) for change in self.environment_changes],
+            "Placement": [_difference_row(change) for change in self.placement_changes],
+            "Options": [_difference_row(change) for change in self.option_changes],
+            "New findings": [_finding_row(finding) for finding in self.new_findings],
         }
-        tables: dict[str, list[Row]] = {
-            title: [
-                {"version of": d.where, "what": d.what, "before": d.before, "after": d.after}
-                for d in found
-            ]
-            for title, found in changes.items()
-        }
-        tables["New findings"] = [
-            {"id": each.id, "severity": each.severity, "message": each.message}
-            for each in self.new_findings
-        ]
-        return tables
+
+
+def _value_or_status(measured: Measurement) -> Value:
+    return measured.value if measured.status == "ok" else measured.status
+
+
+def _difference_row(change: Difference) -> Row:
+    return {
+        "version of": change.where,
+        "what": change.what,
+        "before": change.before,
+        "after": change.after,
+    }
+
+
+def _finding_row(finding: Finding) -> Row:
+    return {"id": finding.id, "severity": finding.severity, "message": finding.message}

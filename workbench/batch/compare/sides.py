@@ -9,7 +9,14 @@ from workbench.batch.report.result import Report
 from workbench.batch.sweep.result import Sweep
 from workbench.files import PathLike, absolute
 from workbench.results.base import Result
-from workbench.results.records import Environment, Finding, Fingerprint, Measurement, ModelRecord
+from workbench.results.records import (
+    Environment,
+    Finding,
+    Fingerprint,
+    MachineSpeed,
+    Measurement,
+    ModelRecord,
+)
 from workbench.results.saved import load
 from workbench.results.text import dimensions
 
@@ -26,61 +33,108 @@ class Part:
 
     @property
     def facts(self) -> dict[str, object]:
-        found = asdict(self.environment) if self.environment else {}
-        if model := self.model:
-            inputs = [f"{put.name} {dimensions(put.shape)}" for put in model.inputs]
-            inputs += [f"{name} {low}..{high}" for name, (low, high) in model.ranges.items()]
-            found |= {"model": model.name, "model bytes": model.file_bytes}
-            found["inputs"] = ", ".join(inputs)
-        return {k: v for k, v in found.items() if k not in ("created", "speed", "options")}
+        """What should be the same in both runs: the software, the machine and the model."""
+        facts: dict[str, object] = {}
+        if self.environment:
+            facts = asdict(self.environment)
+            # The first always differs, and the others are compared in their own ways.
+            for name in ("created", "speed", "options"):
+                del facts[name]
+        if self.model:
+            inputs = [f"{tensor.name} {dimensions(tensor.shape)}" for tensor in self.model.inputs]
+            for name, (low, high) in self.model.ranges.items():
+                inputs.append(f"{name} {low}..{high}")
+            facts["model"] = self.model.name
+            facts["model bytes"] = self.model.file_bytes
+            facts["inputs"] = ", ".join(inputs)
+        return facts
+
+    @property
+    def speed(self) -> MachineSpeed | None:
+        """The machine's speed while this part was timed, if it was recorded."""
+        return self.environment.speed if self.environment else None
 
     @property
     def fingerprint(self) -> Fingerprint | None:
+        """The summary of its inputs and outputs, if it has one."""
         return self.model.fingerprint if self.model else None
 
     def named(self, key: str) -> dict[str, Measurement]:
+        """Return its status and its measurements, by the names that a comparison shows."""
         status = Measurement(kind="", subject="", metric="status", status=self.status)
-        return {
-            " · ".join(filter(None, (key or each.kind, each.subject, each.metric))): each
-            for each in (status, *self.measurements)
-        }
+        by_name = {}
+        for measured in (status, *self.measurements):
+            words = (key or measured.kind, measured.subject, measured.metric)
+            by_name[" · ".join(filter(None, words))] = measured
+        return by_name
 
     def options(self, measured: Measurement) -> dict[str, str] | None:
-        shared = self.environment.options if self.environment else None
-        return shared if measured.options is None else measured.options
+        """Return the options that a measurement was made with, if they were recorded."""
+        if measured.options is not None:
+            return measured.options
+        return self.environment.options if self.environment else None
 
 
 Parts = dict[str, Part]
 
 
 def source_names(before: PathLike | Result, after: PathLike | Result) -> tuple[str, str]:
-    """With as much of their paths as tells them apart."""
-    old, new = (
-        (name,) if isinstance(given, Result) else absolute(given).parts
-        for name, given in (("before", before), ("after", after))
-    )
-    depth = next((n for n in range(1, len(old) + 1) if old[-n:] != new[-n:]), 1)
-    return "/".join(old[-depth:]), "/".join(new[-depth:])
+    """Name the two runs, with as much of their paths as tells them apart."""
+    old = _path_parts(before, "before")
+    new = _path_parts(after, "after")
+    for depth in range(1, len(old) + 1):
+        if old[-depth:] != new[-depth:]:
+            return "/".join(old[-depth:]), "/".join(new[-depth:])
+    return old[-1], new[-1]
+
+
+def _path_parts(given: PathLike | Result, name: str) -> tuple[str, ...]:
+    if isinstance(given, Result):
+        return (name,)
+    return absolute(given).parts
 
 
 def open_parts(given: PathLike | Result) -> Parts:
-    def part(result: Result) -> Part:
-        measured = tuple(result.measurements())
-        return Part("ok", result.environment, result.model, measured, result.findings)
-
+    """Return a report's sections or a sweep's runs by name. Any other result is one part."""
     result = given if isinstance(given, Result) else load(given)
     if isinstance(result, Sweep):
-        labels = result.labels()
-        return {
-            labels[r.id]: Part(r.status, r.environment, r.workload, r.figures, r.findings)
-            for r in result.cells
-        }
-    if not isinstance(result, Report):
-        return {"": part(result)}
-    path = Path(result.index) if isinstance(given, Result) else absolute(given)
-    folder, parts = path if path.is_dir() else path.parent, {}
-    for section in result.lessons:
-        file = folder / f"{section.name}.json"
-        has_result = file.is_file() and section.status == "ok"
-        parts[section.name] = part(load(file)) if has_result else Part(section.status)
+        return _runs_of(result)
+    if isinstance(result, Report):
+        path = Path(result.index) if isinstance(given, Result) else absolute(given)
+        return _sections_of(result, path if path.is_dir() else path.parent)
+    return {"": _as_part(result)}
+
+
+def _runs_of(sweep: Sweep) -> Parts:
+    labels = sweep.labels()
+    parts = {}
+    for run in sweep.cells:
+        parts[labels[run.id]] = Part(
+            status=run.status,
+            environment=run.environment,
+            model=run.workload,
+            measurements=run.figures,
+            findings=run.findings,
+        )
     return parts
+
+
+def _sections_of(report: Report, folder: Path) -> Parts:
+    parts = {}
+    for section in report.lessons:
+        file = folder / f"{section.name}.json"
+        if section.status == "ok" and file.is_file():
+            parts[section.name] = _as_part(load(file))
+        else:
+            parts[section.name] = Part(section.status)
+    return parts
+
+
+def _as_part(result: Result) -> Part:
+    return Part(
+        status="ok",
+        environment=result.environment,
+        model=result.model,
+        measurements=tuple(result.measurements()),
+        findings=result.findings,
+    )
