@@ -1,5 +1,6 @@
 """The recipe of every provider and variant is valid Python, though most cannot run here."""
 
+import ast
 import contextlib
 import dataclasses
 import itertools
@@ -14,7 +15,7 @@ from support import dense_model
 import workbench as wb
 from workbench.commands.tune.batching import Batching
 from workbench.commands.tune.configuration import Configuration
-from workbench.commands.tune.script import write_recipe
+from workbench.commands.tune.script import literal, write_recipe
 from workbench.convert.converter import ModelVariant
 from workbench.eps import PROVIDERS, describe_provider
 from workbench.measure.candidates import Target
@@ -39,7 +40,8 @@ LOADS = [
 @pytest.fixture
 def write(tmp_path):
     """Writes the recipe of a provider that comes from that source."""
-    work, runtime = wb.workload(dense_model(tmp_path / "m.onnx")), find_runtime()
+    work = wb.workload(dense_model(tmp_path / "m.onnx"))
+    runtime = find_runtime()
     folders = (tmp_path / "recipes" / str(number) for number in itertools.count())
 
     def one(provider, source, **changes):
@@ -47,9 +49,10 @@ def write(tmp_path):
             def session_plan(self, *arguments):
                 return dataclasses.replace(super().session_plan(*arguments), **SOURCES[source])
 
-        options = provider.capture_switch if changes.get("binds") else {}
-        own, entries = ({k: v for k, v in options.items() if ("." in k) == dot} for dot in (0, 1))
-        target = Elsewhere(provider.name, provider, runtime, own, entries)
+        switch = provider.capture_switch if changes.get("binds") else {}
+        options = {key: value for key, value in switch.items() if "." not in key}
+        config_entries = {key: value for key, value in switch.items() if "." in key}
+        target = Elsewhere(provider.name, provider, runtime, options, config_entries)
         return write_recipe(
             next(folders),
             Configuration(target, ModelVariant("original", work.graph), **changes),
@@ -66,9 +69,14 @@ def write(tmp_path):
 @pytest.mark.slow
 def test_every_recipe_compiles_and_names_nothing_undefined(write, tmp_path):
     pytest.importorskip("ruff")
-    for provider in (each for each in PROVIDERS if not each.skip):
-        ways = [None, "optimized", *["context"] * provider.writes_context]
-        ways += ["cache"] * bool(provider.cache_options)
+    for provider in PROVIDERS:
+        if provider.skip:
+            continue
+        ways = [None, "optimized"]
+        if provider.writes_context:
+            ways.append("context")
+        if provider.cache_options:
+            ways.append("cache")
         sources = ["built in"] if provider.is_cpu else SOURCES
         bindings = {False, bool(provider.memory)}
         for source, saved, binds, load in itertools.product(sources, ways, bindings, LOADS):
@@ -81,7 +89,8 @@ def test_every_recipe_compiles_and_names_nothing_undefined(write, tmp_path):
 
 
 def test_a_recipe_makes_its_provider_ready_through_windows_ml(write, monkeypatch):
-    provider, registered = describe_provider("QNNExecutionProvider"), {}
+    provider = describe_provider("QNNExecutionProvider")
+    registered = {}
     offered = types.SimpleNamespace(name=provider.ort_name, library_path="")
     offered.ensure_ready = lambda: setattr(offered, "library_path", "ready.dll")
     kind = types.SimpleNamespace(type=types.SimpleNamespace(name="GPU"))
@@ -103,3 +112,19 @@ def test_a_recipe_makes_its_provider_ready_through_windows_ml(write, monkeypatch
     monkeypatch.setitem(sys.modules, "onnxruntime", ort)
     assert runpy.run_path(str(script))["_device"]() is device
     assert registered == {provider.ort_name: "ready.dll"}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "x\"'''\n\\ \x00",
+        "\xe9 \U0001f600",
+        (1,),
+        ("a" * 100,),
+        {"x": ("float32", [1, 64]), "empty": {}, "flag": True, "limit": (-1e-30, None)},
+        [{"name": "long " * 30, "shape": list(range(50))}, []],
+    ],
+)
+def test_a_value_is_written_in_ascii_and_reads_back_the_same(value):
+    assert literal(value).isascii()
+    assert ast.literal_eval(literal(value)) == value

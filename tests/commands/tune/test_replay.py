@@ -16,11 +16,13 @@ MS = 10**6
 
 def event(kind, start_ms, ms, thread=0, process=0, session=0, instance=0):
     row = np.zeros(1, EVENT)
-    given = {"kind": kind, "start_ns": start_ms * MS, "ns": ms * MS, "thread": thread}
-    for name, value in (
-        given | {"process": process, "session": session, "instance": instance}
-    ).items():
-        row[name] = value
+    row["kind"] = kind
+    row["start_ns"] = start_ms * MS
+    row["ns"] = ms * MS
+    row["thread"] = thread
+    row["process"] = process
+    row["session"] = session
+    row["instance"] = instance
     return row
 
 

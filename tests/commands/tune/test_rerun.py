@@ -18,7 +18,8 @@ IS_TUNED = """
 
 
 def saved(array):
-    np.save(content := io.BytesIO(), array)
+    content = io.BytesIO()
+    np.save(content, array)
     return content.getvalue()
 
 
@@ -53,8 +54,9 @@ def test_only_what_differs_between_plain_runs_is_masked(plain, tuned, is_changed
     def content(given):
         return given if isinstance(given, bytes) else given.encode("latin-1")
 
-    found = compare_content([*map(content, plain)], [content(tuned)])
-    assert (bool(found.changed), bool(found.unseen)) == (is_changed, is_partly_unseen)
+    difference = compare_content([*map(content, plain)], [content(tuned)])
+    assert bool(difference.changed) == is_changed
+    assert bool(difference.unseen) == is_partly_unseen
 
 
 @pytest.fixture(scope="module")
@@ -89,24 +91,28 @@ def test_it_is_measured_here_with_todays_variables_and_a_plain_run_is_last(rerun
     assert tuning.speedup == pytest.approx(
         tuning.program.before.wall_ms / tuning.program.after.wall_ms
     )
-    assert (
-        Path("log").read_text() == "yes\n" * 7 and Path(f"{Path.cwd()}.last").read_text() == "False"
-    )
-    assert "standard error, 1 of its 2 words" in finding(tuning, "output-not-compared").message
+    assert Path("log").read_text() == "yes\n" * 7
+    assert Path(f"{Path.cwd()}.last").read_text() == "False"
+    unseen = finding(tuning, "output-not-compared").data["unseen"]
+    assert unseen["standard error"].startswith("1 of its 2 words")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("body", "where"),
+    ("body", "changed"),
     [
-        ("print('sentiment of Jane:', IS_TUNED)", "standard output, in line 41"),
-        ("print('Jane', IS_TUNED, file=open('Jane.csv', 'w'))", "the files that it writes"),
-        ("sys.exit(3 * IS_TUNED)", "the exit status"),
+        ("print('sentiment of Jane:', IS_TUNED)", {"standard output": "line 41"}),
+        (
+            "print('Jane', IS_TUNED, file=open('Jane.csv', 'w'))",
+            {"the files that it writes": "1 of them"},
+        ),
+        ("sys.exit(3 * IS_TUNED)", {"the exit status": "a tuned run"}),
     ],
 )
-def test_settings_that_change_the_output_are_dropped_and_it_is_not_quoted(rerun, cli, body, where):
+def test_settings_that_change_the_output_are_dropped_and_it_is_not_quoted(rerun, body, changed):
     tuning = rerun(f"    {body}")
-    assert tuning.steps == () and where in finding(tuning, "program-output-changed").message
+    assert tuning.steps == ()
+    assert finding(tuning, "program-output-changed").data == {"changed": changed}
     assert b"Jane" not in tuning.to_json() and "recipe-ready" not in finding_ids(tuning)
     assert "MODELS = []" in Path(tuning.recipe).read_text()
 
@@ -119,7 +125,8 @@ def test_a_command_that_fails_or_never_ends_is_started_once_and_the_estimate_sta
     rerun, body, why
 ):
     tuning = rerun(f"    print(1, file=open('starts', 'a'), flush=True)\n    {body}", timeout=5)
-    assert why in finding(tuning, "rerun-failed").message and Path("starts").read_text() == "1\n"
+    assert why in finding(tuning, "rerun-failed").data["reason"]
+    assert Path("starts").read_text() == "1\n"
     assert (tuning.program.evidence, tuning.steps) == ("estimated", ("sessions reused",))
 
 
@@ -129,7 +136,8 @@ def test_every_run_gets_all_of_standard_input(recorded, cli, tmp_path, source):
     body = PER_REQUEST + "    print(len(sys.stdin.read()), file=open('lengths', 'a'))"
     words = ["--rerun", "--json", "--provider", "cpu", "--budget", "0.1"]
     command = program(tmp_path, body, model=recorded[0])
-    (tmp_path / "given").write_text(text := "x" * 200_000)
+    text = "x" * 200_000
+    (tmp_path / "given").write_text(text)
     with (tmp_path / "given").open() as file:
         given = {"input": text} if source == "pipe" else {"stdin": file}
         done = cli("tune", *words, "--", *command, cwd=tmp_path, **given)

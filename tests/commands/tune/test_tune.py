@@ -1,3 +1,5 @@
+"""Tuning one model: the search, its confirmation, and the recipe that it writes."""
+
 import ast
 import itertools
 import json
@@ -23,9 +25,10 @@ from workbench.commands.tune.goal import Goal
 from workbench.commands.tune.recipes import Recipes
 from workbench.commands.tune.runner import Engines, LiveRecipe
 from workbench.commands.tune.search import SearchStep
-from workbench.commands.tune.steps import SearchSteps
+from workbench.commands.tune.steps import SearchSteps, SessionStep
 from workbench.commands.tune.subject import Shipped
 from workbench.convert.converter import ModelVariant
+from workbench.measure import statistics
 from workbench.measure.agreement import Allowance
 from workbench.measure.candidates import Candidate
 from workbench.measure.experiment import Experiment
@@ -38,7 +41,29 @@ STEPS = ROOT / "data" / "examples" / "detection.py"
 
 
 def outcomes(result):
-    return {each.name: each.outcome for each in result.attempts}
+    return {attempt.name: attempt.outcome for attempt in result.attempts}
+
+
+def defaults_on(target, experiment):
+    return Configuration(target, ModelVariant("original", experiment.workload.graph))
+
+
+def recipes_and_defaults(experiment):
+    """For the experiment's only provider, whose device the recipes then know."""
+    [target] = experiment.targets
+    recipes = Recipes(experiment, Goal())
+    recipes.devices[target.label] = experiment.launch(target).device
+    return recipes, defaults_on(target, experiment)
+
+
+def imported_by(script):
+    modules = set()
+    for node in ast.walk(ast.parse(script.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            modules.add(node.module)
+        elif isinstance(node, ast.Import):
+            modules.update(alias.name for alias in node.names)
+    return modules
 
 
 @pytest.fixture
@@ -54,9 +79,8 @@ def rigged(monkeypatch):
         def confirm(recipes, chosen, *_):
             verdict = "faster" if confirmed + width < 0.97 else "undecided"
             versus = Comparison(confirmed, (confirmed - width, confirmed + width), verdict)
-            after = chosen.usage.costing(
-                name := recipes.goal.objective, chosen.usage.cost(name) * confirmed
-            )
+            objective = recipes.goal.objective
+            after = chosen.usage.costing(objective, chosen.usage.cost(objective) * confirmed)
             return Confirmed(versus, [(confirmed, 1)], chosen.usage, after)
 
         monkeypatch.setattr(LiveRecipe, "cost", cost)
@@ -74,14 +98,10 @@ def test_the_recipe_runs_elsewhere_with_nothing_of_the_workbench(tmp_path, cli):
     words = ["--provider", "cpu", "--budget", "3", "--out", tmp_path / "out"]
     result = cli.json("tune", tmp_path / "recipe.py.onnx", *words)
     assert result["recipe"] == str(tmp_path / "out" / "recipe.py")
-    assert {"1 thread", "no spinning"} & {
-        each["name"] for each in result["attempts"] if each["cost"]
-    }
+    timed = {attempt["name"] for attempt in result["attempts"] if attempt["cost"]}
+    assert timed & {"1 thread", "no spinning"}
     moved = shutil.move(tmp_path / "out", tmp_path / "moved")
-    tree = ast.parse((moved / "recipe.py").read_text())
-    imported = {n.module if isinstance(n, ast.ImportFrom) else n.names[0].name
-                for n in ast.walk(tree) if isinstance(n, ast.Import | ast.ImportFrom)}  # fmt: skip
-    assert imported - set(sys.stdlib_module_names) == {"onnxruntime"}
+    assert imported_by(moved / "recipe.py") - set(sys.stdlib_module_names) == {"onnxruntime"}
     (tmp_path / "recipe.py").unlink()
     code = """import sys, json, numpy as np, recipe
 print(recipe.run(recipe.load(), {json.loads(sys.argv[1]): np.ones((1, 64), "f")})[0].shape)"""
@@ -91,22 +111,59 @@ print(recipe.run(recipe.load(), {json.loads(sys.argv[1]): np.ones((1, 64), "f")}
 
 def test_a_real_gain_is_measured_afresh_with_its_interval(tmp_path, monkeypatch):
     work = " ".join(f"a{n + 1} = MatMul(a{n}, w)" for n in range(200))
-    graph = f"g (float[1, 64] a0) => (float[1, 64] a{{}}) {{{{ {work} }}}}"
-    same = np.eye(64, dtype=np.float32)
-    slow = write_model(tmp_path / "slow.onnx", graph.format(200), w=same)
-    quick = write_model(
-        tmp_path / "quick.onnx",
-        "g (float[1, 64] a0) => (float[1, 64] a200) { a200 = Identity(a0) }",
-    )
+    ports = "g (float[1, 64] a0) => (float[1, 64] a200)"
+    slow = write_model(tmp_path / "slow.onnx", f"{ports} {{ {work} }}", w=np.eye(64, dtype="f"))
+    quick = write_model(tmp_path / "quick.onnx", f"{ports} {{ a200 = Identity(a0) }}")
+    started_afresh = []
+    honest_start = Recipes.start
+    honest_cost = LiveRecipe.cost
+
+    def start(recipes, configuration, script):
+        started_afresh.append(honest_start(recipes, configuration, script))
+        return started_afresh[-1]
+
+    def flattering_cost(live):
+        """In the search's own processes, the step seems a million times as fast."""
+        if live in started_afresh:
+            return honest_cost(live)
+        return 1e-6 if live.configuration.steps else 1
 
     def stage(best):
         model = ModelVariant("quick", wb.workload(quick).graph)
         return [SearchStep("quick", lambda name: best.changed(name, model=model))]
 
+    monkeypatch.setattr(Recipes, "start", start)
+    monkeypatch.setattr(LiveRecipe, "cost", flattering_cost)
     monkeypatch.setattr(SearchSteps, "stages", [stage])
     result = wb.tune(slow, "cpu", out=tmp_path / "out")
-    assert result.steps == ("quick",) and len(result.pairs) >= 4
-    assert 1 < result.speedup_ci[0] < result.speedup < result.speedup_ci[1]
+    assert result.steps == ("quick",)
+    assert result.attempts[1].gain_over_best == pytest.approx(1e6)
+    assert len(started_afresh) == 2 * len(result.pairs) >= 8
+
+    versus = statistics.compare(*zip(*result.pairs, strict=True))
+    assert result.speedup == pytest.approx(1 / versus.ratio)
+    assert result.speedup_ci == pytest.approx((1 / versus.ci[1], 1 / versus.ci[0]))
+    assert 1 < result.speedup_ci[0] < result.speedup < result.speedup_ci[1] < 1e5
+
+
+@pytest.mark.parametrize("objective", ["latency", "p99", "throughput", "cpu", "startup", "memory"])
+def test_a_line_in_the_table_of_session_steps_is_offered_for_its_objective(
+    tmp_path, monkeypatch, objective
+):
+    table = [
+        SessionStep("no pattern", {"enable_mem_pattern": False}, (objective,)),
+        SessionStep("for another", {"enable_cpu_mem_arena": False}, ()),
+    ]
+    monkeypatch.setattr("workbench.commands.tune.steps.SESSION_STEPS", table)
+    with Experiment(write_model(tmp_path / "m.onnx", RELU), "cpu", wb.Settings()) as experiment:
+        recipes = Recipes(experiment, Goal(objective))
+        offered = {}
+        for stage in SearchSteps(recipes, None).stages:
+            for step in stage(defaults_on(experiment.cpu, experiment)):
+                offered[step.name] = step
+        script = recipes.write(offered["no pattern"].make("no pattern"))
+        assert "options.enable_mem_pattern = False" in script.read_text()
+    assert "for another" not in offered
 
 
 DESCRIBE_SESSIONS = """
@@ -142,35 +199,35 @@ def test_a_recipe_makes_the_session_that_the_worker_makes(tmp_path, provider, op
     entries = {"session.intra_op.allow_spinning": False}
     candidate = Candidate(provider, options, attributes | entries)
     with Experiment(model, candidate, wb.Settings()) as experiment:
-        recipes, process = Recipes(experiment, Goal()), experiment.launch(*experiment.targets)
-        recipes.devices[process.target.label] = process.device
-        script = recipes.write(
-            Configuration(process.target, ModelVariant("", experiment.workload.graph))
-        )
+        [target] = experiment.targets
+        process = experiment.launch(target)
+        recipes = Recipes(experiment, Goal())
+        recipes.devices[target.label] = process.device
+        script = recipes.write(defaults_on(process.target, experiment))
         given = {"model": model, "script": script, "names": [*attributes], "keys": [*entries]}
         given["plan"] = process.target.session_plan(experiment.workload.record.dims)
         process.call(api.user_code.run_cell, DESCRIBE_SESSIONS, given, tmp_path / "printed")
-    workers, recipes = map(json.loads, (tmp_path / "printed").read_text().splitlines())
-    assert recipes == workers and workers[0]["intra_op_num_threads"] == "1"
+    of_worker, of_recipe = map(json.loads, (tmp_path / "printed").read_text().splitlines())
+    assert of_recipe == of_worker
+    assert of_worker[0]["intra_op_num_threads"] == "1"
 
 
 @pytest.mark.parametrize(("confirmed", "steps"), [(0.5, ("1 thread",)), (0.98, ())])
 def test_only_a_gain_that_is_confirmed_is_shipped(rigged, tmp_path, confirmed, steps):
-    rigged({"1 thread": 0.3, "no spinning": 9}, lambda moves: [moves.threads], confirmed)
+    rigged({"1 thread": 0.3, "no spinning": 9}, lambda stages: [stages.threads], confirmed)
     result = wb.tune(dense_model(tmp_path / "m.onnx"), "cpu", out=tmp_path / "out")
     assert outcomes(result)["1 thread"] == ("adopted" if steps else "no better")
     assert (result.steps, result.speedup) == (steps, 2 if steps else 1)
     assert result.verdict == ("faster" if steps else "keep-defaults")
-    assert ("intra_op_num_threads = 1" in (tmp_path / "out" / "recipe.py").read_text()) == bool(
-        steps
-    )
+    script = (tmp_path / "out" / "recipe.py").read_text()
+    assert ("intra_op_num_threads = 1" in script) == bool(steps)
     assert result.headline.startswith("Use cpu" if steps else "Keep the default settings")
 
 
 @pytest.mark.parametrize(("least", "outcome"), [(None, None), (0.9, "adopted"), (1, "wrong")])
 def test_int8_needs_a_tolerance_and_must_meet_it(rigged, tmp_path, least, outcome):
     name = "int8 dynamic, per channel"
-    rigged({name: 0.3}, lambda moves: [lambda best: list(moves.precision(best))[:2]])
+    rigged({name: 0.3}, lambda steps: [lambda best: list(steps.precision(best))[:2]])
     result = wb.tune(
         dense_model(tmp_path / "m.onnx"), "cpu", min_cosine=least, out=tmp_path / "out"
     )
@@ -194,7 +251,9 @@ def test_what_is_wrong_on_a_set_that_the_search_skipped_is_not_shipped(
         write_model(tmp_path / "m.onnx", RELU), "cpu", inputs=inputs, out=tmp_path / "o"
     )
     assert outcomes(result)["abs"] == "wrong" and result.steps == ()
-    assert "on set 7" in finding(result, "dropped-at-last-check").message
+    dropped = finding(result, "dropped-at-last-check")
+    assert dropped.subject == "abs"
+    assert "on set 7" in dropped.data["reason"]
     assert (result.inputs_supplied, result.inputs_checked) == (20, 20)
 
 
@@ -203,24 +262,19 @@ def test_a_budget_that_ends_early_is_inconclusive_and_names_the_rest(tmp_path):
     assert (result.verdict, result.steps, result.speedup) == ("inconclusive", (), 1)
     assert result.headline.startswith("Inconclusive") and "1 thread" in result.untried
     assert f"Not tried: {result.untried[0]}" in result.headline
-    assert (
-        result.before == result.after
-        and result.before.cpu_ms > 0
-        and result.before.held_bytes > 10**7
-    )
+    assert finding(result, "budget-spent").data["count"] == len(result.untried)
+    assert result.before == result.after
+    assert result.before.cpu_ms > 0
+    assert result.before.held_bytes > 10**7
     shown = {*result.table.index, *result.tables["Not tried"].frame.index}
-    assert shown == {each.name for each in result.attempts}
+    assert shown == set(outcomes(result))
 
 
 def test_a_large_gain_in_much_noise_is_undecided_and_not_no_better(rigged, tmp_path):
-    rigged(
-        {"1 thread": itertools.cycle([0.3, 0.6, 0.6, 1.4, 1.4])},
-        lambda steps: [steps.threads],
-        0.62,
-        0.45,
-    )
+    noisy = itertools.cycle([0.3, 0.6, 0.6, 1.4, 1.4])
+    rigged({"1 thread": noisy}, lambda steps: [steps.threads], confirmed=0.62, width=0.45)
     result = wb.tune(dense_model(tmp_path / "m.onnx"), "cpu", out=tmp_path / "o")
-    [attempt] = [each for each in result.attempts if each.name == "1 thread"]
+    [attempt] = [attempt for attempt in result.attempts if attempt.name == "1 thread"]
     assert (attempt.outcome, result.verdict, result.speedup) == ("undecided", "inconclusive", 1)
     assert "0.935 – 5.88×" in attempt.reason and "Too close to call: 1 thread" in result.headline
 
@@ -233,7 +287,7 @@ def test_outputs_that_are_always_zero_allow_no_lossy_step(rigged, tmp_path):
     )
     result = wb.tune(model, "cpu", min_cosine=0.9999, out=tmp_path / "o")
     assert (result.is_lossy, result.verdict) == (False, "inconclusive")
-    assert "is 0 or empty on all" in finding(result, "agreement-unproven").message
+    assert "is 0 or empty on all" in finding(result, "agreement-unproven").data["reason"]
 
 
 def test_spinning_between_paced_calls_counts_as_cpu_time(rigged, tmp_path, monkeypatch):
@@ -244,38 +298,27 @@ def test_spinning_between_paced_calls_counts_as_cpu_time(rigged, tmp_path, monke
         "g (float[64, 256] x) => (float[64, 256] y) { y = MatMul(x, w) }",
         w=weight,
     )
-    spun, alone = (
-        wb.tune(
-            model,
-            "cpu",
-            objective="cpu",
-            session_options={"intra_op_num_threads": n},
-            out=tmp_path / "o",
-        )
-        for n in (2, 1)
-    )
-    assert spun.before.cpu_ms > 2 * alone.before.cpu_ms
+
+    def cpu_ms(threads):
+        options = {"intra_op_num_threads": threads}
+        result = wb.tune(model, "cpu", objective="cpu", session_options=options, out=tmp_path / "o")
+        return result.before.cpu_ms
+
+    assert cpu_ms(threads=2) > 2 * cpu_ms(threads=1)
 
 
 def test_memory_that_stays_held_after_a_large_input_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        SearchSteps,
-        "stages",
-        property(lambda steps: [lambda best: [*steps.session_options(best)][:1]]),
-    )
+    def only_no_arena(steps):
+        return [lambda best: itertools.islice(steps.session_options(best), 1)]
+
+    monkeypatch.setattr(SearchSteps, "stages", property(only_no_arena))
     graph = """g (float[n, 2] x) => (float[n, 2] y) {
         t = Transpose(x) s = MatMul(x, t) p = Softmax(s) y = MatMul(p, x) }"""
     inputs = [{"x": np.random.default_rng(n).random((n, 2))} for n in (8, 4000, 16)]
-    result = wb.tune(
-        write_model(tmp_path / "m.onnx", graph),
-        "cpu",
-        objective="memory",
-        inputs=inputs,
-        out=tmp_path / "o",
-    )
-    assert (
-        result.steps == ("no arena",) and result.before.held_bytes - result.after.held_bytes > 50e6
-    )
+    model = write_model(tmp_path / "m.onnx", graph)
+    result = wb.tune(model, "cpu", objective="memory", inputs=inputs, out=tmp_path / "o")
+    assert result.steps == ("no arena",)
+    assert result.before.held_bytes - result.after.held_bytes > 50e6
 
 
 MASKED = """g (float[b, n, 4] x, float[b, n] mask) => (float[b, n, 4] each, float[b, 4] total)
@@ -288,10 +331,8 @@ MASKED = """g (float[b, n, 4] x, float[b, n] mask) => (float[b, n, 4] each, floa
 def test_batches_are_sorted_and_padded_only_if_that_changes_no_result(
     rigged, tmp_path, summed, outcome
 ):
-    model, name = (
-        write_model(tmp_path / "m.onnx", MASKED.format(summed)),
-        "batches of 4, sorted by length",
-    )
+    model = write_model(tmp_path / "m.onnx", MASKED.format(summed))
+    name = "batches of 4, sorted by length"
     random = np.random.default_rng(0)
     sets = [
         {"x": random.random((1, n, 4), "f"), "mask": np.ones((1, n), "f")}
@@ -301,13 +342,21 @@ def test_batches_are_sorted_and_padded_only_if_that_changes_no_result(
     result = wb.tune(model, "cpu", objective="throughput", inputs=sets, out=tmp_path / "o")
     assert outcomes(result)[name] == outcome
     assert outcomes(result)["batches of 16, sorted by length"] == "left out"  # too few to measure
-    recipe, plain = runpy.run_path(result.recipe), wb.session(model)
+    recipe = runpy.run_path(result.recipe)
+    plain = wb.session(model)
     for feeds, outputs in zip(sets, recipe["run_many"](recipe["load"](), sets), strict=True):
         for ours, theirs in zip(outputs, plain.run(None, feeds), strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-5)
     if outcome == "adopted":
-        lengths = [[sets[n]["x"].shape[1] for n in batch] for batch in recipe["_batches"](sets)]
-        assert lengths == [[2, 3, 4, 5], [6, 7, 8, 9], [10, 11]]
+        shapes = []
+
+        def run_once(session, inputs):
+            shapes.append(inputs["x"].shape)
+            return recipe["run"](session, inputs)
+
+        recipe["run_many"](recipe["load"](), sets, run_once=run_once)
+        assert shapes == [(4, 5, 4), (4, 9, 4), (2, 11, 4)]
+        assert finding(result, "batches-padded").data == {"requests": 10}
 
 
 def test_a_limit_on_p99_rules_out_what_is_over_it_and_gates(rigged, tmp_path, monkeypatch):
@@ -320,18 +369,14 @@ def test_a_limit_on_p99_rules_out_what_is_over_it_and_gates(rigged, tmp_path, mo
 
     monkeypatch.setattr(LiveRecipe, "read", read)
     rigged({"4× the batch": 0.5, "16× the batch": 0.2}, lambda steps: [steps.batches])
-    model, given = (
-        write_model(tmp_path / "m.onnx", RELU),
-        {"objective": "throughput", "out": tmp_path / "o"},
-    )
+    model = write_model(tmp_path / "m.onnx", RELU)
+    given = {"objective": "throughput", "out": tmp_path / "o"}
     result = wb.tune(model, "cpu", max_p99=50, **given)
-    assert (result.steps, result.fits, outcomes(result)["16× the batch"]) == (
-        ("4× the batch",),
-        True,
-        "worse",
-    )
+    assert (result.steps, result.fits) == (("4× the batch",), True)
+    assert outcomes(result)["16× the batch"] == "worse"
     missed = wb.tune(model, "cpu", max_p99=5, **given)
-    assert (missed.steps, missed.fits) == ((), False) and "p99-limit-missed" in finding_ids(missed)
+    assert (missed.steps, missed.fits) == ((), False)
+    assert finding(missed, "p99-limit-missed").data == {"limit_ms": 5}
     assert (result.gate, missed.gate) == ("passed", "failed")
 
 
@@ -345,12 +390,15 @@ def test_a_limit_on_time_is_undecided_on_an_emulated_device(tmp_path):
 @pytest.mark.webgpu
 def test_a_recipe_runs_in_a_plain_shell_with_the_variables_that_it_names(tmp_path):
     result = wb.tune(dense_model(tmp_path / "m.onnx"), "webgpu", out=tmp_path / "o", **QUICK)
-    named = [each.remedy for each in result.findings if each.id == "recipe-needs-environment"]
-    assert bool(named) == (result.evidence == "emulated")
-    variables = dict(
-        word.split("=", 1) for text in named for word in shlex.split(text.split("`")[1])
-    )
-    plain = {k: v for k, v in os.environ.items() if not k.startswith(("VK_", "ORT_WEBGPU"))}
+    needs_variables = "recipe-needs-environment" in finding_ids(result)
+    assert needs_variables == (result.evidence == "emulated")
+    variables = {}
+    if needs_variables:
+        # As the user would copy them from the remedy.
+        words = shlex.split(finding(result, "recipe-needs-environment").remedy.split("`")[1])
+        variables = dict(word.split("=", 1) for word in words)
+    ours = ("VK_", "ORT_WEBGPU")
+    plain = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     command = [sys.executable, "-c", "import recipe; recipe.load()"]
     subprocess.run(command, cwd=tmp_path / "o", env=plain | variables, check=True)
 
@@ -359,19 +407,20 @@ def test_interrupted_it_gives_the_best_so_far(rigged, tmp_path):
     def interrupt(_):
         raise KeyboardInterrupt
 
-    rigged({"1 thread": 0.3}, lambda moves: [moves.threads, interrupt])
+    rigged({"1 thread": 0.3}, lambda steps: [steps.threads, interrupt])
     result = wb.tune(dense_model(tmp_path / "m.onnx"), "cpu", out=tmp_path / "out")
     assert result.interrupted and result.steps == ("1 thread",)
 
 
 @pytest.mark.parametrize("objective", ["p99", "throughput", "startup", "memory", "cpu"])
 def test_each_objective_is_measured(tmp_path, objective, monkeypatch):
-    def first_stage(moves):
-        return [
-            {"throughput": moves.batches, "startup": moves.precompiled}.get(
-                objective, moves.optimization
-            )
-        ]
+    def first_stage(steps):
+        stages = {
+            "throughput": steps.batches,
+            "startup": steps.precompiled,
+            "memory": steps.session_options,
+        }
+        return [stages.get(objective, steps.optimization)]
 
     monkeypatch.setattr(SearchSteps, "stages", property(first_stage))
     model = write_model(tmp_path / "m.onnx", RELU)
@@ -379,23 +428,25 @@ def test_each_objective_is_measured(tmp_path, objective, monkeypatch):
     assert result.attempts[1].cost > 0 and result.attempts[1].outcome not in ("failed", "wrong")
 
 
-@pytest.mark.parametrize(("fps", "status"), [(5, 0), (5000, 1)])
-def test_a_frame_budget_counts_the_users_own_steps(tmp_path, cli, fps, status, monkeypatch):
+def test_a_missed_frame_budget_fails_the_command(tmp_path, cli):
     words = ["--pre", f"{STEPS}:before", "--post", f"{STEPS}:after", "--provider", "cpu"]
+    words += ["--fps", 5000, "--budget", 0.1, "--json"]
+    done = cli("tune", "sample:detector", *words, cwd=tmp_path)
+    assert done.returncode == 1
+    assert json.loads(done.stdout)["frames"]["missed"] > 0
+
+
+def test_a_frame_budget_counts_the_users_own_steps(tmp_path, monkeypatch):
     monkeypatch.setattr("workbench.commands.tune.frames._LEAST_FRAMES", 1)
-    if status:
-        done = cli(
-            "tune", "sample:detector", *words, "--fps", fps, "--budget", 0.1, "--json", cwd=tmp_path
-        )
-        assert done.returncode == 1 and json.loads(done.stdout)["frames"]["missed"] > 0
-        return
-    result = wb.tune("sample:detector", "cpu", fps=fps, post=words[3], out=tmp_path / "o", **QUICK)
+    post = f"{STEPS}:after"
+    result = wb.tune("sample:detector", "cpu", fps=5, post=post, out=tmp_path / "o", **QUICK)
     assert result.fits == (result.frames.missed == 0) and min(result.frames.parts_ms.values()) > 0
     assert result.frames.parts_ms["pre-processing"] < result.frames.parts_ms["waking late"]
 
 
 def test_an_edited_recipe_is_never_replaced(tmp_path):
-    model, out = dense_model(tmp_path / "m.onnx"), tmp_path / "out"
+    model = dense_model(tmp_path / "m.onnx")
+    out = tmp_path / "out"
     wb.tune(model, "cpu", out=out, budget=0.01)
     (out / "__pycache__").mkdir()
     (out / "__pycache__" / "recipe.cpython-311.pyc").touch()
@@ -414,14 +465,11 @@ def test_an_edited_recipe_is_never_replaced(tmp_path):
 @pytest.mark.webgpu
 @pytest.mark.parametrize("options", [{}, {"enableGraphCapture": "1"}])
 def test_a_bound_recipe_gives_each_input_its_own_answer(options):
-    with Experiment(
-        "sample:refiner", "webgpu", wb.Settings.parse({"dims": "batch=2"})
-    ) as experiment:
-        bench, [target] = Recipes(experiment, Goal()), experiment.targets
-        bench.devices[target.label] = experiment.launch(target).device
-        plain = Configuration(target, ModelVariant("original", experiment.workload.graph))
-        with bench.stack:
-            shipped = bench.ship(plain.with_options("bound", options, binds=True))
+    settings = wb.Settings.parse({"dims": "batch=2"})
+    with Experiment("sample:refiner", "webgpu", settings) as experiment:
+        recipes, defaults = recipes_and_defaults(experiment)
+        with recipes.stack:
+            shipped = recipes.ship(defaults.with_options("bound", options, binds=True))
     assert isinstance(shipped, Shipped) and shipped.quality.agreement.verdict == "match"
 
 
@@ -430,10 +478,9 @@ def test_a_recipe_refuses_to_fall_back(tmp_path):
     model = write_model(tmp_path / "m.onnx", RELU, names=["only"])
     candidate = Candidate("webgpu", {"forceCpuNodeNames": "only"})
     with Experiment(model, candidate, wb.Settings()) as experiment:
-        bench, [target] = Recipes(experiment, Goal()), experiment.targets
-        bench.devices[target.label] = experiment.launch(target).device
-        why = bench.ship(Configuration(target, ModelVariant("original", experiment.workload.graph)))
-    assert "refusing to fall back" in why
+        recipes, defaults = recipes_and_defaults(experiment)
+        reason = recipes.ship(defaults)
+    assert "refusing to fall back" in reason
 
 
 @pytest.mark.qnn
@@ -446,14 +493,16 @@ def test_a_stale_or_damaged_context_is_compiled_again(tmp_path):
     (out / "compiled-jetson").mkdir()
     other = dense_model(out / "model" / "m.onnx", seed=5)
     with Experiment(other, "qnn", wb.Settings()) as experiment:
-        configuration = Configuration(
-            experiment.targets[0], ModelVariant("", experiment.workload.graph)
-        )
-        for damage in (False, True):
-            for binary in out.glob("compiled-*/*.bin") if damage else ():
-                binary.write_bytes(b"")
+        configuration = defaults_on(experiment.targets[0], experiment)
+
+        def verdict():
             with LiveRecipe(out / "recipe.py", configuration, Engines(experiment), Goal()) as live:
-                assert live.verify(experiment.reference, Allowance(3e-2)).verdict == "match"
+                return live.verify(experiment.reference, Allowance(3e-2)).verdict
+
+        assert verdict() == "match"
+        for binary in out.glob("compiled-*/*.bin"):
+            binary.write_bytes(b"")
+        assert verdict() == "match"
     assert (out / "compiled-jetson").is_dir()
     assert not first.exists() and len(list(out.glob("compiled-*/*.bin"))) == 1
 
@@ -461,20 +510,15 @@ def test_a_stale_or_damaged_context_is_compiled_again(tmp_path):
 @pytest.mark.parametrize("has_denormals", [True, False])
 def test_denormals_as_zero_are_tried_only_where_weights_have_them(tmp_path, has_denormals):
     model = slow_models.cnn(tmp_path / "m.onnx", channels=4, side=8, layers=1)
-    with Experiment(
-        slow_models.with_denormals(model) if has_denormals else model, "cpu", wb.Settings()
-    ) as experiment:
+    if has_denormals:
+        model = slow_models.with_denormals(model)
+    with Experiment(model, "cpu", wb.Settings()) as experiment:
         recipes = Recipes(experiment, Goal())
-        defaults = Configuration(
-            experiment.cpu, ModelVariant("original", experiment.workload.graph)
-        )
-        steps = [*SearchSteps(recipes, None).denormals(defaults)]
+        steps = list(SearchSteps(recipes, None).denormals(defaults_on(experiment.cpu, experiment)))
         assert len(steps) == has_denormals
         for step in steps:
             script = recipes.write(step.make(step.name))
             load = f"import runpy, numpy; runpy.run_path({str(script)!r})['load']()"
             tiny = "print(numpy.array([1], 'u4').view('f4')[0] * numpy.float32(2) == 0)"
-            assert (
-                subprocess.check_output([sys.executable, "-c", f"{load}; {tiny}"]).strip()
-                == b"True"
-            )
+            printed = subprocess.check_output([sys.executable, "-c", f"{load}; {tiny}"])
+            assert printed.strip() == b"True"

@@ -108,7 +108,8 @@ def test_the_gain_divides_the_two_times_and_leaves_the_time_outside_as_it_was(tm
     recording = wb.watch(command, out="rec")
     Path(command[1]).unlink()
     tuning = wb.tune("rec", "cpu", out="tuned", budget=0.1)
-    before, after = tuning.program.before, tuning.program.after
+    before = tuning.program.before
+    after = tuning.program.after
     assert tuning.verdict == "faster" and tuning.steps == ("sessions reused",)
     assert before.wall_ms / after.wall_ms == pytest.approx(tuning.speedup)
     assert 2000 < after.wall_ms < before.wall_ms <= recording.wall_ms
@@ -136,8 +137,8 @@ def test_a_step_belongs_to_one_model_whatever_their_names(tmp_path, monkeypatch)
         monkeypatch.setattr(SearchSteps, stage, lambda *_: [])
     tuning = wb.tune("rec", "cpu", min_cosine=0.9, out="tuned", budget=60)
     assert tuning.steps == ("int8 dynamic, per channel for decoder_model.onnx",)
-    [lossy] = [each for each in tuning.findings if each.id == "lossy"]
-    assert lossy.message.startswith("The tuned decoder_model.onnx")
+    lossy = [warning.subject for warning in tuning.findings if warning.id == "lossy"]
+    assert lossy == ["decoder_model.onnx"]
     changed = {plan["name"]: "input_limits" in plan for plan in plans_in("tuned")}
     assert changed == {"model.onnx": False, "decoder_model.onnx": True}
 
@@ -266,7 +267,9 @@ def test_a_changed_model_or_a_damaged_recording_is_named(tmp_path, damage):
         file = next(Path("rec").rglob(damage))
         file.write_bytes(file.read_bytes()[:150])
     if damage == "0.npz":
-        assert "0.npz" in finding(wb.tune("rec", out="tuned"), "model-not-tuned").message
+        untuned = finding(wb.tune("rec", out="tuned"), "model-not-tuned")
+        assert untuned.subject == "layer.onnx"
+        assert "0.npz" in untuned.data["reason"]
         return
     with pytest.raises(wb.WorkbenchError, match="Record the program again"):
         wb.tune("rec", out="tuned")
@@ -322,14 +325,14 @@ def test_a_report_opens_with_the_recording_and_holds_none_of_its_inputs(tmp_path
         tmp_path / "rec", "cpu", out=tmp_path / "out", lessons="01,04,09", budget=0.3
     )
     names = ["09_your_own_program", "layer/01_provider_selection", "layer/04_profiling_traces"]
-    assert [each.name for each in report.lessons] == names and not report.failed
+    assert [lesson.name for lesson in report.lessons] == names and not report.failed
     selection = wb.load(tmp_path / "out" / f"{names[1]}.json")
     assert selection.inputs_supplied == 3
     assert selection.measurements()[0].options == {"intra_op_num_threads": "1"}
     for file in filter(Path.is_file, (tmp_path / "out").rglob("*")):
-        assert not any(
-            v in file.read_bytes() for v in (b"0.765432", np.float32(0.7654321).tobytes() * 2)
-        )
+        content = file.read_bytes()
+        assert b"0.765432" not in content
+        assert np.float32(0.7654321).tobytes() * 2 not in content
     assert wb.compare(tmp_path / "out", tmp_path / "out").pairs
 
 
@@ -338,12 +341,10 @@ def test_a_pipeline_is_profiled_pass_by_pass(tmp_path):
         pipeline="sample:diffusion", steps=4, runs=5, budget=0.3, out=tmp_path / "t.json"
     )
     events = json.loads((tmp_path / "t.json").read_text())
-    models = {each.name.partition("/")[0] for each in profile.nodes}
-    assert (
-        profile.runs == sum(each["name"] == "model_run" for each in events) == 5
-        and len(models) == 3
-    )
-    assert sum(each.self_us for each in profile.nodes) / profile.steady_count <= profile.typical_us
+    models = {node.name.partition("/")[0] for node in profile.nodes}
+    assert len(models) == 3
+    assert profile.runs == sum(event["name"] == "model_run" for event in events) == 5
+    assert sum(node.self_us for node in profile.nodes) / profile.steady_count <= profile.typical_us
 
 
 def test_a_pipeline_is_tuned_in_tokens_a_second(tmp_path):
