@@ -19,11 +19,14 @@ Pairs = str | Sequence[str] | Mapping[str, Any] | None
 
 
 def is_unset(value: object) -> bool:
-    return value is None or (isinstance(value, str) and value.strip() in ("", "None", "null"))
+    """Say whether this means "not given": None, or what a shell or papermill makes of it."""
+    if isinstance(value, str):
+        return value.strip() in ("", "None", "null")
+    return value is None
 
 
 def _literal(value: Any) -> Any:
-    """Text that spells a list or a mapping becomes one; anything else stays."""
+    """Turn text that spells a list or a mapping into one. Anything else stays."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         for parse in (json.loads, ast.literal_eval):
             try:
@@ -34,42 +37,58 @@ def _literal(value: Any) -> Any:
 
 
 def as_list(value: Any) -> list[Any]:
-    """One item or many; text is split at commas."""
+    """Read one item or many. Text is split at commas and spaces."""
     if is_unset(value):
         return []
-    value = _literal(value)
+    parsed = _literal(value)
+    if not isinstance(parsed, list | tuple | set):
+        parsed = [parsed]
     items: list[Any] = []
-    for item in value if isinstance(value, list | tuple | set) else [value]:
-        items += re.findall(r"[^,\s\[\]]+", item) if isinstance(item, str) else [item]
+    for item in parsed:
+        if isinstance(item, str):
+            items += re.findall(r"[^,\s\[\]]+", item)
+        else:
+            items.append(item)
     return items
 
 
 def as_paths(value: Paths) -> list[str]:
-    """Like `as_list`, but a path may hold commas and spaces."""
-    parsed = [] if is_unset(value) else _literal(value)
-    return [str(each) for each in (parsed if isinstance(parsed, list | tuple) else [parsed])]
+    """Read one path or many. Text is not split, since a path may hold commas and spaces."""
+    if is_unset(value):
+        return []
+    parsed = _literal(value)
+    if isinstance(parsed, list | tuple):
+        return [str(path) for path in parsed]
+    return [str(parsed)]
 
 
 def as_pairs(value: Pairs, form: str) -> dict[str, Any]:
-    """A mapping from any spelling of one. `form` shows the right spelling in errors."""
+    """Read a mapping from any spelling of one. `form` shows the right spelling in errors."""
     if is_unset(value):
         return {}
     parsed = _literal(value)
     if isinstance(parsed, Mapping):
         return {str(key): item for key, item in parsed.items()}
-    items = parsed if isinstance(parsed, Sequence) and not isinstance(parsed, str) else [parsed]
+    if isinstance(parsed, str) or not isinstance(parsed, Sequence):
+        parsed = [parsed]
+
+    texts = []
+    for item in parsed:
+        # A comma separates pairs only where another `name=` follows it.
+        texts += re.split(r",\s*(?=[^,=]+=)", str(item))
     pairs: dict[str, Any] = {}
-    # A comma separates pairs only where another `name=` follows it.
-    for text in (part for each in items for part in re.split(r",\s*(?=[^,=]+=)", str(each))):
-        key, equals, item = (part.strip() for part in text.partition("="))
+    for text in texts:
+        key, equals, item = map(str.strip, text.partition("="))
         if not (key and equals):
             raise WorkbenchError(f"Cannot read '{text}'.", f"Write it as {form}.")
-        if pairs.setdefault(key, item) != item:
+        if key in pairs and pairs[key] != item:
             raise WorkbenchError(f"'{key}' is given twice, with two values.", "Keep one of them.")
+        pairs[key] = item
     return pairs
 
 
 def as_count(value: Any, what: str, least: int = 1, most: int = 2**31) -> int:
+    """Read a whole number from `least` to `most`. `what` names it in the error."""
     if not re.fullmatch(r"\s*\d{1,12}\s*", str(value)) or not least <= int(value) <= most:
         raise WorkbenchError(
             f"{what} cannot be '{value}'.", f"Give a whole number from {least} to {most:,}."
@@ -78,6 +97,7 @@ def as_count(value: Any, what: str, least: int = 1, most: int = 2**31) -> int:
 
 
 def as_amount(value: Any, what: str, *, zero_allowed: bool = False) -> float:
+    """Read a finite number above zero. `what` names it in the error."""
     try:
         amount = float(value)
     except (TypeError, ValueError):
@@ -89,41 +109,55 @@ def as_amount(value: Any, what: str, *, zero_allowed: bool = False) -> float:
 
 
 def as_shape(value: Any, what: str) -> tuple[int, ...]:
+    """Read one shape, such as `1x3x224x224` or `(1, 3)`. `what` names it in the error."""
     sizes = re.findall(r"[^xX×,\s()\[\]]+", value) if isinstance(value, str) else as_list(value)
     return tuple(as_count(size, f"A size in {what}", least=0) for size in sizes)
 
 
+def as_shapes(shapes: Pairs) -> dict[str, tuple[int, ...]]:
+    """Read the shapes of inputs, by their names."""
+    pairs = as_pairs(shapes, "INPUT=1x3x224x224")
+    return {name: as_shape(value, f"the shape of '{name}'") for name, value in pairs.items()}
+
+
 def as_dims(dims: Pairs) -> dict[str, int]:
-    pairs = as_pairs(dims, "NAME=SIZE").items()
-    return {name: as_count(size, f"Dimension '{name}'", least=0) for name, size in pairs}
+    """Read the sizes of dimensions, by their names."""
+    pairs = as_pairs(dims, "NAME=SIZE")
+    return {name: _as_size(name, size) for name, size in pairs.items()}
 
 
 def as_dim_ranges(dims: Pairs) -> dict[str, int | tuple[int, int]]:
-    """Like `as_dims`, but a size may be a range, such as 8..128."""
-    read: dict[str, int | tuple[int, int]] = {}
-    for name, size in as_pairs(dims, "NAME=SIZE").items():
-        ends = size if isinstance(size, list | tuple) else str(size).split("..")
-        low, *rest = (as_count(end, f"Dimension '{name}'", least=0) for end in ends or [""])
-        if len(rest) > 1 or (rest and rest[0] < low):
-            cause = f"Dimension '{name}' cannot be '{size}'."
-            raise WorkbenchError(cause, "Give one size, or a range such as 8..128.")
-        read[name] = (low, rest[0]) if rest and rest[0] > low else low
-    return read
+    """Read the sizes of dimensions, of which any may be a range, such as 8..128."""
+    pairs = as_pairs(dims, "NAME=SIZE")
+    return {name: _as_size_or_range(name, size) for name, size in pairs.items()}
 
 
-def as_shapes(shapes: Pairs) -> dict[str, tuple[int, ...]]:
-    pairs = as_pairs(shapes, "INPUT=1x3x224x224").items()
-    return {name: as_shape(value, f"the shape of '{name}'") for name, value in pairs}
+def _as_size(dimension: str, size: Any) -> int:
+    return as_count(size, f"Dimension '{dimension}'", least=0)
+
+
+def _as_size_or_range(dimension: str, given: Any) -> int | tuple[int, int]:
+    ends = given if isinstance(given, list | tuple) else str(given).split("..")
+    sizes = [_as_size(dimension, end) for end in ends or [""]]
+    low = sizes[0]
+    high = sizes[-1]
+    if len(sizes) > 2 or high < low:
+        cause = f"Dimension '{dimension}' cannot be '{given}'."
+        raise WorkbenchError(cause, "Give one size, or a range such as 8..128.")
+    if low == high:
+        return low
+    return low, high
 
 
 def as_regression(given: float | str | None) -> float | None:
+    """Read `--max-regression` as a fraction, from a percentage or from a fraction below 1."""
     if is_unset(given):
         return None
     text = str(given).strip()
     amount = as_amount(text.removesuffix("%"), "The maximum regression", zero_allowed=True)
-    if not text.endswith("%") and amount >= 1:
-        remedy = f"Write {text}%, or a fraction below 1."
-        raise WorkbenchError(
-            f"A regression of '{text}' could be a percentage or a fraction.", remedy
-        )
-    return amount / 100 if text.endswith("%") else amount
+    if text.endswith("%"):
+        return amount / 100
+    if amount >= 1:
+        cause = f"A regression of '{text}' could be a percentage or a fraction."
+        raise WorkbenchError(cause, f"Write {text}%, or a fraction below 1.")
+    return amount

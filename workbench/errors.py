@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from workbench.spelling import plain_python
 
+_MOST_CHOICES = 30  # A model may have thousands of names, which nobody would read.
+
 
 class WorkbenchError(Exception):
     """The input or the request is not valid. The command line exits with status 2.
@@ -16,7 +18,8 @@ class WorkbenchError(Exception):
 
     def __init__(self, cause: str, remedy: str, *, code: str = "", reason: str = "") -> None:
         super().__init__(cause, remedy)
-        self.cause, self.remedy = cause, remedy
+        self.cause = cause
+        self.remedy = remedy
         self.code = code  # what code branches on, where the class does not say enough
         self.reason = reason or cause.rstrip(".")  # for a row that already names the provider
 
@@ -58,9 +61,13 @@ class DescriptionError(WorkbenchError):
 
 
 def choices(given: str, known: Iterable[str]) -> str:
-    """A remedy for an unknown name: the nearest known one, then the list."""
+    """Word the remedy for an unknown name: the nearest known one, and then the list."""
     names = list(dict.fromkeys(known))
-    by_lower = {name.lower(): name for name in names}
-    near = difflib.get_close_matches(given.lower(), by_lower, n=1)
-    guess = f"Did you mean '{by_lower[near[0]]}'? " if near else ""
-    return f"{guess}Choose from: {', '.join(names[:30])}{', …' if len(names) > 30 else ''}."
+    listed = ", ".join(names[:_MOST_CHOICES])
+    if len(names) > _MOST_CHOICES:
+        listed += ", …"
+    by_lower_case = {name.lower(): name for name in names}
+    nearest = difflib.get_close_matches(given.lower(), by_lower_case, n=1)
+    if nearest:
+        return f"Did you mean '{by_lower_case[nearest[0]]}'? Choose from: {listed}."
+    return f"Choose from: {listed}."

@@ -23,23 +23,27 @@ PathLike = str | os.PathLike[str]
 
 # A process id means nothing on another host or in another container that shares the disk.
 _HOST = hashlib.sha256(platform.node().encode()).hexdigest()[:4]
-_LEAST_FREE_BYTES = 2**20
+_LEAST_FREE_BYTES = 2**20  # With less, an unexplained failure is put down to a full disk.
 _scratch: dict[Path, int] = {}  # with its owner, since a forked process inherits this
 
 
 def bundled(folder: str) -> Path:
-    """`notebooks` or `data`: inside the package when installed, beside it in a checkout."""
+    """Find `notebooks` or `data`: inside the package when installed, beside it in a checkout."""
     package = Path(__file__).parent
     installed = package / "_bundled" / folder
-    return installed if installed.is_dir() else package.parent / folder
+    if installed.is_dir():
+        return installed
+    return package.parent / folder
 
 
 def absolute(path: PathLike) -> Path:
+    """Expand `~` and make the path absolute, without following links."""
     # Not resolve(): following a Hugging Face symlink parts a model from its external data.
     return Path(path).expanduser().absolute()
 
 
 def cache_root() -> Path:
+    """Return the folder of the cache, which may not exist yet."""
     chosen = os.environ.get("WORKBENCH_CACHE")
     return absolute(chosen or platformdirs.user_cache_dir("ort-workbench", appauthor=False))
 
@@ -58,12 +62,13 @@ def writable_folder(path: PathLike, remedy: str = "Choose a folder that you can 
 
 
 def cache_folder(name: str) -> Path:
+    """Return that folder of the cache, made and ready to be written to."""
     remedy = "Set WORKBENCH_CACHE to a folder that you can write to."
     return writable_folder(cache_root() / name, remedy)
 
 
 def write_file(path: PathLike, content: bytes) -> Path:
-    """In the cache or a draft: write the whole file or, on any failure, leave what was there."""
+    """Write a whole file in the cache or in a draft. On any failure, what was there stays."""
     target = absolute(path)
     draft = writable_folder(target.parent) / f".{uuid.uuid4().hex}.part"
     try:
@@ -80,22 +85,35 @@ def write_file(path: PathLike, content: bytes) -> Path:
 
 @contextmanager
 def scratch_folder(inside: Path | None = None, *, is_private: bool = False) -> Iterator[Path]:
-    """A temporary folder. It is removed on SIGTERM too, and after a kill by the next process."""
-    parent = inside or absolute(os.environ.get("TMPDIR") or tempfile.gettempdir())
-    prefix = f"{'.' if inside else ''}workbench-{_HOST}-"
+    """Lend a temporary folder. It is removed on SIGTERM too, and after a kill by the next process.
+
+    It is in the system's temporary folder and only for this user, unless it is `inside` another.
+    """
+    if inside:
+        parent = inside
+        prefix = f".workbench-{_HOST}-"
+    else:
+        parent = absolute(os.environ.get("TMPDIR") or tempfile.gettempdir())
+        prefix = f"workbench-{_HOST}-"
+    mode = 0o777 if inside and not is_private else 0o700
     folder = parent / f"{prefix}{os.getpid()}-{uuid.uuid4().hex[:8]}"
     _remove_abandoned(parent, prefix)
     _scratch[folder] = os.getpid()
     _swap_sigterm(signal.SIG_DFL, _clean_up_and_die)
     try:
-        folder.mkdir(0o777 if inside and not is_private else 0o700)
+        folder.mkdir(mode)
         yield folder
     except Exception as error:
-        if not (why := _why_unusable(folder, error)):
+        why = _why_unusable(folder, error)
+        if not why:
             raise
-        what, other = ("folder", "choose") if inside else ("temporary folder", "set TMPDIR to")
-        cause = f"Cannot write to the {what} {parent}: {why}."
-        raise WorkbenchError(cause, f"Free some space there, or {other} another folder.") from None
+        if inside:
+            cause = f"Cannot write to the folder {parent}: {why}."
+            remedy = "Free some space there, or choose another folder."
+        else:
+            cause = f"Cannot write to the temporary folder {parent}: {why}."
+            remedy = "Free some space there, or set TMPDIR to another folder."
+        raise WorkbenchError(cause, remedy) from None
     finally:
         remove_folder(folder)
         del _scratch[folder]
@@ -117,8 +135,9 @@ def _why_unusable(folder: Path, error: Exception) -> str | None:
 
 @functools.cache
 def _remove_abandoned(parent: Path, prefix: str) -> None:
+    """Remove the scratch folders of processes that are gone. Each parent is looked at once."""
     for folder in parent.glob(f"{prefix}*-{'[0-9a-f]' * 8}"):
-        import psutil
+        import psutil  # Only if there is such a folder: it is slow to import.
 
         owner = folder.name.split("-")[2]
         if owner.isdecimal() and not psutil.pid_exists(int(owner)):
@@ -132,8 +151,9 @@ def _swap_sigterm(current: Any, wanted: Any) -> None:
 
 
 def _clean_up_and_die(*_: object) -> None:
-    for folder in [each for each, owner in _scratch.items() if owner == os.getpid()]:
-        remove_folder(folder)
+    for folder, owner in list(_scratch.items()):
+        if owner == os.getpid():
+            remove_folder(folder)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.raise_signal(signal.SIGTERM)
 
@@ -151,7 +171,7 @@ def locked(target: Path) -> Iterator[None]:
 
 @contextmanager
 def workspace(target: Path) -> Iterator[Path]:
-    """A passing folder beside a locked entry, so that a rename can publish from it."""
+    """Lend a folder beside a locked entry, so that a rename can publish from it."""
     folder = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.part")
     folder.mkdir()
     try:
@@ -168,11 +188,15 @@ def discard(target: Path) -> None:
 
 
 def folder_bytes(folder: Path) -> int:
+    """Add up the sizes of all files below that folder."""
     return sum(file.lstat().st_size for file in folder.rglob("*") if file.is_file())
 
 
 def utf16_encoding(head: bytes) -> str | None:
-    """PowerShell redirects output into UTF-16. Decoding this way keeps any byte order mark."""
+    """Name the encoding of a file that starts so, if it is UTF-16, as PowerShell redirects output.
+
+    Decoding with that name keeps any byte order mark.
+    """
     if head.startswith(b"\xff\xfe") or head[1:4:2] == b"\0\0":
         return "utf-16-le"
     if head.startswith(b"\xfe\xff") or head[0:4:2] == b"\0\0":
@@ -181,5 +205,6 @@ def utf16_encoding(head: bytes) -> str | None:
 
 
 def digest(file: Path) -> str:
+    """Return the SHA-256 of a file's content."""
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()

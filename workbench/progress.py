@@ -19,22 +19,31 @@ _SECONDS = "{desc} {bar} {n:.0f} s of at most {total:.0f} s"
 
 
 def _request() -> dict[str, Any] | None:
-    """The message that a notebook's kernel is working on; None anywhere else."""
+    """Return the message that a notebook's kernel is working on, or None anywhere else."""
     if "ipykernel" not in sys.modules or "IPython" not in sys.modules:
         return None
     kernel = getattr(sys.modules["IPython"].get_ipython(), "kernel", None)
-    return dict(kernel.get_parent()) if kernel else None
+    if not kernel:
+        return None
+    return dict(kernel.get_parent())
 
 
 def is_batch_notebook() -> bool:
-    """papermill, nbconvert and nbval tell the kernel that nobody can answer `input()`."""
+    """Say whether this is a notebook that nobody is watching.
+
+    papermill, nbconvert and nbval tell the kernel that nobody can answer `input()`.
+    """
     request = _request()
     return request is not None and not request.get("content", {}).get("allow_stdin")
 
 
 def bars_wanted() -> bool:
-    watched = not is_batch_notebook() if _request() else sys.stderr.isatty()
-    return watched and os.environ.get("WORKBENCH_PROGRESS") != "0"
+    """Say whether somebody would see a progress bar, and has not turned them off."""
+    if os.environ.get("WORKBENCH_PROGRESS") == "0":
+        return False
+    if _request():
+        return not is_batch_notebook()
+    return sys.stderr.isatty()
 
 
 class _InNotebook:
@@ -45,7 +54,7 @@ class _InNotebook:
 
     encoding = "utf-8"
     _lines: ClassVar[dict["_InNotebook", str]] = {}
-    _output = ""
+    _latest_id = ""  # of the output that was last shown
 
     def __init__(self, request: dict[str, Any]) -> None:
         self._id = f"progress-{request['header']['msg_id']}"
@@ -60,7 +69,8 @@ class _InNotebook:
             self._show()
 
     def _show(self) -> None:
-        is_shown, _InNotebook._output = self._id == _InNotebook._output, self._id
+        is_shown = self._id == _InNotebook._latest_id
+        _InNotebook._latest_id = self._id
         bundle = {"text/plain": "\n".join(self._lines.values())}
         display = sys.modules["IPython.display"].display
         display(bundle, raw=True, display_id=self._id, update=is_shown)
@@ -73,7 +83,7 @@ def _bar(description: str, total: float, **style: Any) -> Iterator["tqdm[NoRetur
     with ExitStack() as stack:
         if os.environ.get("WORKBENCH_PROGRESS") == "lines":  # for a panel to read
             line = f"\n{PROGRESS_MARK}{{percentage:.0f}} {{desc}}\n"
-            style |= {"bar_format": line, "ncols": 1000}
+            style |= {"bar_format": line, "ncols": 1000}  # wide, so that no text is cut
         elif not bars_wanted():
             style["disable"] = True
         elif request := _request():
@@ -83,21 +93,28 @@ def _bar(description: str, total: float, **style: Any) -> Iterator["tqdm[NoRetur
 
 
 def steps_bar(description: str, total: int) -> Bar:
+    """Show how many steps of `total` are done."""
     return _bar(description, total, bar_format=_STEPS)
 
 
 def seconds_bar(description: str, total: float) -> Bar:
+    """Show how many seconds of a budget are spent."""
     return _bar(description, total, bar_format=_SECONDS)
 
 
 def bytes_bar(description: str, total: int) -> Bar:
+    """Show how many bytes of `total` have arrived."""
     return _bar(description, total, unit="B", unit_scale=True)
 
 
 @contextmanager
 def waiting_line(describe: Callable[[float], str], after: float = 2) -> Iterator[None]:
-    """For a call that tells nothing of its progress. `describe` gets the seconds so far."""
-    start, done = time.monotonic(), threading.Event()
+    """Show a line of text during a call that tells nothing of its progress.
+
+    It appears `after` that many seconds. `describe` words it, from the seconds so far.
+    """
+    start = time.monotonic()
+    done = threading.Event()
 
     def tick() -> None:
         while not done.wait(after / 2):
@@ -108,7 +125,8 @@ def waiting_line(describe: Callable[[float], str], after: float = 2) -> Iterator
         if bar.disable:
             yield
             return
-        (ticker := threading.Thread(target=tick, daemon=True)).start()
+        ticker = threading.Thread(target=tick, daemon=True)
+        ticker.start()
         try:
             yield
         finally:
@@ -117,9 +135,14 @@ def waiting_line(describe: Callable[[float], str], after: float = 2) -> Iterator
 
 
 def advance(bar: "tqdm[NoReturn]", position: float) -> None:
-    if not bar.disable:
-        bar.update(min(position, bar.total or position) - bar.n)
+    """Move the bar to that position, but not beyond its end."""
+    if bar.disable:
+        return
+    if bar.total:
+        position = min(position, bar.total)
+    bar.update(position - bar.n)
 
 
 def announce(text: str) -> None:
+    """Tell the user at once what is going on, on standard error."""
     print(text, file=sys.stderr, flush=True)

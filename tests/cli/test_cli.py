@@ -68,7 +68,7 @@ def test_bad_input_exits_2_with_cause_and_remedy(cli, tmp_path, words, cause, re
     done = cli(*words.split(), "--json", cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr and remedy in done.stderr and "Traceback" not in done.stderr
-    assert [each.name for each in tmp_path.iterdir()] == ["notes.txt"]
+    assert [file.name for file in tmp_path.iterdir()] == ["notes.txt"]
 
 
 def test_a_result_reads_well_in_a_terminal(cli):
@@ -78,12 +78,16 @@ def test_a_result_reads_well_in_a_terminal(cli):
 
 @pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"lab"}))
 def test_a_command_offers_the_settings_if_its_function_takes_them(name):
-    flags = {each.name for each in typer.main.get_command(make_app([name])).commands[name].params}
-    own = inspect.signature(getattr(wb, COMMANDS[name])).parameters
-    if any(each.kind == each.VAR_KEYWORD for each in own.values()):
+    flags = {
+        parameter.name
+        for parameter in typer.main.get_command(make_app([name])).commands[name].params
+    }
+    declared = inspect.signature(getattr(wb, COMMANDS[name])).parameters
+    if any(parameter.kind == parameter.VAR_KEYWORD for parameter in declared.values()):
         assert flags >= SETTINGS.keys()
         flags -= SETTINGS.keys()
-    assert flags - {"json", "csv"} <= own.keys() or name == "prepare"  # Its steps are keywords too.
+    # The steps of `prepare` are keywords too.
+    assert flags - {"json", "csv"} <= declared.keys() or name == "prepare"
 
 
 @pytest.mark.parametrize(

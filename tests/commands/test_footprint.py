@@ -12,8 +12,8 @@ from workbench.runtime.binaries.nvidia import capability
 
 
 def needs(result, part):
-    library = next(each for each in result.libraries if part in each.name)
-    return {each.name: each for each in library.needs}
+    library = next(library for library in result.libraries if part in library.name)
+    return {need.name: need for need in library.needs}
 
 
 @pytest.mark.network
@@ -34,7 +34,7 @@ def test_the_real_linux_wheel(wheel):
 def test_what_must_ship_does_not_depend_on_what_this_machine_has(cuda):
     result = wb.footprint(providers="cuda")
     assert "libcudart.so.13" in set(result.to_ship) - set(result.missing)
-    assert "libcudart.so.13" in finding(result, "external-libraries").message
+    assert "libcudart.so.13" in finding(result, "external-libraries").data["libraries"]
     assert not [name for name in result.to_ship if name.startswith(("libnvinfer", "libcuda."))]
     assert "libnvinfer.so.10" in wb.footprint(providers="tensorrt").to_ship
     assert not wb.footprint(providers="cpu").to_ship
@@ -44,7 +44,7 @@ def test_what_must_ship_does_not_depend_on_what_this_machine_has(cuda):
 def test_a_named_provider_that_cannot_run_here_is_not_to_be_left_out(cuda, tmp_path):
     model = dense_model(tmp_path / "m.onnx")
     result = wb.footprint(model=model, providers="cuda:2", allow_unavailable=True)
-    unused = finding(result, "unused-libraries").message
+    unused = " ".join(finding(result, "unused-libraries").data["libraries"])
     assert result.loaded_for == "cpu" and "providers_tensorrt" in unused
     assert "providers_cuda" not in unused and "providers_shared" not in unused
 
@@ -81,7 +81,9 @@ def test_which_code_runs_on_which_gpu(targets, gpu, verdict):
 
 
 def test_a_gpu_is_named_in_any_usual_way():
-    assert {capability(each) for each in ("8.6", "86", "sm_86", "GeForce RTX 3090", "a10g")} == {86}
+    assert {
+        capability(library) for library in ("8.6", "86", "sm_86", "GeForce RTX 3090", "a10g")
+    } == {86}
     with pytest.raises(wb.WorkbenchError, match="compute capability"):
         capability("my laptop")
 
@@ -100,11 +102,11 @@ def test_a_run_shows_what_must_ship():
     result = wb.footprint(model="sample:refiner", providers="webgpu", **QUICK)
     if "not-measured" in finding_ids(result):
         pytest.skip("this system does not list loaded libraries")
-    loaded = " ".join(each.name for each in result.loaded)
+    loaded = " ".join(library.name for library in result.loaded)
     assert "pybind11_state" in loaded and "providers_webgpu" in loaded
     assert "providers_cuda" not in loaded and "multiarray" not in loaded
     if result.architectures:
-        assert "providers_cuda" in finding(result, "unused-libraries").message
+        assert "providers_cuda" in " ".join(finding(result, "unused-libraries").data["libraries"])
 
 
 def test_what_is_no_build_is_refused(tmp_path, monkeypatch):
@@ -137,8 +139,10 @@ def test_what_our_own_worker_loads_is_not_listed(tmp_path):
     result = wb.footprint(model=dense_model(tmp_path / "m.onnx"), providers="cpu", **QUICK)
     if "not-measured" in finding_ids(result):
         pytest.skip("this system does not list loaded libraries")
-    assert any("pybind11_state" in each.name for each in result.loaded)
-    assert [each.name for each in result.loaded if each.origin == "a plugin or driver"] == []
+    assert any("pybind11_state" in library.name for library in result.loaded)
+    assert [
+        library.name for library in result.loaded if library.origin == "a plugin or driver"
+    ] == []
 
 
 def test_an_x86_build_does_not_run_where_the_processor_is_arm():
@@ -147,4 +151,5 @@ def test_an_x86_build_does_not_run_where_the_processor_is_arm():
     if not result.architectures or platform.machine().lower() not in ("x86_64", "amd64"):
         pytest.skip("it needs an x86-64 build with CUDA")
     assert result.gpus == {"RTX 3090": "native", **dict.fromkeys(on_arm, "cannot run")}
-    assert "Arm" in finding(result, "gpu-not-supported").message
+    refusal = finding(result, "gpu-not-supported")
+    assert (refusal.subject, refusal.data["processor"]) == ("Jetson Orin", "Arm")

@@ -18,7 +18,7 @@ def test_every_reason_is_given_at_once(tmp_path):
             [twin] a = mine.First(x) [twin] b = mine.Second(a) [narrow] y = Cast<to = 1>(b) }"""
     onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
     result = wb.inspect(tmp_path / "m.onnx")
-    errors = {each.id for each in result.findings if each.severity == "error"}
+    errors = {problem.id for problem in result.findings if problem.severity == "error"}
     assert errors == {
         "ir-too-new",
         "unused-domain",
@@ -26,7 +26,8 @@ def test_every_reason_is_given_at_once(tmp_path):
         "stale-cast",
         "unknown-operators",
     }
-    assert "mine:First (1), mine:Second (1)" in finding(result, "unknown-operators").message
+    operators = finding(result, "unknown-operators").data["operators"]
+    assert operators == {"mine:First": 1, "mine:Second": 1}
     assert result.loads is False and result.supported["IR"] < 99
 
 
@@ -86,7 +87,8 @@ def test_a_body_that_never_ran_is_named(tmp_path):
 @pytest.mark.skipif(os.name == "nt", reason="links need a privilege there")
 @pytest.mark.slow
 def test_a_hub_cache_of_links_in_a_read_only_folder_with_any_name(tmp_path):
-    blobs, snapshot = tmp_path / "模型 ü" / "blobs", tmp_path / "模型 ü" / "snapshots" / "a b"
+    blobs = tmp_path / "模型 ü" / "blobs"
+    snapshot = tmp_path / "模型 ü" / "snapshots" / "a b"
     dense_model(blobs / "m.onnx", external=True)
     snapshot.mkdir(parents=True)
     for name, blob in (("m.onnx", "11"), ("weights.bin", "22")):

@@ -32,9 +32,9 @@ def test_without_jupyter_all_but_convolutions_pass_on_the_stand_in(
     done = cli("selftest", "--provider", "cuda", cwd=tmp_path)
     assert done.returncode == 1, done.stderr
     result = wb.load(tmp_path / "workbench-selftest.json")
-    by_name = {each.name: each for each in result.checks}
+    by_name = {check.name: check for check in result.checks}
     assert list(by_name) == ["doctor", "start", *checks.CHECKS]
-    others = {name: each.status for name, each in by_name.items() if each.status != "passed"}
+    others = {name: check.status for name, check in by_name.items() if check.status != "passed"}
     assert others == {"convolution": "failed"}, done.stdout
     assert "libcudnn" in by_name["convolution"].log and result.headline in done.stdout
     assert by_name["copies"].detail.endswith("run, bound, resident, pinned, stream, captured")

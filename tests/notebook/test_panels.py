@@ -75,7 +75,7 @@ def test_it_offers_nearby_models_and_the_open_sizes_of_the_chosen_one(tmp_path):
         (tmp_path / folder).mkdir()
         shutil.copy(open_model("sample:encoder").path, tmp_path / folder / "text.onnx")
     panel = wb.panel("select", dims={"batch": (1, 4)})
-    assert [each for each in panel.fields["model"].options if ":" not in each] == [
+    assert [offer for offer in panel.fields["model"].options if ":" not in offer] == [
         "models/text.onnx"
     ]
     panel.fields["model"].value = "models/text.onnx"
@@ -119,7 +119,7 @@ def test_the_line_of_python_has_the_values_that_were_used():
     panel.fields["others"].value = "a.onnx, b c.onnx"
     panel.fields["budget"].value = "2.5"
     call = ast.parse(python_line("select", panel._form.values())).body[0].value
-    assert {each.arg: ast.literal_eval(each.value) for each in call.keywords} == {
+    assert {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords} == {
         "model": "it's.onnx",
         "providers": ["cpu"],
         "dims": {"batch": 2},
@@ -153,7 +153,7 @@ def test_a_panel_measures_what_its_controls_say():
     panel.fields["model"].value = "sample:encoder"
     panel.fields["dims"].value = "sequence=5"
     assert run(panel).model.inputs[0].shape == (1, 5) and panel.figure.outputs
-    assert [each.label for each in panel.result.candidates] == ["cpu"]
+    assert [candidate.label for candidate in panel.result.candidates] == ["cpu"]
     assert wb.load("workbench-results/select.json").headline == panel.result.headline
     panel.fields["model"].value = "<b>missing.onnx"
     run(panel)

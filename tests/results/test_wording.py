@@ -60,8 +60,12 @@ OURS = sorted(
 def keywords(command):
     function = getattr(wb, "read_trace" if command == "trace" else command)
     parameters = inspect.signature(function).parameters
-    shared = [*SETTINGS] if any(p.kind is p.VAR_KEYWORD for p in parameters.values()) else []
-    return {*parameters, *shared, *(Plan.__dataclass_fields__ if command == "prepare" else ())}
+    names = set(parameters)
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        names.update(SETTINGS)
+    if command == "prepare":
+        names.update(Plan.__dataclass_fields__)
+    return names
 
 
 @pytest.mark.parametrize(
@@ -93,8 +97,9 @@ def test_code_is_spelt_for_python_and_kept_for_the_terminal(written, python):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_flag_names_an_argument_of_its_function(command):
-    options = [each for each in COMMANDS[command].params if each.param_type_name == "option"]
-    for option in (each for each in options if each.name not in ("json", "csv")):
+    for option in COMMANDS[command].params:
+        if option.param_type_name != "option" or option.name in ("json", "csv"):
+            continue
         assert option.help.removesuffix("Repeatable.")
         for flag in (*option.opts, *option.secondary_opts):
             written = f"workbench {command} {flag}{'' if option.is_flag else ' a=1'}"
@@ -119,11 +124,13 @@ def test_every_remedy_of_the_source_becomes_valid_python_and_names_no_flag():
         assert "--" not in python + for_place(f"`{code}`", "panel"), code
         call = ast.parse(python if python.startswith("wb.") else f"f({python})", mode="eval").body
         if python.startswith("wb."):
-            assert {each.arg for each in getattr(call, "keywords", [])} <= keywords(code.split()[1])
+            assert {keyword.arg for keyword in getattr(call, "keywords", [])} <= keywords(
+                code.split()[1]
+            )
 
 
 def test_no_flag_is_written_outside_backticks():
-    flags = {flag for each in COMMANDS.values() for p in each.params for flag in p.opts}
+    flags = {flag for command in COMMANDS.values() for p in command.params for flag in p.opts}
     sentences = [re.sub("`[^`]*`", "", text) for text in TEXTS if text.endswith(".")]
     assert [s for s in sentences if flags & set(re.findall(r"--[\w-]+", s))] == []
 
@@ -169,5 +176,5 @@ def test_a_ratio_of_times_is_shown_as_a_speed_up():
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_docstring_of_a_command_names_every_argument(command):
     function = getattr(wb, "read_trace" if command == "trace" else command)
-    own = keywords(command) - {*SETTINGS, "settings", "arguments"}
-    assert [name for name in own if not re.search(rf"\b{name}\b", function.__doc__)] == []
+    names = keywords(command) - {*SETTINGS, "settings", "arguments"}
+    assert [name for name in names if not re.search(rf"\b{name}\b", function.__doc__)] == []

@@ -38,7 +38,8 @@ _ROUNDING = {"06.1": 0.051}  # 4.533…, which may be given to one decimal or mo
 _UNITS = {"kb": 1000, "kib": 1024}
 _NUMBER = re.compile(r"(?:sm_?|~|≈|about )?\s*(\d[\d.,_'\s]*(?:e\d+)?)\s*([^\W\d_]*|×)")
 _GROUPED = re.compile(r"\d{1,3}(?:[.,]\d{3})+")
-_FALSE = ("false", "no", "fail", "fails", "it fails")
+_PLAIN_NUMBER = re.compile(r"\d+(\.\d*)?(e\d+)?")
+_FALSE = ("false", "no", "fail", "fails", "it fails", "0")
 
 
 def check(exercise: str, answer: Any, *rest: Any) -> None:
@@ -48,42 +49,49 @@ def check(exercise: str, answer: Any, *rest: Any) -> None:
     """
     if exercise not in ANSWERS:
         raise WorkbenchError(f"There is no exercise '{exercise}'.", choices(exercise, ANSWERS))
+    if answer is None:
+        if not is_batch_notebook():
+            print("Put your answer in place of None, and run this cell again.")
+        return
+    if rest:  # Python reads an unquoted 491,520 as two values.
+        answer = (answer, *rest)
     right, hint = ANSWERS[exercise]
-    if answer is not None:
-        # Python reads an unquoted 491,520 as two values.
-        given = (answer, *rest) if rest else answer
-        is_right = _matches(right, given, _ROUNDING.get(exercise, 0))
-        print("Right." if is_right else f"Not yet. {hint}")
-    elif not is_batch_notebook():
-        print("Put your answer in place of None, and run this cell again.")
+    if _matches(right, answer, _ROUNDING.get(exercise, 0)):
+        print("Right.")
+    else:
+        print(f"Not yet. {hint}")
 
 
 def _matches(right: Any, answer: Any, slack: float) -> bool:
+    parts = _as_texts(answer)
     if isinstance(right, list):
-        written = str(answer if isinstance(answer, str) else _listed(answer))
-        return sorted(map(float, re.findall(r"\d+(?:\.\d+)?", written))) == right
-    text = ",".join(_listed(answer)).strip(" \t\n`\"'.").lower()
+        numbers = re.findall(r"\d+(?:\.\d+)?", " ".join(parts))
+        return sorted(map(float, numbers)) == right
+    text = ",".join(parts).strip(" \t\n`\"'.").lower()
     if right is False:
-        return text in _FALSE or text == "0"
+        return text in _FALSE
     if isinstance(right, str):
         return text == right.lower()
-    return any(math.isclose(each, right, abs_tol=slack) for each in _readings(text))
+    return any(math.isclose(reading, right, abs_tol=slack) for reading in _readings(text))
 
 
-def _listed(answer: Any) -> list[str]:
-    is_several = isinstance(answer, list | tuple | set | frozenset) or getattr(
-        answer, "ndim", False
-    )
-    return [str(each) for each in (answer if is_several else [answer])]
+def _as_texts(answer: Any) -> list[str]:
+    is_array = getattr(answer, "ndim", 0)
+    if isinstance(answer, list | tuple | set | frozenset) or is_array:
+        return [str(item) for item in answer]
+    return [str(answer)]
 
 
 def _readings(text: str) -> list[float]:
-    """What a number can mean, as a comma or a point may group thousands or start the decimals."""
-    if not (found := _NUMBER.fullmatch(text)):
+    """Return all that a number can mean: a comma or a point groups thousands or starts decimals."""
+    number = _NUMBER.fullmatch(text)
+    if not number:
         return []
-    digits = re.sub(r"[_'\s]", "", found[1])
-    spellings = [digits.replace(",", "."), digits.replace(",", "") if "." in digits else ""]
+    digits = re.sub(r"[_'\s]", "", number[1])
+    unit = _UNITS.get(number[2], 1)
+    spellings = [digits.replace(",", ".")]
+    if "." in digits:
+        spellings.append(digits.replace(",", ""))
     if _GROUPED.fullmatch(digits):
         spellings.append(re.sub("[.,]", "", digits))
-    valid = [each for each in spellings if re.fullmatch(r"\d+(\.\d*)?(e\d+)?", each)]
-    return [float(each) * _UNITS.get(found[2], 1) for each in valid]
+    return [float(spelling) * unit for spelling in spellings if _PLAIN_NUMBER.fullmatch(spelling)]

@@ -22,6 +22,7 @@ from workbench.progress import is_batch_notebook
 _POLICY = "default-src 'self' data: blob:; script-src 'self'; style-src 'self' 'unsafe-inline'"
 # With no telemetry there is nothing to consent to. Netron would ask ipinfo.io whether to ask.
 _NO_COOKIES = b"Object.defineProperty(document, 'cookie', {get: () => 'consent=0', set() {}});"
+_ANY_BYTES = "application/octet-stream"
 _models: dict[str, dict[str, Path]] = {}  # By a secret: the model's files, its graph first.
 
 
@@ -32,7 +33,10 @@ def _netron_files() -> dict[str, Path]:
 
 
 def _index(name: str) -> bytes:
-    """Version 0.0.0 is how Netron is told to send no telemetry; with no date it does not expire."""
+    """Make Netron's page for the model of that name.
+
+    Version 0.0.0 is how Netron is told to send no telemetry. With no date, it does not expire.
+    """
     page = _netron_files()["index.html"].read_text(encoding="utf-8")
     head = (
         '<meta name="type" content="Python"><meta name="version" content="0.0.0">'
@@ -44,40 +48,57 @@ def _index(name: str) -> bytes:
     return re.sub(r'<meta name="version"[^>]*>', lambda _: head, page).encode(errors="replace")
 
 
+def _media_type(name: str) -> str:
+    if name.endswith(".js"):  # Windows' registry may call a script plain text.
+        return "text/javascript"
+    media_type, _ = mimetypes.guess_type(name)
+    return media_type or _ANY_BYTES
+
+
 class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         secret, _, name = unquote(urlsplit(self.path).path).lstrip("/").partition("/")
-        if not (files := _models.get(secret)):
+        model_files = _models.get(secret)
+        if not model_files:
             self.send_error(404)
             return
-        offered = _netron_files() | {f"data/{key}": file for key, file in files.items()}
         with suppress(ConnectionError):  # The page was closed.
-            if name in ("", "no-cookies.js"):
-                content = _NO_COOKIES if name else _index(next(iter(files)))
-                self._begin(name or "index.html", len(content))
-                self.wfile.write(content)
-            elif name in offered and offered[name].is_file():
-                self._begin("" if name.startswith("data/") else name, offered[name].stat().st_size)
-                with offered[name].open("rb") as file:
-                    shutil.copyfileobj(file, self.wfile)
+            if not name:
+                graph_name = next(iter(model_files))
+                self._send_bytes(_index(graph_name), "text/html")
+            elif name == "no-cookies.js":
+                self._send_bytes(_NO_COOKIES, _media_type(name))
+            elif name.startswith("data/"):
+                self._send_file(model_files.get(name.removeprefix("data/")), _ANY_BYTES)
             else:
-                self.send_error(404)
+                self._send_file(_netron_files().get(name), _media_type(name))
 
-    def _begin(self, name: str, length: int) -> None:
-        # Windows' registry may call a script plain text.
-        kind = "text/javascript" if name.endswith(".js") else mimetypes.guess_type(name)[0]
+    def _send_bytes(self, content: bytes, media_type: str) -> None:
+        self._begin(media_type, len(content))
+        self.wfile.write(content)
+
+    def _send_file(self, file: Path | None, media_type: str) -> None:
+        if file is None or not file.is_file():
+            self.send_error(404)
+            return
+        self._begin(media_type, file.stat().st_size)
+        with file.open("rb") as content:
+            shutil.copyfileobj(content, self.wfile)
+
+    def _begin(self, media_type: str, length: int) -> None:
         self.send_response(200)
-        self.send_header("Content-Type", kind or "application/octet-stream")
+        self.send_header("Content-Type", media_type)
         self.send_header("Content-Length", str(length))
         self.send_header("Content-Security-Policy", _POLICY)
         self.end_headers()
 
     def log_message(self, *_: object, **__: object) -> None:
-        """It would land in the notebook."""
+        """Log nothing: it would land in the notebook."""
 
 
 @functools.cache
 def _port() -> int:
+    """Start the server, the first time, and return its port."""
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return server.server_port
@@ -105,5 +126,6 @@ def view_graph(model: PathLike = DEFAULT_MODEL, *, height: int = 600) -> IFrame 
     if is_batch_notebook():
         return Markdown("In JupyterLab, the graph opens here in Netron.")
     names = [graph.path.name, *sorted(graph.external_data)]
-    _models[secret := secrets.token_urlsafe()] = dict(zip(names, graph.files, strict=True))
+    secret = secrets.token_urlsafe()
+    _models[secret] = dict(zip(names, graph.files, strict=True))
     return _Frame(f"http://127.0.0.1:{_port()}/{secret}/", "100%", height)

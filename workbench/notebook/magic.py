@@ -9,7 +9,7 @@ import sys
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from workbench.arguments import as_amount
 from workbench.errors import WorkbenchError
@@ -22,7 +22,13 @@ from workbench.worker import api, arrays
 
 _USAGE = "%%isolated [PROVIDER] [--log] [--keep-going] [--python PATH] [--timeout SECONDS]"
 _WATCH_USAGE = "%%watch [--out DIR] [--no-inputs] [--profile] [--require NAME [--allow-emulated]]"
-_MOST_PRINTED = 10**6
+_MOST_PRINTED = 10**6  # characters. A runaway loop must not fill the notebook.
+
+
+class _Cell(NamedTuple):
+    code: str
+    variables: dict[str, Any]
+    definitions: str  # the source of the notebook's functions
 
 
 class _Parser(argparse.ArgumentParser):
@@ -30,10 +36,11 @@ class _Parser(argparse.ArgumentParser):
         raise WorkbenchError(f"{self.prog}: {message}.", f"Write {self.usage}.")
 
     def read(self, line: str) -> argparse.Namespace:
+        """Parse a magic's line, in which a backslash belongs to a Windows path."""
         return self.parse_args([word.strip("\"'") for word in shlex.split(line, posix=False)])
 
 
-def _parse(line: str) -> argparse.Namespace:
+def _parse_isolated(line: str) -> argparse.Namespace:
     parser = _Parser("%%isolated", _USAGE, add_help=False)
     parser.add_argument("provider", nargs="?", default="cpu")
     parser.add_argument("--log", action="store_true")
@@ -71,6 +78,7 @@ def load_ipython_extension(shell: Any) -> None:
 
 
 def run_watched(line: str, code: str, shell: Any) -> Any:
+    """Run the code of a `%%watch` cell, plot its recording, and return that."""
     from workbench.commands.watch.run import Watching, WatchRequest
 
     parser = _Parser("%%watch", _WATCH_USAGE, add_help=False)
@@ -87,12 +95,13 @@ def run_watched(line: str, code: str, shell: Any) -> Any:
 
 
 def run_isolated(line: str, code: str, namespace: Mapping[str, Any]) -> None:
-    arguments = _parse(line)
+    """Run the code of an `%%isolated` cell, with what it uses of the notebook's `namespace`."""
+    arguments = _parse_isolated(line)
     timeout = as_amount(arguments.timeout, "The timeout")
-    variables, definitions = _named_values(code, namespace)
+    cell = _with_what_it_uses(code, namespace)
     try:
         target = _proven(arguments.provider, arguments.python, cache_root())
-        _execute(target, (definitions, code), variables, timeout, arguments.log)
+        _execute(cell, target, timeout, show_log=arguments.log)
     except WorkbenchError as error:
         _proven.cache_clear()  # The machine may have changed.
         if not arguments.keep_going:
@@ -102,6 +111,7 @@ def run_isolated(line: str, code: str, namespace: Mapping[str, Any]) -> None:
 
 @functools.cache
 def _proven(provider: str, python: str | None, cache: Path) -> Target:
+    """Find the provider, and see that it runs a model. Another `cache` may hold another one."""
     [target] = resolve(provider, None, survey_machine(python))
     if not target.provider.is_cpu:
         from workbench.measure.probe import probe  # It imports onnx, which is slow.
@@ -110,30 +120,40 @@ def _proven(provider: str, python: str | None, cache: Path) -> Target:
     return target
 
 
-def _named_values(code: str, namespace: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
-    """The values that the code names, and the source of the notebook's functions that it does."""
-    values, sources, pending = {}, dict[str, str](), [code]
+def _with_what_it_uses(code: str, namespace: Mapping[str, Any]) -> _Cell:
+    """Collect the values and the notebook's functions that the code names, and that those name."""
+    variables = {}
+    sources: dict[str, str] = {}
+    pending = [code]
     while pending:
-        nodes = ast.walk(ast.parse(pending.pop()))
-        for name in {node.id for node in nodes if isinstance(node, ast.Name)} & namespace.keys():
+        for name in _names_in(pending.pop()) & namespace.keys():
             value = namespace[name]
             if inspect.isfunction(value) and value.__globals__ is namespace:
                 if name not in sources and name == value.__name__:
                     sources[name] = textwrap.dedent(inspect.getsource(value))
                     pending.append(sources[name])
             elif arrays.can_save(value):
-                values[name] = value
-    return values, "\n".join(sources.values())
+                variables[name] = value
+    return _Cell(code, variables, definitions="\n".join(sources.values()))
 
 
-def _execute(
-    target: Target, code: tuple[str, str], variables: dict[str, Any], timeout: float, show_log: bool
-) -> None:
+def _names_in(code: str) -> set[str]:
+    return {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
+
+
+def _execute(cell: _Cell, target: Target, timeout: float, *, show_log: bool) -> None:
     with cell_turn(), Worker(target.runtime.interpreter.python, timeout) as child:
-        (printed := child.folder / "printed.txt").touch()
+        printed = child.folder / "printed.txt"
+        printed.touch()
         try:
             child.call(api.runtime.load_runtime, target.runtime_plan)
-            child.call(api.user_code.run_cell, code[1], variables, printed, definitions=code[0])
+            child.call(
+                api.user_code.run_cell,
+                cell.code,
+                cell.variables,
+                printed,
+                definitions=cell.definitions,
+            )
         except WorkerError as error:
             show_log = True
             cause = f"The cell failed in its child process: {error.reason}."

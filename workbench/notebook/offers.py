@@ -2,57 +2,85 @@
 
 import itertools
 import os
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
 from workbench.errors import WorkbenchError
 from workbench.models.locate import open_model, sample_names
 
-_DEEPEST, _MOST_FOLDERS, _MOST_OFFERED = 3, 300, 100
+# A notebook may lie in a home folder, and its panel must still appear at once.
+_DEEPEST = 3
+_MOST_FOLDERS = 300
+_MOST_FILES_A_FOLDER = 1000
+_MOST_OFFERED = 100  # Nobody would scroll through more. Any other path can be typed.
 _NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
-_MODELS, _DATA, _RESULTS = (".onnx", ".ort"), (".npz", ".npy"), (".json",)
+_MODELS = (".onnx", ".ort")
+_ARRAYS = (".npz", ".npy")
 _SUFFIXES = {
-    **dict.fromkeys(("model", "other", "others", "share_with"), _MODELS),
-    **dict.fromkeys(("inputs", "calibration"), _DATA),
-    **dict.fromkeys(("before", "after"), _RESULTS),
+    "model": _MODELS,
+    "other": _MODELS,
+    "others": _MODELS,
+    "share_with": _MODELS,
+    "inputs": _ARRAYS,
+    "calibration": _ARRAYS,
+    "before": (".json",),
+    "after": (".json",),
     "pipeline": (".py",),
 }
 
 
 def _folders() -> Iterator[tuple[Path, list[str]]]:
-    """The nearest first."""
-    pending = [Path()]
-    for folder in pending:
-        _, inner, files = next(os.walk(folder), ("", [], []))
-        if "pyvenv.cfg" not in files:
-            yield folder, sorted(files)
-            wanted = (
-                name for name in sorted(inner) if name[0] != "." and name not in _NOT_SEARCHED
-            )
-            pending += [folder / name for name in wanted if len(folder.parts) < _DEEPEST]
+    """Give each folder with the names of its files, the nearest first."""
+    pending = deque([Path()])
+    while pending:
+        folder = pending.popleft()
+        _, subfolders, files = next(os.walk(folder), ("", [], []))
+        if "pyvenv.cfg" in files:  # a virtual environment
+            continue
+        yield folder, sorted(files)
+        if len(folder.parts) < _DEEPEST:
+            for name in sorted(subfolders):
+                if not name.startswith(".") and name not in _NOT_SEARCHED:
+                    pending.append(folder / name)
 
 
 def files_nearby() -> list[Path]:
-    folders = itertools.islice(_folders(), _MOST_FOLDERS)
-    return [folder / name for folder, names in folders for name in names[:1000] if name[0] != "."]
+    """List the files in and below the notebook's folder, the nearest first."""
+    files = []
+    for folder, names in itertools.islice(_folders(), _MOST_FOLDERS):
+        for name in names[:_MOST_FILES_A_FOLDER]:
+            if not name.startswith("."):
+                files.append(folder / name)
+    return files
 
 
-def suggestions(argument: str, files: list[Path]) -> list[str]:
-    suffixes = _SUFFIXES.get(argument, ())
-    found = [file.as_posix() for file in files if file.suffix.lower() in suffixes]
-    return found[:_MOST_OFFERED] + (sample_names() if argument == "model" else [])
+def suggestions(option: str, files: list[Path]) -> list[str]:
+    """Return those of the files that suit that option. For `model`, the samples follow."""
+    suffixes = _SUFFIXES.get(option, ())
+    suitable = [file.as_posix() for file in files if file.suffix.lower() in suffixes]
+    offered = suitable[:_MOST_OFFERED]
+    if option == "model":
+        offered += sample_names()
+    return offered
 
 
 def open_sizes(model: str) -> tuple[list[str], list[str]] | None:
-    """The named open dimensions, and the inputs with unnamed ones. None if it is unreadable."""
+    """Return the named open dimensions, and the inputs with unnamed ones.
+
+    Return None if the model cannot be read, or would first have to be downloaded.
+    """
     try:
         if model.startswith("hf:") and not _is_downloaded(model):
             return None
         graph = open_model(model, whole=False)
     except (WorkbenchError, OSError, ValueError):
         return None
-    tensors = (each for each in graph.inputs if each.container == "tensor")
-    return graph.dim_names, [each.name for each in tensors if None in (each.shape or ())]
+    with_unnamed = []
+    for port in graph.inputs:
+        if port.container == "tensor" and None in (port.shape or ()):
+            with_unnamed.append(port.name)
+    return graph.dim_names, with_unnamed
 
 
 def _is_downloaded(model: str) -> bool:

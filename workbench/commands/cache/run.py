@@ -1,6 +1,7 @@
 """List and prune the cache of compiled models."""
 
 import time
+from pathlib import Path
 from typing import Annotated
 
 from workbench.arguments import as_amount, is_unset
@@ -13,7 +14,7 @@ from workbench.results.artifacts import MANIFEST, Entry, entries, prune_sweep_fi
 from workbench.results.base import current_environment
 from workbench.results.output import prune_records
 
-_DAY = 86_400
+_SECONDS_A_DAY = 86_400
 
 
 def cache(
@@ -32,24 +33,24 @@ def cache(
     """
     if action not in (None, "prune"):
         raise WorkbenchError(f"There is no action '{action}'.", choices(action or "", ["prune"]))
-    days = 0 if is_unset(older_than) else as_amount(older_than, "--older-than", zero_allowed=True)
-    root, kept, removed = cache_root() / "compiled", [], []
+    days = 0.0
+    if not is_unset(older_than):
+        days = as_amount(older_than, "--older-than", zero_allowed=True)
+
+    root = cache_root() / "compiled"
+    kept = []
+    removed = []
     try:
         for entry in entries():
             cached = _describe(entry)
-            if action and (cached.unused_days >= days or cached.model is None):
+            if action == "prune" and (cached.unused_days >= days or cached.model is None):
                 with locked(entry.folder):
                     discard(entry.folder)
                 removed.append(cached)
             else:
                 kept.append(cached)
-        for abandoned in root.glob(".*.part") if action else ():
-            with locked(root / abandoned.name.split(".")[1]):  # Taking the lock clears them.
-                pass
-        if action:
-            prune_sweep_files(days)
-            prune_hub_models(days)
-            prune_records()
+        if action == "prune":
+            _prune_unlisted(root, days)
     except OSError as error:
         remedy = "Close the programs that use it, then try again."
         raise WorkbenchError(f"Cannot read or change {root}: {error.strerror}.", remedy) from None
@@ -61,14 +62,30 @@ def cache(
     )
 
 
+def _prune_unlisted(root: Path, days: float) -> None:
+    """Remove what the cache holds besides its compiled models."""
+    for abandoned in root.glob(".*.part"):
+        with locked(root / abandoned.name.split(".")[1]):  # Taking the lock clears them.
+            pass
+    prune_sweep_files(days)
+    prune_hub_models(days)
+    prune_records()
+
+
 def _describe(entry: Entry) -> Cached:
-    manifest = entry.manifest
-    used = (entry.folder / MANIFEST if manifest else entry.folder).stat().st_mtime
+    model = provider = variant = None
+    touched_on_use = entry.folder
+    if manifest := entry.manifest:
+        model = manifest.model
+        provider = manifest.key.get("provider")
+        variant = manifest.key.get("variant")
+        touched_on_use = entry.folder / MANIFEST
+    unused_seconds = max(time.time() - touched_on_use.stat().st_mtime, 0)
     return Cached(
         path=str(entry.folder),
-        model=manifest.model if manifest else None,
-        provider=manifest.key.get("provider") if manifest else None,
-        variant=manifest.key.get("variant") if manifest else None,
+        model=model,
+        provider=provider,
+        variant=variant,
         file_bytes=folder_bytes(entry.folder),
-        unused_days=round(max(time.time() - used, 0) / _DAY, 2),
+        unused_days=round(unused_seconds / _SECONDS_A_DAY, 2),
     )

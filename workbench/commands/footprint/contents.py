@@ -1,13 +1,14 @@
 """The libraries of a wheel, a folder or a single file, and what each needs."""
 
 import contextlib
-import functools
 import shutil
 import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+
+from msgspec.structs import replace
 
 from workbench.commands.footprint.result import BuildLibrary, Dependency
 from workbench.errors import WorkbenchError
@@ -17,9 +18,12 @@ from workbench.runtime.binaries.cuda_build import dependencies
 from workbench.runtime.binaries.headers import Binary, read_binary
 from workbench.runtime.binaries.loader import Loader, is_system
 
+# No build comes near these. They stop a zip bomb, or a folder that was given by mistake.
 MAX_UNPACKED_BYTES = 8 * 10**9
 MAX_FILES = 50_000
-_MAX_DEPTH = 4
+_MAX_DEPTH = 4  # of the dependencies of dependencies, which may also form a circle
+_LONGEST_NAME = 100  # of an unpacked file, so that its path stays within the system's limit
+_NATIVE_FORMATS = {"win32": "PE", "linux": "ELF"}
 REMEDY = "Give an ONNX Runtime wheel or zip file, its folder, or one library."
 
 
@@ -29,7 +33,7 @@ def _is_library(name: str) -> bool:
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[tuple[dict[str, Binary], int]]:
-    """The libraries by their path in the build, and the size of all its files."""
+    """Lend the libraries by their path in the build, and the size of all its files."""
     if not path.exists():
         raise WorkbenchError(f"There is no file or folder {path}.", REMEDY)
     with scratch_folder() as scratch:
@@ -38,8 +42,12 @@ def opened(path: Path) -> Iterator[tuple[dict[str, Binary], int]]:
         elif path.suffix in (".whl", ".zip", ".nupkg") or not _is_library(path.name):
             files, total = _unpacked(path, scratch)
         else:
-            files, total = {path.name: path}, path.stat().st_size
-        binaries = {name: binary for name, file in files.items() if (binary := read_binary(file))}
+            files = {path.name: path}
+            total = path.stat().st_size
+        binaries = {}
+        for name, file in files.items():
+            if binary := read_binary(file):
+                binaries[name] = binary
         if not binaries:
             raise WorkbenchError(f"{path} holds no library.", REMEDY)
         yield binaries, total
@@ -51,8 +59,11 @@ def _too_much(path: Path) -> WorkbenchError:
 
 
 def _in_folder(folder: Path) -> tuple[dict[str, Path], int]:
-    inner = folder / "onnxruntime"  # as in site-packages
-    root, files, total = inner if (inner / "capi").is_dir() else folder, {}, 0
+    root = folder
+    if (folder / "onnxruntime" / "capi").is_dir():  # as in site-packages
+        root = folder / "onnxruntime"
+    files = {}
+    total = 0
     for count, file in enumerate(root.rglob("*")):
         if count > MAX_FILES:
             raise _too_much(folder)
@@ -68,56 +79,57 @@ def _unpacked(path: Path, scratch: Path) -> tuple[dict[str, Path], int]:
     try:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
-            total = sum(each.file_size for each in members)
+            total = sum(member.file_size for member in members)
             if len(members) > MAX_FILES or total > MAX_UNPACKED_BYTES:
                 raise _too_much(path)
             for place, member in enumerate(members):
                 # A member's own path is never used for writing.
                 name = PurePosixPath(member.filename.replace("\\", "/")).name.replace(":", "_")
                 if _is_library(name) and not member.is_dir():
-                    files[member.filename] = file = scratch / f"{place}-{name[-100:]}"
+                    file = scratch / f"{place}-{name[-_LONGEST_NAME:]}"
+                    files[member.filename] = file
                     with archive.open(member) as source, file.open("wb") as target:
-                        shutil.copyfileobj(source, target, 2**20)
+                        shutil.copyfileobj(source, target, length=2**20)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
         raise WorkbenchError(f"Cannot read {path} as a wheel: {error}.", REMEDY) from None
     return files, total
 
 
 def describe(binaries: dict[str, Binary], loader: Loader) -> tuple[BuildLibrary, ...]:
-    shipped = {
-        each.lower(): binary.path.stat().st_size
-        for name, binary in binaries.items()
-        for each in (PurePosixPath(name).name, binary.soname or "")
-    }
-    libraries = (
-        BuildLibrary(
+    """Describe each library with what it needs, the largest first."""
+    shipped_bytes = {}  # by each name under which another library may ask for it
+    for name, binary in binaries.items():
+        for alias in (PurePosixPath(name).name, binary.soname or ""):
+            shipped_bytes[alias.lower()] = binary.path.stat().st_size
+    libraries = []
+    for name, binary in binaries.items():
+        library = BuildLibrary(
             name=name,
             format=binary.format,
             file_bytes=binary.path.stat().st_size,
             gpu_code_bytes=binary.gpu_code[1] if binary.gpu_code else 0,
-            needs=_needs(binary, shipped, loader, 0),
+            needs=_needs(binary, shipped_bytes, loader, depth=0),
         )
-        for name, binary in binaries.items()
-    )
-    return tuple(sorted(libraries, key=lambda each: -each.file_bytes))
+        libraries.append(library)
+    return tuple(sorted(libraries, key=lambda library: -library.file_bytes))
 
 
 def _needs(
-    binary: Binary, shipped: dict[str, int], loader: Loader, depth: int
+    binary: Binary, shipped_bytes: dict[str, int], loader: Loader, depth: int
 ) -> tuple[Dependency, ...]:
-    is_for_here = binary.format == {"win32": "PE", "linux": "ELF"}.get(sys.platform)
-    found = []
+    needs = []
     for name, loading in dependencies(binary).items():
-        dependency = functools.partial(Dependency, name=name, loading=loading)
-        if name.lower() in shipped:
-            found.append(dependency(state="in the build", file_bytes=shipped[name.lower()]))
-        elif is_system(name) or not is_for_here:
-            found.append(dependency(state="system" if is_system(name) else "external"))
+        need = Dependency(name=name, loading=loading, state="missing")
+        if name.lower() in shipped_bytes:
+            need = replace(need, state="in the build", file_bytes=shipped_bytes[name.lower()])
+        elif is_system(name):
+            need = replace(need, state="system")
+        elif binary.format != _NATIVE_FORMATS.get(sys.platform):
+            need = replace(need, state="external")
         elif file := loader.locate(name, binary.search_folders).file:
+            need = replace(need, state="on this machine", file_bytes=file.stat().st_size)
             deeper = read_binary(file) if depth < _MAX_DEPTH else None
-            needs = _needs(deeper, shipped, loader, depth + 1) if deeper else ()
-            length = file.stat().st_size
-            found.append(dependency(state="on this machine", file_bytes=length, needs=needs))
-        else:
-            found.append(dependency(state="missing"))
-    return tuple(found)
+            if deeper:
+                need = replace(need, needs=_needs(deeper, shipped_bytes, loader, depth + 1))
+        needs.append(need)
+    return tuple(needs)

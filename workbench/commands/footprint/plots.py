@@ -5,7 +5,7 @@ from workbench.results import theme
 from workbench.results.text import size
 from workbench.results.theme import Plot
 
-_MOST_BARS = 12
+_MOST_BARS = 12  # More would crowd the plot, and the table has them all.
 _ORIGINS = {"the build": theme.BLUE, "a plugin or driver": theme.ORANGE, "the system": theme.GREY}
 _VERDICTS = {"native": theme.GREEN, "compiled at start-up": theme.ORANGE, "cannot run": theme.GREY}
 _GENERATIONS = {
@@ -15,36 +15,43 @@ _GENERATIONS = {
 
 
 def sizes(result: Footprint) -> Plot:
-    title, shown = f"The libraries of {result.source}", result.libraries[:_MOST_BARS]
-    names = [each.name.rpartition("/")[2] for each in shown]
-    chart = theme.bar_plot(title, "Read from the files.", "MB", names)
-    on_host = [(each.file_bytes - each.gpu_code_bytes) / 1e6 for each in shown]
-    chart.bars(on_host, theme.BLUE, "host code and data")
-    if any(each.gpu_code_bytes for each in shown):
-        chart.bars([each.gpu_code_bytes / 1e6 for each in shown], theme.GREEN, "GPU code")
-    return chart.label_ends(size(each.file_bytes) for each in shown)
+    """Draw the largest libraries, and how much of each is GPU code."""
+    shown = result.libraries[:_MOST_BARS]
+    names = [library.file_name for library in shown]
+    chart = theme.bar_plot(f"The libraries of {result.source}", "Read from the files.", "MB", names)
+    host_mb = [(library.file_bytes - library.gpu_code_bytes) / 1e6 for library in shown]
+    chart.bars(host_mb, theme.BLUE, "host code and data")
+    gpu_mb = [library.gpu_code_bytes / 1e6 for library in shown]
+    if any(gpu_mb):
+        chart.bars(gpu_mb, theme.GREEN, "GPU code")
+    return chart.label_ends(size(library.file_bytes) for library in shown)
 
 
 def loaded(result: Footprint) -> Plot:
-    title, shown = "What the model really loads", result.loaded[:_MOST_BARS]
+    """Draw the largest libraries that the model loads, by where they come from."""
+    title = "What the model really loads"
+    shown = result.loaded[:_MOST_BARS]
     if not shown:
         return theme.empty_plot(title, "No model was run.")
     note = (
         f"Measured on {result.loaded_for}: the files loaded by one run, besides Python and numpy."
     )
-    chart = theme.bar_plot(title, note, "MB", [each.name for each in shown])
-    origins = [f"from {each.origin}" for each in shown]
+    chart = theme.bar_plot(title, note, "MB", [library.name for library in shown])
+    origins = [f"from {library.origin}" for library in shown]
     colours = {f"from {origin}": colour for origin, colour in _ORIGINS.items()}
-    chart.bars_by_group([each.file_bytes / 1e6 for each in shown], origins, colours)
-    return chart.label_ends(size(each.file_bytes) for each in shown)
+    chart.bars_by_group([library.file_bytes / 1e6 for library in shown], origins, colours)
+    return chart.label_ends(size(library.file_bytes) for library in shown)
 
 
 def gpus(result: Footprint) -> Plot:
-    title, code = "Which NVIDIA GPUs this build runs on", result.architectures
+    """Draw how the build runs on each generation of NVIDIA's GPUs."""
+    title = "Which NVIDIA GPUs this build runs on"
+    code = result.architectures
     if code is None:
         return theme.empty_plot(title, "This build has no CUDA provider.")
-    note, rows = f"Read from the CUDA provider: {code}.", list(_VERDICTS)[::-1]
-    axis = {"categoryorder": "array", "categoryarray": rows, "range": [-0.5, 2.5]}
+    note = f"Read from the CUDA provider: {code}."
+    rows = list(reversed(_VERDICTS))
+    axis = {"categoryorder": "array", "categoryarray": rows, "range": [-0.5, len(rows) - 0.5]}
     chart = theme.plot(title, note, "compute capability", height=290, yaxis=axis)
     names = [f"{gpu / 10}<br>{name}" for gpu, name in _GENERATIONS.items()]
     verdicts = [code.support(gpu) for gpu in _GENERATIONS]

@@ -9,10 +9,14 @@ from workbench.results.text import Row, counted, size
 from workbench.runtime.binaries.cuda_build import Architectures, Support
 from workbench.runtime.binaries.headers import Format
 
+Origin = Literal["the build", "a plugin or driver", "the system"]
+
 _LOADING_WORDS = {"at once": "at start-up"}
 
 
 class Dependency(Record, frozen=True, kw_only=True):
+    """A library that another one needs, and where it was found."""
+
     name: str
     # "external": not in the build, and for another system, so it cannot be looked for here.
     state: Literal["in the build", "system", "on this machine", "missing", "external"]
@@ -22,20 +26,31 @@ class Dependency(Record, frozen=True, kw_only=True):
 
 
 class BuildLibrary(Record, frozen=True, kw_only=True):
+    """One library of the build."""
+
     name: str  # its path in the build
     format: Format
     file_bytes: int
     gpu_code_bytes: int
     needs: tuple[Dependency, ...]
 
+    @property
+    def file_name(self) -> str:
+        """Its name without its folders."""
+        return self.name.rpartition("/")[2]
+
 
 class Loaded(Record, frozen=True, kw_only=True):
+    """A library that was in memory after the model had run."""
+
     name: str
     file_bytes: int
-    origin: Literal["the build", "a plugin or driver", "the system"]
+    origin: Origin
 
 
 class Footprint(Result, frozen=True, kw_only=True, tag="footprint"):
+    """What a build contains, which GPUs it suits, and what must ship with it."""
+
     source: str
     total_bytes: int
     libraries: tuple[BuildLibrary, ...]  # largest first
@@ -53,50 +68,57 @@ class Footprint(Result, frozen=True, kw_only=True, tag="footprint"):
         count = "1 library" if len(self.libraries) == 1 else f"{len(self.libraries)} libraries"
         text = f"{self.source} is {size(self.total_bytes)}, with {count}"
         if self.loaded:
-            needed = [each for each in self.loaded if each.origin != "the system"]
-            shipped = size(sum(each.file_bytes for each in needed))
-            text += (
-                f"; on {self.loaded_for} the model loads {counted(len(needed), 'file')}, {shipped}"
-            )
+            needed = [library for library in self.loaded if library.origin != "the system"]
+            files = counted(len(needed), "file")
+            shipped = size(sum(library.file_bytes for library in needed))
+            text += f"; on {self.loaded_for} the model loads {files}, {shipped}"
         return f"{text}."
 
     @property
     def context(self) -> str:
-        return f"GPU code: {self.architectures}" if self.architectures else ""
+        if self.architectures:
+            return f"GPU code: {self.architectures}"
+        return ""
 
     def rows(self) -> list[Row]:
-        return [
-            {"library": each.name, "bytes": each.file_bytes, "GPU code bytes": each.gpu_code_bytes}
-            for each in self.libraries
-        ]
+        return [_library_row(library) for library in self.libraries]
 
     def measurements(self) -> list[Measurement]:
         return [self._measured("build", "file_bytes", self.total_bytes, evidence="measured")]
 
     def more_tables(self) -> dict[str, list[Row]]:
+        dependencies: list[Row] = []
+        for library in self.libraries:
+            dependencies += _tree(library.file_name, library.needs)
+        gpus: list[Row] = [{"GPU": gpu, "with this build": how} for gpu, how in self.gpus.items()]
         return {
-            "Dependencies, without system libraries": [
-                row
-                for each in self.libraries
-                for row in _tree(each.name.rpartition("/")[2], each.needs)
-            ],
-            "GPUs": [
-                {"GPU": name, "with this build": verdict} for name, verdict in self.gpus.items()
-            ],
-            "Loaded for the model": [
-                {"file": each.name, "bytes": each.file_bytes, "from": each.origin}
-                for each in self.loaded
-            ],
+            "Dependencies, without system libraries": dependencies,
+            "GPUs": gpus,
+            "Loaded for the model": [_loaded_row(library) for library in self.loaded],
         }
+
+
+def _library_row(library: BuildLibrary) -> Row:
+    return {
+        "library": library.name,
+        "bytes": library.file_bytes,
+        "GPU code bytes": library.gpu_code_bytes,
+    }
+
+
+def _loaded_row(library: Loaded) -> Row:
+    return {"file": library.name, "bytes": library.file_bytes, "from": library.origin}
 
 
 def _tree(parent: str, needs: tuple[Dependency, ...]) -> Iterator[Row]:
-    for each in (each for each in needs if each.state != "system" or each.loading != "at once"):
+    for need in needs:
+        if need.state == "system" and need.loading == "at once":
+            continue
         yield {
             "library": parent,
-            "needs": each.name,
-            "state": each.state,
-            "loaded": _LOADING_WORDS.get(each.loading, each.loading),
-            "bytes": each.file_bytes,
+            "needs": need.name,
+            "state": need.state,
+            "loaded": _LOADING_WORDS.get(need.loading, need.loading),
+            "bytes": need.file_bytes,
         }
-        yield from _tree(f"└ {each.name}", each.needs)
+        yield from _tree(f"└ {need.name}", need.needs)

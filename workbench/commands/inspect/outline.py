@@ -14,27 +14,35 @@ from workbench.models.weightless import is_unread
 
 
 def refusal(child: Process, graph: Graph, most_ir: int) -> str | None:
-    """Why it would not load even once repaired. The unread weights become inputs."""
+    """Say why the model would not load even once repaired, or return None."""
     model, _ = parse(graph.path)
     repair(model, most_ir)
-    unread: dict[str, onnx.TensorProto] = {}
-    for each in list(subgraphs(model.graph)):
-        for tensor in [tensor for tensor in each.initializer if is_unread(tensor)]:
-            unread[tensor.name] = tensor
-            each.initializer.remove(tensor)
-        for node in [node for node in each.node if node.op_type == "Constant" and node.attribute]:
-            if is_unread(node.attribute[0].t):
-                unread[node.output[0]] = node.attribute[0].t
-                each.node.remove(node)
+    unread = _take_unread_weights(model)
     for name, tensor in unread.items():
-        model.graph.input.append(
-            onnx.helper.make_tensor_value_info(name, tensor.data_type, tensor.dims)
-        )
-    (file := child.worker.folder / "outline.onnx").write_bytes(model.SerializeToString())
+        as_input = onnx.helper.make_tensor_value_info(name, tensor.data_type, tensor.dims)
+        model.graph.input.append(as_input)
+    file = child.worker.folder / "outline.onnx"
+    file.write_bytes(model.SerializeToString())
     try:
         SessionRunner(child, file, graph_optimization_level="ORT_DISABLE_ALL").activate()
     except ProviderError as error:
         why = re.sub(r"Load model from .*? failed:\s*", "", error.reason)
-        misses_its_weights = unread and re.search("constant|initializer", why, re.IGNORECASE)
-        return None if misses_its_weights else why
+        if unread and re.search("constant|initializer", why, re.IGNORECASE):
+            return None  # It may only miss the weights that were taken out.
+        return why
     return None
+
+
+def _take_unread_weights(model: onnx.ModelProto) -> dict[str, onnx.TensorProto]:
+    """Remove the initializers and constants whose values were not read, and return them."""
+    unread = {}
+    for graph in list(subgraphs(model.graph)):
+        for tensor in list(graph.initializer):
+            if is_unread(tensor):
+                unread[tensor.name] = tensor
+                graph.initializer.remove(tensor)
+        for node in list(graph.node):
+            if node.op_type == "Constant" and node.attribute and is_unread(node.attribute[0].t):
+                unread[node.output[0]] = node.attribute[0].t
+                graph.node.remove(node)
+    return unread

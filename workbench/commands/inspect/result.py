@@ -8,6 +8,8 @@ from workbench.results.text import Row, counted, dimensions, size
 
 
 class Declared(Record, frozen=True):
+    """An input or an output, as the model declares it."""
+
     name: str
     dtype: str
     shape: tuple[int | str | None, ...] | None
@@ -25,6 +27,8 @@ class DimensionLimit(Record, frozen=True):
 
 
 class Inspection(Result, frozen=True, kw_only=True, tag="inspect"):
+    """What a model holds, and whether it loads."""
+
     name: str
     file_bytes: int
     inputs: tuple[Declared, ...]
@@ -44,60 +48,64 @@ class Inspection(Result, frozen=True, kw_only=True, tag="inspect"):
 
     @property
     def headline(self) -> str:
-        total = size(self.file_bytes + sum(self.external_data.values()))
         text = f"{self.name}: {counted(sum(self.operators.values()), 'node')}"
-        text += f" ({self.subgraph_nodes:,} in subgraphs)" if self.subgraph_nodes else ""
-        text += f", {counted(sum(self.parameters.values()), 'parameter')}, {total}"
-        text += "; it does not load" if self.loads is False else ""
+        if self.subgraph_nodes:
+            text += f" ({self.subgraph_nodes:,} in subgraphs)"
+        total_bytes = self.file_bytes + sum(self.external_data.values())
+        text += f", {counted(sum(self.parameters.values()), 'parameter')}, {size(total_bytes)}"
+        if self.loads is False:
+            text += "; it does not load"
         if self.contexts:
             maker = self.contexts[0].made_by or "an unnamed provider"
             text += f"; {counted(len(self.contexts), 'partition')} compiled by {maker}"
         return f"{text}."
 
     def rows(self) -> list[Row]:
-        return [
-            {
-                "name": each.name,
-                "input or output": side,
-                "type": each.dtype,
-                "shape": "any rank" if each.shape is None else dimensions(each.shape),
-            }
-            for side, declared in (("input", self.inputs), ("output", self.outputs))
-            for each in declared
-        ]
+        inputs = [_port_row(port, "input") for port in self.inputs]
+        outputs = [_port_row(port, "output") for port in self.outputs]
+        return inputs + outputs
 
     def more_tables(self) -> dict[str, list[Row]]:
-        partitions: list[Row] = [
-            {
-                "partition": each.partition,
-                "SDK": each.sdk_version or None,
-                "hardware": each.hardware or "not recorded",
-                "binary": each.binary,
-                "file": each.file,
-                "bytes": each.binary_bytes,
-            }
-            for each in self.contexts
-        ]
-        operators: list[Row] = [
-            {"operator": name, "nodes": n} for name, n in self.operators.items()
-        ]
-        versions: list[Row] = [
-            {
-                "version of": name,
-                "in the model": version,
-                "supported up to": self.supported.get(name),
-            }
-            for name, version in {"IR": self.ir_version, **self.opsets}.items()
-        ]
-        precisions: list[Row] = [
-            {"type": name, "parameters": count, "providers that document support": runs_on(name)}
-            for name, count in self.parameters.items()
-        ]
-        files: list[Row] = [{"file": name, "bytes": n} for name, n in self.external_data.items()]
+        versions = {"IR": self.ir_version, **self.opsets}
         return {
-            "Versions": versions,
-            "Precisions": precisions,
-            "External data": files,
-            "Compiled partitions": partitions,
-            "Operators": operators,
+            "Versions": [self._version_row(name, version) for name, version in versions.items()],
+            "Precisions": [_precision_row(name, count) for name, count in self.parameters.items()],
+            "External data": _two_columns(self.external_data, "file", "bytes"),
+            "Compiled partitions": [_partition_row(context) for context in self.contexts],
+            "Operators": _two_columns(self.operators, "operator", "nodes"),
         }
+
+    def _version_row(self, name: str, version: int) -> Row:
+        return {
+            "version of": name,
+            "in the model": version,
+            "supported up to": self.supported.get(name),
+        }
+
+
+def _port_row(port: Declared, side: str) -> Row:
+    shape = "any rank" if port.shape is None else dimensions(port.shape)
+    return {"name": port.name, "input or output": side, "type": port.dtype, "shape": shape}
+
+
+def _precision_row(type_name: str, count: int) -> Row:
+    return {
+        "type": type_name,
+        "parameters": count,
+        "providers that document support": runs_on(type_name),
+    }
+
+
+def _partition_row(context: Context) -> Row:
+    return {
+        "partition": context.partition,
+        "SDK": context.sdk_version or None,
+        "hardware": context.hardware or "not recorded",
+        "binary": context.binary,
+        "file": context.file,
+        "bytes": context.binary_bytes,
+    }
+
+
+def _two_columns(counts: dict[str, int], name_title: str, count_title: str) -> list[Row]:
+    return [{name_title: name, count_title: count} for name, count in counts.items()]

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated
 
 from msgspec.structs import replace
@@ -32,7 +32,7 @@ from workbench.runtime.machine import survey_machine
 from workbench.runtime.runtimes import find_runtime, python_command
 from workbench.worker import api
 
-_SECONDS = 120
+_TIMEOUT_SECONDS = 120  # `inspect` takes no `timeout`, so this must suit the largest graph too.
 _VERDICTS: dict[str, tuple[Severity, str]] = {
     "EP_SUPPORTED_OPTIMAL": ("info", "it suits this machine's device"),
     "EP_SUPPORTED_PREFER_RECOMPILATION": (
@@ -67,147 +67,204 @@ def inspect(
         The model's inputs, outputs, operators and versions.
     """
     graph = open_model(model, whole=False)
-    known, findings = _obstacles(graph, python, custom_ops)
-    loads = None if known is None else not findings
+    supported, findings = _obstacles(graph, python, custom_ops)
+    loads = _loads(graph, supported, findings)
     findings += cautions(graph)
-    if "float16" in {*graph.parameters, *(port.type_name for port in graph.inputs)}:
-        message = (
-            "The model is in fp16. The CPU provider computes it in fp32, which can hide an "
-            "overflow."
-        )
-        remedy = "`workbench select` checks the range of every tensor."
-        findings.append(Finding("fp16-unchecked", "info", message, remedy))
+    findings += _unchecked_fp16(graph)
     verdict = None
     if graph.contexts:
-        verdict, finding = _compatibility(graph, python)
-        findings += [*_missing_binaries(graph), *_missing_provider(graph, python), finding]
-    limits, of_limits = _size_limits(graph)
+        verdict, compatibility = _compatibility(graph, python)
+        findings += _missing_binaries(graph)
+        findings += _missing_provider(graph, python)
+        findings.append(compatibility)
+    limits, about_limits = _size_limits(graph)
+
     given = os.fspath(model)
-    inputs, outputs = (
-        tuple(Declared(port.name, _type_of(port), port.shape) for port in ports)
-        for ports in (graph.inputs, graph.outputs)
-    )
+    version = supported.version if supported else None
     return Inspection(
-        environment=current_environment(
-            onnxruntime=known.version if known else None, wheel="ONNX Runtime"
-        ),
+        environment=current_environment(onnxruntime=version, wheel="ONNX Runtime"),
         name=given if given.startswith(("hf:", "sample:")) else graph.path.name,
         file_bytes=graph.path.stat().st_size,
-        inputs=inputs,
-        outputs=outputs,
+        inputs=tuple(map(_declared, graph.inputs)),
+        outputs=tuple(map(_declared, graph.outputs)),
         operators=dict(graph.operators.most_common()),
         is_ort_format=graph.is_ort_format,
         ir_version=graph.ir_version,
-        opsets={domain or "ai.onnx": version for domain, version in graph.opsets.items()},
-        supported={"IR": known.ir, **{k or "ai.onnx": v for k, v in known.opsets.items()}}
-        if known
-        else {},
+        opsets=_by_domain_name(graph.opsets),
+        supported={"IR": supported.ir, **_by_domain_name(supported.opsets)} if supported else {},
         subgraph_nodes=len(graph.nodes) - graph.outer_nodes,
         parameters=dict(graph.parameters.most_common()),
-        loads=None if graph.contexts or (graph.is_ort_format and loads) else loads,
+        loads=loads,
         external_data=graph.external_data,
         contexts=graph.contexts,
         compatibility=verdict,
         limits=limits,
-    ).with_findings([*findings, *of_limits])
+    ).with_findings(findings + about_limits)
 
 
-def _size_limits(graph: Graph) -> tuple[tuple[DimensionLimit, ...], list[Finding]]:
-    sides = [side for info in graph.inputs for side in info.shape or ()]
-    if graph.is_ort_format or all(isinstance(side, int) for side in sides):
-        return (), []
-    surveys = branch_surveys(DryRunner(graph)).items()
-    limits = {
-        branch: [
-            DimensionLimit(e.dimension, e.least, e.most, e.stride, e.given) for e in own.limits
-        ]
-        for branch, own in surveys
-    }
-    findings = {branch: [*limit_findings(own)] for branch, own in surveys}
-    return tuple(replace(each, branch=branch or None) for each, branch in in_branches(limits)), [
-        replace(each, message=f"{each.message} That holds in {branch}.") if branch else each
-        for each, branch in in_branches(findings)
-    ]
+def _declared(port: TensorInfo) -> Declared:
+    if port.container == "tensor":
+        dtype = port.type_name
+    elif port.element_type:
+        dtype = f"{port.container} of {port.type_name}"
+    else:
+        dtype = port.container
+    return Declared(port.name, dtype, port.shape)
+
+
+def _by_domain_name(opsets: Mapping[str, int]) -> dict[str, int]:
+    return {domain or "ai.onnx": version for domain, version in opsets.items()}
 
 
 def _obstacles(
     graph: Graph, python: PathLike | None, custom_ops: Paths
 ) -> tuple[Limits | None, list[Finding]]:
-    options, python = (
-        Settings.parse({"custom_ops": custom_ops}).all_session_options,
-        python_command(python),
-    )
+    """Return what that ONNX Runtime supports, if there is one, and why the model would not load."""
+    session_options = Settings.parse({"custom_ops": custom_ops}).all_session_options
+    command = python_command(python)
     try:
-        target = Target("cpu", CPU, find_runtime(python), session_options=options)
+        target = Target("cpu", CPU, find_runtime(command), session_options=session_options)
     except WorkbenchError as error:
         message = f"The workbench could not check whether the model loads. {error.cause}"
-        return None, [
-            *obstacles(graph, None),
-            Finding("not-checked", "warning", message, error.remedy),
+        unchecked = Finding("not-checked", "warning", message, error.remedy)
+        return None, [*obstacles(graph, None), unchecked]
+
+    with Process(target, {}, _TIMEOUT_SECONDS) as child:
+        supported = runtime_limits(child.worker, target.runtime.version)
+        findings = list(obstacles(graph, supported, bool(session_options)))
+        # Loading would stop at one of these, and show nothing new.
+        in_the_way = {finding.id for finding in findings} - REPAIRABLE - {"external-data-missing"}
+        if not (in_the_way or graph.contexts or graph.is_ort_format):
+            findings += _load_failure(child, graph, supported)
+    return supported, findings
+
+
+def _load_failure(child: Process, graph: Graph, supported: Limits) -> list[Finding]:
+    why = refusal(child, graph, supported.ir)
+    if not why:
+        return []
+    cause = operator_cause(graph, why, supported, functools.partial(try_loading, child))
+    if cause:
+        message = f"The model does not load. {cause.message}"
+        return [Finding("does-not-load", "error", message, cause.remedy)]
+    message = f"The model does not load on the CPU provider: {why}."
+    usual_remedy = "Export the model again; if a kernel is missing, another provider may have it."
+    remedy = known_remedy(why) or usual_remedy
+    return [Finding("does-not-load", "error", message, remedy, data={"reason": why})]
+
+
+def _loads(graph: Graph, supported: Limits | None, problems: list[Finding]) -> bool | None:
+    """Say whether the model loads on the CPU, or None if that could not be told."""
+    if supported is None or graph.contexts:
+        return None
+    if problems:
+        return False
+    if graph.is_ort_format:  # It was not tried.
+        return None
+    return True
+
+
+def _unchecked_fp16(graph: Graph) -> list[Finding]:
+    input_types = [port.type_name for port in graph.inputs]
+    if "float16" not in graph.parameters and "float16" not in input_types:
+        return []
+    message = (
+        "The model is in fp16. The CPU provider computes it in fp32, which can hide an overflow."
+    )
+    remedy = "`workbench select` checks the range of every tensor."
+    return [Finding("fp16-unchecked", "info", message, remedy)]
+
+
+def _size_limits(graph: Graph) -> tuple[tuple[DimensionLimit, ...], list[Finding]]:
+    """Find the sizes at which the model works, and the findings that say so."""
+    if graph.is_ort_format or not any(map(_has_open_size, graph.inputs)):
+        return (), []
+    limits_by_branch = {}
+    findings_by_branch = {}
+    for branch, survey in branch_surveys(DryRunner(graph)).items():
+        limits_by_branch[branch] = [
+            DimensionLimit(limit.dimension, limit.least, limit.most, limit.stride, limit.given)
+            for limit in survey.limits
         ]
-    with Process(target, {}, _SECONDS) as child:
-        known = runtime_limits(child.worker, target.runtime.version)
-        found = list(obstacles(graph, known, bool(options)))
-        hidden_by = {each.id for each in found} - REPAIRABLE - {"external-data-missing"}
-        if not (hidden_by or graph.contexts or graph.is_ort_format) and (
-            why := refusal(child, graph, known.ir)
-        ):
-            remedy = "Export the model again; if a kernel is missing, another provider may have it."
-            remedy = known_remedy(why) or remedy
-            message = f"The model does not load on the CPU provider: {why}."
-            if cause := operator_cause(graph, why, known, functools.partial(try_loading, child)):
-                message, remedy = f"The model does not load. {cause.message}", cause.remedy
-            found.append(Finding("does-not-load", "error", message, remedy))
-    return known, found
+        findings_by_branch[branch] = list(limit_findings(survey))
+
+    limits = []
+    for limit, branch in in_branches(limits_by_branch):
+        limits.append(replace(limit, branch=branch or None))
+    findings = []
+    for finding, branch in in_branches(findings_by_branch):
+        if branch:
+            message = f"{finding.message} That holds in {branch}."
+            finding = replace(finding, message=message, data=finding.data | {"branch": branch})
+        findings.append(finding)
+    return tuple(limits), findings
 
 
-def _type_of(port: TensorInfo) -> str:
-    if port.container == "tensor":
-        return port.type_name
-    return f"{port.container} of {port.type_name}" if port.element_type else port.container
+def _has_open_size(port: TensorInfo) -> bool:
+    return any(not isinstance(size, int) for size in port.shape or ())
 
 
 def _missing_binaries(graph: Graph) -> Iterator[Finding]:
-    for each in graph.contexts:
-        if each.binary == "missing":
-            message = (
-                f"The binary of a compiled partition is missing: {each.file or each.partition}."
-            )
+    for context in graph.contexts:
+        if context.binary == "missing":
+            name = context.file or context.partition
+            message = f"The binary of a compiled partition is missing: {name}."
             remedy = "Put it beside the model, or compile again from the source model."
-            yield Finding("context-binary-missing", "error", message, remedy)
-        elif each.binary in ("outside the folder", "a link"):
-            message = f"The binary '{each.file}' is {each.binary}, so it was not opened."
-            severity: Severity = "warning" if each.binary == "a link" else "error"
+            yield Finding("context-binary-missing", "error", message, remedy, subject=name)
+        elif context.binary in ("outside the folder", "a link"):
             yield Finding(
-                "context-binary-elsewhere", severity, message, "Keep it beside the model."
+                "context-binary-elsewhere",
+                "warning" if context.binary == "a link" else "error",
+                f"The binary '{context.file}' is {context.binary}, so it was not opened.",
+                "Keep it beside the model.",
+                subject=context.file or "",
+                data={"binary": context.binary},
             )
+
+
+def _target_of(maker: str, python: PathLike | None) -> Target:
+    return resolve([describe_provider(maker).name], None, survey_machine(python))[0]
 
 
 def _missing_provider(graph: Graph, python: PathLike | None) -> Iterator[Finding]:
-    for maker in dict.fromkeys(each.made_by for each in graph.contexts if each.made_by):
+    makers = [context.made_by for context in graph.contexts if context.made_by]
+    for maker in dict.fromkeys(makers):
         try:
-            check_installed(
-                resolve([describe_provider(maker).name], None, survey_machine(python))[0]
-            )
+            check_installed(_target_of(maker, python))
         except ProviderUnavailableError as error:
-            message = f"Only {maker} can load this model, since it compiled it, and {error.reason}."
-            yield Finding("context-provider-missing", "warning", message, error.remedy)
+            yield Finding(
+                "context-provider-missing",
+                "warning",
+                f"Only {maker} can load this model, since it compiled it, and {error.reason}.",
+                error.remedy,
+                subject=maker,
+                data={"reason": error.reason},
+            )
         except WorkbenchError:
             continue  # There is no ONNX Runtime to ask, or it is no provider that is known here.
 
 
 def _compatibility(graph: Graph, python: PathLike | None) -> tuple[str | None, Finding]:
-    maker, verdict = graph.contexts[0].made_by, None
-    why = "the model has no compatibility information"
+    """Ask the provider that compiled the model whether it suits this machine."""
+    maker = graph.contexts[0].made_by
+    verdict = None
+    why_unknown = "the model has no compatibility information"
     if note := graph.metadata.get(f"ep_compatibility_info.{maker}"):
         try:
-            [target] = resolve([describe_provider(maker).name], None, survey_machine(python))[:1]
-            with Process(target, {}, _SECONDS) as child:
+            with Process(_target_of(maker, python), {}, _TIMEOUT_SECONDS) as child:
                 verdict = child.call(api.compilation.compatibility, child.provider, note)
-            why = "its provider has no device on this machine"
+            why_unknown = "its provider has no device on this machine"
         except WorkbenchError as error:
-            why = error.cause.rstrip(".")
-    severity, meaning = _VERDICTS.get(verdict or "", ("info", f"unknown, because {why}"))
-    message = f"Compatibility{f' ({verdict})' if verdict else ''}: {meaning}."
-    remedy = "To be sure, compile the source model on the machine that will run it."
-    return verdict, Finding("compatibility", severity, message, remedy)
+            why_unknown = error.cause.rstrip(".")
+
+    severity, meaning = _VERDICTS.get(verdict or "", ("info", f"unknown, because {why_unknown}"))
+    heading = f"Compatibility ({verdict})" if verdict else "Compatibility"
+    finding = Finding(
+        "compatibility",
+        severity,
+        f"{heading}: {meaning}.",
+        "To be sure, compile the source model on the machine that will run it.",
+        subject=maker,
+        data={"verdict": verdict},
+    )
+    return verdict, finding

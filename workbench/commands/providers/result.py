@@ -1,16 +1,15 @@
 """The providers of this machine, each tried on the embedded sample."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from workbench.results.base import Result
 from workbench.results.records import Evidence, Record
 from workbench.results.text import Row
 
-if TYPE_CHECKING:
-    pass
-
 
 class ProviderState(Record, frozen=True, kw_only=True):
+    """Whether one provider runs here, and if not, why not."""
+
     provider: str
     ort_name: str
     status: Literal["ok", "unavailable", "skipped"]
@@ -20,25 +19,28 @@ class ProviderState(Record, frozen=True, kw_only=True):
 
 
 class Inventory(Result, frozen=True, kw_only=True, tag="providers"):
+    """The state of every provider that this ONNX Runtime lists."""
+
     providers: tuple[ProviderState, ...]
 
     @property
     def headline(self) -> str:
-        working = [
-            each.provider + (" (emulated)" if each.evidence == "emulated" else "")
-            for each in self.providers
-            if each.status == "ok"
-        ]
+        working = []
+        for state in self.providers:
+            if state.status == "ok":
+                mark = " (emulated)" if state.evidence == "emulated" else ""
+                working.append(state.provider + mark)
         return f"Providers that run a model here: {', '.join(working) or 'none'}."
 
     def rows(self) -> list[Row]:
-        return [
-            {
-                "provider": each.provider,
-                "name in ONNX Runtime": each.ort_name,
-                "status": each.status,
-                "evidence": each.evidence,
-                "note": each.reason,
-            }
-            for each in self.providers
-        ]
+        return [_row(state) for state in self.providers]
+
+
+def _row(state: ProviderState) -> Row:
+    return {
+        "provider": state.provider,
+        "name in ONNX Runtime": state.ort_name,
+        "status": state.status,
+        "evidence": state.evidence,
+        "note": state.reason,
+    }

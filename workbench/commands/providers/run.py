@@ -1,7 +1,6 @@
 """List providers, add and remove them, and fetch whichever this machine needs."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
@@ -28,11 +27,7 @@ from workbench.runtime.machine import Machine, survey_machine
 from workbench.runtime.runtimes import Interpreter, find_runtime, inspect_interpreter
 from workbench.worker import api
 
-_DOWNLOAD_SECONDS = 3600
-_NEEDED_BY_LESSONS: tuple[Callable[[Provider], object], ...] = (
-    lambda provider: provider.memory,
-    lambda provider: provider.writes_context and provider.accelerator,
-)
+_DOWNLOAD_SECONDS = 3600  # Windows ML tells nothing while it downloads, however slow the line.
 
 
 def providers(
@@ -58,12 +53,14 @@ def providers(
     if action is not None and action not in ("add", "remove"):
         raise WorkbenchError(f"There is no action '{action}'.", choices(action, ["add", "remove"]))
     interpreter = inspect_interpreter(python)
-    if action is not None and name is None:
-        raise WorkbenchError("No provider is named.", f"Try `workbench providers {action} qnn`.")
-    if action == "add":
-        _add(name or "", interpreter, force)
-    elif action == "remove":
-        fetching.remove(_component(name or "", interpreter), interpreter.version)
+    if action is not None:
+        if name is None:
+            remedy = f"Try `workbench providers {action} qnn`."
+            raise WorkbenchError("No provider is named.", remedy)
+        if action == "add":
+            _add(name, interpreter, force)
+        else:
+            fetching.remove(_component(name, interpreter), interpreter.version)
     try:
         return survey(python)
     except WorkbenchError as error:  # "None, and here is why" is an answer too.
@@ -73,44 +70,56 @@ def providers(
 
 
 def survey(python: PathLike | None = None) -> Inventory:
-
+    """Try every provider of that interpreter on the built-in sample."""
     machine = survey_machine(python)
-    targets, states = resolve(None, None, machine), []
+    targets = resolve(None, None, machine)
+    states = []
     # Nothing here is timed, so two may run at once.
     with steps_bar("Trying providers", len(targets)) as bar, ThreadPoolExecutor(2) as pool:
         for state in pool.map(state_of, targets):
             states.append(state)
             bar.update()
-    unavailable = [each for each in states if each.status == "unavailable"]
-    unused = [each.provider for each in unavailable if lacks_gpu(describe_provider(each.ort_name))]
-    findings = unused_providers(unused) + [
-        Finding("provider-unavailable", "info", f"{s.provider}: {s.reason}.", s.remedy)
-        for s in unavailable
-        if s.provider not in unused
-    ]
     inventory = Inventory(environment=machine.main.environment, providers=tuple(states))
-    return inventory.with_findings(findings)
+    return inventory.with_findings(_about_unavailable(states))
+
+
+def _about_unavailable(states: list[ProviderState]) -> list[Finding]:
+    """Give each unavailable provider a finding. Those that only lack their GPU share one."""
+    without_gpu = []
+    findings = []
+    for state in states:
+        if state.status != "unavailable":
+            continue
+        if lacks_gpu(describe_provider(state.ort_name)):
+            without_gpu.append(state.provider)
+        else:
+            message = f"{state.provider}: {state.reason}."
+            findings.append(
+                Finding(
+                    "provider-unavailable",
+                    "info",
+                    message,
+                    state.remedy,
+                    subject=state.provider,
+                    data={"reason": state.reason},
+                )
+            )
+    return unused_providers(without_gpu) + findings
 
 
 def state_of(target: Target) -> ProviderState:
-
-    name, ort_name = target.label, target.provider.ort_name
-    if skip := target.provider.skip:
-        return ProviderState(provider=name, ort_name=ort_name, status="skipped", reason=skip)
+    """Try one provider on the built-in sample."""
+    state = ProviderState(provider=target.label, ort_name=target.provider.ort_name, status="ok")
+    if target.provider.skip:
+        return replace(state, status="skipped", reason=target.provider.skip)
     try:
-        found = probe(target)
+        probed = probe(target)
     except ProviderError as error:
-        return ProviderState(
-            provider=name,
-            ort_name=ort_name,
-            status="unavailable",
-            reason=error.reason,
-            remedy=error.remedy,
-        )
-    state = ProviderState(provider=name, ort_name=ort_name, status="ok", evidence=found.evidence)
-    if found.limit:
-        reason = f"it runs only some models, and not the built-in sample: {found.limit.reason}"
-        return replace(state, reason=reason, remedy=found.limit.remedy)
+        return replace(state, status="unavailable", reason=error.reason, remedy=error.remedy)
+    state = replace(state, evidence=probed.evidence)
+    if probed.limit:
+        reason = f"it runs only some models, and not the built-in sample: {probed.limit.reason}"
+        return replace(state, reason=reason, remedy=probed.limit.remedy)
     return state
 
 
@@ -140,35 +149,51 @@ def _component(name: str, interpreter: Interpreter) -> Component:
 
 
 def fetch_runtimes(pythons: Paths) -> None:
-    for interpreter in map(inspect_interpreter, as_paths(pythons) or [""]):
+    """Download ONNX Runtime for each of these interpreters that has none, or else for this one."""
+    for python in as_paths(pythons) or [""]:
+        interpreter = inspect_interpreter(python)
         if not interpreter.has_runtime:
             fetching.fetch(RUNTIME, interpreter.python, interpreter.version)
 
 
 def fetch_needed(machine: Machine, named: list[str]) -> None:
-    """The named providers or, with none named, a stand-in for each kind that the lessons lack."""
+    """Download the named providers, or else a stand-in for each kind that the lessons lack."""
+    if named:
+        wanted = [machine.find(name.partition(":")[0]) for name in named]
+    else:
+        wanted = _stand_ins(machine, _has_device_memory) + _stand_ins(machine, _compiles_models)
     interpreter = machine.main.interpreter
-
-    def none_works(suits: Callable[[Provider], object]) -> bool:
-        suitable = [t for t in resolve(None, None, machine) if suits(t.provider)]
-        return all(state_of(target).status != "ok" for target in suitable)
-
-    wanted = [machine.find(name.partition(":")[0]) for name in named]
-    on_software = [provider for provider in PROVIDERS if provider.has_emulator]
-    for suits in () if named else _NEEDED_BY_LESSONS:
-        wanted += filter(suits, on_software) if none_works(suits) else ()
     for provider in wanted:
-        at_hand = machine.main.includes(provider) or interpreter.plugin_file(provider)
-        component = None if at_hand else provider.fetched("plugin") or provider.fetched("build")
-        needs_driver = provider.uses_vulkan and interpreter.lacks_vulkan_gpu
-        for each in filter(None, (component, SOFTWARE_GPU if needs_driver else None)):
-            with _optional():
-                fetching.fetch(each, interpreter.python, interpreter.version)
+        for component in _missing_components(provider, machine):
+            try:
+                fetching.fetch(component, interpreter.python, interpreter.version)
+            except WorkbenchError as error:
+                announce(f"{error.cause} Continuing without it.")
 
 
-@contextlib.contextmanager
-def _optional() -> Iterator[None]:
-    try:
-        yield
-    except WorkbenchError as error:
-        announce(f"{error.cause} Continuing without it.")
+def _has_device_memory(provider: Provider) -> bool:
+    return bool(provider.memory)
+
+
+def _compiles_models(provider: Provider) -> bool:
+    return bool(provider.writes_context and provider.accelerator)
+
+
+def _stand_ins(machine: Machine, suits: Callable[[Provider], bool]) -> list[Provider]:
+    """Return the suitable providers that run in software, unless a suitable one works already."""
+    for target in resolve(None, None, machine):
+        if suits(target.provider) and state_of(target).status == "ok":
+            return []
+    return [provider for provider in PROVIDERS if provider.has_emulator and suits(provider)]
+
+
+def _missing_components(provider: Provider, machine: Machine) -> list[Component]:
+    interpreter = machine.main.interpreter
+    missing = []
+    if not (machine.main.includes(provider) or interpreter.plugin_file(provider)):
+        component = provider.fetched("plugin") or provider.fetched("build")
+        if component:
+            missing.append(component)
+    if provider.uses_vulkan and interpreter.lacks_vulkan_gpu:
+        missing.append(SOFTWARE_GPU)
+    return missing

@@ -11,7 +11,7 @@ from workbench.runtime.machine import survey_machine
 
 
 def run_check(name: str, label: str, nvidia_gpus: int) -> tuple[CheckStatus, str, str]:
-    """Its status, what it saw, and the log of a failure."""
+    """Run that check, and return its status, what it saw, and the log of a failure."""
     try:
         [target] = resolve(label, None, survey_machine())
         with scratch_folder() as folder:
@@ -25,9 +25,8 @@ def run_check(name: str, label: str, nvidia_gpus: int) -> tuple[CheckStatus, str
 
 
 def described(error: Exception) -> tuple[str, str]:
-    """Its cause and its log."""
-
-    cause = (
-        error.reason if isinstance(error, WorkbenchError) else f"{type(error).__name__}: {error}"
-    )
-    return cause, "".join([*traceback.format_exception(error), getattr(error, "log", "")])
+    """Return the cause of an unexpected error, and its traceback followed by its log."""
+    log = "".join(traceback.format_exception(error)) + getattr(error, "log", "")
+    if isinstance(error, WorkbenchError):
+        return error.reason, log
+    return f"{type(error).__name__}: {error}", log

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 Tensors = dict[str, NDArray[Any]]
 
-ROWS, WIDTH = 4, 64
-TENSOR_BYTES = ROWS * WIDTH * 4
+ROWS = 4
+WIDTH = 64
+TENSOR_BYTES = ROWS * WIDTH * np.dtype(np.float32).itemsize
 _HEADER = '<ir_version: 8, opset_import: ["": 17]>'
 _DENSE = """dense (float[{shape}] x, float[{shape}] guide) => (float[{shape}] y) {{
     a = MatMul(x, first) b = Tanh(a) c = Add(b, guide) d = MatMul(c, second) y = Tanh(d)
@@ -22,41 +23,43 @@ _CONVOLUTION = """convolution (float[1, 4, 16, 16] x) => (float[1, 4, 16, 16] y)
 }"""
 
 
-def _random(seed: int, names: str, *shape: int, scale: float = 1) -> Tensors:
+def _random(seed: int, names: list[str], shape: tuple[int, ...], scale: float = 1) -> Tensors:
     random = np.random.default_rng(seed)
-    return {name: scale * random.standard_normal(shape, np.float32) for name in names.split()}
+    return {name: scale * random.standard_normal(shape, np.float32) for name in names}
 
 
 def _dense_weights() -> Tensors:
     # Small enough that rounding errors shrink from step to step of a loop.
-    return _random(0, "first second", WIDTH, WIDTH, scale=0.1)
+    return _random(0, ["first", "second"], (WIDTH, WIDTH), scale=0.1)
 
 
 def _write(file: Path, graph: str, weights: Tensors) -> Path:
     model = onnx.parser.parse_model(_HEADER + graph)
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in weights.items())
+    for name, values in weights.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
     model.doc_string = uuid.uuid4().hex  # No cache has seen it.
     onnx.save(model, file)
     return file
 
 
 def dense(file: Path, rows: int | str = ROWS) -> Path:
-    """Only MatMul, Add and Tanh, so that it needs no library for convolutions."""
+    """Write a model of only MatMul, Add and Tanh, which needs no library for convolutions."""
     return _write(file, _DENSE.format(shape=f"{rows}, {WIDTH}"), _dense_weights())
 
 
 def convolution(file: Path) -> Path:
-    return _write(file, _CONVOLUTION, _random(0, "first second", 4, 4, 3, 3, scale=0.2))
+    """Write a model of two convolutions."""
+    return _write(file, _CONVOLUTION, _random(0, ["first", "second"], (4, 4, 3, 3), scale=0.2))
 
 
 def dense_inputs(seed: int) -> Tensors:
-    return _random(seed + 1, "x guide", ROWS, WIDTH)
+    """Make one set of inputs for `dense`."""
+    return _random(seed + 1, ["x", "guide"], (ROWS, WIDTH))  # The weights have seed 0.
 
 
 def dense_error(inputs: Tensors, output: Any) -> float:
-    """The relative L2 error of an output of `dense`."""
+    """Return the relative L2 error of an output of `dense`."""
     weights = _dense_weights()
-    wanted = np.tanh(
-        (np.tanh(inputs["x"] @ weights["first"]) + inputs["guide"]) @ weights["second"]
-    )
+    hidden = np.tanh(inputs["x"] @ weights["first"]) + inputs["guide"]
+    wanted = np.tanh(hidden @ weights["second"])
     return float(np.linalg.norm(output - wanted) / np.linalg.norm(wanted))

@@ -14,7 +14,8 @@ _RECIPE_USER = """import runpy, sys
 sys.modules["workbench"] = None
 import numpy as np
 recipe = runpy.run_path(sys.argv[1])
-session, outputs = recipe["load"](), []
+session = recipe["load"]()
+outputs = []
 for file in sys.argv[3:]:
     outputs.append(np.array(recipe["run"](session, dict(np.load(file)))[0]))
 np.save(sys.argv[2], outputs)
@@ -34,28 +35,39 @@ for _ in range({WATCHED_RUNS}):
 
 
 def recipe_user(folder: Path) -> list[str]:
-    """It takes a recipe, a file for the outputs, and files of inputs."""
-    (script := folder / "use_recipe.py").write_text(_RECIPE_USER, "utf-8")
+    """Write a program that uses a recipe, and return its command.
+
+    It takes the recipe, a file for the outputs, and files of inputs.
+    """
+    script = folder / "use_recipe.py"
+    script.write_text(_RECIPE_USER, "utf-8")
     return [sys.executable, str(script)]
 
 
 def recipe_environment(target: Target) -> dict[str, str]:
-    """With what the workbench fetched on the paths, as if the user had installed it."""
-    plan, variables = target.runtime_plan, dict(os.environ)
-    software = needed_environment(target)
-    libraries = "PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH"
-    first = {
-        "PYTHONPATH": [*plan.paths, *(str(Path(f).parents[1]) for f in plan.plugins.values())],
-        libraries: [software.pop(libraries, ""), *plan.library_folders],
+    """Put what the workbench fetched on the paths, as if the user had installed it."""
+    plan = target.runtime_plan
+    needed = needed_environment(target)
+    library_path = "PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH"
+    plugin_packages = [str(Path(file).parents[1]) for file in plan.plugins.values()]
+    searched_first = {
+        "PYTHONPATH": [*plan.paths, *plugin_packages],
+        library_path: [needed.pop(library_path, ""), *plan.library_folders],
     }
-    for name, folders in first.items():
+    variables = dict(os.environ)
+    for name, folders in searched_first.items():
         variables[name] = os.pathsep.join(filter(None, [*folders, variables.get(name)]))
-    return variables | software
+    return variables | needed
 
 
 def watched_program(folder: Path, target: Target) -> list[str]:
-    """It takes a model and a file of inputs."""
+    """Write a program that runs a model on the provider, and return its command.
+
+    It takes the model and a file of inputs.
+    """
     plans = [dataclasses.asdict(target.runtime_plan), dataclasses.asdict(target.session_plan({}))]
-    (folder / "plans.json").write_text(json.dumps(plans), "utf-8")
-    (script := folder / "program.py").write_text(_WATCHED, "utf-8")
-    return [sys.executable, str(script), str(folder / "plans.json")]
+    plans_file = folder / "plans.json"
+    plans_file.write_text(json.dumps(plans), "utf-8")
+    script = folder / "program.py"
+    script.write_text(_WATCHED, "utf-8")
+    return [sys.executable, str(script), str(plans_file)]

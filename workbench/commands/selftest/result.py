@@ -13,6 +13,8 @@ _STATUSES = get_args(CheckStatus)
 
 
 class CheckResult(Record, frozen=True, kw_only=True):
+    """How one check went, on one provider."""
+
     name: str
     provider: str | None  # None for a check of the whole machine
     status: CheckStatus
@@ -22,38 +24,50 @@ class CheckResult(Record, frozen=True, kw_only=True):
 
     @property
     def subject(self) -> str:
-        emulated = " (emulated)" if self.evidence == "emulated" else ""
-        return f"{self.provider or 'this machine'}{emulated}"
+        """What was checked, as it is shown."""
+        name = self.provider or "this machine"
+        if self.evidence == "emulated":
+            return f"{name} (emulated)"
+        return name
 
 
 class SelfTest(Result, frozen=True, kw_only=True, tag="selftest"):
+    """Every check of every provider, with what `doctor` says of the machine."""
+
     passed: bool
     checks: tuple[CheckResult, ...]
     diagnosis: Diagnosis | None = None  # None if `doctor` itself failed
 
     @property
     def headline(self) -> str:
-        counts = Counter(each.status for each in self.checks)
-        ran = [each for each in self.checks if each.provider and each.status != "skipped"]
-        where = ", ".join(dict.fromkeys(each.subject for each in ran)) or "no provider"
+        counts = Counter(check.status for check in self.checks)
+        ran = [check for check in self.checks if check.provider and check.status != "skipped"]
+        where = ", ".join(dict.fromkeys(check.subject for check in ran)) or "no provider"
         failed = counts["failed"] or "none"
-        skipped = f" {counts['skipped']} did not apply." if counts["skipped"] else ""
-        return (
-            f"{counted(counts['passed'], 'check')} passed and {failed} failed, on {where}.{skipped}"
-        )
+        text = f"{counted(counts['passed'], 'check')} passed and {failed} failed, on {where}."
+        if counts["skipped"]:
+            text += f" {counts['skipped']} did not apply."
+        return text
 
     def rows(self) -> list[Row]:
-        return [
-            {"on": subject, **{name: sum(r["status"] == name for r in rows) for name in _STATUSES}}
-            for subject, rows in self._by_subject().items()
-        ]
+        rows: list[Row] = []
+        for subject, checks in self._by_subject().items():
+            counts = Counter(check.status for check in checks)
+            rows.append({"on": subject, **{status: counts[status] for status in _STATUSES}})
+        return rows
 
     def more_tables(self) -> dict[str, list[Row]]:
-        return {f"Checks on {subject}": rows for subject, rows in self._by_subject().items()}
+        tables = {}
+        for subject, checks in self._by_subject().items():
+            tables[f"Checks on {subject}"] = [_row(check) for check in checks]
+        return tables
 
-    def _by_subject(self) -> dict[str, list[Row]]:
-        grouped: dict[str, list[Row]] = {}
-        for each in self.checks:
-            row: Row = {"check": each.name, "status": each.status, "detail": each.detail}
-            grouped.setdefault(each.subject, []).append(row)
+    def _by_subject(self) -> dict[str, list[CheckResult]]:
+        grouped: dict[str, list[CheckResult]] = {}
+        for check in self.checks:
+            grouped.setdefault(check.subject, []).append(check)
         return grouped
+
+
+def _row(check: CheckResult) -> Row:
+    return {"check": check.name, "status": check.status, "detail": check.detail}
