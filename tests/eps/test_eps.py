@@ -1,6 +1,7 @@
 """All that is particular to a provider is in its module, and its errors are data."""
 
 import ast
+import dataclasses
 import json
 import os
 import shutil
@@ -10,15 +11,21 @@ import sys
 import pytest
 from support import ROOT
 
-from workbench.eps import PROVIDERS
+from workbench.eps import PROVIDERS, Provider
 
 PACKAGE = ROOT / "workbench"
-SPELLINGS = {
-    spelling
-    for each in PROVIDERS
-    if not each.is_cpu
-    for spelling in (each.name, each.ort_name, each.binary, each.plugin, each.memory, *each.aliases)
-} - {None, "pybind11_state"}
+
+
+def provider_spellings():
+    spellings = set()
+    for provider in PROVIDERS:
+        if not provider.is_cpu:
+            spellings |= {provider.name, provider.ort_name, *provider.aliases}
+            spellings |= {provider.binary, provider.plugin, provider.memory}
+    return spellings - {None, "pybind11_state"}
+
+
+SPELLINGS = provider_spellings()
 SAVED_KEYS = {("worker/nvidia.py", "cuda"), ("runtime/fetching.py", "cuda")}  # the driver's version
 FOLDERS = {file.parent.relative_to(PACKAGE).as_posix() for file in PACKAGE.rglob("*.py")} - {"eps"}
 
@@ -37,6 +44,16 @@ def test_no_python_module_outside_eps_names_a_provider(folder):
 def test_each_file_of_errors_has_the_name_of_a_provider():
     files = (PACKAGE / "diagnosis" / "known" / "providers").iterdir()
     assert {file.name for file in files} <= {f"{provider.name}.toml" for provider in PROVIDERS}
+
+
+def test_a_providers_class_overrides_only_what_the_base_has():
+    """A misspelt name would be ignored, and so would a field, which the constructor sets."""
+    fields = {field.name for field in dataclasses.fields(Provider)}
+    special_cases = vars(Provider).keys() - fields
+    for provider in PROVIDERS:
+        if type(provider) is not Provider:
+            overridden = {name for name in vars(type(provider)) if not name.startswith("_")}
+            assert overridden <= special_cases, provider.name
 
 
 ACME = """from workbench.eps.provider import Provider, options_of

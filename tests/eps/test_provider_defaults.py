@@ -57,7 +57,8 @@ def test_a_captured_directml_graph_gets_no_tensors_from_another_adapter(
     monkeypatch, options, count, is_near
 ):
     monkeypatch.setattr(plugins.ort, "get_ep_devices", adapters(count), raising=False)
-    plan, session = capturing_directml(options).session_plan({}), SimpleNamespace(io_binding=dict)
+    plan = capturing_directml(options).session_plan({})
+    session = SimpleNamespace(io_binding=dict)
     if is_near:
         Replaying(session, plan)
     else:

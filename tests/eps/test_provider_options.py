@@ -107,5 +107,5 @@ def test_option_names_are_in_the_installed_binaries(name):
 def test_option_names_are_in_the_binaries_of_other_wheels(wheel, name, platform):
     provider = find_provider(name)
     with zipfile.ZipFile(wheel(provider.wheel, platform)) as archive:
-        member = next(each for each in archive.namelist() if f"_{provider.binary}." in each)
+        member = next(name for name in archive.namelist() if f"_{provider.binary}." in name)
         assert absent_from(archive.read(member), provider) == []

@@ -48,12 +48,12 @@ def test_the_build_that_is_fetched_suits_the_driver(monkeypatch, driver, build):
 def test_the_plugins_own_cuda_runtime_is_loaded(wheel, empty_cache, tmp_path, monkeypatch):
     [package] = RTX.download.packages_for_cuda_12
     with zipfile.ZipFile(wheel(package, "manylinux_2_28_x86_64")) as archive:
-        small = [each for each in archive.infolist() if each.file_size < 10**7]
+        small = [member for member in archive.infolist() if member.file_size < 10**7]
         archive.extractall(folder := RTX.download.folder(), small)
-    [own] = folder.glob("*/libcudart.so.12.*")
+    [shipped] = folder.glob("*/libcudart.so.12.*")
     [target] = resolve(RTX.name, None, survey_machine())
     with target.runtime.worker(60, RTX) as child:
-        assert str(own) in Path(f"/proc/{child.pid}/maps").read_text()
+        assert str(shipped) in Path(f"/proc/{child.pid}/maps").read_text()
 
     model = ModelVariant("original", open_model(dense_model(tmp_path / "m.onnx")))
     recipe = write_recipe(
@@ -70,4 +70,4 @@ def test_the_plugins_own_cuda_runtime_is_loaded(wheel, empty_cache, tmp_path, mo
     assert RTX.name in diagnosis.facts["plugins"] and RTX.name in diagnosis.libraries
     monkeypatch.setenv("PYTHONPATH", str(folder))
     command = [sys.executable, "-c", USE_RECIPE + LOADED, recipe]
-    assert str(own) in subprocess.check_output(command, text=True).split()
+    assert str(shipped) in subprocess.check_output(command, text=True).split()

@@ -7,12 +7,13 @@ from workbench.measure import agreement
 from workbench.measure.agreement import Allowance, relative_error
 from workbench.measure.reference import Reference
 
-A, B = np.array([1.0, 2.0, 3.0]), np.array([3.0, -1.0, 0.5])
+A = np.array([1.0, 2.0, 3.0])
+B = np.array([3.0, -1.0, 0.5])
 
 
 def judge(candidate, expected=(A, B), tolerance=1e-4):
-    reference = Reference.of([None] * 2, [{"y": each} for each in expected])
-    return reference.judge([{"y": each} for each in candidate], Allowance(tolerance))
+    reference = Reference.of([None] * 2, [{"y": output} for output in expected])
+    return reference.judge([{"y": output} for output in candidate], Allowance(tolerance))
 
 
 def test_rounding_matches_and_more_does_not():
@@ -77,30 +78,31 @@ def detections():
 
 def test_ruined_channels_are_named_though_the_whole_is_close():
     keep = (np.arange(12) < 4)[:, None]
-    found = streamed((each, each * keep) for each in (detections() for _ in range(4)))
-    assert found.cosine > 0.9999 and (found.verdict, found.cause) == ("differ", "slices")
-    assert found.detail == "channels 4 to 11 of output 'y' are constant"
+    outputs = [detections() for _ in range(4)]
+    check = streamed((output, output * keep) for output in outputs)
+    assert check.cosine > 0.9999 and (check.verdict, check.cause) == ("differ", "slices")
+    assert check.detail == "channels 4 to 11 of output 'y' are constant"
 
 
 @pytest.mark.parametrize("sets", [2, 8, 100])
 def test_a_small_column_that_is_lost(sets):
     rows = RANDOM.standard_normal((sets, 1, 6)) * [1e4, 1e4, 1e4, 1e4, 1e4, 0.5]
-    found = streamed((row, row * [1, 1, 1, 1, 1, 0]) for row in rows)
-    assert found.detail == "column 5 of output 'y' is constant"
+    check = streamed((row, row * [1, 1, 1, 1, 1, 0]) for row in rows)
+    assert check.detail == "column 5 of output 'y' is constant"
 
 
 def test_a_signal_that_is_lost_on_top_of_a_large_offset():
     values = 1000 + RANDOM.standard_normal((4, 8, 50))
-    assert streamed((each, np.round(each, -1)) for each in values).cause == "slices"
+    assert streamed((output, np.round(output, -1)) for output in values).cause == "slices"
 
 
 def test_one_ruined_row_in_one_of_many_sets():
     expected = RANDOM.standard_normal((50, 64, 96))
     actual = noisy(expected, 0.02)
     actual[31, 7] = 0
-    found = streamed(zip(expected, actual, strict=True))
-    assert found.detail == "on set 31, row 7 of output 'y' is constant"
-    assert found.cosine > 0.98 and found.vector_cosine == 0
+    check = streamed(zip(expected, actual, strict=True))
+    assert check.detail == "on set 31, row 7 of output 'y' is constant"
+    assert check.cosine > 0.98 and check.vector_cosine == 0
 
 
 def softmax(logits):
@@ -120,7 +122,8 @@ def softmax(logits):
 )
 def test_rounding_of_near_zero_slices_raises_no_alarm(shape, ending, sets):
     inner = RANDOM.standard_normal((sets, *shape))
-    expected, actual = ending(inner), ending(noisy(inner, 0.03))
+    expected = ending(inner)
+    actual = ending(noisy(inner, 0.03))
     step = np.ptp(actual) / 255
     assert streamed(zip(expected, np.round(actual / step) * step, strict=True)).verdict == "match"
 
@@ -130,13 +133,13 @@ def test_labels_are_counted_over_all_sets_against_their_own_limit():
         return streamed((np.array([n]), np.array([n + (n % every == 5)])) for n in range(200))
 
     assert with_changes(200).verdict == "match"
-    found = with_changes(11)
-    assert (found.cause, found.labels_changed) == ("labels", 0.09) and "L2" not in found.detail
+    check = with_changes(11)
+    assert (check.cause, check.labels_changed) == ("labels", 0.09) and "L2" not in check.detail
 
 
 def test_a_rare_class_that_vanishes():
     masks = RANDOM.random((4, 100, 100)) < 0.005
-    assert streamed((each, each & False) for each in masks).cause == "labels"
+    assert streamed((mask, mask & False) for mask in masks).cause == "labels"
 
 
 def test_a_few_labels_do_not_prove_a_lossy_conversion():
@@ -150,22 +153,22 @@ def test_zeros_of_many_shapes_prove_nothing():
 def test_outputs_that_vary_less_than_a_loose_tolerance_still_count_if_they_are_followed():
     expected = noisy(np.tile(RANDOM.standard_normal(100), (8, 1, 1)), 0.03)
     assert streamed(zip(expected, noisy(expected, 0.02), strict=True)).verdict == "match"
-    assert streamed((each, expected[0]) for each in expected).verdict != "match"
+    assert streamed((output, expected[0]) for output in expected).verdict != "match"
 
 
 def test_scores_report_their_best_classes():
     expected = np.tile(np.arange(10.0), (4, 1))
     actual = expected.copy()
     actual[0, 8] = 9.5
-    found = streamed([(expected, actual)], roles=agreement.Roles(scores=frozenset("y")))
-    assert (found.top1_changed, found.top5_kept) == (0.25, 1)
+    check = streamed([(expected, actual)], roles=agreement.Roles(scores=frozenset("y")))
+    assert (check.top1_changed, check.top5_kept) == (0.25, 1)
 
 
 def test_memory_does_not_grow_with_the_number_of_sets():
     def peak(sets):
         tracemalloc.start()
         made = (RANDOM.standard_normal((1, 20, 256)) for _ in range(sets))
-        streamed((each, noisy(each, 0.01)) for each in made)
+        streamed((output, noisy(output, 0.01)) for output in made)
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return most
@@ -175,4 +178,4 @@ def test_memory_does_not_grow_with_the_number_of_sets():
 
 def test_a_waveform_may_be_far_off_at_a_quiet_sample():
     waves = [np.sin(np.arange(n) / 9) * np.linspace(0, 1, n) ** 4 for n in (5000, 6000, 7000)]
-    assert streamed((each, noisy(each, 0.01)) for each in waves).verdict == "match"
+    assert streamed((wave, noisy(wave, 0.01)) for wave in waves).verdict == "match"

@@ -39,9 +39,9 @@ def logits(count, swapped=0, margin=1.0):
 
 @pytest.mark.parametrize("loose", [{}, {"min_cosine": 0.9}, {"tolerance": 0.9, "is_given": True}])
 def test_no_limit_on_the_distance_excuses_changed_answers(loose):
-    found = judged(*logits(100, swapped=3), {"scores": Y}, **loose)
-    assert (found.verdict, found.cause, found.worst_set) == ("differ", "answers", "set 0")
-    assert (found.answers, found.answers_changed) == (100, 0.03) and found.cosine > 0.999
+    check = judged(*logits(100, swapped=3), {"scores": Y}, **loose)
+    assert (check.verdict, check.cause, check.worst_set) == ("differ", "answers", "set 0")
+    assert (check.answers, check.answers_changed) == (100, 0.03) and check.cosine > 0.999
 
 
 @pytest.mark.parametrize(
@@ -58,30 +58,31 @@ def test_no_limit_on_the_distance_excuses_changed_answers(loose):
     ],
 )
 def test_the_limit_and_how_many_answers_it_takes_to_show_it(count, swapped, limit, verdict):
-    found = judged(*logits(count, swapped), {"scores": Y}, max_changed=limit)
-    assert found.verdict == verdict
-    assert verdict != "unproven" or f"at least {200 if limit else 50}" in found.detail
+    check = judged(*logits(count, swapped), {"scores": Y}, max_changed=limit)
+    assert check.verdict == verdict
+    assert verdict != "unproven" or f"at least {200 if limit else 50}" in check.detail
 
 
 def test_close_calls_are_counted_and_do_not_fail():
-    clear, close = logits(60), logits(40, swapped=40, margin=0.5)
+    clear = logits(60)
+    close = logits(40, swapped=40, margin=0.5)
     old, new = (np.concatenate(pair) for pair in zip(clear, close, strict=True))
-    found = judged(old, new, {"scores": Y})
-    assert found.verdict == "match"
-    assert found.loss_text == "40 of 100 best classes or tokens changed, and 0 of the 60 clear ones"
+    check = judged(old, new, {"scores": Y})
+    assert check.verdict == "match"
+    assert check.loss_text == "40 of 100 best classes or tokens changed, and 0 of the 60 clear ones"
 
 
 def test_sets_that_made_the_conversion_are_not_counted():
     seen = frozenset(f"set {n}" for n in range(60))
-    found = judged(*logits(100), {"scores": Y}, seen_sets=seen)
-    assert (found.verdict, found.answers) == ("unproven", 40) and "beside 60 sets" in found.detail
+    check = judged(*logits(100), {"scores": Y}, seen_sets=seen)
+    assert (check.verdict, check.answers) == ("unproven", 40) and "beside 60 sets" in check.detail
 
 
 @pytest.mark.parametrize(("swapped", "verdict"), [(0, "unproven"), (30, "differ")])
 def test_with_no_other_sets_they_can_condemn_it_and_never_clear_it(swapped, verdict):
     seen = frozenset(f"set {n}" for n in range(100))
-    found = judged(*logits(100, swapped), {"scores": Y}, seen_sets=seen)
-    assert (found.verdict, found.answers) == (verdict, 100)
+    check = judged(*logits(100, swapped), {"scores": Y}, seen_sets=seen)
+    assert (check.verdict, check.answers) == (verdict, 100)
 
 
 def test_probabilities_masked_logits_and_the_classes_of_pixels():
@@ -99,8 +100,8 @@ def test_one_close_frame_misreads_a_line_of_text():
     old[:, 0, 1, 30] = 4.8
     new = old.copy()
     new[:6, 0, 1, 30] = 5.2
-    found = judged(old, new, {"scores": Y})
-    assert (found.cause, found.answer_counts.kind, found.answers_changed) == (
+    check = judged(old, new, {"scores": Y})
+    assert (check.cause, check.answer_counts.kind, check.answers_changed) == (
         "answers",
         "lines",
         0.1,
@@ -111,8 +112,8 @@ def test_one_close_frame_misreads_a_line_of_text():
 @pytest.mark.parametrize(("noise", "verdict"), [(0.05, "match"), (1.5, "differ")])
 def test_a_rerankers_order(rows, noise, verdict):
     old = (100 + 4 * normal(320)).reshape(-1, rows, 1)
-    found = judged(old, old + noise * normal(*old.shape, seed=1), {"scores": Y})
-    assert (found.verdict, found.answer_counts.kind) == (verdict, "ranks") and found.cosine > 0.9
+    check = judged(old, old + noise * normal(*old.shape, seed=1), {"scores": Y})
+    assert (check.verdict, check.answer_counts.kind) == (verdict, "ranks") and check.cosine > 0.9
 
 
 @pytest.mark.parametrize(("lost", "verdict"), [(0, "match"), (10, "differ")])
@@ -121,16 +122,16 @@ def test_detections_count_beside_boxes_and_not_among_the_background(lost, verdic
     old[:, 0, 5, :50] = 0.8
     new = old.copy()
     new[0, 0, 5, :lost] = 0.45
-    found = judged(old, new, {"sigmoids": Y})
-    assert (found.verdict, found.answers, found.answers_changed) == (verdict, 200, lost / 200)
+    check = judged(old, new, {"sigmoids": Y})
+    assert (check.verdict, check.answers, check.answers_changed) == (verdict, 200, lost / 200)
 
 
 @pytest.mark.parametrize(("noise", "verdict"), [(0.02, "match"), (1.5, "differ")])
 def test_neighbours_among_embeddings_that_share_a_large_mean(noise, verdict):
     old = 30 + normal(400, 1, 3, 64)
-    found = judged(old, old + noise * normal(*old.shape, seed=1), {"embeddings": Y})
-    assert (found.verdict, found.answer_counts.kind) == (verdict, "neighbours")
-    assert found.cosine > 0.998
+    check = judged(old, old + noise * normal(*old.shape, seed=1), {"embeddings": Y})
+    assert (check.verdict, check.answer_counts.kind) == (verdict, "neighbours")
+    assert check.cosine > 0.998
     repeated = np.concatenate([old[:10]] * 20)
     assert judged(repeated, repeated + 1e-3, {"embeddings": Y}).verdict == "unproven"
 
@@ -139,8 +140,8 @@ def test_a_waveform_may_shift_but_not_hiss():
     times = np.arange(40_000) / 22_050
     old = [np.sin(2 * np.pi * pitch * times)[None] / 2 for pitch in (200, 310)]
     shifted = [np.roll(sound, 2) for sound in old]
-    found = judged(old, shifted, {}, **FP16)
-    assert found.verdict == "match" and found.error > 3 * FP16["tolerance"]
+    check = judged(old, shifted, {}, **FP16)
+    assert check.verdict == "match" and check.error > 3 * FP16["tolerance"]
     hissing = [sound + normal(*sound.shape) / 8 for sound in old]
     assert judged(old, hissing, {}).cause == "answers"
 
@@ -173,8 +174,8 @@ def test_the_graph_says_what_an_output_means(tmp_path, name, nodes, role):
 
 def test_a_dense_layer_with_no_clear_class_is_not_taken_for_a_classifier():
     old = normal(20, 1, 4) / 100
-    found = judged(old, old + normal(20, 1, 4, seed=1) / 1e4, {"scores": Y, "may_be_scores": Y})
-    assert (found.verdict, found.answers) == ("match", None)
+    check = judged(old, old + normal(20, 1, 4, seed=1) / 1e4, {"scores": Y, "may_be_scores": Y})
+    assert (check.verdict, check.answers) == ("match", None)
 
 
 @pytest.mark.parametrize(

@@ -31,15 +31,12 @@ def rows(count, seed=0):
 
 
 def test_a_model_that_is_wrong_on_one_late_set_of_another_shape_is_named(tmp_path):
-    right, wrong = (
-        write_model(tmp_path / f"{op}.onnx", RELU.replace("Relu", op)) for op in ("Relu", "Abs")
-    )
+    right = write_model(tmp_path / "Relu.onnx", RELU)
+    wrong = write_model(tmp_path / "Abs.onnx", RELU.replace("Relu", "Abs"))
     inputs = saved(tmp_path / "in", [rows(n + 1) * (-1 if n == 23 else 1) for n in range(30)])
     result = wb.select([right, wrong], "cpu", inputs=inputs, **QUICK)
-    assert (
-        result.candidate("Abs.onnx").status == "wrong"
-        and "23.npz" in result.candidate("Abs.onnx").reason
-    )
+    assert result.candidate("Abs.onnx").status == "wrong"
+    assert "23.npz" in result.candidate("Abs.onnx").reason
     assert (result.inputs_supplied, result.inputs_checked) == (30, 30)
 
 
@@ -47,31 +44,25 @@ def test_a_model_that_is_wrong_on_one_late_set_of_another_shape_is_named(tmp_pat
 @pytest.mark.parametrize("is_ragged", [False, True])
 def test_a_provider_that_fails_on_a_later_set_fails_the_gate(tmp_path, is_ragged):
     sets = [np.ones((1 + n * is_ragged, 64), "f") * (1e6 if n == 5 else n + 1) for n in range(7)]
-    model, inputs = write_model(tmp_path / "m.onnx", OPEN, w=WEIGHT), saved(tmp_path / "in", sets)
+    model = write_model(tmp_path / "m.onnx", OPEN, w=WEIGHT)
+    inputs = saved(tmp_path / "in", sets)
     result = wb.select(model, require="qnn", inputs=inputs, fixed_shapes=True, **QUICK)
-    assert (
-        result.passed is False
-        and ("1.npz" if is_ragged else "5.npz") in result.candidate("qnn").reason
-    )
+    assert result.passed is False
+    assert ("1.npz" if is_ragged else "5.npz") in result.candidate("qnn").reason
 
 
 @pytest.mark.qnn
 def test_sizes_are_overridden_for_a_gate_only_when_that_is_asked_for(tmp_path):
-    model, given = (
-        write_model(tmp_path / "m.onnx", OPEN, w=WEIGHT),
-        {"require": "qnn", "allow_emulated": True, "dims": "n=2", **QUICK},
-    )
-    plain, fixed = wb.select(model, **given), wb.select(model, fixed_shapes=True, **given)
+    model = write_model(tmp_path / "m.onnx", OPEN, w=WEIGHT)
+    given = {"require": "qnn", "allow_emulated": True, "dims": "n=2", **QUICK}
+    plain = wb.select(model, **given)
+    fixed = wb.select(model, fixed_shapes=True, **given)
     row = plain.candidate("qnn")
-    assert (plain.passed, row.status, row.needs_fixed_shapes, row.nodes) == (
-        False,
-        "ok",
-        True,
-        {"qnn": 1},
-    )
-    assert (
-        "add_free_dimension_override_by_name('n', 2)" in finding(plain, "needs-fixed-shapes").remedy
-    )
+    assert plain.passed is False
+    assert (row.status, row.needs_fixed_shapes, row.nodes) == ("ok", True, {"qnn": 1})
+    warning = finding(plain, "needs-fixed-shapes")
+    assert (warning.subject, warning.data) == ("qnn", {"dims": {"n": 2}})
+    assert "add_free_dimension_override_by_name('n', 2)" in warning.remedy
     assert fixed.passed and "needs-fixed-shapes" not in finding_ids(fixed)
 
 
@@ -87,7 +78,7 @@ def test_timing_covers_the_mix_and_not_the_first_set(tmp_path):
 
 def test_a_range_generates_a_mix_that_keeps_sides_divisible():
     result = wb.select("sample:encoder", "cpu", dims="sequence=16..64", **QUICK)
-    assert [each.sizes["sequence"] for each in result.by_size] == [16, 32, 48, 64]
+    assert [row.sizes["sequence"] for row in result.by_size] == [16, 32, 48, 64]
     with pytest.raises(wb.WorkbenchError, match="range such as"):
         wb.workload("sample:encoder", dims="sequence=64..16")
 
@@ -107,7 +98,7 @@ def test_the_winner_at_each_size_and_the_cost_of_new_shapes(tmp_path, monkeypatc
     candidates = [wb.Candidate("cpu", label=name) for name in "ab"]
     model = write_model(tmp_path / "m.onnx", RELU)
     steady = wb.select(model, candidates, inputs=[{"x": rows(n)} for n in (1, 9)], **QUICK)
-    assert [each.winner for each in steady.by_size] == ["a", "b"]
+    assert [row.winner for row in steady.by_size] == ["a", "b"]
     # Every shape was seen once, so the next one will be new too.
     assert (steady.winner, steady.candidate("b").median_ms) == ("a", pytest.approx(23))
     assert {"winner-depends-on-size", "new-shapes-cost"} <= finding_ids(steady)
@@ -115,7 +106,8 @@ def test_the_winner_at_each_size_and_the_cost_of_new_shapes(tmp_path, monkeypatc
 
 @pytest.mark.slow
 def test_memory_does_not_grow_with_the_number_of_sets(tmp_path):
-    model, peaks = write_model(tmp_path / "m.onnx", RELU), []
+    model = write_model(tmp_path / "m.onnx", RELU)
+    peaks = []
     for count in (5, 5, 50):
         tracemalloc.start()
         wb.select(model, "cpu", inputs=({"x": rows(20_000, n)} for n in range(count)), budget=0.01)
@@ -129,7 +121,9 @@ def test_past_the_limit_a_sample_covers_the_shapes_and_says_so(tmp_path, monkeyp
     inputs = [{"x": rows(99 if n == 77 else 2, n)} for n in range(100)]
     result = wb.select(write_model(tmp_path / "m.onnx", RELU), "cpu", inputs=inputs, **QUICK)
     assert result.inputs_supplied == 100 and result.inputs_checked <= 12
-    assert result.model.ranges == {"n": (2, 99)} and "inputs-sampled" in finding_ids(result)
+    assert result.model.ranges == {"n": (2, 99)}
+    sampled = finding(result, "inputs-sampled")
+    assert sampled.data == {"checked_sets": result.inputs_checked, "supplied_sets": 100}
 
 
 def test_an_endless_iterator_is_cut_and_says_so(tmp_path, monkeypatch):
@@ -149,9 +143,9 @@ def test_a_sample_keeps_the_first_the_smallest_and_the_largest(tmp_path_factory,
             ((str(n), {"x": np.ones(s)}) for n, s in enumerate(sizes)), folder
         )
     assert count == len(sizes) and kept[0].name == "0"
-    assert {min(sizes), max(sizes)} <= {each.elements for each in kept}
-    assert Counter(each.is_typical for each in kept)[True] == min(most, count)
-    assert set(folder.iterdir()) == {each.file for each in kept}
+    assert {min(sizes), max(sizes)} <= {input_set.elements for input_set in kept}
+    assert Counter(input_set.is_typical for input_set in kept)[True] == min(most, count)
+    assert set(folder.iterdir()) == {input_set.file for input_set in kept}
     assert sorted(input_sets.by_coverage(kept)) == list(range(len(kept)))
 
 
@@ -195,9 +189,8 @@ def test_a_broken_metric_is_the_users_error(tmp_path, body, message):
 
 @pytest.mark.slow
 def test_the_gate_fails_on_other_weights(tmp_path, cli):
-    before, after = (
-        dense_model(tmp_path / name / "m.onnx", n) for n, name in enumerate(("old", "new"))
-    )
+    before = dense_model(tmp_path / "old" / "m.onnx", 0)
+    after = dense_model(tmp_path / "new" / "m.onnx", 1)
     done = cli(
         "select", before, after, "--provider", "cpu", "--max-regression", "5%", "--budget", 0.1
     )
@@ -209,7 +202,8 @@ def test_the_gate_fails_on_other_weights(tmp_path, cli):
 @pytest.mark.parametrize(("factor", "passed"), [(1.0, True), (1.03, True), (1.1, False)])
 @pytest.mark.slow
 def test_the_gate_pools_several_sessions_of_each_model(tmp_path, monkeypatch, factor, passed):
-    random, seen = np.random.default_rng(0), set()
+    random = np.random.default_rng(0)
+    seen = set()
 
     def time(self, seconds, most):
         seen.add(self.process.worker.pid)

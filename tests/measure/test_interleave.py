@@ -14,7 +14,9 @@ class Machine:
     """A clock whose pace drifts, and a record of whose turn it was."""
 
     def __init__(self, seed, drift=0.0):
-        self.now, self.turns, self.drift = 0.0, [], drift
+        self.now = 0.0
+        self.turns = []
+        self.drift = drift
         self.random = np.random.default_rng(seed)
 
     def __call__(self):
@@ -23,10 +25,14 @@ class Machine:
 
 class Runner:
     def __init__(self, machine, ms, noise=0.0, warm_up_calls=0):
-        self.machine, self.ms, self.noise, self.cold = machine, ms, noise, warm_up_calls
+        self.machine = machine
+        self.ms = ms
+        self.noise = noise
+        self.cold = warm_up_calls
 
     def time(self, seconds, most):
-        machine, samples = self.machine, []
+        machine = self.machine
+        samples = []
         pace = (1 + machine.drift * np.sin(machine.now / 3)) * machine.random.lognormal(
             0, self.noise
         )
@@ -72,7 +78,8 @@ def test_warm_up_is_left_out():
 
 def test_a_noisy_benchmark_ends_with_the_budget_and_shuffles_its_turns():
     machine = Machine(0)
-    a, b = Runner(machine, 2, noise=0.5), Runner(machine, 2, noise=0.5)
+    a = Runner(machine, 2, noise=0.5)
+    b = Runner(machine, 2, noise=0.5)
     result = benchmark({"a": a, "b": b}, 4, clock=machine)[0]
     assert result.stopped == "budget" and 4 <= machine.now < 4.5
     assert set(machine.turns[2::2]) == {a, b}

@@ -66,7 +66,7 @@ def test_calibration_says_what_it_left_out(tmp_path, monkeypatch):
 def planned(tmp_path, text):
     (file := tmp_path / "grid.yaml").write_text(f"models: sample:encoder\n{text}")
     runs, out = read_grid(file)
-    return [each.parameters for each in runs], out
+    return [run.parameters for run in runs], out
 
 
 def test_a_sweep_gives_each_run_only_the_options_of_its_providers(tmp_path):

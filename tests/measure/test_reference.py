@@ -11,6 +11,7 @@ from support import QUICK, RELU, dense_model, finding, finding_ids, write_model
 import workbench as wb
 from workbench.measure.agreement import Allowance, judge
 from workbench.measure.experiment import Experiment
+from workbench.measure.reference_run import recorded_again
 from workbench.measure.runner import Runner
 from workbench.measure.self_checks import LEVEL, UNOPTIMIZED
 
@@ -36,7 +37,7 @@ def uniform(*shape, seed=0):
 
 def findings_of(model, **settings):
     with Experiment(model, "cpu", wb.Settings.parse(settings)) as experiment:
-        return {each.id: each for each in experiment.findings if each.id in SELF_CHECKS}
+        return {check.id: check for check in experiment.findings if check.id in SELF_CHECKS}
 
 
 def quantized(model, name, **options):
@@ -79,7 +80,7 @@ def test_a_rearranged_set_cannot_condemn_a_conversion(tmp_path):
 def test_one_supplied_set_is_joined_only_by_a_probe(tmp_path):
     settings = wb.Settings.parse({"inputs": {"x": normal(1, 64)}})
     with Experiment(dense_model(tmp_path / "m.onnx"), "cpu", settings, is_thorough=True) as made:
-        assert [each.is_probe for each in made.reference.sets] == [False, True]
+        assert [input_set.is_probe for input_set in made.reference.sets] == [False, True]
         agreement = made.verify(made.runner(made.cpu)).agreement
     assert (agreement.verdict, agreement.sets) == ("match", 1)
 
@@ -114,9 +115,10 @@ def test_a_probe_shows_whether_the_outputs_follow(values, answer, verdict):
 @pytest.mark.network
 def test_a_faulty_optimizer_is_named_with_a_setting_that_works(pad_then_pool, faulty_python):
     result = wb.select(pad_then_pool, "cpu", python=faulty_python, **QUICK)
-    found = finding(result, "optimizer-changes-outputs")
-    assert result.candidate("cpu").status == "wrong" and "Pad_Fusion" in found.message
-    setting = found.remedy.split("`")[1].removeprefix("--session-option ")
+    fault = finding(result, "optimizer-changes-outputs")
+    assert result.candidate("cpu").status == "wrong"
+    assert (fault.subject, fault.data["optimizer"]) == ("pool.onnx", "Pad_Fusion")
+    setting = fault.remedy.split("`")[1].removeprefix("--session-option ")
     for cure in (setting, f"{LEVEL}={UNOPTIMIZED}"):
         assert not findings_of(pad_then_pool, python=faulty_python, session_options=cure)
 
@@ -207,6 +209,17 @@ def test_diverge_uses_both_candidates_and_refuses_a_third(layers):
         wb.diverge(layers, provider=candidates)
 
 
+def test_recording_again_leaves_the_experiments_reference_as_it_was(tmp_path):
+    model = write_model(tmp_path / "relu.onnx", RELU)
+    other = write_model(tmp_path / "neg.onnx", RELU.replace("Relu", "Neg"))
+    settings = wb.Settings.parse({"inputs": {"x": np.float32([[1, 2, -3, -4]])}})
+    with Experiment(model, "cpu", settings) as experiment:
+        runner = experiment.runner(experiment.cpu, other).activate()
+        again = recorded_again(experiment.reference, runner, experiment.workload.graph, "other")
+        assert again.outputs[0]["y"].tolist() == [[-1, -2, 3, 4]]
+        assert experiment.reference.outputs[0]["y"].tolist() == [[1, 2, 0, 0]]
+
+
 def test_diverge_names_the_node_that_adds_the_error_and_not_the_next(tmp_path):
     graph = "g (float[64] x) => (float[64] y) { [scale] a = Mul(x, w) [square] y = Mul(a, a) }"
     right = write_model(tmp_path / "a.onnx", graph, w=np.float32(1))
@@ -217,14 +230,18 @@ def test_diverge_names_the_node_that_adds_the_error_and_not_the_next(tmp_path):
 def test_saturation_is_put_down_to_the_matmul_and_the_cpu(layers):
     model = quantized(layers, "q.onnx", weight_type=quantization.QuantType.QInt8)
     given = {"x": uniform(32, 256)}
-    exact, got = (ort.InferenceSession(each).run(None, given)[0] for each in (layers, model))
+    [exact] = ort.InferenceSession(layers).run(None, given)
+    [got] = ort.InferenceSession(model).run(None, given)
     if np.linalg.norm(got - exact) < 0.05 * np.linalg.norm(exact):
         assert "int8-saturates" not in findings_of(model, inputs=given)
         pytest.skip("this CPU does not saturate")
     result = wb.diverge(layers, model, inputs=given)
-    found = finding(result, "int8-saturates")
-    assert result.first_node == "dense0" and "this CPU" in found.message
-    assert "reduce_range" in found.remedy and "session.x64quantprecision" in found.remedy
+    saturation = finding(result, "int8-saturates")
+    assert result.first_node == "dense0"
+    assert (saturation.subject, saturation.data["output"]) == ("q.onnx", "y")
+    assert "this CPU" in saturation.message
+    assert "reduce_range" in saturation.remedy
+    assert "session.x64quantprecision" in saturation.remedy
     assert "int8-saturates" in findings_of(model, inputs=given)
     cured = findings_of(model, inputs=given, session_options={"session.x64quantprecision": 1})
     assert "int8-saturates" not in cured
@@ -236,8 +253,9 @@ def test_outputs_that_move_with_the_batch_get_a_finding(layers, is_one_set):
     rows[3, 0] = 50
     given = {"x": rows} if is_one_set else [{"x": row[None]} for row in rows]
     model = quantized(layers, "q.onnx", weight_type=quantization.QuantType.QUInt8)
-    found = findings_of(model, inputs=given)["outputs-depend-on-batch"]
-    assert "DynamicQuantizeLinear" in found.message and "16 inputs" in found.message
+    warning = findings_of(model, inputs=given)["outputs-depend-on-batch"]
+    assert warning.subject == "q.onnx"
+    assert (warning.data["quantizer"], warning.data["rows"]) == ("DynamicQuantizeLinear", 16)
     assert not findings_of(layers, inputs=given)
 
 
