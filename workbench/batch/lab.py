@@ -39,7 +39,10 @@ def lab(
 
 
 def copy_notebooks(folder: PathLike) -> Path:
-    """A copy is replaced only while it is exactly what an earlier version put there."""
+    """Copy the built-in notebooks to a folder, and return that folder.
+
+    A copy is replaced only while it is exactly what an earlier version put there.
+    """
     output = Output(folder, "lab", keep=True)
     with output.draft() as draft:
         for source in sorted(bundled("notebooks").glob("*.ipynb")):

@@ -14,7 +14,7 @@ _SHAREABLE = (".ipynb", ".json", ".html", ".csv", ".txt", ".md", ".yaml", ".png"
 
 
 def left_out(recording: Watch, sources: list[Path]) -> dict[str, Finding]:
-    """Why some of these notebooks do not run on a model, by that model's name."""
+    """Return why some of these notebooks do not run on a model, by that model's name."""
     has_tuning = any(notebook.stem == ON_TUNING for notebook in sources)
     reasons = {}
     for session in recording.main_sessions:
@@ -31,7 +31,7 @@ def _not_saved(session: WatchedSession) -> Finding:
         "that model."
     )
     remedy = "Run `workbench report` on the model's own file."
-    return Finding("model-left-out", "warning", message, remedy)
+    return Finding("model-left-out", "warning", message, remedy, subject=session.name)
 
 
 def _not_tuned(session: WatchedSession, recording: Watch) -> Finding:
@@ -40,25 +40,33 @@ def _not_tuned(session: WatchedSession, recording: Watch) -> Finding:
         "this report, and the program does not keep that model in a file."
     )
     remedy = f"`workbench tune {shell_word(recording.path)}` tunes it."
-    return Finding("tuning-left-out", "info", message, remedy)
+    return Finding("tuning-left-out", "info", message, remedy, subject=session.name)
 
 
 def remove_possible_copies(recording: Watch, draft: Path) -> list[Finding]:
-    """A notebook of the user's own may write any file, such as a conversion of the model."""
+    """Remove the files that may hold a model from memory, and say which those were.
+
+    A notebook of the user's own may write any file, such as a conversion of the model.
+    """
     findings = []
     for session in recording.main_sessions:
         if not is_private_copy(session, recording):
             continue
-        paths = sorted((draft / folder_name(session.name)).rglob("*"))
-        files = [path for path in paths if path.is_file() and path.suffix not in _SHAREABLE]
-        for file in files:
-            file.unlink()
-        if files:
-            names = ", ".join(file.name for file in files)
-            message = (
-                f"These files were left out, because they may hold {session.name}, which the "
-                f"program does not keep in a file: {names}."
-            )
-            remedy = "To keep them, run the notebook by itself."
-            findings.append(Finding("files-left-out", "info", message, remedy))
+        removed = []
+        for path in sorted((draft / folder_name(session.name)).rglob("*")):
+            if path.is_file() and path.suffix not in _SHAREABLE:
+                path.unlink()
+                removed.append(path.name)
+        if removed:
+            findings.append(_files_removed(session, removed))
     return findings
+
+
+def _files_removed(session: WatchedSession, names: list[str]) -> Finding:
+    message = (
+        f"These files were left out, because they may hold {session.name}, which the "
+        f"program does not keep in a file: {', '.join(names)}."
+    )
+    remedy = "To keep them, run the notebook by itself."
+    data = {"files": names}
+    return Finding("files-left-out", "info", message, remedy, subject=session.name, data=data)

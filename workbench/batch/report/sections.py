@@ -23,16 +23,20 @@ ON_TUNING = "06_tune_and_ship"
 
 @dataclass(frozen=True)
 class Section:
+    """A notebook to run, with the parameters that only it gets."""
+
     source: Path
     parameters: dict[str, Any] = field(default_factory=dict)
     subject: str = ""  # one of several models
 
     @property
     def part(self) -> str:
+        """The subfolder of the report that holds it. It is empty where there is one model."""
         return folder_name(self.subject) if self.subject else ""
 
     @property
     def name(self) -> str:
+        """The path of its files in the report, without a suffix."""
         return Path(self.part, self.source.stem).as_posix()
 
 
@@ -47,44 +51,64 @@ class ReportRequest:
     left_out: dict[str, Finding] = field(default_factory=dict)  # by the name of a recorded model
 
     def session(self, section: str) -> WatchedSession | None:
-        """The recorded session that a section is about."""
-        sessions = self.recording.main_sessions if self.recording else []
+        """Return the recorded session that a section is about, if any."""
+        if self.recording is None:
+            return None
         part = Path(section).parent.name
-        return next((each for each in sessions if folder_name(each.name) == part), None)
+        for session in self.recording.main_sessions:
+            if folder_name(session.name) == part:
+                return session
+        return None
 
 
 def is_on_a_model(source: Path) -> bool:
+    """Whether a notebook runs once for each model of a recording."""
     return source.stem not in (ON_A_PROGRAM, ON_TWO_RUNS, *ON_THE_MACHINE)
 
 
 def recorded_sections(
     recording: Watch, sources: list[Path], given: dict[str, Any]
 ) -> list[Section]:
-    """The recording's own answer, then each main model as the program runs it, then the machine."""
-    for name in given.keys() & {"inputs", "dims", "shapes"}:
-        cause = f"`{name}` does not apply to a recording, which has the program's own."
-        raise WorkbenchError(cause, "Leave it out, or make a report on one model file.")
-    sections = [
-        Section(s, {"recording": recording.path}) for s in sources if s.stem == ON_A_PROGRAM
-    ]
-    last: list[Section] = []
-    saved = [each for each in recording.main_sessions if each.model]
-    for session in saved if len(sections) < len(sources) else ():
+    """Return the sections on the program, then on each of its main models, then on the machine."""
+    for name in ("inputs", "dims", "shapes"):
+        if name in given:
+            cause = f"`{name}` does not apply to a recording, which has the program's own."
+            raise WorkbenchError(cause, "Leave it out, or make a report on one model file.")
+
+    sections = []
+    for source in sources:
+        if source.stem == ON_A_PROGRAM:
+            sections.append(Section(source, {"recording": recording.path}))
+    if len(sections) == len(sources):
+        return sections
+
+    on_the_machine: list[Section] = []
+    for session in recording.main_sessions:
+        if not session.model:
+            continue
         check_unchanged(session)
-        on_a_model = [each for each in sources if is_on_a_model(each)]
-        if is_private_copy(session, recording):  # A recipe holds its model.
-            on_a_model = [each for each in on_a_model if each.stem != ON_TUNING]
-        own = {key: value for key, value in baseline(session).items() if value}
-        own |= {"model": session.model}
-        own["providers"] = usable_providers(session)
-        if session.provider not in given.get("providers", [session.provider]):
-            own.pop("options", None)
-        merged = {
-            key: own[key] | given[key]
-            for key in ("options", "session_options")
-            if key in own.keys() & given
-        }
-        own |= given | merged
-        sections += [Section(each, own, session.name) for each in on_a_model]
-        last = last or [Section(each, own) for each in sources if each.stem in ON_THE_MACHINE]
-    return sections + last
+        parameters = _as_the_program_runs(session, given)
+        for source in sources:
+            # A recipe holds its model, and a report is sent on.
+            would_copy = source.stem == ON_TUNING and is_private_copy(session, recording)
+            if is_on_a_model(source) and not would_copy:
+                sections.append(Section(source, parameters, subject=session.name))
+        if not on_the_machine:  # These run once, with the first model.
+            machine_sources = [source for source in sources if source.stem in ON_THE_MACHINE]
+            on_the_machine = [Section(source, parameters) for source in machine_sources]
+    return sections + on_the_machine
+
+
+def _as_the_program_runs(session: WatchedSession, given: dict[str, Any]) -> dict[str, Any]:
+    """The parameters that make a session like the recorded one. The user's own come on top."""
+    recorded = {name: value for name, value in baseline(session).items() if value}
+    recorded["model"] = session.model
+    recorded["providers"] = usable_providers(session)
+    if "providers" in given and session.provider not in given["providers"]:
+        recorded.pop("options", None)
+
+    parameters = recorded | given
+    for name in ("options", "session_options"):
+        if name in recorded and name in given:
+            parameters[name] = recorded[name] | given[name]
+    return parameters

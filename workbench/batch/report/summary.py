@@ -1,7 +1,6 @@
-"""The report's first screen: what to do, what it gains, and what was not tried."""
+"""The report's first screen: what to do, and what it gains."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,99 +8,103 @@ from msgspec.structs import replace
 from workbench.batch.report.gains import ModelResults
 from workbench.batch.report.result import NOT_MEASURED, Action, Lesson, MetricChange, ReportSummary
 from workbench.batch.report.sections import ReportRequest
-from workbench.commands.copies.result import Copies
-from workbench.commands.prepare.result import Preparation
+from workbench.batch.report.untried import untried
 from workbench.commands.select.result import Selection
 from workbench.commands.tune.result import Tuning
 from workbench.commands.watch.result import Watch, WatchedSession
 from workbench.results.base import Result
 from workbench.results.gains import Gain, ModelCosts
-from workbench.results.records import Finding
-from workbench.results.text import counted, duration, number, size
+from workbench.results.text import duration, number, size
 
-_MOST_ACTIONS, _MOST_NAMES = 3, 4
+_MOST_ACTIONS = 3  # More would not fit on the first screen.
 _SAME = 0.05  # Two sessions of one model differ by this much.
+# A change to a program takes work, so one that gains less than this is not recommended.
 _LEAST_FOR_A_PROGRAM = 1.01
 
 
 def summarize(
     sections: Sequence[Lesson], results: Mapping[str, Result], request: ReportRequest, folder: Path
 ) -> ReportSummary | None:
-    """None where no section looked for a gain, as with notebooks of the user's own."""
-    models, recording = _by_model(results, request, folder), request.recording
-    ranked = sorted(
-        ((_action(gain, request), gain) for each in models.values() for gain in each.gains()),
-        key=lambda pair: -pair[0].speedup,
-    )
-    if recording:
-        ranked = [
-            (action, gain)
-            for action, gain in ranked
-            if action.speedup >= _LEAST_FOR_A_PROGRAM or gain.shortens == "other"
-        ]
-    tunings = [each for each in results.values() if isinstance(each, Tuning)]
-    is_searched = tunings or any(isinstance(each, Selection) for each in results.values())
+    """Return the first screen, or None if no section looked for a gain, as a user's may not."""
+    models = _by_model(results, request, folder)
+    ranked = _ranked_actions(models, request)
+    recording = request.recording
+    is_searched = any(isinstance(result, Tuning | Selection) for result in results.values())
     if not (ranked or recording or is_searched):
         return None
+
     summary = ReportSummary(
         verdict="inconclusive",
         advice="Inconclusive: no gain was shown.",
         detail="That does not mean that there is none. See what was not tried.",
-        untried=tuple(_untried(models, sections, request.left_out)),
+        untried=tuple(untried(models, sections, request.left_out)),
         program=recording.headline if recording else "",
     )
     if ranked:
-        first, gain = ranked[0]
-        session = request.session(gain.section)
-        name = session.name if session else ""
-        before = gain.before
-        if gain.provider == models[name].baseline or gain.shortens == "runs":
-            before = before.completed_by(models[name].unchanged_costs())
-        changes = _changes(before, gain.after, gain.quality, name)
+        best, gain = ranked[0]
         return replace(
             summary,
             verdict="faster",
-            advice=first.advice,
-            detail=first.gain,
+            advice=best.advice,
+            detail=best.gain,
             actions=tuple(action for action, _ in ranked[:_MOST_ACTIONS]),
-            changes=(*_of_the_program(recording, first), *changes),
+            changes=(*_program_change(recording, best), *_changes_by(gain, models, request)),
         )
-    name, main = next(iter(models.items()), ("", None))
-    changes = _changes(main.unchanged_costs(), ModelCosts(), NOT_MEASURED, name) if main else ()
-    summary = replace(summary, changes=(*_of_the_program(recording, None), *changes))
-    are_all_searched = tunings and len(tunings) == len(models) and not request.left_out
-    if are_all_searched and all(t.verdict == "keep-defaults" and t.speedup for t in tunings):
-        subject = recording.program if recording else "the model"
+
+    summary = replace(summary, changes=(*_program_change(recording, None), *_unchanged(models)))
+    tunings = [result for result in results.values() if isinstance(result, Tuning)]
+    are_all_tuned = tunings and len(tunings) == len(models) and not request.left_out
+    if are_all_tuned and all(_confirms_the_defaults(tuning) for tuning in tunings):
+        advice = f"Keep {recording.program} as it is." if recording else tunings[0].advice
         detail = tunings[0].gain if len(tunings) == 1 else "No alternative tried was faster."
-        advice = f"Keep {subject} as it is." if recording else tunings[0].advice
         return replace(summary, verdict="keep-defaults", advice=advice, detail=detail)
     return summary
+
+
+def _confirms_the_defaults(tuning: Tuning) -> bool:
+    was_timed = bool(tuning.speedup)
+    return was_timed and tuning.verdict == "keep-defaults"
 
 
 def _by_model(
     results: Mapping[str, Result], request: ReportRequest, folder: Path
 ) -> dict[str, ModelResults]:
     """By the model's name in a recording. A report on one model has one, without a name."""
+
+    def gathered(about_it: Mapping[str, Result], provider: str | None) -> ModelResults:
+        return ModelResults(
+            results=about_it,
+            folder=folder,
+            min_cosine=request.min_cosine,
+            runs_on=provider,
+            allows_changes=request.allows_changes,
+        )
+
     if request.recording is None:
-        return {
-            "": ModelResults(
-                results=results,
-                folder=folder,
-                min_cosine=request.min_cosine,
-                allows_changes=request.allows_changes,
-            )
-        }
-    found = {}
+        return {"": gathered(results, None)}
+    models = {}
     for session in request.recording.main_sessions:
-        if own := {name: r for name, r in results.items() if request.session(name) is session}:
-            found[session.name] = ModelResults(
-                results=own,
-                folder=folder,
-                min_cosine=request.min_cosine,
-                runs_on=session.provider,
-                allows_changes=request.allows_changes,
-            )
-    return found
+        about_it = {name: results[name] for name in results if request.session(name) is session}
+        if about_it:
+            models[session.name] = gathered(about_it, session.provider)
+    return models
+
+
+# Actions
+
+
+def _ranked_actions(
+    models: Mapping[str, ModelResults], request: ReportRequest
+) -> list[tuple[Action, Gain]]:
+    """The actions worth taking, each with the gain behind it. The largest comes first."""
+    ranked = []
+    for model in models.values():
+        for gain in model.gains():
+            action = _action(gain, request)
+            is_negligible = action.speedup < _LEAST_FOR_A_PROGRAM and gain.shortens != "other"
+            if not (request.recording and is_negligible):
+                ranked.append((action, gain))
+    return sorted(ranked, key=lambda pair: -pair[0].speedup)
 
 
 def _action(gain: Gain, request: ReportRequest) -> Action:
@@ -113,111 +116,101 @@ def _action(gain: Gain, request: ReportRequest) -> Action:
         caveat=gain.caveat,
         recipe=gain.recipe,
     )
-    recording, session = request.recording, request.session(gain.section)
+    recording = request.recording
+    session = request.session(gain.section)
     if not (recording and session):
         return action
-    saved = _saved_ms(gain, session, recording)
-    speedup = recording.wall_ms / (recording.wall_ms - saved)
-    estimate = f"The program would be about {number(speedup)}× as fast (estimated). "
-    alone = f"For this model alone, {gain.text[0].lower()}{gain.text[1:]}"
-    return replace(
-        action,
-        advice=f"{session.name}: {gain.advice}",
-        gain=estimate + alone if saved else alone,
-        speedup=speedup,
-    )
+
+    saved_ms = _saved_ms(gain, session, recording)
+    speedup = recording.wall_ms / (recording.wall_ms - saved_ms)
+    text = f"For this model alone, {gain.text[0].lower()}{gain.text[1:]}"
+    if saved_ms:
+        text = f"The program would be about {number(speedup)}× as fast (estimated). {text}"
+    return replace(action, advice=f"{session.name}: {gain.advice}", gain=text, speedup=speedup)
 
 
 def _saved_ms(gain: Gain, session: WatchedSession, recording: Watch) -> float:
-    """Of the program's wall time, if its calls gain as the model's did."""
-    saved = session.create_ms * (1 - 1 / gain.create_speedup)
-    saved += session.run_ms * (1 - 1 / gain.speedup) if gain.shortens == "runs" else 0
-    return saved / session.total_ms * recording.share_of(session) * recording.wall_ms
+    """What the program's wall time would lose, if its calls gain as the model's did."""
+    saved_ms = session.create_ms * (1 - 1 / gain.create_speedup)
+    if gain.shortens == "runs":
+        saved_ms += session.run_ms * (1 - 1 / gain.speedup)
+    return saved_ms / session.total_ms * recording.share_of(session) * recording.wall_ms
 
 
-def _of_the_program(recording: Watch | None, action: Action | None) -> list[MetricChange]:
+# The before-and-after table
+
+
+def _program_change(recording: Watch | None, action: Action | None) -> list[MetricChange]:
     if recording is None:
         return []
     row = MetricChange("The whole program", duration(recording.wall_ms))
     if action and action.speedup > 1:
         after = f"{duration(recording.wall_ms / action.speedup)} (estimated)"
-        row = replace(row, after=after, change=f"{number(action.speedup)}× as fast")
+        row = replace(row, after=after, change=_as_fast(action.speedup))
     return [row]
 
 
-def _changes(
-    before: ModelCosts, after: ModelCosts, quality: str, model: str
-) -> tuple[MetricChange, ...]:
-    def row(
-        what: str, key: str, shown: Callable[[float], str], change: Callable[[float], str]
-    ) -> MetricChange:
-        old, new = getattr(before, key), getattr(after, key)
-        was, now = (shown(each) if each else NOT_MEASURED for each in (old, new))
-        ratio = old / new if old and new else None
-        verdict = "" if not ratio else "about the same" if abs(ratio - 1) < _SAME else change(ratio)
-        return MetricChange(what, was, now, verdict)
+def _changes_by(
+    gain: Gain, models: Mapping[str, ModelResults], request: ReportRequest
+) -> list[MetricChange]:
+    session = request.session(gain.section)
+    name = session.name if session else ""
+    model = models[name]
+    before = gain.before
+    if gain.provider == model.baseline or gain.shortens == "runs":
+        before = before.completed_by(model.unchanged_costs())
+    return _changes(before, gain.after, gain.quality, name)
 
-    def as_fast(ratio: float) -> str:
-        return f"{number(ratio)}× as fast"
 
-    def less(ratio: float) -> str:
-        return f"{abs(1 / ratio - 1):.0%} {'less' if ratio > 1 else 'more'}"
+def _unchanged(models: Mapping[str, ModelResults]) -> list[MetricChange]:
+    """The costs of the main model as it is."""
+    if not models:
+        return []
+    name = next(iter(models))
+    return _changes(models[name].unchanged_costs(), ModelCosts(), NOT_MEASURED, name)
 
-    return (
-        row(f"Latency of {model}" if model else "Latency", "latency_ms", duration, as_fast),
-        row("Throughput", "input_ms", lambda ms: f"{number(1000 / ms)} inputs/s", as_fast),
-        row("Start-up", "start_ms", duration, as_fast),
-        row("Peak memory", "peak_bytes", size, less),
-        row("Model size", "file_bytes", size, less),
+
+def _changes(before: ModelCosts, after: ModelCosts, quality: str, model: str) -> list[MetricChange]:
+    latency = f"Latency of {model}" if model else "Latency"
+    return [
+        _change(latency, before.latency_ms, after.latency_ms, duration, _as_fast),
+        _change("Throughput", before.input_ms, after.input_ms, _per_second, _as_fast),
+        _change("Start-up", before.start_ms, after.start_ms, duration, _as_fast),
+        _change("Peak memory", before.peak_bytes, after.peak_bytes, size, _less_or_more),
+        _change("Model size", before.file_bytes, after.file_bytes, size, _less_or_more),
         MetricChange("Quality", "the reference", quality),
+    ]
+
+
+def _change(
+    what: str,
+    before: float | None,
+    after: float | None,
+    cost_text: Callable[[float], str],
+    ratio_text: Callable[[float], str],
+) -> MetricChange:
+    if not (before and after):
+        change = ""
+    elif abs(before / after - 1) < _SAME:
+        change = "about the same"
+    else:
+        change = ratio_text(before / after)
+    return MetricChange(
+        what=what,
+        before=cost_text(before) if before else NOT_MEASURED,
+        after=cost_text(after) if after else NOT_MEASURED,
+        change=change,
     )
 
 
-def _untried(
-    models: Mapping[str, ModelResults], sections: Sequence[Lesson], left_out: Mapping[str, Finding]
-) -> Iterator[str]:
-    for reason in left_out.values():
-        yield f"{reason.message} {reason.remedy}"
-    about: dict[str, list[str]] = defaultdict(list)
-    for name, each in models.items():
-        for text in _untried_on(each, is_tuning_left_out=name in left_out):
-            about[text].append(name)
-    for text, names in about.items():
-        yield text if len(names) == len(models) else f"{', '.join(names)}: {text}"
-    if failed := [each.name for each in sections if each.status == "failed"]:
-        yield f"What {counted(len(failed), 'failed section')} would measure: {_listed(failed)}."
+def _per_second(input_ms: float) -> str:
+    return f"{number(1000 / input_ms)} inputs/s"
 
 
-def _untried_on(model: ModelResults, *, is_tuning_left_out: bool) -> Iterator[str]:
-    tuning = model.find(Tuning)
-    selection = model.find(Selection)
-    if tuning is None and not is_tuning_left_out:
-        yield "Tuning, which searches session options and conversions: run `workbench tune`."
-    if tuning is not None:
-        if any(each.id == "lossy-not-tried" for each in tuning.findings):
-            yield "fp16 and int8, which change the outputs. `--max-changed 2%` allows them."
-        if tuning.untried:
-            yield f"The time budget ended before: {_listed(tuning.untried)}. Raise `--budget`."
-        if undecided := [each.name for each in tuning.attempts if each.outcome == "undecided"]:
-            yield f"Tried, but too noisy to decide: {_listed(undecided)}. Raise `--budget`."
-    preparation = model.find(Preparation)
-    if preparation and not model.has_lossy_recipe:
-        step = preparation.unconfirmed_step(model.context())
-        if step:
-            yield (
-                f"The {step.name} model against your limit. It is not recommended until its "
-                "error is known to be acceptable: give `--inputs` and `--max-changed 2%`."
-            )
-    candidates = selection.candidates if selection else ()
-    if emulated := [each.label for each in candidates if each.evidence == "emulated"]:
-        yield f"Speed on {' and '.join(emulated)}, which this machine only emulates."
-    copies = model.find(Copies)
-    if copies and not copies.has_device_memory:
-        yield "A GPU or NPU with memory of its own, where IO binding can save copies."
-    if selection and not selection.inputs_supplied:
-        yield "Your own inputs: these were generated. Give real ones with `--inputs`."
+def _as_fast(ratio: float) -> str:
+    return f"{number(ratio)}× as fast"
 
 
-def _listed(names: Sequence[str]) -> str:
-    rest = len(names) - _MOST_NAMES
-    return "; ".join(names[:_MOST_NAMES]) + (f"; and {rest} more" if rest > 0 else "")
+def _less_or_more(ratio: float) -> str:
+    direction = "less" if ratio > 1 else "more"
+    return f"{abs(1 / ratio - 1):.0%} {direction}"

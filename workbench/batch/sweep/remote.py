@@ -20,7 +20,7 @@ from workbench.results.artifacts import SWEEP_FILES, prune_sweep_files
 from workbench.version import __version__
 
 Bundle = dict[str, dict[str, str]]  # a path on the client -> its files' names -> their digests
-_KEPT_DAYS = 30
+_KEPT_DAYS = 30  # Longer saves sending a model again, and shorter saves disk space.
 # `dask worker` sets these for its own tasks. The user's program will not have them, and they change
 # what is measured: the first makes every large allocation slow.
 _SET_BY_DASK = {
@@ -32,12 +32,13 @@ _SET_BY_DASK = {
 
 
 def identify() -> tuple[str, str]:
-    """The version of the workbench, and a name for this host that does not give it away."""
+    """Return the version of the workbench, and a name for this host that does not give it away."""
     return __version__, hashlib.sha256(socket.gethostname().encode()).hexdigest()[:6]
 
 
 def lacking(digests: list[str]) -> list[str]:
-    files = [cache_folder(SWEEP_FILES) / each for each in digests]
+    """Return those of the files that this worker does not have yet."""
+    files = [cache_folder(SWEEP_FILES) / digest for digest in digests]
     for file in filter(Path.is_file, files):
         file.touch()  # Pruning goes by the last use.
     prune_sweep_files(_KEPT_DAYS)
@@ -45,6 +46,7 @@ def lacking(digests: list[str]) -> list[str]:
 
 
 def receive(digest: str, draft: str, offset: int, chunk: bytes, is_last: bool) -> None:
+    """Store a chunk of a file. The file gets its digest as its name once it is whole."""
     part = cache_folder(SWEEP_FILES) / f".{draft}.part"
     with part.open("r+b" if offset else "wb") as file:
         file.seek(offset)
@@ -56,33 +58,52 @@ def receive(digest: str, draft: str, offset: int, chunk: bytes, is_last: bool) -
 def run(
     plan: PlannedRun, notebook: bytes, bundle: Bundle, keep_private: bool
 ) -> tuple[Cell, bytes]:
-    """The run, and its folder as a zip archive."""
+    """Make a run on this worker. Return how it ended, and its folder as a zip archive."""
     # Dask leaves a variable alone if the user has set it, so any other value is theirs.
     variables = {name: text for name, text in os.environ.items() if _SET_BY_DASK.get(name) != text}
     with scratch_folder() as home, keeping_private(keep_private), Kernel(variables) as kernel:
-        places, packed = {}, io.BytesIO()
-        for number, (original, files) in enumerate(bundle.items()):
-            for name, digest in files.items():
-                (copy := home / str(number) / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(cache_folder(SWEEP_FILES) / digest, copy)
-            places[original] = str(home / str(number) / next(iter(files)).partition("/")[0])
-        (source := home / plan.notebook.name).write_bytes(notebook)
+        places = _lay_out(bundle, home)
+        source = home / plan.notebook.name
+        source.write_bytes(notebook)
         parameters = {name: _moved(value, places) for name, value in plan.parameters.items()}
         plan = dataclasses.replace(plan, notebook=source, parameters=parameters)
-        with (
-            scratch_folder(home) as draft,
-            zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as to,
-        ):
+        with scratch_folder(home) as draft:
             ended = run_here(plan, kernel, draft)
-            for file in sorted(draft.rglob("*")):
-                to.write(file, file.relative_to(draft))
-    return ended, packed.getvalue()
+            return ended, _zipped(draft)
+
+
+def _lay_out(bundle: Bundle, home: Path) -> dict[str, str]:
+    """Copy the received files under their own names. Return where each client path is now."""
+    places = {}
+    for number, (original, files) in enumerate(bundle.items()):
+        folder = home / str(number)
+        for name, digest in files.items():
+            copy = folder / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(cache_folder(SWEEP_FILES) / digest, copy)
+        # The first name is that of the file itself, or starts with that of the folder.
+        first_name = next(iter(files))
+        places[original] = str(folder / first_name.partition("/")[0])
+    return places
+
+
+def _zipped(folder: Path) -> bytes:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        for file in sorted(folder.rglob("*")):
+            archive.write(file, file.relative_to(folder))
+    return packed.getvalue()
 
 
 def _moved(value: Any, places: dict[str, str]) -> Any:
+    """A parameter's value, with the client's paths replaced by this worker's."""
     if isinstance(value, list):
-        return [_moved(each, places) for each in value]
+        return [_moved(item, places) for item in value]
     if not isinstance(value, str):
         return value
-    file, colon, function = value.rpartition(":")
-    return places.get(value) or (places[file] + colon + function if file in places else value)
+    if value in places:
+        return places[value]
+    file, _, function = value.rpartition(":")
+    if file in places:
+        return f"{places[file]}:{function}"
+    return value

@@ -1,6 +1,7 @@
 """The answer of `sweep`."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Literal
 
 from workbench.eps import describe_provider
@@ -10,6 +11,16 @@ from workbench.results.text import Row, counted, number
 
 RunStatus = Literal["ok", "failed", "unavailable", "pending"]
 AXES = ("notebook", "model", "providers", "shapes", "runtime", "machine")
+_MEASUREMENT_COLUMNS = (
+    "subject",
+    "provider",
+    "status",
+    "metric",
+    "value",
+    "ci_low",
+    "ci_high",
+    "evidence",
+)
 
 
 class Cell(Record, frozen=True, kw_only=True):
@@ -34,16 +45,26 @@ class Cell(Record, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] | None = None  # None where they were not recorded
 
     def times(self, metric: str | None) -> list[Measurement]:
-        """Of the providers that it is about: `select` also times the CPU, as its reference."""
-        named = {
-            describe_provider(name.partition(":")[0]).name for name in self.providers.split(", ")
-        }
-        found = [each for each in self.figures if each.metric == metric]
-        own = [each for each in found if each.provider in named] if self.providers else found
-        return [each for each in own if each.value]
+        """Return its measured values of a metric, for the providers that it is about.
+
+        `select` also times the CPU as its reference, which is left out unless it was named.
+        """
+        times = [time for time in self.figures if time.metric == metric and time.value]
+        if not self.providers:
+            return times
+        names = [provider.partition(":")[0] for provider in self.providers.split(", ")]
+        named = {describe_provider(name).name for name in names}
+        return [time for time in times if time.provider in named]
+
+    def described(self, axes: Iterable[str]) -> str:
+        """Return its values on those axes, as one name."""
+        values = [getattr(self, axis) for axis in axes]
+        return " · ".join(filter(None, values))
 
 
 class Sweep(Result, frozen=True, kw_only=True, tag="sweep"):
+    """The runs of a grid, each with its status and its measurements."""
+
     name: str
     index: str
     on_every_machine: bool
@@ -52,80 +73,108 @@ class Sweep(Result, frozen=True, kw_only=True, tag="sweep"):
 
     @property
     def failed(self) -> list[Cell]:
+        """The runs that failed."""
         return [cell for cell in self.cells if cell.status == "failed"]
 
     @property
     def metric(self) -> str | None:
-        """The time that the table and the plot show."""
-        times = {
-            m.metric for c in self.cells for m in c.figures if m.value and m.metric.endswith("_ms")
-        }
-        return min(times, key=lambda name: (name != "latency_ms", name), default=None)
+        """The time that the table and the plot show: the latency, or else the first by name."""
+        metrics = set()
+        for cell in self.cells:
+            for measured in cell.figures:
+                if measured.value and measured.metric.endswith("_ms"):
+                    metrics.add(measured.metric)
+        if "latency_ms" in metrics:
+            return "latency_ms"
+        return min(metrics, default=None)
+
+    def varies(self, axis: str) -> bool:
+        """Whether the runs differ on that axis."""
+        return len({getattr(cell, axis) for cell in self.cells}) > 1
 
     def labels(self) -> dict[str, str]:
-        """A name for each run that another sweep of this grid shares, whatever it ran on."""
-        several = len({cell.runtime for cell in self.cells}) > 1
-        named = {"runtime": several, "machine": self.on_every_machine}
-        axes = [*AXES[:4], *(axis for axis, is_named in named.items() if is_named)]
-        return {
-            c.id: " · ".join(filter(None, (getattr(c, axis) for axis in axes))) for c in self.cells
-        }
+        """Return a name for each run's id that any other sweep of this grid shares."""
+        axes = ["notebook", "model", "providers", "shapes"]
+        if self.varies("runtime"):
+            axes.append("runtime")
+        if self.on_every_machine:
+            axes.append("machine")
+        return {cell.id: cell.described(axes) for cell in self.cells}
 
     @property
     def headline(self) -> str:
-        counts = ", ".join(
-            f"{n:,} {status}" for status, n in Counter(c.status for c in self.cells).items()
-        )
-        reused = f" ({self.reused:,} kept from an earlier sweep)" if self.reused else ""
-        return f"{counted(len(self.cells), 'run')}{reused}: {counts}. Open {self.index}"
+        """How the runs ended, and the page to open."""
+        return f"{self.counts_text} Open {self.index}"
+
+    @property
+    def counts_text(self) -> str:
+        """A sentence that counts the runs by their status."""
+        runs = counted(len(self.cells), "run")
+        if self.reused:
+            runs += f" ({self.reused:,} kept from an earlier sweep)"
+        statuses = Counter(cell.status for cell in self.cells)
+        counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
+        return f"{runs}: {counts}."
 
     @property
     def context(self) -> str:
+        """The name of the sweep file."""
         return self.name
 
     def rows(self) -> list[Row]:
+        """Return a row for each run. An axis that no run uses has no column."""
         axes = [axis for axis in AXES if any(getattr(cell, axis) for cell in self.cells)]
         metric = self.metric
-        return [
-            {
-                **{axis: getattr(c, axis) for axis in axes},
-                "status": c.status,
-                **({_time_column(metric): _shown(c.times(metric))} if metric else {}),
-                "answer": c.error or c.answer,
-            }
-            for c in self.cells
-        ]
+        rows = []
+        for cell in self.cells:
+            row: Row = {axis: getattr(cell, axis) for axis in axes}
+            row["status"] = cell.status
+            if metric:
+                row[_time_column(metric)] = _times_text(cell.times(metric))
+            row["answer"] = cell.error or cell.answer
+            rows.append(row)
+        return rows
 
     def tidy_rows(self) -> list[Row]:
-        """One row for each measurement, and one for a run that has none."""
-        return [
-            {
-                "cell": cell.id,
-                **{axis: getattr(cell, axis) for axis in AXES},
-                "onnxruntime": cell.environment.onnxruntime if cell.environment else None,
-                "cell_status": cell.status,
-                **{
-                    key: getattr(each, key, None)
-                    for key in ("subject", "provider", "status", "metric")
-                },
-                "value": None if each is None or each.value is None else float(each.value),
-                "ci_low": each.ci[0] if each and each.ci else None,
-                "ci_high": each.ci[1] if each and each.ci else None,
-                "evidence": each.evidence if each else None,
-                "error": cell.error,
-            }
-            for cell in self.cells
-            for each in cell.figures or (None,)
-        ]
+        """Return one row for each measurement, and one for a run that has none."""
+        rows = []
+        for cell in self.cells:
+            rows += [_tidy_row(cell, measured) for measured in cell.figures]
+            if not cell.figures:
+                rows.append(_tidy_row(cell, None))
+        return rows
+
+
+def _tidy_row(cell: Cell, measured: Measurement | None) -> Row:
+    row: Row = {"cell": cell.id}
+    for axis in AXES:
+        row[axis] = getattr(cell, axis)
+    row["onnxruntime"] = cell.environment.onnxruntime if cell.environment else None
+    row["cell_status"] = cell.status
+    row.update(dict.fromkeys(_MEASUREMENT_COLUMNS))
+    if measured:
+        row["subject"] = measured.subject
+        row["provider"] = measured.provider
+        row["status"] = measured.status
+        row["metric"] = measured.metric
+        row["evidence"] = measured.evidence
+        if measured.value is not None:
+            row["value"] = float(measured.value)
+        if measured.ci:
+            row["ci_low"], row["ci_high"] = measured.ci
+    row["error"] = cell.error
+    return row
 
 
 def _time_column(metric: str) -> str:
     return metric.removesuffix("_ms").replace("_", " ") + " (ms)"
 
 
-def _shown(times: list[Measurement]) -> str | None:
-    def one(each: Measurement) -> str:
-        evidence = "" if each.evidence == "measured" else f" ({each.evidence})"
-        return f"{each.subject} {number(each.value or 0)}{evidence}"
-
-    return "; ".join(map(one, times)) or None
+def _times_text(times: list[Measurement]) -> str | None:
+    texts = []
+    for measured in times:
+        text = f"{measured.subject} {number(measured.value or 0)}"
+        if measured.evidence != "measured":
+            text += f" ({measured.evidence})"
+        texts.append(text)
+    return "; ".join(texts) or None

@@ -62,37 +62,45 @@ def sweep(
     Returns:
         The status and metrics of each run.
     """
-    path, is_remote = absolute(file), not is_unset(scheduler)
+    path = absolute(file)
     plans, default_out = read_grid(path)
+    is_remote = not is_unset(scheduler)
     if every_machine and not is_remote:
         raise WorkbenchError(
             "Without a cluster there is one machine.", "Add `--scheduler ADDRESS`."
         )
-    output = _output(default_out if out is None or is_unset(out) else out, plans)
+    if out is None or is_unset(out):
+        out = default_out
+    output = _output(out, plans)
+
     with contextlib.ExitStack() as stack:
         stack.enter_context(keeping_private(keep_private))
-        cluster = stack.enter_context(Cluster(str(scheduler))) if is_remote else None
-        plans = _placed(plans, cluster.machine_names() if cluster else None, every_machine)
-        try:
-            lock = writable_folder(output.folder) / ".sweep.lock.held"
-            stack.enter_context(FileLock(lock, timeout=0))
-        except Timeout:
-            cause = f"Another sweep is at work in {output.folder}."
-            raise WorkbenchError(cause, "Wait for it to end.") from None
-        folder, runs = output.folder / "cells", {plan.run.id: plan.run for plan in plans}
-        finished = ("ok",) if retry_failed else ("ok", "failed")
-        earlier = filter(None, (recorded(folder / name) for name in runs))
-        kept = {run.id: run for run in earlier if run.status in finished and run.id in runs}
-        runs.update(kept)
-        left = [] if dry_run else [plan for plan in plans if plan.run.id not in kept]
+        cluster = None
+        machines = []
+        if is_remote:
+            cluster = stack.enter_context(Cluster(str(scheduler)))
+            machines = cluster.machine_names()
+        plans = _placed(plans, machines, every_machine)
+        _lock(output.folder, stack)
+
+        folder = output.folder / "cells"
+        kept = _finished_earlier(plans, folder, retry_failed)
+        runs = {plan.run.id: plan.run for plan in plans} | kept
+        to_run = []
+        if not dry_run:
+            to_run = [plan for plan in plans if plan.run.id not in kept]
 
         def finish(run: Cell, fill: Callable[[Path], Cell] | None = None) -> None:
-            runs[run.id] = run = record(run, folder / run.id, fill)
-            done = sum(each.status != "pending" for each in runs.values())
+            run = record(run, folder / run.id, fill)
+            runs[run.id] = run
+            done = sum(other.status != "pending" for other in runs.values())
             announce(f"{done}/{len(runs)} {run.status}: {run.notebook} {run.model} {run.providers}")
 
         try:
-            (cluster.run if cluster else _run_locally)(left, finish)
+            if cluster:
+                cluster.run(to_run, finish)
+            else:
+                _run_locally(to_run, finish)
         finally:  # Interrupted, it still indexes what it has.
             result = Sweep(
                 environment=current_environment(),
@@ -102,31 +110,57 @@ def sweep(
                 cells=tuple(runs.values()),
                 reused=len(kept),
             )
-            of_cluster = cluster.findings if cluster else []
-            result = result.with_findings([*_findings(result), *of_cluster])
+            findings = list(_findings(result))
+            if cluster:
+                findings += cluster.findings
+            result = result.with_findings(findings)
             with output.draft() as draft:
                 _write_index(result.shareable(), draft, folder)
     return result
 
 
+def _lock(folder: Path, stack: contextlib.ExitStack) -> None:
+    """Keep other sweeps out of the folder until the stack closes."""
+    try:
+        stack.enter_context(FileLock(writable_folder(folder) / ".sweep.lock.held", timeout=0))
+    except Timeout:
+        cause = f"Another sweep is at work in {folder}."
+        raise WorkbenchError(cause, "Wait for it to end.") from None
+
+
+def _finished_earlier(plans: list[PlannedRun], folder: Path, retry_failed: bool) -> dict[str, Cell]:
+    """The planned runs that need not be made again, by id."""
+    finished = ("ok",) if retry_failed else ("ok", "failed")
+    planned_ids = {plan.run.id for plan in plans}
+    kept = {}
+    for plan in plans:
+        run = recorded(folder / plan.run.id)
+        if run and run.status in finished and run.id in planned_ids:
+            kept[run.id] = run
+    return kept
+
+
 def _output(out: PathLike, plans: list[PlannedRun]) -> Output:
     """A grid may gain and lose models. One that shares none with the earlier one is refused."""
     files_by_model = {plan.run.model: plan.model_files for plan in plans}
-    names, keys = [], []
-    for model, own_files in files_by_model.items():
-        files = own_files or open_model(model).files  # A plan lists no files for a sample.
+    names = []
+    keys = []
+    for model, listed_files in files_by_model.items():
+        files = listed_files or open_model(model).files  # A plan lists no files for a sample.
         names.append(files[0].name)
         keys += model_keys(files)
     return Output(out, "sweep", model=", ".join(names), keys=keys, names=_INDEX_FILES)
 
 
-def _placed(plans: list[PlannedRun], machines: list[str] | None, on_each: bool) -> list[PlannedRun]:
+def _placed(plans: list[PlannedRun], machines: list[str], on_each: bool) -> list[PlannedRun]:
     """A run is also told apart by where it is made: its machine, or this one's ONNX Runtime."""
 
     @functools.cache
     def version(python: str | None) -> str:
+        if machines:
+            return "cluster"
         try:
-            return "cluster" if machines else str(find_runtime(python).environment.onnxruntime)
+            return str(find_runtime(python).environment.onnxruntime)
         except WorkbenchError:
             return ""
 
@@ -136,30 +170,40 @@ def _placed(plans: list[PlannedRun], machines: list[str] | None, on_each: bool) 
         return dataclasses.replace(plan, run=replace(plan.run, id=name, machine=machine))
 
     places = machines if machines and on_each else [""]
-    return [placed(plan, machine) for plan in plans for machine in places]
+    placed_plans = []
+    for plan in plans:
+        placed_plans += [placed(plan, machine) for machine in places]
+    return placed_plans
 
 
 def _run_locally(plans: list[PlannedRun], finish: Callable[..., None]) -> None:
     why_not = functools.cache(why_unavailable)
     with Kernel() as kernel:
         for plan in plans:
-            if why := plan.obstacle(why_not):
-                finish(replace(plan.run, status="unavailable", error=why))
+            obstacle = plan.obstacle(why_not)
+            if obstacle:
+                finish(replace(plan.run, status="unavailable", error=obstacle))
             else:
                 finish(plan.run, functools.partial(run_here, plan, kernel))
 
 
 def _findings(result: Sweep) -> Iterator[Finding]:
-    if failed := result.failed:
+    failed = result.failed
+    if failed:
         message = f"{len(failed):,} of the runs failed; the first with {failed[0].error}"
-        yield Finding("cells-failed", "error", message, "Fix that, and add `--retry-failed`.")
-    for why in dict.fromkeys(run.error for run in result.cells if run.status == "unavailable"):
+        remedy = "Fix that, and add `--retry-failed`."
+        data = {"count": len(failed), "error": failed[0].error}
+        yield Finding("cells-failed", "error", message, remedy, data=data)
+    reasons = [run.error for run in result.cells if run.status == "unavailable"]
+    for reason in dict.fromkeys(reasons):
+        message = f"Runs could not start. {reason}."
         remedy = "`workbench doctor` says why. The next sweep tries them again."
-        yield Finding("cells-unavailable", "warning", f"Runs could not start. {why}.", remedy)
+        yield Finding("cells-unavailable", "warning", message, remedy, data={"reason": reason})
 
 
 def _write_index(result: Sweep, draft: Path, runs: Path) -> None:
-    frame = pd.DataFrame(rows := result.tidy_rows())
+    rows = result.tidy_rows()
+    frame = pd.DataFrame(rows)
     types = {name: "float64" if name in _NUMBERS else "string" for name in frame}
     write_file(draft / "results.parquet", frame.astype(types).to_parquet())
     write_file(draft / "results.csv", Table("", rows).to_csv())

@@ -29,7 +29,7 @@ RECORD = "cell.json"
 
 @contextlib.contextmanager
 def machine_to_itself() -> Iterator[None]:
-    """One measurement at a time, whichever sweep or worker asks."""
+    """Wait until no other sweep or worker measures on this machine."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(PermissionError):  # Another user's lock cannot be shared.
             lock = Path(tempfile.gettempdir()) / "ort-workbench-measuring.lock"
@@ -38,10 +38,10 @@ def machine_to_itself() -> Iterator[None]:
 
 
 def why_unavailable(python: str | None, provider: str) -> str:
-    """Nothing, if that runtime runs the provider here."""
+    """Return why that runtime cannot run the provider here, or "" if it can."""
     try:
         machine = survey_machine(python)
-        if provider != "cpu" and any(each.name == provider for each in PROVIDERS):
+        if provider != "cpu" and any(known.name == provider for known in PROVIDERS):
             with machine_to_itself():
                 probe(resolve(provider, None, machine)[0])
     except WorkbenchError as error:
@@ -50,14 +50,14 @@ def why_unavailable(python: str | None, provider: str) -> str:
 
 
 def run_here(plan: PlannedRun, kernel: Kernel, draft: Path) -> Cell:
+    """Execute a run's notebook into the draft, and return how it ended."""
     with machine_to_itself():
         started = time.time()
         executed = execute(plan.notebook, draft, plan.parameters, "measurements", kernel)
     [section], results = collect(draft, [executed])
     if (draft / plan.notebook.name).is_file():
-        pages.write_section(draft, section, [], "../../")
-    result = results.get(section.name)
-    return replace(
+        pages.write_section(draft, section, linked=[], to_index="../../")
+    run = replace(
         plan.run,
         status=section.status,
         answer=section.answer,
@@ -65,22 +65,30 @@ def run_here(plan: PlannedRun, kernel: Kernel, draft: Path) -> Cell:
         started=started,
         seconds=section.seconds,
         attempts=plan.run.attempts + 1,
-        environment=result.environment if result else None,
-        workload=result.model if result else None,
-        figures=tuple(result.measurements()) if result else (),
-        findings=result.findings if result else None,
+    )
+    result = results.get(section.name)
+    if result is None:
+        return run
+    return replace(
+        run,
+        environment=result.environment,
+        workload=result.model,
+        figures=tuple(result.measurements()),
+        findings=result.findings,
     )
 
 
 def record(run: Cell, folder: Path, fill: Callable[[Path], Cell] | None = None) -> Cell:
     """Publish a run's folder. `fill` writes its files into the draft, and says how it ended."""
     with Output(folder, "sweep-run").draft() as draft:
-        run = fill(draft) if fill else run
+        if fill:
+            run = fill(draft)
         write_file(draft / RECORD, Scrubber().json(msgspec.json.encode(run)))
     return run
 
 
 def recorded(folder: Path) -> Cell | None:
+    """Return the run that was published in that folder, or None."""
     try:
         return msgspec.json.decode((folder / RECORD).read_bytes(), type=Cell)
     except (OSError, msgspec.DecodeError, UnicodeError):
