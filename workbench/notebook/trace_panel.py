@@ -3,9 +3,9 @@
 import functools
 from typing import Any
 
-from workbench.commands.trace.result import Trace
+from workbench.commands.trace.result import Trace, viewer_of
 from workbench.commands.trace.run import traced
-from workbench.commands.trace.viewer.page import all_events, viewer_html
+from workbench.commands.trace.summary import all_events
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
 from workbench.results.base import Result
@@ -31,7 +31,7 @@ class TracePanel:
 
     def viewer_html(self) -> str:
         """Return the viewer, as a piece of HTML that needs no kernel and no network."""
-        return viewer_html(self.result, self._events)
+        return viewer_of(self.result, self._events)
 
     def __repr__(self) -> str:
         return f"Trace viewer: {plain(self.result.context)}"

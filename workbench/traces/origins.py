@@ -7,167 +7,249 @@ from collections.abc import Iterable
 from workbench.models.graph import Graph, Node
 from workbench.results.records import Finding
 from workbench.traces.events import FP32_COPY, Label
-from workbench.traces.records import Origins
+from workbench.traces.records import NodeOrigin, Origins
 
-# What ONNX Runtime folds into the node before it.
+# What ONNX Runtime folds into the node before it, and the nodes that take them in.
 _FOLDED = {
     "Add", "BatchNormalization", "Clip", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid", "Tanh",
 }  # fmt: skip
 _FOLDING = {"Conv", "FusedConv", "NhwcFusedConv", "Gemm", "FusedGemm"}
+# A fused convolution with more inputs than data, weight and bias also adds a tensor.
+_INPUTS_WITHOUT_SUM = 3
 # ONNX Runtime adds these, and hands them the names of other nodes' tensors. None is a fusion.
 _NEVER_FUSED = ("Cast", "Transpose")
+# What the optimizers add to a name.
 _DECORATION = re.compile(
     rf"^fused |^{FP32_COPY}|(_token_\d+|_nchwc|_nhwc|/\w*(Fusion|Transformer)/?)$"
 )
+_PLACE = re.compile(r"[0-9]{1,8}")
+_MOST_BRANCHES_NAMED = 8  # More would make the message hard to read.
 
 
-def unexercised(graph: Graph, found: Origins) -> list[Finding]:
-    ran = {title for titles, _ in found.values() for title in titles}
-    idle = [
-        body.title
-        for body in graph.bodies
-        if body.owner in ran and body.nodes and not ran.intersection(body.nodes)
-    ]
-    message = f"These branches never ran, so they are not in the trace: {', '.join(idle[:8])}."
+def unexercised(graph: Graph, traced: Origins) -> list[Finding]:
+    """Return a finding if the trace has an If or a Loop, but no node of one of its bodies."""
+    ran = set[str]()
+    for origin in traced.values():
+        ran.update(origin.made_from)
+    idle = []
+    for body in graph.bodies:
+        if body.owner in ran and body.nodes and ran.isdisjoint(body.nodes):
+            idle.append(body.title)
+    if not idle:
+        return []
+    named = idle[:_MOST_BRANCHES_NAMED]
+    message = f"These branches never ran, so they are not in the trace: {', '.join(named)}."
     remedy = "Give `--inputs` that take those branches."
-    return [Finding("branches-not-exercised", "warning", message, remedy)] if idle else []
+    return [Finding("branches-not-exercised", "warning", message, remedy, data={"branches": named})]
 
 
 def origins(traced: Iterable[Label], graph: Graph, optimized: Graph | None) -> Origins:
-    """By tensors where the optimized graph has the node, and otherwise by its name."""
-    model, traced = _Claims(graph), [each for each in traced if not each.is_added_by_ort]
-    running = {(n.name, n.operator): model.renamed(n) for n in optimized.nodes} if optimized else {}
-    found: dict[str, list[Node]] = {}
-    for label in traced:
-        twin = running.get((label.name, label.operator))
-        ends = [model.writer[name] for name in twin.outputs if name in model.writer] if twin else []
-        nodes = ends or model.named(label)
-        if label.operator in _NEVER_FUSED:
-            nodes = [n for n in (*ends, *model.named(label)) if n.operator == label.operator]
-        found[label.name] = model.claim(nodes)
-    for label in (each for each in traced if each.operator.startswith(("QLinear", "QGemm"))):
-        found[label.name] += model.claim_quantizer(found[label.name])
-    for label in (each for each in traced if each.operator in _FOLDING):
-        twin = running.get((label.name, label.operator))
-        if not twin or not model.writer.keys() & set(twin.outputs):
-            found[label.name][:0] = model.claim_source(found[label.name])
-            takes_a_sum = not twin or len(twin.inputs) > 3
-            found[label.name] += model.claim_folded(found[label.name], takes_a_sum)
-    for label in traced:
-        if twin := running.get((label.name, label.operator)):
-            only = label.operator if label.operator in _NEVER_FUSED else None
-            found[label.name] += model.claim_before(found[label.name], set(twin.inputs), only)
-    return {
-        name: (tuple(node.title for node in nodes), nodes[0].scope)
-        for name, unordered in found.items()
-        if (nodes := sorted(unordered, key=model.place.__getitem__))
-    }
+    """Find the model's nodes that each traced node was made from.
+
+    That goes by tensors where the optimized graph has the node, and otherwise by its name. Each
+    step is done for all nodes before the next, so that the surer claim to a node comes first.
+    """
+    model = _Claims(graph)
+    labels = [label for label in traced if not label.is_added_by_ort]
+    twins = _twins(labels, model, optimized)
+
+    made_from: dict[str, list[Node]] = {}
+    for label in labels:
+        made_from[label.name] = model.claim_last(label, twins.get(label))
+
+    for label in labels:
+        if label.operator.startswith(("QLinear", "QGemm")):
+            made_from[label.name] += model.claim_quantizer(made_from[label.name])
+
+    # Where no tensor shows where a fusion ends, go by what ONNX Runtime is known to fold.
+    for label in labels:
+        twin = twins.get(label)
+        if label.operator not in _FOLDING or (twin and model.writers_of(twin.outputs)):
+            continue
+        nodes = made_from[label.name]
+        nodes = model.claim_source(nodes) + nodes
+        takes_a_sum = not twin or len(twin.inputs) > _INPUTS_WITHOUT_SUM
+        made_from[label.name] = nodes + model.claim_folded(nodes, takes_a_sum)
+
+    for label in labels:
+        if twin := twins.get(label):
+            made_from[label.name] += model.claim_before(made_from[label.name], twin)
+
+    result = {}
+    for name, nodes in made_from.items():
+        if nodes:
+            ordered = sorted(nodes, key=lambda node: model.place[node])
+            result[name] = NodeOrigin(tuple(node.title for node in ordered), ordered[0].scope)
+    return result
+
+
+def _twins(labels: list[Label], model: "_Claims", optimized: Graph | None) -> dict[Label, Node]:
+    """Return the node of the optimized graph that each label stands for, where there is one."""
+    if not optimized:
+        return {}
+    running = {(node.name, node.operator): node for node in optimized.nodes}
+    twins = {}
+    for label in labels:
+        if node := running.get((label.name, label.operator)):
+            twins[label] = model.renamed(node)
+    return twins
 
 
 def downstream(nodes: Iterable[Node], tensors: Iterable[str]) -> set[Node]:
-    """The nodes that depend on these tensors. Converters leave nodes out of order."""
+    """Return the nodes that depend on these tensors. Converters leave nodes out of order."""
     readers: dict[str, list[Node]] = defaultdict(list)
     for node in nodes:
         for name in filter(None, node.inputs):
             readers[name].append(node)
-    found, pending = set[Node](), list(tensors)
+    dependent = set[Node]()
+    pending = list(tensors)
     while pending:
         for node in readers.pop(pending.pop(), ()):
-            found.add(node)
+            dependent.add(node)
             pending += node.outputs
-    return found
+    return dependent
 
 
 class _Claims:
-    """Each node is claimed once. Those that only compute constants are never run."""
+    """The nodes of a model, each of which only one traced node can claim."""
 
     def __init__(self, graph: Graph) -> None:
         self.place = {node: place for place, node in enumerate(graph.nodes)}
-        self.counted = [node for node in graph.nodes if node.operator != "Constant"]
-        self.by_name = {node.name: node for node in graph.nodes if node.name}
-        self.writer = {name: node for node in graph.nodes for name in node.outputs if name}
-        self.readers: dict[str, list[Node]] = defaultdict(list)
-        self.claimed: set[Node] = set()
-        self.live = downstream(graph.nodes, (info.name for info in graph.inputs))
+        self._counted = [node for node in graph.nodes if node.operator != "Constant"]
+        self._by_name = {node.name: node for node in graph.nodes if node.name}
+        self._writer: dict[str, Node] = {}
+        self._readers: dict[str, list[Node]] = defaultdict(list)
         for node in graph.nodes:
+            for name in filter(None, node.outputs):
+                self._writer[name] = node
             for name in node.inputs:
-                self.readers[name].append(node)
+                self._readers[name].append(node)
+        self._claimed: set[Node] = set()
+        # The others only compute constants, and are never run.
+        self._live = downstream(graph.nodes, [info.name for info in graph.inputs])
+
+    def writers_of(self, tensors: Iterable[str]) -> list[Node]:
+        """Return the model's nodes that write any of these tensors."""
+        return [self._writer[name] for name in tensors if name in self._writer]
+
+    def _only_reader(self, node: Node) -> Node | None:
+        """Return the node that reads this one's first output, if there is exactly one."""
+        if not node.outputs:
+            return None
+        readers = self._readers[node.outputs[0]]
+        return readers[0] if len(readers) == 1 else None
 
     def renamed(self, node: Node) -> Node:
-        """With the model's names for the fp32 copies of its fp16 tensors."""
-        inputs, outputs = (
-            tuple(name if name in self.writer else name.removeprefix(FP32_COPY) for name in names)
-            for names in (node.inputs, node.outputs)
-        )
+        """Return the node with the model's names for the fp32 copies of its fp16 tensors."""
+
+        def original(name: str) -> str:
+            return name if name in self._writer else name.removeprefix(FP32_COPY)
+
+        inputs = tuple(map(original, node.inputs))
+        outputs = tuple(map(original, node.outputs))
         return node._replace(inputs=inputs, outputs=outputs)
 
-    def claim(self, nodes: Iterable[Node]) -> list[Node]:
-        free = [node for node in dict.fromkeys(nodes) if node not in self.claimed]
-        self.claimed.update(free)
+    def _claim(self, nodes: Iterable[Node]) -> list[Node]:
+        """Claim those of these nodes that are still free, and return them."""
+        free = [node for node in dict.fromkeys(nodes) if node not in self._claimed]
+        self._claimed.update(free)
         return free
 
-    def named(self, label: Label) -> list[Node]:
-        found = []
-        for name in label.name.split(" + "):  # as TensorRT joins them
-            name = name.removeprefix("PWN(").rstrip(")")
-            # A node in the blocked layout is named after a tensor, whose name a node may share.
-            first, then = self.by_name, self.writer
-            first, then = (then, first) if "_nchwc" in name else (first, then)
-            while not (node := first.get(name) or then.get(name)):
-                name, changed = _DECORATION.subn("", name, count=1)
-                if not changed:
-                    break
-            found += [node] if node else self._unnamed(name)
-        return found
+    def claim_last(self, label: Label, twin: Node | None) -> list[Node]:
+        """Claim the nodes that write a traced node's outputs, or else those it is named after."""
+        writers = self.writers_of(twin.outputs) if twin else []
+        if label.operator in _NEVER_FUSED:
+            nodes = writers + self._named(label)
+            return self._claim(node for node in nodes if node.operator == label.operator)
+        return self._claim(writers or self._named(label))
 
-    def _unnamed(self, name: str) -> list[Node]:
-        """ONNX Runtime calls such a node by its operator and its place, Constant nodes apart."""
+    def _named(self, label: Label) -> list[Node]:
+        nodes = []
+        for part in label.name.split(" + "):  # as TensorRT joins them
+            if node := self._called(part.removeprefix("PWN(").rstrip(")")):
+                nodes.append(node)
+        return nodes
+
+    def _called(self, name: str) -> Node | None:
+        """Find a node by its name or its output's, taking off one decoration after the other."""
+        # A node in the blocked layout is named after a tensor, whose name a node may share.
+        is_tensor_name = "_nchwc" in name
+        while True:
+            if is_tensor_name:
+                node = self._writer.get(name) or self._by_name.get(name)
+            else:
+                node = self._by_name.get(name) or self._writer.get(name)
+            if node:
+                return node
+            name, removed = _DECORATION.subn("", name, count=1)
+            if not removed:
+                return self._unnamed(name)
+
+    def _unnamed(self, name: str) -> Node | None:
+        """Find a node that ONNX Runtime calls by its operator and place, Constant nodes apart."""
         operator, _, number = name.rpartition("_")
-        place = int(number) if number.isascii() and number.isdecimal() and len(number) < 9 else -1
-        found = self.counted[place : place + 1] if place >= 0 else []
-        return [node for node in found if not node.name and node.operator == operator]
+        if not _PLACE.fullmatch(number) or int(number) >= len(self._counted):
+            return None
+        node = self._counted[int(number)]
+        if node.name or node.operator != operator:
+            return None
+        return node
 
     def claim_source(self, nodes: list[Node]) -> list[Node]:
-        """A convolution may be named after the last node that was folded into it."""
+        """Claim back to a convolution, which may be named after the last node folded into it."""
+        if not nodes:
+            return []
         earlier: list[Node] = []
-        while (first := (earlier or nodes)[:1]) and first[0].operator in _FOLDED:
-            writers = [self.writer[name] for name in first[0].inputs if name in self.writer]
-            foldable = [each for each in writers if each.operator in _FOLDED | _FOLDING]
-            if not (more := self.claim(foldable[:1])):
+        first = nodes[0]
+        while first.operator in _FOLDED:
+            writers = self.writers_of(first.inputs)
+            foldable = [node for node in writers if node.operator in _FOLDED | _FOLDING]
+            if not self._claim(foldable[:1]):
                 break
-            earlier = more + earlier
+            first = foldable[0]
+            earlier.insert(0, first)
         return earlier
 
     def claim_folded(self, nodes: list[Node], takes_a_sum: bool) -> list[Node]:
-        folded: list[Node] = []
-        while last := (folded or nodes)[-1:]:
-            readers = self.readers[last[0].outputs[0]] if last[0].outputs else []
-            if len(readers) != 1 or readers[0].operator not in _FOLDED:
+        """Claim the chain of nodes after these that ONNX Runtime folds into a convolution."""
+        if not nodes:
+            return []
+        folded = []
+        reader = self._only_reader(nodes[-1])
+        while reader and reader.operator in _FOLDED:
+            live_inputs = sum(node in self._live for node in self.writers_of(reader.inputs))
+            if live_inputs > 1 and not takes_a_sum:
                 break
-            joins = sum(self.writer.get(name) in self.live for name in readers[0].inputs) > 1
-            if (joins and not takes_a_sum) or not self.claim(readers):
+            if not self._claim([reader]):
                 break
-            folded += readers
+            folded.append(reader)
+            reader = self._only_reader(reader)
         return folded
 
     def claim_quantizer(self, nodes: list[Node]) -> list[Node]:
-        """A quantized operator includes the QuantizeLinear after it, and a Relu in between."""
-        path = nodes[-1:]
-        while path and path[-1].outputs and len(after := self.readers[path[-1].outputs[0]]) == 1:
-            if after[0].operator == "QuantizeLinear" and not path[0].operator.startswith("Q"):
-                return self.claim([*path[1:], *after])
-            if len(path) > 1 or after[0].operator not in ("Relu", "Clip"):
-                break
-            path += after
+        """Claim the QuantizeLinear after a quantized operator, and a Relu or Clip in between."""
+        if not nodes or nodes[-1].operator.startswith("Q"):
+            return []  # It was quantized in the model already.
+        between = []
+        reader = self._only_reader(nodes[-1])
+        if reader and reader.operator in ("Relu", "Clip"):
+            between.append(reader)
+            reader = self._only_reader(reader)
+        if reader and reader.operator == "QuantizeLinear":
+            return self._claim([*between, reader])
         return []
 
-    def claim_before(self, nodes: list[Node], inputs: set[str], only: str | None) -> list[Node]:
-        earlier, pending = [], list(nodes)
+    def claim_before(self, nodes: list[Node], twin: Node) -> list[Node]:
+        """Claim what lies between these nodes and the inputs of the optimized node."""
+        inputs = set(twin.inputs)
+        earlier = []
+        pending = list(nodes)
         while pending:
-            writers = (self.writer.get(name) for name in pending.pop().inputs if name not in inputs)
-            more = self.claim(
-                n for n in writers if n and n in self.live and only in (None, n.operator)
-            )
-            earlier += more
-            pending += more
+            inner = [name for name in pending.pop().inputs if name not in inputs]
+            writers = [node for node in self.writers_of(inner) if node in self._live]
+            if twin.operator in _NEVER_FUSED:
+                writers = [node for node in writers if node.operator == twin.operator]
+            claimed = self._claim(writers)
+            earlier += claimed
+            pending += claimed
         return earlier

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from workbench.traces.events import Events, Kind, shape_text
+from workbench.traces.events import NO_THREAD, Events, Kind, shape_text
+from workbench.traces.intervals import ROUNDING_US
 
 TraceEvent = dict[str, Any]
 
-_ROUNDING_US = 2  # Start and duration are each cut to whole microseconds.
 # With one name. More would not fit on a screen, so further slices are cut to fit on the last.
 _MOST_TRACKS = 64
 _PROCESS = 1  # A profiler's recording is of one process.
@@ -71,7 +71,7 @@ def _trace_events(events: Events) -> Iterator[TraceEvent]:
     for label_number, exact_start, duration, thread, shape in rows:
         label = events.labels[label_number]
         may_nest = events.recorder == "ort" and label.kind <= Kind.LOADING
-        track_name = events.threads[thread].replace("thread -1", "")
+        track_name = events.threads[thread].replace(NO_THREAD, "")
         if not may_nest:
             track_name += " " + _CATEGORIES.get(label.kind, "Run").lower()
 
@@ -110,7 +110,7 @@ class _Track:
             self.open_ends.pop()
         if not self.open_ends:
             return True
-        return may_nest and end <= self.open_ends[-1] + _ROUNDING_US
+        return may_nest and end <= self.open_ends[-1] + ROUNDING_US
 
     def open_until(self, end: float) -> float:
         """Open a slice, and return its end, cut so that it stays inside the slice around it."""

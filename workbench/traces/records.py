@@ -1,15 +1,28 @@
 """The parts of an analysed recording. Times are in microseconds."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from workbench.results.records import Record
 
 Microseconds = int | float
-Origins = dict[str, tuple[tuple[str, ...], tuple[str, ...]]]  # name -> model's nodes, module
+
+
+class NodeOrigin(NamedTuple):
+    """What a node of a trace stands for in the model."""
+
+    made_from: tuple[str, ...] = ()  # the model's own nodes
+    module: tuple[str, ...] = ()
+
+
+Origins = dict[str, NodeOrigin]  # by the name of the trace's node
 
 
 def microseconds(value: float) -> Microseconds:
-    return int(value) if float(value).is_integer() else round(float(value), 3)
+    """Return a time as it is saved: as a whole number if it is one, or else to the nanosecond."""
+    if float(value).is_integer():
+        return int(value)
+    return round(float(value), 3)
 
 
 @dataclass(frozen=True)
@@ -27,7 +40,7 @@ class ModelFacts:
 
 
 class Totals(Record, frozen=True):
-    """Over the whole file, warm-up included."""
+    """Sums over the whole file, warm-up included."""
 
     run_us: Microseconds
     node_events: int
@@ -50,11 +63,12 @@ class RunTime(Record, frozen=True, gc=False):
 
     @property
     def unexplained_us(self) -> Microseconds:
+        """The time in which no node ran."""
         return self.gaps_us + self.outside_us
 
 
 class NodeTime(Record, frozen=True, kw_only=True):
-    """All but `warm_up_us` covers the runs after warm-up."""
+    """The time of one node. All but `warm_up_us` covers the runs after warm-up."""
 
     name: str
     operator: str
@@ -71,6 +85,8 @@ class NodeTime(Record, frozen=True, kw_only=True):
 
 
 class ShapeTime(Record, frozen=True):
+    """The time of one operator at one set of input shapes, after warm-up."""
+
     operator: str
     inputs: str
     events: int
@@ -78,6 +94,8 @@ class ShapeTime(Record, frozen=True):
 
 
 class SlowRun(Record, frozen=True):
+    """A run that took much longer than the others at its shapes."""
+
     run: int
     duration_us: Microseconds
     excess_us: Microseconds  # over the median at its shapes
@@ -109,12 +127,16 @@ class Memory(Record, frozen=True, kw_only=True):
 
 
 class Pool(Record, frozen=True):
+    """How the nodes on the CPU used the thread pool."""
+
     threads: int
     parallel_share: float  # of node time, in calls that used the pool
     waiting_share: float  # of node time, the calling thread waiting for the others
 
 
 class Span(Record, frozen=True, array_like=True, gc=False):
+    """One event on a timeline."""
+
     name: str
     operator: str
     start_us: Microseconds  # from the timeline's origin
@@ -122,7 +144,7 @@ class Span(Record, frozen=True, array_like=True, gc=False):
 
 
 class Lane(Record, frozen=True, kw_only=True):
-    """Its events or, where there are too many to draw, the busy share of equal slices."""
+    """A row of a timeline: its events or, if they are too many, the busy share of equal slices."""
 
     name: str
     provider: str
@@ -131,6 +153,8 @@ class Lane(Record, frozen=True, kw_only=True):
 
 
 class Timeline(Record, frozen=True, kw_only=True):
+    """One run or the whole recording, as lanes that can be drawn."""
+
     run: int | None
     start_us: Microseconds  # from its origin: the run's start, or else the recording's
     end_us: Microseconds

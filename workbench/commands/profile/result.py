@@ -27,16 +27,18 @@ class Profile(Trace, frozen=True, kw_only=True, tag="profile"):
 
     @property
     def profiled_ms(self) -> float:
-        """From the paired ratio, so that it and `unprofiled_ms` divide to the distortion."""
+        """A run with the profiler on. It and `unprofiled_ms` divide to the paired distortion."""
         return self.unprofiled_ms * self.distortion.ratio
 
     @property
     def headline(self) -> str:
+        text = super().headline
         most = max(self.inputs_supplied or 0, self.inputs_timed or 0)
-        share = f"{most:,}" if self.inputs_traced == most else f"{self.inputs_traced} of {most:,}"
-        sets = f" It covers {share} sets of inputs." if most > 1 else ""
-        plain = f"Without the profiler, a run takes {duration(self.unprofiled_ms)}."
-        return f"{super().headline}{sets} {plain}"
+        if most > 1 and self.inputs_traced == most:
+            text += f" It covers {most:,} sets of inputs."
+        elif most > 1:
+            text += f" It covers {self.inputs_traced} of {most:,} sets of inputs."
+        return f"{text} Without the profiler, a run takes {duration(self.unprofiled_ms)}."
 
     @property
     def context(self) -> str:
@@ -49,7 +51,10 @@ class Profile(Trace, frozen=True, kw_only=True, tag="profile"):
         return ModelCosts.of_run(self.unprofiled_ms)
 
     def measurements(self) -> list[Measurement]:
-        medians = round_medians(rounds := self.unprofiled_rounds)
-        spread = (min(medians), max(medians)) if len(medians) > 2 else None
+        rounds = self.unprofiled_rounds
+        medians = round_medians(rounds)
+        spread = None
+        if len(medians) > 2:  # Fewer rounds say too little about the range.
+            spread = (min(medians), max(medians))
         timed = self._timed(self.provider, "latency_ms", self.unprofiled_ms, None, rounds)
         return [replace(timed, spread=spread)]

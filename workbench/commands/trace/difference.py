@@ -2,9 +2,10 @@
 
 from typing import ClassVar, Literal
 
+from workbench.commands.trace.costing import duration_us
 from workbench.results.base import Result
 from workbench.results.records import Interval, Record
-from workbench.results.text import Row, counted, duration, number, plain
+from workbench.results.text import Row, counted, number, plain
 from workbench.traces.records import Totals
 
 ChangeVerdict = Literal[
@@ -14,6 +15,8 @@ _VERDICT_WORDS = {"with the rest": "changed like the other nodes", "noise": "wit
 
 
 class Side(Record, frozen=True):
+    """One of the two recordings."""
+
     source: str
     runs: int
     totals: Totals
@@ -32,10 +35,13 @@ class Change(Record, frozen=True, kw_only=True):
 
     @property
     def change_us(self) -> float:
+        """How much longer it takes in the later recording."""
         return self.after_us - self.before_us
 
 
 class TraceDifference(Result, frozen=True, kw_only=True, tag="trace-difference"):
+    """What got slower or faster between two recordings."""
+
     _plots: ClassVar[str] = ".difference_plots"
 
     before: Side
@@ -47,54 +53,75 @@ class TraceDifference(Result, frozen=True, kw_only=True, tag="trace-difference")
 
     @property
     def slower(self) -> list[Change]:
-        return [each for each in self.nodes if each.verdict == "slower"]
+        """The nodes that got slower by more than the noise, the largest increase first."""
+        return [node for node in self.nodes if node.verdict == "slower"]
 
     @property
     def headline(self) -> str:
         run = self.run
-        text = (
-            f"A run went from {duration(run.before_us / 1000)} to {duration(run.after_us / 1000)}"
-        )
-        text += f" ({number(run.after_us / run.before_us)}× as long)" if run.before_us else ""
+        text = f"A run went {_from_to(run)}"
+        if run.before_us:
+            text += f" ({number(run.after_us / run.before_us)}× as long)"
         if run.ci_us is None:
             return f"{text}, with too few runs to tell change from noise."
-        text += ", which is within the noise" if run.verdict == "noise" else ""
-        if not self.slower:
-            most = max(self.operators, key=lambda each: each.change_us)
-            if most.verdict == "noise" or run.verdict != "slower":
-                return f"{text}. No node slowed down more than the others."
-            how = ", in line with the other nodes" if most.verdict == "with the rest" else ""
-            times = f"from {duration(most.before_us / 1000)} to {duration(most.after_us / 1000)}"
-            return f"{text}. {most.name} slowed down most{how}: {times}."
-        worst = self.slower[0]
-        return (
-            f"{text}. {counted(len(self.slower), 'node')} got slower. The largest increase is in "
-            f"'{worst.name}' (+{duration(worst.change_us / 1000)})."
-        )
+        if run.verdict == "noise":
+            text += ", which is within the noise"
+        return f"{text}. {self._what_slowed_down()}"
+
+    def _what_slowed_down(self) -> str:
+        if self.slower:
+            worst = self.slower[0]
+            return (
+                f"{counted(len(self.slower), 'node')} got slower. The largest increase is in "
+                f"'{worst.name}' (+{duration_us(worst.change_us)})."
+            )
+        worst = max(self.operators, key=lambda operator: operator.change_us)
+        if worst.verdict == "noise" or self.run.verdict != "slower":
+            return "No node slowed down more than the others."
+        text = f"{worst.name} slowed down most"
+        if worst.verdict == "with the rest":
+            text += ", in line with the other nodes"
+        return f"{text}: {_from_to(worst)}."
 
     @property
     def context(self) -> str:
-        sides = (
-            f"{each.source} ({counted(each.runs, 'run')})" for each in (self.before, self.after)
-        )
-        return " → ".join(sides) + " · recorded"
+        return f"{_described(self.before)} → {_described(self.after)} · recorded"
 
     def rows(self) -> list[Row]:
-        return [
-            {"node": plain(each.name), "operator": plain(each.operator)}
-            | {"provider": plain(each.providers), **_row(each)}
-            for each in self.nodes
-        ]
+        rows = []
+        for node in self.nodes:
+            names: Row = {
+                "node": plain(node.name),
+                "operator": plain(node.operator),
+                "provider": plain(node.providers),
+            }
+            rows.append(names | _time_columns(node))
+        return rows
 
     def more_tables(self) -> dict[str, list[Row]]:
-        return {"By operator": [{"operator": plain(c.name), **_row(c)} for c in self.operators]}
+        rows = []
+        for operator in self.operators:
+            rows.append({"operator": plain(operator.name), **_time_columns(operator)})
+        return {"By operator": rows}
 
 
-def _row(change: Change) -> Row:
+def _from_to(change: Change) -> str:
+    return f"from {duration_us(change.before_us)} to {duration_us(change.after_us)}"
+
+
+def _described(side: Side) -> str:
+    return f"{side.source} ({counted(side.runs, 'run')})"
+
+
+def _time_columns(change: Change) -> Row:
+    margin = None
+    if change.ci_us:
+        low, high = change.ci_us
+        margin = (high - low) / 2
     return {
         "before (µs)": change.before_us,
         "after (µs)": change.after_us,
         "change": change.change_us,
-        "± µs (99% interval)": (change.ci_us[1] - change.ci_us[0]) / 2 if change.ci_us else None,
+        "± µs (99% interval)": margin,
         "verdict": _VERDICT_WORDS.get(change.verdict, change.verdict),
     }

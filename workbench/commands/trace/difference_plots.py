@@ -6,7 +6,8 @@ from workbench.commands.trace.difference import Change, TraceDifference
 from workbench.results import theme
 from workbench.results.theme import Plot
 
-_MOST_BARS = 15
+_MOST_BARS = 15  # More would be hard to read. The table has them all.
+# What the legend calls a verdict, where that differs.
 _SHOWN = {"with the rest": "like the other nodes", "unproven": "too few runs"}
 _VERDICT_COLOURS = {
     "slower": theme.VERMILION,
@@ -19,18 +20,23 @@ _VERDICT_COLOURS = {
 
 
 def _changes(result: TraceDifference, changes: Sequence[Change], grouping: str) -> Plot:
-    title, shown = f"What changed, by {grouping}", changes[:_MOST_BARS]
+    shown = changes[:_MOST_BARS]
+    title = f"What changed, by {grouping}"
     note = f"From {result.before.source} to {result.after.source}. Whiskers: 99% intervals."
-    chart = theme.bar_plot(
-        title, note, "change per run (ms); right is slower", [c.name for c in shown], 27
-    )
-    intervals = [each.ci_us and (each.ci_us[0] / 1000, each.ci_us[1] / 1000) for each in shown]
-    values, verdicts = (
-        [c.change_us / 1000 for c in shown],
-        [_SHOWN.get(c.verdict, c.verdict) for c in shown],
-    )
+    names = [change.name for change in shown]
+    values = [change.change_us / 1000 for change in shown]
+    verdicts = [_SHOWN.get(change.verdict, change.verdict) for change in shown]
+    intervals = [_interval_ms(change) for change in shown]
+    chart = theme.bar_plot(title, note, "change per run (ms); right is slower", names, 27)
     chart.bars_by_group(values, verdicts, _VERDICT_COLOURS, intervals)
     return chart.styled(barmode="relative", xaxis=theme.ZERO_LINE)
+
+
+def _interval_ms(change: Change) -> tuple[float, float] | None:
+    if change.ci_us is None:
+        return None
+    low, high = change.ci_us
+    return low / 1000, high / 1000
 
 
 VIEWS = {

@@ -17,37 +17,47 @@ from workbench.traces.model_facts import model_facts
 from workbench.traces.origins import origins, unexercised
 from workbench.traces.records import ModelFacts, Origins
 
-_SECONDS = 300
+# How long the model may take to load. After that, nodes are matched by their names alone.
+_TIMEOUT_SECONDS = 300
 
 
 def origins_in(
     model: PathLike, analysis: Analysis
 ) -> tuple[Origins, ModelFacts | None, list[Finding]]:
-    """No facts where it is not the traced model, as they would give false causes."""
-    graph, optimized = open_model(model, whole=False), None
+    """Return the origins of the traced nodes, the facts of the model, and findings on both.
+
+    There are no facts if it is not the traced model, as they would give false causes.
+    """
+    graph = open_model(model, whole=False)
+    optimized = None
     with (
         contextlib.suppress(WorkbenchError),  # Without ONNX Runtime, names must do.
-        Process(Target("cpu", CPU, find_runtime()), {}, _SECONDS) as child,
+        Process(Target("cpu", CPU, find_runtime()), {}, _TIMEOUT_SECONDS) as child,
     ):
         optimized = optimized_graph(child, graph)
-    found = origins(analysis.nodes, graph, optimized)
-    own = [each for each in analysis.nodes if not each.is_added_by_ort]
-    if len(found) >= len(own) / 2:
-        return found, model_facts(graph, found), unexercised(graph, found)
-    message = f"Only {len(found)} of the trace's {len(own)} nodes were found in {graph.path.name}."
+    matched = origins(analysis.nodes, graph, optimized)
+    traced = sum(not node.is_added_by_ort for node in analysis.nodes)
+    if len(matched) >= traced / 2:  # Even the right model may not match them all.
+        return matched, model_facts(graph, matched), unexercised(graph, matched)
+    name = graph.path.name
+    message = f"Only {len(matched)} of the trace's {traced} nodes were found in {name}."
     remedy = "Check that this is the traced model. Nodes inside a compiled subgraph have no events."
-    return found, None, [Finding("model-not-matched", "warning", message, remedy)]
+    data = {"matched_nodes": len(matched), "traced_nodes": traced}
+    finding = Finding("model-not-matched", "warning", message, remedy, subject=name, data=data)
+    return matched, None, [finding]
 
 
 def optimized_graph(child: Process, graph: Graph) -> Graph | None:
-    """The graph as the child's provider runs it; None if that has compiled parts."""
+    """Return the graph as the child's provider runs it, or None if that cannot be saved."""
+    if child.target.provider.builds_engine:
+        return None  # It would have compiled parts.
     file = child.worker.folder / "optimized.onnx"
     options = {
         "optimized_model_filepath": str(file),
         "session.optimized_model_external_initializers_file_name": "optimized.bin",
     }
-    with contextlib.suppress(WorkbenchError):
-        if not child.target.provider.builds_engine:
-            SessionRunner(child, graph.path, **options).activate()
-            return read_graph(file)
-    return None
+    try:
+        SessionRunner(child, graph.path, **options).activate()
+        return read_graph(file)
+    except WorkbenchError:
+        return None

@@ -1,112 +1,175 @@
 """What a recording says of the device, of memory and of the thread pool."""
 
+import math
+
 import numpy as np
 
 from workbench.traces.analysis import Analysis
 from workbench.traces.events import CONTROL_FLOW, Events, Kind, Label
-from workbench.traces.formats.source import Numbering
 from workbench.traces.intervals import covered
-from workbench.traces.records import Activity, DeviceUse, Memory, Pool
-from workbench.traces.records import microseconds as us
+from workbench.traces.records import Activity, DeviceUse, Memory, Pool, microseconds
+from workbench.traces.tallies import Numbering, PoolUse
 from workbench.worker.arrays import Array
 
+# In the order of their rows.
 _ACTIVITIES = {Kind.COPY: "copy", Kind.KERNEL: "kernel", Kind.WAIT: "wait", Kind.CALL: "call"}
-_MOST_SLICES, _MOST_PEAK_NODES = 500, 5
+# These trade how much a result can show against the size of its file.
+_MOST_SLICES = 500
+_MOST_PEAK_NODES = 5
+# Each costs a pass over all events, and a damaged file may name any number.
+_MOST_PROVIDERS = 16
 
 
 def activities(events: Events) -> tuple[Activity, ...]:
-    numbers = Numbering()  # A kernel has one row, whichever nodes launched it.
-    keys = (e if e.kind == Kind.COPY else Label(e.kind, e.name) for e in events.labels)
+    """Sum up copies, kernels, waits and driver calls by name, the costliest of each kind first."""
+    numbers = Numbering()
+    group_of_label = []
+    for label in events.labels:
+        if label.kind != Kind.COPY:
+            label = Label(label.kind, label.name)  # A kernel has one row, whoever launched it.
+        group_of_label.append(numbers[label])
+    labels: list[Label] = list(numbers)
+
     rows = events.rows_of(*_ACTIVITIES)
-    group = np.array([numbers[key] for key in keys], np.intp)[events.label[rows]]
-    amount, labels, kinds = events.amount[rows], list(numbers), list(_ACTIVITIES)
-    counts, times, sized, moved = (
-        np.bincount(group, weights)
-        for weights in (None, events.duration[rows], amount >= 0, np.maximum(amount, 0))
-    )
-    order = sorted(np.flatnonzero(counts), key=lambda n: (kinds.index(labels[n].kind), -times[n]))
-    return tuple(
-        Activity(
-            kind=_ACTIVITIES[labels[n].kind],
-            name=labels[n].name,
-            direction=labels[n].operator or None,
-            memory=labels[n].detail or None,
-            events=int(counts[n]),
-            total_us=us(times[n]),
-            total_bytes=int(moved[n]) if sized[n] and labels[n].kind == Kind.COPY else None,
+    group = np.array(group_of_label, np.intp)[events.label[rows]]
+    amount = events.amount[rows]
+    counts = np.bincount(group)
+    times = np.bincount(group, weights=events.duration[rows])
+    with_amount = np.bincount(group, weights=amount >= 0)
+    amounts = np.bincount(group, weights=np.maximum(amount, 0))
+
+    kinds = list(_ACTIVITIES)
+    present = np.flatnonzero(counts).tolist()
+    present.sort(key=lambda number: (kinds.index(labels[number].kind), -times[number]))
+    result = []
+    for number in present:
+        label = labels[number]
+        total_bytes = None
+        if label.kind == Kind.COPY and with_amount[number]:
+            total_bytes = int(amounts[number])
+        result.append(
+            Activity(
+                kind=_ACTIVITIES[label.kind],
+                name=label.name,
+                direction=label.operator or None,
+                memory=label.detail or None,
+                events=int(counts[number]),
+                total_us=microseconds(times[number]),
+                total_bytes=total_bytes,
+            )
         )
-        for n in order
-    )
+    return tuple(result)
 
 
 def device_use(analysis: Analysis) -> DeviceUse | None:
-    """Streams work at the same time, so their sums can be longer than the recording."""
-    if analysis.events.recorder != "nsys":
+    """Return how long the GPUs were busy, for a recording of Nsight Systems.
+
+    Streams work at the same time, so their sums can be longer than the recording.
+    """
+    events = analysis.events
+    if events.recorder != "nsys":
         return None
-    threads = np.unique(analysis.events.thread[analysis.rows])
-    gpus = {analysis.events.threads[each].partition(",")[0] for each in threads}
+    streams = np.unique(events.thread[analysis.rows])
+    gpus = {events.threads[number].partition(",")[0] for number in streams}  # "GPU 0, stream 7"
     kernels, copies = covered(analysis.start, analysis.duration, analysis.is_memcpy.astype(int), 2)
-    return DeviceUse(len(gpus), len(threads), us(kernels), us(copies))
+    return DeviceUse(
+        gpus=len(gpus),
+        streams=len(streams),
+        kernels_us=microseconds(kernels),
+        copies_us=microseconds(copies),
+    )
 
 
 def device_time_by_node(analysis: Analysis) -> dict[str, float]:
-    events, totals = analysis.events, dict[str, float]()
+    """Sum the time of the kernels that each node launched after warm-up."""
+    events = analysis.events
     rows = analysis.after_warm_up(events.rows_of(Kind.KERNEL))
-    times = np.bincount(events.label[rows], events.duration[rows])
+    times = np.bincount(events.label[rows], weights=events.duration[rows])
+    by_node: dict[str, float] = {}
     for number in np.unique(events.label[rows]):
         node = events.labels[number].detail
-        totals[node] = us(totals.get(node, 0) + times.item(number))
-    return totals
+        by_node[node] = microseconds(by_node.get(node, 0) + times.item(number))
+    return by_node
 
 
 def memory(analysis: Analysis) -> tuple[Memory, ...]:
-    """A node reports on the allocator of its own provider, when it ends."""
-    events, found = analysis.events, []
-    known = events.amount[analysis.rows] >= 0
-    if not analysis.on_host or not known.any():
+    """Follow each provider's allocator. A node reports on its own provider's, when it ends."""
+    has_amount = analysis.events.amount[analysis.rows] >= 0
+    if not analysis.on_host or not has_amount.any():
         return ()
-    providers, provider = np.unique([each.provider for each in analysis.nodes], return_inverse=True)
-    for number, name in enumerate(providers[:16]):
-        chosen = np.flatnonzero(known & (provider[analysis.node] == number))
-        ends = analysis.start[chosen] + analysis.duration[chosen]
-        order = np.argsort(ends, kind="stable")
-        chosen, ends = chosen[order], ends[order]
-        in_use = events.amount[analysis.rows[chosen]]
-        if not in_use.any():
-            continue
-        high = np.maximum.accumulate(np.maximum(in_use, events.high_water[analysis.rows[chosen]]))
-        run = int(analysis.run[chosen[high.argmax()]])
-        rise = np.diff(high, prepend=0) * (analysis.run[chosen] == run)
-        by_node = np.bincount(analysis.node[chosen], rise)
-        risers = np.argsort(-by_node, kind="stable")[:_MOST_PEAK_NODES]
-        drawn = _extremes(in_use)
-        found.append(
-            Memory(
-                provider=str(name),
-                peak_bytes=int(high[-1]),
-                peak_run=run if run >= 0 else None,
-                peak_nodes={analysis.nodes[n].name: int(by_node[n]) for n in risers if by_node[n]},
-                times_us=tuple(map(us, ends[drawn] - events.start.min())),
-                in_use=tuple(in_use[drawn].tolist()),
-            )
-        )
-    return tuple(found)
+    providers, provider_of_node = np.unique(
+        [node.provider for node in analysis.nodes], return_inverse=True
+    )
+    allocators = []
+    for number, name in enumerate(providers[:_MOST_PROVIDERS]):
+        chosen = np.flatnonzero(has_amount & (provider_of_node[analysis.node] == number))
+        if allocator := _allocator(analysis, str(name), chosen):
+            allocators.append(allocator)
+    return tuple(allocators)
+
+
+def _allocator(analysis: Analysis, provider: str, chosen: Array) -> Memory | None:
+    """Follow one allocator through the chosen events of work, unless it was never used."""
+    events = analysis.events
+    ends = analysis.start[chosen] + analysis.duration[chosen]
+    order = np.argsort(ends, kind="stable")
+    chosen = chosen[order]
+    ends = ends[order]
+    rows = analysis.rows[chosen]
+    in_use = events.amount[rows]
+    if not in_use.any():
+        return None
+
+    peak_so_far = np.maximum.accumulate(np.maximum(in_use, events.high_water[rows]))
+    peak_run = int(analysis.run[chosen[peak_so_far.argmax()]])
+    rise_in_that_run = np.diff(peak_so_far, prepend=0) * (analysis.run[chosen] == peak_run)
+    rise_by_node = np.bincount(analysis.node[chosen], weights=rise_in_that_run)
+    peak_nodes = {}
+    for number in np.argsort(-rise_by_node, kind="stable")[:_MOST_PEAK_NODES]:
+        if rise_by_node[number]:
+            peak_nodes[analysis.nodes[number].name] = int(rise_by_node[number])
+
+    drawn = _extremes(in_use)
+    return Memory(
+        provider=provider,
+        peak_bytes=int(peak_so_far[-1]),
+        peak_run=peak_run if peak_run >= 0 else None,
+        peak_nodes=peak_nodes,
+        times_us=tuple(map(microseconds, ends[drawn] - events.start.min())),
+        in_use=tuple(in_use[drawn].tolist()),
+    )
 
 
 def _extremes(values: Array) -> Array:
-    """The places of the lowest and the highest value in each slice, so that no peak is lost."""
-    stride = -(-len(values) // _MOST_SLICES)
-    padded = np.pad(values, (0, -len(values) % stride), "edge").reshape(-1, stride)
-    firsts = np.arange(len(padded)) * stride
-    return np.unique([firsts + padded.argmin(1), firsts + padded.argmax(1)])
+    """Return the places of the lowest and the highest value in each slice, so no peak is lost."""
+    stride = math.ceil(len(values) / _MOST_SLICES)
+    missing = -len(values) % stride
+    slices = np.pad(values, (0, missing), "edge").reshape(-1, stride)
+    firsts = np.arange(len(slices)) * stride
+    return np.unique([firsts + slices.argmin(axis=1), firsts + slices.argmax(axis=1)])
 
 
 def pool(events: Events) -> Pool | None:
-    sums = [
-        each
-        for number, each in events.pool.items()
-        if events.labels[number].provider == "cpu"
-        and events.labels[number].operator not in CONTROL_FLOW
-    ]
-    seen, parallel, waiting = (sum(each[place] for each in sums) for place in range(3))
-    return Pool(max(each[3] for each in sums), parallel / seen, waiting / seen) if seen else None
+    """Return how the nodes on the CPU used the thread pool, if that was recorded."""
+    total = PoolUse()
+    for number, use in events.pool.items():
+        label = events.labels[number]
+        # The time of an If or a Loop is counted in the nodes of its body.
+        if label.provider == "cpu" and label.operator not in CONTROL_FLOW:
+            total.add(use)
+    if not total.seen_us:
+        return None
+    return Pool(
+        threads=total.threads,
+        parallel_share=total.parallel_us / total.seen_us,
+        waiting_share=total.waiting_us / total.seen_us,
+    )
+
+
+def pool_share_by_node(events: Events) -> dict[Label, float]:
+    """Return for each node the share of its time in calls that used the thread pool."""
+    shares = {}
+    for number, use in events.pool.items():
+        if use.seen_us:
+            shares[events.labels[number]] = use.parallel_us / use.seen_us
+    return shares

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from statistics import fmean
+from typing import NamedTuple
 
+from workbench.commands.trace.costing import duration_us
 from workbench.errors import WorkbenchError, choices
 from workbench.results.base import Result
 from workbench.results.records import Evidence
 from workbench.results.tables import Table
-from workbench.results.text import Row, Value, counted, duration, plain
+from workbench.results.text import Row, Value, counted, plain
 from workbench.traces.records import (
     Activity,
     DeviceUse,
@@ -23,7 +25,7 @@ from workbench.traces.records import (
     Totals,
 )
 
-_ROWS_AT_A_GLANCE = 10
+_ROWS_AT_A_GLANCE = 10  # of each further table on the screen. CSV has them all.
 _RECORDERS = {
     "ort": "ONNX Runtime's profiler",
     "trtexec-profile": "trtexec's layer profile",
@@ -39,9 +41,30 @@ GROUPINGS = {
     "shape": (),
     "module": ("module",),
 }
+_ACTIVITY_TABLES = {"copy": "Copies", "kernel": "Kernels", "wait": "Waits", "call": "Driver calls"}
+# The findings that the viewer shows, since its picture would mislead without them.
+_CAUTIONS = {
+    "emulated",
+    "event-cap-reached",
+    "events-unreadable",
+    "host-side-times",
+    "model-not-matched",
+    "only-first-run",
+    "trace-cut-off",
+}
+
+
+class _Group(NamedTuple):
+    """A row of `Trace.by`: the columns before those of its self time, and the columns after."""
+
+    names: Row
+    self_us: float
+    details: Row
 
 
 class Trace(Result, frozen=True, kw_only=True, tag="trace"):
+    """Where the time of a recording went."""
+
     source: str
     recorder: str  # ort, trtexec-profile, trtexec-times or nsys
     evidence: Evidence = "recorded"
@@ -64,17 +87,17 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
     event_table: EventTable | None = None  # for the viewer; of a long recording, some runs
 
     def viewer_html(self) -> str:
-        """The trace viewer, as a piece of HTML that needs no kernel and no network."""
-        from workbench.commands.trace.viewer.page import viewer_html
-
-        return viewer_html(self)
+        """Return the trace viewer, as a piece of HTML that needs no kernel and no network."""
+        return viewer_of(self)
 
     @property
     def steady_runs(self) -> tuple[RunTime, ...]:
+        """The runs after warm-up."""
         return self.run_times[self.warm_up_runs :]
 
     @property
     def steady_count(self) -> int:
+        """What sums are divided by, to be per run."""
         return max(self.runs - self.warm_up_runs, 1)
 
     @property
@@ -94,22 +117,24 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
 
     @property
     def typical_us(self) -> float:
-        """A mean, as in the tables, so that they add up to it."""
+        """The time of a run after warm-up. It is a mean, so that the tables add up to it."""
         if not self.run_times:
             return sum(node.self_us for node in self.nodes) / self.steady_count
         return fmean([run.duration_us for run in self.steady_runs])
 
     @property
     def unexplained_share(self) -> float:
-        runs = self.steady_runs
-        total = sum([run.duration_us for run in runs])
-        return sum([run.gaps_us + run.outside_us for run in runs]) / total if total else 0
+        """The share of the runs after warm-up in which no node ran."""
+        total = sum(run.duration_us for run in self.steady_runs)
+        if not total:
+            return 0
+        return sum(run.unexplained_us for run in self.steady_runs) / total
 
     @property
     def headline(self) -> str:
-        pace = duration(self.typical_us / 1000)
         if self.recorder == "nsys":
             return self._on_the_gpu()
+        pace = duration_us(self.typical_us)
         if self.recorder == "trtexec-profile":
             layers = counted(len(self.nodes), "layer")
             return f"{layers} take {pace} together, as a mean of {counted(self.runs, 'run')}."
@@ -118,30 +143,32 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
         if self.recorder == "trtexec-times":
             runs = counted(self.runs, "run")
             return f"An inference takes {pace} on average, including its copies ({runs})."
-        warm_up = f" after {counted(self.warm_up_runs, 'warm-up run')}" if self.warm_up_runs else ""
+        runs = counted(self.steady_count, "run")
+        if self.warm_up_runs:
+            runs += f" after {counted(self.warm_up_runs, 'warm-up run')}"
         return (
-            f"A traced run takes {pace} on average "
-            f"({counted(self.steady_count, 'run')}{warm_up}). "
+            f"A traced run takes {pace} on average ({runs}). "
             f"{1 - self.unexplained_share:.0%} of that time is spent in nodes."
         )
 
     def _on_the_gpu(self) -> str:
-        totals, use = self.totals, self.device_use
-        count = totals.memcpy_events
-        work = f"{counted(totals.node_events, 'kernel')} and {count:,} "
-        work += "copy" if count == 1 else "copies"
-        gpus = f" on {counted(use.gpus, 'GPU')}" if use else ""
-        text = f"In {duration(self.overview.end_us / 1000)}, {work} ran{gpus}. "
+        use = self.device_use
+        copies = self.totals.memcpy_events
+        noun = "copy" if copies == 1 else "copies"
+        work = f"{counted(self.totals.node_events, 'kernel')} and {copies:,} {noun}"
+        text = f"In {duration_us(self.overview.end_us)}, {work} ran"
 
-        def times(kernels_us: float, copies_us: float) -> str:
-            copies = f" and copies for {duration(copies_us / 1000)}" if count else ""
-            return f"ran for {duration(kernels_us / 1000)}{copies}."
+        def ran_for(kernels_us: float, copies_us: float) -> str:
+            if copies:
+                return f"ran for {duration_us(kernels_us)} and copies for {duration_us(copies_us)}"
+            return f"ran for {duration_us(kernels_us)}"
 
-        sums = times(totals.node_self_us, totals.memcpy_us)
+        added_up = ran_for(self.totals.node_self_us, self.totals.memcpy_us)
         if use is None:
-            return f"{text}Added up over all GPUs and streams, kernels {sums}"
-        text += f"Kernels {times(use.kernels_us, use.copies_us)}"
-        if sums != times(use.kernels_us, use.copies_us):
+            return f"{text}. Added up over all GPUs and streams, kernels {added_up}."
+        elapsed = ran_for(use.kernels_us, use.copies_us)
+        text += f" on {counted(use.gpus, 'GPU')}. Kernels {elapsed}."
+        if elapsed != added_up:
             text += " Streams work at the same time, so the tables add up to more."
         return text
 
@@ -151,55 +178,74 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
         return f"{self.source} · {recorder} · {counted(self.events, 'event')} · {self.evidence}"
 
     def by(self, grouping: str) -> Table:
-        """Self time after warm-up by `operator`, `node`, `provider`, `shape` or `module`."""
+        """Sum self time after warm-up by `operator`, `node`, `provider`, `shape` or `module`."""
         if grouping not in GROUPINGS:
             raise WorkbenchError(
                 f"There is no grouping '{grouping}'.", choices(grouping, GROUPINGS)
             )
+        if grouping == "shape":
+            groups = self._shape_groups()
+        elif grouping == "node":
+            groups = self._single_nodes()
+        else:
+            groups = self._node_groups(grouping)
         total = sum(node.self_us for node in self.nodes) or 1
         rows = []
-        for names, self_us, more in self._groups(grouping):
-            row = names | {self.self_time_column: self_us / self.steady_count}
-            rows.append(row | {"% of node time": 100 * self_us / total} | more)
-        return Table(f"By {grouping}", _plain(rows))
+        for group in groups:
+            times: Row = {
+                self.self_time_column: group.self_us / self.steady_count,
+                "% of node time": 100 * group.self_us / total,
+            }
+            rows.append(_printable(group.names | times | group.details))
+        return Table(f"By {grouping}", rows)
 
     def find(self, text: str) -> Table:
-        """The rows of `by("node")` for the nodes that have every word of `text` in their name,
-        operator, provider, input shapes, module or origin. Case is ignored."""
-        words, rows = text.lower().split(), []
+        """Return the rows of `by("node")` for the nodes that have every word of `text`.
+
+        A word may be in a node's name, operator, provider, input shapes, module or origin. Case is
+        ignored.
+        """
+        words = text.lower().split()
+        rows = []
         for node, row in zip(self.nodes, self.by("node").rows, strict=True):
             about = (node.name, node.operator, node.provider, node.inputs, "/".join(node.module))
-            known = plain(" ".join([*about, *node.made_from])).lower()
-            if all(word in known for word in words):
+            searched = plain(" ".join([*about, *node.made_from])).lower()
+            if all(word in searched for word in words):
                 rows.append(row)
         return Table(f"Nodes that match '{plain(text)}'", rows)
 
-    def _groups(self, grouping: str) -> Iterator[tuple[Row, float, Row]]:
-        """Costliest first: the columns that name it, its self time, and further columns."""
+    def _shape_groups(self) -> Iterator[_Group]:
+        for shape in self.shapes:
+            yield _Group({"operator": shape.operator, "inputs": shape.inputs}, shape.self_us, {})
+
+    def _single_nodes(self) -> Iterator[_Group]:
+        has_spread = len(self.steady_runs) > 1
         has_kernels = any(node.device_us for node in self.nodes)
+        has_origins = any(node.made_from not in ((), (node.name,)) for node in self.nodes)
+        for node in self.nodes:
+            details: Row = {}
+            if has_spread:
+                details.update(zip(SPREAD_COLUMNS, node.spread_us, strict=False))
+            if has_kernels:
+                details |= self._device_column([node])
+            if has_origins:
+                details["made from"] = ", ".join(node.made_from)
+            yield _Group(_naming(node, "node"), node.self_us, details)
 
-        def on_device(nodes: list[NodeTime]) -> Row:
-            each_run = sum(node.device_us or 0 for node in nodes) / self.steady_count
-            return {self._time_column("device"): each_run} if has_kernels else {}
+    def _node_groups(self, grouping: str) -> Iterator[_Group]:
+        """Yield the nodes summed by operator, provider or module, the costliest first."""
+        has_kernels = any(node.device_us for node in self.nodes)
+        by_name: dict[tuple[Value, ...], list[NodeTime]] = {}
+        for node in self.nodes:
+            by_name.setdefault(tuple(_naming(node, grouping).values()), []).append(node)
+        for nodes in sorted(by_name.values(), key=_self_time, reverse=True):
+            names = _naming(nodes[0], grouping) | {"nodes": len(nodes)}
+            details = self._device_column(nodes) if has_kernels else {}
+            yield _Group(names, _self_time(nodes), details)
 
-        if grouping == "shape":
-            for each in self.shapes:
-                yield {"operator": each.operator, "inputs": each.inputs}, each.self_us, {}
-        elif grouping == "node":
-            has_origins = any(node.made_from not in ((), (node.name,)) for node in self.nodes)
-            spread = SPREAD_COLUMNS if len(self.steady_runs) > 1 else ()
-            for node in self.nodes:
-                more: Row = dict(zip(spread, node.spread_us, strict=False))
-                more |= on_device([node])
-                more |= {"made from": ", ".join(node.made_from)} if has_origins else {}
-                yield _naming(node, grouping), node.self_us, more
-        else:
-            groups: dict[tuple[Value, ...], list[NodeTime]] = {}
-            for node in self.nodes:
-                groups.setdefault(tuple(_naming(node, grouping).values()), []).append(node)
-            for own in sorted(groups.values(), key=lambda own: -sum(n.self_us for n in own)):
-                names = _naming(own[0], grouping) | {"nodes": len(own)}
-                yield names, sum(n.self_us for n in own), on_device(own)
+    def _device_column(self, nodes: list[NodeTime]) -> Row:
+        total = sum(node.device_us or 0 for node in nodes)
+        return {self._time_column("device"): total / self.steady_count}
 
     def rows(self) -> list[Row]:
         return self.by("operator").rows
@@ -207,52 +253,100 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
     def more_tables(self) -> dict[str, list[Row]]:
         tables = {f"By {name}": self.by(name).rows for name in GROUPINGS if name != "operator"}
         for title in ("By provider", "By module"):
-            tables[title] = tables[title] if len(tables[title]) > 1 else []
-        tables["Slowest runs"] = [
-            {
-                "run": each.run + 1,
-                "µs": each.duration_us,
-                "above the median (µs)": each.excess_us,
-                "new shapes": each.new_shapes,
-                "extra time is mostly in": "; ".join(
-                    f"{name} +{duration(us / 1000)}" for name, us in each.causes.items()
-                ),
-            }
-            for each in self.slow_runs
-        ]
-        tables["Peak memory"] = [
-            {
-                "provider": each.provider,
-                "peak bytes": each.peak_bytes,
-                "node that raised the peak": node,
-                "bytes": rise,
-            }
-            for each in self.memory
-            for node, rise in each.peak_nodes.items()
-        ]
-        titles = {"copy": "Copies", "kernel": "Kernels", "wait": "Waits", "call": "Driver calls"}
-        for kind, title in titles.items():
-            tables[title] = [_activity(each) for each in self.activities if each.kind == kind]
-        return {title: _plain(rows) for title, rows in tables.items()}
+            if len(tables[title]) == 1:
+                tables[title] = []  # It would only repeat the total.
+        tables["Slowest runs"] = [_slow_run_row(run) for run in self.slow_runs]
+        tables["Peak memory"] = list(_peak_rows(self.memory))
+        for kind, title in _ACTIVITY_TABLES.items():
+            of_kind = [activity for activity in self.activities if activity.kind == kind]
+            tables[title] = [_activity_row(activity) for activity in of_kind]
+        return tables
 
     def shown_tables(self) -> list[Table]:
         main, *further = super().shown_tables()
-        return [main, *(each.head(_ROWS_AT_A_GLANCE) for each in further)]
+        return [main, *(table.head(_ROWS_AT_A_GLANCE) for table in further)]
 
 
-def _plain(rows: list[Row]) -> list[Row]:
-    """Names come from a file, and rows also become data frames, which print what they get."""
-    return [{k: plain(v) if isinstance(v, str) else v for k, v in row.items()} for row in rows]
+def viewer_of(trace: Trace, events: EventTable | None = None) -> str:
+    """Return the viewer of a trace as a piece of HTML. `events` replaces the trace's own."""
+    from workbench.commands.trace.viewer import older, page  # Only this needs numpy and jinja2.
+
+    if events is None:
+        events = trace.event_table
+    if events is None:
+        of_runs = (trace.first_timeline, trace.typical_timeline)
+        events = older.from_timelines(trace.overview, of_runs, trace.run_times, trace.nodes)
+    content = page.Content(
+        headline=trace.headline,
+        context=trace.context,
+        cautions=[finding.message for finding in trace.findings if finding.id in _CAUTIONS],
+        recorder=trace.recorder,
+        per=trace.per,
+        steady_count=trace.steady_count,
+        warm_up=trace.warm_up_runs,
+        typical_run=trace.typical_timeline.run if trace.typical_timeline else None,
+        slow_runs=trace.slow_runs,
+        runs=page.pack_runs(trace.run_times, events.origin_us),
+        nodes=trace.nodes,
+        shapes=trace.shapes,
+        events=events,
+        end_us=trace.overview.end_us,
+        busy=[(lane.name, lane.busy) for lane in trace.overview.lanes if lane.busy],
+    )
+    return page.embedded(content, fallback=trace.by("node").head(_ROWS_AT_A_GLANCE))
+
+
+def _printable(row: Row) -> Row:
+    """Remove control characters. Names come from a file, and a data frame prints what it gets."""
+    return {key: plain(value) if isinstance(value, str) else value for key, value in row.items()}
+
+
+def _self_time(nodes: list[NodeTime]) -> float:
+    return sum(node.self_us for node in nodes)
 
 
 def _naming(node: NodeTime, grouping: str) -> Row:
-    names = {"node": node.name, "operator": node.operator, "provider": node.provider}
-    names["module"] = "/" + "/".join(node.module)
+    """Return the columns that name a node's row in this grouping."""
+    names = {
+        "node": node.name,
+        "operator": node.operator,
+        "provider": node.provider,
+        "module": "/" + "/".join(node.module),
+    }
     return {column: names[column] for column in GROUPINGS[grouping]}
 
 
-def _activity(each: Activity) -> Row:
-    row: Row = {each.kind: each.name, "events": each.events, "total time (µs)": each.total_us}
-    if each.kind == "copy":
-        row.update({"host memory": each.memory, "bytes": each.total_bytes})
-    return row
+def _slow_run_row(run: SlowRun) -> Row:
+    causes = [f"{name} +{duration_us(time)}" for name, time in run.causes.items()]
+    row: Row = {
+        "run": run.run + 1,
+        "µs": run.duration_us,
+        "above the median (µs)": run.excess_us,
+        "new shapes": run.new_shapes,
+        "extra time is mostly in": "; ".join(causes),
+    }
+    return _printable(row)
+
+
+def _peak_rows(allocators: tuple[Memory, ...]) -> Iterator[Row]:
+    for allocator in allocators:
+        for node, rise in allocator.peak_nodes.items():
+            row: Row = {
+                "provider": allocator.provider,
+                "peak bytes": allocator.peak_bytes,
+                "node that raised the peak": node,
+                "bytes": rise,
+            }
+            yield _printable(row)
+
+
+def _activity_row(activity: Activity) -> Row:
+    row: Row = {
+        activity.kind: activity.name,
+        "events": activity.events,
+        "total time (µs)": activity.total_us,
+    }
+    if activity.kind == "copy":
+        row["host memory"] = activity.memory
+        row["bytes"] = activity.total_bytes
+    return _printable(row)

@@ -1,6 +1,5 @@
 """Analyse a recording, or compare two."""
 
-import contextlib
 from pathlib import Path
 from typing import Annotated, overload
 
@@ -8,12 +7,12 @@ from workbench.arguments import is_unset
 from workbench.commands.trace.causes.evidence import Known
 from workbench.commands.trace.causes.of_runs import after_causes, run_causes
 from workbench.commands.trace.causes.of_start_up import start_up_causes
-from workbench.commands.trace.comparing import compare_traces
+from workbench.commands.trace.comparing import Recording, compare_traces
 from workbench.commands.trace.difference import TraceDifference
 from workbench.commands.trace.findings import costing, file_findings, trace_findings
 from workbench.commands.trace.patterns import pattern_findings
-from workbench.commands.trace.result import Trace
-from workbench.commands.trace.summary import summarise
+from workbench.commands.trace.result import Trace, viewer_of
+from workbench.commands.trace.summary import all_events, summarise
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
 from workbench.options import Flag
@@ -61,54 +60,72 @@ def read_trace(
     Returns:
         A `Trace`, or a `TraceDifference` for two recordings.
     """
-    paths = [absolute(each) for each in (file, other) if each is not None and not is_unset(each)]
-    model = None if is_unset(model) else model
-    analyses = [Analysis(read_events(path)) for path in paths or [absolute(file)]]
-    cleaned, page = (
-        None
-        if target is None or is_unset(target)
-        else _output(target, kind, paths, analyses[-1], model)
-        for target, kind in ((perfetto, "trace"), (html, "trace viewer"))
-    )
-    if cleaned:
-        cleaned.write(perfetto_text(analyses[-1].events))
-    if page:
-        from workbench.commands.trace.viewer.page import viewer_page
+    paths = [
+        absolute(given) for given in (file, other) if given is not None and not is_unset(given)
+    ]
+    if not paths:
+        paths = [absolute(file)]  # Reading it gives the error.
+    if is_unset(model):
+        model = None
+    recordings = [Recording(path.name, Analysis(read_events(path))) for path in paths]
+    source, analysis = recordings[-1]  # Of two, the later one is exported.
 
-        trace = traced(analyses[-1], paths[-1].name, model)
-        page.write(viewer_page(trace, analyses[-1]))
-    if len(paths) == 2:
-        return compare_traces(analyses, [path.name for path in paths])
-    return trace if page else traced(analyses[0], paths[0].name, model)
+    # Both are checked before either is written.
+    perfetto_file = _output(perfetto, "trace", paths, analysis, model)
+    html_file = _output(html, "trace viewer", paths, analysis, model)
+    if perfetto_file:
+        perfetto_file.write(perfetto_text(analysis.events))
+    trace = None
+    if html_file:
+        from workbench.commands.trace.viewer.page import whole_page  # Only this needs jinja2.
+
+        trace = traced(analysis, source, model)
+        html_file.write(whole_page(source, viewer_of(trace, all_events(trace, analysis))))
+
+    if len(recordings) == 2:
+        return compare_traces(before=recordings[0], after=recordings[1])
+    return trace or traced(analysis, source, model)
 
 
 def _output(
-    target: PathLike, kind: str, traces: list[Path], analysis: Analysis, model: PathLike | None
-) -> OutputFile:
-    """A file that is made from the last of the traces, whose `analysis` this is."""
+    target: PathLike | None,
+    kind: str,
+    traces: list[Path],
+    analysis: Analysis,
+    model: PathLike | None,
+) -> OutputFile | None:
+    """Return a file to be made from the last of the traces, whose `analysis` this is."""
+    if target is None or is_unset(target):
+        return None
     keys = model_keys(traces[-1:])
     if files := _files_of(model):
         keys += model_keys(files)
         return OutputFile(target, kind, model=files[0].name, keys=keys, protect=[*traces, *files])
     # ONNX Runtime gives each trace a new name, so only its nodes and shapes show whose it is.
-    nodes = sorted({(each.name, each.operator) for each in analysis.nodes})
-    shapes = sorted({repr(each) for each in analysis.events.shapes})
+    nodes = sorted({(node.name, node.operator) for node in analysis.nodes})
+    shapes = sorted({repr(shape) for shape in analysis.events.shapes})
     if nodes:
         keys.append(origin_key(f"{nodes} {shapes}"))
-    return OutputFile(target, kind, keys=keys, protect=[*traces, model] if model else traces)
+    protected: list[PathLike] = list(traces)
+    if model:
+        protected.append(model)
+    return OutputFile(target, kind, keys=keys, protect=protected)
 
 
 def _files_of(model: PathLike | None) -> list[Path]:
-    """No files for a model that cannot be read, which is reported where its nodes are needed."""
-    if model is not None:
-        from workbench.models.locate import open_model  # Only this needs onnx.
+    """Return the files of a model. One that cannot be read is reported where it is needed."""
+    if model is None:
+        return []
+    from workbench.models.locate import open_model  # Only this needs onnx.
 
-        with contextlib.suppress(WorkbenchError):
-            return [each for each in open_model(model, whole=False).files if each.is_file()]
-    return []
+    try:
+        return [file for file in open_model(model, whole=False).files if file.is_file()]
+    except WorkbenchError:
+        return []
 
 
 def traced(analysis: Analysis, source: str, model: PathLike | None) -> Trace:
+    """Return the result for a recording, with its nodes mapped back to the model, if given."""
     if model is None or is_unset(model):
         return with_findings(analysis, source, {}, Known())
     from workbench.commands.trace.origins import origins_in  # Only this needs onnx.
@@ -118,9 +135,16 @@ def traced(analysis: Analysis, source: str, model: PathLike | None) -> Trace:
 
 
 def with_findings(analysis: Analysis, source: str, origins: Origins, known: Known) -> Trace:
+    """Sum a recording up, and add all that it and what is known beyond it show."""
     trace = summarise(analysis, source, origins)
     cost = costing(trace)
-    found = [*trace_findings(trace, analysis, cost), *pattern_findings(analysis, cost)]
+    general = [*trace_findings(trace, analysis, cost), *pattern_findings(analysis, cost)]
     causes = list(run_causes(analysis, known))
-    found = [*causes, *start_up_causes(analysis, known), *after_causes(found, causes)]
-    return trace.with_findings([*file_findings(analysis.events), *found])
+    return trace.with_findings(
+        [
+            *file_findings(analysis.events),
+            *causes,
+            *start_up_causes(analysis, known),
+            *after_causes(general, causes),
+        ]
+    )

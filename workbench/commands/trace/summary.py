@@ -7,40 +7,62 @@ import numpy as np
 from workbench.commands.trace import resources
 from workbench.commands.trace.result import Trace
 from workbench.results.base import current_environment
-from workbench.traces.analysis import SLOW, Analysis
-from workbench.traces.event_table import event_table
-from workbench.traces.events import Kind, shape_text
-from workbench.traces.records import NodeTime, Origins, RunTime, ShapeTime, SlowRun, Totals
-from workbench.traces.records import microseconds as us
+from workbench.traces.analysis import SLOW, UNEXPLAINED, Analysis
+from workbench.traces.event_table import MOST_VIEWED_EVENTS, event_table
+from workbench.traces.events import Events, Kind, Label, shape_text
+from workbench.traces.records import (
+    EventTable,
+    NodeOrigin,
+    NodeTime,
+    Origins,
+    RunTime,
+    ShapeTime,
+    SlowRun,
+    Totals,
+    microseconds,
+)
 from workbench.traces.timelines import timeline
+from workbench.worker.arrays import Array
 
-_MOST_SHAPES, _MOST_SLOW_RUNS, _MOST_CAUSES, _DEEPEST_MODULE = 500, 5, 3, 12
+# These trade how much a result can show against the size of its file.
 MOST_SAVED_EVENTS = 30_000
+_MOST_SHAPES = 500
+_MOST_SLOW_RUNS = 5
+_MOST_CAUSES = 3
+_DEEPEST_MODULE = 12
+# Of fewer runs, the median does not say what is usual.
+_LEAST_RUNS_FOR_OUTLIERS = 3
+# A shorter list of events is taken to grow too quickly to slow a run down.
 _LONG_LIST = 2000
-_UNEXPLAINED = ("(between nodes)", "(outside the executor)")
+# The events of a run beside those of its nodes: the executor's and its own.
+_EVENTS_AROUND_NODES = 2
+# What the optimizers add to the name of a node that they fuse.
+_FUSION_MARKS = re.compile(r"^fused |(/\w*(Fusion|Transformer)/?)+(_token_\d+)?$")
 
 
 def summarise(analysis: Analysis, source: str, origins: Origins) -> Trace:
-    events, typical = analysis.events, analysis.typical_run
-    loading: dict[str, float] = {}
-    for row in events.rows_of(Kind.LOADING):
-        name = events.labels[events.label[row]].name
-        loading[name] = loading.get(name, 0) + us(events.duration[row])
-    table = np.column_stack([events.start[analysis.runs], analysis.run_duration, analysis.parts])
-    is_whole = (table == table.round()).all()
+    """Return the tables and timelines of a recording, without findings."""
+    events = analysis.events
+    runs = len(analysis.runs)
+    if events.recorder == "trtexec-profile":
+        runs = events.repeats  # It holds only their mean.
+    typical_timeline = None
+    first_timeline = None
+    if analysis.typical_run is not None:
+        typical_timeline = timeline(analysis, analysis.typical_run)
+        if analysis.typical_run != 0:
+            first_timeline = timeline(analysis, 0)
     slow_runs = _slow_runs(analysis)
     return Trace(
         environment=current_environment(),
         source=source,
         recorder=events.recorder,
         events=events.recorded,
-        runs=events.repeats if events.recorder == "trtexec-profile" else len(analysis.runs),
+        runs=runs,
         warm_up_runs=analysis.warm_up,
         totals=totals(analysis),
-        loading_us=loading,
-        run_times=tuple(
-            RunTime(*row) for row in (table.astype(int) if is_whole else table).tolist()
-        ),
+        loading_us=_loading(events),
+        run_times=_run_times(analysis),
         nodes=_nodes(analysis, origins),
         shapes=_shapes(analysis),
         slow_runs=slow_runs,
@@ -48,116 +70,194 @@ def summarise(analysis: Analysis, source: str, origins: Origins) -> Trace:
         memory=resources.memory(analysis),
         pool=resources.pool(events),
         overview=timeline(analysis),
-        typical_timeline=None if typical is None else timeline(analysis, typical),
-        first_timeline=timeline(analysis, 0) if typical else None,
+        typical_timeline=typical_timeline,
+        first_timeline=first_timeline,
         device_use=resources.device_use(analysis),
-        event_table=event_table(analysis, MOST_SAVED_EVENTS, [each.run for each in slow_runs]),
+        event_table=event_table(analysis, MOST_SAVED_EVENTS, [slow.run for slow in slow_runs]),
     )
+
+
+def all_events(trace: Trace, analysis: Analysis) -> EventTable:
+    """Return as many events as the viewer can draw, which is more than a result keeps."""
+    return event_table(analysis, MOST_VIEWED_EVENTS, [slow.run for slow in trace.slow_runs])
 
 
 def totals(analysis: Analysis) -> Totals:
-    events, times = analysis.events, analysis.self_time * analysis.events.repeats
+    """Sum the whole file up, warm-up included."""
+    events = analysis.events
+    times = analysis.self_time * events.repeats
     is_node = events.kind[analysis.rows] == Kind.NODE
-    kernels = events.duration[events.rows_of(Kind.KERNEL)] if analysis.on_host else times[is_node]
+    if analysis.on_host:
+        kernel_times = events.duration[events.rows_of(Kind.KERNEL)]
+    else:
+        kernel_times = times[is_node]  # The nodes were timed on the device.
     return Totals(
-        run_us=us(analysis.run_duration.sum()),
+        run_us=microseconds(analysis.run_duration.sum()),
         node_events=int(is_node.sum()) * events.repeats,
-        node_self_us=us(times[is_node].sum()),
+        node_self_us=microseconds(times[is_node].sum()),
         memcpy_events=int(analysis.is_memcpy.sum()),
-        memcpy_us=us(times[analysis.is_memcpy].sum()),
-        kernel_events=len(kernels) * events.repeats,
-        kernel_us=us(kernels.sum()),
+        memcpy_us=microseconds(times[analysis.is_memcpy].sum()),
+        kernel_events=len(kernel_times) * events.repeats,
+        kernel_us=microseconds(kernel_times.sum()),
     )
 
 
-def module_of(name: str) -> tuple[str, ...]:
-    """Exporters name a node after its module, as in /encoder/layer.0/attention/MatMul."""
-    path = re.sub(r"^fused |(/\w*(Fusion|Transformer)/?)+(_token_\d+)?$", "", name)
-    return tuple(filter(None, path.split("/")[:-1]))[:_DEEPEST_MODULE]
+def _loading(events: Events) -> dict[str, float]:
+    times: dict[str, float] = {}
+    for row in events.rows_of(Kind.LOADING):
+        name = events.labels[events.label[row]].name
+        times[name] = times.get(name, 0) + microseconds(events.duration[row])
+    return times
+
+
+def _run_times(analysis: Analysis) -> tuple[RunTime, ...]:
+    starts = analysis.events.start[analysis.runs]
+    table = np.column_stack([starts, analysis.run_duration, analysis.parts])  # RunTime's fields
+    if (table == table.round()).all():
+        table = table.astype(int)
+    return tuple(RunTime(*row) for row in table.tolist())
 
 
 def _nodes(analysis: Analysis, origins: Origins) -> tuple[NodeTime, ...]:
-    events, steady, count = analysis.events, analysis.steady, len(analysis.nodes)
-    own = analysis.by_node(steady) * events.repeats
-    calls = np.bincount(analysis.node[steady], minlength=count) * events.repeats
-    warming = analysis.by_node((analysis.run >= 0) & ~steady)
-    spread = np.percentile(analysis.per_run, [5, 50, 95], axis=0).T.tolist() if count else []
-    node, shape, _, member = analysis.shape_groups
-    by_time = np.argsort(np.bincount(member, analysis.self_time * steady, len(node)), kind="stable")
-    main_shape = dict(zip(node[by_time].tolist(), shape[by_time].tolist(), strict=True))
-    on_device = resources.device_time_by_node(analysis)
-    pool = {events.labels[n]: sums[1] / sums[0] for n, sums in events.pool.items() if sums[0]}
+    """Return a row for each node, the costliest first."""
+    if not analysis.nodes:
+        return ()
+    events = analysis.events
+    steady = analysis.steady
+    self_times = analysis.by_node(steady) * events.repeats
+    calls = np.bincount(analysis.node[steady], minlength=len(analysis.nodes)) * events.repeats
+    warm_up_times = analysis.by_node((analysis.run >= 0) & ~steady)
+    spreads = np.percentile(analysis.per_run, [5, 50, 95], axis=0).T.tolist()
+    main_shapes = _main_shapes(analysis)
+    device_times = resources.device_time_by_node(analysis)
+    pool_shares = resources.pool_share_by_node(events)
     nodes = []
-    for place in np.argsort(-own, kind="stable").tolist():
-        label = analysis.nodes[place]
-        made_from, module = origins.get(label.name, ((), ()))
-        # A kernel's name is no path, whatever slashes it has.
-        path = "" if events.recorder == "nsys" else (*made_from, label.name)[0].partition(" + ")[0]
+    for number in np.argsort(-self_times, kind="stable").tolist():
+        label = analysis.nodes[number]
+        origin = origins.get(label.name, NodeOrigin())
         nodes.append(
             NodeTime(
                 name=label.title,
                 operator=label.operator,
                 provider=label.provider,
-                events=int(calls[place]),
-                self_us=us(own[place]),
-                warm_up_us=us(warming[place]),
-                spread_us=tuple(map(us, spread[place])),
-                device_us=on_device.get(label.name),
-                inputs=shape_text(events.shapes[main_shape[place]]),
-                module=module[:_DEEPEST_MODULE] or module_of(path),
-                made_from=made_from,
-                pool_share=pool.get(label),
+                events=int(calls[number]),
+                self_us=microseconds(self_times[number]),
+                warm_up_us=microseconds(warm_up_times[number]),
+                spread_us=tuple(map(microseconds, spreads[number])),
+                device_us=device_times.get(label.name),
+                inputs=shape_text(events.shapes[main_shapes[number]]),
+                module=_module(events, label, origin)[:_DEEPEST_MODULE],
+                made_from=origin.made_from,
+                pool_share=pool_shares.get(label),
             )
         )
     return tuple(nodes)
 
 
+def _main_shapes(analysis: Analysis) -> dict[int, int]:
+    """Return for each node the input shapes at which it spent most time after warm-up."""
+    groups = analysis.shape_groups
+    steady_times = analysis.self_time * analysis.steady
+    times = np.bincount(groups.member, weights=steady_times, minlength=len(groups.node))
+    order = np.argsort(times, kind="stable")
+    # Of the entries for one node, the last and slowest stays.
+    return dict(zip(groups.node[order].tolist(), groups.shape[order].tolist(), strict=True))
+
+
+def _module(events: Events, label: Label, origin: NodeOrigin) -> tuple[str, ...]:
+    if origin.module:
+        return origin.module
+    if events.recorder == "nsys":
+        return ()  # A kernel's name is no path, whatever slashes it has.
+    # Exporters name a node after its module, as in /encoder/layer.0/attention/MatMul.
+    name = origin.made_from[0] if origin.made_from else label.name
+    path = _FUSION_MARKS.sub("", name.partition(" + ")[0])
+    return tuple(filter(None, path.split("/")[:-1]))
+
+
 def _shapes(analysis: Analysis) -> tuple[ShapeTime, ...]:
-    node, shape, _, member = analysis.shape_groups
-    names, operator = np.unique([each.operator for each in analysis.nodes], return_inverse=True)
-    keys = operator[node] * len(analysis.events.shapes) + shape
-    found, group = np.unique(keys, return_inverse=True)
-    chosen = group[member[analysis.steady]]
-    times = np.bincount(chosen, analysis.self_time[analysis.steady], len(found))
-    calls, rows = np.bincount(chosen, minlength=len(found)), []
+    """Return a row for each operator at each of its input shapes, the costliest first."""
+    shapes = analysis.events.shapes
+    groups = analysis.shape_groups
+    operators, operator_of_node = np.unique(
+        [node.operator for node in analysis.nodes], return_inverse=True
+    )
+    # Operator and shape become one number, by which the groups of all nodes are joined.
+    keys, key_of_group = np.unique(
+        operator_of_node[groups.node] * len(shapes) + groups.shape, return_inverse=True
+    )
+    key_of_event = key_of_group[groups.member[analysis.steady]]
+    steady_times = analysis.self_time[analysis.steady]
+    times = np.bincount(key_of_event, weights=steady_times, minlength=len(keys))
+    calls = np.bincount(key_of_event, minlength=len(keys))
+    rows = []
     for place in np.argsort(-times, kind="stable")[:_MOST_SHAPES]:
-        which, number = divmod(int(found[place]), len(analysis.events.shapes))
-        if calls[place] and (text := shape_text(analysis.events.shapes[number])):
-            rows.append(ShapeTime(str(names[which]), text, int(calls[place]), us(times[place])))
+        operator, shape = divmod(int(keys[place]), len(shapes))
+        inputs = shape_text(shapes[shape])
+        if calls[place] and inputs:
+            rows.append(
+                ShapeTime(
+                    operator=str(operators[operator]),
+                    inputs=inputs,
+                    events=int(calls[place]),
+                    self_us=microseconds(times[place]),
+                )
+            )
     return tuple(rows)
 
 
 def _slow_runs(analysis: Analysis) -> tuple[SlowRun, ...]:
-    durations, usual = analysis.run_duration, analysis.usual_duration
-    if analysis.steady_count < 3:
+    """Return the runs after warm-up that are furthest above the median at their shapes."""
+    if analysis.steady_count < _LEAST_RUNS_FOR_OUTLIERS:
         return ()
-    slow = np.flatnonzero(durations > SLOW * usual)
+    durations = analysis.run_duration
+    excess = durations - analysis.usual_duration
+    slow = np.flatnonzero(durations > SLOW * analysis.usual_duration)
     slow = slow[slow >= analysis.warm_up]
-    slowest = slow[np.argsort((usual - durations)[slow], kind="stable")[:_MOST_SLOW_RUNS]]
-    with_new_shapes = set(analysis.run[analysis.shape_groups[2]].tolist())
-    return tuple(
-        SlowRun(
-            run,
-            us(durations[run]),
-            us(durations[run] - usual[run]),
-            causes(analysis, run),
-            run in with_new_shapes,
+    slowest = slow[np.argsort(-excess[slow], kind="stable")[:_MOST_SLOW_RUNS]]
+    with_new_shapes = set(analysis.run[analysis.shape_groups.first].tolist())
+    rows = []
+    for run in slowest.tolist():
+        rows.append(
+            SlowRun(
+                run=run,
+                duration_us=microseconds(durations[run]),
+                excess_us=microseconds(excess[run]),
+                causes=extra_times(analysis, run),
+                new_shapes=run in with_new_shapes,
+            )
         )
-        for run in slowest.tolist()
-    )
+    return tuple(rows)
 
 
-def causes(analysis: Analysis, run: int) -> dict[str, float]:
-    """The nodes, or unexplained parts, that took most beyond what they do at those shapes."""
-    alike = analysis.kinds[analysis.sampled] == analysis.kinds[run]
-    table = np.column_stack([analysis.per_run, analysis.parts[analysis.sampled, 2:]])
-    usual = np.median(table[alike] if alike.any() else table, axis=0)
-    costs = np.concatenate([analysis.by_node(analysis.run == run), analysis.parts[run, 2:]])
-    excess, names = costs - usual, [*(each.name for each in analysis.nodes), *_UNEXPLAINED]
-    # Its list of events doubles at each power of two, and is copied whole.
-    rows = analysis.rows[analysis.run == run]
-    first, last = (int(rows.min()) - 2, int(rows.max()) + 2) if len(rows) else (0, 0)
-    if analysis.on_host and first > _LONG_LIST and first.bit_length() < last.bit_length():
-        names[-2] = "(the profiler growing its buffer)"
+def extra_times(analysis: Analysis, run: int) -> dict[str, float]:
+    """Return the nodes or unexplained parts of a run that took most beyond their usual time."""
+    # One column for each node, and then two for the unexplained parts.
+    table = np.column_stack([analysis.per_run, analysis.parts[analysis.sampled, UNEXPLAINED]])
+    is_alike = analysis.kinds[analysis.sampled] == analysis.kinds[run]
+    if is_alike.any():
+        table = table[is_alike]
+    in_run = analysis.run == run
+    times = np.concatenate([analysis.by_node(in_run), analysis.parts[run, UNEXPLAINED]])
+    excess = times - np.median(table, axis=0)
+
+    names = [node.name for node in analysis.nodes]
+    if analysis.on_host and _grew_buffer(analysis.rows[in_run]):
+        names.append("(the profiler growing its buffer)")
+    else:
+        names.append("(between nodes)")
+    names.append("(outside the executor)")
     worst = np.argsort(-excess, kind="stable")[:_MOST_CAUSES]
-    return {names[place]: us(excess[place]) for place in worst if excess[place] > 0}
+    return {names[place]: microseconds(excess[place]) for place in worst if excess[place] > 0}
+
+
+def _grew_buffer(rows: Array) -> bool:
+    """Say whether the profiler's list grew while it recorded these events.
+
+    The list doubles at each power of two, and is then copied whole.
+    """
+    if not len(rows):
+        return False
+    first = int(rows.min()) - _EVENTS_AROUND_NODES
+    last = int(rows.max()) + _EVENTS_AROUND_NODES
+    return first > _LONG_LIST and first.bit_length() < last.bit_length()

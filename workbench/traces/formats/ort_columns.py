@@ -12,14 +12,22 @@ import msgspec
 
 from workbench.traces.formats import source
 from workbench.traces.formats.ort_text import NO_ARGUMENTS, UNREADABLE, EventReader
-from workbench.traces.formats.source import Numbering
+from workbench.traces.tallies import Numbering, PoolUse
 
+# As both `array` and numpy call them: "i" is a 32-bit integer, and "d" a float64.
 COLUMN_TYPES = {
     "label": "i", "shape": "i", "thread": "i",
     "start": "d", "duration": "d", "amount": "d", "high_water": "d",
 }  # fmt: skip
-_BLOCKS_IN_FULL, _THEN_ONE_BLOCK_IN = 8, 32  # whose pool statistics are decoded
+# Pool statistics take a further decoding for each event, and only shares are wanted of them. So
+# they are read in the first blocks of a file, and then in a sample.
+_BLOCKS_IN_FULL = 8
+_THEN_ONE_BLOCK_IN = 32
+_LONGEST_US = 2**40  # about 12 days. Anything longer is damage, and could overflow a sum.
 _ZERO = msgspec.Raw(b'"0"')
+
+# What makes a label: category, name, operator, provider, parent, and whether it is a dispatch.
+LabelKey = tuple[str, str, str, str, str, bool]
 
 
 class _MainThread(msgspec.Struct, gc=False):
@@ -37,63 +45,88 @@ class _PoolStatistics(msgspec.Struct, gc=False):
 _decode_pool = msgspec.json.Decoder(_PoolStatistics, strict=False).decode
 
 
-class Block(msgspec.Struct):
-    keys: list[tuple[str, str, str, str, str, bool]]  # as `read_part` makes them
+class Part(msgspec.Struct):
+    """The events in one stretch of a file. Labels, shapes and threads are numbered within it."""
+
+    keys: list[LabelKey]
     shapes: list[bytes]
     threads: list[str]
-    columns: dict[str, bytes]
-    # label -> µs seen, µs in nodes that used the pool, µs waiting for it, its threads
-    pool: dict[int, list[int]]
+    columns: dict[str, bytes]  # as in COLUMN_TYPES
+    pool: dict[int, PoolUse]  # by label
     without_constants: set[int]  # the labels of nodes that say they have no constant input
-    closed: bool
+    closed: bool  # whether the list of events ends in it
     unreadable: int
 
 
-def read_part(path: Path, start: int = 0, end: int | None = None) -> Block:
+def read_part(path: Path, start: int = 0, end: int | None = None) -> Part:
+    """Decode the events between two offsets, or those of the whole file."""
     reader = EventReader(path, start, end)
-    keys, shapes, threads = Numbering(), Numbering(), Numbering()
+    keys = Numbering()
+    shapes = Numbering()
+    threads = Numbering()
     columns: dict[str, array[Any]] = {name: array(code) for name, code in COLUMN_TYPES.items()}
-    pool: dict[int, list[int]] = {}
+    pool: dict[int, PoolUse] = {}
     without_constants = set[int]()
     for number, events in enumerate(reader):
-        arguments = [each.args or NO_ARGUMENTS for each in events]
+        # This runs for each of a million events. So each column is one comprehension that calls no
+        # function, and a label's key is a plain tuple.
+        arguments = [event.args or NO_ARGUMENTS for event in events]
         labels = [
-            keys[e.cat, e.name, a.op_name, a.provider, a.parent_name, a.shapes is not None]
-            for e, a in zip(events, arguments, strict=True)
+            keys[
+                event.cat,
+                event.name,
+                args.op_name,
+                args.provider,
+                args.parent_name,
+                args.shapes is not None,
+            ]
+            for event, args in zip(events, arguments, strict=True)
         ]
         columns["label"].fromlist(labels)
         # Adding to nothing is the quickest way from raw text to bytes, which can be hashed.
-        columns["shape"].fromlist([shapes[b"" + each.input_type_shape] for each in arguments])
-        columns["thread"].fromlist([threads[each.tid] for each in events])
-        columns["start"].fromlist([each.ts for each in events])
-        columns["duration"].fromlist([each.dur for each in events])
-        columns["amount"].fromlist([each.mem_bytes_in_use for each in arguments])
-        columns["high_water"].fromlist([each.mem_in_use_peak for each in arguments])
+        columns["shape"].fromlist([shapes[b"" + args.input_type_shape] for args in arguments])
+        columns["thread"].fromlist([threads[event.tid] for event in events])
+        columns["start"].fromlist([event.ts for event in events])
+        columns["duration"].fromlist([event.dur for event in events])
+        columns["amount"].fromlist([args.mem_bytes_in_use for args in arguments])
+        columns["high_water"].fromlist([args.mem_in_use_peak for args in arguments])
         if number < _BLOCKS_IN_FULL or number % _THEN_ONE_BLOCK_IN == 0:
-            for label, event, given in zip(labels, events, arguments, strict=True):
-                _add_pool(pool, label, event.dur, given.thread_scheduling_stats)
-                if given.parameter_size == _ZERO:
+            for label, event, args in zip(labels, events, arguments, strict=True):
+                if use := _pool_use(event.dur, args.thread_scheduling_stats):
+                    pool.setdefault(label, PoolUse()).add(use)
+                if args.parameter_size == _ZERO:
                     without_constants.add(label)
         source.check_events(path, len(columns["label"]))
-    packed = {name: column.tobytes() for name, column in columns.items()}
-    names = [str(thread) for thread in threads]
-    damage = reader.closed, reader.unreadable
-    return Block([*keys], [*shapes], names, packed, pool, without_constants, *damage)
+    return Part(
+        keys=list(keys),
+        shapes=list(shapes),
+        threads=[str(thread) for thread in threads],
+        columns={name: column.tobytes() for name, column in columns.items()},
+        pool=pool,
+        without_constants=without_constants,
+        closed=reader.closed,
+        unreadable=reader.unreadable,
+    )
 
 
-def _add_pool(pool: dict[int, list[int]], label: int, duration: float, text: msgspec.Raw) -> None:
+def _pool_use(duration: float, text: msgspec.Raw) -> PoolUse | None:
+    """Read how one call of a node used the thread pool."""
     try:
         statistics = _decode_pool(text)
     except UNREADABLE:
-        return  # It is "" or absent without a pool.
-    main, sums = statistics.main_thread, pool.setdefault(label, [0, 0, 0, 0])
-    took = int(duration) if 0 <= duration < 2**40 else 0
-    sums[0] += took
-    sums[1] += took if main.block_size else 0
-    sums[2] += min(max(main.Wait + main.WaitRevoke, 0), took)
-    sums[3] = max(sums[3], max(bytes(statistics.sub_threads).count(b"{"), 1))  # one is the caller
+        return None  # It is "" or absent without a pool.
+    main = statistics.main_thread
+    took = int(duration) if 0 <= duration < _LONGEST_US else 0
+    # Each other thread is an object, and the braces around them all stand in for the caller.
+    threads = bytes(statistics.sub_threads).count(b"{")
+    return PoolUse(
+        seen_us=took,
+        parallel_us=took if main.block_size else 0,
+        waiting_us=min(max(main.Wait + main.WaitRevoke, 0), took),
+        threads=max(threads, 1),
+    )
 
 
 if __name__ == "__main__":
-    part = read_part(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
+    part = read_part(Path(sys.argv[1]), start=int(sys.argv[2]), end=int(sys.argv[3]))
     sys.stdout.buffer.write(msgspec.msgpack.encode(part))

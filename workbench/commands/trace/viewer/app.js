@@ -27,13 +27,9 @@ class Viewer {
   }
 
   async start() {
-    const { trace, state } = this, { run = trace.typicalRun, provider, grouping, node, window } = trace.opening;
-    $("provider").value = plain(provider ?? "");
-    $("grouping").value = grouping ?? "node";
-    this.openRun(run);
-    if (window) this.timeline.look(...window.map((ms) => this.timeline.zero + 1000 * ms));
+    const { trace, state } = this;
+    this.openRun(trace.typicalRun);
     this.filter();
-    if (node) this.choose(trace.nodes.filter((each) => each.name === plain(node)), plain(node));
     this.table = await NodeTable.load(trace, state, (items, title) => this.choose(items, title));
     this.table.show();
   }

@@ -25,7 +25,7 @@ async function unpack({ rows, widths, bdata }, indices = []) {
   return columns;
 }
 
-async function readRuns({ runs, runTicks }) {
+async function readRuns({ runs: { columns: runs, ticksPerUs: runTicks } }) {
   const columns = await unpack(runs), starts = columns.start_us;
   for (let run = 1; run < runs.rows; run++) starts[run] += starts[run - 1];
   for (const column of Object.values(columns)) column.forEach((value, run) => (column[run] = value / runTicks));

@@ -1,60 +1,110 @@
 """Events for the viewer from a result that was saved without an event table."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from workbench.commands.trace.result import Trace
 from workbench.results.text import shortened
-from workbench.traces.formats.source import Numbering
+from workbench.traces.events import DIRECTIONS
 from workbench.traces.packing import pack_events, ticks_per_us
-from workbench.traces.records import EventTable, Lane, Span
+from workbench.traces.records import EventTable, Lane, NodeTime, RunTime, Span, Timeline
+from workbench.traces.tallies import Numbering
+from workbench.traces.timelines import LONGEST_NAME
+
+_ROUNDING_US = 1e-3  # Saved times are rounded to the nanosecond.
 
 
-def from_timelines(trace: Trace) -> EventTable:
-    """The whole recording if it was short; otherwise the first run and the typical one."""
-    starts = np.array([run.start_us for run in trace.run_times], float)
-    origin, lines = _origin(trace), [trace.overview]
-    if not any(lane.spans for lane in trace.overview.lanes):
-        lines = [line for line in (trace.first_timeline, trace.typical_timeline) if line]
-    nodes = {(shortened(n.name, 200), n.operator, n.provider): n.name for n in trace.nodes}
-    copies = {(n.operator, n.provider): n.name for n in reversed(trace.nodes)}
-    labels, lanes, rows = Numbering(), Numbering(), []
+def from_timelines(
+    overview: Timeline,
+    of_runs: Sequence[Timeline | None],
+    run_times: Sequence[RunTime],
+    nodes: Sequence[NodeTime],
+) -> EventTable:
+    """Rebuild the events of the whole recording if it was short, or else those of single runs."""
+    timelines = [overview]
+    if not any(lane.spans for lane in overview.lanes):
+        timelines = list(filter(None, of_runs))
+    origin = _origin(overview, run_times)
+    run_starts = np.array([run.start_us for run in run_times], float) - origin
 
-    def label(lane: Lane, span: Span) -> tuple[str, str, str, str]:
-        name = nodes.get((span.name, span.operator, lane.provider))
-        if span.operator in ("h2d", "d2h", "d2d"):
-            name = name or copies.get((span.operator, lane.provider), span.name)
-            return "copy", name, span.operator, lane.provider
-        kind = "node" if name else "run" if lane.name.startswith("runs") else "other"
-        return kind, name or span.name, span.operator, lane.provider
+    names = _FullNames(nodes)
+    labels = Numbering()
+    lanes = Numbering()
+    rows = []
+    for timeline in timelines:
+        shift = 0 if timeline.run is None else run_starts[timeline.run]
+        for lane in timeline.lanes:
+            for span in lane.spans:
+                label = labels[names.label(lane, span)]
+                rows.append((lanes[lane.name], shift + span.start_us, span.duration_us, label))
 
-    for line in lines:
-        shift = 0 if line.run is None else starts[line.run] - origin
-        rows += [
-            (lanes[lane.name], shift + span.start_us, span.duration_us, labels[label(lane, span)])
-            for lane in line.lanes
-            for span in lane.spans
-        ]
-    lane, start, duration, number = np.array(sorted(rows), float).reshape(-1, 4).T
-    run = np.searchsorted(starts - origin, start + 1e-3, "right") - 1
-    ticks, none = ticks_per_us(start, duration), np.zeros(len(rows))
-    more = {"lane": lane, "label": number, "shape": none, "run": run, "bytes": none}
+    lane_of_row, start, duration, label_of_row = np.array(sorted(rows), float).reshape(-1, 4).T
+    ticks = ticks_per_us(start, duration)
+    not_saved = np.zeros(len(rows))
+    columns = pack_events(
+        ticks,
+        start=start,
+        duration=duration,
+        nested=not_saved,
+        lane=lane_of_row,
+        label=label_of_row,
+        shape=not_saved,
+        run=np.searchsorted(run_starts, start + _ROUNDING_US, "right") - 1,
+        copied_bytes=not_saved,
+    )
     return EventTable(
         labels=tuple(labels),
         lanes=tuple(lanes),
         shapes=("",),
         origin_us=origin,
         ticks_per_us=ticks,
-        columns=pack_events(ticks, start, duration, none, **more),
-        left_out=max(trace.overview.events - len(rows), 0),
-        lanes_left_out=trace.overview.lanes_left_out,
+        columns=columns,
+        left_out=max(overview.events - len(rows), 0),
+        lanes_left_out=overview.lanes_left_out,
     )
 
 
-def _origin(trace: Trace) -> float:
-    """The overview counts from its first event, and the runs from the recorder's own zero."""
-    if not trace.run_times:
+class _FullNames:
+    """Finds the row of the node table for a span, whose name may be shortened."""
+
+    def __init__(self, nodes: Sequence[NodeTime]) -> None:
+        self._by_span: dict[tuple[str, str, str], str] = {}
+        self._costliest: dict[tuple[str, str], str] = {}
+        for node in nodes:
+            span_name = shortened(node.name, LONGEST_NAME)
+            self._by_span[span_name, node.operator, node.provider] = node.name
+            self._costliest.setdefault((node.operator, node.provider), node.name)
+
+    def label(self, lane: Lane, span: Span) -> tuple[str, str, str, str]:
+        """Return the kind, name, operator and provider of a span."""
+        name = self._by_span.get((span.name, span.operator, lane.provider))
+        if span.operator in DIRECTIONS:
+            kind = "copy"
+            if not name:  # A copy's span lacks the kind of host memory, which its row has.
+                name = self._costliest.get((span.operator, lane.provider))
+        elif name:
+            kind = "node"
+        elif _holds_runs(lane):
+            kind = "run"
+        else:
+            kind = "other"
+        return kind, name or span.name, span.operator, lane.provider
+
+
+def _holds_runs(lane: Lane) -> bool:
+    return lane.name.startswith("runs")  # Those results saved nothing else that says so.
+
+
+def _origin(overview: Timeline, run_times: Sequence[RunTime]) -> float:
+    """Return the start of the overview, on the clock of the runs.
+
+    The overview counts from its first event, and the runs from the recorder's own zero.
+    """
+    if not run_times:
         return 0
-    lanes = (lane for lane in trace.overview.lanes if lane.name.startswith("runs"))
-    if drawn := [span.start_us for lane in lanes for span in lane.spans]:
-        return trace.run_times[0].start_us - min(drawn)
-    return max(run.start_us + run.duration_us for run in trace.run_times) - trace.overview.end_us
+    starts = []
+    for lane in filter(_holds_runs, overview.lanes):
+        starts += [span.start_us for span in lane.spans]
+    if starts:
+        return run_times[0].start_us - min(starts)
+    return max(run.start_us + run.duration_us for run in run_times) - overview.end_us

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,81 +11,82 @@ import msgspec
 import numpy as np
 from markupsafe import Markup
 
-from workbench.commands.trace.result import Trace
-from workbench.commands.trace.viewer.older import from_timelines
 from workbench.errors import WorkbenchError
 from workbench.privacy import Scrubber
 from workbench.results import theme
 from workbench.results.html import summary_html
+from workbench.results.tables import Table
 from workbench.results.text import plain
-from workbench.traces.analysis import Analysis
-from workbench.traces.event_table import event_table
+from workbench.traces.event_table import MOST_VIEWED_EVENTS
 from workbench.traces.packing import compressed, pack, ticks_per_us
-from workbench.traces.records import EventTable
+from workbench.traces.records import EventTable, NodeTime, Packed, RunTime, ShapeTime, SlowRun
 
-MOST_EVENTS = 1_200_000  # ONNX Runtime records a million at most.
 _FOLDER = Path(__file__).parent
+# They are joined into one module, in this order.
 _SCRIPTS = ("text", "data", "timeline", "gestures", "runs", "table", "details", "app")
-# Findings without which the picture would mislead.
-_CAUTIONS = {"emulated", "host-side-times", "trace-cut-off", "events-unreadable"}
-_CAUTIONS |= {"event-cap-reached", "model-not-matched", "only-first-run"}
 _RUN_COLUMNS = ("start_us", "duration_us", "nodes_us", "memcpy_us", "gaps_us", "outside_us")
+_COLOURS = {"series": theme.SERIES, "copies": theme.VERMILION, "others": theme.GREY}
 
 
-def all_events(trace: Trace, analysis: Analysis) -> EventTable:
-    return event_table(analysis, MOST_EVENTS, [each.run for each in trace.slow_runs])
+class PackedRuns(msgspec.Struct, rename="camel"):
+    """The times of all runs. Each start is counted from the one before."""
+
+    columns: Packed
+    ticks_per_us: int
 
 
-def viewer_page(trace: Trace, analysis: Analysis) -> bytes:
-    viewer = Markup(viewer_html(trace, all_events(trace, analysis)))
-    return _render("page.html", title=plain(trace.source), viewer=viewer).encode(errors="replace")
+class Content(msgspec.Struct, rename="camel", kw_only=True):
+    """All that the viewer shows. `data.js` reads it, with these names in camel case."""
+
+    headline: str
+    context: str
+    cautions: list[str]
+    recorder: str
+    per: str
+    steady_count: int
+    warm_up: int
+    typical_run: int | None
+    slow_runs: Sequence[SlowRun]
+    runs: PackedRuns
+    nodes: Sequence[NodeTime]
+    shapes: Sequence[ShapeTime]
+    events: EventTable
+    end_us: float
+    busy: list[tuple[str, Sequence[float]]]  # the name of each summed lane, and its busy shares
+    most_events: int = MOST_VIEWED_EVENTS
+    colours: dict[str, Any] = msgspec.field(default_factory=_COLOURS.copy)
 
 
-def viewer_html(trace: Trace, events: EventTable | None = None, **opening: Any) -> str:
-    """`events` replaces the trace's own. `opening` has the first run, provider, grouping, node
-    and window to show."""
-    content = _content(trace, events or trace.event_table or from_timelines(trace))
+def pack_runs(run_times: Sequence[RunTime], origin_us: float) -> PackedRuns:
+    """Pack the runs, on the clock of events that count from this origin."""
+    columns = {}
+    for name in _RUN_COLUMNS:
+        columns[name] = np.array([getattr(run, name) for run in run_times], float)
+    columns["start_us"] -= origin_us
+    ticks = ticks_per_us(*columns.values())
+    columns = {name: np.round(column * ticks) for name, column in columns.items()}
+    columns["start_us"] = np.diff(columns["start_us"], prepend=0)
+    return PackedRuns(pack(columns), ticks)
+
+
+def embedded(content: Content, fallback: Table) -> str:
+    """Return the viewer as a piece of HTML. Where frames are not allowed, it shows `fallback`."""
+    # Cleaned here: nothing can find a private path once it is compressed.
+    cleaned = Scrubber().json(msgspec.json.encode(content))
     inner = _render(
         "frame.html",
         style=_source("viewer.css"),
         script=Markup("\n").join(_source(f"{name}.js") for name in _SCRIPTS),
-        # Cleaned here: nothing can find a private path once it is compressed.
-        content=compressed(Scrubber().json(msgspec.json.encode(content | {"opening": opening}))),
+        content=compressed(cleaned),
         library=_datatables(),
     )
-    summary = summary_html(trace.headline, trace.context, [trace.by("node").head(10)], [])
+    summary = summary_html(content.headline, content.context, [fallback], [])
     return _render("embed.html", inner=inner, summary=Markup(summary), script=_source("host.js"))
 
 
-def _content(trace: Trace, events: EventTable) -> dict[str, Any]:
-    runs = {
-        name: np.array([getattr(run, name) for run in trace.run_times], float)
-        for name in _RUN_COLUMNS
-    }
-    runs["start_us"] -= events.origin_us
-    ticks = ticks_per_us(*runs.values())
-    runs = {name: np.round(column * ticks) for name, column in runs.items()}
-    runs["start_us"] = np.diff(runs["start_us"], prepend=0)
-    return {
-        "headline": trace.headline,
-        "context": trace.context,
-        "cautions": [each.message for each in trace.findings if each.id in _CAUTIONS],
-        "mostEvents": MOST_EVENTS,
-        "recorder": trace.recorder,
-        "per": trace.per,
-        "steadyCount": trace.steady_count,
-        "warmUp": trace.warm_up_runs,
-        "typicalRun": trace.typical_timeline and trace.typical_timeline.run,
-        "slowRuns": trace.slow_runs,
-        "runs": pack(runs),
-        "runTicks": ticks,
-        "nodes": trace.nodes,
-        "shapes": trace.shapes,
-        "events": events,
-        "endUs": trace.overview.end_us,
-        "busy": [[lane.name, lane.busy] for lane in trace.overview.lanes if lane.busy],
-        "colours": {"series": theme.SERIES, "copies": theme.VERMILION, "others": theme.GREY},
-    }
+def whole_page(title: str, viewer: str) -> bytes:
+    """Return a page of its own for an embedded viewer."""
+    return _render("page.html", title=plain(title), viewer=Markup(viewer)).encode(errors="replace")
 
 
 def _render(name: str, **values: Any) -> str:
@@ -97,8 +99,8 @@ def _source(name: str) -> Markup:
 
 @functools.cache
 def _datatables() -> str:
-    """The offline bundle of itables, found without importing that package."""
-    found = importlib.util.find_spec("itables")
-    if found is None or found.origin is None:
+    """Return the offline bundle of itables, found without importing that package."""
+    package = importlib.util.find_spec("itables")
+    if package is None or package.origin is None:
         raise WorkbenchError("The trace viewer needs itables.", "Run `pip install itables`.")
-    return compressed((Path(found.origin).parent / "html" / "dt_bundle.js").read_bytes())
+    return compressed((Path(package.origin).parent / "html" / "dt_bundle.js").read_bytes())
