@@ -102,7 +102,7 @@ def test_device_events_go_to_their_node_and_never_into_node_time(tmp_path):
     trace = read(tmp_path, events)
     assert {node.name: node.device_us for node in trace.nodes} == {"conv": 40, "a&b": 40}
     assert (trace.totals.node_self_us, trace.totals.kernel_us) == (10, 80)
-    assert [(each.kind, each.name) for each in trace.activities] == [
+    assert [(activity.kind, activity.name) for activity in trace.activities] == [
         ("copy", "host to device"),
         ("kernel", "gemm<float>"),
         ("kernel", "MatMulPacked"),
@@ -144,12 +144,15 @@ def test_an_nsight_export_gives_kernels_copies_and_waits(tmp_path, pack):
             insert into CUPTI_ACTIVITY_KIND_SYNCHRONIZATION values (5000, 9000, 3);""")
     trace = read(tmp_path, pack((tmp_path / "made").read_bytes()))
     assert (trace.totals.kernel_events, trace.totals.kernel_us) == (2, 3.5)
-    assert [(a.kind, a.direction, a.memory, a.total_bytes) for a in trace.activities] == [
+    rows = [(row.kind, row.direction, row.memory, row.total_bytes) for row in trace.activities]
+    assert rows == [
         ("copy", "h2d", "pageable", 64),
         ("copy", "d2h", "pinned", 8),
         ("wait", None, None, None),
     ]
-    assert "4.00 µs (40% of the recording)" in finding(trace, "pageable-copies").message
+    pageable = finding(trace, "pageable-copies")
+    assert pageable.data == {"time_us": 4, "share": 0.4, "copies": 1, "total_bytes": 64}
+    assert "4.00 µs (40% of the recording)" in pageable.message
 
 
 @public
@@ -175,11 +178,12 @@ def test_recordings_from_real_gpus(name, runs, totals):
 
 @public
 def test_recordings_from_nvidias_tools():
-    h100, v100 = (
-        wb.read_trace(PUBLIC / "nsys" / f"{n}.sqlite") for n in ("h100", "v100_no_copies")
-    )
+    h100 = wb.read_trace(PUBLIC / "nsys" / "h100.sqlite")
+    v100 = wb.read_trace(PUBLIC / "nsys" / "v100_no_copies.sqlite")
     assert (h100.totals.kernel_events, h100.totals.kernel_us) == (3442, 44829.522)
-    copies = {(a.direction, a.memory): a.events for a in h100.activities if a.kind == "copy"}
+    copies = {
+        (row.direction, row.memory): row.events for row in h100.activities if row.kind == "copy"
+    }
     assert copies == {
         ("h2d", "pageable"): 4,
         ("h2d", "pinned"): 446,
@@ -187,8 +191,9 @@ def test_recordings_from_nvidias_tools():
         ("d2d", None): 450,
     }
     assert (v100.totals.kernel_events, v100.totals.memcpy_events) == (1, 0)
-    names = {"profile_mobilenet": 6610, "profile_mobilenet_old": 4216, "times_resnet": 263}
-    assert {n: wb.read_trace(PUBLIC / "trtexec" / f"{n}.json").runs for n in names} == names
+    expected = {"profile_mobilenet": 6610, "profile_mobilenet_old": 4216, "times_resnet": 263}
+    for name, runs in expected.items():
+        assert wb.read_trace(PUBLIC / "trtexec" / f"{name}.json").runs == runs
 
 
 def test_a_trtexec_layer_without_a_name_keeps_its_time(tmp_path):
@@ -206,4 +211,4 @@ def test_copies_on_two_gpus_take_no_longer_than_the_recording(tmp_path):
     trace = wb.read_trace(tmp_path / "made")
     assert trace.totals.memcpy_us == 18
     assert "on 2 GPUs" in trace.headline and "copies for 10.0 µs" in trace.headline
-    assert "100% of the recording" in finding(trace, "pageable-copies").message
+    assert finding(trace, "pageable-copies").data["share"] == 1

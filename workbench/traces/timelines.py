@@ -161,4 +161,5 @@ def busy_shares(start: Array, duration: Array, first: float, last: float) -> Arr
 
     # An interval is all that lies after its start, less all that lies after its end.
     filled = time_after(start) - time_after(start + duration)
-    return np.clip(filled[:SLICES], 0, 1)
+    shares: Array = np.clip(filled[:SLICES], 0, 1)
+    return shares

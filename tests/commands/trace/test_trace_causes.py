@@ -37,8 +37,10 @@ FLUSH = "session.set_denormal_as_zero"
 def record(model, start_up_us=None):
     """A trace by plain ONNX Runtime, which also leaves the optimized graph beside the model."""
     options = ort.SessionOptions()
-    options.enable_profiling, options.profile_file_prefix = True, str(model)
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.enable_profiling = True
+    options.profile_file_prefix = str(model)
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
     options.optimized_model_filepath = str(model.with_suffix(".optimized"))
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     [port] = session.get_inputs()
@@ -46,17 +48,20 @@ def record(model, start_up_us=None):
         session.run(None, {"x": np.ones(port.shape, "f2" if "16" in port.type else "f4")})
     with Path(session.end_profiling()).open(encoding="utf-8") as text:
         events = json.load(text)
-    for each in (each for each in events if each["name"] == "session_initialization"):
-        each["dur"] = start_up_us or each["dur"]
-    (file := model.with_suffix(".json")).write_text(json.dumps(events))
+    for row in events:
+        if start_up_us and row["name"] == "session_initialization":
+            row["dur"] = start_up_us
+    file = model.with_suffix(".json")
+    file.write_text(json.dumps(events))
     return file
 
 
 def analysed(model, start_up_us=None, **known):
     """As `profile` analyses it, but in this process."""
-    analysis, graph = Analysis(read_events(record(model, start_up_us))), read_graph(model)
-    found = origins(analysis.nodes, graph, read_graph(model.with_suffix(".optimized")))
-    return with_findings(analysis, "", found, Known(model_facts(graph, found), **known))
+    analysis = Analysis(read_events(record(model, start_up_us)))
+    graph = read_graph(model)
+    matched = origins(analysis.nodes, graph, read_graph(model.with_suffix(".optimized")))
+    return with_findings(analysis, "", matched, Known(model_facts(graph, matched), **known))
 
 
 def causes(result):
@@ -97,27 +102,29 @@ def test_static_quantization_removes_the_dynamic_convolutions(tmp_path, cli):
     original = models.cnn(tmp_path / "cnn.onnx")
     profile = wb.profile(models.quantized_dynamically(original), "cpu", runs=10, **QUICK)
     assert "Remove the cause" in finding(profile, "costliest-operator").remedy
-    np.savez(inputs := tmp_path / "real.npz", **wb.workload(original).feeds)
+    inputs = tmp_path / "real.npz"
+    np.savez(inputs, **wb.workload(original).feeds)
     advice = finding(profile, "dynamic-quantized-conv")
     command = command_of(advice, FP32_MODEL=original, REAL_INPUTS=inputs)
     assert cli(*command, "--out", tmp_path / "out", "--budget", "0.3").returncode == 0
     after = analysed(next((tmp_path / "out").glob("*.onnx")))
-    assert not causes(after) and "ConvInteger" not in {each.operator for each in after.nodes}
+    assert not causes(after) and "ConvInteger" not in {node.operator for node in after.nodes}
     for node in after.nodes:  # Layout changes are no part of the model, whatever they write.
         assert node.operator != "Transpose" or not node.made_from
-    assert sum("layer1" in each.made_from for each in after.nodes) == 1
+    assert sum("layer1" in node.made_from for node in after.nodes) == 1
 
 
 @pytest.mark.parametrize("make", [models.cnn, models.mlp])
 def test_fp16_on_the_cpu_is_named_and_its_casts_have_no_origin(tmp_path, make):
-    trace = analysed(model := make(tmp_path / "half.onnx", dtype=np.float16))
+    model = make(tmp_path / "half.onnx", dtype=np.float16)
+    trace = analysed(model)
     if has_native_fp16(trace):
         pytest.skip("This CPU computes in fp16.")
     assert causes(trace) == causes(wb.read_trace(model.with_suffix(".json"))) == {"fp16-on-cpu"}
     kind = "static" if make is models.cnn else "dynamic"
     assert kind in command_of(finding(trace, "fp16-on-cpu"))
-    assert {each.made_from for each in trace.nodes if each.operator == "Cast"} == {()}
-    groups = [each.made_from for each in trace.nodes]
+    assert {node.made_from for node in trace.nodes if node.operator == "Cast"} == {()}
+    groups = [node.made_from for node in trace.nodes]
     assert sorted(sum(groups, ())) == sorted(node.name for node in read_graph(model).nodes)
     assert max(map(len, groups)) <= 2
 
@@ -145,11 +152,11 @@ def test_weights_as_inputs_are_no_cause_where_they_cost_nothing(tmp_path):
 def test_repair_lets_the_weights_be_prepacked(tmp_path, cli):
     model = models.with_weights_as_inputs(models.mlp(tmp_path / "a.onnx"))
     profile = wb.profile(model, "cpu", runs=10, **QUICK)
-    [advice] = [each for each in profile.findings if each.id == "weights-as-inputs"]
+    [advice] = [cause for cause in profile.findings if cause.id == "weights-as-inputs"]
     command = command_of(advice, MODEL=model)
     assert cli(*command, "--out", tmp_path / "out", "--budget", "0.3").returncode == 0
     after = analysed(next((tmp_path / "out").glob("*.onnx")))
-    assert not causes(after) and not any("512×512" in each.inputs for each in after.nodes)
+    assert not causes(after) and not any("512×512" in node.inputs for node in after.nodes)
 
 
 @pytest.mark.parametrize("is_external", [False, True])
@@ -164,7 +171,7 @@ def test_denormals_are_the_cause_only_where_flushing_them_was_faster(tmp_path, i
         (Comparison(0.25, (0.2, 0.3), "faster"), "warning"),
     ):
         advice = finding(analysed(model, flushed=flushed), "denormal-weights")
-        assert advice.severity == severity and "4 weights" in advice.message
+        assert (advice.severity, advice.data["weights"]) == (severity, 4)
 
 
 @pytest.mark.slow
@@ -204,22 +211,30 @@ def test_a_start_up_that_dwarfs_the_run(tmp_path, reading, preparing, on, words)
     assert ("slow-start-up" in finding_ids(trace)) == bool(words)
     if words:
         advice = finding(trace, "slow-start-up")
-        assert "7.00 s, as long as 14.0 runs" in advice.message and words in advice.remedy
+        assert (advice.data["create_us"], advice.data["runs"]) == (7e6, 14)
+        assert words in advice.remedy
 
 
 def test_a_large_forest_is_the_cause_of_its_start_up(tmp_path, monkeypatch):
     monkeypatch.setattr(of_start_up, "_LARGE_FOREST", 4000)
     model = models.forest(tmp_path / "a.onnx", 2)
     advice = finding(analysed(model, 2e6, version="1.26.0"), "large-tree-ensemble")
-    assert "4,094 nodes" in advice.message and "upgrade" not in advice.remedy
+    assert advice.data["tree_nodes"] == 4094
+    assert "upgrade" not in advice.remedy
     alone = finding(wb.read_trace(model.with_suffix(".json")), "large-tree-ensemble")
-    assert "likely" in alone.message
+    assert "likely" in alone.message and "tree_nodes" not in alone.data
 
 
-@pytest.mark.parametrize(("version", "is_it"), [("1.20.1", 0), ("1.26.0", 1), ("1.27.0", 0)])
+@pytest.mark.parametrize(
+    ("version", "is_it"), [("1.20.1", False), ("1.26.0", True), ("1.27.0", False)]
+)
 def test_only_some_versions_are_slow_on_categorical_trees(tmp_path, version, is_it):
     trace = analysed(models.forest(tmp_path / "a.onnx", 5, "BRANCH_EQ"), 2e6, version=version)
-    assert ["1.27" in f.remedy for f in trace.findings if f.id in OF_RUNS] == [True] * is_it
+    if is_it:
+        assert causes(trace) == {"large-tree-ensemble"}
+        assert "1.27" in finding(trace, "large-tree-ensemble").remedy
+    else:
+        assert not causes(trace)
 
 
 def test_threads_that_have_not_started_count(tmp_path):
@@ -238,7 +253,7 @@ def test_a_reused_name_is_not_the_same_node_in_two_traces(tmp_path):
 
     before = write("a", "Conv", 100, [[1, 8]])
     result = wb.read_trace(before, write("b", "ConvInteger", 400, [[1, 8], [], []]))
-    verdicts = {each.name: each.verdict for each in result.nodes}
+    verdicts = {node.name: node.verdict for node in result.nodes}
     assert (verdicts["layer (before)"], verdicts["layer (after)"]) == ("removed", "added")
     assert finding_ids(result) == {"graph-changed", "dynamic-quantized-conv"}
 
@@ -259,7 +274,8 @@ def test_diverge_sees_through_reused_names(tmp_path):
         def get_next(self):
             return self.pop() if self else None
 
-    original, int8 = models.cnn(tmp_path / "cnn.onnx"), tmp_path / "int8.onnx"
+    original = models.cnn(tmp_path / "cnn.onnx")
+    int8 = tmp_path / "int8.onnx"
     quantization.quantize_static(original, int8, Reader([wb.workload(original).feeds]))
     for pair in ((original, int8), (int8, original)):  # It drops each Relu, and reuses the name.
-        assert max(each.error for each in wb.diverge(*pair, **QUICK).tensors) < 0.3
+        assert max(tensor.error for tensor in wb.diverge(*pair, **QUICK).tensors) < 0.3

@@ -50,9 +50,9 @@ def test_warm_up_is_apart_in_the_tables_and_included_in_the_totals(tmp_path):
         events += [event("a", place * 1000, time), event("model_run", place * 1000, time)]
     trace = read(tmp_path, events)
     assert (trace.runs, trace.warm_up_runs, trace.totals.run_us) == (6, 2, 1700)
-    assert trace.rows()[0]["self time per run (µs)"] == 100 and "slow-first-run" in finding_ids(
-        trace
-    )
+    assert trace.rows()[0]["self time per run (µs)"] == 100
+    data = finding(trace, "slow-first-run").data
+    assert data == {"first_run_us": 900, "ratio": 9, "extra_us": {"a": 800}}
 
 
 @given(st.recursive(st.just([]), lambda inner: st.lists(inner, max_size=3), max_leaves=15))
@@ -74,12 +74,13 @@ def test_self_time_is_what_the_children_leave(tree):
 
 @pytest.mark.slow
 def test_a_recorded_loop_is_not_counted_beside_its_body(tmp_path):
-    model, inputs = write_model(tmp_path / "m.onnx", LOOP), {"trips": np.array(50)}
+    model = write_model(tmp_path / "m.onnx", LOOP)
+    inputs = {"trips": np.array(50)}
     result = wb.profile(model, "cpu", runs=6, inputs=inputs, out=tmp_path / "raw.json", **QUICK)
     assert result.runs == 6 and result.totals.node_events >= 6 * 101
     assert result.totals.node_self_us <= result.totals.run_us
     assert result.totals == wb.read_trace(tmp_path / "raw.json").totals
-    assert "profiler-distortion" in finding_ids(result)
+    assert finding(result, "profiler-distortion").data["unprofiled_ms"] == result.unprofiled_ms
 
 
 def test_a_hostile_node_name_stays_text(tmp_path):
@@ -97,26 +98,31 @@ intervals = st.lists(
 @given(intervals, intervals)
 def test_any_events_are_accounted_for_and_export_as_a_tree(tmp_path_factory, nodes, runs):
     folder = tmp_path_factory.mktemp("trace")
-    events = [event("n", *each, operator=["Add", "MemcpyToHost"][each[0] % 2]) for each in nodes]
-    events += [event("model_run", *each) for each in [(0, 5, 1), *runs]]
+    events = []
+    for start, duration, thread in nodes:
+        operator = "MemcpyToHost" if start % 2 else "Add"
+        events.append(event("n", start, duration, thread, operator=operator))
+    for start, duration, thread in [(0, 5, 1), *runs]:
+        events.append(event("model_run", start, duration, thread))
     trace = read(folder, events, perfetto=folder / "clean.json")
     for run in trace.run_times:
         parts = (run.nodes_us, run.memcpy_us, run.gaps_us, run.outside_us)
         assert min(parts) >= 0 and sum(parts) == run.duration_us
     exported = json.loads((folder / "clean.json").read_text())["traceEvents"]
-    slices = [(e["tid"], e["ts"], e["ts"] + e["dur"]) for e in exported if e["ph"] == "X"]
+    slices = [row for row in exported if row["ph"] == "X"]
     assert len(slices) == len(events)
-    for (one, a, b), (other, c, d) in itertools.permutations(slices, 2):
-        assert not (one == other and a < c < b < d)
+    for outer, inner in itertools.permutations(slices, 2):
+        outer_end = outer["ts"] + outer["dur"]
+        sticks_out = outer["ts"] < inner["ts"] < outer_end < inner["ts"] + inner["dur"]
+        assert not (outer["tid"] == inner["tid"] and sticks_out)
 
 
 @given(st.lists(st.tuples(st.integers(0, 50), st.integers(0, 50)), min_size=1, max_size=9))
 def test_slices_hold_exactly_the_time_of_their_events(steps):
     gap, duration = np.array(steps, float).T
     start = np.cumsum(gap + duration) - duration
-    assert busy_shares(start, duration, 0, 999).sum() * 999 / SLICES == pytest.approx(
-        duration.sum()
-    )
+    busy = busy_shares(start, duration, 0, 999).sum() * 999 / SLICES
+    assert busy == pytest.approx(duration.sum())
 
 
 def test_the_spread_and_the_cause_of_a_slow_run(tmp_path):
@@ -173,6 +179,10 @@ SEQUENCES = {
 @pytest.mark.parametrize("name", SEQUENCES)
 def test_a_finding_gives_its_cost(tmp_path, name):
     trace = read(tmp_path, runs_of([SEQUENCES[name]] * 4))
+    cost = finding(trace, name).data
+    if name == "missed-fusions":
+        cost = cost["fusions"]["layer norm"]
+    assert (cost["time_us"], cost["share"]) == (70, 0.7)
     assert "70.0 µs (70% of a run)" in finding(trace, name).message
     assert not finding_ids(trace) & (SEQUENCES.keys() - {name})
 
@@ -186,36 +196,37 @@ def test_a_graph_is_launch_bound_only_if_the_host_does_not_wait(tmp_path, waitin
 @pytest.mark.parametrize(("first_call", "retunes"), [(5000, True), (None, False)])
 def test_retuning_is_told_from_a_larger_input(tmp_path, first_call, retunes):
     sizes = [1, 1, 1, 9, 9, 9, 1, 9]
-    times = [first_call if n == 3 and first_call else 100 * size for n, size in enumerate(sizes)]
-    runs = [
-        [("a", t, {"input_type_shape": [{"float": [s]}]})]
-        for s, t in zip(sizes, times, strict=True)
-    ]
+    times = [100 * size for size in sizes]
+    if first_call:
+        times[sizes.index(9)] = first_call
+    runs = []
+    for size, time in zip(sizes, times, strict=True):
+        runs.append([("a", time, shaped("Add", [size]))])
     assert ("retuning-on-new-shapes" in finding_ids(read(tmp_path, runs_of(runs)))) == retunes
 
 
 def compared(tmp_path, slow_down=lambda node: 1, rename=str):
     random = np.random.default_rng(1)
+
+    def one_run(factor, name):
+        times = [round(100 * factor(node) * random.lognormal(0, 0.2)) for node in range(12)]
+        return [(name(f"trt_123456789_{node}"), time) for node, time in enumerate(times)]
+
     for file, factor, name in (("a.json", lambda node: 1, str), ("b.json", slow_down, rename)):
-        runs = [
-            [
-                (name(f"trt_123456789_{n}"), round(100 * factor(n) * random.lognormal(0, 0.2)))
-                for n in range(12)
-            ]
-            for _ in range(60)
-        ]
+        runs = [one_run(factor, name) for _ in range(60)]
         (tmp_path / file).write_text(json.dumps(runs_of(runs)))
     return wb.read_trace(tmp_path / "a.json", tmp_path / "b.json")
 
 
 def test_noise_and_a_new_hash_are_no_change(tmp_path):
     result = compared(tmp_path, rename=lambda name: name.replace("123456789", "987654321000"))
-    assert {each.verdict for each in result.nodes} == {"noise"} and len(result.nodes) == 12
+    assert {node.verdict for node in result.nodes} == {"noise"} and len(result.nodes) == 12
 
 
 def test_one_slower_node_stands_out_even_on_a_slower_machine(tmp_path):
     result = compared(tmp_path, lambda node: 4 if node == 5 else 1.5)
-    assert [each.name for each in result.slower] == ["trt_#_5"]
+    assert [node.name for node in result.slower] == ["trt_#_5"]
+    assert finding(result, "nodes-slower").subject == "trt_#_5"
     assert result.common_factor == pytest.approx(1.5, rel=0.05) and result.run.verdict == "slower"
 
 
@@ -232,8 +243,8 @@ def test_fused_nodes_are_mapped_back_with_and_without_onnx_runtime(tmp_path, mon
     profile = wb.profile("sample:refiner", "cpu", runs=3, out=raw, **QUICK)
     groups = {node.made_from for node in profile.nodes}
     assert {("/stem/conv", "/stem/relu"), ("/block1/conv1", "/block1/relu")} <= groups
-    own = [node.name for node in wb.workload("sample:refiner").graph.nodes]
-    assert sorted(name for group in groups for name in group) == sorted(own)
+    in_model = [node.name for node in wb.workload("sample:refiner").graph.nodes]
+    assert sorted(itertools.chain(*groups)) == sorted(in_model)
     assert {node.made_from for node in wb.read_trace(raw, model="sample:refiner").nodes} == groups
     monkeypatch.setattr(origins, "optimized_graph", lambda *_: None)
     by_name = wb.read_trace(raw, model="sample:refiner")
@@ -270,12 +281,15 @@ def test_many_events_are_summed_in_the_overview_and_drawn_in_one_run(tmp_path):
 
 
 def test_a_perfetto_copy_replaces_only_an_unchanged_earlier_one(tmp_path, empty_cache):
-    events, copy, notes = runs_of([[("a", 5)]]), tmp_path / "copy.json", tmp_path / "notes.json"
+    events = runs_of([[("a", 5)]])
+    copy = tmp_path / "copy.json"
+    notes = tmp_path / "notes.json"
+    model = tmp_path / "m.onnx"
     for _ in range(2):
         read(tmp_path, events, perfetto=copy)
     copy.write_text("edited")
     notes.write_text("mine")
-    (model := tmp_path / "m.onnx").write_text("a model")
+    model.write_text("a model")
     for target in (copy, notes, model, tmp_path / "trace.json"):
         before = target.read_bytes()
         with pytest.raises(wb.WorkbenchError, match="overwrite"):
@@ -284,7 +298,7 @@ def test_a_perfetto_copy_replaces_only_an_unchanged_earlier_one(tmp_path, empty_
 
 
 def shaped(operator, *shapes):
-    return {"operator": operator, "input_type_shape": [{"float": each} for each in shapes]}
+    return {"operator": operator, "input_type_shape": [{"float": shape} for shape in shapes]}
 
 
 def between(tmp_path, before, after):
@@ -298,8 +312,10 @@ def between(tmp_path, before, after):
 )
 def test_the_commonest_operator_is_not_its_own_excuse(tmp_path, layers, has_relu, weights):
     def runs(us, *more):
-        relu = [("relu", 20, shaped("Relu", [8, 64]))] if has_relu else []
-        return [[(f"m{n}", us, shaped("MatMul", [8, 64], *more)) for n in range(layers)] + relu] * 9
+        run = [(f"m{layer}", us, shaped("MatMul", [8, 64], *more)) for layer in range(layers)]
+        if has_relu:
+            run.append(("relu", 20, shaped("Relu", [8, 64])))
+        return [run] * 9
 
     result = between(tmp_path, runs(400), runs(740, [64, 64]) if weights else runs(740))
     assert (result.operators[0].name, result.operators[0].verdict) == ("MatMul", "slower")
@@ -309,9 +325,8 @@ def test_the_commonest_operator_is_not_its_own_excuse(tmp_path, layers, has_relu
 
 @pytest.mark.parametrize("weights", [[], [[64, 64]]])
 def test_other_shapes_are_still_seen(tmp_path, weights):
-    before, after = (
-        [[("m", 9, shaped("MatMul", *s))]] * 9 for s in ([[8, 64]], [[9, 64], *weights])
-    )
+    before = [[("m", 9, shaped("MatMul", [8, 64]))]] * 9
+    after = [[("m", 9, shaped("MatMul", [9, 64], *weights))]] * 9
     assert "shapes-differ" in finding_ids(between(tmp_path, before, after))
 
 
@@ -320,9 +335,8 @@ def test_in_a_mix_a_large_input_is_neither_warm_up_nor_a_slow_run(tmp_path):
     runs = [[("a", 900 if n == 13 else 100 * s, shaped("Add", [s]))] for n, s in enumerate(sizes)]
     trace = read(tmp_path, runs_of(runs))
     assert trace.warm_up_runs == 1 and "slow-first-run" not in finding_ids(trace)
-    assert [(each.run, each.excess_us, each.causes) for each in trace.slow_runs] == [
-        (13, 800, {"a": 800})
-    ]
+    [slow] = trace.slow_runs
+    assert (slow.run, slow.excess_us, slow.causes) == (13, 800, {"a": 800})
 
 
 @pytest.mark.parametrize(("runs", "traced"), [(None, 10), (27, 10), (4, 3)])
@@ -333,7 +347,7 @@ def test_a_profile_weighs_every_set_alike_and_says_how_many(tmp_path, runs, trac
     result = wb.profile(model, "cpu", runs=runs, inputs=inputs, **QUICK)
     assert (result.inputs_supplied, result.inputs_traced) == (10, traced)
     assert ("covers 10 sets" if traced == 10 else "3 of 10 sets") in result.headline
-    calls = {each.inputs: each.events for each in result.shapes}
+    calls = {shape.inputs: shape.events for shape in result.shapes}
     assert traced < 10 or calls["float 128×4"] == 9 * calls["float 8×4"]
 
 

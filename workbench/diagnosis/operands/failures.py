@@ -145,11 +145,11 @@ def _of_sizes(
         if name not in opens:
             continue
         for limit in SizeLine(search, working, name).limits():
-            if limit.allows(sizes[name]):
-                continue
-            finding = wording.stated(limit, search, working, sizes[name], name in assumed)
-            finding = replace(finding, message=f"{finding.message} {sentence(what_fails(fault))}")
-            return NodeDiagnosis(finding, is_cause=True, dimensions=opens, working=changed)
+            if not limit.allows(sizes[name]):
+                finding = wording.stated(limit, search, working, sizes[name], name in assumed)
+                message = f"{finding.message} {sentence(what_fails(fault))}"
+                finding = replace(finding, message=message)
+                return NodeDiagnosis(finding, is_cause=True, dimensions=opens, working=changed)
     finding = wording.must_agree(fault) or _mismatch(fault)
     return NodeDiagnosis(finding, is_cause=True, dimensions=opens, working=changed or None)
 
