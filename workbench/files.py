@@ -3,6 +3,7 @@
 import errno
 import functools
 import hashlib
+import json
 import os
 import platform
 import shutil
@@ -192,16 +193,12 @@ def folder_bytes(folder: Path) -> int:
     return sum(file.lstat().st_size for file in folder.rglob("*") if file.is_file())
 
 
-def utf16_encoding(head: bytes) -> str | None:
-    """Name the encoding of a file that starts so, if it is UTF-16, as PowerShell redirects output.
+def text_encoding(head: bytes) -> str:
+    """Return the codec for a file that starts so. It drops any byte order mark.
 
-    Decoding with that name keeps any byte order mark.
+    PowerShell redirects output into UTF-16. The test suits any text that starts in ASCII.
     """
-    if head.startswith(b"\xff\xfe") or head[1:4:2] == b"\0\0":
-        return "utf-16-le"
-    if head.startswith(b"\xfe\xff") or head[0:4:2] == b"\0\0":
-        return "utf-16-be"
-    return None
+    return json.detect_encoding(head)
 
 
 def digest(file: Path) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from workbench.errors import WorkbenchError
-from workbench.files import PathLike, absolute, utf16_encoding
+from workbench.files import PathLike, absolute, text_encoding
 from workbench.privacy import with_home_restored
 from workbench.results.base import FORMAT, Result
 from workbench.results.text import shortened, size
@@ -83,7 +83,7 @@ def _read_text(file: Path) -> str:
             f"{file} is larger than {size(MAX_BYTES)}, so it cannot be a saved result.", _REMEDY
         )
     content = file.read_bytes()
-    return content.decode(utf16_encoding(content) or "utf-8").removeprefix("\ufeff")
+    return content.decode(text_encoding(content))
 
 
 def _kind_of(text: str, file: Path) -> type[Result]:

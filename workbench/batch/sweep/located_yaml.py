@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import yaml
 
 from workbench.errors import WorkbenchError, choices
-from workbench.files import utf16_encoding
+from workbench.files import text_encoding
 from workbench.results.text import shortened, size
 
 # Far more than a sweep needs. Aliases can make a small file expand without end.
@@ -80,7 +80,7 @@ def read_yaml(path: Path) -> Located:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise WorkbenchError(f"{path} is over {size(MAX_BYTES)}.", "Give a sweep's YAML file.")
-        text = content.decode(utf16_encoding(content) or "utf-8").removeprefix("\ufeff")
+        text = content.decode(text_encoding(content))
         loader = yaml.SafeLoader(text)
         root = loader.get_single_node()
         if root is None:

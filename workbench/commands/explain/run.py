@@ -13,7 +13,7 @@ from workbench.diagnosis.logs.entries import entries
 from workbench.diagnosis.logs.partial import MORE_LOG, UNRECOGNISED
 from workbench.diagnosis.logs.recognition import LogDiagnosis, diagnose
 from workbench.errors import WorkbenchError
-from workbench.files import PathLike, absolute, utf16_encoding
+from workbench.files import PathLike, absolute, text_encoding
 from workbench.options import Flag
 from workbench.results.base import current_environment
 from workbench.results.records import Finding
@@ -112,5 +112,5 @@ def _decoded(content: bytes) -> str:
         raise WorkbenchError(
             f"The text is over {size(MAX_BYTES)}, the limit.", "Keep the part around the error."
         )
-    text = content.decode(utf16_encoding(content) or "utf-8", "replace")
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = content.decode(text_encoding(content), "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

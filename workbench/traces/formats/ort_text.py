@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from workbench.files import utf16_encoding
+from workbench.files import text_encoding
 from workbench.results.text import size
 from workbench.traces.formats import source
 from workbench.traces.formats.source import byte_range, not_a_trace, text_blocks
@@ -65,7 +65,7 @@ def event_boundaries(path: Path, parts: int) -> list[int]:
     """
     length = path.stat().st_size
     head = next(byte_range(path, 0, _HEAD_BYTES))
-    if source.is_gzip(path) or utf16_encoding(head):
+    if source.is_gzip(path) or not text_encoding(head).startswith("utf-8"):
         return []
     opening = _opening(_from_first_event(path, next(text_blocks(path))))
     edges = {0, length}

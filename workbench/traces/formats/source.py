@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from workbench.errors import WorkbenchError
-from workbench.files import utf16_encoding
+from workbench.files import text_encoding
 from workbench.results.text import size
 
 # These bound the time and the memory that a wrong or endless file can take. ONNX Runtime itself
@@ -62,9 +62,10 @@ def text_blocks(path: Path) -> Iterator[bytes]:
     """Yield a file's text in at least one block, as UTF-8 without a byte order mark."""
     blocks = raw_blocks(path)
     first = next(blocks, b"")
-    if encoding := utf16_encoding(first):
+    encoding = text_encoding(first)
+    if not encoding.startswith("utf-8"):
         decoder = codecs.getincrementaldecoder(encoding)("replace")
-        yield decoder.decode(first).removeprefix("\ufeff").encode()
+        yield decoder.decode(first).encode()
         for block in blocks:
             yield decoder.decode(block).encode()
     else:
