@@ -22,6 +22,7 @@ from programs import (
     seeded_dropout,
     tune_to_int8,
 )
+from short_replays import shorten_replays
 from support import write_model
 
 import workbench as wb
@@ -448,9 +449,10 @@ def tuned_folder(tmp_path_factory):
     """For a name: a model, and the folder that `tune` wrote for it."""
 
     def of_program(folder, model, body):
-        tuning = wb.tune(
-            providers="cpu", command=program(folder, body, model=model), out=folder / "t", budget=1
-        )
+        command = program(folder, body, model=model)
+        with pytest.MonkeyPatch.context() as patch:
+            shorten_replays(patch)
+            tuning = wb.tune(providers="cpu", command=command, out=folder / "t", budget=1)
         assert ("sessions reused" in tuning.steps) == (folder.name[:7] != "dropout")
 
     def of_model(folder, model, stage, name):
@@ -498,22 +500,35 @@ def test_a_program_is_the_same_alone_watched_and_tuned(name, tuned_folder, tmp_p
     assert case.says in check_run(alone, tuned, command, tmp_path)
 
 
+@pytest.fixture(scope="module")
+def tuned_for_cuda(stand_in_variables, tmp_path_factory):
+    """A model, and the folder that `tune` wrote for it on the stand-in for CUDA."""
+    folder = tmp_path_factory.mktemp("cuda")
+    model = long_chain(folder / "m.onnx")
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in stand_in_variables.items():
+            patch.setenv(name, value)
+        patch.setenv("STAND_IN_LOG", str(folder / "cuda.log"))
+        adopt_first_candidate(patch)
+        patch.setattr(SearchSteps, "stages", property(lambda steps: [steps.optimization]))
+        assert wb.tune(model, "cuda", out=folder / "of model", budget=5).steps
+    return model, folder / "of model"
+
+
 @pytest.mark.stand_in
 @pytest.mark.parametrize("name", CUDA_CASES)
-def test_a_cuda_program_is_the_same_with_the_folder_of_its_model_or_its_own(name, cuda, tmp_path):
-    model = long_chain(tmp_path / "m.onnx")
+def test_a_cuda_program_is_the_same_with_the_folder_of_its_model_or_its_own(
+    name, cuda, tuned_for_cuda, tmp_path
+):
+    model, of_model = tuned_for_cuda
     command = program(tmp_path, ON_CUDA + CUDA_CASES[name], model=model)
     alone = check_alone_and_watched(command, tmp_path)
     assert alone.status == 0
-    with pytest.MonkeyPatch.context() as patch:
-        adopt_first_candidate(patch)
-        patch.setattr(SearchSteps, "stages", property(lambda steps: [steps.optimization]))
-        assert wb.tune(model, "cuda", out=tmp_path / "of model", budget=5).steps
-        patch.undo()
-        tuning = wb.tune(tmp_path / "rec", "cuda", out=tmp_path / "of program", budget=0.1)
+    of_program = tmp_path / "of program"
+    tuning = wb.tune(tmp_path / "rec", "cuda", out=of_program, budget=0.1)
     assert "sessions reused" not in tuning.steps
-    for tuned in ("of model", "of program"):
-        assert "m.onnx" in check_run(alone, tmp_path / tuned, command, tmp_path)
+    for tuned in (of_model, of_program):
+        assert "m.onnx" in check_run(alone, tuned, command, tmp_path)
 
 
 @pytest.mark.torch

@@ -40,7 +40,9 @@ def ids_given_in(source):
     ids = set()
     computes_an_id = False
     for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("Finding"):
+        if isinstance(node, ast.keyword) and node.arg == "id":
+            ids |= texts_in(node.value)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("Finding"):
             [given] = node.args[:1] or [word.value for word in node.keywords if word.arg == "id"]
             if isinstance(given, ast.Constant):
                 ids.add(given.value)

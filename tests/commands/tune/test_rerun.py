@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from programs import PER_REQUEST, long_chain, program
+from short_replays import shorten_replays
 from support import finding, finding_ids
 
 import workbench as wb
@@ -75,6 +76,7 @@ def rerun(recorded, tmp_path, monkeypatch):
         return wb.tune(recorded[1], "cpu", command=command, rerun=True, budget=0.1, **more)
 
     monkeypatch.chdir(tmp_path)
+    shorten_replays(monkeypatch)
     return tune
 
 
@@ -132,7 +134,7 @@ def test_a_command_that_fails_or_never_ends_is_started_once_and_the_estimate_sta
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["pipe", "file"])
-def test_every_run_gets_all_of_standard_input(recorded, cli, tmp_path, source):
+def test_every_run_gets_all_of_standard_input(recorded, brief_cli, tmp_path, source):
     body = PER_REQUEST + "    print(len(sys.stdin.read()), file=open('lengths', 'a'))"
     words = ["--rerun", "--json", "--provider", "cpu", "--budget", "0.1"]
     command = program(tmp_path, body, model=recorded[0])
@@ -140,6 +142,6 @@ def test_every_run_gets_all_of_standard_input(recorded, cli, tmp_path, source):
     (tmp_path / "given").write_text(text)
     with (tmp_path / "given").open() as file:
         given = {"input": text} if source == "pipe" else {"stdin": file}
-        done = cli("tune", *words, "--", *command, cwd=tmp_path, **given)
+        done = brief_cli("tune", *words, "--", *command, cwd=tmp_path, **given)
     assert json.loads(done.stdout)["program"]["evidence"] == "measured"
     assert (tmp_path / "lengths").read_text().split() == ["200000"] * 8

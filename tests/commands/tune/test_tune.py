@@ -424,7 +424,7 @@ def test_each_objective_is_measured(tmp_path, objective, monkeypatch):
 
     monkeypatch.setattr(SearchSteps, "stages", property(first_stage))
     model = write_model(tmp_path / "m.onnx", RELU)
-    result = wb.tune(model, "cpu", objective=objective, out=tmp_path / "out")
+    result = wb.tune(model, "cpu", objective=objective, out=tmp_path / "out", budget=5)
     assert result.attempts[1].cost > 0 and result.attempts[1].outcome not in ("failed", "wrong")
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from programs import PER_REQUEST, adopt_first_candidate, layer, long_chain, program
+from short_replays import SHORT_REPLAYS, shorten_replays
 from support import ROOT, finding, finding_ids, write_model
 
 import workbench as wb
@@ -30,6 +31,11 @@ BRIEFLY = ("--provider", "cpu", "--budget", "0.1")
 @pytest.fixture(autouse=True)
 def in_its_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def short_replays(monkeypatch):
+    shorten_replays(monkeypatch)
 
 
 def slow_to_start(folder, body):
@@ -53,7 +59,7 @@ def reasons(tuning):
     return {attempt.name: attempt.reason for attempt in tuning.attempts}
 
 
-def test_a_program_starts_only_when_its_command_is_given_and_then_once(cli, tmp_path):
+def test_a_program_starts_only_when_its_command_is_given_and_then_once(brief_cli, tmp_path):
     command = slow_to_start(tmp_path, COUNTED + PER_REQUEST)
     expected = [
         (("watch", "--out", "rec", "--", *command), {1}),
@@ -66,7 +72,7 @@ def test_a_program_starts_only_when_its_command_is_given_and_then_once(cli, tmp_
         (("tune", "--rerun", "--out", "whole", *BRIEFLY, "--", *command), {8}),
     ]
     for words, counts in expected:
-        done = cli(*words)
+        done = brief_cli(*words)
         assert done.returncode == 0, done.stderr
         assert starts() in counts, words
     refused = [
@@ -80,7 +86,7 @@ def test_a_program_starts_only_when_its_command_is_given_and_then_once(cli, tmp_
         ("tune", "--"),
     ]
     for words in refused:
-        assert (cli(*words).returncode, starts()) == (2, 0), words
+        assert (brief_cli(*words).returncode, starts()) == (2, 0), words
 
 
 def test_one_command_records_tunes_and_prints_a_line_that_runs(cli, tmp_path):
@@ -95,15 +101,17 @@ def test_one_command_records_tunes_and_prints_a_line_that_runs(cli, tmp_path):
     assert wb.load("workbench-recipe-recording").sessions[0].runs == 40
 
 
-def test_json_holds_neither_the_programs_output_nor_its_arguments(cli, tmp_path):
+def test_json_holds_neither_the_programs_output_nor_its_arguments(brief_cli, tmp_path):
     command = slow_to_start(tmp_path, PER_REQUEST + "    print('Jane', sys.argv[1])")
-    done = cli("tune", "--json", *BRIEFLY, "--", *command, "Doe")
+    done = brief_cli("tune", "--json", *BRIEFLY, "--", *command, "Doe")
     tuning = json.loads(done.stdout)
     assert tuning["program"]["evidence"] == "estimated" and tuning["steps"] == ["sessions reused"]
     assert "Jane" not in done.stdout and "Doe" not in done.stdout and "Jane Doe" in done.stderr
 
 
-def test_the_gain_divides_the_two_times_and_leaves_the_time_outside_as_it_was(tmp_path):
+def test_the_gain_divides_the_two_times_and_leaves_the_time_outside_as_it_was(
+    tmp_path, short_replays
+):
     command = slow_to_start(tmp_path, PER_REQUEST + "    time.sleep(2)")
     recording = wb.watch(command, out="rec")
     Path(command[1]).unlink()
@@ -229,14 +237,16 @@ def test_whatever_the_program_really_fed_is_replayed(tmp_path):
         wb.workload(caches, inputs={"own": np.ones((1, 2), "f")}, dims="past=3")
 
 
-def test_without_saved_inputs_it_replays_the_shapes_and_tries_nothing_lossy(tmp_path):
+def test_without_saved_inputs_it_replays_the_shapes_and_tries_nothing_lossy(
+    tmp_path, short_replays
+):
     wb.watch(slow_to_start(tmp_path, PER_REQUEST), out="rec", inputs=False)
     tuning = wb.tune("rec", "cpu", out="tuned", min_cosine=0.5, budget=15)
     assert "sessions reused" in tuning.steps and not tuning.is_lossy
     assert "not saved" in reasons(tuning)["int8 dynamic, per channel"]
 
 
-def test_a_block_of_code_and_a_server_are_tuned_too(tmp_path):
+def test_a_block_of_code_and_a_server_are_tuned_too(tmp_path, short_replays):
     command = slow_to_start(tmp_path, "while True: make(1).run(None, x()); time.sleep(0.01)")
     wb.watch(command, out="server", seconds=2, stop=True)
     tuning = wb.tune("server", "cpu", out="tuned", objective="latency", budget=0.1)
@@ -248,7 +258,9 @@ def test_a_block_of_code_and_a_server_are_tuned_too(tmp_path):
     assert "sessions reused" in wb.tune("block", "cpu", out="tuned", budget=0.1).steps
 
 
-def test_an_interrupted_search_does_not_say_to_keep_the_program(tmp_path, monkeypatch):
+def test_an_interrupted_search_does_not_say_to_keep_the_program(
+    tmp_path, monkeypatch, short_replays
+):
     def interrupt(*_):
         raise KeyboardInterrupt
 
@@ -301,7 +313,7 @@ SLOW_TO_END = """
 def test_the_program_is_interrupted_with_tune_and_gets_to_clean_up(tmp_path, start, number):
     command = [*slow_to_start(tmp_path, COUNTED + PER_REQUEST + SLOW_TO_END), str(start)]
     process = subprocess.Popen(
-        [sys.executable, "-m", "workbench", "tune", "--rerun", *BRIEFLY, "--", *command],
+        [*SHORT_REPLAYS, "tune", "--rerun", *BRIEFLY, "--", *command],
         stdout=subprocess.DEVNULL,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
