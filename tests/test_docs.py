@@ -17,15 +17,16 @@ MANUAL = "\n".join(page.read_text("utf-8") for page in PAGES)
 
 
 def test_every_finding_is_in_the_manual():
-    sources = (file.read_text("utf-8") for file in (ROOT / "workbench").rglob("*.py"))
-    identifiers = {
-        node.args[0].value
-        for source in sources
-        for node in ast.walk(ast.parse(source))
-        if isinstance(node, ast.Call)
-        and getattr(node.func, "id", "") == "Finding"
-        and isinstance(node.args[0], ast.Constant)
-    }
+    identifiers = set()
+    for file in (ROOT / "workbench").rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if not isinstance(node, ast.Call):
+                continue
+            function = ast.unparse(node.func)
+            if function == "Finding" and isinstance(node.args[0], ast.Constant):
+                identifiers.add(node.args[0].value)
+            elif function == "clues.finding":
+                identifiers.update(word.value.value for word in node.keywords if word.arg == "id")
     assert len(identifiers) > 100
     assert {each for each in identifiers if f"`{each}`" not in MANUAL} == set()
 

@@ -18,11 +18,11 @@ TOPICS = ("installation", "settings", "models", "runs", "tools", "languages")
 _FOLDER = Path(__file__).parent
 
 
-class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class _TomlTable(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A table of a TOML file, in which a misspelled key is an error."""
 
 
-class Symptom(_Table, frozen=True, kw_only=True):
+class Symptom(_TomlTable, frozen=True, kw_only=True):
     """How an error reads, what it means, and what fixes it.
 
     It applies to a message that has one of `patterns`, one of `codes`, or `frames`. The texts take
@@ -59,21 +59,21 @@ class Symptom(_Table, frozen=True, kw_only=True):
     refers_to_doctor: bool = False  # so `doctor` does not repeat its remedy
 
 
-class Topic(_Table, frozen=True):
+class Topic(_TomlTable, frozen=True):
     """The symptoms of one file that is about no single provider."""
 
     title: str
     symptoms: tuple[Symptom, ...]
 
 
-class CodePattern(_Table, frozen=True):
+class CodePattern(_TomlTable, frozen=True):
     """How a vendor's library reports an error code."""
 
     library: str
     pattern: str  # with the groups `code` and `name`, or one of them
 
 
-class ProviderErrors(_Table, frozen=True):
+class ProviderErrors(_TomlTable, frozen=True):
     """What the messages of a provider and of its vendor's libraries look like."""
 
     signs: str = ""  # a pattern that only its messages have
@@ -89,7 +89,7 @@ class ProviderErrors(_Table, frozen=True):
     symptoms: tuple[Symptom, ...] = ()
 
 
-class Entry(NamedTuple):
+class OwnedSymptom(NamedTuple):
     """A symptom, and the provider whose file it is in."""
 
     symptom: Symptom
@@ -121,16 +121,16 @@ def _provider_files() -> dict[str, ProviderErrors]:
 
 
 @functools.cache
-def catalogue() -> list[Entry]:
+def catalogue() -> list[OwnedSymptom]:
     """Return every symptom but the families, in the order in which they are tried."""
     entries = []
     # A provider's own come first, since they know more about an error that others have too.
     for provider in PROVIDERS:
         for symptom in errors_of(provider).symptoms:
-            entries.append(Entry(symptom, provider))
+            entries.append(OwnedSymptom(symptom, provider))
     for name in TOPICS:
         for symptom in topic(name).symptoms:
-            entries.append(Entry(symptom, None))
+            entries.append(OwnedSymptom(symptom, None))
     return entries
 
 

@@ -11,6 +11,7 @@ from workbench.results.records import Finding, Severity
 
 # One swapped pair in four letters still counts, and CANN is not taken for QNN.
 _LEAST_LIKENESS = 0.75
+_MUSL = re.compile("musl")  # in the platform's tag, as an installer prints it
 _NAME_ENDING = re.compile(r"_?(?:ex\w*|provider|ep)$")
 # These messages quote an item of `providers`. Others name a provider in words of their own.
 _QUOTES_PROVIDERS = ("Specified", "[")
@@ -231,7 +232,7 @@ def no_wheel(clues: Clues) -> Finding | None:
     if clues.error.platform == "macOS" and package.endswith("-gpu"):
         message = "onnxruntime-gpu does not exist for macOS."
         remedy = "Install plain onnxruntime, which includes the CoreML provider."
-    elif "musl" in detail:
+    elif _MUSL.search(detail):
         message = f"{package} has no wheel for Alpine, or another Linux with musl."
         remedy = "Use an image with glibc, such as Debian's, or Alpine's own package."
     elif offered := re.search(r"from versions: (\d[\w.]*)(?:,.*?([\w.]+))?\)", detail):
