@@ -48,6 +48,8 @@ def ids_given_in(source):
                 ids.add(given.value)
             else:
                 computes_an_id = True
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) == "clues.finding":
+            ids.update(word.value.value for word in node.keywords if word.arg == "id")
     if computes_an_id:
         ids |= texts_in(WithoutTests().visit(tree))
     return ids
