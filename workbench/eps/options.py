@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from workbench.eps.provider import Option, Provider
+from workbench.eps.provider import Provider, ProviderOption
 from workbench.errors import WorkbenchError, choices
 
 _SWITCHES = {"1": 1, "true": 1, "on": 1, "yes": 1, "0": 0, "false": 0, "off": 0, "no": 0}
@@ -40,14 +40,14 @@ def checked_options(
     return checked
 
 
-def _find_option(provider: Provider, name: str, binaries: Iterable[Path]) -> Option:
+def _find_option(provider: Provider, name: str, binaries: Iterable[Path]) -> ProviderOption:
     """Its entry in the provider's table. One that only a binary knows takes any text."""
     if provider.options is None:
-        return Option()
+        return ProviderOption()
     if name in provider.options:
         return provider.options[name]
     if in_binary(name, binaries):
-        return Option()
+        return ProviderOption()
     remedy = choices(name, provider.options) if provider.options else "It takes no options."
     raise WorkbenchError(f"{provider.name} has no option '{name}'.", remedy)
 
@@ -57,7 +57,7 @@ def known_to(provider: Provider, options: Mapping[str, str], version: str) -> di
     table = provider.options or {}
     known = {}
     for name, value in options.items():
-        option = table.get(name, Option())
+        option = table.get(name, ProviderOption())
         if release(option.since) <= release(version):
             known[name] = value
     return known
@@ -68,7 +68,7 @@ def is_on(value: str) -> bool:
     return _SWITCHES.get(value.lower()) == 1
 
 
-def _spelt(provider: Provider, name: str, option: Option, text: str) -> str:
+def _spelt(provider: Provider, name: str, option: ProviderOption, text: str) -> str:
     allowed = {value.lower(): value for value in option.values}
     if option.kind == "switch":
         allowed = {word: provider.switch_words[state] for word, state in _SWITCHES.items()}

@@ -18,7 +18,7 @@ WORDS_ONLY = ("False", "True")  # for a provider that refuses "1"
 
 
 @dataclass(frozen=True)
-class Option:
+class ProviderOption:
     """One option of a provider. Names and `since` were read from the providers' binaries."""
 
     kind: OptionKind = "text"
@@ -26,14 +26,14 @@ class Option:
     since: str = ""  # the first ONNX Runtime that has it
 
 
-def options_of(names: str, kind: OptionKind, since: str = "") -> dict[str, Option]:
+def options_of(names: str, kind: OptionKind, since: str = "") -> dict[str, ProviderOption]:
     """Declare options of one kind. Spaces separate their names."""
-    return dict.fromkeys(names.split(), Option(kind, since=since))
+    return dict.fromkeys(names.split(), ProviderOption(kind, since=since))
 
 
-def one_of(name: str, values: str, since: str = "") -> dict[str, Option]:
+def one_of(name: str, values: str, since: str = "") -> dict[str, ProviderOption]:
     """Declare an option that takes only these values. Spaces separate them."""
-    return {name: Option(values=tuple(values.split()), since=since)}
+    return {name: ProviderOption(values=tuple(values.split()), since=since)}
 
 
 class Fusion(NamedTuple):
@@ -75,7 +75,7 @@ class Provider:
     build_system: str | None = None  # where only one system builds it
 
     # How it is set up.
-    options: Mapping[str, Option] | None = None  # None: not known, so not checked
+    options: Mapping[str, ProviderOption] | None = None  # None: not known, so not checked
     switch_words: tuple[str, str] = ("0", "1")  # how it spells off and on
 
     # What it does.

@@ -18,7 +18,7 @@ MOST_BYTES = 4 * 10**9  # on disk: for the inputs, and again for the reference's
 # Beside the sample, one set is kept of each of the first so many shapes.
 _MOST_RARE_SHAPES = 100
 
-Shapes = tuple[tuple[str, tuple[int, ...]], ...]  # each input's name and shape
+SetShapes = tuple[tuple[str, tuple[int, ...]], ...]  # each input's name and shape
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class InputSet:
 
     name: str
     file: Path
-    shapes: Shapes = ()
+    shapes: SetShapes = ()
     is_supplied: bool = False
     is_typical: bool = True  # False: a sample took it for its rare shape, so it is not timed
     # The user's only set, rearranged. It can show that outputs follow the inputs, and no more.
@@ -47,7 +47,7 @@ class InputSet:
         return _elements(self.shapes)
 
 
-def _shapes(feeds: Feeds) -> Shapes:
+def _shapes(feeds: Feeds) -> SetShapes:
     shapes = []
     for name, value in feeds.items():
         if isinstance(value, list) and value:  # A sequence counts as its first tensor.
@@ -57,7 +57,7 @@ def _shapes(feeds: Feeds) -> Shapes:
     return tuple(shapes)
 
 
-def _elements(shapes: Shapes) -> int:
+def _elements(shapes: SetShapes) -> int:
     return sum(int(np.prod(shape)) for _, shape in shapes)
 
 
@@ -84,7 +84,7 @@ class _Reservoir:
         self._kept: dict[int, InputSet] = {}
         # The reasons to keep a set. Each holds numbers.
         self._sample: list[int] = []
-        self._first_of_shape: dict[Shapes, int] = {}
+        self._first_of_shape: dict[SetShapes, int] = {}
         self._smallest = 0
         self._largest = 0
 
@@ -118,7 +118,7 @@ class _Reservoir:
         typical = set(self._sample)
         return [replace(kept, is_typical=number in typical) for number, kept in self._kept.items()]
 
-    def _note_shapes(self, number: int, shapes: Shapes) -> None:
+    def _note_shapes(self, number: int, shapes: SetShapes) -> None:
         if len(self._first_of_shape) < _MOST_RARE_SHAPES:
             self._first_of_shape.setdefault(shapes, number)
         if number == 0:
