@@ -97,7 +97,8 @@ def test_the_subject_and_data_of_a_finding_are_scrubbed_like_its_message(
 @pytest.mark.parametrize("keep", [False, True])
 @pytest.mark.slow
 def test_a_report_holds_no_home_folder_unless_asked(home, keep):
-    model, out = dense_model(home / "m.onnx"), home / "report"
+    model = dense_model(home / "m.onnx")
+    out = home / "report"
     assert not wb.report(model, "cpu", out=out, lessons="02", budget=0.1, keep_private=keep).failed
     telling = [file.name for file in out.glob("*.*") if b"people/alice" in file.read_bytes()]
     assert bool(telling) == keep, telling

@@ -7,6 +7,7 @@ import nbformat
 import numpy as np
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
+from msgspec.structs import replace
 from support import ROOT
 
 import workbench as wb
@@ -35,13 +36,20 @@ def test_a_notebook_is_committed_with_text_that_nbval_compares(file):
 
 def sections(file):
     """The cells under each `##` heading."""
-    found = {"": (section := [])}
+    section = []
+    by_heading = {"": section}
     for cell in nbformat.read(file, 4).cells:
-        if cell.cell_type == "markdown" and (headings := re.findall("(?m)^## (.+)", cell.source)):
+        headings = re.findall("(?m)^## (.+)", cell.source)
+        if cell.cell_type == "markdown" and headings:
             assert cell.source.startswith("## ") or len(headings) == 1
-            found[headings[-1]] = section = []
+            section = []
+            by_heading[headings[-1]] = section
         section.append(cell)
-    return found
+    return by_heading
+
+
+def code_cells(cells):
+    return [cell for cell in cells if cell.cell_type == "code"]
 
 
 def has_tag(cell, tag):
@@ -64,16 +72,15 @@ def test_nbval_compares_something_real_in_each_section(file):
 def test_a_demonstration_is_tagged_and_names_its_sample(file):
     for heading, cells in sections(file).items():
         prose = " ".join(cell.source for cell in cells if cell.cell_type == "markdown")
-        for cell in (cell for cell in cells if cell.cell_type == "code"):
+        for cell in code_cells(cells):
             for sample in re.findall(r'(?<!model = )(?<!model == )"(sample:[a-z-]+)"', cell.source):
                 assert has_tag(cell, "teaching") and f"`{sample}`" in prose, (heading, sample)
 
 
 @pytest.mark.parametrize("file", NOTEBOOKS, ids=lambda file: file.stem)
 def test_a_lesson_shows_its_result_before_the_exercises_and_leaves_no_widget(file):
-    found = sections(file)
-    assert list(found)[-3:] == ["Findings", "Exercises", "Summary"]
-    for cell in (cell for cells in found.values() for cell in cells if cell.cell_type == "code"):
+    assert list(sections(file))[-3:] == ["Findings", "Exercises", "Summary"]
+    for cell in code_cells(nbformat.read(file, 4).cells):
         assert "ipywidgets" not in cell.source
         assert has_tag(cell, "interactive") or "wb.check(" not in cell.source
 
@@ -122,10 +129,13 @@ def test_any_text_can_be_pasted_and_gets_its_remedy(text, monkeypatch, tmp_path)
     shell.run_line_magic("load_ext", "workbench.notebook.lessons")
     explained = shell.run_cell(f"{cell.source}\n{text}")
     assert explained.success
-    assert explained.result.findings[0] == wb.explain(cell.source).findings[0]
-    assert explained.result.findings[0].remedy
+    pasted = explained.result.findings[0]
+    expected = wb.explain(cell.source).findings[0]
+    # Its data holds the error's fields, to which the pasted text may add.
+    assert replace(pasted, data=expected.data) == expected
+    assert pasted.remedy
     with_model = shell.run_cell("%%explain --model sample:encoder\nInvalid input name: nobody")
-    assert "model-inputs" in {each.id for each in with_model.result.findings}
+    assert "model-inputs" in {finding.id for finding in with_model.result.findings}
 
 
 def test_a_lessons_folder_is_new_and_beside_the_notebook(tmp_path, monkeypatch):
@@ -175,8 +185,8 @@ def test_each_lesson_has_its_parts_and_its_solutions_pass_their_checks(file, cap
     text = "\n".join(cell.source for cell in nbformat.read(file, 4).cells)
     assert all(part in text for part in ("You will learn", "Predict", "## Summary"))
     assert "wb.panel(" in text or "%%watch" in text
-    found = re.findall(r'wb.check\("(.+?)", None\).+?```python\n(.+?)```', text, re.DOTALL)
-    for exercise, solution in found:
+    solutions = re.findall(r'wb.check\("(.+?)", None\).+?```python\n(.+?)```', text, re.DOTALL)
+    for exercise, solution in solutions:
         exec(solution, {"wb": wb})  # A pasted solution prints its verdict.
         wb.check(exercise, "something else")
     assert [line[:5] for line in capsys.readouterr().out.splitlines()] == ["Right", "Not y"] * 2

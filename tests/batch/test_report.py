@@ -50,7 +50,7 @@ def bare(tmp_path_factory):
 @pytest.mark.slow
 def test_with_nothing_fetched_the_report_completes_and_names_the_commands(bare):
     report, out = bare
-    assert ([each.name for each in report.lessons], report.failed) == (LESSONS, [])
+    assert ([lesson.name for lesson in report.lessons], report.failed) == (LESSONS, [])
     assert wb.load(out).lessons == report.lessons
     assert report.model.inputs[0].values == "supplied"
     for lesson, command in (("02_epcontext_compilation", "qnn"), ("03_io_binding_copies", "")):
@@ -80,7 +80,8 @@ def test_every_page_draws_offline_and_runs_no_foreign_script(bare):
     with sync_playwright() as playwright:
         flags = ["--disable-background-networking", "--disable-component-update"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        page, trouble = browser.new_page(offline=True), []
+        page = browser.new_page(offline=True)
+        trouble = []
         page.on(
             "request",
             lambda r: r.url.startswith(("file:", "data:", "blob:")) or trouble.append(r.url),
@@ -109,7 +110,7 @@ def test_failing_notebooks_stop_no_other_and_exit_3(cli, tmp_path):
     done = cli(*words.split(), cwd=tmp_path)
     lessons = json.loads(done.stdout)["lessons"]
     assert done.returncode == 3
-    assert [each["status"] for each in lessons] == ["failed", "failed", "ok"]
+    assert [lesson["status"] for lesson in lessons] == ["failed", "failed", "ok"]
     assert (lessons[0]["error"], lessons[0]["answer"]) == ("ValueError: on sample:refiner", "")
     assert "budget 7" in (tmp_path / "out" / "c.html").read_text("utf-8")
     assert "on sample:refiner" in (tmp_path / "out" / "index.html").read_text("utf-8")
@@ -140,7 +141,8 @@ def test_a_folder_holds_one_model_and_a_failed_section_no_old_result(tmp_path):
     copy = f"import shutil; shutil.copy('{saved}', output_dir + '/a.json')"
     notebook(tmp_path / "own" / "a.ipynb", "output_dir = None\nok = 1", "assert int(ok)", copy)
     notebook(tmp_path / "own" / "b.ipynb", "pass")
-    where = {"out": (out := tmp_path / "out"), "notebooks": tmp_path / "own"}
+    out = tmp_path / "out"
+    where = {"out": out, "notebooks": tmp_path / "own"}
     assert wb.report(**where).lessons[0].answer
     with pytest.raises(wb.WorkbenchError, match="another model"):
         wb.report("sample:encoder", lessons="a", **where)
@@ -174,8 +176,10 @@ def test_an_interrupted_report_leaves_the_old_one_and_nothing_else(tmp_path, nam
     out = shutil.copytree(ROOT / "tests" / "saved" / "report-0.2-folder", tmp_path / "out")
     wait = "import time, workbench.files as f\nwith f.scratch_folder():\n"
     notebook(tmp_path / "own" / "a.ipynb", wait + "    open('began', 'w'); time.sleep(100)")
-    (scratch := tmp_path / "tmp").mkdir()
-    before, words = contents(out), ["-m", "workbench", "report", "--notebooks", "own", "--out", out]
+    scratch = tmp_path / "tmp"
+    scratch.mkdir()
+    before = contents(out)
+    words = ["-m", "workbench", "report", "--notebooks", "own", "--out", out]
     words.append(ROOT / "tests" / "saved" / "dense.onnx")
     environment = {**os.environ, "TMPDIR": str(scratch)}
     process = subprocess.Popen(
@@ -209,7 +213,8 @@ def test_only_built_in_notebooks_share_a_kernel_and_never_a_dead_one(
 def test_a_reply_that_arrives_while_the_client_sends_is_not_missed():
     async def exchange(far, near):
         near.connect(f"tcp://127.0.0.1:{far.bind_to_random_port('tcp://127.0.0.1')}")
-        channel = kernel._Replies(near, session := Session())
+        session = Session()
+        channel = kernel._Replies(near, session)
         channel.send(session.msg("execute_request"))
         client = far.recv_multipart()[0]
         waiting = asyncio.ensure_future(channel.get_msg())
@@ -219,7 +224,8 @@ def test_a_reply_that_arrives_while_the_client_sends_is_not_missed():
         channel.send(session.msg("comm_msg"))
         return await asyncio.wait_for(waiting, 3)
 
-    far, near = zmq.Context().socket(zmq.ROUTER), zmq.asyncio.Context().socket(zmq.DEALER)
+    far = zmq.Context().socket(zmq.ROUTER)
+    near = zmq.asyncio.Context().socket(zmq.DEALER)
     with far, near:
         assert asyncio.run(exchange(far, near))["msg_type"] == "execute_reply"
 

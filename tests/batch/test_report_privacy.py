@@ -28,11 +28,11 @@ def recording(tmp_path):
 
 def files_with_weights(folder, model):
     start = onnx.numpy_helper.to_array(onnx.load(model).graph.initializer[0])[0, :4].tobytes()
-    return [each for each in folder.rglob("*") if each.is_file() and start in each.read_bytes()]
+    return [file for file in folder.rglob("*") if file.is_file() and start in file.read_bytes()]
 
 
 def findings_of(result):
-    return {each.id: each for each in result.findings}
+    return {finding.id: finding for finding in result.findings}
 
 
 @pytest.mark.slow
@@ -44,7 +44,7 @@ def test_a_model_from_memory_is_measured_but_not_copied(recording, tmp_path):
     assert files_with_weights(tmp_path / "rec", tmp_path / "layer.onnx")
     assert not files_with_weights(out, tmp_path / "layer.onnx")
     assert f"workbench tune {recording.path}" in findings_of(report)["tuning-left-out"].remedy
-    assert sum("workbench tune" in each for each in report.summary.untried) == 1
+    assert sum("workbench tune" in text for text in report.summary.untried) == 1
     assert "was left out" in (out / "index.html").read_text("utf-8")
 
 
@@ -61,7 +61,7 @@ def test_a_copy_that_the_users_notebook_writes_is_left_out(recording, tmp_path):
     report = wb.report(recording.path, "cpu", out=out, notebooks=tmp_path / "own")
     assert not report.failed and list(out.rglob("times.csv"))
     assert not files_with_weights(out, tmp_path / "layer.onnx")
-    assert "copy.bin" in findings_of(report)["files-left-out"].message
+    assert "copy.bin" in findings_of(report)["files-left-out"].data["files"]
 
 
 @pytest.mark.slow
@@ -72,8 +72,8 @@ def test_a_model_that_was_not_saved_has_no_sections(recording, tmp_path, lessons
     content["sessions"][0] |= {"model": "", "digest": ""}
     file.write_text(json.dumps(content))
     report = wb.report(recording.path, "cpu", out=tmp_path / "out", lessons=lessons)
-    assert [each.name for each in report.lessons] == ran and not report.failed
-    assert recording.sessions[0].name in findings_of(report)["model-left-out"].message
+    assert [lesson.name for lesson in report.lessons] == ran and not report.failed
+    assert findings_of(report)["model-left-out"].subject == recording.sessions[0].name
     assert report.summary.verdict == "inconclusive"
 
 

@@ -16,12 +16,12 @@ from workbench.results.records import Finding
 
 def test_actions_are_ranked_by_gain_and_the_table_divides(tmp_path):
     report = summarized({"compile": compiled(1.5), "tune": tuned(2)}, tmp_path)
-    assert [each.section for each in report.summary.actions] == ["tune", "compile"]
+    assert [action.section for action in report.summary.actions] == ["tune", "compile"]
     rows = {row.pop("metric"): [*row.values()] for row in report.tables["Before and after"].rows}
     assert rows["Latency"] == ["8.00 ms", "4.00 ms", "2.00× as fast"]
     assert rows["Throughput"] == ["125 inputs/s", "250 inputs/s", "2.00× as fast"]
     assert rows["Model size"][1:] == ["not measured", ""] and len(rows) == 6
-    assert any("no spinning" in each for each in report.summary.untried)
+    assert any("no spinning" in text for text in report.summary.untried)
     assert isinstance(wb.load(report.save(tmp_path / "report.json")), Report)
 
 
@@ -56,11 +56,11 @@ def test_for_a_program_a_small_gain_on_its_main_model_comes_first(tmp_path):
         for name, ms in (("main.onnx", 800), ("side.onnx", 100))
     )
     recording = replace(recording, sessions=sessions, wall_ms=1000, inside_ms=900)
-    main, side = (folder_name(each.name) for each in sessions)
+    main, side = (folder_name(session.name) for session in sessions)
     results = {f"{side}/tune": tuned(10), f"{main}/tune": tuned(2)}
     actions = summarized(results, tmp_path, recording=recording).summary.actions
-    assert [each.speedup for each in actions] == pytest.approx([1000 / 600, 1000 / 910])
-    assert [each.recipe for each in actions] == [f"{p}/recipe/recipe.py" for p in (main, side)]
+    assert [action.speedup for action in actions] == pytest.approx([1000 / 600, 1000 / 910])
+    assert [action.recipe for action in actions] == [f"{p}/recipe/recipe.py" for p in (main, side)]
 
 
 @pytest.mark.parametrize(
@@ -94,18 +94,22 @@ def test_advice_on_nvidia_is_not_known_by_its_wording(tmp_path, kind, finding_id
 
 def test_each_finding_appears_once_and_no_error_is_lost(tmp_path):
     def saying(kind, text):
-        found = (Finding("a", "warning", text, "Fix it."), Finding("b", "error", text, "Fix it."))
-        return replace(saved(kind), findings=found)
+        findings = (
+            Finding("a", "warning", text, "Fix it."),
+            Finding("b", "error", text, "Fix it."),
+        )
+        return replace(saved(kind), findings=findings)
 
     results = {"select": saying("select", "One."), "compile": saying("compile", "Two.")}
-    found = [(each.id, each.message) for each in summarized(results, tmp_path).findings]
-    assert found == [("b", "One. Two."), ("a", "One.")]
+    shown = [(finding.id, finding.message) for finding in summarized(results, tmp_path).findings]
+    assert shown == [("b", "One. Two."), ("a", "One.")]
 
 
 @pytest.mark.parametrize("width", [60, 140])
 def test_in_a_terminal_it_ends_with_at_most_30_lines(tmp_path, width):
     many = tuple(Finding(f"id{n}", "warning", "A long message. " * 9, "Fix it.") for n in range(40))
     report = summarized({"tune": tuned(2, findings=many)}, tmp_path)
-    Console(file=(text := io.StringIO()), width=width).print(report, crop=False)
+    text = io.StringIO()
+    Console(file=text, width=width).print(report, crop=False)
     lines = text.getvalue().splitlines()
     assert len(lines) <= 30 and lines[-1].endswith(report.index) and "1 thread" in lines[1]

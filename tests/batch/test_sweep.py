@@ -90,7 +90,8 @@ def test_a_lesson_gives_a_tidy_table_and_an_index(tmp_path):
     text = "models: ['=m.onnx']\nproviders: [CPU, migraphx]\nshapes: {x: 1x64}"
     text += "\nparameters: {budget: 0.2}"
     (tmp_path / "grid.yaml").write_text(text, "utf-16")
-    result, out = wb.sweep(tmp_path / "grid.yaml"), tmp_path / "grid-results"
+    result = wb.sweep(tmp_path / "grid.yaml")
+    out = tmp_path / "grid-results"
     assert [cell.status for cell in result.cells] == ["ok", "unavailable"]
     assert wb.load(out).cells == result.shareable().cells
     table = pd.read_parquet(out / "results.parquet")
@@ -174,7 +175,8 @@ def test_the_file_is_checked_first_with_line_and_nearest_key(tmp_path, text, mes
 @pytest.fixture
 def cluster(tmp_path):
     """A real scheduler and two workers. Only "rich" has the fetched providers."""
-    dask, quiet = [sys.executable, "-m", "dask"], {"stderr": subprocess.DEVNULL}
+    dask = [sys.executable, "-m", "dask"]
+    quiet = {"stderr": subprocess.DEVNULL}
     options = ["--host", "127.0.0.1", "--no-dashboard"]
     file = tmp_path / "scheduler.json"
     started = {
@@ -208,9 +210,10 @@ def cluster(tmp_path):
             client.wait_for_workers(2, timeout=120)
         yield address, started
     finally:
-        for process in (each for each in started.values() if each.poll() is None):
-            for each in [*process.children(recursive=True), process]:
-                each.kill()
+        for parent in started.values():
+            if parent.poll() is None:
+                for process in [*parent.children(recursive=True), parent]:
+                    process.kill()
 
 
 @pytest.mark.qnn

@@ -36,7 +36,9 @@ MS = {"s": 1000, "ms": 1, "µs": 0.001}
 
 class Noise:
     def __init__(self):
-        self.random, self.ticks, self.paces = np.random.default_rng(7), itertools.count(), {}
+        self.random = np.random.default_rng(7)
+        self.ticks = itertools.count()
+        self.paces = {}
 
     def __call__(self, *shape):
         drift = 1.6 + np.sin(next(self.ticks) / 9)
@@ -61,7 +63,8 @@ class Noise:
 
 @pytest.fixture
 def noise(monkeypatch, own_cache):
-    made, really_time = Noise(), Runner.time
+    made = Noise()
+    really_time = Runner.time
 
     def time(runner, *_):
         really_time(runner, 0, 1)
@@ -85,12 +88,12 @@ def noise(monkeypatch, own_cache):
 
 
 def times_in(text):
-    found = re.findall(r"([\d,.]+) (s|ms|µs)\b", text)
-    return [float(amount.replace(",", "")) * MS[unit] for amount, unit in found]
+    times = re.findall(r"([\d,.]+) (s|ms|µs)\b", text)
+    return [float(amount.replace(",", "")) * MS[unit] for amount, unit in times]
 
 
 def ratios_in(text):
-    return [float(each) for each in re.findall(r"(\d[\d.]*)×", text)]
+    return [float(ratio) for ratio in re.findall(r"(\d[\d.]*)×", text)]
 
 
 def selection(folder, **settings):
@@ -120,7 +123,8 @@ def adds_up(trace):
 def check_select(folder, noise):
     other = dense_model(folder / "other.onnx")
     result = selection(folder, others=[other], max_regression="5%", budget=0.01)
-    (first, second), (best, worst) = result.candidates, result.timed
+    (first, second) = result.candidates
+    (best, worst) = result.timed
     assert second.against_first.ratio == approx(second.median_ms / first.median_ms)
     assert worst.against_fastest.ratio == approx(worst.median_ms / best.median_ms)
     assert times_in(result.headline) == [approx(best.median_ms, SHOWN)]
@@ -139,14 +143,14 @@ def check_prepare(folder, noise):
 def check_compile(folder, noise):
     result = wb.compile(dense_model(folder / "m.onnx"), "cpu")
     source, *others = result.variants
-    for each in result.variants:
-        assert sum(phase.ms for phase in each.phases) == approx(each.first_result_ms)
-        assert sum(phase.ms for phase in each.phases[3:-1]) == approx(each.create_ms)
+    for variant in result.variants:
+        assert sum(phase.ms for phase in variant.phases) == approx(variant.first_result_ms)
+        assert sum(phase.ms for phase in variant.phases[3:-1]) == approx(variant.create_ms)
     assert others
-    for each in others:
-        assert each.create_ratio.ratio == approx(each.create_ms / source.create_ms)
-        assert each.first_result_ratio.ratio == approx(
-            each.first_result_ms / source.first_result_ms
+    for variant in others:
+        assert variant.create_ratio.ratio == approx(variant.create_ms / source.create_ms)
+        assert variant.first_result_ratio.ratio == approx(
+            variant.first_result_ms / source.first_result_ms
         )
 
 
@@ -154,10 +158,12 @@ def check_copies(folder, noise):
     result = wb.copies(dense_model(folder / "m.onnx"), "cpu", feed="y=x", steps=2)
     plain = result.strategy("run")
     assert len(result.strategies) > 1
-    for each in result.strategies:
-        assert each.against_run.ratio == approx(each.total_ms / plain.total_ms)
-        assert result.saving(each.name).measured_ms == approx(plain.total_ms - each.total_ms)
-        assert sum(row.ms for row in each.transfers) == approx(each.copy_ms)
+    for strategy in result.strategies:
+        assert strategy.against_run.ratio == approx(strategy.total_ms / plain.total_ms)
+        assert result.saving(strategy.name).measured_ms == approx(
+            plain.total_ms - strategy.total_ms
+        )
+        assert sum(row.ms for row in strategy.transfers) == approx(strategy.copy_ms)
 
 
 def check_tune(folder, noise):
@@ -188,7 +194,8 @@ def check_trace(folder, noise):
 
 
 def check_profile(folder, noise):
-    adds_up(result := profile(folder, noise))
+    result = profile(folder, noise)
+    adds_up(result)
     message = finding(result, "profiler-distortion").message
     on, off = times_in(message)
     assert ratios_in(message) == [approx(on / off, SHOWN)]
@@ -201,13 +208,14 @@ def check_trace_difference(folder, noise):
     for parts, side in itertools.product(
         (result.nodes, result.operators), ("before_us", "after_us")
     ):
-        assert sum(getattr(each, side) for each in parts) == approx(getattr(result.run, side))
+        assert sum(getattr(part, side) for part in parts) == approx(getattr(result.run, side))
     before, after = times_in(result.headline)[:2]
     assert ratios_in(result.headline) == [approx(after / before, SHOWN)]
 
 
 def check_compare(folder, noise):
-    after, before = selection(folder), selection(folder)
+    after = selection(folder)
+    before = selection(folder)
     [row] = wb.compare(before, after).rows()
     assert row["before"] == before.candidates[0].median_ms
     assert row["after"] / row["before"] == approx(row["after ÷ before"])
@@ -223,7 +231,8 @@ def check_watch(folder, noise):
     ) == approx(result.inside_ms)
     assert times_in(result.headline) == [approx(result.wall_ms, SHOWN)]
     assert all(
-        sum(s.run_ms for s in each.shapes) == approx(each.run_ms) for each in result.sessions
+        sum(s.run_ms for s in session.shapes) == approx(session.run_ms)
+        for session in result.sessions
     )
 
 

@@ -69,17 +69,18 @@ def models(tmp_path):
 
 
 def files(folder):
-    return {each.name: each.read_bytes() for each in Path(folder).rglob("*") if each.is_file()}
+    return {file.name: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
 
 
 def prepared(folder):
-    return sorted(each.name for each in Path(folder).glob("*.onnx"))
+    return sorted(file.name for file in Path(folder).glob("*.onnx"))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_command_replaces_only_its_output_for_the_same_model(name, models, tmp_path):
-    run, out = COMMANDS[name], tmp_path / "out"
+    run = COMMANDS[name]
+    out = tmp_path / "out"
     run(models[0], out)
     before = files(out)
     with pytest.raises(OtherModelError, match="another model"):
@@ -91,7 +92,8 @@ def test_a_command_replaces_only_its_output_for_the_same_model(name, models, tmp
 
 @pytest.mark.slow
 def test_prepare_keeps_other_steps_and_models_but_nothing_of_an_old_version(models):
-    model, other = models[0], dense_model(Path("other.onnx"))
+    model = models[0]
+    other = dense_model(Path("other.onnx"))
     wb.prepare(model, out="out", fp16=True, **BRIEF)
     wb.prepare(other, out="out", fp16=True, **BRIEF)
     [_, step] = wb.prepare(model, out="out", ir=8, **BRIEF).steps
@@ -126,7 +128,7 @@ def test_a_part_of_a_report_is_not_added_to_one_on_an_old_version(models):
 
 def test_an_export_is_known_by_its_function_and_its_weights(models):
     source = Path("models.py").absolute()
-    first, second = (read_graph(each) for each in models)
+    first, second = (read_graph(model) for model in models)
     for graph in (first, second):  # The same function gives a new version.
         output = publishing.open_output_for_export(Path("a.onnx"), (source, "build"), graph)
         publishing.publish({"exported": graph}, output)
@@ -163,6 +165,6 @@ def test_a_panel_goes_on_in_a_new_place(question, arguments, second, models, tmp
         panel.wait()
         assert panel.status.value == ""
         assert all(file.read_bytes() == content for file, content in written.items())
-        found = (each for each in tmp_path.rglob("*") if each.is_file())
-        written = {each: each.read_bytes() for each in found}
+        present = (file for file in tmp_path.rglob("*") if file.is_file())
+        written = {file: file.read_bytes() for file in present}
     assert Path(second).exists() and second in panel.summary.value

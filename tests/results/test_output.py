@@ -94,12 +94,13 @@ def test_a_model_is_known_by_its_content_or_its_path(tmp_path):
 
 def test_other_weights_make_another_model(tmp_path):
     put(tmp_path, {"a/m": b"graph", "a/w": b"1", "b/m": b"graph", "b/w": b"2"})
-    first, second = (model_keys([tmp_path / each / "m", tmp_path / each / "w"]) for each in "ab")
+    first, second = (model_keys([tmp_path / name / "m", tmp_path / name / "w"]) for name in "ab")
     assert set(first).isdisjoint(second)
 
 
 def test_nothing_is_kept_from_another_version(tmp_path):
-    out, file = tmp_path / "out", tmp_path / "m.onnx"
+    out = tmp_path / "out"
+    file = tmp_path / "m.onnx"
     publish(out, {"fp16": b"1"}, keep=True, **model_at(file, b"A"))
     publish(out, {"int8": b"1"}, keep=True, **model_at(file, b"A"))
     assert tree(out) == {"fp16": b"1", "int8": b"1"}
@@ -149,8 +150,8 @@ def test_private_output_is_never_readable_by_others(tmp_path):
             assert mode(draft) == 0o700
             put(draft, {"a": b"1", "inputs/0/x": b"1"})
         assert mode(folder) == expected
-        for each in folder.rglob("*"):
-            assert mode(each) == (0o700 if each.is_dir() else 0o600)
+        for path in folder.rglob("*"):
+            assert mode(path) == (0o700 if path.is_dir() else 0o600)
     assert mode(tmp_path / "new") == usual
 
 
@@ -189,8 +190,10 @@ def test_it_does_not_write_through_a_link(tmp_path):
 
 @pytest.mark.parametrize("failing", range(4))
 def test_a_failure_at_any_rename_leaves_the_old_output(tmp_path, monkeypatch, failing):
-    publish(tmp_path, old := {"a": b"1", "b": b"1"})
-    rename, calls = Path.rename, iter(range(99))
+    old = {"a": b"1", "b": b"1"}
+    publish(tmp_path, old)
+    rename = Path.rename
+    calls = iter(range(99))
 
     def flaky(source, target):
         if next(calls) == failing:
@@ -204,15 +207,17 @@ def test_a_failure_at_any_rename_leaves_the_old_output(tmp_path, monkeypatch, fa
 
 
 def test_ctrl_c_leaves_one_whole_output(tmp_path, monkeypatch):
-    publish(tmp_path, old := {"a": b"1", "b": b"1"})
+    old = {"a": b"1", "b": b"1"}
+    publish(tmp_path, old)
     with pytest.raises(KeyboardInterrupt), Output(tmp_path, "tune").draft() as draft:
         put(draft, {"a": b"2"})
         raise KeyboardInterrupt
     assert tree(tmp_path) == old
     rename = Path.rename
     monkeypatch.setattr(Path, "rename", lambda *a: signal.raise_signal(signal.SIGINT) or rename(*a))
+    new = {"a": b"2", "b": b"2"}
     with pytest.raises(KeyboardInterrupt):
-        publish(tmp_path, new := {"a": b"2", "b": b"2"})
+        publish(tmp_path, new)
     assert tree(tmp_path) == new
 
 
@@ -230,7 +235,7 @@ def test_a_single_file_is_replaced_until_it_is_edited(tmp_path, empty_cache):
         OutputFile(path, "prepare")
 
 
-def test_a_result_from_elsewhere_may_be_saved_over_and_other_json_may_not(tmp_path):
+def test_a_result_from_elsewhere_may_be_saved_over_and_other_json_may_not(tmp_path, empty_cache):
     put(tmp_path, {"r.json": b'{"kind":"select","format":1,"a":1}', "mine.json": b"{}"})
     result = wb.load(ROOT / "tests" / "saved" / "format-1" / "cache.json")
     assert wb.load(result.save(tmp_path / "r.json")).kind == "cache"

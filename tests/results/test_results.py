@@ -52,7 +52,7 @@ def test_a_result_shows_and_draws_itself(file):
     result = wb.load(file)
     assert result.headline[:20] in repr(result) and "<table" in result._repr_html_()
     assert len(result.table) == len(result.rows()) > 0
-    assert all(each.id and each.message and each.remedy for each in result.findings)
+    assert all(finding.id and finding.message and finding.remedy for finding in result.findings)
     assert result.plot().data
     assert all(result.plot(view).layout.title.text for view in result.views)
     with pytest.raises(AttributeError):
@@ -184,7 +184,7 @@ def test_all_that_the_package_imports_is_declared():
     for file in (ROOT / "workbench").rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.Import):
-                imported |= {each.name.partition(".")[0] for each in node.names}
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module.partition(".")[0])
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]

@@ -29,16 +29,17 @@ BESIDE = ["notes.txt", "model/mine.onnx", "compiled-jetson/engine.plan", "recipe
 
 
 def files(folder):
-    found = (each for each in folder.rglob("*") if each.is_file())
-    return {each.relative_to(folder).as_posix(): each.read_bytes() for each in found}
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", COMMANDS)
 def test_no_command_changes_a_file_of_the_users(name, tmp_path_factory, empty_cache):
     run = functools.partial(COMMANDS[name], dense_model(tmp_path_factory.mktemp("in") / "m.onnx"))
-    run(earlier := tmp_path_factory.mktemp("out"))
-    written = sorted(each for each in files(earlier) if not each.startswith(".workbench-"))
+    earlier = tmp_path_factory.mktemp("out")
+    run(earlier)
+    written = sorted(file for file in files(earlier) if not file.startswith(".workbench-"))
     assert written
 
     @settings(max_examples=2, suppress_health_check=list(HealthCheck))
@@ -47,20 +48,21 @@ def test_no_command_changes_a_file_of_the_users(name, tmp_path_factory, empty_ca
     @example({written[0]}, True)
     def holds(theirs, over_earlier_output):
         out = earlier if over_earlier_output else tmp_path_factory.mktemp("out")
-        for each in theirs:
-            (out / each).parent.mkdir(parents=True, exist_ok=True)
-            (out / each).write_text(f"my own {each}")
+        for file in theirs:
+            (out / file).parent.mkdir(parents=True, exist_ok=True)
+            (out / file).write_text(f"my own {file}")
         with contextlib.suppress(*[] if theirs <= set(BESIDE) else [wb.WorkbenchError]):
             run(out)
-        assert {each: files(out)[each] for each in theirs} == {
-            each: f"my own {each}".encode() for each in theirs
+        assert {file: files(out)[file] for file in theirs} == {
+            file: f"my own {file}".encode() for file in theirs
         }
 
     holds()
 
 
 def test_a_trace_never_replaces_a_model(tmp_path):
-    model, other = dense_model(tmp_path / "m.onnx"), dense_model(tmp_path / "other.onnx", 1)
+    model = dense_model(tmp_path / "m.onnx")
+    other = dense_model(tmp_path / "other.onnx", 1)
     before = files(tmp_path)
     for out in (model, other):
         with pytest.raises(wb.WorkbenchError, match="would overwrite"):

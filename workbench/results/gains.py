@@ -8,7 +8,7 @@ from workbench.results.records import Agreement, Comparison
 from workbench.results.text import duration, number
 
 # What the user changes to get a gain. A recipe sets the provider and the model together.
-Change = Literal["recipe", "provider", "model", "loading", "calls"]
+UserChange = Literal["recipe", "provider", "model", "loading", "calls"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +39,7 @@ class Gain:
     advice: str  # what to do
     text: str  # what it gains
     speedup: float
-    changes: Change
+    changes: UserChange
     shortens: Literal["runs", "start-up", "other"]
     section: str
     provider: str

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from workbench.results.base import Result
-from workbench.results.gains import Change, Gain, GainContext, ModelCosts
+from workbench.results.gains import Gain, GainContext, ModelCosts, UserChange
 
 _Kind = TypeVar("_Kind", bound=Result)
 
@@ -92,7 +92,7 @@ class ModelResults:
                 gains.append(gain)
         return gains
 
-    def _gains_by(self, change: Change) -> list[Gain]:
+    def _gains_by(self, change: UserChange) -> list[Gain]:
         gains = []
         for section, result in self._first_of_each_kind().items():
             gain = result.measured_gain(self.context(section))
