@@ -14,6 +14,8 @@ import workbench as wb
 from workbench.cli.commands import make_app
 from workbench.commands.prepare.plan import Plan
 from workbench.commands.tune.result import Attempt
+from workbench.diagnosis.known import catalogue, errors_of, families
+from workbench.eps import PROVIDERS
 from workbench.measure.settings import SETTINGS
 from workbench.results.html import summary_html
 from workbench.results.records import Comparison, Finding
@@ -45,12 +47,22 @@ def _texts(node):
             yield from _texts(child)
 
 
+def _texts_of_known_errors():
+    symptoms = [entry.symptom for entry in catalogue()]
+    for symptom in [*symptoms, *families().symptoms]:
+        yield symptom.meaning
+        yield symptom.remedy
+    for errors in map(errors_of, PROVIDERS):
+        yield from (errors.library_remedy, errors.likely_causes, errors.next_step)
+
+
 TEXTS = [
     text
     for file in sorted((ROOT / "workbench").rglob("*.py"))
     if file.name != "spelling.py"
     for text in _texts(ast.parse(file.read_text("utf-8")))
 ]
+TEXTS += _texts_of_known_errors()
 OURS = sorted(
     {code for text in TEXTS for code in re.findall(r"`((?:--[a-z]|workbench )[^`]*)`", text)}
     - set(OTHER_PROGRAMS_FLAGS)
