@@ -10,7 +10,7 @@ from workbench.measure.benchmark import TIGHT
 from workbench.measure.failures import lacks_gpu, unused_providers
 from workbench.measure.findings import placement_findings
 from workbench.measure.statistics import MARGIN
-from workbench.results.records import Finding
+from workbench.results.records import Finding, Severity
 from workbench.results.text import counted, duration, size, span
 
 _CPU_NODE_REMEDIES = {
@@ -24,132 +24,169 @@ _CPU_NODE_REMEDIES = {
     "declined": "Check the node's attributes and shapes against the provider's documentation.",
     "unknown": "Look the operator up in the provider's documentation.",
 }
+# An interval twice as wide as the one at which timing stops early is worth a remark.
+_WIDE_INTERVAL_SHARE = 4 * TIGHT
 
 
 def selection_findings(selection: Selection, named: bool, warming: list[str]) -> list[Finding]:
-    findings = [*_verdict(selection), *_precision(selection), *_by_size(selection)]
-    unused = [] if named else [each for each in selection.candidates if _lacks_its_gpu(each)]
-    findings += unused_providers([each.provider for each in unused])
-    for candidate in (each for each in selection.candidates if each not in unused):
-        findings += _of_candidate(candidate, named)
-        findings += _of_placement(candidate)
-    if emulated := [each.label for each in selection.candidates if each.evidence == "emulated"]:
-        message = (
-            f"{' and '.join(emulated)} ran on an emulated device. The node placement and outputs "
-            "are real. The speed was not measured, because it would say nothing about real "
-            "hardware."
-        )
-        remedy = "To measure the speed, run this on a machine that has the real device."
-        findings.append(Finding("emulated", "info", message, remedy))
+    """Return the findings about the ranking and each candidate.
+
+    `named` says whether the user chose the providers. `warming` are the labels of the candidates
+    that were still getting faster when their warm-up ended.
+    """
+    findings = [
+        *_verdict(selection),
+        *_wide_intervals(selection),
+        *_winner_by_size(selection),
+        *_new_shape_costs(selection),
+    ]
+    unused = []
+    if not named:
+        unused = [candidate for candidate in selection.candidates if _lacks_its_gpu(candidate)]
+    findings += unused_providers([candidate.provider for candidate in unused])
+    for candidate in selection.candidates:
+        if candidate not in unused:
+            findings += _of_candidate(candidate, named)
+            findings += _of_placement(candidate)
+    findings += _emulated(selection)
     for label in warming:
         message = f"{label} was still getting faster when its warm-up time ran out."
-        findings.append(Finding("warm-up-unfinished", "info", message, "Raise `--budget`."))
+        remedy = "Raise `--budget`."
+        findings.append(Finding("warm-up-unfinished", "info", message, remedy, subject=label))
     return findings
 
 
-def _lacks_its_gpu(each: CandidateResult) -> bool:
-    return each.status == "unavailable" and lacks_gpu(describe_provider(each.provider))
+def _lacks_its_gpu(candidate: CandidateResult) -> bool:
+    return candidate.status == "unavailable" and lacks_gpu(describe_provider(candidate.provider))
 
 
 def _verdict(selection: Selection) -> Iterator[Finding]:
+    if not selection.timed:
+        return
+    best = selection.timed[0]
     if selection.winner:
         remedy = f"Use {selection.winner}, and check at start-up that the session really has it."
-        if selection.timed[0].provider == "cpu":
+        if best.provider == "cpu":
             remedy = f"Use {selection.winner} on this machine."
-        yield Finding("winner", "info", selection.ranking, remedy)
-    elif selection.timed:
-        verdicts = {c.against_fastest.verdict for c in selection.contenders if c.against_fastest}
-        message = (
-            f"{selection.ranking} None of them is clearly more than {MARGIN:.0%} faster than the "
-            "others."
-        )
-        remedy = "Use the one that is simplest to ship"
-        remedy += "." if verdicts == {"same"} else ", or raise `--budget` on a quieter machine."
-        yield Finding("too-close-to-call", "info", message, remedy)
+        time = {"median_ms": best.median_ms}
+        yield Finding("winner", "info", selection.ranking, remedy, selection.winner, time)
+        return
+
+    message = (
+        f"{selection.ranking} None of them is clearly more than {MARGIN:.0%} faster than the "
+        "others."
+    )
+    comparisons = [candidate.against_fastest for candidate in selection.contenders]
+    remedy = "Use the one that is simplest to ship, or raise `--budget` on a quieter machine."
+    if all(versus and versus.verdict == "same" for versus in comparisons):
+        remedy = "Use the one that is simplest to ship."
+    labels = [candidate.label for candidate in selection.contenders]
+    data = {"candidates": labels, "median_ms": best.median_ms}
+    yield Finding("too-close-to-call", "info", message, remedy, data=data)
 
 
-def _by_size(selection: Selection) -> Iterator[Finding]:
-    wins: dict[str, list[str]] = {}
-    for each in selection.by_size:
-        wins.setdefault(each.winner or "", []).append(each.name)
-    if len(wins.keys() - {""}) > 1:
-        where = [
-            f"{k} from {v[0]} to {v[-1]}" if v[1:] else f"{k} at {v[0]}"
-            for k, v in wins.items()
-            if k
-        ]
-        message = f"The fastest candidate depends on the input size: {'; '.join(where)}."
-        remedy = (
-            "Check that these inputs have the same sizes as your real requests, or choose the "
-            "provider by input size."
-        )
-        yield Finding("winner-depends-on-size", "info", message, remedy)
-    for candidate in (each for each in selection.timed if each.new_shape_charge_ms):
+def _winner_by_size(selection: Selection) -> Iterator[Finding]:
+    sizes_won: dict[str, list[str]] = {}
+    for at_size in selection.by_size:
+        if at_size.winner:
+            sizes_won.setdefault(at_size.winner, []).append(at_size.name)
+    if len(sizes_won) <= 1:
+        return
+    wins = []
+    for label, sizes in sizes_won.items():
+        if len(sizes) == 1:
+            wins.append(f"{label} at {sizes[0]}")
+        else:
+            wins.append(f"{label} from {sizes[0]} to {sizes[-1]}")
+    message = f"The fastest candidate depends on the input size: {'; '.join(wins)}."
+    remedy = (
+        "Check that these inputs have the same sizes as your real requests, or choose the "
+        "provider by input size."
+    )
+    yield Finding("winner-depends-on-size", "info", message, remedy, data={"sizes_won": sizes_won})
+
+
+def _new_shape_costs(selection: Selection) -> Iterator[Finding]:
+    for candidate in selection.timed:
+        if not candidate.new_shape_charge_ms:
+            continue
         message = (
             f"On {candidate.label}, the first run at each new shape takes "
             f"{duration(candidate.new_shape_ms or 0)} longer. That adds "
             f"{duration(candidate.new_shape_charge_ms)} to its time per input."
         )
         remedy = "Pad your inputs to a few sizes, and run each size once at start-up."
-        yield Finding("new-shapes-cost", "warning", message, remedy)
+        data = {"new_shape_ms": candidate.new_shape_ms, "charge_ms": candidate.new_shape_charge_ms}
+        yield Finding("new-shapes-cost", "warning", message, remedy, candidate.label, data)
 
 
-def _precision(selection: Selection) -> Iterator[Finding]:
-    for each in selection.timed:
-        if selection.stopped == "tight" or not (each.ci_ms and each.median_ms):
+def _wide_intervals(selection: Selection) -> Iterator[Finding]:
+    if selection.stopped == "tight":
+        return
+    for candidate in selection.timed:
+        if not (candidate.ci_ms and candidate.median_ms):
             continue
-        if each.ci_ms[1] - each.ci_ms[0] > 4 * TIGHT * each.median_ms:
-            message = (
-                f"The median time of {each.label} is only approximate, because timing ended after "
-                f"{counted(len(each.rounds), 'round')}. It is {duration(each.median_ms)}, with a "
-                f"95% interval of {span(each.ci_ms)} ms."
-            )
-            remedy = "Close other programs, or raise `--budget`."
-            yield Finding("wide-interval", "info", message, remedy)
-
-
-def _of_candidate(each: CandidateResult, named: bool) -> Iterator[Finding]:
-    if each.status == "unavailable":
-        message = f"{each.label} is unavailable: {each.reason}."
-        yield Finding(
-            "provider-unavailable",
-            "warning" if named else "info",
-            message,
-            each.remedy,
-            subject=each.label,
-            data={"provider": each.provider},
-        )
-    elif each.status == "failed":
-        message = f"{each.label} failed on this model: {each.reason}."
-        yield Finding(
-            "provider-failed",
-            "warning",
-            message,
-            each.remedy,
-            subject=each.label,
-            data={"provider": each.provider},
-        )
-    elif each.device and each.device.alike > 1 and ":" not in each.label:
-        message = f"{each.provider} has {each.device.alike} devices; the first was measured."
-        remedy = f"Compare them with `--provider {each.provider}:0 --provider {each.provider}:1`."
-        yield Finding("several-devices", "info", message, remedy)
-
-
-def _of_placement(each: CandidateResult) -> Iterator[Finding]:
-    for finding in placement_findings(each.label, each.provider, each.operators):
-        if not each.cpu_nodes:
-            yield replace(
-                finding,
-                remedy="Run `workbench copies` to see how many bytes are copied for these nodes.",
-            )
+        low, high = candidate.ci_ms
+        if high - low <= _WIDE_INTERVAL_SHARE * candidate.median_ms:
             continue
-        worst = max(each.cpu_nodes, key=lambda node: (node.why != "shape", node.bytes_crossing))
-        moved = sum(node.bytes_crossing for node in each.cpu_nodes)
+        rounds = len(candidate.rounds)
         message = (
-            f"{finding.message} Because of this, {size(moved)} is copied between host and device "
-            "in each run."
+            f"The median time of {candidate.label} is only approximate, because timing ended after "
+            f"{counted(rounds, 'round')}. It is {duration(candidate.median_ms)}, with a "
+            f"95% interval of {span(candidate.ci_ms)} ms."
         )
+        remedy = "Close other programs, or raise `--budget`."
+        data = {"rounds": rounds, "median_ms": candidate.median_ms, "ci_ms": candidate.ci_ms}
+        yield Finding("wide-interval", "info", message, remedy, candidate.label, data)
+
+
+def _emulated(selection: Selection) -> Iterator[Finding]:
+    labels = [row.label for row in selection.candidates if row.evidence == "emulated"]
+    if not labels:
+        return
+    message = (
+        f"{' and '.join(labels)} ran on an emulated device. The node placement and outputs "
+        "are real. The speed was not measured, because it would say nothing about real "
+        "hardware."
+    )
+    remedy = "To measure the speed, run this on a machine that has the real device."
+    yield Finding("emulated", "info", message, remedy, data={"candidates": labels})
+
+
+def _of_candidate(candidate: CandidateResult, named: bool) -> Iterator[Finding]:
+    label = candidate.label
+    provider = candidate.provider
+    data = {"provider": provider}
+    if candidate.status == "unavailable":
+        message = f"{label} is unavailable: {candidate.reason}."
+        severity: Severity = "warning" if named else "info"
+        yield Finding("provider-unavailable", severity, message, candidate.remedy, label, data)
+    elif candidate.status == "failed":
+        message = f"{label} failed on this model: {candidate.reason}."
+        yield Finding("provider-failed", "warning", message, candidate.remedy, label, data)
+    elif candidate.device and candidate.device.alike > 1 and ":" not in label:
+        devices = candidate.device.alike
+        message = f"{provider} has {devices} devices; the first was measured."
+        remedy = f"Compare them with `--provider {provider}:0 --provider {provider}:1`."
+        yield Finding("several-devices", "info", message, remedy, provider, {"devices": devices})
+
+
+def _of_placement(candidate: CandidateResult) -> Iterator[Finding]:
+    """The engine's findings on placement, with what the nodes on the CPU cost."""
+    for finding in placement_findings(candidate.label, candidate.provider, candidate.operators):
+        if not candidate.cpu_nodes:
+            remedy = "Run `workbench copies` to see how many bytes are copied for these nodes."
+            yield replace(finding, remedy=remedy)
+            continue
+        nodes = candidate.cpu_nodes
+        worst = max(nodes, key=lambda node: (node.why != "shape", node.bytes_crossing))
+        copied_bytes = sum(node.bytes_crossing for node in nodes)
+        message = (
+            f"{finding.message} Because of this, {size(copied_bytes)} is copied between host and "
+            "device in each run."
+        )
+        data = {**finding.data, "copied_bytes": copied_bytes}
         if worst.why != "shape":
             message += f" The node that causes the most copying is '{worst.name}': {worst.detail}."
-        remedy = _CPU_NODE_REMEDIES[worst.why]
-        yield replace(finding, message=message, remedy=remedy)
+            data["worst_node"] = worst.name
+        yield replace(finding, message=message, remedy=_CPU_NODE_REMEDIES[worst.why], data=data)

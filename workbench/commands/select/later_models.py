@@ -27,7 +27,7 @@ _BEYOND_NOISE = 10
 
 
 def is_conversion(experiment: Experiment, graph: Graph) -> bool:
-    """Whether the file may lose accuracy against the first, and must show its answers for that."""
+    """Return whether a file may lose accuracy against the first, and must show its answers."""
     if graph.precision != experiment.workload.graph.precision:
         return True
     return graph.precision != "fp32" and experiment.settings.max_changed is not None
@@ -36,7 +36,7 @@ def is_conversion(experiment: Experiment, graph: Graph) -> bool:
 def verify_later(
     experiment: Experiment, runner: SessionRunner, graph: Graph, of_first: Agreement | None
 ) -> VerifiedSession:
-    """`of_first` is how the first file fared on the same provider."""
+    """Check a later file against the first, which fared as `of_first` on the same provider."""
     allowance = _allowance(experiment, runner.target, graph, of_first)
     try:
         reference = experiment.reference_for(runner.process, all_shapes=True)
@@ -75,9 +75,11 @@ def _with_random_outputs(
     with experiment.runner(experiment.cpu) as first:
         first.activate()
         for input_set in itertools.islice(sets, _NOISE_RUNS):
-            runs = [runner.infer(input_set.file)[0] for runner in (first, first, later)]
+            expected, _ = first.infer(input_set.file)
+            repeated, _ = first.infer(input_set.file)
+            actual, _ = later.infer(input_set.file)
             for name in names:
-                squares[name] += _squares(*(outputs.get(name) for outputs in runs))
+                squares[name] += _squares(expected.get(name), repeated.get(name), actual.get(name))
     later.rest()
     for name in names:
         size, noise, distance = np.sqrt(squares[name]).tolist()

@@ -25,7 +25,12 @@ if TYPE_CHECKING:
     from workbench.diagnosis.kernels.registry import Registry
 
 _READ_ONLY_SHAPE = ("Shape", "Size")
+# A shape has one number for each axis. An output with more elements than this is data.
 _MOST_SHAPE_ELEMENTS = 64
+# More would not fit the plot's hover text.
+_OPERATORS_NAMED = 5
+# Of the types whose name has no number of bits. The others, such as bool, have one.
+_BYTES_OF_TYPE = {"float": 4, "double": 8}
 
 
 @dataclass(eq=False)
@@ -42,59 +47,68 @@ class _PlacedNode:
 def with_placement(
     row: CandidateResult, verified: VerifiedSession, experiment: Experiment, graph: Graph
 ) -> CandidateResult:
+    """Return the row with its partitions, and with each node that stays on the CPU."""
     if len(row.nodes) <= 1 or graph.is_ort_format:
-        whole = tuple(_partition(name, Counter(counts)) for name, counts in row.operators.items())
-        return replace(row, partitions=whole)
-    compiler = verified.target.provider.name if verified.target.provider.builds_engine else None
+        whole = [_partition(name, Counter(counts)) for name, counts in row.operators.items()]
+        return replace(row, partitions=tuple(whole))
+    provider = verified.target.provider
+    compiles = bool(provider.builds_engine)
     try:
-        model, events = _survey(verified, experiment, bool(compiler))
+        model, events = _survey(verified, experiment, compiles)
     except ProviderError:
         return row  # The counts stand without their explanation.
-    nodes = _join(model.graph, events, compiler)
+    nodes = _join(model.graph, events, compiler=provider.name if compiles else None)
+
     placed = [node for node in nodes if node.provider and not node.is_memcpy]
-    partitions = tuple(
-        _partition(provider or "", Counter(node.proto.op_type for node in group))
-        for provider, group in itertools.groupby(placed, key=lambda node: node.provider)
-    )
-    cpu_nodes = tuple(_explain(model, nodes, read_registry(verified, experiment), bool(compiler)))
-    return replace(row, partitions=partitions, cpu_nodes=cpu_nodes)
+    partitions = []
+    for name, group in itertools.groupby(placed, key=lambda node: node.provider):
+        partitions.append(_partition(name or "", Counter(node.proto.op_type for node in group)))
+    cpu_nodes = _explain(model, nodes, read_registry(verified, experiment), compiles)
+    return replace(row, partitions=tuple(partitions), cpu_nodes=tuple(cpu_nodes))
 
 
 def _survey(
     verified: VerifiedSession, experiment: Experiment, compiles: bool
 ) -> tuple[onnx.ModelProto, dict[str, NodeEvent]]:
+    """The optimized graph, and the profile's event for each node by name."""
     # Not in the verified child: that one is timed, and a second session would disturb it.
     with experiment.launch(verified.target) as child:
-        offered, partitioned = (
-            child.worker.folder / f"{name}.onnx" for name in ("before", "after")
-        )
+        offered = child.worker.folder / "before.onnx"
         child.call(
             api.node_survey.save_unpartitioned, child.provider, verified.runner.model, offered
         )
         model = onnx.load(offered, load_external_data=False)
         # Only a name ties a node to its event in the profile.
         for node, _ in _in_order_of_completion(model.graph):
-            node.name = node.name or f"{node.op_type} → {next(filter(None, node.output), '')}"
+            if not node.name:
+                first_output = next(filter(None, node.output), "")
+                node.name = f"{node.op_type} → {first_output}"
         offered.write_bytes(model.SerializeToString())
+
+        # ONNX Runtime cannot save a graph that has compiled nodes.
+        partitioned = None if compiles else child.worker.folder / "after.onnx"
         with child.building():
-            graph = None if compiles else partitioned
             events = child.call(
-                api.node_survey.survey, child.provider, offered, experiment.inputs[0], graph
+                api.node_survey.survey, child.provider, offered, experiment.inputs[0], partitioned
             )
-        model = model if compiles else onnx.load(partitioned, load_external_data=False)
+        if partitioned:
+            model = onnx.load(partitioned, load_external_data=False)
     return model, events
 
 
 def _partition(provider: str, operators: Counter[str]) -> Partition:
-    names = ", ".join(name for name, _ in operators.most_common(5))
-    names += ", …" if len(operators) > 5 else ""
+    names = ", ".join(name for name, _ in operators.most_common(_OPERATORS_NAMED))
+    if len(operators) > _OPERATORS_NAMED:
+        names += ", …"
     return Partition(provider=provider, nodes=operators.total(), operators=names)
 
 
 def _in_order_of_completion(graph: onnx.GraphProto, depth: int = 0) -> Iterator[tuple[Any, int]]:
+    """Each node with its depth, after the nodes of its subgraphs."""
     for node in graph.node:
-        for attribute in (each for each in node.attribute if each.HasField("g")):
-            yield from _in_order_of_completion(attribute.g, depth + 1)
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _in_order_of_completion(attribute.g, depth + 1)
         yield node, depth
 
 
@@ -105,24 +119,32 @@ def _join(
     nodes = []
     for proto, depth in _in_order_of_completion(graph):
         event = events.get(proto.name)
-        provider = describe_provider(event["provider"]).name if event else None
-        nodes.append(_PlacedNode(proto, provider or (None if depth else compiler), event))
+        provider = None
+        if event:
+            provider = describe_provider(event["provider"]).name
+        elif depth == 0:
+            provider = compiler
+        nodes.append(_PlacedNode(proto, provider, event))
     return nodes
 
 
 def _explain(
     model: onnx.ModelProto, nodes: list[_PlacedNode], registry: "Registry", compiled: bool
 ) -> Iterator[CpuNode]:
-    opsets = {each.domain: each.version for each in model.opset_import}
+    opsets = {opset.domain: opset.version for opset in model.opset_import}
     crossing = _at_borders(nodes) if compiled else _through_memcpy(nodes)
-    from_shapes = _shape_arithmetic(model.graph, nodes)
-    for node in (node for node in nodes if node.provider == "cpu" and node.event):
-        assert node.event is not None
-        proto, tensors = node.proto, [*node.event["inputs"], *node.event["outputs"]]
-        why, detail = registry.why_not(proto, opsets.get(proto.domain, 1), [t for t, _ in tensors])
-        small = all(math.prod(shape) <= _MOST_SHAPE_ELEMENTS for _, shape in node.event["outputs"])
-        if node in from_shapes and small:
-            why, detail = "shape", "it only computes shapes, which is harmless"
+    shape_nodes = _shape_arithmetic(model.graph, nodes)
+    for node in nodes:
+        if node.provider != "cpu" or not node.event:
+            continue
+        proto = node.proto
+        outputs = node.event["outputs"]
+        types = [type_name for type_name, _ in [*node.event["inputs"], *outputs]]
+        why, detail = registry.why_not(proto, opsets.get(proto.domain, 1), types)
+        is_small = all(math.prod(shape) <= _MOST_SHAPE_ELEMENTS for _, shape in outputs)
+        if node in shape_nodes and is_small:
+            why = "shape"
+            detail = "it only computes shapes, which is harmless"
         yield CpuNode(
             name=proto.name,
             operator=proto.op_type,
@@ -134,47 +156,69 @@ def _explain(
 
 def _shape_arithmetic(graph: onnx.GraphProto, nodes: list[_PlacedNode]) -> set[_PlacedNode]:
     """The nodes that read nothing but shapes and constants."""
-    harmless, found = {"", *(each.name for each in graph.initializer)}, set()
+    harmless = {initializer.name for initializer in graph.initializer}
+    harmless.add("")  # an optional input that is left out
+    shape_nodes = set()
     for node in nodes:
         inputs = node.proto.input
         if node.proto.op_type in _READ_ONLY_SHAPE or (inputs and harmless.issuperset(inputs)):
             harmless.update(node.proto.output)
-            found.add(node)
-    return found
+            shape_nodes.add(node)
+    return shape_nodes
 
 
 def _through_memcpy(nodes: list[_PlacedNode]) -> Counter[_PlacedNode]:
     """Each copy counts once: for the CPU node that wrote it, or the first that reads it."""
-    on_cpu = [node for node in nodes if node.provider == "cpu"]
-    writer = {name: node for node in on_cpu for name in node.proto.output}
-    reader = {name: node for node in reversed(on_cpu) for name in node.proto.input}
+    writer = {}
+    first_reader: dict[str, _PlacedNode] = {}
+    for node in nodes:
+        if node.provider != "cpu":
+            continue
+        for name in node.proto.output:
+            writer[name] = node
+        for name in node.proto.input:
+            first_reader.setdefault(name, node)
+
     crossing: Counter[_PlacedNode] = Counter()
-    for copy in (node for node in nodes if node.is_memcpy):
-        cause = writer.get(copy.proto.input[0]) or reader.get(copy.proto.output[0])
-        if cause and copy.event:
-            crossing[cause] += copy.event["output_bytes"]
+    for node in nodes:
+        if not node.is_memcpy:
+            continue
+        cause = writer.get(node.proto.input[0]) or first_reader.get(node.proto.output[0])
+        if cause and node.event:
+            crossing[cause] += node.event["output_bytes"]
     return crossing
 
 
 def _at_borders(nodes: list[_PlacedNode]) -> Counter[_PlacedNode]:
     """A compiled part copies inside its own library: all that it exchanges with CPU nodes."""
-    elsewhere = [node.proto for node in nodes if node.provider not in ("cpu", None)]
-    foreign = {name for proto in elsewhere for name in (*proto.input, *proto.output)}
-    written = {name for node in nodes for name in node.proto.output}
-    written_here = {name for node in nodes if node.provider == "cpu" for name in node.proto.output}
+    uncounted: set[str] = set()  # the tensors that a compiled part reads or writes
+    written_on_cpu: set[str] = set()
+    written_elsewhere: set[str] = set()
+    for node in nodes:
+        if node.provider == "cpu":
+            written_on_cpu.update(node.proto.output)
+        else:
+            written_elsewhere.update(node.proto.output)
+        if node.provider not in ("cpu", None):
+            uncounted.update(node.proto.input, node.proto.output)
+    written_elsewhere -= written_on_cpu
+
     crossing: Counter[_PlacedNode] = Counter()
-    written_there = written - written_here
-    for node in (node for node in nodes if node.provider == "cpu"):
-        read, made = (node.event["inputs"], node.event["outputs"]) if node.event else ([], [])
-        sides = (node.proto.input, read, written_there), (node.proto.output, made, written)
-        for names, tensors, eligible in sides:
-            for name, (kind, shape) in zip(filter(None, names), tensors, strict=False):
-                if name in foreign and name in eligible:
-                    foreign.remove(name)
-                    crossing[node] += math.prod(shape) * _bytes_each(kind)
+    for node in nodes:
+        if node.provider != "cpu" or not node.event:
+            continue
+        inputs = zip(filter(None, node.proto.input), node.event["inputs"], strict=False)
+        outputs = zip(filter(None, node.proto.output), node.event["outputs"], strict=False)
+        received = [(name, tensor) for name, tensor in inputs if name in written_elsewhere]
+        for name, (type_name, shape) in [*received, *outputs]:
+            if name in uncounted:
+                uncounted.remove(name)
+                crossing[node] += math.prod(shape) * _element_bytes(type_name)
     return crossing
 
 
-def _bytes_each(kind: str) -> int:
-    bits = re.search(r"\d+", kind)
-    return max(int(bits[0]) // 8, 1) if bits else {"float": 4, "double": 8}.get(kind, 1)
+def _element_bytes(type_name: str) -> int:
+    bits = re.search(r"\d+", type_name)
+    if bits:
+        return max(int(bits[0]) // 8, 1)
+    return _BYTES_OF_TYPE.get(type_name, 1)

@@ -1,7 +1,7 @@
 """Plots of a selection."""
 
-from itertools import cycle
-from typing import Any
+from collections.abc import Iterable
+from itertools import chain, cycle
 
 from workbench.commands.select.result import CandidateResult, Selection
 from workbench.results import theme
@@ -16,122 +16,174 @@ _STOPS = {
     "budget": "timing stopped when the time budget ended",
     "rounds": "timing stopped after the most rounds allowed",
 }
-
-
-def _why_untimed(each: CandidateResult) -> str:
-    return "emulated: not timed" if each.status == "ok" else each.status
+_DASHES = ("solid", "dot", "dash", "dashdot")  # They tell candidates of one provider apart.
+_MOST_HOVER_CHARACTERS = 120  # A longer text would run off the plot.
 
 
 def latency(result: Selection) -> Plot:
+    """Draw each candidate's median time, with its interval."""
     title = "Average time for one input" if result.by_size else "Time for one run"
     if not result.timed:
         return theme.empty_plot(title, result.headline)
-    untimed = [c for c in result.candidates if c not in result.timed and c.status != "skipped"]
-    shown, stop = [*result.timed, *untimed], _STOPS[result.stopped or "budget"]
+    shown = list(result.timed)
+    for candidate in result.candidates:
+        if candidate not in result.timed and candidate.status != "skipped":
+            shown.append(candidate)
+    stop = _STOPS[result.stopped or "budget"]
     note = f"Measured, copies included. Median and 95% interval; {stop}."
-    chart = theme.bar_plot(title, note, "milliseconds", [c.label for c in shown])
-    colours = [theme.provider_colour(c.provider) for c in shown]
-    chart.bars([c.median_ms for c in shown], colours, intervals=[c.ci_ms for c in shown])
-    return chart.label_ends(
-        duration(c.median_ms) if c.median_ms else _why_untimed(c) for c in shown
-    )
+    chart = theme.bar_plot(title, note, "milliseconds", _labels(shown))
+    medians = [candidate.median_ms for candidate in shown]
+    intervals = [candidate.ci_ms for candidate in shown]
+    chart.bars(medians, _colours(shown), intervals=intervals)
+    return chart.label_ends(map(_time_text, shown))
+
+
+def _time_text(candidate: CandidateResult) -> str:
+    if candidate.median_ms:
+        return duration(candidate.median_ms)
+    if candidate.status == "ok":
+        return "emulated: not timed"
+    return candidate.status
 
 
 def placement(result: Selection) -> Plot:
-    title, ran = "Where the nodes run", [each for each in result.candidates if each.nodes]
+    """Draw how many nodes of each candidate run on each provider."""
+    title = "Where the nodes run"
+    ran = [candidate for candidate in result.candidates if candidate.nodes]
     if not ran:
         return theme.empty_plot(title, _NONE_RAN)
     note = "The totals can differ, because ONNX Runtime rewrites the graph for each provider."
-    chart = theme.bar_plot(title, note, "nodes", [each.label for each in ran])
-    hosts = dict.fromkeys(name for each in ran for name in each.nodes)
-    for host in sorted(hosts, key=lambda name: name == "cpu"):
-        chart.bars([c.nodes.get(host, 0) for c in ran], theme.provider_colour(host), f"on {host}")
-    return chart.label_ends(" + ".join(f"{n} on {p}" for p, n in c.nodes.items()) for c in ran)
+    chart = theme.bar_plot(title, note, "nodes", _labels(ran))
+    providers = chain.from_iterable(candidate.nodes for candidate in ran)
+    for provider in _cpu_last(providers):
+        counts = [candidate.nodes.get(provider, 0) for candidate in ran]
+        chart.bars(counts, theme.provider_colour(provider), f"on {provider}")
+    return chart.label_ends(map(_nodes_text, ran))
+
+
+def _nodes_text(candidate: CandidateResult) -> str:
+    return " + ".join(f"{count} on {provider}" for provider, count in candidate.nodes.items())
 
 
 def partitions(result: Selection) -> Plot:
-    title, ran = "The graph, in order", [each for each in result.candidates if each.partitions]
+    """Draw each candidate's graph as blocks of nodes that follow one another on one provider."""
+    title = "The graph, in order"
+    ran = [candidate for candidate in result.candidates if candidate.partitions]
     if not ran:
         return theme.empty_plot(title, _NONE_RAN)
     note = "Each block is a group of nodes on one provider. Hover to see its operators."
-    chart = theme.bar_plot(title, note, "nodes, in the order they run", [c.label for c in ran])
+    chart = theme.bar_plot(title, note, "nodes, in the order they run", _labels(ran))
     blocks: dict[str, list[tuple[int, float, float, str]]] = {}
-    for row, each in enumerate(ran):
+    for row, candidate in enumerate(ran):
         start = 0
-        for part in each.partitions:
-            text = theme.label(f"{part.nodes}: {part.operators}", 120)
+        for part in candidate.partitions:
+            text = theme.label(f"{part.nodes}: {part.operators}", _MOST_HOVER_CHARACTERS)
             blocks.setdefault(part.provider, []).append((row, start, part.nodes, text))
             start += part.nodes
-    for provider, own in sorted(blocks.items(), key=lambda item: item[0] == "cpu"):
-        chart.blocks(own, theme.provider_colour(provider), f"on {provider}")
-    return chart.label_ends(map(_crossing, ran))
+    for provider in _cpu_last(blocks):
+        chart.blocks(blocks[provider], theme.provider_colour(provider), f"on {provider}")
+    return chart.label_ends(map(_partitions_text, ran))
 
 
-def _crossing(each: CandidateResult) -> str:
-    text, moved = (
-        counted(len(each.partitions), "partition"),
-        sum(n.bytes_crossing for n in each.cpu_nodes),
-    )
-    return f"{text}, {size(moved)} copied" if each.cpu_nodes else text
+def _partitions_text(candidate: CandidateResult) -> str:
+    text = counted(len(candidate.partitions), "partition")
+    if candidate.cpu_nodes:
+        copied_bytes = sum(node.bytes_crossing for node in candidate.cpu_nodes)
+        text += f", {size(copied_bytes)} copied"
+    return text
 
 
 def agreement(result: Selection) -> Plot:
+    """Draw each candidate's largest error, beside its tolerance."""
     title = "Difference from the CPU's outputs"
-    judged = [(each, each.agreement) for each in result.candidates if each.agreement]
+    judged = [candidate for candidate in result.candidates if candidate.agreement]
     if not judged:
         return theme.empty_plot(title, _NONE_RAN)
+    agreements = [candidate.agreement for candidate in judged if candidate.agreement]
     note = "The largest error over all outputs and inputs. The vertical mark is the tolerance."
     axis = {"type": "log", "range": [-10.5, 1], "exponentformat": "power"}
-    names, rows = [each.label for each, _ in judged], list(range(len(judged)))
-    chart = theme.bar_plot(title, note, "relative L2 error", names, xaxis=axis)
+    chart = theme.bar_plot(title, note, "relative L2 error", _labels(judged), xaxis=axis)
+    rows = list(range(len(judged)))
+
     tick = {"symbol": "line-ns", "size": 22, "line": {"width": 2, "color": theme.INK}}
-    chart.dots([max(found.tolerance, _FLOOR) for _, found in judged], rows, theme.INK, marker=tick)
-    errors = [found.error for _, found in judged]
-    texts = ["not comparable" if e is None else number(e) if e else "identical" for e in errors]
-    style: dict[str, Any] = {
-        "mode": "markers+text",
-        "textposition": "middle left",
-        "hoverinfo": "text",
-    }
-    x = [1 if error is None else max(error, _FLOOR) for error in errors]
-    colours = [theme.provider_colour(each.provider) for each, _ in judged]
-    return chart.dots(x, rows, colours, marker={"size": 13}, text=texts, **style)
+    tolerances = [max(agreement.tolerance, _FLOOR) for agreement in agreements]
+    chart.dots(tolerances, rows, theme.INK, marker=tick)
+
+    errors: list[float] = []
+    texts = []
+    for agreement in agreements:
+        if agreement.error is None:
+            errors.append(1)
+            texts.append("not comparable")
+        elif agreement.error == 0:
+            errors.append(_FLOOR)
+            texts.append("identical")
+        else:
+            errors.append(max(agreement.error, _FLOOR))
+            texts.append(number(agreement.error))
+    return chart.dots(
+        errors,
+        rows,
+        _colours(judged),
+        marker={"size": 13},
+        text=texts,
+        mode="markers+text",
+        textposition="middle left",
+        hoverinfo="text",
+    )
 
 
 def rounds(result: Selection) -> Plot:
+    """Draw each candidate's median, round by round."""
     title = "The median of each round"
     if not result.timed:
         return theme.empty_plot(title, result.headline)
     note = "Measured. Candidates take turns, so a change in the machine's speed shows in them all."
     chart = theme.plot(title, note, "round", "milliseconds", 340, yaxis={"rangemode": "tozero"})
-    for each, dash in zip(result.timed, cycle(("solid", "dot", "dash", "dashdot"))):
-        colour, times = theme.provider_colour(each.provider), round_medians(each.rounds)
-        chart.curve(None, times, colour, each.label, x0=1, line={"dash": dash})
+    for candidate, dash in zip(result.timed, cycle(_DASHES)):
+        colour = theme.provider_colour(candidate.provider)
+        times = round_medians(candidate.rounds)
+        chart.curve(None, times, colour, candidate.label, x0=1, line={"dash": dash})
     return chart
 
 
 def sizes(result: Selection) -> Plot:
+    """Draw each candidate's time against the one size that varies, or else against all elements."""
     title = "Time against input size"
     if not result.by_size:
-        return theme.empty_plot(
-            title, "The timed inputs have one size. Give real ones, or a range."
-        )
-    names = {name for each in result.by_size for name in each.sizes}
-    axis = names.pop() if len(names) == 1 else ""
-    x = [each.sizes.get(axis, each.elements) for each in result.by_size]
+        why = "The timed inputs have one size. Give real ones, or a range."
+        return theme.empty_plot(title, why)
+    varying = set(chain.from_iterable(at_size.sizes for at_size in result.by_size))
+    dimension = varying.pop() if len(varying) == 1 else ""
+    positions = [at_size.sizes.get(dimension, at_size.elements) for at_size in result.by_size]
     note = "Measured in the same rounds. The extra time of the first run at each shape is left out."
-    label = theme.label(axis) or "elements in the inputs"
-    chart = theme.plot(title, note, label, "milliseconds", 360, yaxis={"rangemode": "tozero"})
-    hover = {
-        "hovertext": [theme.label(each.name) for each in result.by_size],
-        "mode": "lines+markers",
-    }
-    for each, dash in zip(result.timed, cycle(("solid", "dot", "dash", "dashdot"))):
-        times = [size.median_ms[each.label] for size in result.by_size]
+    axis_title = theme.label(dimension) or "elements in the inputs"
+    chart = theme.plot(title, note, axis_title, "milliseconds", 360, yaxis={"rangemode": "tozero"})
+    hover_texts = [theme.label(at_size.name) for at_size in result.by_size]
+    for candidate, dash in zip(result.timed, cycle(_DASHES)):
         chart.curve(
-            x, times, theme.provider_colour(each.provider), each.label, line={"dash": dash}, **hover
+            positions,
+            [at_size.median_ms[candidate.label] for at_size in result.by_size],
+            theme.provider_colour(candidate.provider),
+            candidate.label,
+            line={"dash": dash},
+            hovertext=hover_texts,
+            mode="lines+markers",
         )
     return chart
+
+
+def _labels(candidates: list[CandidateResult]) -> list[str]:
+    return [candidate.label for candidate in candidates]
+
+
+def _colours(candidates: list[CandidateResult]) -> list[str]:
+    return [theme.provider_colour(candidate.provider) for candidate in candidates]
+
+
+def _cpu_last(providers: Iterable[str]) -> list[str]:
+    """Each provider once."""
+    return sorted(dict.fromkeys(providers), key=lambda provider: provider == "cpu")
 
 
 VIEWS = {

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from msgspec.structs import replace
@@ -21,30 +22,41 @@ POLICIES = (
     "DEFAULT", "PREFER_CPU", "PREFER_GPU", "PREFER_NPU",
     "MAX_PERFORMANCE", "MAX_EFFICIENCY", "MIN_OVERALL_POWER",
 )  # fmt: skip
-T = TypeVar("T")
+# An error's first words say what failed. The rest would make the table too wide.
+_MOST_NOTE_CHARACTERS = 160
+_Answer = TypeVar("_Answer")
 _Devices = list[tuple[str, DeviceInfo]]  # each with its provider
 _Way = Literal["list", "device", "policy", "delegate"]
+
+
+@dataclass(frozen=True)
+class _Question:
+    way: _Way
+    shown: str
+    value: Any  # what the child gives to ONNX Runtime
 
 
 class _Asker:
     """A child with every plugin registered, replaced whenever a question kills it."""
 
     def __init__(self, machine: Machine, timeout: float, targets: list[Target]) -> None:
-        self.machine, self.timeout = machine, timeout
-        self.targets, self.sample = targets, open_model(DEFAULT_MODEL).path
+        self.machine = machine
+        self.sample = open_model(DEFAULT_MODEL).path
         self.options: dict[str, dict[str, str]] = {}  # by provider: what its device needs
+        self._timeout = timeout
+        self._targets = targets
         self.child = self._start()
 
     def _start(self) -> Worker:
-        child = Worker(self.machine.main.interpreter.python, self.timeout)
-        for target in self.targets:
+        child = Worker(self.machine.main.interpreter.python, self._timeout)
+        for target in self._targets:
             with contextlib.suppress(WorkerError):
                 child.call(api.runtime.load_runtime, target.runtime_plan)
                 loaded = child.call(api.sessions.LoadedProvider, target.session_plan({}))
                 self.options[target.provider.ort_name] = loaded.describe()[2]
         return child
 
-    def ask(self, question: Callable[[Worker], T]) -> T:
+    def ask(self, question: Callable[[Worker], _Answer]) -> _Answer:
         try:
             return question(self.child)
         except WorkerError as error:
@@ -55,26 +67,26 @@ class _Asker:
 
 
 def with_choices(selection: Selection, machine: Machine, timeout: float) -> Selection:
-    fastest = [each.provider for each in selection.contenders]
-    targets = [each for each in resolve(None, None, machine) if each.runtime is machine.main]
+    """Return the selection with what ONNX Runtime picks when it is asked in each way."""
+    fastest = [candidate.provider for candidate in selection.contenders]
+    targets = [target for target in resolve(None, None, machine) if target.runtime is machine.main]
     choices = _ask_all(_Asker(machine, timeout, targets), fastest)
     findings = []
+
     # A policy passes no options, so a plugin that needs some fails every session that picks it.
-    needy = [each for each in targets if each.provider.plugin_libraries(options={})]
-    if needy and (broken := [c for c in choices if c.way == "policy" and c.picks is None]):
-        rest = [each for each in targets if each not in needy]
-        again = {c.asked: c for c in _ask_all(_Asker(machine, timeout, rest), fastest, "policy")}
-        without = f"without {needy[0].label}'s plugin"
-        choices = [
-            replace(again.get(c.asked, c), note=without) if c in broken else c for c in choices
-        ]
-        message = (
-            f"With {needy[0].label}'s plugin registered, {len(broken)} of the policies fail here: "
-            f"{broken[0].note}."
-        )
-        remedy = "Register only the plugins whose hardware the machine has."
-        findings.append(Finding("policy-fails", "info", message, remedy))
-    findings += _findings(choices, fastest)
+    needy = [target for target in targets if target.provider.plugin_libraries(options={})]
+    broken = [choice for choice in choices if choice.way == "policy" and choice.picks is None]
+    if needy and broken:
+        other_targets = [target for target in targets if target not in needy]
+        retries = _ask_all(_Asker(machine, timeout, other_targets), fastest, only="policy")
+        retried = {choice.asked: choice for choice in retries}
+        note = f"without {needy[0].label}'s plugin"
+        for place, choice in enumerate(choices):
+            if choice in broken:
+                choices[place] = replace(retried.get(choice.asked, choice), note=note)
+        findings.append(_policies_fail(needy[0].label, broken))
+
+    findings += _policies_differ(choices, fastest)
     return replace(selection, choices=tuple(choices)).with_findings(findings)
 
 
@@ -83,70 +95,85 @@ def _ask_all(asker: _Asker, fastest: list[str], only: _Way | None = None) -> lis
         devices: _Devices = []
         with contextlib.suppress(WorkerError):
             devices = asker.ask(lambda child: child.call(api.choices.list_devices))
-        questions = _questions(asker.machine, devices, asker.options, fastest)
-        return [_choice(asker, devices, fastest, *q) for q in questions if only in (None, q[0])]
+        choices = []
+        for question in _questions(asker, devices, fastest):
+            if only in (None, question.way):
+                choices.append(_choice(asker, devices, fastest, question))
+        return choices
     finally:
         asker.child.close()
 
 
-def _questions(
-    machine: Machine,
-    devices: _Devices,
-    options: dict[str, dict[str, str]],
-    fastest: list[str],
-) -> list[tuple[_Way, str, Any]]:
-    listed = [name for name in machine.main.listed if not describe_provider(name).skip]
+def _questions(asker: _Asker, devices: _Devices, fastest: list[str]) -> list[_Question]:
+    listed = [name for name in asker.machine.main.listed if not describe_provider(name).skip]
     order = ", ".join(describe_provider(name).name for name in listed)
-    questions: list[tuple[_Way, str, Any]] = [("list", order, listed)]
+    questions = [_Question("list", order, listed)]
+    if not devices:
+        return questions
+
+    ort_names = {}
     for index, (ort_name, device) in enumerate(devices):
-        asked = (
-            f"{index}: {describe_provider(ort_name).name} on {device['kind']} ({device['name']})"
-        )
-        questions.append(("device", asked, [index, options.get(ort_name, {})]))
-    questions += [("policy", name, name) for name in POLICIES if devices]
-    names = {describe_provider(ort_name).name: ort_name for ort_name, _ in devices}
-    if best := next((name for name in fastest if name in names), "cpu" if devices else None):
-        questions.append(("delegate", f"a function that returns {best}'s device", names[best]))
+        name = describe_provider(ort_name).name
+        ort_names[name] = ort_name
+        shown = f"{index}: {name} on {device['kind']} ({device['name']})"
+        questions.append(_Question("device", shown, [index, asker.options.get(ort_name, {})]))
+    for policy in POLICIES:
+        questions.append(_Question("policy", policy, policy))
+    best = next((name for name in fastest if name in ort_names), "cpu")
+    shown = f"a function that returns {best}'s device"
+    questions.append(_Question("delegate", shown, ort_names[best]))
     return questions
 
 
-def _choice(
-    asker: _Asker,
-    devices: _Devices,
-    fastest: list[str],
-    way: _Way,
-    asked: str,
-    value: Any,
-) -> Choice:
+def _choice(asker: _Asker, devices: _Devices, fastest: list[str], question: _Question) -> Choice:
+    way = question.way
     try:
-        first, nodes = asker.ask(
-            lambda child: child.call(api.choices.choose, asker.sample, way, value)
+        first_in_session, nodes = asker.ask(
+            lambda child: child.call(api.choices.choose, asker.sample, way, question.value)
         )
     except WorkerError as error:
-        return Choice(way=way, asked=asked, picks=None, note=error.reason[:160])
-    ort_name = max(nodes, key=nodes.__getitem__) if nodes else first
+        reason = error.reason[:_MOST_NOTE_CHARACTERS]
+        return Choice(way=way, asked=question.shown, picks=None, note=reason)
+
+    ort_name = max(nodes, key=nodes.__getitem__, default=first_in_session)
     provider = describe_provider(ort_name)
-    own = (Device(**device) for name, device in devices if name == ort_name)
-    emulated = is_emulated(Target("", provider, asker.machine.main), next(own, None))
-    wanted = describe_provider(value[0] if way == "list" else first).name
+    device = next((Device(**info) for name, info in devices if name == ort_name), None)
+    emulated = is_emulated(Target("", provider, asker.machine.main), device)
+
+    first_asked = question.value[0] if way == "list" else first_in_session
+    wanted = describe_provider(first_asked).name
+    note = ""
+    if wanted != provider.name:
+        note = f"{wanted} was first in the list, but ran no nodes"
     return Choice(
         way=way,
-        asked=asked,
+        asked=question.shown,
         picks=provider.name,
         evidence="emulated" if emulated else "measured",
         is_fastest=provider.name in fastest if fastest else None,
-        note=f"{wanted} was first in the list, but ran no nodes" if wanted != provider.name else "",
+        note=note,
     )
 
 
-def _findings(choices: list[Choice], fastest: list[str]) -> list[Finding]:
-    missing = [each for each in choices if each.way == "policy" and each.is_fastest is False]
-    if not missing:
-        return []
-    picks = " or ".join(dict.fromkeys(each.picks or "" for each in missing))
+def _policies_fail(plugin: str, broken: list[Choice]) -> Finding:
     message = (
-        f"{', '.join(each.asked for each in missing)} would pick {picks} here, but {fastest[0]} "
+        f"With {plugin}'s plugin registered, {len(broken)} of the policies fail here: "
+        f"{broken[0].note}."
+    )
+    remedy = "Register only the plugins whose hardware the machine has."
+    return Finding("policy-fails", "info", message, remedy, plugin, {"count": len(broken)})
+
+
+def _policies_differ(choices: list[Choice], fastest: list[str]) -> list[Finding]:
+    misses = [choice for choice in choices if choice.way == "policy" and choice.is_fastest is False]
+    if not misses:
+        return []
+    policies = [choice.asked for choice in misses]
+    picks = list(dict.fromkeys(choice.picks or "" for choice in misses))
+    message = (
+        f"{', '.join(policies)} would pick {' or '.join(picks)} here, but {fastest[0]} "
         "was measured as fastest. A policy chooses by type of device, and does not measure speed."
     )
     remedy = "Name the provider or its device yourself, or use a delegate."
-    return [Finding("policy-differs", "info", message, remedy)]
+    data = {"policies": policies, "picks": picks, "fastest": fastest[0]}
+    return [Finding("policy-differs", "info", message, remedy, data=data)]

@@ -1,16 +1,17 @@
 """`--max-regression`: pass only if each later model is shown to be right, and not slower."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from workbench.commands.select.entrants import Entrant
+from workbench.commands.select.examination import Examination
 from workbench.commands.select.gate import unproven_objection
 from workbench.commands.select.result import CandidateResult, Selection
-from workbench.commands.select.timing import Timed
+from workbench.commands.select.timing import PooledTiming
 from workbench.measure import statistics
-from workbench.measure.candidates import Target
+from workbench.measure.experiment import Experiment
 from workbench.measure.verify import VerifiedSession
 from workbench.results.gates import GateOutcome, ruled_out_ratio, undecided, with_gate
 from workbench.results.records import Comparison, Finding, Rounds
@@ -30,10 +31,11 @@ _NEAR_THE_LIMIT = 0.5
 
 
 def speed_outcome(medians: Comparison, fastest: Comparison | None, limit: float) -> GateOutcome:
-    """`fastest` compares the calls that escaped the load, and is None on a quiet machine.
+    """Return what the times of a later model say about the limit.
 
-    A load widens the interval of the medians until it decides nothing. So the interval of either
-    comparison may decide, provided that both ratios are on the same side of the limit.
+    `fastest` compares the calls that escaped a load, and is None on a quiet machine. A load widens
+    the interval of the medians until it decides nothing. So the interval of either comparison may
+    decide, provided that both ratios are on the same side of the limit.
     """
     comparisons = [medians]
     if fastest:
@@ -48,7 +50,7 @@ def speed_outcome(medians: Comparison, fastest: Comparison | None, limit: float)
 
 
 def is_settled(medians: Comparison, fastest: Comparison | None, limit: float) -> bool:
-    """Whether timing may end before the budget does."""
+    """Return whether timing may end before the budget does."""
     if _may_end_on_other_side(fastest or medians, limit):
         return False
     if fastest:
@@ -72,7 +74,7 @@ def _widened(versus: Comparison) -> Comparison:
 
 
 def _comparisons(
-    timed: Timed, rounds: Rounds, first_rounds: Rounds
+    timed: PooledTiming, rounds: Rounds, first_rounds: Rounds
 ) -> tuple[Comparison, Comparison | None]:
     """Of the medians and, on a busy machine, of the fastest calls."""
     if len(timed.session_rounds) == 1:
@@ -83,42 +85,45 @@ def _comparisons(
     return medians, statistics.compare_fastest_calls(rounds, first_rounds, timed.session_rounds)
 
 
-def time_in_fresh_sessions(
-    timed: Timed, sessions: dict[str, VerifiedSession], entrants: list[Entrant], limit: float
-) -> None:
-    """Until every comparison is settled, or the budget is spent."""
+def time_in_fresh_sessions(timed: PooledTiming, examination: Examination, limit: float) -> None:
+    """Time new sessions again and again, until every comparison is settled or the budget ends."""
     experiment = timed.experiment
-    pairs = [(each.target.label, each.first) for each in entrants if each.first]
+    sessions = examination.sessions
     deadline = experiment.builds.clock() + experiment.budget
     for count in range(1, _MOST_SESSIONS + 1):
         timed.add(sessions, experiment.budget / SESSIONS_IN_A_BUDGET)
         samples = timed.timing.samples
-        comparisons = [
-            _comparisons(timed, tuple(samples[later]), tuple(samples[first]))
-            for later, first in pairs
-            if later in samples and first in samples
-        ]
-        if not comparisons or count == _MOST_SESSIONS:
+        settled = []
+        for entrant in examination.entrants:
+            if entrant.first and entrant.label in samples and entrant.first in samples:
+                later_rounds = tuple(samples[entrant.label])
+                first_rounds = tuple(samples[entrant.first])
+                medians, fastest = _comparisons(timed, later_rounds, first_rounds)
+                settled.append(is_settled(medians, fastest, limit))
+        if not settled or count == _MOST_SESSIONS:
             return
         is_late = experiment.builds.clock() > deadline
-        are_settled = all(is_settled(medians, fastest, limit) for medians, fastest in comparisons)
-        if count >= LEAST_SESSIONS and (are_settled or is_late):
+        if count >= LEAST_SESSIONS and (all(settled) or is_late):
             return
-        sessions = {label: sessions[label] for label in reversed(sessions) if label in samples}
-        for label, old in sessions.items():
-            old.process.close()
-            runner = experiment.runner(old.target, old.runner.model).activate()
-            runner.prime(experiment.reference.timed)
-            sessions[label] = dataclasses.replace(old, runner=runner)
+        # In reverse, so that no model is always the one that starts first.
+        labels = [label for label in reversed(sessions) if label in samples]
+        sessions = {label: _made_again(experiment, sessions[label]) for label in labels}
 
 
-def against_first(selection: Selection, entrants: list[Entrant], timed: Timed) -> Selection:
+def _made_again(experiment: Experiment, session: VerifiedSession) -> VerifiedSession:
+    session.process.close()
+    runner = experiment.runner(session.target, session.runner.model).activate()
+    runner.prime(experiment.reference.timed)
+    return dataclasses.replace(session, runner=runner)
+
+
+def against_first(selection: Selection, entrants: list[Entrant], timed: PooledTiming) -> Selection:
     """Give each later model its ratio to the first one on the same provider."""
-    rows = {each.label: each for each in selection.candidates}
+    rows = {row.label: row for row in selection.candidates}
     for entrant in entrants:
         if not entrant.first:
             continue
-        row = rows[entrant.target.label]
+        row = rows[entrant.label]
         first = rows[entrant.first]
         if not (row.median_ms and first.median_ms):
             continue
@@ -129,21 +134,25 @@ def against_first(selection: Selection, entrants: list[Entrant], timed: Timed) -
 
 
 def judge_regression(
-    selection: Selection, entrants: list[Entrant], named: Sequence[Target], limit: float | None
+    selection: Selection, experiment: Experiment, entrants: list[Entrant], limit: float | None
 ) -> Selection:
-    """`named` are the targets that the user named. Others count only where they can be timed."""
+    """Return the selection with the gate's outcome and findings.
+
+    A provider that the user did not name counts only where it can be timed.
+    """
     if limit is None:
         return selection
+    named = experiment.targets if experiment.named else []
     objections: list[Finding] = []
     for target in named:
         if target.provider.skip:
             message = f"Nothing was timed on {target.label}: {target.provider.skip}."
-            objections.append(undecided(message, "Leave that provider out."))
+            objections.append(undecided(message, "Leave that provider out.", subject=target.label))
     named_providers = {target.provider.name for target in named}
     for entrant in entrants:
         if not entrant.first:
             continue
-        row = selection.candidate(entrant.target.label)
+        row = selection.candidate(entrant.label)
         is_named = row.provider in named_providers and not entrant.target.is_variation
         is_needed = is_named or row.provider == "cpu"
         objections += _objections(row, selection.candidate(entrant.first), limit, is_needed)
@@ -159,10 +168,11 @@ def _objections(
             "If its outputs are meant to change, set what is acceptable with `--metric`, "
             "`--max-changed` or `--tolerance`."
         )
-        yield Finding("regression", "error", message, remedy)
+        yield Finding("regression", "error", message, remedy, row.label, {"status": row.status})
     elif row.status != "ok" and first.status == "ok":
         message = f"{row.label} does not run: {row.reason}."
-        yield Finding("regression", "error", message, row.remedy or "Do not ship it.")
+        remedy = row.remedy or "Do not ship it."
+        yield Finding("regression", "error", message, remedy, row.label, {"status": row.status})
     elif row.against_first:
         yield from unproven_objection(row)
         yield from _speed_objection(row, first, row.against_first, limit)
@@ -174,15 +184,17 @@ def _not_timed(row: CandidateResult, first: CandidateResult) -> Finding:
     start = f"{row.label} was not timed against {first.label}"
     remedy = f"Run this on a machine where {row.provider} runs the first model on real hardware."
     if first.status == "ok":
-        return undecided(f"{start}, because the device is emulated.", remedy)
-    message = f"{start}, whose status is {first.status}: {first.reason}."
-    return undecided(message, remedy)
+        message = f"{start}, because the device is emulated."
+    else:
+        message = f"{start}, whose status is {first.status}: {first.reason}."
+    return undecided(message, remedy, subject=row.label, data={"against": first.label})
 
 
 def _speed_objection(
     row: CandidateResult, first: CandidateResult, versus: Comparison, limit: float
 ) -> Iterator[Finding]:
     outcome = speed_outcome(versus, row.fastest_against_first, limit)
+    data = {"against": first.label, "ratio": versus.ratio, "ci": versus.ci, "limit": limit}
     if outcome == "failed":
         message = (
             f"{row.label} is {versus.ratio - 1:.1%} slower than {first.label}: "
@@ -190,7 +202,7 @@ def _speed_objection(
             f"limit is {limit * 100:g}%."
         )
         remedy = "Run `workbench profile --out` on each, and compare them with `workbench trace`."
-        yield Finding("regression", "error", message, remedy)
+        yield Finding("regression", "error", message, remedy, subject=row.label, data=data)
     elif outcome == "undecided":
         message = f"The time of {row.label} differs by {versus.ratio - 1:+.1%} from {first.label}"
         if versus.ci:
@@ -204,4 +216,4 @@ def _speed_objection(
             f"that ends below {ruled_out_ratio(limit) - 1:+.1%}."
         )
         remedy = "Raise `--budget`, or use a quieter machine."
-        yield Finding("within-noise", "warning", message, remedy)
+        yield Finding("within-noise", "warning", message, remedy, subject=row.label, data=data)

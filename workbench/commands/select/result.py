@@ -58,6 +58,8 @@ class Choice(Record, frozen=True, kw_only=True):
 
 
 class CandidateResult(Record, frozen=True, kw_only=True):
+    """One model file on one provider: whether it ran, where, how right and how fast."""
+
     label: str
     provider: str
     status: CandidateStatus
@@ -102,10 +104,13 @@ class SizeResult(Record, frozen=True, kw_only=True):
 
     @property
     def name(self) -> str:
+        """The sizes, as in "batch=1, sequence=16"."""
         return ", ".join(f"{name}={size}" for name, size in self.sizes.items())
 
 
 class Selection(OnInputs, frozen=True, kw_only=True, tag="select"):
+    """The candidates of a model, and the fastest of them."""
+
     winner: str | None
     candidates: tuple[CandidateResult, ...]
     stopped: Stop | None = None
@@ -116,34 +121,35 @@ class Selection(OnInputs, frozen=True, kw_only=True, tag="select"):
     max_regression: float | None = None
 
     def candidate(self, label: str) -> CandidateResult:
-        return {each.label: each for each in self.candidates}[label]
+        """Return the candidate with this label."""
+        by_label = {candidate.label: candidate for candidate in self.candidates}
+        return by_label[label]
 
     @property
     def timed(self) -> list[CandidateResult]:
         """The ranked candidates, fastest first."""
-        timed = [each for each in self.candidates if each.against_fastest]
-        return sorted(
-            timed, key=lambda each: each.against_fastest.ratio if each.against_fastest else 0
-        )
+        timed = [candidate for candidate in self.candidates if candidate.against_fastest]
+        return sorted(timed, key=_ratio_to_fastest)
 
     @property
     def contenders(self) -> list[CandidateResult]:
         """The fastest, and those that could not be told from it."""
-        return [
-            each
-            for each in self.timed
-            if each.against_fastest and each.against_fastest.verdict != "slower"
-        ]
+        contenders = []
+        for candidate in self.timed:
+            if candidate.against_fastest and candidate.against_fastest.verdict != "slower":
+                contenders.append(candidate)
+        return contenders
 
     @property
     def headline(self) -> str:
-        wrong = [each.label for each in self.candidates if each.status == "wrong"]
-        parts = [self._gate_sentence]
+        wrong = [candidate.label for candidate in self.candidates if candidate.status == "wrong"]
+        sentences = [self._gate_sentence]
         if wrong and self.max_regression is not None:
-            parts.append(f"These give different outputs: {', '.join(wrong)}.")
+            sentences.append(f"These give different outputs: {', '.join(wrong)}.")
         else:
-            parts.append(self.ranking)
-        return " ".join(filter(None, [*parts, *self._losses()]))
+            sentences.append(self.ranking)
+        sentences += self._losses()
+        return " ".join(filter(None, sentences))
 
     @property
     def _gate_sentence(self) -> str:
@@ -157,12 +163,13 @@ class Selection(OnInputs, frozen=True, kw_only=True, tag="select"):
     def _losses(self) -> list[str]:
         """A sentence for each lossy file, on the provider where most of its answers changed."""
         worst: dict[str | None, tuple[str, Agreement]] = {}
-        for each in self.candidates:
-            if not (each.is_lossy and each.agreement):
+        for candidate in self.candidates:
+            agreement = candidate.agreement
+            if not (candidate.is_lossy and agreement):
                 continue
-            _, so_far = worst.setdefault(each.model, (each.label, each.agreement))
-            if (each.agreement.answers_changed or 0) > (so_far.answers_changed or 0):
-                worst[each.model] = each.label, each.agreement
+            _, so_far = worst.setdefault(candidate.model, (candidate.label, agreement))
+            if (agreement.answers_changed or 0) > (so_far.answers_changed or 0):
+                worst[candidate.model] = (candidate.label, agreement)
         sentences = []
         for label, agreement in worst.values():
             sentences.append(f"With {label}, {agreement.loss_text}.")
@@ -172,77 +179,112 @@ class Selection(OnInputs, frozen=True, kw_only=True, tag="select"):
 
     @property
     def ranking(self) -> str:
+        """The sentence that says which candidate is fastest."""
         if not self.timed:
             return "No provider could be timed."
         best = self.timed[0]
         pace = duration(best.median_ms or 0)
-        pace += " per input, averaged over all inputs" if self.by_size else " per run"
-        pace += ", with fixed shapes" if best.needs_fixed_shapes else ""
+        if self.by_size:
+            pace += " per input, averaged over all inputs"
+        else:
+            pace += " per run"
+        if best.needs_fixed_shapes:
+            pace += ", with fixed shapes"
+
         if len(self.timed) == 1:
             kind = "candidate" if best.model else "provider"
             return (
                 f"{best.label} takes {pace}. It is the only {kind} that was timed on real hardware."
             )
         if self.winner is None:
-            return (
-                f"Too close to call: {' and '.join(c.label for c in self.contenders)} each take "
-                f"about {pace}."
-            )
+            labels = " and ".join(candidate.label for candidate in self.contenders)
+            return f"Too close to call: {labels} each take about {pace}."
         second = self.timed[1]
-        assert second.against_fastest is not None
-        ratio = number(second.against_fastest.ratio)
+        ratio = number(_ratio_to_fastest(second))
         return f"{best.label} is fastest: {pace}. It is {ratio}× as fast as {second.label}."
 
     def rows(self) -> list[Row]:
-        several_runtimes = len({each.runtime for each in self.candidates}) > 1
-        return [
-            {
-                "candidate": each.label,
-                **({"runtime": each.runtime} if several_runtimes else {}),
-                "status": each.status,
-                "evidence": each.evidence,
-                "nodes": ", ".join(f"{name} {n}" for name, n in each.nodes.items()) or None,
-                "outputs": each.agreement.verdict if each.agreement else None,
-                "median (ms)": each.median_ms,
-                "95% interval": span(each.ci_ms),
-                "note": "; ".join(filter(None, self._notes(each))),
+        runtimes = {candidate.runtime for candidate in self.candidates}
+        rows = []
+        for candidate in self.candidates:
+            nodes = ", ".join(f"{name} {count}" for name, count in candidate.nodes.items())
+            row: Row = {
+                "candidate": candidate.label,
+                "runtime": candidate.runtime,
+                "status": candidate.status,
+                "evidence": candidate.evidence,
+                "nodes": nodes or None,
+                "outputs": candidate.agreement.verdict if candidate.agreement else None,
+                "median (ms)": candidate.median_ms,
+                "95% interval": span(candidate.ci_ms),
+                "note": self._note(candidate),
             }
-            for each in self.candidates
-        ]
+            if len(runtimes) == 1:
+                del row["runtime"]
+            rows.append(row)
+        return rows
 
     def cpu_node_rows(self) -> list[Row]:
-        return [
-            {
-                "candidate": each.label,
-                "node": node.name,
-                "operator": node.operator,
-                "reason": node.detail,
-                "bytes copied per run": node.bytes_crossing,
-            }
-            for each in self.candidates
-            for node in sorted(each.cpu_nodes, key=lambda node: -node.bytes_crossing)
-        ]
+        """Return a row for each node left on the CPU, those that cause most copying first."""
+        rows: list[Row] = []
+        for candidate in self.candidates:
+            for node in sorted(candidate.cpu_nodes, key=lambda node: -node.bytes_crossing):
+                rows.append(
+                    {
+                        "candidate": candidate.label,
+                        "node": node.name,
+                        "operator": node.operator,
+                        "reason": node.detail,
+                        "bytes copied per run": node.bytes_crossing,
+                    }
+                )
+        return rows
 
     def choice_rows(self) -> list[Row]:
+        """Return a row for each way in which ONNX Runtime was asked to choose."""
         return [
             {
-                "way": each.way,
-                "asked for": each.asked,
-                "provider chosen": each.picks,
-                "evidence": each.evidence,
-                "fastest": each.is_fastest,
-                "note": each.note,
+                "way": choice.way,
+                "asked for": choice.asked,
+                "provider chosen": choice.picks,
+                "evidence": choice.evidence,
+                "fastest": choice.is_fastest,
+                "note": choice.note,
             }
-            for each in self.choices
+            for choice in self.choices
         ]
 
+    def _size_rows(self) -> list[Row]:
+        rows = []
+        for at_size in self.by_size:
+            row: Row = {"size": at_size.name, "input sets": at_size.sets}
+            for label, ms in at_size.median_ms.items():
+                row[f"{label} (ms)"] = ms
+            if len(at_size.median_ms) > 1:
+                row["fastest"] = at_size.winner or "too close"
+            rows.append(row)
+        return rows
+
     def measurements(self) -> list[Measurement]:
-        found = []
-        for c in (each for each in self.candidates if each.status != "skipped"):
-            own = {key: getattr(c, key) for key in ("provider", "evidence", "status", "nodes")}
-            own["options"] = named_options(c.provider, c.options, c.session_options, c.fixed_shapes)
-            found.append(self._timed(c.label, "latency_ms", c.median_ms, c.ci_ms, c.rounds, **own))
-        return found
+        tried = [candidate for candidate in self.candidates if candidate.status != "skipped"]
+        return [self._latency(candidate) for candidate in tried]
+
+    def _latency(self, candidate: CandidateResult) -> Measurement:
+        options = named_options(
+            candidate.provider, candidate.options, candidate.session_options, candidate.fixed_shapes
+        )
+        return self._timed(
+            candidate.label,
+            "latency_ms",
+            candidate.median_ms,
+            candidate.ci_ms,
+            candidate.rounds,
+            provider=candidate.provider,
+            evidence=candidate.evidence,
+            status=candidate.status,
+            nodes=candidate.nodes,
+            options=options,
+        )
 
     def unchanged_costs(self, provider: str) -> ModelCosts:
         """Return the time of a run on that provider, if it was timed."""
@@ -284,28 +326,20 @@ class Selection(OnInputs, frozen=True, kw_only=True, tag="select"):
         return None
 
     def more_tables(self) -> dict[str, list[Row]]:
-        sizes: list[Row] = [
-            {
-                "size": each.name,
-                "input sets": each.sets,
-                **{f"{label} (ms)": ms for label, ms in each.median_ms.items()},
-                **({"fastest": each.winner or "too close"} if len(each.median_ms) > 1 else {}),
-            }
-            for each in self.by_size
-        ]
         return {
-            "Time by input size": sizes,
+            "Time by input size": self._size_rows(),
             "Nodes left on the CPU": self.cpu_node_rows(),
             "Ways to choose a provider": self.choice_rows(),
         }
 
-    def _notes(self, each: CandidateResult) -> list[str]:
-        charge = f"includes {duration(each.new_shape_charge_ms)} for new shapes"
-        return [
-            "needs fixed shapes" if each.needs_fixed_shapes else "",
-            each.reason or self._standing(each),
-            charge if each.new_shape_charge_ms else "",
-        ]
+    def _note(self, candidate: CandidateResult) -> str:
+        notes = []
+        if candidate.needs_fixed_shapes:
+            notes.append("needs fixed shapes")
+        notes.append(candidate.reason or self._standing(candidate))
+        if candidate.new_shape_charge_ms:
+            notes.append(f"includes {duration(candidate.new_shape_charge_ms)} for new shapes")
+        return "; ".join(filter(None, notes))
 
     def _standing(self, candidate: CandidateResult) -> str:
         comparison = candidate.against_fastest
@@ -317,3 +351,8 @@ class Selection(OnInputs, frozen=True, kw_only=True, tag="select"):
             f"{number(1 / comparison.ratio)}× as fast as {self.timed[0].label} "
             f"({_STANDINGS[comparison.verdict]})"
         )
+
+
+def _ratio_to_fastest(timed: CandidateResult) -> float:
+    assert timed.against_fastest is not None
+    return timed.against_fastest.ratio

@@ -3,15 +3,11 @@
 import contextlib
 from typing import Annotated
 
+from msgspec.structs import replace
+
 from workbench.arguments import Names, Paths, as_list, as_paths, as_regression
-from workbench.commands.select.entrants import (
-    Entrant,
-    entrants,
-    examine,
-    failed_row,
-    in_full_precision,
-    precision_findings,
-)
+from workbench.commands.select.entrants import Entrant, failed_row, list_entrants
+from workbench.commands.select.examination import Examination, examine
 from workbench.commands.select.findings import selection_findings
 from workbench.commands.select.gate import Gate
 from workbench.commands.select.policies import with_choices
@@ -20,14 +16,12 @@ from workbench.commands.select.regression import (
     judge_regression,
     time_in_fresh_sessions,
 )
-from workbench.commands.select.result import CandidateResult, Selection
-from workbench.commands.select.timing import Timed
-from workbench.commands.select.versions import with_right_version
+from workbench.commands.select.result import Selection
+from workbench.commands.select.timing import PooledTiming, sole_winner
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.measure.candidates import Candidates
 from workbench.measure.experiment import Experiment
 from workbench.measure.settings import Settings, SharedOptions
-from workbench.measure.verify import VerifiedSession
 from workbench.models.locate import DEFAULT_MODEL, open_model
 from workbench.options import PROVIDER_FLAG, REQUIRE_FLAG, Flag, Positional
 from workbench.results.records import Finding
@@ -70,76 +64,93 @@ def select(
     """
     gate = Gate.read(require, max_cpu_nodes, allow_emulated)
     limit = as_regression(max_regression)
-    first, *later = [*(as_paths(model) or [str(model)]), *as_paths(others)]
-    if limit is not None and not later:
+    files = _model_files(model, others, limit)
+    experiment = Experiment(
+        files[0],
+        [*as_list(providers), *gate.names],
+        Settings.parse(settings),
+        is_thorough=_compares_low_precision(files),
+        prefers_unoptimized=True,
+    )
+    entrants = list_entrants(experiment, files[1:])
+
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(experiment)
+        except ProviderError as error:
+            selection = _without_reference(experiment, entrants, error)
+            selection = gate.judge(selection, experiment.machine, variations=())
+            return judge_regression(selection, experiment, entrants, limit)
+        examination = examine(experiment, entrants)
+        timing = PooledTiming(experiment)
+        if limit is None:
+            timing.add(examination.sessions, experiment.budget)
+        else:
+            time_in_fresh_sessions(timing, examination, limit)
+
+    selection = _rank(experiment, examination, timing)
+    findings = selection_findings(selection, experiment.named, timing.still_warming)
+    if policies:
+        selection = with_choices(selection, experiment.machine, experiment.timeout)
+    selection = gate.judge(selection, experiment.machine, examination.variations)
+    selection = judge_regression(selection, experiment, examination.entrants, limit)
+    return selection.with_findings([*examination.findings, *findings])
+
+
+def _model_files(model: Paths, others: Paths, limit: float | None) -> list[str]:
+    files = as_paths(model)
+    if not files:  # Opening it says what is wrong.
+        files = [str(model)]
+    files = [*files, *as_paths(others)]
+    if limit is not None and len(files) == 1:
         raise WorkbenchError(
             "`--max-regression` compares model files, and only one is given.",
             "Write `workbench select before.onnx after.onnx --max-regression 5%`.",
         )
-    named = [*as_list(providers), *gate.names]
-    files = [first, *later] if later else []
-    is_converted = any(open_model(each).precision != "fp32" for each in files)
-    experiment = Experiment(
-        first, named, Settings.parse(settings), is_thorough=is_converted, prefers_unoptimized=True
-    )
-    field = entrants(experiment, later)
-    named_targets = experiment.targets if experiment.named else []
-    with contextlib.ExitStack() as stack:
-        try:
-            findings = stack.enter_context(experiment).findings
-        except ProviderError as error:
-            selection = _without_reference(experiment, field, error)
-            selection = gate.judge(selection, experiment.machine, ())
-            return judge_regression(selection, field, named_targets, limit)
-        rows: dict[str, CandidateResult] = {}
-        sessions: dict[str, VerifiedSession] = {}
-        for each in field:  # It may grow meanwhile.
-            first_row = rows[each.first] if each.first else None
-            rows[each.target.label], verified = examine(experiment, each, findings, first_row)
-            sessions.update({each.target.label: verified} if verified else {})
-            field += in_full_precision(each, rows[each.target.label])
-        findings += precision_findings(field, rows)
-        findings = with_right_version(findings, field, rows)
-        timed = Timed(experiment)
-        if limit is None:
-            timed.add(sessions, experiment.budget)
-        else:
-            time_in_fresh_sessions(timed, sessions, field, limit)
+    return files
 
-    candidates = timed.rows(rows)
-    close = [
-        c.label for c in candidates if c.against_fastest and c.against_fastest.verdict != "slower"
-    ]
+
+def _compares_low_precision(files: list[str]) -> bool:
+    if len(files) == 1:
+        return False
+    return any(open_model(file).precision != "fp32" for file in files)
+
+
+def _rank(experiment: Experiment, examination: Examination, timing: PooledTiming) -> Selection:
     selection = Selection(
         environment=experiment.environment(),
         model=experiment.workload.record,
-        winner=close[0] if len(close) == 1 else None,
-        candidates=candidates,
-        stopped=timed.timing.stopped if close else None,
-        by_size=timed.by_size(),
+        winner=None,
+        candidates=timing.rows(examination.rows),
+        by_size=timing.by_size(),
         **experiment.counts(),
     )
-    findings += selection_findings(selection, experiment.named, timed.still_warming)
-    if policies:
-        selection = with_choices(selection, experiment.machine, experiment.timeout)
-    variations = {each.target.label for each in field if each.target.is_variation}
-    selection = against_first(selection, field, timed)
-    selection = gate.judge(selection, experiment.machine, variations)
-    selection = judge_regression(selection, field, named_targets, limit)
-    return selection.with_findings(findings)
+    contenders = [candidate.label for candidate in selection.contenders]
+    if contenders:
+        winner = sole_winner(contenders)
+        selection = replace(selection, winner=winner, stopped=timing.timing.stopped)
+    return against_first(selection, examination.entrants, timing)
 
 
 def _without_reference(
-    experiment: Experiment, field: list[Entrant], error: ProviderError
+    experiment: Experiment, entrants: list[Entrant], error: ProviderError
 ) -> Selection:
     """The CPU crashed or hung, so nothing can be shown to be right."""
-    rows = [each.row("the CPU gave no outputs to compare with") for each in field]
-    cpu = next(place for place, row in enumerate(rows) if row.provider == "cpu")
-    rows[cpu] = failed_row(rows[cpu], error)
+    rows = [entrant.skipped_row("the CPU gave no outputs to compare with") for entrant in entrants]
+    cpu_place = [row.provider for row in rows].index("cpu")
+    rows[cpu_place] = failed_row(rows[cpu_place], error)
+    failure = Finding(
+        "provider-failed",
+        "error",
+        error.cause,
+        error.remedy,
+        subject=rows[cpu_place].label,
+        data={"provider": "cpu"},
+    )
     return Selection(
         environment=experiment.runtime.environment,
         model=experiment.workload.record,
         winner=None,
         candidates=tuple(rows),
-        findings=(Finding("provider-failed", "error", error.cause, error.remedy),),
+        findings=(failure,),
     )
