@@ -1,57 +1,128 @@
 // What is known of the chosen node, or group of nodes, and of its marked call.
-const KINDS = { run: "A whole run", loading: "Session start-up", kernel: "A kernel on the device", copy: "A copy", wait: "Waiting", call: "A driver call" };
+// Facts are objects from a title to a text. An empty text is not shown.
 
-function origin(trace, node) {
-  if (node.made_from.length) return node.made_from.length === 1 && node.made_from[0] === node.name ? "The model's node of this name" : `Made from ${node.made_from.join(", ")}`;
+// What an item that is no node is called, by its kind.
+const KINDS = {
+  run: "A whole run",
+  loading: "Session start-up",
+  kernel: "A kernel on the device",
+  copy: "A copy",
+  wait: "Waiting",
+  call: "A driver call",
+};
+
+function originOf(trace, node) {
+  if (node.made_from.length === 1 && node.made_from[0] === node.name) {
+    return "The model's node of this name";
+  }
+  if (node.made_from.length) return `Made from ${node.made_from.join(", ")}`;
   if (trace.recorder !== "ort") return "";
   if (node.isCopy) return "Added by ONNX Runtime, to copy between host and device";
-  return trace.nodes.some((each) => each.made_from.length) ? "Not found in the model; ONNX Runtime may have added it" : "Unknown. Read the trace together with its model to see it.";
+  if (trace.nodes.some((other) => other.made_from.length)) {
+    return "Not found in the model; ONNX Runtime may have added it";
+  }
+  return "Unknown. Read the trace together with its model to see it.";
 }
 
 function nodeFacts(trace, nodes) {
-  const [node] = nodes, one = nodes.length === 1, per = trace.steadyCount;
-  const spent = sum(nodes, (each) => each.self_us), device = sum(nodes, (each) => each.device_us ?? 0);
-  const share = percent(spent / (sum(trace.nodes, (each) => each.self_us) || 1)), [low, median, high] = node.spread_us;
-  return {
-    Nodes: !one && whole(nodes.length),
-    "Input shapes": one && trace.recorder === "ort" && (node.inputs || "Not recorded"),
-    Origin: one && origin(trace, node),
-    Module: one && node.module !== "/" && node.module,
-    [`Self time ${trace.per}`]: `${time(spent / per)}, ${share} of ${trace.timeName}`,
-    [`Device time ${trace.per}`]: device && time(device / per),
-    [`Calls ${trace.per}`]: whole(sum(nodes, (each) => each.events) / per),
-    "Across runs": one && trace.runs.count - trace.warmUp > 1 && `median ${time(median)}; 90% take ${time(low)} to ${time(high)}`,
-    "In warm-up": trace.warmUp && `${time(sum(nodes, (each) => each.warm_up_us) / trace.warmUp)} per run`,
-    "Thread pool": one && node.provider === "cpu" && node.pool_share !== null && `used for ${percent(node.pool_share)} of its time`,
-  };
+  const node = nodes.length === 1 ? nodes[0] : null; // Some facts hold only for a single one.
+  const total = (field) => sum(nodes, (member) => member[field] ?? 0);
+  const perRun = (field) => total(field) / trace.steadyCount;
+  const facts = {};
+  if (node) {
+    if (trace.recorder === "ort") facts["Input shapes"] = node.inputs || "Not recorded";
+    facts.Origin = originOf(trace, node);
+    if (node.module !== "/") facts.Module = node.module;
+  } else {
+    facts.Nodes = whole(nodes.length);
+  }
+
+  const share = percent(total("self_us") / (sum(trace.nodes, (other) => other.self_us) || 1));
+  facts[`Self time ${trace.per}`] = `${time(perRun("self_us"))}, ${share} of ${trace.timeName}`;
+  if (total("device_us")) facts[`Device time ${trace.per}`] = time(perRun("device_us"));
+  facts[`Calls ${trace.per}`] = whole(perRun("events"));
+  if (node && trace.runs.count - trace.warmUp > 1) {
+    const [low, median, high] = node.spread_us.map(time);
+    facts["Across runs"] = `median ${median}; 90% take ${low} to ${high}`;
+  }
+  if (trace.warmUp) facts["In warm-up"] = `${time(total("warm_up_us") / trace.warmUp)} per run`;
+  if (node?.provider === "cpu" && node.pool_share !== null) {
+    facts["Thread pool"] = `used for ${percent(node.pool_share)} of its time`;
+  }
+  return facts;
 }
 
-function callFacts({ events, runs, eventShapes, labels, slowRuns }, row) {
-  const run = events.run[row], took = events.duration[row], item = labels[events.label[row]], shapes = eventShapes[events.shape[row]];
-  const when = run < 0 ? `${time(events.start[row])} into the recording` : `${time(events.start[row] - runs.start_us[run])} into run ${whole(run + 1)}`;
-  const slow = item.kind === "run" && slowRuns.find((each) => each.run === run);
-  return {
-    "This call": `${time(took)}${events.nested[row] ? ` (self time ${time(took - events.nested[row])})` : ""}, starting ${when}`,
-    "Shapes in this call": shapes !== item.inputs && shapes,
-    Copied: events.bytes[row] && `${whole(events.bytes[row])} bytes${took ? `, at ${digits(events.bytes[row] / took / 1000)} GB/s` : ""}`,
-    "Slower than usual in": slow && Object.entries(slow.causes).map(([name, us]) => `${plain(name)} (+${time(us)})`).join("\n"),
-  };
+function callFacts(trace, row) {
+  const { events } = trace;
+  const item = trace.labels[events.label[row]];
+  const run = events.run[row];
+  const took = events.duration[row];
+
+  let length = time(took);
+  if (events.nested[row]) length += ` (self time ${time(took - events.nested[row])})`;
+  let when = `${time(events.start[row])} into the recording`;
+  if (run >= 0) {
+    when = `${time(events.start[row] - trace.runs.start_us[run])} into run ${whole(run + 1)}`;
+  }
+  const facts = { "This call": `${length}, starting ${when}` };
+
+  const shapes = trace.eventShapes[events.shape[row]];
+  if (shapes !== item.inputs) facts["Shapes in this call"] = shapes;
+  const bytes = events.bytes[row];
+  if (bytes) {
+    facts.Copied = `${whole(bytes)} bytes`;
+    if (took) facts.Copied += `, at ${digits(bytes / took / 1000)} GB/s`;
+  }
+  const slowRun = trace.slowRuns.find((slow) => slow.run === run);
+  if (item.kind === "run" && slowRun) {
+    const causes = Object.entries(slowRun.causes);
+    const lines = causes.map(([name, us]) => `${plain(name)} (+${time(us)})`);
+    facts["Slower than usual in"] = lines.join("\n");
+  }
+  return facts;
 }
 
-// With nothing chosen it shows the slowest match, so that a search answers at once.
-function showDetails(trace, { chosen, title, event, matches }, actions) {
-  const slowest = !chosen.size && trace.nodes.find(matches);
-  const items = slowest ? [slowest] : [...chosen], nodes = items.filter((item) => item.spread_us);
-  $("details").hidden = !items.length;
-  if (!items.length) return;
-  const distinct = (name) => short([...new Set(items.map((item) => item[name]))].join(", "), 300);
+function factList(trace, items, event) {
+  const listed = (field) => short(distinct(items.map((item) => item[field])).join(", "), 300);
   const facts = {
-    Event: KINDS[items[0].kind], Operator: distinct("operator"), Provider: distinct("provider"),
-    ...(nodes.length && nodeFacts(trace, nodes)), ...(event !== null && callFacts(trace, event)),
+    Event: KINDS[items[0].kind],
+    Operator: listed("operator"),
+    Provider: listed("provider"),
   };
-  const lines = Object.entries(facts).filter(([, text]) => text).map(([name, text]) => element("div", {}, element("dt", {}, name), element("dd", {}, text)));
-  const buttons = Object.entries(actions).map(([name, onclick]) => element("button", { onclick, disabled: event === null && name !== "Clear" }, name));
-  const hint = element("span", { className: "quiet screen" }, "Click a bar or a row to see another.");
-  const heading = element("b", {}, short(slowest ? `Slowest: ${slowest.name}` : title, 2000));
-  $("details").replaceChildren(element("div", { className: "controls" }, heading, ...(slowest ? [hint] : buttons)), element("dl", {}, ...lines));
+  const nodes = items.filter((item) => item.spread_us); // Only the table's nodes have times.
+  if (nodes.length) Object.assign(facts, nodeFacts(trace, nodes));
+  if (event !== null) Object.assign(facts, callFacts(trace, event));
+
+  const list = element("dl");
+  for (const [title, text] of Object.entries(facts)) {
+    if (text) list.append(element("div", {}, element("dt", {}, title), element("dd", {}, text)));
+  }
+  return list;
+}
+
+// Each of `actions` becomes a button. With nothing chosen it shows the slowest match, so that a
+// search answers at once.
+function showDetails(trace, state, actions) {
+  const controls = element("div", { className: "controls" });
+  const heading = (text) => element("b", {}, short(text, 2000));
+  let items = [...state.chosen];
+  if (items.length) {
+    controls.append(heading(state.title));
+    for (const { name, onclick, needsCall } of actions) {
+      const disabled = needsCall && state.event === null;
+      controls.append(element("button", { onclick, disabled }, name));
+    }
+  } else {
+    const slowest = trace.nodes.find((node) => state.matches(node));
+    if (!slowest) {
+      $("details").hidden = true;
+      return;
+    }
+    items = [slowest];
+    const hint = "Click a bar or a row to see another.";
+    controls.append(heading(`Slowest: ${slowest.name}`));
+    controls.append(element("span", { className: "quiet screen" }, hint));
+  }
+  $("details").hidden = false;
+  $("details").replaceChildren(controls, factList(trace, items, state.event));
 }

@@ -1,87 +1,179 @@
 // The strip of all runs, and the bars that say what a run's time is made of.
-const STRIP = 44;
+
+// In pixels.
+const STRIP_HEIGHT = 44;
+const NARROWEST_STEP = 2;
+const WIDEST_STEP = 40;
 
 class RunStrip {
+  // `choose` is given a run, or null for the whole recording.
   constructor(trace, state, choose) {
-    Object.assign(this, { trace, state, canvas: $("runs") });
-    const { count, duration_us: took } = trace.runs;
+    this.trace = trace;
+    this.state = state;
+    this.canvas = $("runs");
+    const { count, duration_us: durations } = trace.runs;
     if (!count) return;
-    this.slowest = this.slowestOf(Math.min(trace.warmUp, count - 1), count);
-    this.ceiling = Math.min(took[this.slowestOf(0, count)], 1.5 * took[this.slowest]) || 1;
+    const slowest = this.slowestOf(Math.min(trace.warmUp, count - 1), count);
+    // A warm-up run may be far longer, and would flatten all the other bars.
+    this.ceiling = Math.min(durations[this.slowestOf(0, count)], 1.5 * durations[slowest]) || 1;
+    this.named = { first: 0, typical: trace.typicalRun ?? 0, slowest, all: null };
+    this.addControls(choose);
+  }
+
+  addControls(choose) {
+    const { trace, state, canvas } = this;
+    const { count } = trace.runs;
     $("run-picker").hidden = false;
     $("run").max = count;
-    $("run").onchange = ({ target }) => choose(target.value === "" ? null : clamp(Math.round(target.value), 1, count) - 1);
+    $("run").onchange = ({ target }) => {
+      if (target.value === "") choose(null);
+      else choose(clamp(Math.round(target.value), 1, count) - 1);
+    };
     $("run-before").onclick = () => choose(Math.max((state.run ?? count) - 1, 0));
     $("run-after").onclick = () => choose(Math.min((state.run ?? -1) + 1, count - 1));
-    this.named = { first: 0, typical: trace.typicalRun ?? 0, slowest: this.slowest, all: null };
-    for (const [name, run] of Object.entries(this.named)) $(`run-${name}`).onclick = () => choose(run);
-    this.canvas.onclick = (event) => choose(this.runAt(event.offsetX));
-    this.canvas.onpointerleave = (event) => showTip(event, "");
-    this.canvas.onpointermove = (event) => {
+    for (const [name, run] of Object.entries(this.named)) {
+      $(`run-${name}`).onclick = () => choose(run);
+    }
+    canvas.onclick = (event) => choose(this.runAt(event.offsetX));
+    canvas.onpointerleave = (event) => showTip(event, "");
+    canvas.onpointermove = (event) => {
       const run = this.runAt(event.offsetX);
-      showTip(event, `Run ${whole(run + 1)}: ${time(took[run])}${run < trace.warmUp ? " (warm-up)" : ""}`);
+      let text = `Run ${whole(run + 1)}: ${time(trace.runs.duration_us[run])}`;
+      if (run < trace.warmUp) text += " (warm-up)";
+      showTip(event, text);
     };
   }
 
-  get bars() { return Math.min(this.trace.runs.count, Math.floor(this.canvas.clientWidth / 2)); }
-  get step() { return Math.min(this.canvas.clientWidth / this.bars, 40); }
-  runAt(x) { return this.runOfBar(clamp(Math.floor(x / this.step), 0, this.bars - 1)); }
+  get bars() {
+    return Math.min(this.trace.runs.count, Math.floor(this.canvas.clientWidth / NARROWEST_STEP));
+  }
 
+  // The pixels from one bar to the next.
+  get step() {
+    return Math.min(this.canvas.clientWidth / this.bars, WIDEST_STEP);
+  }
+
+  runAt(x) {
+    return this.runOfBar(clamp(Math.floor(x / this.step), 0, this.bars - 1));
+  }
+
+  // Where runs outnumber bars, each bar stands for the slowest of several.
   runOfBar(bar) {
-    const [first, last] = [bar, bar + 1].map((each) => Math.ceil((each * this.trace.runs.count) / this.bars));
-    return this.slowestOf(first, last);
+    const firstRunOf = (place) => Math.ceil((place * this.trace.runs.count) / this.bars);
+    return this.slowestOf(firstRunOf(bar), firstRunOf(bar + 1));
   }
 
   slowestOf(first, last) {
-    const took = this.trace.runs.duration_us;
+    const durations = this.trace.runs.duration_us;
     let slowest = first;
-    for (let run = first; run < last; run++) if (took[run] > took[slowest]) slowest = run;
+    for (let run = first; run < last; run++) {
+      if (durations[run] > durations[slowest]) slowest = run;
+    }
     return slowest;
   }
 
   draw() {
-    const { trace: { runs, warmUp, events, colours }, state, bars, step } = this;
+    const { runs, warmUp, events, colours } = this.trace;
+    const { bars, step } = this;
     if (!runs.count || !bars) return;
-    const pen = surface(this.canvas, STRIP + 6), gap = step > 3 ? 1 : 0;
+    const pen = surface(this.canvas, STRIP_HEIGHT + 6);
+    const width = step > 3 ? step - 1 : step;
+    const [blue, orange] = colours.series;
     for (let bar = 0; bar < bars; bar++) {
-      const run = this.runOfBar(bar), height = clamp((STRIP * runs.duration_us[run]) / this.ceiling, 1, STRIP);
+      const run = this.runOfBar(bar);
+      const height = clamp((STRIP_HEIGHT * runs.duration_us[run]) / this.ceiling, 1, STRIP_HEIGHT);
       pen.globalAlpha = events.held[run] ? 1 : 0.35;
-      pen.fillStyle = colours.series[run < warmUp ? 1 : 0];
-      pen.fillRect(bar * step, STRIP - height, step - gap, height);
+      pen.fillStyle = run < warmUp ? orange : blue;
+      pen.fillRect(bar * step, STRIP_HEIGHT - height, width, height);
     }
-    Object.assign(pen, { globalAlpha: 1, fillStyle: themed("ink") });
-    if (state.run !== null) pen.fillRect(Math.floor((state.run * bars) / runs.count) * step - 2, STRIP + 2, step - gap + 4, 4);
-    $("run").value = state.run === null ? "" : state.run + 1;
-    for (const [name, run] of Object.entries(this.named)) $(`run-${name}`).ariaPressed = run === state.run;
-    const each = bars < runs.count ? `the slowest of about ${whole(Math.ceil(runs.count / bars))} runs` : "one run";
-    $("runs-note").textContent = `Each bar is ${each}; click to open it. Full height is ${time(this.ceiling)} or more.${warmUp ? " Orange is warm-up." : ""}`;
+    if (this.state.run !== null) {
+      const openBar = Math.floor((this.state.run * bars) / runs.count);
+      pen.globalAlpha = 1;
+      pen.fillStyle = themed("ink");
+      pen.fillRect(openBar * step - 2, STRIP_HEIGHT + 2, width + 4, 4);
+    }
+    this.updateControls();
+  }
+
+  updateControls() {
+    const { runs, warmUp } = this.trace;
+    const open = this.state.run;
+    $("run").value = open === null ? "" : open + 1;
+    for (const [name, run] of Object.entries(this.named)) {
+      $(`run-${name}`).ariaPressed = run === open;
+    }
+    let meaning = "one run";
+    if (this.bars < runs.count) {
+      meaning = `the slowest of about ${whole(Math.ceil(runs.count / this.bars))} runs`;
+    }
+    let note = `Each bar is ${meaning}; click to open it.`;
+    note += ` Full height is ${time(this.ceiling)} or more.`;
+    if (warmUp) note += " Orange is warm-up.";
+    $("runs-note").textContent = note;
   }
 }
 
+// A bar that is divided into parts, with its legend.
 function partsBar(title, parts) {
-  const total = sum(parts, ([, us]) => us) || 1, shown = parts.filter(([, us], place) => us > 0 || place === 1);
-  return element("div", {}, element("b", {}, title),
-    element("div", { className: "stack" }, ...shown.map(([, us, colour]) => element("span", { style: `flex:${us / total};background:${colour}` }))),
-    element("div", { className: "keys" }, ...shown.map(([name, us, colour]) => key(colour, `${name} ${percent(us / total)} (${time(us)})`))));
+  const total = sum(parts, (part) => part.us) || 1;
+  const stack = element("div", { className: "stack" });
+  const keys = element("div", { className: "keys" });
+  for (const { name, us, colour, showsZero } of parts) {
+    if (us <= 0 && !showsZero) continue;
+    stack.append(element("span", { style: `flex:${us / total};background:${colour}` }));
+    keys.append(legendKey(colour, `${name} ${percent(us / total)} (${time(us)})`));
+  }
+  return element("div", {}, element("b", {}, title), stack, keys);
 }
 
-function showParts({ runs, warmUp, nodes, recorder, steadyCount, colours: { series, copies, others } }, run) {
-  const onHost = recorder === "ort", work = onHost ? "Nodes" : "Compute", copying = onHost ? "Copies (Memcpy nodes)" : "Copies";
-  const ofRuns = (title, first, last) => {
-    const mean = (name) => sum(runs[name].subarray(first, last), (us) => us) / (last - first);
-    return partsBar(`${title}: ${time(mean("duration_us"))}`, [
-      [work, mean("nodes_us"), series[0]], [copying, mean("memcpy_us"), copies], ["Between nodes", mean("gaps_us"), others],
-      [onHost ? "Input and output copies, waiting and other overhead" : "Waiting", mean("outside_us"), series[5]],
-    ]);
-  };
+// The two parts that every bar starts with. That there are no copies is worth saying.
+function workParts({ recorder, colours }, workUs, copiesUs) {
+  const onHost = recorder === "ort";
+  const copies = onHost ? "Copies (Memcpy nodes)" : "Copies";
+  return [
+    { name: onHost ? "Nodes" : "Compute", us: workUs, colour: colours.series[0] },
+    { name: copies, us: copiesUs, colour: colours.copies, showsZero: true },
+  ];
+}
+
+// The mean of the runs from `first` up to, but not including, `last`.
+function barOfRuns(trace, title, first, last) {
+  const { runs, colours } = trace;
+  const mean = (column) => sum(column.subarray(first, last)) / (last - first);
+  let outside = "Waiting";
+  if (trace.recorder === "ort") outside = "Input and output copies, waiting and other overhead";
+  return partsBar(`${title}: ${time(mean(runs.duration_us))}`, [
+    ...workParts(trace, mean(runs.nodes_us), mean(runs.memcpy_us)),
+    { name: "Between nodes", us: mean(runs.gaps_us), colour: colours.others },
+    { name: outside, us: mean(runs.outside_us), colour: colours.series[5] },
+  ]);
+}
+
+// For a recording that has no runs.
+function barOfNodes(trace) {
+  const spent = (nodes) => sum(nodes, (node) => node.self_us) / trace.steadyCount;
+  const workUs = spent(trace.nodes.filter((node) => !node.isCopy));
+  const copiesUs = spent(trace.nodes.filter((node) => node.isCopy));
+  const title = trace.recorder === "nsys" ? "GPU time, added up over all streams" : "Time in nodes";
+  return partsBar(`${title}: ${time(workUs + copiesUs)}`, workParts(trace, workUs, copiesUs));
+}
+
+// Shows the parts of the mean run, and those of the open one.
+function showParts(trace, run) {
+  const { runs, warmUp } = trace;
+  const steadyRuns = runs.count - warmUp;
   const bars = [];
-  if (runs.count - warmUp > 1 || (runs.count && run !== warmUp))
-    bars.push(ofRuns(`Mean of ${counted(runs.count - warmUp, "run")}${warmUp ? " after warm-up" : ""}`, warmUp, runs.count));
-  if (run !== null) bars.push(ofRuns(`Run ${whole(run + 1)}${run < warmUp ? " (warm-up)" : ""}`, run, run + 1));
-  if (!runs.count && nodes.length) {
-    const spent = (wanted) => sum(nodes, (node) => (node.isCopy === wanted ? node.self_us : 0)) / steadyCount;
-    const title = recorder === "nsys" ? "GPU time, added up over all streams" : "Time in nodes";
-    bars.push(partsBar(`${title}: ${time(spent(false) + spent(true))}`, [[work, spent(false), series[0]], [copying, spent(true), copies]]));
+  // The mean of one run is left out while that very run is open.
+  if (steadyRuns > 1 || (runs.count && run !== warmUp)) {
+    let title = `Mean of ${counted(steadyRuns, "run")}`;
+    if (warmUp) title += " after warm-up";
+    bars.push(barOfRuns(trace, title, warmUp, runs.count));
   }
+  if (run !== null) {
+    let title = `Run ${whole(run + 1)}`;
+    if (run < warmUp) title += " (warm-up)";
+    bars.push(barOfRuns(trace, title, run, run + 1));
+  }
+  if (!runs.count && trace.nodes.length) bars.push(barOfNodes(trace));
   $("parts").replaceChildren(...bars);
 }
