@@ -77,6 +77,16 @@ def test_a_page_searches_sorts_zooms_and_describes_a_node(browser, tmp_path):
     drawn(page)
 
 
+def test_the_tab_key_moves_on_from_a_row(browser, tmp_path):
+    trace = read(tmp_path, runs_of([[("slow", 90), ("quick", 10)]] * 3))
+    _, viewer = shown(browser, trace.viewer_html())
+    rows = viewer.locator("tbody tr")
+    rows.first.press("Tab")
+    expect(rows.last).to_be_focused()
+    rows.last.press("Enter")
+    expect(viewer.locator("#details b")).to_have_text("quick")
+
+
 def test_a_result_says_which_events_it_lacks(browser, tmp_path):
     trace = read(tmp_path, runs_of([[(f"n{n}", 5) for n in range(99)]] * 400))
     _, viewer = shown(browser, wb.load(trace.save(tmp_path / "saved.json")).viewer_html())

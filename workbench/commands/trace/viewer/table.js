@@ -224,7 +224,6 @@ class NodeTable {
     line.onclick = () => this.choose(row.items(), row.name);
     line.onkeydown = (event) => {
       if (event.key === "Enter") line.click();
-      else event.preventDefault();
     };
   }
 
