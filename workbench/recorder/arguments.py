@@ -65,6 +65,7 @@ def describe(
         "custom_ops": [str(Path(arguments[0]).absolute()) for arguments in library_calls],
         "other_calls": sorted({name for name, _ in calls if name not in _DESCRIBED_CALLS}),
         "device_kinds": {device.ep_name: device.device.type.name for device in _devices(calls)},
+        "vendor_ids": {device.ep_name: device.device.vendor_id for device in _devices(calls)},
         "has_own_weights": any("initializer" in name for name, _ in calls),
     }
 

@@ -19,6 +19,7 @@ from workbench.eps import describe_provider
 from workbench.errors import WorkbenchError
 from workbench.measure.emulation import runs_on_software
 from workbench.recorder import journal
+from workbench.results.base import current_environment
 from workbench.results.records import Interval
 from workbench.runtime.runtimes import inspect_interpreter
 from workbench.worker.arrays import Array
@@ -122,12 +123,17 @@ def _provider_options(note: Note) -> dict[str, str]:
 
 def _is_emulated(name: str, group: SessionGroup) -> bool:
     provider = describe_provider(name)
-    device_kind = group.note["device_kinds"].get(provider.ort_name)
+    interpreter = None
     if provider.uses_vulkan:  # Only then does its Python matter, and asking it starts a process.
         with contextlib.suppress(WorkbenchError):
             interpreter = inspect_interpreter(group.first.about["executable"])
-            return runs_on_software(provider, interpreter, device_kind)
-    return runs_on_software(provider, interpreter=None, device_kind=device_kind)
+    return runs_on_software(
+        provider,
+        interpreter,
+        on_arm=current_environment().on_arm,
+        device_kind=group.note["device_kinds"].get(provider.ort_name),
+        vendor_id=group.note["vendor_ids"].get(provider.ort_name),
+    )
 
 
 def _threads(note: Note) -> int:
