@@ -18,6 +18,7 @@ _LEAST_MAIN_SHARE = 0.1
 _MOST_MAIN_SESSIONS = 3
 # These keep the table of shapes short and narrow.
 _MOST_SHAPES_SHOWN = 8
+_SHAPES_TABLE = "Shapes"
 _MOST_INPUTS_NAMED = 3
 _LEAST_DRIFT = 0.15  # One run of a program says no more of the next than this.
 
@@ -219,7 +220,7 @@ class Watch(Result, frozen=True, kw_only=True, tag="watch"):
         shapes.sort(key=lambda pair: -pair[1].run_ms)
         return {
             "Sessions": [_creation_row(session) for session in self.sessions],
-            "Shapes": [_shape_row(session, shape) for session, shape in shapes],
+            _SHAPES_TABLE: [_shape_row(session, shape) for session, shape in shapes],
             "Operators": operator_rows,
         }
 
@@ -227,7 +228,7 @@ class Watch(Result, frozen=True, kw_only=True, tag="watch"):
         """Return the tables for the screen, with only the shapes that took the most time."""
         tables = []
         for table in super().shown_tables():
-            if table.title == "Shapes":
+            if table.title == _SHAPES_TABLE:
                 table = table.head(_MOST_SHAPES_SHOWN)
             tables.append(table)
         return tables
