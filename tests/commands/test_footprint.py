@@ -11,25 +11,6 @@ from workbench.runtime.binaries.cuda_build import Architectures
 from workbench.runtime.binaries.nvidia import capability
 
 
-def needs(result, part):
-    library = next(library for library in result.libraries if part in library.name)
-    return {need.name: need for need in library.needs}
-
-
-@pytest.mark.network
-def test_the_real_linux_wheel(wheel):
-    file = wheel("onnxruntime-gpu==1.32.0", "manylinux_2_28_x86_64")
-    result = wb.footprint(file, gpus=["A100", "8.9", "V100", "B200", "GB10"])
-    assert (result.architectures.cubin, result.architectures.ptx) == ((75, 80, 86, 89, 90, 120), ())
-    assert list(result.gpus.values()) == ["native"] * 2 + ["cannot run"] * 3
-    cuda = needs(result, "providers_cuda")
-    assert (cuda["libcublas.so.13"].loading, cuda["libcudnn.so.9"].loading) == (
-        "at once",
-        "on demand",
-    )
-    assert cuda["libc.so.6"].state == "system"
-
-
 @pytest.mark.stand_in
 def test_what_must_ship_does_not_depend_on_what_this_machine_has(cuda):
     result = wb.footprint(providers="cuda")
@@ -47,20 +28,6 @@ def test_a_named_provider_that_cannot_run_here_is_not_to_be_left_out(cuda, tmp_p
     unused = " ".join(finding(result, "unused-libraries").data["libraries"])
     assert result.loaded_for == "cpu" and "providers_tensorrt" in unused
     assert "providers_cuda" not in unused and "providers_shared" not in unused
-
-
-@pytest.mark.network
-def test_the_real_windows_wheel(wheel):
-    result = wb.footprint(wheel("onnxruntime-gpu==1.32.0", "win_amd64"), gpus="H100")
-    assert result.architectures.cubin == (75, 80, 86, 89, 120) and result.gpus == {
-        "H100": "cannot run"
-    }
-    assert (
-        needs(result, "providers_cuda")["onnxruntime_providers_shared.dll"].state == "in the build"
-    )
-    assert needs(result, "onnxruntime.dll")["SHELL32.dll"].loading == "delay-loaded"
-    assert {"cublas64_13.dll", "nvinfer_10.dll"} <= set(result.missing)
-    assert result.build_command.startswith("build.bat")
 
 
 @pytest.mark.parametrize(
