@@ -6,6 +6,7 @@ loopback. The request is aborted inside the browser, and never sent.
 
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -14,10 +15,12 @@ import nbformat
 import psutil
 import pytest
 from playwright.sync_api import sync_playwright
+from support import kill_family, set_parameters
 
 PATIENCE = 60_000
 _BEYOND_LOOPBACK = re.compile(r"^(?:http|ws)s?://(?!(?:127\.0\.0\.1|localhost|\[::1\])[:/])")
 _NOTEBOOK = "window.jupyterapp?.shell.currentWidget"
+_PLOTLY = "application/vnd.plotly.v1+json"
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 _MEASURE_PLOT = """plot => {
     const marks = '.point, .js-line, .js-fill, .box, .violin, .slice, .hm image, .column-cell'
@@ -34,26 +37,38 @@ _MEASURE_PLOT = """plot => {
 }"""
 
 
+def _free_port():
+    """Two labs that start together would both find the usual port free, and one would fail."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def _printed_address(log):
+    deadline = time.monotonic() + 2 * PATIENCE / 1000
+    while True:
+        address = re.search(r"(http://127\S+token=\w+)\s", log.read_text())
+        if address:
+            return address[1]
+        assert time.monotonic() < deadline, log.read_text()
+        time.sleep(0.2)
+
+
 @pytest.fixture(scope="session")
 def lab(tmp_path_factory):
     """`workbench lab`, as its user starts it: its folder, and the address that it prints."""
-    folder, home = tmp_path_factory.mktemp("lab"), tmp_path_factory.mktemp("jupyter")
+    folder = tmp_path_factory.mktemp("lab")
+    home = tmp_path_factory.mktemp("jupyter")
     options = ["--no-browser", "--LabApp.expose_app_in_browser=True", "--LabApp.news_url=None"]
     options += [f"--LabApp.workspaces_dir={home}", f"--LabApp.user_settings_dir={home}"]
     options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
+    options += [f"--ServerApp.port={_free_port()}"]
     with (home / "log").open("w") as log:
         command = [sys.executable, "-m", "workbench", "lab", folder, *options]
         server = psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT)
     try:
-        for _ in range(600):
-            if found := re.search(r"http://127\S+token=\w+", (home / "log").read_text()):
-                break
-            time.sleep(0.2)
-        assert found, (home / "log").read_text()
-        yield folder, found[0], server
+        yield folder, _printed_address(home / "log"), server
     finally:
-        for process in [*server.children(recursive=True), server]:
-            process.kill()
+        kill_family(server)
 
 
 @pytest.fixture
@@ -87,18 +102,19 @@ def open_in_lab(lab, browser):
     def open_(name, /, **parameters):
         if parameters:
             notebook = nbformat.read(folder / name, 4)
-            [cell] = [c for c in notebook.cells if "parameters" in c.metadata.get("tags", ())]
-            cell.source += "".join(f"\n{key} = {value!r}" for key, value in parameters.items())
+            set_parameters(notebook, parameters)
             nbformat.write(notebook, folder / name)
-        pages.append(page := browser.new_page())
+        page = browser.new_page()
+        pages.append(page)
         page.goto(address.replace("/lab?", f"/lab/tree/{name}?reset&"))
         page.wait_for_function(f"{_NOTEBOOK}?.sessionContext?.kernelDisplayStatus == 'idle'")
         page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells').catch(() => {})")
         return page
 
     yield open_
-    for page in (page for page in pages if not page.is_closed()):
-        page.evaluate("window.jupyterapp?.serviceManager.sessions.shutdownAll()")
+    for page in pages:
+        if not page.is_closed():
+            page.evaluate("window.jupyterapp?.serviceManager.sessions.shutdownAll()")
 
 
 @pytest.fixture
@@ -132,9 +148,9 @@ def wait_until_idle(page, timeout=5 * PATIENCE):
         timeout=timeout,
         polling=250,
     )
-    outputs = [output for cell in cells(page) for output in cell.get("outputs", ())]
-    errors = [output["traceback"] for output in outputs if output["output_type"] == "error"]
-    assert not errors, errors
+    for cell in cells(page):
+        for output in cell.get("outputs", ()):
+            assert output["output_type"] != "error", output["traceback"]
 
 
 def _cells_with_output(page):
@@ -146,6 +162,13 @@ def _cells_with_output(page):
             yield cell, node.as_element()
 
 
+def _is_blank(plot):
+    if plot["height"] < 50:
+        return True
+    # A plot with no series only says why there is nothing to draw.
+    return bool(plot["series"]) and not plot["marks"]
+
+
 def _drawn(page, node, expected):
     deadline = time.monotonic() + PATIENCE / 2000
     while True:
@@ -153,11 +176,9 @@ def _drawn(page, node, expected):
             # A saved plot is a picture until the mouse enters it.
             if picture.evaluate("each => each.naturalHeight >= 50"):
                 picture.dispatch_event("mouseenter")
-        plots = [
-            each.evaluate(_MEASURE_PLOT) for each in node.query_selector_all(".js-plotly-plot")
-        ]
-        # A plot with no series only says why there is nothing to draw.
-        blank = [p for p in plots if p["height"] < 50 or (p["series"] and not p["marks"])]
+        elements = node.query_selector_all(".js-plotly-plot")
+        plots = [element.evaluate(_MEASURE_PLOT) for element in elements]
+        blank = [plot for plot in plots if _is_blank(plot)]
         if len(plots) >= expected and not blank:
             return plots
         assert time.monotonic() < deadline, f"{len(plots)} of {expected} plots; blank: {blank}"
@@ -173,8 +194,8 @@ def assert_drawn(page, at_least=1):
         return [plot["title"] for plot in _drawn(page, page, at_least)]
     titles = []
     for cell, node in _cells_with_output(page):
-        kinds = [kind for output in cell["outputs"] for kind in output.get("data", ())]
-        plots = _drawn(page, node, kinds.count("application/vnd.plotly.v1+json"))
+        expected = sum(_PLOTLY in output.get("data", ()) for output in cell["outputs"])
+        plots = _drawn(page, node, expected)
         titles += [plot["title"] for plot in plots]
         assert not re.search("Error displaying widget|Loading widget", node.inner_text()), cell
     assert len(titles) >= at_least, titles
@@ -188,7 +209,8 @@ def resize(page, width=900, height=700):
 
 def switch_tabs(page):
     """To a launcher, where the window changes its size, and back."""
-    notebook, size = page.evaluate(f"{_NOTEBOOK}.id"), page.viewport_size
+    notebook = page.evaluate(f"{_NOTEBOOK}.id")
+    size = page.viewport_size
     page.evaluate("void jupyterapp.commands.execute('launcher:create')")
     page.wait_for_function(f"id => {_NOTEBOOK}.id != id", arg=notebook)
     resize(page, size["width"], size["height"] + 40)

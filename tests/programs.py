@@ -54,6 +54,8 @@ def adopt_first_candidate(patch):
     """Whatever the search tries first wins, and is confirmed. Its outputs are still checked."""
     patch.setattr(Search, "_contest", lambda _, tried: next(iter(tried), None))
     patch.setattr(statistics, "compare", lambda *_: Comparison(0.5, (0.49, 0.51), "faster"))
+    # Their times decide nothing, so two pairs will do: one in each order.
+    patch.setattr("workbench.commands.tune.confirmation._LEAST_PAIRS", 1)
 
 
 def tune_to_int8(model, out, width=64):

@@ -1,5 +1,7 @@
 """Small models, written in ONNX's text syntax, and other things that tests share."""
 
+import contextlib
+import time
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +40,13 @@ def dense_model(path, seed=0, **arguments):
     return write_model(path, DENSE, w=weight, **arguments)
 
 
+def set_parameters(notebook, parameters):
+    """Add these values to the end of the notebook's cell of parameters."""
+    [cell] = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())]
+    for name, value in parameters.items():
+        cell.source += f"\n{name} = {value!r}"
+
+
 def finding_ids(result):
     return {finding.id for finding in result.findings}
 
@@ -56,3 +65,27 @@ def workers(parent=None):
         except psutil.Error:
             continue
     return processes
+
+
+def is_alive(process):
+    """A zombie has ended, too: only its parent has not asked for its status yet."""
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def ends_soon(process, seconds=30):
+    deadline = time.monotonic() + seconds
+    while is_alive(process) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return not is_alive(process)
+
+
+def kill_family(parent):
+    """Kill a process and all that it started. Some end by themselves once their parent has."""
+    family = [parent, *parent.children(recursive=True)]
+    for process in family:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    assert all(map(ends_soon, family))

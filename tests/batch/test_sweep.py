@@ -14,7 +14,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 from nbformat.v4 import new_code_cell, new_notebook
-from support import RELU, ROOT, dense_model, write_model
+from support import RELU, ROOT, dense_model, kill_family, write_model
 
 import workbench as wb
 from workbench.batch.sweep import remote, runs
@@ -72,8 +72,7 @@ def test_it_goes_on_after_a_failure_resumes_after_a_kill_and_redoes_a_changed_mo
     wait_for(lambda: "99" in logged(tmp_path))
     with pytest.raises(wb.WorkbenchError, match="Another sweep"):
         wb.sweep(file)
-    for process in [*killed.children(recursive=True), killed][::-1]:
-        process.kill()
+    kill_family(killed)
     (tmp_path / "log.go").touch()
     done = cli("sweep", file, "--json")
     assert [cell["status"] for cell in json.loads(done.stdout)["cells"]] == ["failed", "ok", "ok"]
@@ -212,8 +211,7 @@ def cluster(tmp_path):
     finally:
         for parent in started.values():
             if parent.poll() is None:
-                for process in [*parent.children(recursive=True), parent]:
-                    process.kill()
+                kill_family(parent)
 
 
 @pytest.mark.qnn
@@ -246,9 +244,7 @@ def test_a_cluster_routes_by_provider_compares_a_fleet_and_survives_a_lost_worke
     ]
     sweeping = subprocess.Popen(command, stdout=subprocess.PIPE)
     wait_for(lambda: "99" in logged(tmp_path))
-    lost = processes[logged(tmp_path, 2)[-1]]
-    for process in [lost, *lost.children(recursive=True)]:
-        process.kill()
+    kill_family(processes[logged(tmp_path, 2)[-1]])
     (tmp_path / "log.go").touch()
     [cell] = json.loads(sweeping.communicate(timeout=120)[0])["cells"]
     assert (cell["status"], cell["attempts"]) == ("ok", 2)

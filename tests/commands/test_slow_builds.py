@@ -47,12 +47,12 @@ def test_a_build_longer_than_the_budget_drops_no_provider(cuda, tmp_path, monkey
 @pytest.mark.stand_in
 @pytest.mark.slow
 def test_a_build_outlasts_the_timeout_and_is_off_the_clock(cuda, tmp_path, monkeypatch):
-    monkeypatch.setenv("STAND_IN_DELAY_S", "1")
+    monkeypatch.setenv("STAND_IN_DELAY_S", "3")
     with Experiment(dense_model(tmp_path / "m.onnx"), "cuda", wb.Settings()) as experiment:
         runner = experiment.runner(*experiment.targets)
         assert experiment.builds.seconds == 0  # The CPU's sessions are no builds.
-        runner.process.worker.timeout = 0.9
-        assert runner.activate().create_ms > 1000 and experiment.builds.seconds > 1
+        runner.process.worker.timeout = 2.9
+        assert runner.activate().create_ms > 3000 and experiment.builds.seconds > 3
 
 
 def test_a_long_build_shows_its_time_and_then_an_estimate(monkeypatch, capsys):

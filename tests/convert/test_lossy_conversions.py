@@ -6,11 +6,10 @@ import runpy
 import numpy as np
 import onnx
 import pytest
+from programs import adopt_first_candidate
 from support import dense_model, finding, finding_ids, write_model
 
 import workbench as wb
-from workbench.commands.tune import confirmation
-from workbench.commands.tune.search import Search
 from workbench.commands.tune.steps import SearchSteps
 from workbench.convert import converters
 from workbench.convert.converter import ModelConverter, ModelVariant
@@ -18,7 +17,6 @@ from workbench.eps import find_provider
 from workbench.measure.experiment import Experiment
 from workbench.measure.settings import Settings
 from workbench.models.graph import read_graph
-from workbench.results.records import Comparison
 from workbench.worker import arrays
 
 pytestmark = pytest.mark.slow
@@ -50,9 +48,6 @@ def layers(folder, ending, output="float[n, 64]", opset=17, **more):
     return write_model(folder / "m.onnx", LAYERS % (output, ending), opset=opset, **given)
 
 
-TWICE_AS_FAST = Comparison(0.5, (0.49, 0.51), "faster")
-
-
 @pytest.fixture
 def detector(tmp_path):
     given = weights(w=(16, 3, 3, 3), wb=(4, 16, 1, 1), ws=(2, 16, 1, 1))
@@ -71,9 +66,8 @@ def test_a_detector_keeps_its_head_in_float_and_the_rest_in_int8(detector, tmp_p
 
 
 def test_a_recipe_names_the_nodes_that_it_keeps_in_float(detector, tmp_path, monkeypatch):
-    monkeypatch.setattr(Search, "_contest", lambda _, tried: next(iter(tried), None))
+    adopt_first_candidate(monkeypatch)
     monkeypatch.setattr(SearchSteps, "stages", property(lambda steps: [steps.precision]))
-    monkeypatch.setattr(confirmation.statistics, "compare", lambda *_: TWICE_AS_FAST)
     images, out = inputs(8, 1, 3, 12, 12), tmp_path / "out"
     result = wb.tune(detector, "cpu", inputs=images, min_cosine=0.99, out=out)
     assert "join" in result.kept_float and "constant" in finding(result, "kept-in-float").message

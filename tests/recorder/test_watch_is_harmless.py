@@ -95,15 +95,15 @@ def test_the_last_words_of_a_crash_in_session_creation_are_shown(cli, tmp_path):
 
 @pytest.mark.slow
 def test_seconds_ends_the_recording_and_only_stop_the_program(tmp_path):
-    process, _ = started(tmp_path, "--seconds", "2")
+    process, _ = started(tmp_path, "--seconds", "4")
     while not (tmp_path / "rec" / ".workbench-watch.json").exists() and process.poll() is None:
         time.sleep(0.05)
     result = wb.load(tmp_path / "rec")
-    assert result.exit_status is None and result.wall_ms == 2000 and result.sessions[0].runs
+    assert result.exit_status is None and result.wall_ms == 4000 and result.sessions[0].runs
     (tmp_path / "stop").touch()
     assert process.wait(60) == 40
     (tmp_path / "stop").unlink()
-    assert started(tmp_path, "--seconds", "2", "--stop")[0].wait(60) == 0
+    assert started(tmp_path, "--seconds", "4", "--stop")[0].wait(60) == 0
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import shutil
 import nbformat
 import pytest
 from nbclient import NotebookClient
-from support import QUICK, ROOT
+from support import QUICK, ROOT, set_parameters
 
 import workbench as wb
 
@@ -53,9 +53,7 @@ def run_as_a_reader(notebook, folder):
 @pytest.mark.parametrize(("file", "provider"), list(changed_notebooks()))
 def test_a_released_notebook_runs(file, provider, tmp_path, own_cache):
     notebook = nbformat.read(file, 4)
-    parameters = {"providers": provider, "output_dir": str(tmp_path), **QUICK}
-    for name, value in parameters.items():
-        code_cells(notebook)[0].source += f"\n{name} = {value!r}"
+    set_parameters(notebook, {"providers": provider, "output_dir": str(tmp_path), **QUICK})
     run_as_a_reader(notebook, tmp_path)
     assert wb.load(tmp_path / f"{file.stem}.json").headline
 

@@ -1,13 +1,11 @@
 import signal
 import subprocess
 import sys
-import threading
-import time
 
 import numpy as np
 import psutil
 import pytest
-from support import QUICK, RELU, finding_ids, workers, write_model
+from support import QUICK, RELU, ends_soon, finding_ids, workers, write_model
 
 import workbench as wb
 from workbench.measure.runner import Runner
@@ -32,15 +30,15 @@ def test_a_crash_comes_with_what_the_child_wrote():
 
 @pytest.mark.slow
 def test_a_hung_child_is_ended_with_what_it_started():
-    code = "import subprocess, sys; subprocess.run([sys.executable, '-c', 'while 1: pass'])"
-    with Worker(sys.executable, 2) as child:
-        family = []
-        threading.Timer(1.5, lambda: family.extend(psutil.Process(child.pid).children())).start()
-        with pytest.raises(WorkerError, match="did not respond within 2 s"):
-            execute(child, code)
-    assert family
-    psutil.wait_procs(family, 2)
-    assert all(not each.is_running() or each.status() == "zombie" for each in family)
+    start = """import subprocess, sys
+subprocess.Popen([sys.executable, "-c", "import time; time.sleep(99)"])"""
+    with Worker(sys.executable, 30) as child:
+        execute(child, start)
+        family = psutil.Process(child.pid).children()
+        child.timeout = 1
+        with pytest.raises(WorkerError, match="did not respond within 1 s"):
+            execute(child, "while True: pass")
+        assert family and all(map(ends_soon, family))
 
 
 def test_output_of_libraries_cannot_pass_for_a_reply_or_swamp_the_log():
@@ -67,11 +65,13 @@ def test_a_candidate_that_dies_while_timed_fails_alone(monkeypatch, name, reason
 
     def struck(self, *arguments):
         if self.target.label == "victim":
+            if name == "SIGSTOP":  # Only from here on, or a slow start would miss it too.
+                self.process.worker.timeout = 1
             psutil.Process(self.process.worker.pid).send_signal(getattr(signal, name))
         return honest(self, *arguments)
 
     monkeypatch.setattr(Runner, "time", struck)
-    result = wb.select(providers=["cpu", wb.Candidate("cpu", label="victim")], timeout=3, **QUICK)
+    result = wb.select(providers=["cpu", wb.Candidate("cpu", label="victim")], **QUICK)
     victim = result.candidate("victim")
     assert (victim.status, victim.median_ms, result.winner) == ("failed", None, "cpu")
     assert reason in victim.reason and "provider-failed" in finding_ids(result)
@@ -98,10 +98,7 @@ def test_children_die_with_a_parent_that_is_killed():
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as parent:
         orphan = psutil.Process(int(parent.stdout.readline()))
         parent.kill()
-    deadline = time.monotonic() + 10
-    while orphan.is_running() and orphan.status() != "zombie" and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert not orphan.is_running() or orphan.status() == "zombie"
+    assert ends_soon(orphan, seconds=10)
 
 
 def test_nested_values_cross_without_pickle(tmp_path):

@@ -128,7 +128,7 @@ def test_a_slow_start(tmp_path):
 
 
 def test_more_threads_than_cores(tmp_path):
-    body = "s = make(2 * os.cpu_count())\nfor n in range(20): s.run(None, x(64, n))"
+    body = "s = make(2 * os.cpu_count())\nfor n in range(500): s.run(None, x(64, n))"
     result = watched(tmp_path, body)
     assert "threads-oversubscribed" in warnings_of(result)
     assert result.threads.most_threads == 2 * os.cpu_count()
