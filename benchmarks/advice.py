@@ -25,7 +25,9 @@ import onnx
 from huggingface_hub import hf_hub_download
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-MINILM, SESSIONS, SECONDS = "Xenova/all-MiniLM-L6-v2", 6, 5
+MINILM = "Xenova/all-MiniLM-L6-v2"
+SESSIONS = 6
+SECONDS = 5
 Feeds = dict[str, Any]
 random = np.random.default_rng(1)
 
@@ -53,7 +55,7 @@ def sentences(_: Path) -> tuple[str, list[Feeds]]:
 
 def full_length(folder: Path) -> tuple[str, list[Feeds]]:
     model, sets = sentences(folder)
-    text = np.concatenate([each["input_ids"][0, 1:-1] for each in sets])
+    text = np.concatenate([feeds["input_ids"][0, 1:-1] for feeds in sets])
     rows = [np.array([[101, *text[n * 126 : (n + 1) * 126], 102]]) for n in range(16)]
     return model, [
         {"input_ids": r, "attention_mask": r * 0 + 1, "token_type_ids": r * 0} for r in rows
@@ -128,9 +130,11 @@ def serve(line: Any, model: str, recipe: str | None, objective: str, sets: list[
     clock = time.process_time if objective == "cpu" else time.perf_counter
     while line.recv():
         names["run"](session, sets[0])
-        costs, deadline = [], time.perf_counter() + 0.1
+        costs = []
+        deadline = time.perf_counter() + 0.1
         while time.perf_counter() < deadline:
-            start, _ = clock(), one_pass()
+            start = clock()
+            one_pass()
             costs.append(clock() - start)
         time.sleep(0.1)  # Its threads stop spinning.
         line.send(statistics.median(costs))
@@ -138,9 +142,11 @@ def serve(line: Any, model: str, recipe: str | None, objective: str, sets: list[
 
 def measure(model: str, claim: dict[str, Any], sets: list[Feeds]) -> tuple[float, list[list[Any]]]:
     """The defaults' cost over the recipe's, and the outputs of each."""
-    context, ratios = multiprocessing.get_context("spawn"), []
+    context = multiprocessing.get_context("spawn")
+    ratios = []
     for _ in range(SESSIONS):
-        lines, outputs = [], []
+        lines = []
+        outputs = []
         for recipe in (None, claim["recipe"]):
             ours, theirs = context.Pipe()
             context.Process(
@@ -161,7 +167,8 @@ def measure(model: str, claim: dict[str, Any], sets: list[Feeds]) -> tuple[float
 def check(name: str, folder: Path) -> None:
     make, options = CASES[name]
     model, sets = make(folder)
-    (given := folder / "inputs").mkdir()
+    given = folder / "inputs"
+    given.mkdir()
     for number, feeds in enumerate(sets[::2]):
         np.savez(given / f"{number}.npz", **feeds)
     words = ["tune", model, "--inputs", given, "--provider", "cpu", "--out", folder / "recipe"]

@@ -47,9 +47,10 @@ def on_cpu(model: str, sets: list[Outputs]) -> list[Outputs]:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
     session = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
-    names = [each.name for each in session.get_outputs()]
+    names = [port.name for port in session.get_outputs()]
     return [dict(zip(names, session.run(None, feeds), strict=True)) for feeds in sets]
 
 
@@ -57,7 +58,8 @@ def conversions(
     case: agreement_models.Case, folder: Path
 ) -> Iterator[tuple[str, Precision, list[Outputs]]]:
     """Plain ones, with no node kept in float."""
-    source, target = str(folder / "source.onnx"), str(folder / "converted.onnx")
+    source = str(folder / "source.onnx")
+    target = str(folder / "converted.onnx")
     files = [str(folder / f"set-{n}.npz") for n in range(len(case.sets[CALIBRATING]))]
 
     def converted(convert: Callable[..., str], *arguments: object) -> list[Outputs]:
@@ -94,7 +96,8 @@ def with_a_slice_lost(outputs: list[Outputs]) -> list[Outputs]:
     first = np.abs(outputs[0][name])
     column = first.reshape(-1, first.shape[-1]).sum(0).argmax()
     return [
-        {**each, name: each[name] * (np.arange(each[name].shape[-1]) != column)} for each in outputs
+        {**output, name: output[name] * (np.arange(output[name].shape[-1]) != column)}
+        for output in outputs
     ]
 
 
@@ -107,19 +110,23 @@ def judged(name: str, case: agreement_models.Case, folder: Path) -> Iterator[Jud
     names = [f"set {number}" for number in range(len(expected))]
     first = next(iter(expected[0]))
     for way, precision, actual in made:
-        seen = frozenset(names[CALIBRATING] if "static" in way else ())
+        seen = frozenset()
+        if "static" in way:
+            seen = frozenset(names[CALIBRATING])
         allowance = Allowance(
             TOLERANCES[precision], is_lossy=True, precision=precision, seen_sets=seen
         )
-        found = judge(zip(names, expected, actual, strict=True), allowance, roles=roles)
+        agreement = judge(zip(names, expected, actual, strict=True), allowance, roles=roles)
         score = case.score(*([outputs[first] for outputs in side] for side in (expected, actual)))
-        counts = found.answer_counts
+        counts = agreement.answer_counts
         changed = f"{counts.clear_changed:,} of {counts.clear:,}" if counts else "–"
-        verdict = f"{found.verdict} ({found.cause})" if found.cause else found.verdict
+        verdict = agreement.verdict
+        if agreement.cause:
+            verdict += f" ({agreement.cause})"
         # A lost column is a fault of a kernel, even where this task does not read that column.
         is_kept = score >= case.least and "column" not in way
         cells = (name, way, f"{case.task}: {score:.3f}", changed, verdict)
-        yield Judged(cells, is_kept, found.verdict)
+        yield Judged(cells, is_kept, agreement.verdict)
 
 
 def outcome(row: Judged) -> str:
@@ -135,7 +142,8 @@ if __name__ == "__main__":
     table: list[Judged] = []
     for make in agreement_models.CASES:
         if make.__name__ in sys.argv[2:] or not sys.argv[2:]:
-            (folder := Path(sys.argv[1]) / make.__name__).mkdir(parents=True, exist_ok=True)
+            folder = Path(sys.argv[1]) / make.__name__
+            folder.mkdir(parents=True, exist_ok=True)
             for row in judged(make.__name__, make(folder), folder):
                 table.append(row)
                 print(f"| {' | '.join(map(str, (*row.cells, outcome(row))))} |", flush=True)

@@ -4,6 +4,7 @@ import argparse
 import calendar
 import importlib.util
 import inspect
+import itertools
 import json
 import os
 import random
@@ -85,7 +86,8 @@ def minilm(_: Path) -> Case:
 def resnet18(folder: Path) -> Case:
     """timm's weights in a graph written here, which spares the benchmark PyTorch."""
     stored = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
-    nodes, weights = [], {"fc.weight": stored["fc.weight"], "fc.bias": stored["fc.bias"]}
+    nodes = []
+    weights = {"fc.weight": stored["fc.weight"], "fc.bias": stored["fc.bias"]}
 
     def add(operator: str, *inputs: str, **attributes: Any) -> str:
         name = f"{operator}{len(nodes)}"
@@ -101,7 +103,8 @@ def resnet18(folder: Path) -> Case:
 
     x = add("Relu", conv("image", "conv1", "bn1", 2))
     x = add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    for at in (f"layer{layer}.{block}" for layer in range(1, 5) for block in range(2)):
+    for layer, block in itertools.product(range(1, 5), range(2)):
+        at = f"layer{layer}.{block}"
         stride = 2 if f"{at}.downsample.0.weight" in stored else 1
         y = add("Relu", conv(x, f"{at}.conv1", f"{at}.bn1", stride))
         y = conv(y, f"{at}.conv2", f"{at}.bn2", 1)
@@ -113,10 +116,8 @@ def resnet18(folder: Path) -> Case:
         for name, shape in (("image", [1, 3, 224, 224]), (x, [1, 1000]))
     ]
     tensors = [numpy_helper.from_array(value, name) for name, value in weights.items()]
-    graph, opsets = (
-        helper.make_graph(nodes, "resnet18", *ends, tensors),
-        [helper.make_opsetid("", 17)],
-    )
+    graph = helper.make_graph(nodes, "resnet18", *ends, tensors)
+    opsets = [helper.make_opsetid("", 17)]
     onnx.save(
         helper.make_model(graph, opset_imports=opsets, ir_version=8), folder / "resnet18.onnx"
     )
@@ -165,7 +166,7 @@ def ocr_direction(_: Path) -> Case:
 def ocr_recognition(_: Path) -> Case:
     def text(scores: Any) -> list[int]:
         best = scores[0].argmax(-1)
-        return [each for each in best[np.diff(best, prepend=-1) != 0] if each]
+        return [token for token in best[np.diff(best, prepend=-1) != 0] if token]
 
     lines = SENTENCES + _documentation()[:64]
     sets = [{"x": _pixels(_printed([line[:20]], (320, 48), 28))} for line in lines]
@@ -177,7 +178,8 @@ def piper(_: Path) -> Case:
     """With its noise scaled to 0, so that it repeats itself. Letters stand in for phonemes."""
     file = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     model, config = (hf_hub_download("rhasspy/piper-voices", file + end) for end in ("", ".json"))
-    ids, sets = json.loads(Path(config).read_text("utf-8"))["phoneme_id_map"], []
+    ids = json.loads(Path(config).read_text("utf-8"))["phoneme_id_map"]
+    sets = []
     for text in SENTENCES[2::8][:4]:
         row = [n for sign in f"^{text.lower()}$" for n in (*ids[sign], *ids["_"])]
         scales = np.array([0, 1, 0], np.float32)

@@ -37,8 +37,11 @@ def write_cases(folder: Path) -> None:
 
     with warnings.catch_warnings(action="ignore"):
         cases = [*node.collect_testcases(None), *model.collect_testcases()]
-    for case in (case for case in cases if case.model and case.data_sets):
-        (data := folder / case.name / DATA).mkdir(parents=True, exist_ok=True)
+    for case in cases:
+        if not (case.model and case.data_sets):
+            continue
+        data = folder / case.name / DATA
+        data.mkdir(parents=True, exist_ok=True)
         onnx.save(case.model, data.with_name("model.onnx"))
         pairs = zip(case.model.graph.input, case.data_sets[0][0], strict=False)
         for number, (info, value) in enumerate(pairs):
@@ -78,7 +81,8 @@ def _plain_value(info: onnx.ValueInfoProto, file: Path) -> Any:
 def plain_ort(case: Path) -> str:
     """How far plain ONNX Runtime gets: `refuses`, `loads` or `runs`."""
     options = ort.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
     try:
         session = ort.InferenceSession(case / "model.onnx", options, ["CPUExecutionProvider"])
     except Exception:  # ONNX Runtime's errors share no base class.
@@ -104,13 +108,13 @@ def plain_ort(case: Path) -> str:
 
 
 def _inspect(case: Path) -> str:
-    found = wb.inspect(case / "model.onnx")
-    return "" if found.loads else " ".join(each.message for each in found.findings)
+    inspection = wb.inspect(case / "model.onnx")
+    return "" if inspection.loads else " ".join(finding.message for finding in inspection.findings)
 
 
 def _select(case: Path, inputs: Path | None) -> str:
-    found = wb.select(case / "model.onnx", "cpu", inputs=inputs, budget=_BUDGET_SECONDS)
-    [cpu] = found.candidates
+    selection = wb.select(case / "model.onnx", "cpu", inputs=inputs, budget=_BUDGET_SECONDS)
+    [cpu] = selection.candidates
     return "" if cpu.status == "ok" else f"{cpu.status}: {cpu.reason}"
 
 
@@ -127,7 +131,8 @@ def _outcome(step: Callable[[], str], is_generated: bool) -> tuple[str, str]:
 
 
 def try_case(case: Path) -> dict[str, Any]:
-    if (plain := plain_ort(case)) != "runs":
+    plain = plain_ort(case)
+    if plain != "runs":
         return {"name": case.name, "plain": plain, "steps": {}}
     steps = {
         "inspect": _outcome(lambda: _inspect(case), False),
@@ -140,12 +145,19 @@ def try_case(case: Path) -> dict[str, Any]:
 
 def chosen(folder: Path, pattern: str, one_per_operator: bool) -> Iterator[Path]:
     """First one case for each mix of operators, so that a run that is cut short covers them."""
-    cases = [each for each in sorted(folder.glob("test_*")) if re.search(pattern, each.name)]
+    cases = [path for path in sorted(folder.glob("test_*")) if re.search(pattern, path.name)]
     firsts: dict[frozenset[str], Path] = {}
-    for case in (case for case in cases if "_expanded" not in case.name):
-        operators = frozenset(each.op_type for each in onnx.load(case / "model.onnx").graph.node)
+    for case in cases:
+        if "_expanded" in case.name:
+            continue
+        operators = frozenset(
+            onnx_node.op_type for onnx_node in onnx.load(case / "model.onnx").graph.node
+        )
         firsts.setdefault(operators, case)
-    yield from dict.fromkeys([*firsts.values(), *([] if one_per_operator else cases)])
+    chosen = list(firsts.values())
+    if not one_per_operator:
+        chosen += cases
+    yield from dict.fromkeys(chosen)
 
 
 def report(rows: list[dict[str, Any]]) -> int:
@@ -155,10 +167,10 @@ def report(rows: list[dict[str, Any]]) -> int:
         f"Plain ONNX Runtime runs {plain['runs']}, only loads {plain['loads']}, "
         f"and refuses {plain['refuses']}."
     )
-    steps = [(row["name"], step, *each) for row in rows for step, each in row["steps"].items()]
-    for (step, outcome), count in sorted(Counter(each[1:3] for each in steps).items()):
+    steps = [(row["name"], step, *ending) for row in rows for step, ending in row["steps"].items()]
+    for (step, outcome), count in sorted(Counter(entry[1:3] for entry in steps).items()):
         print(f"{count:6}  {step}: {outcome}")
-    for name, step, outcome, why in sorted(steps, key=lambda each: each[2]):
+    for name, step, outcome, why in sorted(steps, key=lambda entry: entry[2]):
         if outcome != "passes":
             print(f"\n{outcome}: {name}, {step}\n  {why}")
     return int(any(outcome == "neither" for _, _, outcome, _ in steps))
@@ -167,7 +179,8 @@ def report(rows: list[dict[str, Any]]) -> int:
 def main(folder: Path, given: argparse.Namespace) -> int:
     if not (folder / "complete").exists():
         write_cases(folder)
-    (journal := folder / "results.jsonl").touch()
+    journal = folder / "results.jsonl"
+    journal.touch()
     done = {row["name"]: row for row in map(json.loads, journal.read_text("utf-8").splitlines())}
     rows = []
     for case in chosen(folder, given.pattern, given.one_per_operator):

@@ -25,7 +25,8 @@ SAMPLE = wb.workload("sample:diffusion").path.with_suffix(".py")
 
 def savings(pipeline: str, **arguments: Any) -> None:
     result = wb.copies(pipeline=pipeline, **arguments)
-    plain, lean = result.strategy("run"), result.strategy("resident")
+    plain = result.strategy("run")
+    lean = result.strategy("resident")
     print(
         f"{result.model.name} {arguments.get('dims', '')} on {result.provider}, {result.evidence}: "
         f"bytes {plain.total_bytes:,} / {lean.total_bytes:,} = "
@@ -33,28 +34,28 @@ def savings(pipeline: str, **arguments: Any) -> None:
         f"{lean.copy_ms:.2f} ms = {plain.copy_ms / lean.copy_ms:.1f}×; whole pass "
         f"{lean.against_run.ratio:.2f} of plain; outputs match: {lean.matches_reference}"
     )
-    for each in (each for each in result.strategies if each.tokens):
-        pace = (
-            f"{each.tokens_per_second:.2f} tokens/s, the first after {each.first_token_ms:.0f} ms"
-        )
-        print(f"    {each.name:9}{pace}")
+    for strategy in result.strategies:
+        if not strategy.tokens:
+            continue
+        pace = f"{strategy.tokens_per_second:.2f} tokens/s"
+        print(f"    {strategy.name:9}{pace}, the first after {strategy.first_token_ms:.0f} ms")
 
 
 def by_hand(sessions: dict[str, Any], inputs: dict[str, Any]) -> Callable[[], Any]:
     import onnxruntime as ort
 
     encoder, denoiser, decoder = sessions.values()
-    batch, (encode, denoise, decode) = (
-        len(inputs["latent"]),
-        (s.io_binding() for s in sessions.values()),
-    )
+    batch = len(inputs["latent"])
+    encode, denoise, decode = (session.io_binding() for session in sessions.values())
 
     def allocate(*shape: int, dtype: type = np.float32) -> Any:
         return denoiser.create_ortvalue_from_shape_and_type(shape, dtype, "webgpu")
 
     given = {name: allocate(*a.shape, dtype=a.dtype.type) for name, a in inputs.items()}
-    spare, context = (allocate(batch, 32), allocate(1)), allocate(batch, 128)
-    images, result = allocate(batch, 1, 8, 8), np.empty((batch, 1, 8, 8), np.float32)
+    spare = (allocate(batch, 32), allocate(1))
+    context = allocate(batch, 128)
+    images = allocate(batch, 1, 8, 8)
+    result = np.empty((batch, 1, 8, 8), np.float32)
     on_host = ort.OrtValue.ortvalue_from_numpy(result)
     encode.bind_ortvalue_input("digits", given["digits"])
     encode.bind_ortvalue_output("context", context)
@@ -66,7 +67,8 @@ def by_hand(sessions: dict[str, Any], inputs: dict[str, Any]) -> Callable[[], An
         for name, array in inputs.items():
             given[name].update_inplace(array)
         encoder.run_with_iobinding(encode)
-        now, then = (given["latent"], given["time"]), spare
+        now = (given["latent"], given["time"])
+        then = spare
         for _ in range(30):
             denoise.bind_ortvalue_input("latent", now[0])
             denoise.bind_ortvalue_input("time", now[1])
@@ -101,9 +103,11 @@ def runner_and_memory() -> None:
     from workbench.worker.pipelines.transfer_log import TransferLog
 
     def resident(**parameters: int) -> tuple[Callable[[], Any], dict[str, Any]]:
-        models = {name: Model(name, "", each, "", True) for name, each in sessions.items()}
-        description, plain = PipelineFile(str(SAMPLE), parameters), PlainRun(models)
-        inputs, plain.log = description.inputs(0), TransferLog(1)
+        models = {name: Model(name, "", session, "", True) for name, session in sessions.items()}
+        description = PipelineFile(str(SAMPLE), parameters)
+        plain = PlainRun(models)
+        inputs = description.inputs(0)
+        plain.log = TransferLog(1)
         plain(PipelineFile(str(SAMPLE), {"steps": 1}), inputs)  # Buffers get their sizes.
         runner = ResidentRun(models, DeviceMemory(sessions["denoiser"], "webgpu", 0))
         return lambda: runner(description, inputs)["images"], inputs
@@ -119,7 +123,8 @@ def runner_and_memory() -> None:
             f"batch {batch}: runner over hand-written {versus.ratio:.3f} ({low:.3f} – {high:.3f})"
         )
 
-    sizes, loop = [], threading.Thread(target=resident(steps=10_000)[0])
+    sizes = []
+    loop = threading.Thread(target=resident(steps=10_000)[0])
     loop.start()
     while loop.is_alive():
         sizes.append(psutil.Process().memory_info().rss / 1e6)

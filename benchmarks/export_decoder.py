@@ -50,8 +50,10 @@ class Step(torch.nn.Module):
 
 def export(folder: Path) -> None:
     model = AutoModelForCausalLM.from_pretrained(NAME, attn_implementation="eager").eval()
-    config, tokenizer = model.config, AutoTokenizer.from_pretrained(NAME)
-    heads, width = config.n_head, config.n_embd // config.n_head
+    config = model.config
+    tokenizer = AutoTokenizer.from_pretrained(NAME)
+    heads = config.n_head
+    width = config.n_embd // config.n_head
     cache = [f"{layer}.{part}" for layer in range(config.n_layer) for part in ("key", "value")]
     prompts = [tokenizer(text).input_ids[:8] for text in PROMPTS]
     folder.mkdir(parents=True, exist_ok=True)

@@ -69,7 +69,7 @@ def select_trials(before: Path, trials: int, budget: float) -> None:
             for _ in range(trials)
         ]
         seconds = (time.monotonic() - start) / trials
-        ratios = [each.candidates[1].against_first.ratio for each in results]
+        ratios = [selection.candidates[1].against_first.ratio for selection in results]
         show(f"select, limit 5%, {name}, {seconds:.0f} s each", results, ratios)
 
 
@@ -87,7 +87,7 @@ def compare_trials(before: Path, trials: int) -> None:
                 wb.compare(earlier, later, max_regression=limit)
                 for earlier, later in zip(runs[:-1], later_runs, strict=True)
             ]
-            ratios = [each.pairs[0].ratio for each in results]
+            ratios = [comparison.pairs[0].ratio for comparison in results]
             show(f"compare, limit {limit}, {name}", results, ratios)
 
 

@@ -88,7 +88,8 @@ def cost(command: list[str], kind: str) -> tuple[float, bytes]:
         cpu = resource.getrusage(resource.RUSAGE_CHILDREN)
         return time.perf_counter() if kind == "wall" else cpu.ru_utime + cpu.ru_stime
 
-    start, printed = clock(), subprocess.run(command, capture_output=True, check=True).stdout
+    start = clock()
+    printed = subprocess.run(command, capture_output=True, check=True).stdout
     return clock() - start, printed
 
 
@@ -102,10 +103,10 @@ def answer(*words: str) -> dict:
 def measure(fault: str, model: str, rounds: int) -> None:
     body, kind = PROGRAMS[fault]
     with tempfile.TemporaryDirectory() as name:
-        script, recording, tuned = (f"{name}/{each}" for each in ("app.py", "rec", "tuned"))
+        script, recording, tuned = (f"{name}/{part}" for part in ("app.py", "rec", "tuned"))
         Path(script).write_text(HEAD + body)
         program = [sys.executable, script, model]
-        found = answer("watch", "--out", recording, "--", *program, "faulty")["findings"]
+        findings = answer("watch", "--out", recording, "--", *program, "faulty")["findings"]
         tuning = answer("tune", recording, "--out", tuned, "--provider", "cpu")
         starts = len(Path(f"{script}.starts").read_text().splitlines())
         ways = {
@@ -117,7 +118,7 @@ def measure(fault: str, model: str, rounds: int) -> None:
         runs = [{way: cost(ways[way], kind) for way in order} for order in orders]
 
     was, by_hand, ours = (median(run[way][0] for run in runs) for way in ways)
-    warnings = [finding["id"] for finding in found if finding["severity"] != "info"]
+    warnings = [finding["id"] for finding in findings if finding["severity"] != "info"]
     outputs = {printed for run in runs for _, printed in run.values()}
     estimate = tuning["speedup"]
     print(f"{fault}: watch warns of {warnings}; tune chose {tuning['steps']}")

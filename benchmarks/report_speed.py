@@ -53,7 +53,8 @@ def timed_report(python: str, home: Path, is_warm: bool) -> tuple[float, dict[st
     words = [word for name in PROVIDERS for word in ("--provider", name)]
     start = time.perf_counter()
     report = json.loads(workbench(python, home, "report", *words, "--out", "out", "--json"))
-    seconds, sections = time.perf_counter() - start, {}
+    seconds = time.perf_counter() - start
+    sections = {}
     for section in report["lessons"]:
         result = json.loads((home / "out" / f"{section['name']}.json").read_text("utf-8"))
         rows = (r for k in ("candidates", "variants", "strategies") for r in result.get(k, ()))
@@ -74,7 +75,8 @@ def main() -> None:
         pythons = {"release": old or install_release(scratch / "venv"), "now": sys.executable}
         for side, python in pythons.items():
             (scratch / side / "cache").mkdir(parents=True)
-            if (fetched := cache_root() / "providers").is_dir():
+            fetched = cache_root() / "providers"
+            if fetched.is_dir():
                 shutil.copytree(fetched, scratch / side / "cache" / "providers", symlinks=True)
             # Not timed: this fetches what is missing, and compiles and caches Python's modules.
             words = [word for name in PROVIDERS for word in ("--provider", name)]
@@ -89,7 +91,8 @@ def main() -> None:
             if sections["release"] != sections["now"]:
                 sys.exit(f"The sections differ:\n{sections['release']}\n{sections['now']}")
     ratios = [a / b for a, b in zip(times["release"], times["now"], strict=True)]
-    ratio, cache = statistics.median(ratios), "warm" if given.warm else "cold"
+    ratio = statistics.median(ratios)
+    cache = "warm" if given.warm else "cold"
     print(f"{ratio:.2f}x as fast ({min(ratios):.2f} to {max(ratios):.2f}), {cache} cache.")
     sys.exit(0 if ratio >= GOAL else f"The goal is {GOAL}x.")
 

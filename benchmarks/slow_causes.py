@@ -26,7 +26,8 @@ from workbench.results.text import number
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import slow_models
 
-ROUNDS, QUICK = 3, {"budget": 1}
+ROUNDS = 3
+QUICK = {"budget": 1}
 FLUSH = {"session.set_denormal_as_zero": "1"}
 PLAIN = """import json, statistics, sys, time, numpy, onnxruntime as ort
 model, entries, is_optimized, inputs = json.loads(sys.argv[1])
@@ -83,14 +84,17 @@ def compiled(model: Path, folder: Path) -> Side:
 
 def run_cases(folder: Path) -> Iterator[Case]:
     cnn = slow_models.cnn(folder / "cnn.onnx", channels=64, side=56, layers=6)
-    np.savez(real := folder / "calibration.npz", **wb.workload(cnn).feeds)
+    real = folder / "calibration.npz"
+    np.savez(real, **wb.workload(cnn).feeds)
     static = prepared(cnn, int8="static", calibration=real)
     dynamic = Side(slow_models.quantized_dynamically(cnn))
     yield Case("dynamic-quantized-conv", "6 convolutions", "static int8", dynamic, static)
 
-    onnx.save(onnx.load(wb.workload(MINILM).path), minilm := folder / "minilm.onnx")
+    minilm = folder / "minilm.onnx"
+    onnx.save(onnx.load(wb.workload(MINILM).path), minilm)
     half = convert_float_to_float16(onnx.load(minilm), keep_io_types=True)
-    onnx.save(half, fp16 := folder / "minilm.fp16.onnx")
+    fp16 = folder / "minilm.fp16.onnx"
+    onnx.save(half, fp16)
     yield Case("fp16-on-cpu", "MiniLM", "the fp32 model", Side(fp16), Side(minilm))
     int8 = prepared(minilm, int8="dynamic")
     yield Case("fp16-on-cpu", "MiniLM", "dynamic int8", Side(fp16), int8)
@@ -121,18 +125,24 @@ def start_up_cases(folder: Path) -> Iterator[Case]:
     install = [old, "-m", "pip", "install", "-q", "--no-compile", "onnxruntime==1.26.0"]
     subprocess.run(install, check=True, capture_output=True)
     forest = slow_models.forest(folder / "categorical.onnx", trees=100, mode="BRANCH_EQ")
-    name, before = "204,700 nodes, categorical, on 1.26", Side(forest, python=old)
+    name = "204,700 nodes, categorical, on 1.26"
+    before = Side(forest, python=old)
     yield Case("large-tree-ensemble", name, "upgrade", before, Side(forest), True)
 
 
 def row(case: Case, folder: Path) -> str:
-    before, after, inputs = case.before, case.after, None
+    before = case.before
+    after = case.after
+    inputs = None
     python = None if before.python == sys.executable else before.python
     budget = 5 if case.cause == "denormal-weights" else 1  # Only that cause is decided by timing.
     profile = wb.profile(before.model, "cpu", runs=10, python=python, budget=budget)
-    named = next((each.severity for each in profile.findings if each.id == case.cause), "no")
+    named = next(
+        (finding.severity for finding in profile.findings if finding.id == case.cause), "no"
+    )
     if not case.of_start_up:
-        np.savez(inputs := folder / "inputs.npz", **wb.workload(before.model).feeds)
+        inputs = folder / "inputs.npz"
+        np.savez(inputs, **wb.workload(before.model).feeds)
     pairs = [(before.ms(inputs), after.ms(inputs)) for _ in range(ROUNDS)]
     old, new = (statistics.median(side) for side in zip(*pairs, strict=True))
     ratios = sorted(first / second for first, second in pairs)

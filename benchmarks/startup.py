@@ -19,7 +19,8 @@ import workbench as wb
 from workbench.eps.qnn import PROVIDER as QNN
 from workbench.measure.experiment import Experiment
 
-ROUNDS, LARGE_BYTES = 11, 2_500_000_000
+ROUNDS = 11
+LARGE_BYTES = 2_500_000_000
 DIMS = {"batch_size": 1, "sequence_length": 16}
 PEER = """
 import ctypes, sys, time

@@ -18,7 +18,8 @@ from workbench.measure import statistics as method
 from workbench.measure.benchmark import benchmark
 from workbench.measure.experiment import Experiment
 
-SESSIONS, SECONDS = 7, 5
+SESSIONS = 7
+SECONDS = 5
 
 
 def tiny_model(folder: Path) -> Path:
@@ -36,7 +37,8 @@ class BareLoop:
         self.session = ort.InferenceSession(experiment.workload.path)
 
     def time(self, seconds: float, most: int) -> list[float]:
-        samples, deadline = [], time.perf_counter() + seconds
+        samples = []
+        deadline = time.perf_counter() + seconds
         while (start := time.perf_counter()) < deadline and len(samples) < most:
             self.session.run(None, self.feeds)
             samples.append((time.perf_counter() - start) * 1000)
@@ -49,7 +51,8 @@ class BareLoop:
 
 
 def compare(model: str | Path) -> None:
-    ours, bare = [], []
+    ours = []
+    bare = []
     for _ in range(SESSIONS):
         with Experiment(model, "cpu", wb.Settings()) as experiment:
             runner = experiment.verify(experiment.runner(experiment.cpu)).runner
@@ -68,5 +71,5 @@ def compare(model: str | Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for each in (tiny_model(Path(scratch)), "sample:encoder", "sample:refiner", MINILM):
-            compare(each)
+        for model in (tiny_model(Path(scratch)), "sample:encoder", "sample:refiner", MINILM):
+            compare(model)

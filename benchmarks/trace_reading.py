@@ -30,8 +30,10 @@ def record(folder: Path) -> Path:
     if not whole.exists():
         import onnxruntime as ort
 
-        work, options = wb.workload(MINILM), ort.SessionOptions()
-        options.enable_profiling, options.profile_file_prefix = True, str(folder / "raw")
+        work = wb.workload(MINILM)
+        options = ort.SessionOptions()
+        options.enable_profiling = True
+        options.profile_file_prefix = str(folder / "raw")
         session = ort.InferenceSession(work.path, options, providers=["CPUExecutionProvider"])
         for _ in range(6000):
             session.run(None, work.feeds)
@@ -48,12 +50,13 @@ def first_events(whole: Path, count: int) -> Path:
 
 def cost(*command: object) -> tuple[float, float]:
     """Seconds and peak megabytes."""
-    start, peak = time.perf_counter(), 0
+    start = time.perf_counter()
+    peak = 0
     process = psutil.Popen([sys.executable, *map(str, command)], stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with contextlib.suppress(psutil.Error):
             family = [process, *process.children()]
-            peak = max(peak, sum(each.memory_info().rss for each in family))
+            peak = max(peak, sum(member.memory_info().rss for member in family))
         time.sleep(0.03)
     assert process.returncode == 0
     return time.perf_counter() - start, peak / 1e6
@@ -67,7 +70,8 @@ def main(folder: Path) -> None:
     whole = record(folder)
     print(f"{whole.stat().st_size / 1e6:.0f} MB")
     for _ in range(ROUNDS):
-        (seconds, memory), (peer_seconds, peer_memory) = ours(whole), cost("-c", PEER, whole)
+        seconds, memory = ours(whole)
+        peer_seconds, peer_memory = cost("-c", PEER, whole)
         print(
             f"ours {seconds:.2f} s, {memory:.0f} MB; "
             f"peer {peer_seconds:.1f} s, {peer_memory:.0f} MB: "

@@ -23,7 +23,8 @@ import workbench as wb
 from workbench.measure import statistics
 from workbench.measure.benchmark import benchmark
 
-MIN_COSINE, TIMING_SECONDS = 0.97, 15
+MIN_COSINE = 0.97
+TIMING_SECONDS = 15
 OLIVE = """
 import json, sys, time, numpy as np
 from olive.data.config import DataComponentConfig, DataConfig
@@ -49,12 +50,14 @@ json.dump(found, open(out + ".json", "w"))
 def olive(python: str, work: Any, folder: Path) -> tuple[Any, float]:
     import onnxruntime as ort
 
-    np.savez(inputs := folder / "inputs.npz", **work.feeds)
+    inputs = folder / "inputs.npz"
+    np.savez(inputs, **work.feeds)
     environment = {**os.environ, "CI": "true", "OLIVE_DISABLE_TELEMETRY": "1"}
     command = [python, "-c", OLIVE, work.path, inputs, folder / "olive"]
     subprocess.run(command, env=environment, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    found, options = json.loads((folder / "olive.json").read_text()), ort.SessionOptions()
-    chosen = (found["settings"] or {}).get("session_options") or {}
+    olive_result = json.loads((folder / "olive.json").read_text())
+    options = ort.SessionOptions()
+    chosen = (olive_result["settings"] or {}).get("session_options") or {}
     kinds = {
         "execution_mode": ort.ExecutionMode,
         "graph_optimization_level": ort.GraphOptimizationLevel,
@@ -62,8 +65,9 @@ def olive(python: str, work: Any, folder: Path) -> tuple[Any, float]:
     for key, value in chosen.items():
         if value is not None and hasattr(options, key):
             setattr(options, key, kinds.get(key, int)(value))
-    print(f"  Olive chose {chosen} in {found['seconds']:.1f} s")
-    return ort.InferenceSession(work.path, options, ["CPUExecutionProvider"]), found["seconds"]
+    print(f"  Olive chose {chosen} in {olive_result['seconds']:.1f} s")
+    session = ort.InferenceSession(work.path, options, ["CPUExecutionProvider"])
+    return session, olive_result["seconds"]
 
 
 def compare(python: str, model: str, dims: dict[str, int], folder: Path) -> None:
@@ -98,7 +102,7 @@ def compare(python: str, model: str, dims: dict[str, int], folder: Path) -> None
 
 if __name__ == "__main__":
     models = {MINILM: {"batch_size": 1, "sequence_length": 128}} | {
-        each: {} for each in sys.argv[2:]
+        given: {} for given in sys.argv[2:]
     }
     for name, sizes in models.items():
         with tempfile.TemporaryDirectory() as scratch:

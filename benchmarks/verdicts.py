@@ -41,8 +41,8 @@ def trial(a: Path, b: Path, budget: float) -> tuple[str, float, float]:
         Experiment(b, "cpu", wb.Settings()) as second,
     ):
         sides = {
-            name: each.verify(each.runner(each.cpu)).runner
-            for name, each in (("a", first), ("b", second))
+            name: experiment.verify(experiment.runner(experiment.cpu)).runner
+            for name, experiment in (("a", first), ("b", second))
         }
         samples = benchmark(sides, budget)[0].samples
         peer = []
@@ -54,7 +54,8 @@ def trial(a: Path, b: Path, budget: float) -> tuple[str, float, float]:
 
 
 def main(trials: int, budget: float, folder: Path) -> None:
-    a, b = chain(20, folder / "a.onnx"), chain(22, folder / "b.onnx")
+    a = chain(20, folder / "a.onnx")
+    b = chain(22, folder / "b.onnx")
     twins = [wb.Candidate("cpu"), wb.Candidate("cpu")]
     winners = sum(wb.select(a, twins, budget=budget).winner is not None for _ in range(trials))
     print(f"A against A: a winner in {winners} of {trials}", flush=True)

@@ -78,7 +78,8 @@ def measure(python: Path, folder: Path, script: str, tool: str) -> list[float]:
 def main(python: Path, rounds: int) -> None:
     tools = ["nothing", "watch", "py-spy", "profiler"]
     with tempfile.TemporaryDirectory() as name:
-        folder, header = Path(name), '<ir_version: 9, opset_import: ["": 17]>'
+        folder = Path(name)
+        header = '<ir_version: 9, opset_import: ["": 17]>'
         model = parser.parse_model(header + "g (float[n, 4] x) => (float[n, 4] y) { y = Relu(x) }")
         (folder / "tiny.onnx").write_bytes(model.SerializeToString())
         print("A million calls of one tiny node:")
@@ -88,7 +89,8 @@ def main(python: Path, rounds: int) -> None:
                 f"  {tool:9} {us:5.1f} µs a call; memory grew {grown:.1f} MB after the first tenth"
             )
 
-        seconds, added = {tool: list[float]() for tool in tools}, []
+        seconds = {tool: list[float]() for tool in tools}
+        added = []
         for turn in range(rounds):
             for tool in tools[turn % 4 :] + tools[: turn % 4]:
                 whole, around = measure(python, folder, OCR, tool)

@@ -42,16 +42,21 @@ def compiled(speedup, **changes):
         first_result_ratio=Comparison(1 / speedup, None, "faster"),
         agreement=MATCH,
     )
-    own = {"variants": (source, faster), "best": "optimized", "evidence": "measured"}
-    return replace(result, provider="cpu", **own | changes)
+    fields = {"variants": (source, faster), "best": "optimized", "evidence": "measured"}
+    return replace(result, provider="cpu", **fields | changes)
 
 
 def prepared(**changes):
     first = replace(saved("prepare").steps[0], median_ms=4)
     faster = Comparison(0.25, None, "faster")
     step = replace(first, name="int8-static", lossy=True, cosine=0.995, against_first=faster)
-    own = {"steps": (first, step), "provider": "cpu", "evidence": "measured", "inputs_supplied": 0}
-    return replace(saved("prepare"), **own | changes)
+    fields = {
+        "steps": (first, step),
+        "provider": "cpu",
+        "evidence": "measured",
+        "inputs_supplied": 0,
+    }
+    return replace(saved("prepare"), **fields | changes)
 
 
 def summarized(results, folder, **asked):

@@ -7,21 +7,24 @@ from onnxruntime import quantization
 
 
 def _save(path, nodes, shapes, weights, element=TensorProto.FLOAT):
-    ends = [
-        [helper.make_tensor_value_info(n, element, s)] for n, s in zip("xy", shapes, strict=True)
-    ]
+    inputs = [helper.make_tensor_value_info("x", element, shapes[0])]
+    outputs = [helper.make_tensor_value_info("y", element, shapes[1])]
     tensors = [numpy_helper.from_array(value, name) for name, value in weights.items()]
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 3)]
-    graph = helper.make_graph(nodes, "slow", *ends, tensors)
+    graph = helper.make_graph(nodes, "slow", inputs, outputs, tensors)
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=9), path)
     return path
 
 
 def _layers(operator, count, shape, dtype, **attributes):
-    nodes, weights, random, last = [], {}, np.random.default_rng(0), "x"
+    nodes = []
+    weights = {}
+    random = np.random.default_rng(0)
+    last = "x"
     for n in range(count):
         weights[f"w{n}"] = random.normal(0, (2 / np.prod(shape[1:])) ** 0.5, shape).astype(dtype)
-        inputs, last = [last, f"w{n}"], "y" if n == count - 1 else f"r{n}"
+        inputs = [last, f"w{n}"]
+        last = "y" if n == count - 1 else f"r{n}"
         nodes.append(helper.make_node(operator, inputs, [f"t{n}"], f"layer{n}", **attributes))
         nodes.append(helper.make_node("Relu", [f"t{n}"], [last], f"relu{n}"))
     return nodes, weights
@@ -50,8 +53,10 @@ def denormal_scaling(path):
 
 
 def forest(path, trees, mode="BRANCH_LEQ", depth=10):
-    random, size = np.random.default_rng(0), 2 ** (depth + 1) - 1
-    node, tree = np.tile(np.arange(size), trees), np.repeat(np.arange(trees), size)
+    random = np.random.default_rng(0)
+    size = 2 ** (depth + 1) - 1
+    node = np.tile(np.arange(size), trees)
+    tree = np.repeat(np.arange(trees), size)
     is_leaf = node >= size // 2
     columns = {
         "nodes_treeids": tree,
@@ -74,26 +79,29 @@ def forest(path, trees, mode="BRANCH_LEQ", depth=10):
 
 
 def quantized_dynamically(path):
-    quantization.quantize_dynamic(path, target := path.with_suffix(".dynamic.onnx"))
+    target = path.with_suffix(".dynamic.onnx")
+    quantization.quantize_dynamic(path, target)
     return target
 
 
 def with_weights_as_inputs(path, ir=None):
     model = onnx.load(path)
-    for each in model.graph.initializer:
+    for weight in model.graph.initializer:
         model.graph.input.append(
-            helper.make_tensor_value_info(each.name, each.data_type, each.dims)
+            helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
         )
     model.ir_version = ir or model.ir_version
-    onnx.save(model, target := path.with_suffix(".listed.onnx"))
+    target = path.with_suffix(".listed.onnx")
+    onnx.save(model, target)
     return target
 
 
 def with_denormals(path, **saving):
     model = onnx.load(path)
-    for each in model.graph.initializer:
-        values = numpy_helper.to_array(each).copy()
+    for weight in model.graph.initializer:
+        values = numpy_helper.to_array(weight).copy()
         values.flat[::2] = 1e-40
-        each.CopyFrom(numpy_helper.from_array(values, each.name))
-    onnx.save(model, target := path.with_suffix(".denormal.onnx"), **saving)
+        weight.CopyFrom(numpy_helper.from_array(values, weight.name))
+    target = path.with_suffix(".denormal.onnx")
+    onnx.save(model, target, **saving)
     return target

@@ -16,6 +16,14 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = "\n".join(page.read_text("utf-8") for page in PAGES)
 
 
+def flags_of(option):
+    return [*option.opts, *option.secondary_opts]
+
+
+def anchor_of(heading):
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 def test_every_finding_is_in_the_manual():
     identifiers = set()
     for file in (ROOT / "workbench").rglob("*.py"):
@@ -28,16 +36,17 @@ def test_every_finding_is_in_the_manual():
             elif function == "clues.finding":
                 identifiers.update(word.value.value for word in node.keywords if word.arg == "id")
     assert len(identifiers) > 100
-    assert {each for each in identifiers if f"`{each}`" not in MANUAL} == set()
+    assert {name for name in identifiers if f"`{name}`" not in MANUAL} == set()
 
 
 def test_every_command_and_option_is_in_the_manual():
     reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
     for name, command in typer.main.get_command(make_app()).commands.items():
         assert f"`{name}" in reference
-        spellings = [[*each.opts, *each.secondary_opts] for each in command.params]
-        flags = [each for each in spellings if each[0].startswith("--")]
-        assert [each for each in flags if not any(flag in MANUAL for flag in each)] == []
+        for option in command.params:
+            flags = flags_of(option)
+            if flags[0].startswith("--"):
+                assert any(flag in MANUAL for flag in flags), flags
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -47,16 +56,13 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            slugs = {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
-            assert anchor in slugs
+            assert anchor in [anchor_of(heading) for heading in headings]
 
 
 @pytest.mark.parametrize("name", ["api", "errors"])
 def test_a_generated_page_is_current(name):
-    script, written = (
-        ROOT / "tools" / f"{name}.py",
-        (ROOT / "docs" / f"{name}.md").read_text("utf-8"),
-    )
+    script = ROOT / "tools" / f"{name}.py"
+    written = (ROOT / "docs" / f"{name}.md").read_text("utf-8")
     assert runpy.run_path(script)["page"]() == written, f"Run python tools/{name}.py"
 
 
@@ -72,14 +78,18 @@ def test_the_commands_shown_exist_and_take_their_options(page):
     commands = typer.main.get_command(make_app()).commands
     text = page.read_text("utf-8").replace("\\\n", " ")
     for name, rest in re.findall(r"^(?:\$ )?workbench (\w+)([^#\n]*)", text, re.MULTILINE):
-        known = {flag for each in commands[name].params for flag in each.opts + each.secondary_opts}
+        known = set()
+        for option in commands[name].params:
+            known.update(flags_of(option))
         assert set(re.findall(r" (--[\w-]+)", rest.partition(" -- ")[0])) <= known, name
 
 
 def test_every_example_shows_its_output():
     examples = list(runpy.run_path(ROOT / "tools" / "examples.py")["examples_of"](MANUAL))
     assert len(examples) > 10
-    assert [each.command for each in examples if each.span and not each.shown.strip()] == []
+    for example in examples:
+        if example.span:
+            assert example.shown.strip(), example.command
 
 
 def test_the_example_sweep_is_valid(tmp_path):

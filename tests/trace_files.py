@@ -19,7 +19,8 @@ def event(name, start, duration, thread=1, operator="Add", on="CPU", **more):
 
 def runs_of(runs, waiting=0):
     """Each run is a list of (name, duration) or (name, duration, arguments of `event`)."""
-    events, now = [], 0
+    events = []
+    now = 0
     for nodes in runs:
         start = now
         for name, duration, *more in nodes:

@@ -46,17 +46,21 @@ class Example:
 
     @property
     def words(self) -> list[str]:
+        """The command, as a shell would split it."""
         return shlex.split(self.command.replace("\\\n", " "))
 
     def mark(self, name: str) -> list[str]:
+        """Return each value that the comment above the block gives to that name."""
         return re.findall(rf"\b{name}=(\S+)", self.marks)
 
 
 def files_of(page: str) -> dict[str, str]:
+    """Return the content of each block that has a file's name as its title."""
     return {block["file"]: block["body"] for block in _BLOCK.finditer(page) if block["file"]}
 
 
 def examples_of(page: str) -> Iterator[Example]:
+    """Yield the commands of the blocks that are marked to be run, in order."""
     for block in _BLOCK.finditer(page):
         if not block["marks"]:
             continue
@@ -64,10 +68,10 @@ def examples_of(page: str) -> Iterator[Example]:
             yield from map(Example, block["body"].splitlines())
         else:
             commands = list(_COMMAND.finditer(page, *block.span("body")))
-            ends = [*(each.start() for each in commands[1:]), block.end("body")]
-            for each, end in zip(commands, ends, strict=True):
-                span = each.end(), end
-                yield Example(each[1], page[slice(*span)], span, block["marks"])
+            ends = [*(command.start() for command in commands[1:]), block.end("body")]
+            for command, end in zip(commands, ends, strict=True):
+                span = command.end(), end
+                yield Example(command[1], page[slice(*span)], span, block["marks"])
 
 
 class Shell:
@@ -90,12 +94,16 @@ class Shell:
     def run(self, words: list[str]) -> tuple[str, Result | None]:
         """What a terminal shows and, for a command of the workbench, its result."""
         program, *arguments = words
-        command = [sys.executable, *([] if program == "python" else ["-m", program]), *arguments]
+        if program == "python":
+            command = [sys.executable, *arguments]
+        else:
+            command = [sys.executable, "-m", program, *arguments]
         if program != "workbench":
             return self._output(command), None
         saved = self.folder / ".result.json"
         saved.write_text(self._output([*command, "--json"]), "utf-8")
-        result, screen = wb.load(saved), io.StringIO()
+        result = wb.load(saved)
+        screen = io.StringIO()
         Console(file=screen, width=WIDTH, highlight=False).print(result, crop=False)
         return screen.getvalue(), result
 
@@ -123,6 +131,7 @@ def shortened(output: str, example: Example) -> str:
 
 
 def draw(result: Result, view: str, file: Path) -> None:
+    """Save a view of the result as a picture."""
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
@@ -134,7 +143,9 @@ def draw(result: Result, view: str, file: Path) -> None:
 
 
 def refresh(file: Path) -> None:
-    page, outputs = file.read_text("utf-8"), {}
+    """Run the examples of a page, and write what they print into it."""
+    page = file.read_text("utf-8")
+    outputs = {}
     if not any(examples_of(page)):
         return
     with tempfile.TemporaryDirectory() as folder:
@@ -144,7 +155,8 @@ def refresh(file: Path) -> None:
             output, result = shell.run(example.words)
             if example.span:
                 outputs[example.span] = shortened(output.replace(folder + os.sep, ""), example)
-            for view, picture in (each.split(":") for each in example.mark("plot")):
+            for plot in example.mark("plot"):
+                view, picture = plot.split(":")
                 assert result is not None
                 draw(result, view, file.parent / picture)
     for (start, end), output in reversed(outputs.items()):
@@ -153,5 +165,5 @@ def refresh(file: Path) -> None:
 
 
 if __name__ == "__main__":
-    for each in [*map(Path, sys.argv[1:])] or sorted(DOCS.glob("*.md")):
-        refresh(each)
+    for file in [*map(Path, sys.argv[1:])] or sorted(DOCS.glob("*.md")):
+        refresh(file)

@@ -63,7 +63,9 @@ def build(folder):
         result = "0" if HARMLESS.search(name) else f'stand_in_lacks("{name}")'
         rest.append(f"int {name}() {{ return {result}; }}")
     (folder / "rest.c").write_text("\n".join(rest))
-    versions = (f"{name} {{ global: {own}; }};" for name, own in LIBRARIES.items() if own)
+    versions = (
+        f"{name} {{ global: {pattern}; }};" for name, pattern in LIBRARIES.items() if pattern
+    )
     (folder / "versions.map").write_text("\n".join(versions))
     _said("gcc", "-fPIC", "-c", "rest.c", cwd=folder)
     link = ["-shared", "-Wl,--version-script=versions.map", "-o", "lib/libstandin.so"]
@@ -99,7 +101,9 @@ class Log:
 
     def events(self):
         """Process, kind, bytes and device of each."""
-        lines = map(str.split, self.file.read_text().splitlines() if self.file.exists() else ())
+        if not self.file.exists():
+            return []
+        lines = map(str.split, self.file.read_text().splitlines())
         return [(int(pid), kind, int(size), int(device)) for pid, kind, size, device in lines]
 
     def counts(self):

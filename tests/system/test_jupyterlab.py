@@ -50,16 +50,19 @@ def press(area, name):
 
 
 def shot(page, name):
-    if folder := os.environ.get("WORKBENCH_SCREENSHOTS"):
+    folder = os.environ.get("WORKBENCH_SCREENSHOTS")
+    if folder:
         page.screenshot(path=f"{folder}/{name}.png")
 
 
 def measuring(lab):
     deadline = time.monotonic() + 60
-    while not (found := workers(lab[2].pid)):
+    while True:
+        started = workers(lab[2].pid)
+        if started:
+            return started
         assert time.monotonic() < deadline
         time.sleep(0.05)
-    return found
 
 
 def test_every_panel_runs_and_its_result_outlives_the_kernel(run_in_lab, lab, browser):
@@ -73,7 +76,8 @@ def test_every_panel_runs_and_its_result_outlives_the_kernel(run_in_lab, lab, br
     page = run_in_lab(*(f"{IMPORT}wb.panel({name!r}, {text})" for name, text in calls.items()))
     wait_until_idle(page)
     for index, name in enumerate(calls):
-        press(area := output(page, index), "Run")
+        area = output(page, index)
+        press(area, "Run")
         expect(area.locator(".wb-refusal, pre:has-text('wb.')").first).to_be_visible(timeout=3e5)
         assert f"wb.{name}(" in area.inner_text(), area.inner_text()
         expect(area.get_by_role("link", name=f"workbench-results/{name}.json")).to_be_visible()
@@ -89,9 +93,8 @@ def test_every_panel_runs_and_its_result_outlives_the_kernel(run_in_lab, lab, br
     shot(page, "reopened")
     assert "widget-view" not in json.dumps(cells(page))
     [notebook] = lab[0].glob("test_every_panel*.ipynb")
-    (exported := browser.new_page()).set_content(
-        HTMLExporter(template_name="basic").from_filename(str(notebook))[0]
-    )
+    exported = browser.new_page()
+    exported.set_content(HTMLExporter(template_name="basic").from_filename(str(notebook))[0])
     plots = exported.locator("img, .js-plotly-plot")
     expect(plots).to_have_count(len(calls))
     heights = plots.evaluate_all("all => all.map(each => each.clientHeight)")
@@ -136,7 +139,8 @@ def test_cancel_interrupt_and_running_the_cell_again_all_stop_it(run_in_lab, lab
     long = 'wb.panel("select", providers="cpu", dims="batch=4000", budget=600)'
     page = run_in_lab(IMPORT + long, 'wb.panel("inspect")')
     wait_until_idle(page)
-    area, other = output(page, 0), output(page, 1)
+    area = output(page, 0)
+    other = output(page, 1)
 
     def command(name):
         page.evaluate("jupyterapp.shell.currentWidget.content.activeCellIndex = 0")
@@ -170,12 +174,15 @@ def test_a_plot_that_no_browser_drew_is_in_nbconverts_html(run_in_lab, lab, brow
     hidden = nbformat.reads(page.evaluate("behind.content.model.toString()"), 4)
     saved = Path(__file__).parents[1] / "saved" / "format-1" / "select.json"
     sources = (f"{IMPORT}r = wb.load({str(saved)!r})\nr.plot()", "wb.panel(result=r)")
-    batch = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(each) for each in sources])
+    batch = nbformat.v4.new_notebook(
+        cells=[nbformat.v4.new_code_cell(source) for source in sources]
+    )
     nbclient.execute(batch, kernel_name="python3")
     assert nbformat.writes(batch).count("DecompressionStream") == 1
     for notebook, count in ((hidden, 1), (batch, 2)):
         text = HTMLExporter(template_name="basic").from_notebook_node(notebook)[0]
-        (exported := browser.new_page()).set_content(text)
+        exported = browser.new_page()
+        exported.set_content(text)
         assert len(assert_drawn(exported, count)) == count
 
 
@@ -186,7 +193,7 @@ def test_progress_shows_and_leaves_nothing_behind(run_in_lab):
     expect(output(page, 0)).to_contain_text("Counting")
     page.locator(".jp-Stdin-input").press("Enter")
     wait_until_idle(page)
-    shown = [each["data"] for each in cells(page)[0]["outputs"] if "data" in each]
+    shown = [item["data"] for item in cells(page)[0]["outputs"] if "data" in item]
     assert shown == [{"text/plain": ""}]
 
 
@@ -207,7 +214,7 @@ def test_the_graph_opens_in_netron_with_no_cookie_wall(run_in_lab, tmp_path):
 
 def test_the_lab_listens_on_loopback_and_wants_its_token(lab):
     _, address, server = lab
-    listening = {each.laddr.ip for each in server.net_connections() if each.status == "LISTEN"}
+    listening = {port.laddr.ip for port in server.net_connections() if port.status == "LISTEN"}
     assert listening and listening <= {"127.0.0.1", "::1"}
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with pytest.raises(urllib.error.HTTPError, match="403"):

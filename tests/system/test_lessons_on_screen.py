@@ -11,8 +11,9 @@ LESSONS = sorted(file.name for file in (ROOT / "notebooks").glob("*.ipynb"))
 def forget_earlier_run(file):
     """Or the committed execution counts would say that the lesson has already finished."""
     notebook = nbformat.read(file, 4)
-    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
-        cell.execution_count = None
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.execution_count = None
     nbformat.write(notebook, file)
 
 
@@ -43,8 +44,12 @@ def assert_viewer_lists_nodes(page):
 def test_a_lessons_plots_are_drawn_and_stay_drawn(name, open_in_lab, lab):
     forget_earlier_run(lab[0] / name)
     earlier = set(lab[0].rglob("*"))
-    check_on_screen(page := open_in_lab(name, budget=0.2))
+    page = open_in_lab(name, budget=0.2)
+    check_on_screen(page)
     if name.startswith("04"):
         assert_viewer_lists_nodes(page)
     written = {file.name for file in set(lab[0].rglob("*")) - earlier}
-    assert {"06": {"recipe.py"}, "09": {"watch.json"}}.get(name[:2], set()) <= written
+    if name.startswith("06"):
+        assert "recipe.py" in written
+    if name.startswith("09"):
+        assert "watch.json" in written

@@ -43,7 +43,7 @@ BRIGHTNESS = """() => [...document.querySelectorAll('.wb-plot :is(.xtick, .annot
 
 
 def section_of(plots):
-    outputs = [nbformat.v4.new_output("display_data", each._repr_mimebundle_()) for each in plots]
+    outputs = [nbformat.v4.new_output("display_data", plot._repr_mimebundle_()) for plot in plots]
     return nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("plot()", outputs=outputs)])
 
 
@@ -53,7 +53,7 @@ def folder(tmp_path_factory):
     kinds = ("doctor", "select", "compile", "copies", "profile", "prepare", "footprint", "watch")
     results = {kind: saved(kind) for kind in kinds} | {"tune": tuned(2)}
     shown = [*results.values(), saved("diverge")]
-    notebook = section_of(each.plot(view) for each in shown for view in each.views)
+    notebook = section_of(result.plot(view) for result in shown for view in result.views)
     nbformat.write(notebook, out / "select.ipynb")
     report = summarized(results, out)
     pages.write_report(out, report, results)
@@ -68,7 +68,8 @@ def folder(tmp_path_factory):
 
 
 def opened(browser, file):
-    page, errors = browser.new_page(), []
+    page = browser.new_page()
+    errors = []
     page.on("pageerror", lambda error: errors.append(str(error)))
     page.goto(file.as_uri())
     return page, errors
@@ -83,7 +84,8 @@ def test_no_text_is_cut_off_or_dim_on_a_desktop_or_a_phone(browser, folder, name
         page.wait_for_function(FITTED, timeout=3 * PATIENCE)
         with contextlib.suppress(PlaywrightTimeout):  # A flow's labels glide to their places.
             page.wait_for_function(f"!({FAULTS})().length", timeout=PATIENCE, polling=500)
-        assert not (faults := page.evaluate(FAULTS)), "\n".join(faults)
+        faults = page.evaluate(FAULTS)
+        assert not faults, "\n".join(faults)
         levels = page.evaluate(BRIGHTNESS)
         assert min(levels) > 200 if scheme == "dark" else max(levels) < 80
     assert_drawn(page)
@@ -91,13 +93,14 @@ def test_no_text_is_cut_off_or_dim_on_a_desktop_or_a_phone(browser, folder, name
 
 
 def test_axis_labels_stay_apart_for_any_spread_of_times(browser, tmp_path):
-    watch, plots = saved("watch"), []
-    [session, *_] = (each for each in watch.sessions if each.shapes)
+    watch = saved("watch")
+    plots = []
+    [session, *_] = (session for session in watch.sessions if session.shapes)
     for spread in (1, 1.05, 9, 11, 99, 101, 1e6):
         first = replace(session.shapes[0], input_bytes=4000, median_ms=0.3)
         last = replace(first, input_bytes=int(4000 * spread), median_ms=0.3 * spread)
         plots.append(replace(watch, sessions=(replace(session, shapes=(first, last)),)))
-    nbformat.write(section_of(each.plot("sizes") for each in plots), tmp_path / "select.ipynb")
+    nbformat.write(section_of(result.plot("sizes") for result in plots), tmp_path / "select.ipynb")
     results = {"select": saved("select")}
     pages.write_report(tmp_path, summarized(results, tmp_path), results)
     page, _ = opened(browser, tmp_path / "select.html")
@@ -108,7 +111,7 @@ def test_axis_labels_stay_apart_for_any_spread_of_times(browser, tmp_path):
     drawn = page.locator(".wb-plot .js-plotly-plot").all()
     assert len(drawn) == len(plots)
     for axis in (".xtick", ".ytick"):
-        assert min(each.locator(axis).count() for each in drawn) >= 2
+        assert min(plot.locator(axis).count() for plot in drawn) >= 2
 
 
 def test_the_first_screen_has_the_answer_and_prints_dark_on_white(browser, folder):
@@ -128,6 +131,7 @@ def test_a_comparison_keeps_long_names_apart_and_replaces_no_file_of_the_users(f
     page = (folder / "compare.html").read_text("utf-8")
     figure = json.loads(page.split('<script type="application/json">')[1].split("</script>")[0])
     assert len(set(figure["layout"]["yaxis"]["ticktext"])) == 2
-    (mine := tmp_path / "mine.html").write_text("mine")
+    mine = tmp_path / "mine.html"
+    mine.write_text("mine")
     with pytest.raises(wb.WorkbenchError, match="overwrite"):
         wb.compare(SAVED / "select.json", SAVED / "select.json", out=mine)

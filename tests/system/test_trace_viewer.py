@@ -49,7 +49,8 @@ def test_a_page_searches_sorts_zooms_and_describes_a_node(browser, tmp_path):
     nodes += [("copy", 385, {"operator": "MemcpyToHost"})]
     read(tmp_path, runs_of([nodes] * 200), html=tmp_path / "viewer.html")
     page, viewer = shown(browser, (tmp_path / "viewer.html").read_text("utf-8"))
-    names, view = viewer.locator("td.name"), viewer.locator("#view")
+    names = viewer.locator("td.name")
+    view = viewer.locator("#view")
     expect(viewer.locator("#parts")).to_contain_text("Copies (Memcpy nodes) 9.9%")
     viewer.get_by_text("Self time per run").last.click()
     expect(names.first).to_have_text("add0")

@@ -17,8 +17,10 @@ pytestmark = [pytest.mark.network, pytest.mark.openvino]
 def steps(tmp_path_factory):
     """By command or script: what the page shows, what it printed now, and its result."""
     spec = importlib.util.spec_from_file_location("examples", ROOT / "tools" / "examples.py")
-    spec.loader.exec_module(examples := importlib.util.module_from_spec(spec))
-    shell, done = examples.Shell(tmp_path_factory.mktemp("tutorial"), PAGE), {}
+    examples = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(examples)
+    shell = examples.Shell(tmp_path_factory.mktemp("tutorial"), PAGE)
+    done = {}
     for example in examples.examples_of(PAGE):
         name = example.words[1]
         budget = ["--budget", BUDGETS[name]] if name in BUDGETS else []
@@ -42,7 +44,7 @@ def test_inspect_describes_the_model_as_shown(steps):
 def test_both_providers_run_the_model_and_match_on_every_sentence(steps):
     shown, _, result = steps["select"]
     assert (result.inputs_supplied, result.inputs_checked) == (64, 64)
-    assert {each.provider: each.status for each in result.candidates} == {
+    assert {row.provider: row.status for row in result.candidates} == {
         "cpu": "ok",
         "openvino": "ok",
     }

@@ -48,7 +48,7 @@ def model(home):
 
 
 def test_the_installation_is_examined(cli, home):
-    states = {each["provider"]: each["status"] for each in cli.json("providers")["providers"]}
+    states = {state["provider"]: state["status"] for state in cli.json("providers")["providers"]}
     assert states["cpu"] == "ok"
     assert cli.json("doctor")["facts"]["import"] == "works"
     assert "pybind11_state" in json.dumps(cli.json("footprint"))
@@ -58,7 +58,8 @@ def test_a_model_is_inspected_converted_and_compared(cli, model, home):
     assert "MatMul" in cli("inspect", model).stdout
     cli.json("prepare", model, "--fp16", "--out", home / "moitié.onnx", *ON_CPU)
     assert "Tanh" in cli("diverge", model, home / "moitié.onnx", *ON_CPU).stdout
-    (saved := home / "choix.json").write_text(json.dumps(cli.json("select", model, *ON_CPU)))
+    saved = home / "choix.json"
+    saved.write_text(json.dumps(cli.json("select", model, *ON_CPU)))
     assert wb.load(saved).winner == "cpu"
     assert cli("compare", saved, saved, "--same-outputs").returncode == 0
 
@@ -66,7 +67,7 @@ def test_a_model_is_inspected_converted_and_compared(cli, model, home):
 def test_a_model_is_compiled_twice_into_one_folder(cli, model, home):
     for _ in range(2):
         result = cli.json("compile", model, "--out", home / "compilé", *ON_CPU)
-        assert not [each for each in result["findings"] if each["severity"] == "error"]
+        assert not [finding for finding in result["findings"] if finding["severity"] == "error"]
     # Which variant starts soonest differs between runs, so this may be an .onnx or an .ort file.
     exported = home / "compilé" / Path(result["exported"]).name
     assert wb.session(exported).get_providers() == ["CPUExecutionProvider"]
@@ -92,7 +93,8 @@ def test_a_program_is_watched_tuned_and_run(cli, home):
     command = program(home, "for _ in range(3): make().run(None, x())\nsys.exit(len(sys.argv) - 1)")
     cli.json("tune", home / "layer.onnx", "--out", "réglé", *ON_CPU)
     assert cli("watch", "--profile", "--out", "vu", "--", *command).returncode == 0
-    [session] = (recording := wb.load("vu")).sessions
+    recording = wb.load("vu")
+    [session] = recording.sessions
     assert session.model == str(home / "layer.onnx") and session.calls_by == {"run": 3}
     assert "recording-stopped" not in finding_ids(recording)
     assert cli("run", "réglé", "--", *command, "one word", "deux é").returncode == 2
@@ -173,7 +175,7 @@ subprocess.Popen(sleeper, stdout=subprocess.PIPE, cwd=os.environ["TEMP"]).stdout
         child.call(api.user_code.run_cell, code, {}, child.folder / "printed")
         family = psutil.Process(child.pid).children(recursive=True)
     assert len(family) >= 3  # the real Python, and its child behind another launcher
-    assert not any(each.is_running() for each in family) and not child.folder.exists()
+    assert not any(process.is_running() for process in family) and not child.folder.exists()
 
 
 def publish(folder, text):
@@ -205,14 +207,14 @@ def test_a_temporary_file_that_stays_open_is_no_error(tmp_path):
         held = (folder / "held").open("w")
         (folder / "free").touch()
     held.close()
-    assert [each.name for each in folder.iterdir()] == ["held"]
+    assert [file.name for file in folder.iterdir()] == ["held"]
 
 
 def test_remedies_are_written_for_powershell(home):
-    found = Installation(
+    installation = Installation(
         r"C:\Program Files\python.exe", "3.11", home, [], True, [], None, None, False
     )
-    command = in_turn(found.pip("install", shell_word("numpy<2")), shell_word("a$b"))
+    command = in_turn(installation.pip("install", shell_word("numpy<2")), shell_word("a$b"))
     assert (
         command == r"""& "C:\Program Files\python.exe" -m pip install "numpy<2"; 'a$b' """.strip()
     )

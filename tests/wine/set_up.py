@@ -44,7 +44,7 @@ def variables(home):
         "WINEPREFIX": str(home / "prefix"),
         "WINEDEBUG": "-all",
         "WINEDLLOVERRIDES": f"mscoree,mshtml=;{RUNTIMES}=n,b;winedbg.exe=d",
-        "WINEPATH": ";".join(as_windows(home / each) for each in ("py", "py/Library/bin")),
+        "WINEPATH": ";".join(as_windows(home / part) for part in ("py", "py/Library/bin")),
         "LC_ALL": "C.UTF-8",  # for file names with accents; the code page stays 1252
         "ORT_DISABLE_TELEMETRY": "1",
     }
@@ -57,7 +57,7 @@ async def install_python(folder, scratch):
         [f"python={PYTHON}"],
         platforms=[windows, "noarch"],
     )
-    wanted = [each for each in records if each.subdir != "noarch"]
+    wanted = [record for record in records if record.subdir != "noarch"]
     await rattler.install(wanted, folder, scratch, platform=windows, show_progress=False)
 
 
@@ -78,7 +78,8 @@ def start_wine(home, scratch):
     # Extensions written in Rust import a function that Wine 8 has only under an older name.
     library = home / "prefix/drive_c/windows/system32/bcryptprimitives.dll"
     if not library.exists():
-        exports, empty = scratch / "forward.def", scratch / "empty.o"
+        exports = scratch / "forward.def"
+        empty = scratch / "empty.o"
         exports.write_text(
             "LIBRARY bcryptprimitives\nEXPORTS\nProcessPrng = advapi32.SystemFunction036\n"
         )
