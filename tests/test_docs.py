@@ -67,7 +67,7 @@ def test_a_generated_page_is_current(name):
 
 
 def test_the_index_of_commands_is_current():
-    written = (ROOT / "workbench" / "commands.toml").read_text("utf-8")
+    written = (ROOT / "workbench" / "commands.json").read_text("utf-8")
     assert runpy.run_path(ROOT / "tools" / "api.py")["index"]() == written, (
         "Run python tools/api.py"
     )

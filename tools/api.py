@@ -1,6 +1,7 @@
 """Write what comes from the public functions' signatures and docstrings: `python tools/api.py`.
 
-That is docs/api.md, and workbench/commands.toml, from which remedies are worded.
+That is docs/api.md, and workbench/commands.json. Remedies and `--help` read that file, so that
+they need to import no command.
 """
 
 import inspect
@@ -21,7 +22,7 @@ from workbench.results.base import Result
 from workbench.results.saved import KINDS
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
-INDEX = Path(__file__).parents[1] / "workbench" / "commands.toml"
+INDEX = Path(__file__).parents[1] / "workbench" / "commands.json"
 _INTRODUCTION = """\
 <!-- Written by `python tools/api.py`. To change this page, edit the docstrings. -->
 
@@ -41,9 +42,6 @@ result.save("select.json")
 
 An argument is shown with its flag, and described as `--help` describes that. Where it names one \
 provider, file or library and the flag can be repeated, it also takes a list."""
-_INDEX_HEADING = """\
-# Written by `python tools/api.py`. To change this file, edit the signatures and the docstrings.
-# Each flag has its keyword in Python, what follows it, and its label in a panel."""
 _RESULT_MEMBERS = "headline context table tables views plot save save_csv shareable to_json"
 _SECTION = re.compile(r"^(Args|Attributes|Returns|Raises):\n((?:    .*\n?)+)", re.MULTILINE)
 _ENTRY = re.compile(r"^(\S+): (.*(?:\n .*)*)", re.MULTILINE)
@@ -144,31 +142,22 @@ def page() -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _toml(value: str | list[str]) -> str:
-    return json.dumps(value, ensure_ascii=False)  # TOML writes these as JSON does.
-
-
-def _takes(option: Option) -> str:
-    if option.is_switch:
-        return "nothing"
-    if "=" in option.form:
-        return "pairs"
-    return "value"
+def _option_line(option: Option) -> str:
+    if not isinstance(option.default, str | bool):  # The command line shows no other default.
+        option = option._replace(default=None)
+    return "    " + json.dumps(option._asdict(), ensure_ascii=False)
 
 
 def index() -> str:
-    """Return the text of workbench/commands.toml."""
-    lines = [_INDEX_HEADING]
+    """Return the text of workbench/commands.json, with one line for each option."""
+    commands = []
     for command, function_name in COMMANDS.items():
         function = getattr(wb, function_name)
-        lines.append(f"\n[{command}]")
-        lines.append(f"function = {_toml(function_name)}")
-        lines.append(f"summary = {_toml(summary_of(function))}")
-        lines.append(f"[{command}.flags]")
-        for option in options_of(function).values():
-            for flag in option.flags:
-                lines.append(f"{flag} = {_toml([option.name, _takes(option), option.label])}")
-    return "\n".join(lines) + "\n"
+        summary = json.dumps(summary_of(function), ensure_ascii=False)
+        options = ",\n".join(map(_option_line, options_of(function).values()))
+        start = f'  "{command}": {{"function": "{function_name}", "summary": {summary}'
+        commands.append(f'{start}, "options": [\n{options}\n  ]}}')
+    return "{\n" + ",\n".join(commands) + "\n}\n"
 
 
 if __name__ == "__main__":

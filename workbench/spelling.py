@@ -1,6 +1,6 @@
 """Spell a flag or a command of the command line as Python spells it.
 
-What it knows about them comes from commands.toml, which `python tools/api.py` writes from the
+What it knows about them comes from commands.json, which `python tools/api.py` writes from the
 public functions. So wording a remedy imports no command.
 """
 
@@ -9,6 +9,10 @@ import re
 import shlex
 from collections.abc import Callable
 from typing import Literal, NamedTuple
+
+from workbench.options import Option
+
+_Takes = Literal["nothing", "value", "pairs"]
 
 _RESULT_METHODS = {"--json": "result.to_json()", "--csv": "result.save_csv(DIR)"}
 # Any other function, called with nothing, would measure a sample or refuse.
@@ -22,15 +26,16 @@ class IndexedFlag(NamedTuple):
     """What a flag is called in Python and in a panel, and what follows it."""
 
     keyword: str
-    takes: Literal["nothing", "value", "pairs"]
+    takes: _Takes
     label: str
 
 
 class IndexedCommand(NamedTuple):
-    """A command's function, the first line of its help, and its flags."""
+    """A command's function, the first line of its help, its options, and their flags."""
 
     function: str
     summary: str
+    options: list[Option]
     flags: dict[str, IndexedFlag]
 
 
@@ -38,15 +43,27 @@ class IndexedCommand(NamedTuple):
 def command_index() -> dict[str, IndexedCommand]:
     """Return every command by its name, without importing any."""
     # `workbench run` imports this module, and its program would wait for these.
-    import tomllib
+    import json
     from pathlib import Path
 
-    text = Path(__file__).with_name("commands.toml").read_text(encoding="utf-8")
+    saved = json.loads(Path(__file__).with_name("commands.json").read_bytes())
     commands = {}
-    for name, table in tomllib.loads(text).items():
-        flags = {flag: IndexedFlag(*facts) for flag, facts in table["flags"].items()}
-        commands[name] = IndexedCommand(table["function"], table["summary"], flags)
+    for name, command in saved.items():
+        options = [Option(**fields) for fields in command["options"]]
+        flags = {}
+        for option in options:
+            for flag in option.flags:
+                flags[flag] = IndexedFlag(option.name, _takes(option), option.label)
+        commands[name] = IndexedCommand(command["function"], command["summary"], options, flags)
     return commands
+
+
+def _takes(option: Option) -> _Takes:
+    if option.is_switch:
+        return "nothing"
+    if "=" in option.form:
+        return "pairs"
+    return "value"
 
 
 def find_flag(flag: str, command: str = "") -> IndexedFlag | None:

@@ -119,15 +119,24 @@ def imported_by(*words):
     return set(done.stdout.splitlines()[-1].split())
 
 
-def test_help_imports_no_command_and_nothing_slow():
-    imported = imported_by("--help")
+@pytest.mark.parametrize("command", [[], ["select"], ["report"]])
+def test_help_imports_no_command_and_nothing_slow(command):
+    imported = imported_by(*command, "--help")
     assert "typer" in imported
     assert not imported & {"workbench.commands", "workbench.batch"}
     assert not imported & {"numpy", "onnx", "plotly", "nbformat", "pandas"}
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_help_from_the_index_is_that_of_the_function(name):
+    from_index = CliRunner().invoke(make_app([name], only_for_help=True), [name, "--help"])
+    from_function = CliRunner().invoke(make_app([name]), [name, "--help"])
+    assert from_index.exit_code == 0
+    assert from_index.output == from_function.output
+
+
 def test_a_command_imports_no_other():
-    imported = imported_by("explain", "--help")
+    imported = imported_by("explain", "--json", "--help")
     assert "workbench.commands.explain.run" in imported
     assert not imported & {"workbench.commands.select", "workbench.batch"}
 

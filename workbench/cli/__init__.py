@@ -43,7 +43,8 @@ def _run(words: list[str]) -> None:
     _skip_parser_of_iris()
     # No option before the command takes a value, so the first other word is the command.
     plain_words = [word for word in words if not word.startswith("-")]
-    app = make_app(loaded=plain_words[:1])
+    asks_for_help = words[1:] in (["--help"], ["-h"])
+    app = make_app(loaded=plain_words[:1], only_for_help=asks_for_help)
     try:
         app(prog_name="workbench")
     except SystemExit as leaving:

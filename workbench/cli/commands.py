@@ -1,7 +1,7 @@
 """One command for each public function, with the options that the function declares."""
 
 import sys
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from typing import Annotated, Any
 
 import typer
@@ -10,7 +10,7 @@ import workbench as wb
 from workbench.cli import programs
 from workbench.cli.outcome import NOTEBOOK_FAILED, gate_status, show
 from workbench.cli.parameters import CSV, JSON, JSON_OF_WATCH, OnceEach, parameters_of, taking
-from workbench.options import summary_of
+from workbench.options import Option, options_of, summary_of
 from workbench.spelling import command_index
 
 # Each command with its function, in the order of `workbench --help`.
@@ -40,10 +40,11 @@ COMMANDS = {
 _WRITE_CSV = ("compare", "profile", "trace")
 
 
-def make_app(loaded: Container[str] = COMMANDS) -> typer.Typer:
+def make_app(loaded: Container[str] = COMMANDS, *, only_for_help: bool = False) -> typer.Typer:
     """Build the command line.
 
     Only the commands in `loaded` are imported and can be run. The others are just listed.
+    Help needs no import at all, since the index of commands holds it.
     """
     app = typer.Typer(
         add_completion=False,
@@ -54,10 +55,14 @@ def make_app(loaded: Container[str] = COMMANDS) -> typer.Typer:
     )
     app.callback()(_about)
     for name in COMMANDS:
-        if name in loaded:
-            _add_command(app, name)
+        indexed = command_index()[name]
+        if name not in loaded:
+            app.command(name, help=indexed.summary)(lambda: None)
+        elif only_for_help:
+            _add_command(app, name, indexed.summary, indexed.options)
         else:
-            app.command(name, help=command_index()[name].summary)(lambda: None)
+            function = getattr(wb, COMMANDS[name])
+            _add_command(app, name, summary_of(function), options_of(function).values())
     return app
 
 
@@ -76,10 +81,8 @@ def _about(version: Annotated[bool, _VERSION] = False) -> None:
     """Measure a model on ONNX Runtime: providers, start-up, copies and traces."""
 
 
-def _add_command(app: typer.Typer, name: str) -> None:
-    function = getattr(wb, COMMANDS[name])
-    summary = summary_of(function)
-    parameters = parameters_of(function)
+def _add_command(app: typer.Typer, name: str, summary: str, options: Iterable[Option]) -> None:
+    parameters = parameters_of(options)
     if name == "lab":
         passing_on = {"allow_extra_args": True, "ignore_unknown_options": True}
         app.command(name, help=summary, context_settings=passing_on)(_lab)

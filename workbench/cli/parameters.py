@@ -1,6 +1,6 @@
 """Turn the options of a public function into the parameters that typer reads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from inspect import Parameter, Signature
 from typing import Annotated, Any
 
@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperCommand
 
 from workbench.errors import WorkbenchError
-from workbench.options import Option, options_of
+from workbench.options import Option
 
 _ABOUT_CHECKS = "Exit 1 if it fails, and 4 if that cannot be decided."
 
@@ -33,10 +33,10 @@ CSV = _parameter(
 )
 
 
-def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
-    """Return the positional arguments and the flags of that function's command."""
+def parameters_of(options: Iterable[Option]) -> list[Parameter]:
+    """Return the positional arguments and the flags of a command with these options."""
     parameters = []
-    for option in options_of(function).values():
+    for option in options:
         if option.is_positional or option.flag:
             declaration = _declaration(option)
             parameters.append(_parameter(option.name, _kind(option), declaration, _default(option)))
