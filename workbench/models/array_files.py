@@ -16,11 +16,13 @@ from workbench.files import PathLike, absolute
 from workbench.results.text import dimensions, size
 from workbench.worker.arrays import Array
 
-MAX_UNPACKED_BYTES = 8 * 10**9
+MAX_UNPACKED_BYTES = 8 * 10**9  # A small .npz file can unpack to far more than the memory.
 HOW_TO_SAVE = "Save the inputs with `numpy.savez(file, input_name=array, …)`, as plain arrays."
 UNNAMED = "arr_0"  # numpy's name for an array that was saved without one
 _COPIES = 4  # as read, converted, rearranged, and in the worker
-_LARGE_BYTES = 10**8
+_LARGE_BYTES = 10**8  # Smaller inputs are not worth the import that asks how much memory is free.
+_HEAD_BYTES = 200  # enough to recognise each format below
+_ENCRYPTED = 1  # a bit in the flags of a zip archive's member
 _SMALLER = "Save the inputs of one run in each file, and give `--inputs` their folder."
 _AGAIN = "Save or copy it again."
 _TORCH = (
@@ -44,12 +46,13 @@ _BY_START: dict[bytes | tuple[bytes, ...], tuple[str, str]] = {
 
 
 def read_arrays(inputs: PathLike) -> dict[str, Array]:
+    """Return the arrays of a file by name. That of an .npy file is called `UNNAMED`."""
     path = absolute(inputs)
     if os.path.isdir(path):  # noqa: PTH112 (pathlib raises on a name that is too long)
         raise WorkbenchError(f"{path} is a folder.", "Give one .npz file here.")
     try:
         with path.open("rb") as file:
-            head = file.read(200)
+            head = file.read(_HEAD_BYTES)
             if head.startswith(npy.MAGIC_PREFIX):
                 return {UNNAMED: _read_npy(path, file, path.stat().st_size)}
             if head.startswith(b"PK"):
@@ -66,6 +69,7 @@ def read_arrays(inputs: PathLike) -> dict[str, Array]:
 
 
 def _other_format(head: bytes) -> tuple[str, str]:
+    """Return what a file that starts with these bytes is, and the remedy."""
     if not head:
         return "empty", _AGAIN
     if head[8:10] == b'{"' and b"\0" in head[:8]:
@@ -73,40 +77,44 @@ def _other_format(head: bytes) -> tuple[str, str]:
     for start, answer in _BY_START.items():
         if head.startswith(start):
             return answer
-    is_text = not any(byte < 9 for byte in head)
-    return "text" if is_text else "in another format", HOW_TO_SAVE
+    if min(head) >= ord("\t"):  # Text has no control character below the tab.
+        return "text", HOW_TO_SAVE
+    return "in another format", HOW_TO_SAVE
 
 
 def _read_npz(path: Path, file: IO[bytes]) -> dict[str, Array]:
     with zipfile.ZipFile(file) as archive:
         members = archive.infolist()
-        if any(each.filename.endswith("data.pkl") for each in members):
-            raise WorkbenchError(f"{path} is {_TORCH[0]}.", _TORCH[1])
-        _check_size(path, sum(each.file_size for each in members), "its arrays")
+        if any(member.filename.endswith("data.pkl") for member in members):
+            what, remedy = _TORCH
+            raise WorkbenchError(f"{path} is {what}.", remedy)
+        _check_size(path, sum(member.file_size for member in members), "its arrays")
         arrays: dict[str, Array] = {}
-        for each in members:
-            name = each.filename.removesuffix(".npy")
-            if name == each.filename or each.flag_bits & 1:  # That bit marks encryption.
-                cause = f"{path} is a zip archive, and '{each.filename}' in it is no plain array."
+        for member in members:
+            if not member.filename.endswith(".npy") or member.flag_bits & _ENCRYPTED:
+                cause = f"{path} is a zip archive, and '{member.filename}' in it is no plain array."
                 raise WorkbenchError(cause, "Unpack it, and give the folder.")
+            name = member.filename.removesuffix(".npy")
             if name in arrays:
                 raise WorkbenchError(f"{path} has two arrays named '{name}'.", HOW_TO_SAVE)
-            with archive.open(each) as member:
-                arrays[name] = _read_npy(path, member, each.file_size)
+            with archive.open(member) as content:
+                arrays[name] = _read_npy(path, content, member.file_size)
         return arrays
 
 
 def _read_npy(path: Path, file: Any, length: int) -> Array:
     file.seek(0)
-    is_first_version = npy.read_magic(file) == (1, 0)
-    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
+    if npy.read_magic(file) == (1, 0):
+        shape, _, dtype = npy.read_array_header_1_0(file)
+    else:
+        shape, _, dtype = npy.read_array_header_2_0(file)
     if dtype.hasobject:
         raise WorkbenchError(
             f"{path} holds Python objects. Pickled objects are never loaded.",
             f"{HOW_TO_SAVE} Convert text with `array.astype(str)`, and write a dict as `**feeds`.",
         )
-    needed, present = math.prod(shape) * dtype.itemsize, length - file.tell()
+    needed = math.prod(shape) * dtype.itemsize
+    present = length - file.tell()
     if present < needed:
         cause = f"{path} is cut short: an array has {present:,} of its {needed:,} bytes."
         raise WorkbenchError(cause, _AGAIN)
@@ -126,7 +134,8 @@ def _check_size(path: Path, needed: int, what: str) -> None:
     if needed > _LARGE_BYTES:
         import psutil
 
-        if needed * _COPIES > (free := psutil.virtual_memory().available):
+        free = psutil.virtual_memory().available
+        if needed * _COPIES > free:
             cause = (
                 f"{start}. Checking a model on it takes about {size(needed * _COPIES)} of memory, "
                 f"and {size(free)} is free."

@@ -11,8 +11,12 @@ from workbench.results.records import Record
 
 BinaryState = Literal["embedded", "present", "missing", "borrowed", "outside the folder", "a link"]
 
+_LONGEST_TEXT = 1000  # An attribute that should be a name may hold a whole binary.
+
 
 class Context(Record, frozen=True, kw_only=True):
+    """What one EPContext node says of its compiled partition, and where its binary is."""
+
     partition: str
     made_by: str
     sdk_version: str
@@ -24,17 +28,22 @@ class Context(Record, frozen=True, kw_only=True):
 
 
 def read_context(node: onnx.NodeProto, folder: Path) -> Context:
-    attributes = {each.name: each for each in node.attribute}
+    """Describe an EPContext node of a model that lies in `folder`."""
+    attributes = {attribute.name: attribute for attribute in node.attribute}
+
+    def content(name: str) -> bytes:
+        return attributes[name].s if name in attributes else b""
 
     def text(name: str) -> str:
-        return attributes[name].s[:1000].decode(errors="replace") if name in attributes else ""
+        return content(name)[:_LONGEST_TEXT].decode(errors="replace")
 
     binary: BinaryState
     file = None
     if not int_attribute(node, "main_context", 1):
-        binary, length = "borrowed", None
+        binary = "borrowed"
+        length = None
     elif int_attribute(node, "embed_mode", 1):
-        length = len(attributes["ep_cache_context"].s) if "ep_cache_context" in attributes else 0
+        length = len(content("ep_cache_context"))
         binary = "embedded" if length else "missing"
     else:
         file = text("ep_cache_context")
@@ -52,14 +61,20 @@ def read_context(node: onnx.NodeProto, folder: Path) -> Context:
 
 
 def _look_for(name: str, folder: Path) -> tuple[BinaryState, int | None]:
-    """The model's author chose the name, so neither it nor a link may lead out of the folder."""
+    """Return the state and the size of a binary.
+
+    The model's author chose the name, so neither it nor a link may lead out of the folder.
+    """
     if leaves_folder(name):
         return "outside the folder", None
     place = folder
     try:
         for part in PureWindowsPath(name).parts:
-            if (place := place / part).is_symlink():
+            place = place / part
+            if place.is_symlink():
                 return "a link", None
-        return ("present", place.stat().st_size) if place.is_file() else ("missing", None)
+        if place.is_file():
+            return "present", place.stat().st_size
+        return "missing", None
     except OSError:
         return "missing", None

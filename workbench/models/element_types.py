@@ -13,26 +13,32 @@ _NARROW = ("bfloat", "float8", "float6e", "float4", "int4", "uint4", "int2", "ui
 
 
 def is_narrow(info: TensorInfo) -> bool:
-    """Of a type that numpy lacks. The worker packs such values just before a run."""
+    """Say whether numpy lacks this type. The worker packs such values just before a run."""
     return info.type_name.startswith(_NARROW)
 
 
 def numpy_type(info: TensorInfo) -> np.dtype[Any]:
+    """Return the type of the arrays that hold this input's values, or raise if there is none."""
     if info.container == "tensor" and is_narrow(info):
-        wide = {"i": np.int8, "u": np.uint8}.get(info.type_name[0], np.float32)
-        return np.dtype(wide)
-    is_known = info.container in ("tensor", "sequence", "optional") and info.element_type
-    if not is_known or is_narrow(info) or info.type_name.startswith("type "):
-        kind = f"{info.container} of {info.type_name}" if is_known else info.container
-        raise WorkbenchError(
-            f"Input '{info.name}' is of type {kind}, which the workbench cannot feed.",
-            "Export the model with tensors as inputs.",
-        )
-    return np.dtype(helper.tensor_dtype_to_np_dtype(info.element_type))
+        if info.type_name.startswith("int"):
+            return np.dtype(np.int8)
+        if info.type_name.startswith("uint"):
+            return np.dtype(np.uint8)
+        return np.dtype(np.float32)
+    if info.container not in ("tensor", "sequence", "optional") or not info.element_type:
+        kind = info.container
+    elif is_narrow(info) or info.type_name.startswith("type "):
+        kind = f"{info.container} of {info.type_name}"
+    else:
+        return np.dtype(helper.tensor_dtype_to_np_dtype(info.element_type))
+    raise WorkbenchError(
+        f"Input '{info.name}' is of type {kind}, which the workbench cannot feed.",
+        "Export the model with tensors as inputs.",
+    )
 
 
 def rounded(info: TensorInfo, array: Array) -> Array:
-    """A copy with the nearest values of the input's type."""
+    """Return a copy with the nearest values that the input's type has."""
     dtype = numpy_type(info)
     with np.errstate(all="ignore"):
         if is_narrow(info):
@@ -49,22 +55,27 @@ def _exact_type(info: TensorInfo) -> np.dtype[Any]:
 
 
 def converted(info: TensorInfo, values: Any) -> Array:
-    """The values in the type that the model declares, if that loses nothing but precision."""
-    wanted, array = numpy_type(info), _as_array(info, values)
-    if array.dtype.kind in ("OUS" if wanted.kind == "O" else "fiub"):
+    """Return the values in the declared type. Raise if that would lose more than precision."""
+    wanted = numpy_type(info)
+    array = _as_array(info, values)
+    convertible_kinds = "OUS" if wanted.kind == "O" else "fiub"  # text, or numbers
+    if array.dtype.kind in convertible_kinds:
         result = rounded(info, array)
-        if wanted.kind == "f":
-            if np.array_equal(np.isfinite(result), np.isfinite(array)):
-                return result
-        elif wanted.kind == "O":
-            if all(isinstance(each, str | bytes) for each in result.flat):
-                return result
-        elif np.array_equal(result, array):
+        if _keeps_values(array, result):
             return result
+    advised = wanted if is_narrow(info) else info.type_name
     raise WorkbenchError(
         f"Input '{info.name}' is {info.type_name}, and the given {array.dtype} values do not fit.",
-        f"Save that array as {wanted if is_narrow(info) else info.type_name}.",
+        f"Save that array as {advised}.",
     )
+
+
+def _keeps_values(given: Array, result: Array) -> bool:
+    if result.dtype.kind == "f":
+        return np.array_equal(np.isfinite(result), np.isfinite(given))
+    if result.dtype.kind == "O":
+        return all(isinstance(item, str | bytes) for item in result.flat)
+    return np.array_equal(result, given)
 
 
 def _as_array(info: TensorInfo, values: Any) -> Array:
@@ -95,11 +106,12 @@ def _as_array(info: TensorInfo, values: Any) -> Array:
 
 
 def check_numpy_types(graph: Graph, command: str) -> None:
-    """For a command whose result is code that calls `session.run` with numpy arrays."""
-    for info in filter(is_narrow, (*graph.inputs, *graph.outputs)):
-        raise WorkbenchError(
-            f"'{info.name}' is {info.type_name}, which numpy lacks, and `{command}` passes numpy "
-            "arrays to and from the model.",
-            "Export the model with a Cast to float32 there. `workbench select` and "
-            "`workbench profile` take the model as it is.",
-        )
+    """Refuse a type that numpy lacks, for a command that calls `session.run` with numpy arrays."""
+    for info in (*graph.inputs, *graph.outputs):
+        if is_narrow(info):
+            raise WorkbenchError(
+                f"'{info.name}' is {info.type_name}, which numpy lacks, and `{command}` passes "
+                "numpy arrays to and from the model.",
+                "Export the model with a Cast to float32 there. `workbench select` and "
+                "`workbench profile` take the model as it is.",
+            )

@@ -17,13 +17,18 @@ from workbench.models.graph import Graph, read_graph
 _FOLDER = "hub-models"
 # Long enough for a project, after which a model that left the hub's cache frees its space too.
 _KEPT_DAYS = 30
+_SECONDS_IN_A_DAY = 86_400
 
 
 def in_one_folder(graph: Graph) -> Graph:
-    """That graph if ONNX Runtime accepts it where it is, or else the same one in our cache."""
+    """Return the graph if ONNX Runtime accepts it where it is, or else a copy in our cache."""
     real_files = {file: file.resolve() for file in graph.files}
     homes = [graph.path.parent.resolve(), real_files[graph.path].parent]
-    if all(any(map(real.is_relative_to, homes)) for real in real_files.values()):
+
+    def is_at_home(real: Path) -> bool:
+        return any(real.is_relative_to(home) for home in homes)
+
+    if all(is_at_home(real) for real in real_files.values()):
         return graph
     by_name = {file.relative_to(graph.path.parent): real for file, real in real_files.items()}
     # The hub names each real file after its content.
@@ -38,7 +43,7 @@ def in_one_folder(graph: Graph) -> Graph:
 
 
 def _link_or_copy(source: Path, target: Path) -> None:
-    """The target appears whole or not at all, since another process may want it too."""
+    """Make the target appear whole or not at all, since another process may want it too."""
     with scratch_folder(cache_folder(_FOLDER)) as scratch:
         draft = scratch / "draft"
         try:
@@ -50,7 +55,8 @@ def _link_or_copy(source: Path, target: Path) -> None:
 
 
 def prune_hub_models(unused_days: float) -> None:
+    """Delete the gathered models that have not been used for that many days."""
     for folder in (cache_root() / _FOLDER).glob("[!.]*"):
         with contextlib.suppress(FileNotFoundError):  # Another process may be pruning too.
-            if folder.stat().st_mtime <= time.time() - unused_days * 86_400:
+            if folder.stat().st_mtime <= time.time() - unused_days * _SECONDS_IN_A_DAY:
                 shutil.rmtree(folder, ignore_errors=True)

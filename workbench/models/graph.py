@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -16,12 +17,13 @@ from workbench.errors import WorkbenchError
 from workbench.models.contexts import Context, read_context
 from workbench.models.external_data import checked_location, data_file, external_tensors
 from workbench.models.ort_format import is_ort_format, parse_ort_format
-from workbench.models.repairs import stale_casts
-from workbench.models.uses import Use, Uses, int_attribute, subgraphs, tensors
+from workbench.models.uses import Use, Uses, all_bodies, int_attribute, subgraphs, tensors
 from workbench.models.weightless import parse_without_weights
 
 MAX_GRAPH_BYTES = 2**31  # protobuf's limit; larger models keep their weights in external data
+_HEAD_BYTES = 200  # enough to tell what a file is
 _HALF_TYPES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
+_FLOAT_TYPES = {TensorProto.FLOAT, *_HALF_TYPES}
 _QUANTIZING_OPS = {"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "QAttention"}
 _RANDOM_OPS = ("Random", "Multinomial", "Bernoulli")
 _INPUTS_TO_TRAIN = {"Dropout": 3, "BitmaskDropout": 3, "BiasDropout": 5, "BitmaskBiasDropout": 5}
@@ -41,16 +43,21 @@ class TensorInfo:
 
     @property
     def type_name(self) -> str:
+        """The name of its element type."""
         return type_name(self.element_type)
 
 
 def type_name(element_type: int) -> str:
-    known = element_type in TensorProto.DataType.values()
-    name = str(TensorProto.DataType.Name(element_type)).lower() if known else f"type {element_type}"
+    """Return the name of an ONNX element type, as numpy would call it."""
+    if element_type not in TensorProto.DataType.values():
+        return f"type {element_type}"
+    name = str(TensorProto.DataType.Name(element_type)).lower()
     return {"float": "float32", "double": "float64"}.get(name, name)
 
 
 class Node(NamedTuple):
+    """A node of the graph, without its attributes."""
+
     name: str  # "" where the model gives none
     operator: str
     domain: str
@@ -60,10 +67,12 @@ class Node(NamedTuple):
 
     @property
     def is_random(self) -> bool:
+        """Whether its operator draws random numbers."""
         return self.operator.startswith(_RANDOM_OPS)
 
     @property
     def title(self) -> str:
+        """Its name or, if it has none, its operator and first output."""
         return self.name or f"{self.operator} → {next(filter(None, self.outputs), '')}"
 
 
@@ -76,11 +85,14 @@ class Body(NamedTuple):
 
     @property
     def title(self) -> str:
+        """Its name in a message."""
         return f"{self.attribute} of '{self.owner}'"
 
 
 @dataclass(frozen=True)
 class Graph:
+    """The outline of a model file: all that is known without its weights or a session."""
+
     path: Path
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
@@ -105,34 +117,51 @@ class Graph:
 
     @property
     def compiled_for(self) -> str | None:
-        return (self.contexts[0].made_by or "an unnamed provider") if self.contexts else None
+        """The provider that made its EPContext nodes, if it has any."""
+        if not self.contexts:
+            return None
+        return self.contexts[0].made_by or "an unnamed provider"
 
     @property
     def may_be_random(self) -> bool:
+        """Whether one of its nodes draws random numbers."""
         return any(node.is_random for node in self.nodes)
 
     @property
     def shape_nodes(self) -> int:
         """How many nodes read a shape, or compute with nothing but shapes and constants."""
-        from_data, from_shapes, count = {info.name for info in self.inputs}, set[str](), 0
+        from_data = {info.name for info in self.inputs}
+        from_shapes: set[str] = set()
+        count = 0
         for node in self.nodes:
-            if node.operator not in ("Shape", "Size") and from_data.intersection(node.inputs):
+            reads_shape = node.operator in ("Shape", "Size")
+            if not reads_shape and from_data.intersection(node.inputs):
                 from_data.update(node.outputs)
-            elif node.operator in ("Shape", "Size") or from_shapes.intersection(node.inputs):
+            elif reads_shape or from_shapes.intersection(node.inputs):
                 from_shapes.update(node.outputs)
                 count += 1
         return count
 
     @property
     def dim_names(self) -> list[str]:
-        sides = (side for info in self.inputs for side in info.shape or ())
-        return list(dict.fromkeys(side for side in sides if isinstance(side, str)))
+        """The names of the inputs' dynamic dimensions, in the order of their first use."""
+        names = []
+        for info in self.inputs:
+            names += [side for side in info.shape or () if isinstance(side, str)]
+        return list(dict.fromkeys(names))
 
     @property
     def files(self) -> list[Path]:
+        """The model's file, and then those of its external data."""
         return [self.path, *(data_file(self.path, name) for name in sorted(self.external_data))]
 
+    @property
+    def file_bytes(self) -> int:
+        """The size of all its files together."""
+        return sum(file.stat().st_size for file in self.files)
+
     def check_external_data(self) -> None:
+        """Raise if a file of weights is missing or too short."""
         for location, needed in self.external_data.items():
             file = data_file(self.path, location)
             if not file.is_file():
@@ -141,7 +170,8 @@ class Graph:
                     f"which is not in {self.path.parent}.",
                     "Copy or download that file beside the model.",
                 )
-            if (present := file.stat().st_size) < needed:
+            present = file.stat().st_size
+            if present < needed:
                 raise WorkbenchError(
                     f"Incomplete download: {file} has {present} of {needed} bytes.",
                     "Download or copy it again.",
@@ -149,56 +179,100 @@ class Graph:
 
 
 def read_graph(path: Path) -> Graph:
+    """Read the outline of an .onnx or .ort file. Its external data need not be there."""
     model, is_ort = parse(path)
-    graph = model.graph
-    graphs = list(subgraphs(graph))
-    nodes = [node for each in graphs for node in each.node]
-    operators = Counter(node.op_type for node in nodes)
-    stored, external = list(tensors(graphs)), dict[str, int]()
-    for _, (location, offset, length) in external_tensors(model):
-        end = max(external.get(location, 0), offset + (length or 0))
-        external[checked_location(path, location)] = end
+    main = model.graph
+    graphs = list(subgraphs(main))
+    nodes: list[onnx.NodeProto] = []
+    duplicate_names = []
+    stale_casts = []
+    for graph in graphs:
+        nodes += graph.node
+        name_counts = Counter(node.name for node in graph.node if node.name)
+        duplicate_names += [name for name, count in name_counts.items() if count > 1]
+        stale_casts += [_node(node).title for node, _ in find_stale_casts(graph)]
+    stored = list(tensors(graphs))
+    external_data = _external_bytes(path, model)
     # An initializer that is also listed as an input is a weight, not something to feed.
-    weights = {tensor.name for tensor in graph.initializer}
-    fed, uses = [value for value in graph.input if value.name not in weights], Uses(graphs)
-    inputs, outputs = tuple(map(_tensor_info, fed)), tuple(map(_tensor_info, graph.output))
-    types = {info.element_type for info in inputs + outputs} | {t.data_type for t in stored}
-    types |= {a.i for n in nodes if n.op_type == "Cast" for a in n.attribute if a.name == "to"}
-    precision: Precision = "fp16" if types & _HALF_TYPES else "fp32"
-    names = [Counter(node.name for node in each.node if node.name) for each in graphs]
+    weights = {tensor.name for tensor in main.initializer}
+    fed = [value for value in main.input if value.name not in weights]
+    inputs = tuple(map(_tensor_info, fed))
+    outputs = tuple(map(_tensor_info, main.output))
+    uses = Uses(graphs)
+    contexts = [read_context(node, path.parent) for node in nodes if node.op_type == "EPContext"]
     return Graph(
         path=path,
         inputs=inputs,
         outputs=outputs,
         uses={value.name: uses.of(value) for value in fed},
         nodes=tuple(map(_node, nodes)),
-        operators=operators,
-        precision="int8" if _QUANTIZING_OPS & set(operators) else precision,
-        external_data=external,
-        contexts=tuple(read_context(n, path.parent) for n in nodes if n.op_type == "EPContext"),
+        operators=Counter(node.op_type for node in nodes),
+        precision=_precision(inputs + outputs, stored, nodes),
+        external_data=external_data,
+        contexts=tuple(contexts),
         metadata={entry.key: entry.value for entry in model.metadata_props},
         is_ort_format=is_ort,
         ir_version=model.ir_version,
-        opsets={_domain(each.domain): each.version for each in model.opset_import},
-        functions=frozenset(f"{_domain(each.domain)}:{each.name}" for each in model.functions),
+        opsets={_domain(opset.domain): opset.version for opset in model.opset_import},
+        functions=frozenset(f"{_domain(body.domain)}:{body.name}" for body in model.functions),
         has_random_state=_has_random_state(model),
         parameters=_parameters(stored, nodes),
-        outer_nodes=len(graph.node),
-        bodies=tuple(
-            Body(_node(node).title, a.name, tuple(_node(n).title for n in a.g.node if n.input))
-            for node in nodes
-            for a in node.attribute
-            if a.HasField("g")
-        ),
-        overridable=tuple(value.name for value in graph.input if value.name in weights),
-        duplicate_names=tuple(name for each in names for name, n in each.items() if n > 1),
-        stale_casts=tuple(_node(node).title for each in graphs for node, _ in stale_casts(each)),
+        outer_nodes=len(main.node),
+        bodies=tuple(_bodies(nodes)),
+        overridable=tuple(value.name for value in main.input if value.name in weights),
+        duplicate_names=tuple(duplicate_names),
+        stale_casts=tuple(stale_casts),
     )
 
 
+def find_stale_casts(graph: onnx.GraphProto) -> Iterator[tuple[onnx.NodeProto, int]]:
+    """Yield each Cast whose output is declared as another float type, and that type."""
+    values = (*graph.value_info, *graph.output)
+    declared = {value.name: value.type.tensor_type.elem_type for value in values}
+    for node in graph.node:
+        if node.op_type != "Cast" or not node.output:
+            continue
+        target = int_attribute(node, "to", 0)
+        wanted = declared.get(node.output[0], target)
+        if wanted != target and wanted in _FLOAT_TYPES and target in _FLOAT_TYPES:
+            yield node, wanted
+
+
+def _external_bytes(path: Path, model: onnx.ModelProto) -> dict[str, int]:
+    """Return how long each file of external data must be."""
+    needed: dict[str, int] = {}
+    for _, place in external_tensors(model):
+        location = checked_location(path, place.location)
+        end = place.offset + (place.length or 0)
+        needed[location] = max(needed.get(location, 0), end)
+    return needed
+
+
+def _precision(
+    ends: tuple[TensorInfo, ...], stored: list[TensorProto], nodes: list[onnx.NodeProto]
+) -> Precision:
+    """Return the lowest precision that any part of the model has."""
+    types = {info.element_type for info in ends}
+    types.update(tensor.data_type for tensor in stored)
+    for node in nodes:
+        if node.op_type in _QUANTIZING_OPS:
+            return "int8"
+        if node.op_type == "Cast":
+            types.add(int_attribute(node, "to", 0))
+    return "fp16" if types & _HALF_TYPES else "fp32"
+
+
+def _bodies(nodes: list[onnx.NodeProto]) -> Iterator[Body]:
+    for node in nodes:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                titles = tuple(_node(inner).title for inner in attribute.g.node if inner.input)
+                yield Body(_node(node).title, attribute.name, titles)
+
+
 def _has_random_state(model: onnx.ModelProto) -> bool:
-    for top in (model.graph, *model.functions):
-        for node in (node for graph in subgraphs(top) for node in graph.node):
+    for body in all_bodies(model):
+        for node in body.node:
             if node.op_type.startswith((*_RANDOM_OPS, "Sampling")):
                 return True
             # A Dropout draws numbers only if it is told to train, by its last input.
@@ -209,10 +283,10 @@ def _has_random_state(model: onnx.ModelProto) -> bool:
 
 
 def parse(path: Path) -> tuple[onnx.ModelProto, bool]:
-    """The model without its large weights, and whether the file is in the .ort format."""
+    """Return the model without its large weights, and whether it is in the .ort format."""
     try:
         with path.open("rb") as file:
-            head = file.read(200)
+            head = file.read(_HEAD_BYTES)
         if path.stat().st_size >= MAX_GRAPH_BYTES:
             raise WorkbenchError(
                 f"{path} is larger than 2 GiB, which no ONNX file can be.",
@@ -234,58 +308,79 @@ def _domain(name: str) -> str:
 
 
 def _parameters(stored: list[TensorProto], nodes: list[onnx.NodeProto]) -> Counter[str]:
-    # These operators pack several weights into each byte.
-    bits = {
-        node.input[1]: int_attribute(node, "bits", 4)
-        for node in nodes
-        if node.op_type == "MatMulNBits" and len(node.input) > 1
-    }
+    """Count the stored values of each type."""
+    packed_bits = {}  # of the weights that have several values in each byte
+    for node in nodes:
+        if node.op_type == "MatMulNBits" and len(node.input) > 1:
+            packed_bits[node.input[1]] = int_attribute(node, "bits", 4)
     counts: Counter[str] = Counter()
     for tensor in stored:
-        packed = bits.get(tensor.name)
-        name = f"int{packed}" if packed else type_name(tensor.data_type)
-        counts[name] += math.prod(tensor.dims) * 8 // (packed or 8)
+        if bits := packed_bits.get(tensor.name):
+            counts[f"int{bits}"] += math.prod(tensor.dims) * 8 // bits
+        else:
+            counts[type_name(tensor.data_type)] += math.prod(tensor.dims)
     return counts
 
 
 def _not_a_model(path: Path, head: bytes) -> WorkbenchError:
-    again = "Download or export the model again."
-    if not head:
-        what, remedy = "the file is 0 bytes", again
-    elif head.startswith(b"version https://git-lfs"):
-        what, remedy = "it is a Git LFS pointer", "Run `git lfs pull` in its repository."
-    elif head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
-        what, remedy = "it is a saved web page", "Download the file itself, not the page about it."
-    elif head.startswith((b"PK\x03\x04", b"\x80\x02", b"GGUF")) or head[8:10] == b'{"':
-        what, remedy = "it is an archive or a checkpoint", "Export the model to ONNX first."
-    elif head.startswith(b"\x08") or is_ort_format(head):
-        what, remedy = "the file looks cut short or damaged", again
-    else:
-        what, remedy = "its content is something else", "Give the path of an .onnx file."
+    what, remedy = _other_format(head)
     return WorkbenchError(f"{path} is not an ONNX model: {what}.", remedy)
 
 
+def _other_format(head: bytes) -> tuple[str, str]:
+    """Return what a file that starts with these bytes is, and the remedy."""
+    again = "Download or export the model again."
+    if not head:
+        return "the file is 0 bytes", again
+    if head.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer", "Run `git lfs pull` in its repository."
+    if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+        return "it is a saved web page", "Download the file itself, not the page about it."
+    if head.startswith((b"PK\x03\x04", b"\x80\x02", b"GGUF")) or head[8:10] == b'{"':
+        return "it is an archive or a checkpoint", "Export the model to ONNX first."
+    if head.startswith(b"\x08") or is_ort_format(head):
+        return "the file looks cut short or damaged", again
+    return "its content is something else", "Give the path of an .onnx file."
+
+
 def _node(node: onnx.NodeProto) -> Node:
+    return Node(
+        name=node.name,
+        operator=node.op_type,
+        domain=_domain(node.domain),
+        inputs=tuple(node.input),
+        outputs=tuple(node.output),
+        scope=_scope(node),
+    )
+
+
+def _scope(node: onnx.NodeProto) -> tuple[str, ...]:
     notes = {entry.key: entry.value for entry in node.metadata_props}
     # From the whole model down to the node: ['', 'encoder', 'encoder.0', 'linear_3']
-    scopes = re.findall(r"'([^']*)'", notes.get("pkg.torch.onnx.name_scopes", ""))[:-1]
-    scope = tuple(filter(None, scopes[-1].split("."))) if scopes else ()
-    return Node(
-        node.name, node.op_type, _domain(node.domain), (*node.input,), (*node.output,), scope
-    )
+    modules = re.findall(r"'([^']*)'", notes.get("pkg.torch.onnx.name_scopes", ""))[:-1]
+    if not modules:
+        return ()
+    return tuple(part for part in modules[-1].split(".") if part)
 
 
 def _tensor_info(value: onnx.ValueInfoProto) -> TensorInfo:
     container = (value.type.WhichOneof("value") or "unknown").removesuffix("_type")
-    held = value.type.optional_type.elem_type if container == "optional" else value.type
+    held = value.type
+    if container == "optional":
+        held = held.optional_type.elem_type
     is_sequence = held.HasField("sequence_type")
-    tensor = (held.sequence_type.elem_type if is_sequence else held).tensor_type
-    shape = tuple(_side(dim) for dim in tensor.shape.dim) if tensor.HasField("shape") else None
+    if is_sequence:
+        held = held.sequence_type.elem_type
+    tensor = held.tensor_type
+    shape = None
+    if tensor.HasField("shape"):
+        shape = tuple(_side(dim) for dim in tensor.shape.dim)
     return TensorInfo(value.name, container, tensor.elem_type, shape, is_sequence)
 
 
 def _side(dim: onnx.TensorShapeProto.Dimension) -> Dim:
     if dim.HasField("dim_value"):
         return int(dim.dim_value) if dim.dim_value >= 0 else None
-    # Two sides both called "?" need not be equal, so that is no name.
-    return None if dim.dim_param in ("", "?", "-1", "None") else str(dim.dim_param)
+    if dim.dim_param in ("", "?", "-1", "None"):
+        return None  # Two sides both called "?" need not be equal, so that is no name.
+    return str(dim.dim_param)

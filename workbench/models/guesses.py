@@ -6,6 +6,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Guess:
+    """The sizes to assume for dynamic dimensions, and the kinds of values to generate."""
+
     batch: int = 1
     image: int = 224
     sequence: int = 16

@@ -10,18 +10,21 @@ from workbench.models.graph import Graph, read_graph
 from workbench.results.text import shortened
 
 DEFAULT_MODEL = "sample:refiner"
+_LONGEST_REASON = 240  # The hub's errors run to several paragraphs.
 
 
 def sample_names() -> list[str]:
+    """Return the names of the bundled models, as `sample:NAME`."""
     return sorted(f"sample:{file.stem}" for file in (bundled("data") / "samples").glob("*.onnx"))
 
 
 def open_model(model: PathLike, *, whole: bool = True) -> Graph:
-    """Unless `whole`, the external weights of a local model may be absent."""
+    """Find a model and read its graph. Unless `whole`, a local model's weights may be absent."""
     name = os.fspath(model)
     if name.startswith("hf:"):
         return _from_hub(name)
-    graph = read_graph(_sample(name) if name.startswith("sample:") else _local_file(name))
+    path = _sample(name) if name.startswith("sample:") else _local_file(name)
+    graph = read_graph(path)
     if whole:
         graph.check_external_data()
     return graph
@@ -37,13 +40,17 @@ def _local_file(name: str) -> Path:
     path = absolute(name)
     if os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a name that is too long)
         return path
-    is_folder = os.path.isdir(path)  # noqa: PTH112
-    nearby = sorted(file.name for file in (path if is_folder else path.parent).glob("*.o[nr]*"))
+    if os.path.isdir(path):  # noqa: PTH112
+        cause = f"{path} is a folder, not a model file."
+        folder = path
+    else:
+        cause = f"There is no file {path}."
+        folder = path.parent
+    nearby = sorted(file.name for file in folder.glob("*.o[nr]*"))
+    if nearby:
+        raise WorkbenchError(cause, f"Check the model's name. {choices(path.name, nearby)}")
     remedy = "Give the path of an .onnx file, `hf:OWNER/REPO/FILE` or `sample:NAME`."
-    raise WorkbenchError(
-        f"{path} is a folder, not a model file." if is_folder else f"There is no file {path}.",
-        f"Check the model's name. {choices(path.name, nearby)}" if nearby else remedy,
-    )
+    raise WorkbenchError(cause, remedy)
 
 
 def _from_hub(name: str) -> Graph:
@@ -53,7 +60,8 @@ def _from_hub(name: str) -> Graph:
             f"'{name}' names no file.",
             "Write hf:OWNER/REPO/FILE, such as hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx.",
         )
-    repository, file = "/".join(parts[:2]), PurePosixPath(parts[2])
+    repository = "/".join(parts[:2])
+    file = PurePosixPath(parts[2])
     graph = read_graph(_download(repository, file))
     for location in graph.external_data:
         _download(repository, file.parent / location)
@@ -67,9 +75,11 @@ def _download(repository: str, file: PurePosixPath) -> Path:
     try:
         # The cached copy first: every lesson then measures the same file, and offline is quick.
         cached = try_to_load_from_cache(repository, str(file))
-        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, str(file)))
+        if isinstance(cached, str):
+            return Path(cached)
+        return Path(hf_hub_download(repository, str(file)))
     except Exception as error:  # the hub's errors share no base class
-        why = shortened(" ".join(str(error).split()), 240)
+        why = shortened(" ".join(str(error).split()), _LONGEST_REASON)
         raise WorkbenchError(
             f"Could not download {file} from {repository} on Hugging Face: {why}",
             "Check the name and the network; a private repository needs HF_TOKEN.",

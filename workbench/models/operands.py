@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-_CLASSES, _SIDE = 4, 8
+# Where the model declares nothing, any small size is valid.
+_CLASSES = 4
+_SIDE = 8
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Operand:
 
 @dataclass(frozen=True)
 class _Known:
+    """What a rule may use to choose an operand's values."""
+
     count: int  # of the operand's values
     axis: int | None
     subject: tuple[int, ...] | None
@@ -34,27 +38,37 @@ def _first_axes(known: _Known) -> Any:
 
 
 def _axes_of_size_one(known: _Known) -> Any:
-    return known.subject and [n for n, side in enumerate(known.subject) if side == 1][: known.count]
+    if known.subject is None:
+        return None
+    axes = [axis for axis, side in enumerate(known.subject) if side == 1]
+    return axes[: known.count]
 
 
 def _even_parts(known: _Known) -> Any:
     if not known.subject or known.count < 2:
         return None
     share, rest = divmod(known.subject[known.axis or 0], known.count)
-    return [share + (n < rest) for n in range(known.count)]
+    return [share + 1] * rest + [share] * (known.count - rest)
 
 
 def _depth(known: _Known) -> Any:
-    return [known.result[-1 if known.axis is None else known.axis] if known.result else _CLASSES]
+    if not known.result:
+        return [_CLASSES]
+    axis = -1 if known.axis is None else known.axis
+    return [known.result[axis]]
 
 
 def _declared(known: _Known) -> Any:
-    return known.result if known.result and all(known.result) else None
+    if known.result and all(known.result):
+        return known.result
+    return None
 
 
 def _grid_size(known: _Known) -> Any:
+    if not known.subject:
+        return None
     sides = known.result[1:-1] if known.result else (_SIDE,) * (known.count - 2)
-    return known.subject and (known.subject[0], 1, *sides)
+    return (known.subject[0], 1, *sides)
 
 
 _SHAPES = ("Reshape:1", "Expand:1", "ConstantOfShape:0", "MaxUnpool:2")
@@ -72,14 +86,16 @@ STEERING = frozenset(_RULES)
 
 
 def valid_values(
-    operand: Operand, own: tuple[int, ...], shapes: dict[str, tuple[int, ...]]
+    operand: Operand, shape: tuple[int, ...], shapes: dict[str, tuple[int, ...]]
 ) -> tuple[Any, str] | None:
-    """Values of the shape `own`, and how they were made. None where too little is known."""
+    """Return values of that shape and how they were made, or None if too little is known."""
     rule, how = _RULES[operand.word]
     subject = shapes.get(operand.subject, operand.subject_shape)
-    known = _Known(math.prod(own), operand.axis, subject, operand.result_shape)
+    known = _Known(math.prod(shape), operand.axis, subject, operand.result_shape)
     try:
         values = rule(known)
     except IndexError:  # The axis is not valid, which ONNX Runtime will report.
         return None
-    return None if values is None or len(values) != known.count else (np.reshape(values, own), how)
+    if values is None or len(values) != known.count:
+        return None
+    return np.reshape(values, shape), how

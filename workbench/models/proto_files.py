@@ -18,16 +18,19 @@ _KINDS = (onnx.TensorProto, onnx.SequenceProto, onnx.OptionalProto)
 
 
 def read_test_data(graph: Graph, files: Sequence[Path]) -> tuple[Feeds, list[str]]:
-    """The values, and a sentence for each file whose own name for them is not the model's."""
-    feeds, sources, renamed = {}, dict[str, Path](), []
+    """Return the values, and a clause for each file that names them unlike the model."""
+    feeds = {}
+    sources: dict[str, Path] = {}
+    renamed = []
     for file in files:
         try:
             content = file.read_bytes()
         except OSError as error:
             cause = f"Cannot read {file}: {error.strerror}."
             raise WorkbenchError(cause, "Check its name and its permissions.") from None
-        info, own_name = _owner(graph, file, content)
-        if (earlier := sources.setdefault(info.name, file)) != file:
+        info, stored_name = _input_of(graph, file, content)
+        earlier = sources.setdefault(info.name, file)
+        if earlier != file:
             cause = f"{earlier} and {file.name} both hold input '{info.name}'."
             raise WorkbenchError(cause, "Keep one file for each input.")
         try:
@@ -38,15 +41,18 @@ def read_test_data(graph: Graph, files: Sequence[Path]) -> tuple[Feeds, list[str
                 f"{str(error).rstrip('.')}."
             )
             raise WorkbenchError(cause, "Write it with `onnx.save_tensor`, or use .npz.") from None
-        if own_name not in ("", info.name):
-            renamed.append(f"{file.name} holds '{own_name}', and was used for '{info.name}'")
+        if stored_name not in ("", info.name):
+            renamed.append(f"{file.name} holds '{stored_name}', and was used for '{info.name}'")
     return feeds, renamed
 
 
 def _kind(info: TensorInfo) -> Any:
-    return {"sequence": onnx.SequenceProto, "optional": onnx.OptionalProto}.get(
-        info.container, onnx.TensorProto
-    )
+    """Return the protobuf message that holds this input."""
+    if info.container == "sequence":
+        return onnx.SequenceProto
+    if info.container == "optional":
+        return onnx.OptionalProto
+    return onnx.TensorProto
 
 
 def _name_in(content: bytes, kind: Any) -> str:
@@ -57,43 +63,56 @@ def _name_in(content: bytes, kind: Any) -> str:
     return name if isinstance(name, str) else ""
 
 
-def _owner(graph: Graph, file: Path, content: bytes) -> tuple[TensorInfo, str]:
-    """The input that the file is for, and the name that is stored in it."""
-    numbered, infos = NUMBERED.fullmatch(file.name), graph.inputs
+def _input_of(graph: Graph, file: Path, content: bytes) -> tuple[TensorInfo, str]:
+    """Return the input that the file is for, and the name that is stored in it."""
+    numbered = NUMBERED.fullmatch(file.name)
     if numbered and numbered[1].lower() == "output":
         raise WorkbenchError(f"{file} is an expected output.", "Give its folder, or input_0.pb.")
-    stored = {kind: _name_in(content, kind) for kind in _KINDS}
-    for info in (info for info in infos if stored[_kind(info)] == info.name):
-        return info, info.name
-    by_name = {info.name: info for info in infos}
-    if numbered and int(numbered[2]) < len(infos):
-        info = infos[int(numbered[2])]
-    elif file.stem in by_name:
-        info = by_name[file.stem]
-    elif numbered:
-        cause = f"{file} is input number {numbered[2]}, counted from 0, and the model takes "
-        raise WorkbenchError(f"{cause}{len(infos)}.", "Give the test data of this model.")
-    elif len(infos) == 1:
-        info = infos[0]
-    else:
-        cause = f"Nothing says which input {file} is for."
-        raise WorkbenchError(cause, f"Name the file after it. {choices(file.stem, by_name)}")
-    own_name = stored[_kind(info)]
-    for other in (name for name in by_name if name != info.name):
-        if own_name.lower() == other.lower():
-            cause = f"{file} holds '{own_name}', but its place is that of input '{info.name}'."
-            raise WorkbenchError(cause, choices(own_name, by_name))
-    return info, own_name
+    stored_names = {kind: _name_in(content, kind) for kind in _KINDS}
+    for info in graph.inputs:
+        if stored_names[_kind(info)] == info.name:
+            return info, info.name
+    by_name = {info.name: info for info in graph.inputs}
+    info = _input_by_file_name(graph.inputs, by_name, file)
+    stored_name = stored_names[_kind(info)]
+    for other in by_name:
+        if other != info.name and stored_name.lower() == other.lower():
+            cause = f"{file} holds '{stored_name}', but its place is that of input '{info.name}'."
+            raise WorkbenchError(cause, choices(stored_name, by_name))
+    return info, stored_name
+
+
+def _input_by_file_name(
+    inputs: Sequence[TensorInfo], by_name: dict[str, TensorInfo], file: Path
+) -> TensorInfo:
+    numbered = NUMBERED.fullmatch(file.name)
+    if numbered and int(numbered[2]) < len(inputs):
+        return inputs[int(numbered[2])]
+    if file.stem in by_name:
+        return by_name[file.stem]
+    if numbered:
+        raise WorkbenchError(
+            f"{file} is input number {numbered[2]}, counted from 0, and the model takes "
+            f"{len(inputs)}.",
+            "Give the test data of this model.",
+        )
+    if len(inputs) == 1:
+        return inputs[0]
+    cause = f"Nothing says which input {file} is for."
+    raise WorkbenchError(cause, f"Name the file after it. {choices(file.stem, by_name)}")
 
 
 def _value(stored: Any) -> Any:
     if isinstance(stored, onnx.OptionalProto):
-        held = (name for name in ("tensor_value", "sequence_value") if stored.HasField(name))
-        return next((_value(getattr(stored, name)) for name in held), None)
+        if stored.HasField("tensor_value"):
+            return _value(stored.tensor_value)
+        if stored.HasField("sequence_value"):
+            return _value(stored.sequence_value)
+        return None
     if isinstance(stored, onnx.SequenceProto):
         if stored.elem_type not in (stored.UNDEFINED, stored.TENSOR):
             raise ValueError("it holds something other than tensors")
-        return [_value(each) for each in stored.tensor_values]
+        return [_value(tensor) for tensor in stored.tensor_values]
     if stored.data_location == stored.EXTERNAL:
         raise ValueError("it points at another file")
     return numpy_helper.to_array(stored)

@@ -9,13 +9,16 @@ from workbench.models.graph import Dim, Graph, TensorInfo
 from workbench.models.guesses import GUESSES, Guess
 from workbench.results.text import dimensions
 
-_CHANNELS, _AUDIO_SAMPLES = 3, 16_000
+_CHANNELS = 3  # red, green and blue
+_AUDIO_SAMPLES = 16_000  # one second, at the usual rate of speech models
 _STATE = re.compile(r"state|(?:initial_)?[hc]_?[n\d]?|(?:lstm|gru|rnn)_state", re.IGNORECASE)
 _SUM = re.compile(r"\s*(\w+)\s*\+\s*(\w+)\s*")
 
 
 @dataclass(frozen=True)
 class Sizes:
+    """The shape of each input, the size of each named dimension, and which sizes were assumed."""
+
     shapes: dict[str, tuple[int, ...]]
     dims: dict[str, int]
     assumed: dict[str, int]  # by dimension name, or as `input[axis]`
@@ -28,74 +31,138 @@ def settle_sizes(
     guess: Guess = GUESSES[0],
     supplied: Collection[str] = (),
 ) -> Sizes:
-    """`dims` and `shapes` are what the user gave, the shapes of their `supplied` arrays included.
+    """Complete the `dims` and `shapes` that the user gave, those of `supplied` arrays included.
 
     ONNX Runtime lets one name stand for two sizes, as in a merged decoder's two caches. So real
-    arrays may disagree with each other, and such a name then has no size in `dims`.
+    arrays may disagree with each other, and such a name then has no size in the result's `dims`.
     """
+    _check_dim_names(graph, dims)
+    known, ambiguous = _given_sizes(graph, dims, shapes, supplied)
+    fed = []
+    for info in graph.inputs:
+        if info.container != "optional" or info.name in shapes or guess.fills_optionals:
+            fed.append(info)
+    filler = _ShapeFiller(graph, fed, guess, known, shapes)
+    settled = filler.all_shapes()
+    certain = {name: size for name, size in filler.known.items() if name not in ambiguous}
+    return Sizes(settled, certain, filler.assumed)
+
+
+def _check_dim_names(graph: Graph, dims: dict[str, int]) -> None:
     for name in dims:
-        if name not in graph.dim_names:
-            fallback = "This model names no dimensions; use `--shape INPUT=1x3x224x224`."
-            remedy = choices(name, graph.dim_names) if graph.dim_names else fallback
-            raise WorkbenchError(f"The model's inputs have no dimension '{name}'.", remedy)
-    known, assumed = dict(dims), dict[str, int]()
+        if name in graph.dim_names:
+            continue
+        remedy = "This model names no dimensions; use `--shape INPUT=1x3x224x224`."
+        if graph.dim_names:
+            remedy = choices(name, graph.dim_names)
+        raise WorkbenchError(f"The model's inputs have no dimension '{name}'.", remedy)
+
+
+def _given_sizes(
+    graph: Graph,
+    dims: dict[str, int],
+    shapes: dict[str, tuple[int, ...]],
+    supplied: Collection[str],
+) -> tuple[dict[str, int], set[str]]:
+    """Return the sizes that the user gave by name, and the names on which arrays disagree."""
+    typed = dict(dims)
     for name, shape in shapes.items():
         if name not in supplied:
-            _learn(find_input(graph, name), shape, known)
-    typed = dict(known)
-    ambiguous: set[str] = set()
+            _learn(find_input(graph, name), shape, typed)
+    known = dict(typed)
+    untyped = set(graph.dim_names) - typed.keys()
+    ambiguous = set()
     for name, shape in shapes.items():
-        if name in supplied:
-            own = dict(typed)
-            _learn(
-                find_input(graph, name),
-                shape,
-                own,
-                may_disagree=set(graph.dim_names) - typed.keys(),
-            )
-            ambiguous.update(side for side, n in own.items() if known.setdefault(side, n) != n)
+        if name not in supplied:
+            continue
+        of_array = dict(typed)
+        _learn(find_input(graph, name), shape, of_array, may_disagree=untyped)
+        for side, size in of_array.items():
+            if known.setdefault(side, size) != size:
+                ambiguous.add(side)
+    return known, ambiguous
 
-    infos = [
-        info
-        for info in graph.inputs
-        if info.container != "optional" or info.name in shapes or guess.fills_optionals
-    ]
-    cached = [info for info in infos if _cache_axis(graph, info) is not None]
-    masks = [p for p in infos if graph.uses[p.name].role == "mask" or "mask" in p.name.lower()]
-    settled = dict(shapes)
 
-    def size(info: TensorInfo, axis: int, side: Dim, rank: int) -> int:
-        if isinstance(side, int) or side in known:
-            return side if isinstance(side, int) else known[side or ""]
-        if cached and info in masks and axis == rank - 1 and axis:
-            # A decoder's mask covers its cache and its new tokens.
-            past = settled[cached[0].name][_cache_axis(graph, cached[0]) or 0]
-            others = (settled[p.name] for p in infos if p not in (*cached, *masks))
-            value = past + next((shape[1] for shape in others if len(shape) > 1), 1)
+class _ShapeFiller:
+    """Assumes the sizes that nobody gave. A name keeps the first size that it gets."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        fed: list[TensorInfo],
+        guess: Guess,
+        known: dict[str, int],
+        shapes: dict[str, tuple[int, ...]],
+    ) -> None:
+        self.known = dict(known)
+        self.assumed: dict[str, int] = {}
+        self._graph = graph
+        self._fed = fed
+        self._guess = guess
+        self._shapes = dict(shapes)
+        self._caches = [info for info in fed if _cache_axis(graph, info) is not None]
+        self._masks = [info for info in fed if _is_mask(graph, info)]
+
+    def all_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Return the shape of each input that is fed."""
+        # Masks come last, since their length may depend on the other inputs.
+        for info in sorted(self._fed, key=lambda info: (info in self._masks, info.shape is None)):
+            if info.name not in self._shapes:
+                self._shapes[info.name] = self._shape(info)
+        return {info.name: self._shapes[info.name] for info in self._fed}
+
+    def _shape(self, info: TensorInfo) -> tuple[int, ...]:
+        sides = info.shape
+        if sides is None:
+            sides = (None,) * (self._graph.uses[info.name].rank or 1)
+        return tuple(self._size(info, axis, side, len(sides)) for axis, side in enumerate(sides))
+
+    def _size(self, info: TensorInfo, axis: int, side: Dim, rank: int) -> int:
+        if isinstance(side, int):
+            return side
+        name = side or ""
+        if name in self.known:
+            return self.known[name]
+        if self._caches and info in self._masks and axis == rank - 1 and axis > 0:
+            size = self._decoder_mask_length()
         else:
-            value = _sum(side or "", known) or _guess(graph, info, axis, rank, side or "", guess)
-        assumed[side or f"{info.name}[{axis}]"] = value
-        known.update({side: value} if side else {})
-        return value
+            size = _sum(name, self.known) or _guess(
+                self._graph, info, axis, rank, name, self._guess
+            )
+        if name:
+            self.known[name] = size
+        self.assumed[name or f"{info.name}[{axis}]"] = size
+        return size
 
-    for info in sorted(infos, key=lambda info: (info in masks, info.shape is None)):
-        if info.name not in settled:
-            rank = graph.uses[info.name].rank or 1
-            sides = (None,) * rank if info.shape is None else info.shape
-            settled[info.name] = tuple(size(info, *each, len(sides)) for each in enumerate(sides))
-    certain = {side: value for side, value in known.items() if side not in ambiguous}
-    return Sizes({info.name: settled[info.name] for info in infos}, certain, assumed)
+    def _decoder_mask_length(self) -> int:
+        """A decoder's mask covers its cache and its new tokens."""
+        cache = self._caches[0]
+        past = self._shapes[cache.name][_cache_axis(self._graph, cache) or 0]
+        for info in self._fed:
+            if info in self._caches or info in self._masks:
+                continue
+            shape = self._shapes[info.name]
+            if len(shape) > 1:
+                return past + shape[1]
+        return past + 1
+
+
+def _is_mask(graph: Graph, info: TensorInfo) -> bool:
+    return graph.uses[info.name].role == "mask" or "mask" in info.name.lower()
 
 
 def lengths(graph: Graph, shapes: dict[str, tuple[int, ...]]) -> tuple[int, int]:
-    """The length of the model's sequence, and that of its cache."""
+    """Return the length of the model's sequence, and that of its cache."""
     axes = {info.name: _cache_axis(graph, info) for info in graph.inputs if info.name in shapes}
     past = next((shapes[name][axis] for name, axis in axes.items() if axis), 0)
-    fed = (shape for name, shape in shapes.items() if not axes[name] and "mask" not in name.lower())
-    return next((shape[1] for shape in fed if len(shape) > 1), 1), past
+    for name, shape in shapes.items():
+        if not axes[name] and "mask" not in name.lower() and len(shape) > 1:
+            return shape[1], past
+    return 1, past
 
 
 def find_input(graph: Graph, name: str) -> TensorInfo:
+    """Return the input of that name, or raise an error that suggests the right one."""
     infos = {info.name: info for info in graph.inputs}
     if name not in infos:
         raise WorkbenchError(f"The model has no input '{name}'.", choices(name, infos))
@@ -108,10 +175,12 @@ def _learn(
     known: dict[str, int],
     may_disagree: Collection[str] = (),
 ) -> None:
+    """Check a shape against the input's declared one, and add its named sizes to `known`."""
     if info.shape is None:
         return
     pairs = list(zip(info.shape, shape, strict=False))
-    if len(shape) != len(info.shape) or any(isinstance(a, int) and a != b for a, b in pairs):
+    changes_fixed_size = any(isinstance(side, int) and side != size for side, size in pairs)
+    if len(shape) != len(info.shape) or changes_fixed_size:
         if info.holds_sequence:  # ONNX Runtime does not check the shapes in one.
             return
         raise WorkbenchError(
@@ -130,22 +199,36 @@ def _learn(
 
 
 def _sum(name: str, known: dict[str, int]) -> int | None:
-    """Exporters name some sides as sums, such as `past + sequence`."""
-    terms = found.groups() if (found := _SUM.fullmatch(name)) else ("",)
-    sizes = [int(term) if term.isdecimal() else known.get(term, -1) for term in terms]
-    return sum(sizes) if min(sizes) >= 0 else None
+    """Return the size of a side with a name such as `past + sequence`, if its terms are known."""
+    match = _SUM.fullmatch(name)
+    if not match:
+        return None
+    total = 0
+    for term in match.groups():
+        size = int(term) if term.isdecimal() else known.get(term)
+        if size is None or size < 0:
+            return None
+        total += size
+    return total
 
 
 def _cache_axis(graph: Graph, info: TensorInfo) -> int | None:
-    use, shape = graph.uses[info.name], info.shape or ()
-    is_open = [axis for axis, side in enumerate(shape) if axis and not isinstance(side, int)]
-    if use.role == "cache" and shape and use.axis % len(shape) in is_open:
+    """Return the axis along which this input grows, if it is a decoder's cache."""
+    use = graph.uses[info.name]
+    shape = info.shape or ()
+    dynamic = [axis for axis in range(1, len(shape)) if not isinstance(shape[axis], int)]
+    if use.role == "cache" and shape and use.axis % len(shape) in dynamic:
         return use.axis % len(shape)
-    named = [axis for axis in is_open if re.search("past|seq|len", str(shape[axis]).lower())]
-    return next(iter(named or is_open), None) if "past" in info.name.lower() else None
+    if "past" not in info.name.lower() or not dynamic:
+        return None
+    for axis in dynamic:
+        if re.search("past|seq|len", str(shape[axis]).lower()):
+            return axis
+    return dynamic[0]
 
 
 def _guess(graph: Graph, info: TensorInfo, axis: int, rank: int, name: str, guess: Guess) -> int:
+    """Guess a size from the weights that read the input, the side's name, or else its place."""
     dictated = graph.uses[info.name].sizes
     if size := dictated.get(axis) or dictated.get(axis - rank):
         return size

@@ -3,7 +3,7 @@
 import inspect
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sized
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,8 @@ Inputs = (
 )
 
 MOST_FROM_ITERATOR = 1000  # It may be endless.
-_FROM_FUNCTION = 16
+_FROM_FUNCTION = 16  # calls: more sets would check more, and each costs a run on every candidate
+_MOST_NAMES = 5  # in one finding
 
 
 class SuppliedSets:
@@ -40,11 +41,15 @@ class SuppliedSets:
     """
 
     def __init__(self, graph: Graph, inputs: Inputs) -> None:
-        self._graph, self._inputs, self.was_cut = graph, inputs, False
+        self._graph = graph
+        self._inputs = inputs
+        self._was_cut = False
         self.shares: dict[str, float] = {}
         # What `findings` reports. These are dicts, since a second reading must add nothing.
-        self._unused, self._renamed = dict[str, None](), dict[str, None]()
-        self._first_without, self._other_kinds = dict[str, str](), dict[str, str]()
+        self._unused: dict[str, None] = {}
+        self._renamed: dict[str, None] = {}
+        self._first_without: dict[str, str] = {}  # by input: the first set that lacks it
+        self._other_kinds: dict[str, str] = {}  # by input: how its values were converted
         self._given: set[str] = set()
         self._rest = self._read()
         self.head = list(itertools.islice(self._rest, 2))
@@ -60,36 +65,52 @@ class SuppliedSets:
     @property
     def findings(self) -> Iterator[Finding]:
         """Whatever was left out, added or changed, in the sets that have been read."""
-        if self.was_cut:
+        if self._was_cut:
             message = (
                 f"Only the first {MOST_FROM_ITERATOR:,} input sets were taken from the iterator."
             )
-            yield Finding("inputs-sampled", "warning", message, "Give a list or a folder.")
+            remedy = "Give a list or a folder."
+            data: dict[str, Any] = {"taken_sets": MOST_FROM_ITERATOR}
+            yield Finding("inputs-sampled", "warning", message, remedy, data=data)
         if self._unused:
-            message = f"These are among the inputs, and were not read: {listing(self._unused)}."
+            listed = listing(self._unused, _MOST_NAMES)
+            message = f"These are among the inputs, and were not read: {listed}."
             remedy = "If they are inputs, save each set as one .npz file, all in one folder."
-            yield Finding("input-files-unused", "warning", message, remedy)
+            data = _as_data("files", self._unused)
+            yield Finding("input-files-unused", "warning", message, remedy, data=data)
         if self._renamed:
-            message = f"The test data has other names than the model: {listing(self._renamed)}."
+            listed = listing(self._renamed, _MOST_NAMES)
+            message = f"The test data has other names than the model: {listed}."
             remedy = "Check that it belongs to this model, and that its order is the model's."
-            yield Finding("inputs-by-position", "warning", message, remedy)
+            data = {"count": len(self._renamed)}
+            yield Finding("inputs-by-position", "warning", message, remedy, data=data)
         if self._first_without:
-            lacking = [
-                f"'{name}' (first in {first})" if name in self._given else f"'{name}'"
-                for name, first in self._first_without.items()
-            ]
-            message = f"These inputs were not supplied, and were generated: {listing(lacking)}."
-            remedy = "Add them to each set, if their values affect the time or the outputs."
-            yield Finding("inputs-partly-generated", "info", message, remedy)
+            yield self._partly_generated()
         if self._other_kinds:
-            message = f"Values were converted, not scaled: {listing(self._other_kinds.values())}."
+            listed = listing(self._other_kinds.values(), _MOST_NAMES)
+            message = f"Values were converted, not scaled: {listed}."
             remedy = "Check that these arrays are what your program gives the model."
-            yield Finding("inputs-converted", "info", message, remedy)
+            data = _as_data("inputs", self._other_kinds)
+            yield Finding("inputs-converted", "info", message, remedy, data=data)
+
+    def _partly_generated(self) -> Finding:
+        lacking = []
+        for name, first_set in self._first_without.items():
+            if name in self._given:
+                lacking.append(f"'{name}' (first in {first_set})")
+            else:
+                lacking.append(f"'{name}'")
+        listed = listing(lacking, _MOST_NAMES)
+        message = f"These inputs were not supplied, and were generated: {listed}."
+        remedy = "Add them to each set, if their values affect the time or the outputs."
+        data = _as_data("inputs", self._first_without)
+        return Finding("inputs-partly-generated", "info", message, remedy, data=data)
 
     def _read(self) -> Iterator[tuple[str, Feeds]]:
         for name, given in self._named(self._inputs):
             try:
-                feeds = {k: self._typed(k, v) for k, v in _by_name(self._graph, given).items()}
+                arrays = _by_name(self._graph, given)
+                feeds = {key: self._typed(key, values) for key, values in arrays.items()}
             except WorkbenchError as error:
                 raise WorkbenchError(f"In {name}: {error.cause}", error.remedy) from None
             if not feeds:
@@ -101,37 +122,54 @@ class SuppliedSets:
             yield name, feeds
 
     def _named(self, inputs: Any) -> Iterator[tuple[str, Any]]:
+        """Yield each set as it was given, with a name for messages."""
         if callable(inputs):
-            make = inputs if _takes_a_number(inputs) else lambda _: inputs()
-            first = make(0)
-            # One at a time, since a function may fill the same array again.
-            more = itertools.chain([first], map(make, range(1, _FROM_FUNCTION)))
-            yield from self._named(more if _is_one_set(first) else first)
+            yield from self._from_function(inputs)
         elif isinstance(inputs, str | os.PathLike):
             yield from self._from_disk(absolute(inputs))
-        elif not isinstance(inputs, Iterable) and not _is_one_set(inputs):
+        elif _is_one_set(inputs):
+            yield from self._from_iterable([inputs])
+        elif isinstance(inputs, Iterable):
+            yield from self._from_iterable(inputs)
+        else:
             cause = f"A {type(inputs).__name__} cannot be used as inputs."
             raise WorkbenchError(cause, HOW_TO_SAVE)
-        else:
-            for number, each in enumerate([inputs] if _is_one_set(inputs) else inputs):
-                if number == MOST_FROM_ITERATOR and not isinstance(inputs, Sized):
-                    self.was_cut = True
-                    return
-                if not isinstance(each, str | os.PathLike):
-                    yield f"set {number}", each
-                elif os.path.isfile(file := absolute(each)):  # noqa: PTH113
-                    yield f"set {number} ({file.name})", self._from_files([file])
-                else:
-                    remedy = "Give a list of files or of dicts, or one folder without a list."
-                    raise WorkbenchError(f"In set {number}: there is no file {file}.", remedy)
+
+    def _from_function(self, function: Callable[..., Any]) -> Iterator[tuple[str, Any]]:
+        takes_a_number = _takes_a_number(function)
+
+        def call(number: int) -> Any:
+            return function(number) if takes_a_number else function()
+
+        first = call(0)
+        if not _is_one_set(first):
+            return self._named(first)  # It returned all the sets, or their folder.
+        # One at a time, since a function may fill the same array again.
+        return self._from_iterable(itertools.chain([first], map(call, range(1, _FROM_FUNCTION))))
+
+    def _from_iterable(self, sets: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+        for number, given in enumerate(sets):
+            if number == MOST_FROM_ITERATOR and not isinstance(sets, Sized):
+                self._was_cut = True
+                return
+            if not isinstance(given, str | os.PathLike):
+                yield f"set {number}", given
+                continue
+            file = absolute(given)
+            if not os.path.isfile(file):  # noqa: PTH113
+                remedy = "Give a list of files or of dicts, or one folder without a list."
+                raise WorkbenchError(f"In set {number}: there is no file {file}.", remedy)
+            yield f"set {number} ({file.name})", self._from_files([file])
 
     def _from_disk(self, path: Path) -> Iterator[tuple[str, Feeds]]:
         sets = {path.name: [path]}
         if os.path.isdir(path):  # noqa: PTH112 (pathlib raises on a name that is too long)
             folder = read_folder(self._graph, path)
-            sets, self.shares = folder.sets, folder.shares
+            sets = folder.sets
+            self.shares = folder.shares
             self._unused.update(dict.fromkeys(folder.unused))
-        return ((name, self._from_files(files)) for name, files in sets.items())
+        for name, files in sets.items():
+            yield name, self._from_files(files)
 
     def _from_files(self, files: list[Path]) -> Feeds:
         if files[0].suffix.lower() == ".pb":
@@ -143,8 +181,8 @@ class SuppliedSets:
             arrays = read_arrays(file)
             if list(arrays) == [UNNAMED] and file.stem in self._graph.uses:
                 arrays = {file.stem: arrays[UNNAMED]}
-            for name in arrays.keys() & feeds.keys():
-                cause = f"Two files in {file.parent} hold input '{name}'."
+            if repeated := arrays.keys() & feeds.keys():
+                cause = f"Two files in {file.parent} hold input '{min(repeated)}'."
                 raise WorkbenchError(cause, "Keep one file for each input.")
             feeds |= arrays
         return feeds
@@ -160,7 +198,7 @@ class SuppliedSets:
             return self._tensor(info, values)
         if not (isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0):
             raise WorkbenchError(f"Input '{name}' is a sequence.", "Give it a list of arrays.")
-        return [self._tensor(info, each) for each in values]
+        return [self._tensor(info, item) for item in values]
 
     def _tensor(self, info: TensorInfo, values: Any) -> Any:
         array = converted(info, values)
@@ -171,14 +209,22 @@ class SuppliedSets:
         return array
 
 
+def _as_data(key: str, names: Collection[str]) -> dict[str, Any]:
+    """Return a finding's data: the names that its message lists, and how many there are."""
+    return {"count": len(names), key: list(names)[:_MOST_NAMES]}
+
+
 def _is_one_set(given: Any) -> bool:
-    """A tensor can be iterated too, and would fall apart into its rows."""
+    """Tell one set from several. A tensor can be iterated too, but is not a list of sets."""
     return isinstance(given, Mapping) or hasattr(given, "__array__")
 
 
 def _takes_a_number(function: Callable[..., Any]) -> bool:
-    parameters = inspect.signature(function).parameters.values()
-    return any(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+    for parameter in inspect.signature(function).parameters.values():
+        is_positional = parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+        if is_positional and parameter.default is parameter.empty:
+            return True
+    return False
 
 
 def _by_name(graph: Graph, given: Any) -> Mapping[str, Any]:

@@ -16,9 +16,10 @@ from workbench.models.uses import Use
 from workbench.results.text import dimensions, size
 from workbench.worker.arrays import Array
 
-MAX_GENERATED_BYTES = 2 * 10**9
+MAX_GENERATED_BYTES = 2 * 10**9  # for one input, so that a mistyped size does not fill the memory
 _WORDS = np.array(["Alpha", "beta", "Gamma", "delta", "Epsilon", "zeta"], dtype=object)
-_TRIPS = 3
+_TRIPS = 3  # of a loop: enough to carry its state along, and quick
+_SHORTEST_PADDED = 4  # A quarter of a mask is padding.
 # No picture or sound file is shorter than its header.
 _SHORTEST_FILE = 32
 
@@ -37,10 +38,11 @@ class ValueContext:
 
 
 def generate(info: TensorInfo, use: Use, context: ValueContext) -> tuple[Any, str]:
-    """Values for an input, and how they were made."""
+    """Return values for an input, and how they were made."""
     shape = context.shapes[info.name]
     dtype = numpy_type(info)
-    if (needed := math.prod(shape) * dtype.itemsize) > MAX_GENERATED_BYTES:
+    needed = math.prod(shape) * dtype.itemsize
+    if needed > MAX_GENERATED_BYTES:
         raise WorkbenchError(
             f"Input '{info.name}' of {dimensions(shape)} would take {size(needed)}; "
             f"at most {size(MAX_GENERATED_BYTES)} are generated.",
@@ -53,72 +55,106 @@ def generate(info: TensorInfo, use: Use, context: ValueContext) -> tuple[Any, st
 
     first, how = tensor()
     if info.holds_sequence:
-        return [first, tensor()[0]], f"two tensors of {how}"
+        second, _ = tensor()
+        return [first, second], f"two tensors of {how}"
     return first, how
 
 
 def _values(info: TensorInfo, use: Use, context: ValueContext) -> tuple[Any, str]:
-    name, dtype, shape = info.name.lower(), numpy_type(info), context.shapes[info.name]
-    random, whole = context.random, context.past + context.length
+    """Apply the first rule that fits. The values need only broadcast to the input's shape."""
+    name = info.name.lower()
+    dtype = numpy_type(info)
+    shape = context.shapes[info.name]
+    random = context.random
     if info.element_type == TensorProto.STRING:
         return random.choice(_WORDS, shape), "random words"
-    # A guess at the integers applies to these too, in case the rule is wrong for this model.
-    is_ruled = use.role != "index" and (context.guess.integers == "by use" or dtype.kind == "f")
-    if use.operand and is_ruled and (valid := valid_values(use.operand, shape, context.shapes)):
-        return valid
-    if dtype.kind in "iub" and context.guess.integers != "by use" and use.role != "index":
-        fill = {"zeros": 0, "ones": 1, "length": context.length}[context.guess.integers]
-        return fill, f"all {fill}"
-    is_mask = "mask" in name or (use.role == "mask" and math.prod(shape) > 1)
-    if is_mask and use.role != "index" and context.pads and len(shape) == 2 and shape[1] >= 4:
-        return np.arange(shape[1]) < shape[1] * 3 // 4, "ones, then padding"
-    if (is_mask and use.role != "index") or use.role in ("scales", "count"):
-        return 1, "ones"
+    if controlling := _control_values(info, use, context):
+        return controlling
     if dtype.kind == "b":
         if math.prod(shape) == 1:  # a switch, such as a decoder's `use_cache_branch`
             return bool(context.past), str(bool(context.past)).lower()
         return random.random(shape) < 0.5, "random booleans"
-    if "position" in name and shape and dtype.kind in "iu":
+    is_integer = dtype.kind in "iu"
+    if "position" in name and shape and is_integer:
         positions = (context.past + np.arange(shape[-1])) % (use.rows or 2**31)
         return positions, f"positions from {context.past}"
     if use.role == "index":
-        rows = min(use.rows, np.iinfo(dtype).max + 1) if dtype.kind in "iu" else use.rows
+        rows = use.rows
+        if is_integer:
+            rows = min(rows, np.iinfo(dtype).max + 1)
         return random.integers(0, max(rows, 1), shape), f"random ids below {rows:,}"
-    if dtype.kind not in "iu":
-        if context.guess.floats == "unit" or not shape or shape == (1,):  # One alone is a factor.
-            return random.uniform(0.1, 1, shape), "random, from 0.1 to 1"
-        return random.standard_normal(shape, np.float32), "random normal"
+    if is_integer:
+        return _integers(info, use, context)
+    if context.guess.floats == "unit" or shape in ((), (1,)):  # One alone is a factor.
+        return random.uniform(0.1, 1, shape), "random, from 0.1 to 1"
+    return random.standard_normal(shape, np.float32), "random normal"
+
+
+def _control_values(info: TensorInfo, use: Use, context: ValueContext) -> tuple[Any, str] | None:
+    """Return the values of an operand, a mask or a count, or those that the guess dictates."""
+    if use.role == "index":
+        return None
+    kind = numpy_type(info).kind
+    shape = context.shapes[info.name]
+    # A guess at the integers applies to operands too, in case the rule is wrong for this model.
+    goes_by_use = context.guess.integers == "by use"
+    if use.operand and (goes_by_use or kind == "f"):
+        valid = valid_values(use.operand, shape, context.shapes)
+        if valid:
+            return valid
+    if kind in "iub" and not goes_by_use:
+        fill = {"zeros": 0, "ones": 1, "length": context.length}[context.guess.integers]
+        return fill, f"all {fill}"
+    is_mask = "mask" in info.name.lower() or (use.role == "mask" and math.prod(shape) > 1)
+    if is_mask and context.pads and len(shape) == 2 and shape[1] >= _SHORTEST_PADDED:
+        return np.arange(shape[1]) < shape[1] * 3 // 4, "ones, then padding"
+    if is_mask or use.role in ("scales", "count"):
+        return 1, "ones"
+    return None
+
+
+def _integers(info: TensorInfo, use: Use, context: ValueContext) -> tuple[Any, str]:
+    name = info.name.lower()
+    dtype = numpy_type(info)
+    shape = context.shapes[info.name]
+    total_length = context.past + context.length
     if use.role in ("shape", "sizes") and len(shape) == 1 and shape[0]:
         context.guessed.add(info.name)
-        subject = context.shapes.get(use.subject, (1, 3, *[context.guess.image] * 2))
-        if use.role == "sizes":
-            return (*[1] * shape[0], *subject)[-shape[0] :], "guessed sizes"
-        if use.subject in context.shapes and len(subject) == shape[0]:
-            return subject, f"a guessed shape: that of {use.subject}"
-        return [1] * (shape[0] - 1) + [-1], "a guessed shape: ones, then -1"
+        return _guessed_shape(use, shape[0], context)
     if use.role == "trips":
         return _TRIPS, f"{_TRIPS} loop steps"
     if use.role == "last position":
-        return whole - 1, f"the position {whole - 1}"
+        return total_length - 1, f"the position {total_length - 1}"
     if dtype.itemsize == 1:
-        return random.integers(0, np.iinfo(dtype).max, shape, endpoint=True), "random bytes"
+        return context.random.integers(0, np.iinfo(dtype).max, shape, endpoint=True), "random bytes"
     if (use.role == "length" or "len" in name) and len(shape) <= 1:
-        return whole, f"the length {whole}"
+        return total_length, f"the length {total_length}"
     if name in ("sr", "sample_rate", "sampling_rate"):
         return 16_000, "16,000"
     if len(shape) > 1:
-        return random.integers(0, 2, shape), "random zeros and ones"
+        return context.random.integers(0, 2, shape), "random zeros and ones"
     return 1, "ones"
 
 
+def _guessed_shape(use: Use, rank: int, context: ValueContext) -> tuple[Any, str]:
+    image = (1, 3, context.guess.image, context.guess.image)
+    subject = context.shapes.get(use.subject, image)
+    if use.role == "sizes":
+        padded = (1,) * rank + tuple(subject)
+        return padded[-rank:], "guessed sizes"
+    if use.subject in context.shapes and len(subject) == rank:
+        return subject, f"a guessed shape: that of {use.subject}"
+    return [1] * (rank - 1) + [-1], "a guessed shape: ones, then -1"
+
+
 def _may_be_a_file(values: Array) -> bool:
-    """One row of bytes, such as a PNG. Rearranged, it is damaged, and may crash its decoder."""
+    """Recognise one row of bytes, such as a PNG. Rearranged, it may crash its decoder."""
     is_one_row = values.size in values.shape
     return bool(values.dtype == np.uint8 and is_one_row and values.size >= _SHORTEST_FILE)
 
 
 def vary(values: Any, use: Use, random: np.random.Generator) -> Any:
-    """Another input like the user's own: within its range, and with its controls untouched."""
+    """Return another input like the user's: within its range, with its controls untouched."""
     if isinstance(values, list):
         return [vary(item, use, random) for item in values]
     if values is None or _may_be_a_file(values):
