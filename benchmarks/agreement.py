@@ -17,7 +17,7 @@ import agreement_models
 import common  # noqa: F401 (it sets the environment)
 import numpy as np
 
-from workbench.convert import converters
+from workbench.convert import rewrites
 from workbench.eps.provider import Precision
 from workbench.measure.agreement import TOLERANCES, Allowance, judge, read_roles
 from workbench.models.graph import read_graph
@@ -65,26 +65,26 @@ def conversions(
     def converted(convert: Callable[..., str], *arguments: object) -> list[Outputs]:
         if not Path(source).exists():
             opset = max(read_graph(Path(case.model)).opsets[""], 13)
-            converters.convert_opset(case.model, target, opset)
-            converters.fold(target, source, [])
+            rewrites.convert_opset(case.model, target, opset)
+            rewrites.fold(target, source, [])
         for file, feeds in zip(files, case.sets[CALIBRATING], strict=True):
             arrays.save(file, feeds)
         convert(source, target, *arguments)
         return on_cpu(target, case.sets)
 
     ways: dict[str, tuple[Precision, Callable[[], list[Outputs]]]] = {
-        "fp16": ("fp16", lambda: converted(converters.to_fp16, True, [])),
-        "int8 static": ("int8", lambda: converted(converters.to_int8, files, False, False)),
+        "fp16": ("fp16", lambda: converted(rewrites.to_fp16, True, [])),
+        "int8 static": ("int8", lambda: converted(rewrites.to_int8, files, False, False)),
         "int8 static, per channel, reduced range": (
             "int8",
-            lambda: converted(converters.to_int8, files, True, True),
+            lambda: converted(rewrites.to_int8, files, True, True),
         ),
     }
     if folder.name in ("minilm", "resnet18", "ocr_recognition"):
-        ways["int8 dynamic"] = "int8", lambda: converted(converters.to_int8, [], False, False)
+        ways["int8 dynamic"] = "int8", lambda: converted(rewrites.to_int8, [], False, False)
         ways["int8 dynamic, per channel, reduced range"] = (
             "int8",
-            lambda: converted(converters.to_int8, [], True, True),
+            lambda: converted(rewrites.to_int8, [], True, True),
         )
     for name, (precision, make) in ways.items():
         yield name, precision, cached(folder / f"{name}.npz", make)

@@ -17,7 +17,7 @@ from workbench.commands.copies.recording import STRATEGIES
 from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.goal import Goal
 from workbench.commands.tune.recipes import Recipes
-from workbench.convert.converter import ModelVariant
+from workbench.convert.variants import ModelVariant
 from workbench.measure.experiment import Experiment
 from workbench.measure.runner import PipelineRunner
 

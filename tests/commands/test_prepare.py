@@ -9,7 +9,7 @@ from support import LOOP, QUICK, ROOT, dense_model, finding, finding_ids, write_
 
 import workbench as wb
 from workbench.commands.prepare import publishing
-from workbench.convert import converters, storage
+from workbench.convert import rewrites, storage
 from workbench.models.graph import read_graph
 
 OVERFLOWS = """g (float[1, 8] x) => (float[1, 8] y) {
@@ -36,7 +36,7 @@ def test_mixed_precision_is_right_in_true_fp16(overflows, tmp_path):
 
 
 def test_an_fp16_model_is_never_certified_by_the_cpu(overflows, tmp_path):
-    converters.to_fp16(str(overflows), naive := str(tmp_path / "naive.onnx"), False, [])
+    rewrites.to_fp16(str(overflows), naive := str(tmp_path / "naive.onnx"), False, [])
     overflow = finding(wb.select(naive, "cpu", **QUICK), "fp16-overflow")
     assert "'square'" in overflow.message and overflow.severity == "error"
 
@@ -128,7 +128,7 @@ def test_the_first_node_that_diverges(tmp_path):
 
 @pytest.mark.webgpu
 def test_a_provider_that_really_computes_in_fp16_diverges_at_the_overflow(overflows, tmp_path):
-    converters.to_fp16(str(overflows), naive := str(tmp_path / "naive.onnx"), True, [])
+    rewrites.to_fp16(str(overflows), naive := str(tmp_path / "naive.onnx"), True, [])
     assert wb.diverge(overflows, naive, "webgpu").first_node == "square"
 
 
@@ -150,7 +150,7 @@ TORCH_MODEL = f"{ROOT / 'data' / 'examples' / 'torch_models.py'}:detector"
 
 
 def test_an_export_without_pytorch_gives_the_command_that_installs_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("workbench.commands.prepare.exporting._NEEDED", ["no_such_torch"])
+    monkeypatch.setattr("workbench.convert.exporting._NEEDED", ["no_such_torch"])
     with pytest.raises(wb.WorkbenchError, match=r"ort-workbench\[torch\]"):
         wb.prepare(TORCH_MODEL, out=tmp_path)
 
@@ -180,7 +180,7 @@ def test_fp16_keeps_the_names_of_tensors_and_the_bodies_of_loops(tmp_path):
         }>
     }"""
     source = write_model(tmp_path / "m.onnx", graph)
-    converters.to_fp16(str(source), target := str(tmp_path / "half.onnx"), True, ["Cos → outer"])
+    rewrites.to_fp16(str(source), target := str(tmp_path / "half.onnx"), True, ["Cos → outer"])
     onnx.checker.check_model(target, full_check=True)
     written = {name for node in read_graph(tmp_path / "half.onnx").nodes for name in node.outputs}
     assert {"outer", "w", "y"} <= written and "unread" not in written

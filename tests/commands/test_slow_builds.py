@@ -16,7 +16,7 @@ from workbench.commands.copies.shapes_seen import profiles_for
 from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.goal import Goal
 from workbench.commands.tune.recipes import Recipes
-from workbench.convert.converter import ModelVariant
+from workbench.convert.variants import ModelVariant
 from workbench.errors import ProviderError
 from workbench.measure import builds
 from workbench.measure.choosing import Need, choose

@@ -11,8 +11,8 @@ from support import dense_model, finding, finding_ids, write_model
 
 import workbench as wb
 from workbench.commands.tune.steps import SearchSteps
-from workbench.convert import converters
-from workbench.convert.converter import ModelConverter, ModelVariant
+from workbench.convert import rewrites
+from workbench.convert.variants import ModelConverter, ModelVariant
 from workbench.eps import find_provider
 from workbench.measure.experiment import Experiment
 from workbench.measure.settings import Settings
@@ -92,7 +92,7 @@ def test_no_further_try_starts_after_the_deadline(detector):
 
 def test_diverge_sees_through_the_relu_that_the_quantizer_drops(detector, tmp_path):
     arrays.save(file := tmp_path / "set.npz", inputs(1, 1, 3, 12, 12)[0])
-    converters.to_int8(str(detector), plain := str(tmp_path / "q.onnx"), [str(file)], False, False)
+    rewrites.to_int8(str(detector), plain := str(tmp_path / "q.onnx"), [str(file)], False, False)
     assert wb.diverge(detector, plain).first_node == "join"
 
 

@@ -11,7 +11,7 @@ from support import dense_model
 import workbench as wb
 from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.script import write_recipe
-from workbench.convert.converter import ModelVariant
+from workbench.convert.variants import ModelVariant
 from workbench.eps import find_provider
 from workbench.measure.candidates import resolve
 from workbench.models.locate import open_model

@@ -1,244 +1,210 @@
-"""Make a batch dynamic that an export fixed. It runs in a child process.
+"""Free a batch that the export fixed, and keep the result only if it is right row by row."""
 
-Two dry runs, at the fixed batch and at a larger one, show which constants do not follow the batch.
-Where the batch belongs in each is a guess, so the caller must check the result.
-"""
-
-import math
+import dataclasses
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-import onnx.inliner
-from onnx import helper, numpy_helper
 
-from workbench.convert.storage import load, save
-from workbench.diagnosis.operands.dry_run import DryRunner, Walk, input_axes
-from workbench.diagnosis.operands.operators import Operation, ShapeRule
-from workbench.diagnosis.operands.sizes import UNKNOWN, DryTensor, MismatchError, objects
-from workbench.diagnosis.operands.sources import sources
-from workbench.diagnosis.operands.wording import what_fails
-from workbench.models.graph import read_graph
-from workbench.models.uses import subgraphs
-from workbench.results.text import counted
+from workbench.arguments import Pairs, as_pairs
+from workbench.convert.batch_rewrite import free_batch
+from workbench.convert.rewrites import NOTHING_REPAIRED
+from workbench.convert.variants import ModelVariant
+from workbench.diagnosis.operands.dry_run import DryRunner
+from workbench.diagnosis.operands.search import Survey
+from workbench.diagnosis.operands.size_limits import merged_batches
+from workbench.errors import WorkbenchError
+from workbench.measure.agreement import judge
+from workbench.measure.experiment import Experiment
+from workbench.measure.runner import SessionRunner
+from workbench.measure.settings import Settings
+from workbench.models.graph import Graph, read_graph
+from workbench.models.shapes import find_input
+from workbench.results.records import Agreement, Finding
+from workbench.results.text import shell_word
+from workbench.runtime.conversion import ConversionError, ConversionProcess
+from workbench.worker import arrays
+from workbench.worker.protocol import Feeds, Outputs
 
-_FACTOR = 3
-_PREFIX = "free_batch/"
-
-
-def free_batch(
-    source: str,
-    target: str,
-    axes: dict[str, int],
-    names: dict[str, str],
-    shapes: dict[str, list[int]],
-) -> str:
-    """`axes` has the batch's place in each input, and `names` what to call it. `shapes` work."""
-    model, graph = load(source), read_graph(Path(source))
-    model = onnx.inliner.inline_local_functions(model) if model.functions else model
-    if graph.opsets.get("", 0) < 7:
-        raise ValueError("its opset is below 7")
-    runner, batch = DryRunner(graph, model), next(shapes[k][n] for k, n in axes.items())
-    fixed = runner.walk(*input_axes(graph, {k: tuple(v) for k, v in shapes.items()}), {})
-    editor = _BatchEditor(model.graph, runner, fixed, axes, batch)
-    for node in runner.main.operations:
-        node.rule = node.rule and editor.following(node.rule)
-    larger = {
-        name: tuple(size * _FACTOR if axes.get(name) == n else size for n, size in enumerate(shape))
-        for name, shape in shapes.items()
-    }
-    freed = runner.walk(*input_axes(graph, larger), {})
-    if freed.fault:
-        raise ValueError(f"at batch {batch * _FACTOR}, {what_fails(freed.fault)}")
-    editor.finish()
-    for value in (value for value in model.graph.input if names.get(value.name)):
-        value.type.tensor_type.shape.dim[axes[value.name]].dim_param = names[value.name]
-    _declare_outputs(model.graph, next(iter(names.values()), ""), batch, fixed, freed)
-    save(model, target)
-    changed = f" in {counted(len(editor.changed), 'node')}" if editor.changed else ""
-    return f"batch {batch} made dynamic{changed}"
+_BATCHES = (1, 2, 3, 5)
 
 
-def _declare_outputs(
-    graph: onnx.GraphProto, name: str, batch: int, fixed: Walk, freed: Walk
-) -> None:
-    for each in subgraphs(graph):
-        each.ClearField("value_info")  # ONNX Runtime would fold the old sizes back in.
-    for value in graph.output:
-        before, after = (walk.tensors.get(value.name, UNKNOWN).shape for walk in (fixed, freed))
-        for axis, side in enumerate(value.type.tensor_type.shape.dim):
-            pair = (before[axis], after[axis]) if before and after and axis < len(after) else None
-            follows = pair[0] != pair[1] if pair and None not in pair else axis == 0
-            if follows and side.HasField("dim_value"):
-                is_batch = side.dim_value == batch
-                side.Clear()
-                if name and is_batch:
-                    side.dim_param = name
+class _UncheckableError(Exception):
+    """The changed model runs, but its rows cannot be compared with the original's."""
 
 
-def _batch_axis(before: list[Any], axis: int, after: list[Any], batch: int) -> int | None:
-    """Where a Reshape puts the batch, which is in that axis of its data."""
-    if None in before or None in after:
-        return 0 if axis == 0 and after[:1] == [batch] else None
-    outer, starts = math.prod(before[:axis]), [math.prod(after[:n]) for n in range(len(after))]
-    for place, (start, size) in enumerate(zip(starts, after, strict=True)):
-        if size == batch and outer <= start <= outer * before[axis] // batch:
-            return place
-    place = max((n for n, start in enumerate(starts) if start <= outer), default=0)
-    if place and place == len(after) - 1 and after[place] == math.prod(before[axis + 1 :]):
-        return place - 1  # The last axis holds features, so the batch joins the one before it.
-    return place if after else None
+@dataclass(frozen=True)
+class FixedBatch:
+    axes: dict[str, int]  # by input that has it
+    names: dict[str, str]  # for those of them in which it gets or has a name
+    shapes: dict[str, list[int]]  # of all inputs, at which the model works
+
+    @property
+    def size(self) -> int:
+        return next(self.shapes[name][axis] for name, axis in self.axes.items())
+
+    @property
+    def checked_at(self) -> list[int]:
+        """At the old batch itself, the shapes would not show which axis of an output has it."""
+        return [count for count in _BATCHES if count == 1 or count != self.size]
 
 
-class _BatchEditor:
-    def __init__(
-        self,
-        graph: onnx.GraphProto,
-        runner: DryRunner,
-        fixed: Walk,
-        inputs: dict[str, int],
-        batch: int,
-    ) -> None:
-        self._graph, self._runner, self._fixed = graph, runner, fixed.tensors
-        self._inputs, self._batch = inputs, batch
-        self._nodes = {name: node for node in graph.node for name in node.output}
-        self._added: dict[str, list[onnx.NodeProto]] = {}  # by an output of the node that they feed
-        self._before: list[onnx.NodeProto] = []
-        self._count, self._replaced, self.changed = 0, set[str](), set[Operation]()
+def with_free_batch(
+    start: ModelVariant,
+    folder: Path,
+    dynamic_axes: Pairs,
+    settings: Settings,
+    convert: ConversionProcess,
+) -> ModelVariant:
+    """`start` with its batch freed or, with a finding that says why not, as it is."""
+    graph = start.graph
+    batch = _fixed_batch(graph, asked := _asked(graph, dynamic_axes))
+    if batch is None:
+        return dataclasses.replace(start, findings=[*start.findings, *_declared(graph)])
+    (folder := folder / "freed").mkdir()
+    target = folder / graph.path.name
+    try:
+        note = convert(
+            free_batch, str(graph.path), str(target), batch.axes, batch.names, batch.shapes
+        )
+        agreement = _row_by_row(graph, target, batch, settings)
+    except ConversionError as error:
+        why = f"the constants could not be made to follow it: {error.reason}"
+    except _UncheckableError as error:
+        why = str(error)
+    except WorkbenchError as error:
+        why = f"the changed model does not run: {error.reason}"
+    else:
+        if agreement.verdict not in ("differ", "unproven"):
+            note += f", and checked row by row at batch {', '.join(map(str, batch.checked_at))}"
+            notes = [note] if start.note == NOTHING_REPAIRED else [start.note, note]
+            return ModelVariant("repaired", read_graph(target), "; ".join(notes), checked=agreement)
+        why = "the check is not conclusive" if agreement.verdict == "unproven" else "rows differ"
+        why += f" when a batch is compared with the original, row by row: {agreement.detail}"
+    message = f"The batch stays fixed at {batch.size}, because {why}."
+    remedy = (
+        f"Run it at batch {batch.size}. For other sizes, export it again with a dynamic batch, "
+        "from an example of two or more rows, and take each size from the input's shape."
+    )
+    if asked and len(asked) < len(graph.inputs):
+        remedy += " If other inputs have a batch too, name each with `--dynamic`."
+    finding = Finding("batch-not-freed", "warning", message, remedy)
+    return dataclasses.replace(start, findings=[*start.findings, finding])
 
-    def following(self, rule: ShapeRule) -> ShapeRule:
-        """The rule, once the node's operands follow the batch."""
 
-        def edited(node: Operation, operands: list[DryTensor]) -> DryTensor | list[DryTensor]:
-            has_sizes = node.operator == "Resize" and node.has(3) and "axes" not in node.attributes
-            if node.operator == "Reshape":
-                self._reshape(node, operands)
-            elif (
-                has_sizes
-                and self._stays(node, operands, 3)
-                and self._grown_axis(node, operands) == 0
-            ):
-                self._scale(node, operands, 3, 0)
-            for _ in operands:
-                try:
-                    return rule(node, operands)
-                except MismatchError as mismatch:
-                    if not self._widen(node, operands, mismatch):
-                        raise
-            return rule(node, operands)
+def _asked(graph: Graph, dynamic_axes: Pairs) -> dict[str, tuple[int, str]]:
+    """The axis and its new name, by input."""
+    asked: dict[str, tuple[int, str]] = {}
+    for key, name in as_pairs(dynamic_axes, "INPUT.AXIS=NAME").items():
+        put, _, axis = str(key).rpartition(".")
+        info = find_input(graph, put or axis)
+        rank = len(info.shape or ()) if info.container == "tensor" else 0
+        if put in asked or axis not in map(str, range(rank)):
+            raise WorkbenchError(
+                f"'{key}' cannot be made dynamic: in an .onnx model only the batch can, on one "
+                "declared axis of each input.",
+                "Write it as in `--dynamic input.0=batch`. For other axes, export again.",
+            )
+        asked[put] = int(axis), str(name)
+    return asked
 
-        return edited
 
-    def _old(self, node: Operation, position: int) -> DryTensor:
-        return self._fixed.get(node.inputs[position], UNKNOWN)
+def _fixed_batch(graph: Graph, asked: dict[str, tuple[int, str]]) -> FixedBatch | None:
+    """A declared size is what callers rely on, so it changes only on request."""
+    survey = Survey(DryRunner(graph))
+    search, sizes = survey.search, survey.sizes or survey.guess
 
-    def _stays(self, node: Operation, operands: list[DryTensor], position: int) -> bool:
-        return self._old(node, position).items == operands[position].items
+    def shapes(sizes: dict[str, int]) -> dict[str, list[int]]:
+        return {
+            name: [sizes[side] if isinstance(side, str) else side for side in own]
+            for name, own in search.axes.items()
+        }
 
-    def _grown_axis(self, node: Operation, operands: list[DryTensor]) -> int | None:
-        old, new = self._old(node, 0).shape, operands[0].shape
-        if old is not None and new is not None and old[:1] != (None,):
-            return next((n for n, (a, b) in enumerate(zip(old, new, strict=True)) if a != b), None)
-        reaching = sources(self._runner, [(node.inputs[0], True)]).values
-        return 0 if reaching & self._inputs.keys() else None
+    if asked:
+        axes = {put: axis for put, (axis, _) in asked.items()}
+        batch = FixedBatch(axes, {put: name for put, (_, name) in asked.items()}, shapes(sizes))
+        if {batch.shapes[put][axis] for put, axis in axes.items()} != {batch.size} - {0}:
+            cause = "The axes that `--dynamic` names must have one size, of 1 or more."
+            raise WorkbenchError(cause, "Name only the axes that hold the batch.")
+        return batch
+    found = [
+        ({each.dimension, *each.partners}, each.least or 1)
+        for each in survey.limits
+        if each.kind == "fixed" and search.is_batch(each.dimension)
+    ]
+    for group, size in found or [({name}, sizes[name]) for name, _ in merged_batches(survey)]:
+        every = search.axes.items()
+        axes = {put: n for put, own in every for n, side in enumerate(own) if side in group}
+        names = (
+            dict.fromkeys(axes, min(group))
+            if group <= {*graph.dim_names} and len(group) == 1
+            else {}
+        )
+        return FixedBatch(axes, names, shapes(sizes | dict.fromkeys(group, size)))
+    return None
 
-    def _reshape(self, node: Operation, operands: list[DryTensor]) -> None:
-        grown, made = self._grown_axis(node, operands), self._fixed.get(node.outputs[0], UNKNOWN)
-        if grown is None or not self._stays(node, operands, 1):
-            return
-        old, target = list(self._old(node, 0).shape or [None]), operands[1].items
-        axis = _batch_axis(old, grown, list(made.sides), self._batch)
-        if axis is None or target[axis] is None or target[axis] <= 0:
-            return
-        is_copy = axis == grown and old[axis] == target[axis]
-        if node.inputs[1] not in self._runner.constants or 0 in target:
-            self._scale(node, operands, 1, axis)
-        elif -1 not in target or (is_copy and not node.attributes.get("allowzero")):
-            # A constant shape is simpler than a computed one, and the optimizers know it.
-            target[axis] = 0 if -1 in target else -1
-            self._set(node, 1, self._constant(target))
-            operands[1] = DryTensor(operands[1].shape, objects(target))
-        else:
-            self._scale(node, operands, 1, axis)
 
-    def _widen(self, node: Operation, operands: list[DryTensor], mismatch: MismatchError) -> bool:
-        """Repeat, for each row, an operand that has the old batch where another has the new."""
-        small, large = sorted((mismatch.got, mismatch.wanted))
-        if mismatch.need not in ("equal", "state") or large != small * _FACTOR:
-            return False
-        if node.operator == "Expand":
-            axis = mismatch.axis - max(len(operands[0].sides) - len(operands[1].items), 0)
-            if is_short := operands[1].items[axis] == small:
-                self._scale(node, operands, 1, axis)
-            return bool(is_short)
-        rank = max(len(each.shape or ()) for each in operands)
-        for position in [mismatch.operand] if mismatch.need == "state" else range(len(operands)):
-            shape = list(operands[position].shape or ())
-            axis = mismatch.axis - (rank - len(shape))
-            if len(operands) > 1 and axis >= 0 and shape[axis] == small:
-                if self._batch not in (1, small):
-                    return False
-                name = node.inputs[position]
-                if self._batch > 1:
-                    name = self._node("Gather", name, self._constant([0]), axis=axis)
-                self._set(node, position, self._node("Tile", name, self._factors(len(shape), axis)))
-                operands[position] = DryTensor((*shape[:axis], large, *shape[axis + 1 :]))
-                return True
-        return False
+def _declared(graph: Graph) -> list[Finding]:
+    batched = [info for info in graph.inputs if info.shape and len(info.shape) > 1]
+    if not batched or any(info.shape and info.shape[0] != 1 for info in batched):
+        return []
+    flags = " ".join(f"--dynamic {shell_word(f'{info.name}.0=batch')}" for info in batched[:8])
+    message = "The inputs declare a size of 1 on axis 0, and the repair left that as it is."
+    return [Finding("batch-declared", "info", message, f"To free that batch, add `{flags}`.")]
 
-    def _scale(self, node: Operation, operands: list[DryTensor], position: int, axis: int) -> None:
-        items = operands[position].items
-        name = self._node("Mul", node.inputs[position], self._factors(len(items), axis))
-        if self._batch > 1:
-            divisors = [self._batch if n == axis else 1 for n in range(len(items))]
-            name = self._node("Div", name, self._constant(divisors))
-        self._set(node, position, name)
-        items[axis] *= _FACTOR
-        operands[position] = DryTensor(operands[position].shape, objects(items))
 
-    def _factors(self, rank: int, axis: int) -> str:
-        """Ones, with the batch at that axis."""
-        name, place = min(self._inputs.items())
-        batch = self._node("Gather", self._node("Shape", name), self._constant([place]))
-        one = self._constant([1])
-        return self._node("Concat", *(batch if n == axis else one for n in range(rank)), axis=0)
+def _row_by_row(original: Graph, freed: Path, batch: FixedBatch, settings: Settings) -> Agreement:
+    plain = dataclasses.replace(settings, metric=None, max_drop=None, fixed_shapes=False)
+    with Experiment(freed, "cpu", plain) as experiment:
+        sets = experiment.workload.numbered_feeds(range(max(_BATCHES)))
+        file = experiment.scratch / "rows.npz"
+        axes = batch.axes.items()
+        rows = [
+            {name: np.take(each[name], [row], axis) for name, axis in axes}
+            for each in sets
+            for row in range(min(max(_BATCHES), *(each[name].shape[axis] for name, axis in axes)))
+        ][: max(_BATCHES)]
+        if len(rows) < max(_BATCHES):
+            raise _UncheckableError("the inputs have no rows to check the result with")
 
-    def _name(self) -> str:
-        self._count += 1
-        return f"{_PREFIX}{self._count}"
+        def run(runner: SessionRunner, own: list[Feeds]) -> Outputs:
+            joined = {name: np.concatenate([row[name] for row in own], axis) for name, axis in axes}
+            arrays.save(file, {**sets[0], **joined})
+            return runner.infer(file)[0]
 
-    def _constant(self, values: list[int]) -> str:
-        return self._node("Constant", value=numpy_helper.from_array(np.array(values, np.int64)))
-
-    def _node(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        name = self._name()
-        self._before.append(helper.make_node(operator, inputs, [name], name, **attributes))
-        return name
-
-    def _set(self, node: Operation, position: int, name: str) -> None:
-        own = self._nodes[key := next(filter(None, node.outputs))]
-        self._replaced.add(own.input[position])
-        own.input[position] = name
-        self._added.setdefault(key, []).extend(self._before)
-        self._before = []
-        self.changed.add(node)
-
-    def finish(self) -> None:
-        """Put the new nodes in place, and drop the constants that they replace."""
-        graph = self._graph
-        nodes = [
-            each
-            for node in graph.node
-            for each in (*self._added.get(next(filter(None, node.output), ""), ()), node)
+        with experiment.runner(experiment.cpu, original.path) as runner:
+            runner.activate()
+            alone = [run(runner, [row] * batch.size) for row in rows]
+        with experiment.runner(experiment.cpu) as runner:
+            runner.activate()
+            together = {count: run(runner, rows[-count:]) for count in batch.checked_at}
+        if random := experiment.reference.random:
+            raise _UncheckableError(f"the output '{min(random)}' is random, and cannot be checked")
+        pairs = [
+            (f"batch {count}", _joined(alone[-count:], made, batch.size), made)
+            for count, made in together.items()
         ]
-        graph.ClearField("node")
-        graph.node.extend(nodes)
-        read = {name for each in subgraphs(graph) for node in each.node for name in node.input}
-        read.update(value.name for each in subgraphs(graph) for value in each.output)
-        unused = self._replaced - read
-        for tensor in [each for each in graph.initializer if each.name in unused]:
-            graph.initializer.remove(tensor)
-        for node in [each for each in graph.node if each.op_type == "Constant"]:
-            if node.output[0] in unused:
-                graph.node.remove(node)
+        # Kernels sum in another order for another batch.
+        return judge(pairs, experiment.allowance(experiment.cpu, is_fused=True))
+
+
+def _joined(alone: list[Outputs], together: Outputs, batch: int) -> Outputs:
+    """What a batch must give. Each of `alone` is of one row, repeated to fill the fixed batch."""
+    expected: dict[str, Any] = {}
+    for name, made in together.items():
+        parts = [each[name] for each in alone]
+        if isinstance(made, list):
+            expected[name] = [item for part in parts for item in part[: len(part) // batch]]
+            continue
+        old, new = np.shape(parts[0]), np.shape(made)
+        axes = [n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b]
+        is_alike = len(old) == len(new) and all(np.shape(part) == old for part in parts)
+        if is_alike and len(axes) == 1 and old[axes[0]] % batch == 0:
+            firsts = [np.split(part, batch, axes[0])[0] for part in parts]
+            expected[name] = np.concatenate(firsts, axes[0])
+        elif not axes and all(np.array_equal(part, parts[0]) for part in parts):
+            expected[name] = parts[0]
+        else:
+            raise _UncheckableError(f"the output '{name}' has no part for each row of a batch")
+    return expected

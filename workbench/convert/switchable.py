@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 import onnx
 from onnx import TensorProto, helper
 
-from workbench.convert.converters import tidied
+from workbench.convert.rewrites import tidied
 from workbench.convert.storage import load, save
 
 SWITCHES = "workbench/quantized"  # the new input: a boolean for each tensor in `switched`

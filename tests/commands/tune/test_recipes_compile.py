@@ -16,7 +16,7 @@ import workbench as wb
 from workbench.commands.tune.batching import Batching
 from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.script import literal, write_recipe
-from workbench.convert.converter import ModelVariant
+from workbench.convert.variants import ModelVariant
 from workbench.eps import PROVIDERS, describe_provider
 from workbench.measure.candidates import Target
 from workbench.results.records import Device

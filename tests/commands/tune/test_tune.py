@@ -27,7 +27,7 @@ from workbench.commands.tune.runner import Engines, LiveRecipe
 from workbench.commands.tune.search import SearchStep
 from workbench.commands.tune.steps import SearchSteps, SessionStep
 from workbench.commands.tune.subject import Shipped
-from workbench.convert.converter import ModelVariant
+from workbench.convert.variants import ModelVariant
 from workbench.measure import statistics
 from workbench.measure.agreement import Allowance
 from workbench.measure.candidates import Candidate

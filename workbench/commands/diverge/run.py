@@ -7,7 +7,7 @@ from typing import Annotated
 from workbench.commands.diverge.result import Divergence, TensorError
 from workbench.commands.diverge.sides import ComparedSide, choose_sides
 from workbench.commands.diverge.tensors import between_sides, by_optimization
-from workbench.convert.converter import ModelConverter, ModelVariant
+from workbench.convert.variants import ModelConverter, ModelVariant
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.candidates import Candidates

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.commands.diverge.sides import ComparedSide
-from workbench.convert.converter import ModelConverter
+from workbench.convert.variants import ModelConverter
 from workbench.measure.agreement import Allowance, relative_error
 from workbench.measure.inner_tensors import computed, exposed_copy
 from workbench.measure.self_checks import LEVEL, UNOPTIMIZED, checking_session

@@ -4,11 +4,11 @@ import re
 
 import onnx
 
+from workbench.convert.repairs import repair
 from workbench.errors import ProviderError
 from workbench.measure.process import Process
 from workbench.measure.runner import SessionRunner
 from workbench.models.graph import Graph, parse
-from workbench.models.repairs import repair
 from workbench.models.uses import subgraphs
 from workbench.models.weightless import is_unread
 

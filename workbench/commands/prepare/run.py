@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from workbench.arguments import is_unset
-from workbench.commands.prepare.exporting import DEFAULT_OPSET, export, torch_source
-from workbench.commands.prepare.freeing import with_free_batch
 from workbench.commands.prepare.plan import Plan
 from workbench.commands.prepare.publishing import open_output, open_output_for_export
 from workbench.commands.prepare.result import Preparation
 from workbench.commands.prepare.steps import StepRun
-from workbench.convert import converters
-from workbench.convert.converter import ModelConverter, ModelVariant
+from workbench.convert import rewrites
+from workbench.convert.exporting import DEFAULT_OPSET, export, torch_source
+from workbench.convert.free_batch import with_free_batch
+from workbench.convert.variants import ModelConverter, ModelVariant
 from workbench.diagnosis.obstacles import REPAIRABLE, obstacles, runtime_limits
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, scratch_folder
@@ -118,7 +118,7 @@ def prepare(
                 plan = dataclasses.replace(plan, repair=is_half, fold=not is_half)
             start = _loadable(original, scratch, plan, settings, convert)
             if may_free and start.name == "repaired":
-                start = with_free_batch(start, scratch, plan, settings, convert)
+                start = with_free_batch(start, scratch, plan.dynamic_axes, settings, convert)
             elif plan.dynamic_axes:
                 message = (
                     "The dynamic axes were not applied: an .onnx model needs a repair for that."
@@ -168,7 +168,7 @@ def _exported(
     runtime, raw = survey_machine(settings.python).main, folder / "raw.onnx"
     error = export(source, raw, runtime, plan.opset or DEFAULT_OPSET, plan.dynamic_axes)
     target = folder / f"{source[1]}.exported.onnx"
-    convert(converters.repair, str(raw), str(target), 999)
+    convert(rewrites.repair, str(raw), str(target), 999)
     made = ModelVariant(
         "exported", read_graph(target), f"differs from PyTorch by {error:.1e}, checked at two sizes"
     )
@@ -193,5 +193,5 @@ def _loadable(
     if not (plan.repair or found) or found - REPAIRABLE or graph.contexts:
         return ModelVariant("original", graph)  # What cannot be repaired is reported as it loads.
     target = folder / f"{graph.path.stem}.repaired.onnx"
-    note = convert(converters.repair, str(graph.path), str(target), known.ir)
+    note = convert(rewrites.repair, str(graph.path), str(target), known.ir)
     return ModelVariant("repaired", read_graph(target), note)

@@ -9,8 +9,8 @@ from workbench.commands.prepare.findings import preparation_findings
 from workbench.commands.prepare.plan import Plan
 from workbench.commands.prepare.publishing import publish
 from workbench.commands.prepare.result import Preparation, Status, Step
-from workbench.convert import converters
-from workbench.convert.converter import ModelConverter, ModelVariant
+from workbench.convert import rewrites
+from workbench.convert.variants import ModelConverter, ModelVariant
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.measure import statistics
 from workbench.measure.benchmark import benchmark
@@ -81,11 +81,11 @@ class StepRun:
         makers: dict[str, tuple[object, Callable[[ModelVariant], ModelVariant]]] = {
             "restamped": (
                 plan.ir,
-                lambda v: converter.make("restamped", v, converters.restamp, plan.ir or 0),
+                lambda v: converter.make("restamped", v, rewrites.restamp, plan.ir or 0),
             ),
             "opset": (
                 plan.opset,
-                lambda v: converter.make("opset", v, converters.convert_opset, plan.opset or 0),
+                lambda v: converter.make("opset", v, rewrites.convert_opset, plan.opset or 0),
             ),
             # Before shapes are folded away, since its patterns look for their nodes.
             "fused": (plan.fuse, converter.fused),
@@ -165,7 +165,7 @@ class StepRun:
             with contextlib.suppress(ConversionError):
                 few = reference.only(lambda each: each in reference.sets[:2])
                 given = str(self.original.path), [str(each.file) for each in few.sets], str(file)
-                self.converter.convert(converters.evaluate, *given)
+                self.converter.convert(rewrites.evaluate, *given)
                 return few.judge(arrays.load(file), allowance)
         return Agreement(
             "unproven", None, allowance.tolerance, "the original model does not run on any provider"

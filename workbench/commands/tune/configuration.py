@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from workbench.commands.tune.batching import Batching
-from workbench.convert.converter import ModelVariant
+from workbench.convert.variants import ModelVariant
 from workbench.measure.candidates import Target
 
 Saved = Literal["context", "cache", "optimized"]

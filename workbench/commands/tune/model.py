@@ -18,7 +18,7 @@ from workbench.commands.tune.search import EMULATED, Search, SearchStep
 from workbench.commands.tune.steps import ModelStep, SearchSteps
 from workbench.commands.tune.subject import Shipped
 from workbench.commands.tune.tuned_file import write_tuned
-from workbench.convert.converter import ModelConverter, ModelVariant
+from workbench.convert.variants import ModelConverter, ModelVariant
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.experiment import Experiment

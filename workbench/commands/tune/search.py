@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from workbench.commands.tune.result import Attempt
 from workbench.commands.tune.subject import ConfigT, LiveT, Quality, SearchSubject, usage
-from workbench.convert.converter import ModelConverter
+from workbench.convert.variants import ModelConverter
 from workbench.errors import ProviderError
 from workbench.measure import statistics
 from workbench.measure.interleave import Interleaved, interleave

@@ -15,7 +15,7 @@ from workbench.commands.tune.batching import plan_batching
 from workbench.commands.tune.configuration import Configuration, Saved
 from workbench.commands.tune.recipes import Recipes
 from workbench.commands.tune.search import SearchStep, Stage
-from workbench.convert.converter import ModelConverter, ModelVariant
+from workbench.convert.variants import ModelConverter, ModelVariant
 from workbench.eps.options import release
 from workbench.recorder.interception import FLUSH_DENORMALS
 from workbench.results.text import counted

@@ -22,7 +22,7 @@ from workbench.commands.tune.search import EMULATED
 from workbench.commands.tune.steps import THREADS, SearchSteps
 from workbench.commands.watch.result import WatchedSession
 from workbench.commands.watch.saved import POINTERS, baseline, usable_providers
-from workbench.convert.converter import ModelConverter, ModelVariant
+from workbench.convert.variants import ModelConverter, ModelVariant
 from workbench.eps import describe_provider
 from workbench.errors import WorkbenchError
 from workbench.measure.candidates import Candidate, resolve

@@ -11,7 +11,7 @@ from workbench.commands.tune.program.subject import ProgramConfiguration, Replay
 from workbench.commands.tune.search import EMULATED, SearchStep, Stage
 from workbench.commands.tune.steps import FLUSHED, SPINNING, THREADS, ModelStep
 from workbench.commands.watch.saved import writes_files
-from workbench.convert.converter import ModelConverter
+from workbench.convert.variants import ModelConverter
 from workbench.errors import WorkbenchError
 from workbench.measure.candidates import Target
 from workbench.progress import announce

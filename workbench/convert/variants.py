@@ -11,7 +11,7 @@ from typing import Concatenate, ParamSpec
 import numpy as np
 from msgspec.structs import replace as replace_fields
 
-from workbench.convert import converters
+from workbench.convert import rewrites
 from workbench.convert.calibration import Calibration, calibration_for
 from workbench.convert.float_nodes import FloatNodes
 from workbench.convert.sensitivity import Sensitivity
@@ -118,16 +118,16 @@ class ModelConverter:
         return replace(source, name=name, graph=graph, note=note, findings=[], changed=changed)
 
     def fused(self, source: ModelVariant, quickly: bool = False) -> ModelVariant:
-        return replace(self.make("fused", source, converters.fuse, quickly), is_fused=True)
+        return replace(self.make("fused", source, rewrites.fuse, quickly), is_fused=True)
 
     def fixed(self, source: ModelVariant) -> ModelVariant:
         record = self.experiment.workload.record
         shapes = {put.name: list(put.shape) for put in record.inputs}
-        made = self.make("fixed", source, converters.fix_shapes, shapes, record.dims)
+        made = self.make("fixed", source, rewrites.fix_shapes, shapes, record.dims)
         return replace(made, has_fixed_shapes=True)
 
     def folded(self, source: ModelVariant) -> ModelVariant:
-        return self.make("folded", source, converters.fold, self.experiment.settings.custom_ops)
+        return self.make("folded", source, rewrites.fold, self.experiment.settings.custom_ops)
 
     def ranges(self, graph: Graph, sets: Sequence[InputSet]) -> Ranges:
         fitting = [replace(each, file=self.input_for(graph, each.file)) for each in sets]
@@ -152,7 +152,7 @@ class ModelConverter:
         asked = [node.title for node in nodes if node.title in keep or node.operator in keep]
 
         def convert(kept: list[str]) -> ModelVariant:
-            return self.make("fp16", source, converters.to_fp16, keep_io_types, kept)
+            return self.make("fp16", source, rewrites.to_fp16, keep_io_types, kept)
 
         needed = list(dict.fromkeys([*ranges.needing_fp32, *asked]))
         made = self._with_least_damage(source, convert, needed, with_readers=True)
@@ -192,18 +192,18 @@ class ModelConverter:
         options = [str(file) for file in files], per_channel, reduce_range
         least, raised = _PER_CHANNEL_OPSET if files and per_channel else _LEAST_OPSET, ""
         if source.graph.opsets.get("", least) < least:
-            source = self.make("opset", source, converters.convert_opset, least)
+            source = self.make("opset", source, rewrites.convert_opset, least)
             raised = source.note
         ranges_file = str(self.experiment.scratch / f"ranges-{self._count}.json")
         symmetric = self._judge_on.provider.needs_symmetric_int8
 
         def convert(kept: list[str]) -> ModelVariant:
             return self.make(
-                f"int8-{kind}", source, converters.to_int8, *options, kept, ranges_file, symmetric
+                f"int8-{kind}", source, rewrites.to_int8, *options, kept, ranges_file, symmetric
             )
 
         made = self._with_least_damage(source, convert, [], with_readers=kind == "static")
-        if made.note == converters.NOTHING_QUANTIZED:
+        if made.note == rewrites.NOTHING_QUANTIZED:
             made = replace(made, changed=False)
         made = replace(made, note="; ".join(filter(None, [raised, made.note])))
         made.findings.extend(
