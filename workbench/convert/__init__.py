@@ -1,1 +1,6 @@
-"""Every change to a model, and the search for the nodes that a change harms."""
+"""Every change to a model, and the search for the nodes that a change harms.
+
+Commands start from `variants`, `free_batch` or `exporting`, which ask for a change and check it.
+The changes themselves run in a child process, from one file to another: `rewrites`,
+`batch_rewrite`, `switchable` and `torch_export`.
+"""

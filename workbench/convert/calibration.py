@@ -21,13 +21,18 @@ _MOST_BORROWED = 32  # The quantizer runs each set with every tensor as an outpu
 
 @dataclass(frozen=True)
 class Calibration:
+    """The files of inputs to calibrate on, and what reading them showed."""
+
     files: list[Path] = field(default_factory=list)
     seen_sets: frozenset[str] = frozenset()  # the names of the checked sets that are among them
     findings: list[Finding] = field(default_factory=list)
 
 
 def calibration_for(experiment: Experiment, given: Inputs) -> Calibration:
-    """Without inputs of its own, it takes every second checked set, and the others judge."""
+    """Write the given inputs for the quantizer.
+
+    If none are given, every second checked set calibrates, and the others judge.
+    """
     check_numpy_types(experiment.workload.graph, "--int8 static")
     sets = experiment.reference.sets
     if given is None:
@@ -37,17 +42,20 @@ def calibration_for(experiment: Experiment, given: Inputs) -> Calibration:
 
     supplied = SuppliedSets(experiment.workload.graph, given)
     twins = dict(_saved_with_twins(experiment, supplied))
-    if len(set().union(*twins.values())) > len(sets[::2]):
+    seen_sets = frozenset[str]().union(*twins.values())
+    if len(seen_sets) > len(sets[::2]):  # Too few sets would be left to judge.
         judges = {input_set.name for input_set in sets[1::2]}
-        kept = {file: names for file, names in twins.items() if not names & judges}
-        twins = kept or twins
-    return Calibration(list(twins), frozenset().union(*twins.values()), list(supplied.findings))
+        others = {file: names for file, names in twins.items() if not names & judges}
+        if others:
+            twins = others
+            seen_sets = frozenset[str]().union(*twins.values())
+    return Calibration(list(twins), seen_sets, list(supplied.findings))
 
 
 def _saved_with_twins(
     experiment: Experiment, supplied: SuppliedSets
 ) -> Iterator[tuple[Path, set[str]]]:
-    """A file for each run, with the names of the checked sets that hold the same values."""
+    """Yield a file for each run, and the names of the checked sets with the same values."""
     usual = experiment.workload.feeds
 
     @functools.cache
@@ -71,16 +79,18 @@ def _saved_with_twins(
 
 
 def _rows(given: dict[str, Any], like: dict[str, Any]) -> list[dict[str, Any]]:
-    """Many examples stacked in one array become runs of the measured batch."""
+    """Split examples that are stacked in one array into runs of the measured batch."""
     first = next(iter(given))
     count = len(given[first]) if np.ndim(given[first]) else 0
     if not all(np.ndim(values) and len(values) == count for values in given.values()):
         return [given]
+
+    def part(index: int | slice) -> dict[str, Any]:
+        return {name: values[index] for name, values in given.items()}
+
     if np.ndim(given[first]) > np.ndim(like[first]):
-        return [{name: values[row] for name, values in given.items()} for row in range(count)]
+        return [part(row) for row in range(count)]
     batch = len(like[first]) or 1
-    batches = [
-        {name: values[row : row + batch] for name, values in given.items()}
-        for row in range(0, count - batch + 1, batch)
-    ]
-    return batches or [given]
+    if count < batch:
+        return [given]
+    return [part(slice(row, row + batch)) for row in range(0, count - batch + 1, batch)]

@@ -7,46 +7,57 @@ from workbench.models.graph import Graph, Node
 
 # The gain of a conversion lies in these, so they are the ones that are rationed.
 HEAVY = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Attention", "LSTM", "GRU"}
-_EXPLAINED = 0.8  # of the added error
+# The share of the added error whose nodes are kept. The rest is spread over many, for little gain.
+_EXPLAINED = 0.8
 
 
 class FloatNodes:
-    """`with_readers`: a tensor stays in float only if its readers do too, as in a static model."""
+    """Picks suspects from the error of each tensor.
+
+    With `with_readers`, a tensor stays in float only if its readers do too, as in a static model.
+    """
 
     def __init__(self, graph: Graph, with_readers: bool) -> None:
-        self._graph, self._with_readers = graph, with_readers
-        nodes = [n for n in graph.nodes[: graph.outer_nodes] if n.operator != "Constant"]
+        self._graph = graph
+        self._with_readers = with_readers
+        nodes = [node for node in graph.nodes[: graph.outer_nodes] if node.operator != "Constant"]
         self._order = [node.title for node in nodes]
         self._heavy = {node.title for node in nodes if node.operator in HEAVY}
-        self._readers = defaultdict[str, list[Node]](list)
+        self._readers: dict[str, set[str]] = defaultdict(set)
         for node in nodes:
             for name in node.inputs:
-                self._readers[name].append(node)
-        self._head = set[str]()  # what follows the last heavy nodes
+                self._readers[name].add(node.title)
+        self._head: set[str] = set()  # what follows the last heavy nodes
         for node in reversed(nodes):
             if node.title not in self._heavy and self._readers_of(node) <= self._head:
                 self._head.add(node.title)
 
     def _readers_of(self, node: Node) -> set[str]:
-        return {each.title for name in node.outputs for each in self._readers[name]}
+        readers: set[str] = set()
+        for name in node.outputs:
+            readers |= self._readers[name]
+        return readers
 
     def _around(self, node: Node) -> set[str]:
+        """Return the nodes that must stay in float for this node's outputs to do so."""
         if not self._with_readers:
             return {node.title}
         readers = self._readers_of(node)
-        is_last = readers <= self._head  # The head costs little time, and mixes scales.
-        return {node.title, *readers, *(self._head if is_last else ())}
+        if readers <= self._head:  # The head costs little time, and mixes scales.
+            return {node.title, *self._head}
+        return {node.title, *readers}
 
     def more(
         self, kept: list[str], tensors: list[TensorDifference], only_ruin: bool, share: float
     ) -> list[str]:
-        """`kept` and the next suspects, with at most that share of the heavy nodes."""
-        most = min(max(int(share * len(self._heavy)), 1), len(self._heavy) - 1)
+        """Return `kept` and the next suspects, with at most that share of the heavy nodes."""
+        most_heavy = max(int(share * len(self._heavy)), 1)
+        most_heavy = min(most_heavy, max(len(self._heavy) - 1, 0))  # One is always converted.
         chosen = set(kept)
 
         def take(tensor: TensorDifference) -> bool:
             for wanted in (self._around(tensor.node), {tensor.node.title}):
-                if len((chosen | wanted) & self._heavy) <= max(most, 0):
+                if len((chosen | wanted) & self._heavy) <= most_heavy:
                     chosen.update(wanted)
                     return True
             return False
@@ -54,9 +65,9 @@ class FloatNodes:
         for tensor in origins_of_ruin(self._graph, tensors):
             take(tensor)
         if not only_ruin or chosen == set(kept):
-            floats = [each for each in tensors if each.added and not each.is_labels]
-            left = _EXPLAINED * sum(min(each.added, 1) for each in floats)
-            for tensor in sorted(floats, key=lambda each: -each.added):
-                if left > 0 and take(tensor):
-                    left -= min(tensor.added, 1)
+            floats = [tensor for tensor in tensors if tensor.added and not tensor.is_labels]
+            unexplained = _EXPLAINED * sum(min(tensor.added, 1) for tensor in floats)
+            for tensor in sorted(floats, key=lambda tensor: -tensor.added):
+                if unexplained > 0 and take(tensor):
+                    unexplained -= min(tensor.added, 1)
         return [title for title in self._order if title in chosen]

@@ -3,12 +3,12 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.arguments import Pairs, as_pairs
-from workbench.convert.batch_rewrite import free_batch
+from workbench.convert.batch_rewrite import make_batch_dynamic
 from workbench.convert.rewrites import NOTHING_REPAIRED
 from workbench.convert.variants import ModelVariant
 from workbench.diagnosis.operands.dry_run import DryRunner
@@ -27,26 +27,36 @@ from workbench.runtime.conversion import ConversionError, ConversionProcess
 from workbench.worker import arrays
 from workbench.worker.protocol import Feeds, Outputs
 
-_BATCHES = (1, 2, 3, 5)
+_BATCHES = (1, 2, 3, 5)  # to check at: several, since a wrong guess may be right at one size
+_ROWS_NEEDED = max(_BATCHES)
+_MOST_FLAGS = 8  # in one remedy
 
 
 class _UncheckableError(Exception):
     """The changed model runs, but its rows cannot be compared with the original's."""
 
 
+class _AskedAxis(NamedTuple):
+    axis: int
+    name: str
+
+
 @dataclass(frozen=True)
 class FixedBatch:
+    """Where a model's inputs have the batch that is to be freed."""
+
     axes: dict[str, int]  # by input that has it
     names: dict[str, str]  # for those of them in which it gets or has a name
     shapes: dict[str, list[int]]  # of all inputs, at which the model works
 
     @property
     def size(self) -> int:
+        """The batch at which the model works."""
         return next(self.shapes[name][axis] for name, axis in self.axes.items())
 
     @property
     def checked_at(self) -> list[int]:
-        """At the old batch itself, the shapes would not show which axis of an output has it."""
+        """The batches to check. At the old one, no shape would show which axis has the batch."""
         return [count for count in _BATCHES if count == 1 or count != self.size]
 
 
@@ -57,16 +67,17 @@ def with_free_batch(
     settings: Settings,
     convert: ConversionProcess,
 ) -> ModelVariant:
-    """`start` with its batch freed or, with a finding that says why not, as it is."""
+    """Return `start` with its batch freed, or as it is and with a finding that says why."""
     graph = start.graph
-    batch = _fixed_batch(graph, asked := _asked(graph, dynamic_axes))
+    asked = _asked_axes(graph, dynamic_axes)
+    batch = _fixed_batch(graph, asked)
     if batch is None:
-        return dataclasses.replace(start, findings=[*start.findings, *_declared(graph)])
-    (folder := folder / "freed").mkdir()
-    target = folder / graph.path.name
+        return dataclasses.replace(start, findings=[*start.findings, *_declared_findings(graph)])
+    target = folder / "freed" / graph.path.name
+    target.parent.mkdir()
     try:
         note = convert(
-            free_batch, str(graph.path), str(target), batch.axes, batch.names, batch.shapes
+            make_batch_dynamic, str(graph.path), str(target), batch.axes, batch.names, batch.shapes
         )
         agreement = _row_by_row(graph, target, batch, settings)
     except ConversionError as error:
@@ -76,101 +87,120 @@ def with_free_batch(
     except WorkbenchError as error:
         why = f"the changed model does not run: {error.reason}"
     else:
-        if agreement.verdict not in ("differ", "unproven"):
+        if agreement.verdict == "match":
             note += f", and checked row by row at batch {', '.join(map(str, batch.checked_at))}"
-            notes = [note] if start.note == NOTHING_REPAIRED else [start.note, note]
-            return ModelVariant("repaired", read_graph(target), "; ".join(notes), checked=agreement)
+            if start.note != NOTHING_REPAIRED:
+                note = f"{start.note}; {note}"
+            return ModelVariant("repaired", read_graph(target), note, checked=agreement)
         why = "the check is not conclusive" if agreement.verdict == "unproven" else "rows differ"
         why += f" when a batch is compared with the original, row by row: {agreement.detail}"
+    finding = _not_freed_finding(batch, why, only_some_asked=0 < len(asked) < len(graph.inputs))
+    return dataclasses.replace(start, findings=[*start.findings, finding])
+
+
+def _not_freed_finding(batch: FixedBatch, why: str, only_some_asked: bool) -> Finding:
     message = f"The batch stays fixed at {batch.size}, because {why}."
     remedy = (
         f"Run it at batch {batch.size}. For other sizes, export it again with a dynamic batch, "
         "from an example of two or more rows, and take each size from the input's shape."
     )
-    if asked and len(asked) < len(graph.inputs):
+    if only_some_asked:
         remedy += " If other inputs have a batch too, name each with `--dynamic`."
-    finding = Finding("batch-not-freed", "warning", message, remedy)
-    return dataclasses.replace(start, findings=[*start.findings, finding])
+    return Finding("batch-not-freed", "warning", message, remedy, data={"batch": batch.size})
 
 
-def _asked(graph: Graph, dynamic_axes: Pairs) -> dict[str, tuple[int, str]]:
-    """The axis and its new name, by input."""
-    asked: dict[str, tuple[int, str]] = {}
+def _asked_axes(graph: Graph, dynamic_axes: Pairs) -> dict[str, _AskedAxis]:
+    """Return the axis that the user named for each input."""
+    asked: dict[str, _AskedAxis] = {}
     for key, name in as_pairs(dynamic_axes, "INPUT.AXIS=NAME").items():
-        put, _, axis = str(key).rpartition(".")
-        info = find_input(graph, put or axis)
+        input_name, _, axis = str(key).rpartition(".")
+        info = find_input(graph, input_name or axis)  # Without a dot, the whole key is in `axis`.
         rank = len(info.shape or ()) if info.container == "tensor" else 0
-        if put in asked or axis not in map(str, range(rank)):
+        if input_name in asked or axis not in map(str, range(rank)):
             raise WorkbenchError(
                 f"'{key}' cannot be made dynamic: in an .onnx model only the batch can, on one "
                 "declared axis of each input.",
                 "Write it as in `--dynamic input.0=batch`. For other axes, export again.",
             )
-        asked[put] = int(axis), str(name)
+        asked[input_name] = _AskedAxis(int(axis), str(name))
     return asked
 
 
-def _fixed_batch(graph: Graph, asked: dict[str, tuple[int, str]]) -> FixedBatch | None:
-    """A declared size is what callers rely on, so it changes only on request."""
+def _fixed_batch(graph: Graph, asked: dict[str, _AskedAxis]) -> FixedBatch | None:
+    """Return the batch to free. Callers rely on a declared size, so it changes only on request."""
     survey = Survey(DryRunner(graph))
-    search, sizes = survey.search, survey.sizes or survey.guess
-
-    def shapes(sizes: dict[str, int]) -> dict[str, list[int]]:
-        return {
-            name: [sizes[side] if isinstance(side, str) else side for side in own]
-            for name, own in search.axes.items()
-        }
-
+    sizes = survey.sizes or survey.guess
     if asked:
-        axes = {put: axis for put, (axis, _) in asked.items()}
-        batch = FixedBatch(axes, {put: name for put, (_, name) in asked.items()}, shapes(sizes))
-        if {batch.shapes[put][axis] for put, axis in axes.items()} != {batch.size} - {0}:
-            cause = "The axes that `--dynamic` names must have one size, of 1 or more."
-            raise WorkbenchError(cause, "Name only the axes that hold the batch.")
-        return batch
-    found = [
-        ({each.dimension, *each.partners}, each.least or 1)
-        for each in survey.limits
-        if each.kind == "fixed" and search.is_batch(each.dimension)
-    ]
-    for group, size in found or [({name}, sizes[name]) for name, _ in merged_batches(survey)]:
-        every = search.axes.items()
-        axes = {put: n for put, own in every for n, side in enumerate(own) if side in group}
-        names = (
-            dict.fromkeys(axes, min(group))
-            if group <= {*graph.dim_names} and len(group) == 1
-            else {}
-        )
-        return FixedBatch(axes, names, shapes(sizes | dict.fromkeys(group, size)))
-    return None
+        return _asked_batch(asked, _input_shapes(survey, sizes))
+    hidden = _hidden_batch(survey, sizes)
+    if hidden is None:
+        return None
+    dimensions, size = hidden
+    axes = {}
+    for input_name, sides in survey.search.axes.items():
+        for axis, side in enumerate(sides):
+            if side in dimensions:
+                axes[input_name] = axis
+    names = {}
+    if len(dimensions) == 1 and dimensions.issubset(graph.dim_names):
+        names = dict.fromkeys(axes, min(dimensions))
+    return FixedBatch(axes, names, _input_shapes(survey, sizes | dict.fromkeys(dimensions, size)))
 
 
-def _declared(graph: Graph) -> list[Finding]:
+def _asked_batch(asked: dict[str, _AskedAxis], shapes: dict[str, list[int]]) -> FixedBatch:
+    axes = {input_name: wanted.axis for input_name, wanted in asked.items()}
+    names = {input_name: wanted.name for input_name, wanted in asked.items()}
+    sizes = {shapes[input_name][axis] for input_name, axis in axes.items()}
+    if len(sizes) > 1 or 0 in sizes:
+        cause = "The axes that `--dynamic` names must have one size, of 1 or more."
+        raise WorkbenchError(cause, "Name only the axes that hold the batch.")
+    return FixedBatch(axes, names, shapes)
+
+
+def _hidden_batch(survey: Survey, sizes: dict[str, int]) -> tuple[set[str], int] | None:
+    """Return the dimensions of a batch that is declared dynamic and is not, and its size."""
+    for limit in survey.limits:
+        if limit.kind == "fixed" and survey.search.is_batch(limit.dimension):
+            return {limit.dimension, *limit.partners}, limit.least or 1
+    merged = next(iter(merged_batches(survey)), None)
+    if merged is None:
+        return None
+    dimension, _ = merged
+    return {dimension}, sizes[dimension]
+
+
+def _input_shapes(survey: Survey, sizes: dict[str, int]) -> dict[str, list[int]]:
+    shapes = {}
+    for name, sides in survey.search.axes.items():
+        shapes[name] = [sizes[side] if isinstance(side, str) else side for side in sides]
+    return shapes
+
+
+def _declared_findings(graph: Graph) -> list[Finding]:
+    """Say how to free a batch of 1 that every input declares."""
     batched = [info for info in graph.inputs if info.shape and len(info.shape) > 1]
     if not batched or any(info.shape and info.shape[0] != 1 for info in batched):
         return []
-    flags = " ".join(f"--dynamic {shell_word(f'{info.name}.0=batch')}" for info in batched[:8])
+    names = [info.name for info in batched[:_MOST_FLAGS]]
+    flags = " ".join(f"--dynamic {shell_word(f'{name}.0=batch')}" for name in names)
     message = "The inputs declare a size of 1 on axis 0, and the repair left that as it is."
-    return [Finding("batch-declared", "info", message, f"To free that batch, add `{flags}`.")]
+    remedy = f"To free that batch, add `{flags}`."
+    return [Finding("batch-declared", "info", message, remedy, data={"inputs": names})]
 
 
 def _row_by_row(original: Graph, freed: Path, batch: FixedBatch, settings: Settings) -> Agreement:
+    """Compare batches through the freed model with their rows through the original."""
     plain = dataclasses.replace(settings, metric=None, max_drop=None, fixed_shapes=False)
     with Experiment(freed, "cpu", plain) as experiment:
-        sets = experiment.workload.numbered_feeds(range(max(_BATCHES)))
+        sets = experiment.workload.numbered_feeds(range(_ROWS_NEEDED))
+        rows = _single_rows(sets, batch.axes)
         file = experiment.scratch / "rows.npz"
-        axes = batch.axes.items()
-        rows = [
-            {name: np.take(each[name], [row], axis) for name, axis in axes}
-            for each in sets
-            for row in range(min(max(_BATCHES), *(each[name].shape[axis] for name, axis in axes)))
-        ][: max(_BATCHES)]
-        if len(rows) < max(_BATCHES):
-            raise _UncheckableError("the inputs have no rows to check the result with")
 
-        def run(runner: SessionRunner, own: list[Feeds]) -> Outputs:
-            joined = {name: np.concatenate([row[name] for row in own], axis) for name, axis in axes}
-            arrays.save(file, {**sets[0], **joined})
+        def run(runner: SessionRunner, batch_rows: list[Feeds]) -> Outputs:
+            feeds = dict(sets[0])
+            for name, axis in batch.axes.items():
+                feeds[name] = np.concatenate([row[name] for row in batch_rows], axis)
+            arrays.save(file, feeds)
             return runner.infer(file)[0]
 
         with experiment.runner(experiment.cpu, original.path) as runner:
@@ -181,30 +211,50 @@ def _row_by_row(original: Graph, freed: Path, batch: FixedBatch, settings: Setti
             together = {count: run(runner, rows[-count:]) for count in batch.checked_at}
         if random := experiment.reference.random:
             raise _UncheckableError(f"the output '{min(random)}' is random, and cannot be checked")
-        pairs = [
-            (f"batch {count}", _joined(alone[-count:], made, batch.size), made)
-            for count, made in together.items()
-        ]
+        pairs = []
+        for count, outputs in together.items():
+            expected = _joined(alone[-count:], outputs, batch.size)
+            pairs.append((f"batch {count}", expected, outputs))
         # Kernels sum in another order for another batch.
         return judge(pairs, experiment.allowance(experiment.cpu, is_fused=True))
 
 
+def _single_rows(sets: list[Feeds], axes: dict[str, int]) -> list[Feeds]:
+    """Return the first rows of these sets, each as a batch of one."""
+    rows = []
+    for feeds in sets:
+        count = min(feeds[name].shape[axis] for name, axis in axes.items())
+        for row in range(count):
+            rows.append({name: np.take(feeds[name], [row], axis) for name, axis in axes.items()})
+            if len(rows) == _ROWS_NEEDED:
+                return rows
+    raise _UncheckableError("the inputs have no rows to check the result with")
+
+
 def _joined(alone: list[Outputs], together: Outputs, batch: int) -> Outputs:
-    """What a batch must give. Each of `alone` is of one row, repeated to fill the fixed batch."""
+    """Return what a batch must give. Each of `alone` is of one row, repeated to fill `batch`."""
     expected: dict[str, Any] = {}
-    for name, made in together.items():
-        parts = [each[name] for each in alone]
-        if isinstance(made, list):
-            expected[name] = [item for part in parts for item in part[: len(part) // batch]]
-            continue
-        old, new = np.shape(parts[0]), np.shape(made)
-        axes = [n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b]
-        is_alike = len(old) == len(new) and all(np.shape(part) == old for part in parts)
-        if is_alike and len(axes) == 1 and old[axes[0]] % batch == 0:
-            firsts = [np.split(part, batch, axes[0])[0] for part in parts]
-            expected[name] = np.concatenate(firsts, axes[0])
-        elif not axes and all(np.array_equal(part, parts[0]) for part in parts):
-            expected[name] = parts[0]
+    for name, actual in together.items():
+        parts = [outputs[name] for outputs in alone]
+        if isinstance(actual, list):
+            expected[name] = []
+            for part in parts:
+                expected[name] += part[: len(part) // batch]
         else:
-            raise _UncheckableError(f"the output '{name}' has no part for each row of a batch")
+            expected[name] = _joined_tensor(name, parts, np.shape(actual), batch)
     return expected
+
+
+def _joined_tensor(name: str, parts: list[Any], new_shape: tuple[int, ...], batch: int) -> Any:
+    """Join the first row of each part, along the one axis on which the shapes differ."""
+    old_shape = np.shape(parts[0])
+    shared_rank = min(len(old_shape), len(new_shape))
+    axes = [axis for axis in range(shared_rank) if old_shape[axis] != new_shape[axis]]
+    have_one_shape = all(np.shape(part) == old_shape for part in parts)
+    is_alike = have_one_shape and len(old_shape) == len(new_shape)
+    if is_alike and len(axes) == 1 and old_shape[axes[0]] % batch == 0:
+        first_rows = [np.split(part, batch, axes[0])[0] for part in parts]
+        return np.concatenate(first_rows, axes[0])
+    if not axes and all(np.array_equal(part, parts[0]) for part in parts):
+        return parts[0]  # It does not depend on the rows.
+    raise _UncheckableError(f"the output '{name}' has no part for each row of a batch")

@@ -1,17 +1,16 @@
-"""Each conversion, by the ecosystem's own converter. These run in a child process.
+"""Read a model's file and write a changed copy, with the ecosystem's own converters.
 
-Each takes the path of a model and of its result, and returns what it has to say.
+These functions run in a child process; `variants` calls them and checks their results. Each takes
+the path of a model and of its copy, and returns a note on what it did.
 """
 
 import contextlib
-import functools
 import inspect
 import re
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import onnx
@@ -30,28 +29,42 @@ NOTHING_REPAIRED = "nothing needed repair"
 _TRANSFORMER_KINDS = ("bert", "vit", "gpt2")
 # Without any of these there is no transformer block, and the optimizer is slow to import.
 _FUSIBLE = re.compile("MatMul|Gemm|Softmax|Erf|Pow|ReduceMean|Gelu|LayerNorm|Attention|Rotary")
+# What dynamic quantization converts. Dynamic convolutions are slower than those in fp32.
 _WEIGHTED = ["MatMul", "Gemm", "Attention", "LSTM", "Gather", "EmbedLayerNormalization"]
+_MOST_NODES_NAMED = 6  # in one note
+
+
+def joined_notes(*notes: str) -> str:
+    """Join the notes that are not empty into one."""
+    return "; ".join(note for note in notes if note)
 
 
 def repair(source: str, target: str, most_ir: int) -> str:
-    done = repairs.repair(model := load(source), most_ir)
+    """Fix what stops the model from loading in a runtime that reads up to that IR version."""
+    model = load(source)
+    done = repairs.repair(model, most_ir)
     save(model, target)
-    return "; ".join(done) or NOTHING_REPAIRED
+    return joined_notes(*done) or NOTHING_REPAIRED
 
 
 def restamp(source: str, target: str, version: int) -> str:
+    """Set the IR version that the model declares."""
     model = load(source)
-    before, model.ir_version = model.ir_version, version
+    before = model.ir_version
+    model.ir_version = version
     save(model, target)
     return f"IR version {before} → {version}"
 
 
 def _opset(model: onnx.ModelProto) -> int:
-    versions = (each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
-    return next(versions, onnx.defs.onnx_opset_version())
+    for opset in model.opset_import:
+        if opset.domain in ("", "ai.onnx"):
+            return opset.version
+    return onnx.defs.onnx_opset_version()
 
 
 def convert_opset(source: str, target: str, version: int) -> str:
+    """Convert the standard operators to that opset."""
     model = load(source)
     before = _opset(model)
     if is_large(model):  # The converter takes it as one message, so the weights must be apart.
@@ -64,6 +77,7 @@ def convert_opset(source: str, target: str, version: int) -> str:
 
 
 def fix_shapes(source: str, target: str, shapes: dict[str, list[int]], dims: dict[str, int]) -> str:
+    """Give the inputs these shapes, and the named dimensions these sizes."""
     from onnxruntime.tools import onnx_model_utils as tools
 
     model = load(source)
@@ -81,7 +95,7 @@ def fix_shapes(source: str, target: str, shapes: dict[str, list[int]], dims: dic
 
 
 def fold(source: str, target: str, libraries: list[str]) -> str:
-    """The basic level folds constants, and writes only standard operators."""
+    """Fold constants with ONNX Runtime's basic level, which writes only standard operators."""
     from workbench.worker.sessions import LoadedProvider
 
     with tempfile.TemporaryDirectory() as folder:
@@ -92,9 +106,8 @@ def fold(source: str, target: str, libraries: list[str]) -> str:
             # It would add Reshapes around each MatMul, and hide those from quantization.
             "optimization.disable_specified_optimizers": "MatMulAddFusion",
         }
-        LoadedProvider(SessionPlan(session_options={CUSTOM_OPS: libraries})).session(
-            source, options
-        )
+        cpu = LoadedProvider(SessionPlan(session_options={CUSTOM_OPS: libraries}))
+        cpu.session(source, options)
         model = load(options["optimized_model_filepath"])
     if any(node.name.startswith("InsertedPrecisionFreeCast") for node in model.graph.node):
         raise ValueError("folding on the CPU would turn its fp16 into fp32; fold the fp32 model")
@@ -104,42 +117,58 @@ def fold(source: str, target: str, libraries: list[str]) -> str:
 
 
 def fuse(source: str, target: str, quickly: bool = False) -> str:
-    graphs = subgraphs(parse_without_weights(Path(source)).graph)
-    operators = " ".join(node.op_type for graph in graphs for node in graph.node)
-    found = _best_fusion(source, quickly) if _FUSIBLE.search(operators) else None
-    if found is None:
+    """Fuse transformer blocks. With `quickly`, only BERT's patterns are tried, without shapes."""
+    fusion = None
+    if _may_have_blocks(source):
+        fusion = _best_fusion(source, quickly)
+    if fusion is None:
         save(load(source), target)
         return "no transformer block was found"
-    best, counts = found
-    if all(each.domain != "com.microsoft" for each in best.model.opset_import):
-        best.model.opset_import.add(domain="com.microsoft", version=1)
-    save(tidied(best.model), target)
+    model, counts = fusion
+    if all(opset.domain != "com.microsoft" for opset in model.opset_import):
+        model.opset_import.add(domain="com.microsoft", version=1)
+    save(tidied(model), target)
     return ", ".join(f"{count} {name}" for name, count in counts.most_common())
 
 
-def _best_fusion(source: str, quickly: bool) -> tuple[Any, Counter[str]] | None:
+def _may_have_blocks(source: str) -> bool:
+    for graph in subgraphs(parse_without_weights(Path(source)).graph):
+        if any(_FUSIBLE.search(node.op_type) for node in graph.node):
+            return True
+    return False
+
+
+def _best_fusion(source: str, quickly: bool) -> tuple[onnx.ModelProto, Counter[str]] | None:
+    """Return the model with the most fused operators, and their counts. None if there are none."""
     from onnxruntime.transformers.fusion_options import FusionOptions
     from onnxruntime.transformers.optimizer import optimize_by_fusion
 
-    best, best_counts = None, Counter[str]()
     # Its patterns differ by family, and the model names none. Inferring shapes is slow.
-    slower = [] if quickly else [(kind, True) for kind in _TRANSFORMER_KINDS]
-    for kind, infers in (("bert", False), *slower):
+    attempts = [("bert", False)]
+    if not quickly:
+        attempts += [(kind, True) for kind in _TRANSFORMER_KINDS]
+    best = None
+    best_counts: Counter[str] = Counter()
+    for kind, infers_shapes in attempts:
         options = FusionOptions(kind)
-        options.enable_shape_inference = infers
+        options.enable_shape_inference = infers_shapes
         if kind == "bert":
             options.use_raw_attention_mask()  # Its default is right only for padding at the end.
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception):  # Another family's patterns may fail in any way.
             fused = optimize_by_fusion(load(source), kind, optimization_options=options)
-            counts = +Counter(fused.get_fused_operator_statistics())
-            if best is None or counts.total() > best_counts.total():
-                best, best_counts = fused, counts
+            counts = +Counter(fused.get_fused_operator_statistics())  # without the zeros
+            if counts.total() > best_counts.total():
+                best = fused.model
+                best_counts = counts
         if any("Attention" in name for name in best_counts):
             break
-    return (best, best_counts) if best_counts else None
+    if best is None:
+        return None
+    return best, best_counts
 
 
 def to_fp16(source: str, target: str, keep_io_types: bool, keep: list[str]) -> str:
+    """Convert to fp16. The nodes in `keep` stay in fp32."""
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
     model = load(source)
@@ -148,28 +177,33 @@ def to_fp16(source: str, target: str, keep_io_types: bool, keep: list[str]) -> s
     if is_large(model):
         inferred = f"{target}.inferred"
         onnx.shape_inference.infer_shapes_path(source, inferred)
-        model.graph.value_info.extend(onnx.load(inferred, "protobuf", False).graph.value_info)
+        with_types = onnx.load(inferred, format="protobuf", load_external_data=False)
+        model.graph.value_info.extend(with_types.graph.value_info)
         Path(inferred).unlink()
-    own = {node.name for node in model.graph.node}
+    original_nodes = {node.name for node in model.graph.node}
     model = convert_float_to_float16(
         model,
         keep_io_types=keep_io_types,
         node_block_list=keep,
         disable_shape_infer=is_large(model),
     )
-    _bypass_round_trips(model.graph, own)
+    _bypass_round_trips(model.graph, original_nodes)
     repairs.repair(model, model.ir_version)
     save(tidied(model), target)
     return _kept_note(keep)
 
 
 def _kept_note(keep: Sequence[str]) -> str:
-    listed = ", ".join([*keep[:6], "…"] if len(keep) > 6 else keep)
-    return f"{len(keep)} kept in fp32: {listed}" if keep else ""
+    if not keep:
+        return ""
+    listed = ", ".join(keep[:_MOST_NODES_NAMED])
+    if len(keep) > _MOST_NODES_NAMED:
+        listed += ", …"
+    return f"{len(keep)} kept in fp32: {listed}"
 
 
 def tidied(model: onnx.ModelProto) -> onnx.ModelProto:
-    """ONNX Runtime's converters leave nodes out of order, and some that nothing reads."""
+    """Sort the nodes and drop those that nothing reads, as ONNX Runtime's converters do not."""
     import onnx_ir
     from onnx_ir.passes import common
 
@@ -181,13 +215,19 @@ def tidied(model: onnx.ModelProto) -> onnx.ModelProto:
     return onnx_ir.serde.serialize_model(tidy(onnx_ir.serde.deserialize_model(model)).model)
 
 
-def _bypass_round_trips(graph: onnx.GraphProto, own: set[str]) -> None:
-    """Between two nodes kept in fp32 the converter casts down and up, which would overflow."""
-    added = [node for node in graph.node if node.op_type == "Cast" and node.name not in own]
-    down = {n.output[0]: n.input[0] for n in added if n.attribute[0].i == TensorProto.FLOAT16}
-    for node in (n for n in added if n.attribute[0].i == TensorProto.FLOAT and n.input[0] in down):
-        node.op_type, node.input[0] = "Identity", down[node.input[0]]
-        node.ClearField("attribute")
+def _bypass_round_trips(graph: onnx.GraphProto, original_nodes: set[str]) -> None:
+    """Connect neighbours that are kept in fp32. The converter's casts between them overflow."""
+    casts = [node for node in graph.node if node.op_type == "Cast"]
+    added = [cast for cast in casts if cast.name not in original_nodes]
+    before_narrowing = {}
+    for cast in added:
+        if cast.attribute[0].i == TensorProto.FLOAT16:
+            before_narrowing[cast.output[0]] = cast.input[0]
+    for cast in added:
+        if cast.attribute[0].i == TensorProto.FLOAT and cast.input[0] in before_narrowing:
+            cast.op_type = "Identity"
+            cast.input[0] = before_narrowing[cast.input[0]]
+            cast.ClearField("attribute")
 
 
 def to_int8(
@@ -200,67 +240,89 @@ def to_int8(
     ranges_file: str | None = None,
     symmetric: bool = False,
 ) -> str:
-    """Static with calibration inputs, and otherwise dynamic. The nodes in `keep` stay in float.
+    """Quantize statically if there are calibration inputs, and otherwise dynamically.
 
-    `ranges_file` spares a second try the calibration. `symmetric` gives the static form that
-    TensorRT takes: signed int8, zero points of 0, and biases in float.
+    The nodes in `keep` stay in float. `ranges_file` spares a second try the calibration.
+    `symmetric` gives the static form that TensorRT takes: signed int8, zero points of 0, and biases
+    in float.
     """
     from onnxruntime import quantization
 
     model = load(source)
-    operators, large = {node.op_type for node in model.graph.node}, is_large(model)
-    is_convolutional = "Conv" in operators and not operators & {"Softmax", "Attention", "LSTM"}
+    operators = {node.op_type for node in model.graph.node}
+    options: dict[str, Any] = {
+        "per_channel": per_channel,
+        "reduce_range": reduce_range,
+        # Dynamic quantization first makes a MatMul of each Gemm, and renames it.
+        "nodes_to_exclude": [*keep, *(f"{name}_MatMul" for name in keep)],
+        "use_external_data_format": is_large(model),
+        "extra_options": {"DefaultTensorType": TensorProto.FLOAT, "MatMulConstBOnly": True},
+    }
+    repairs.repair(model, model.ir_version)
+    for graph in subgraphs(model.graph):
+        repairs.name_nodes(graph)  # The quantizer goes by names.
     with tempfile.TemporaryDirectory() as folder:
         # It writes beside its input, which may be the user's or read-only.
-        copy, result = (str(Path(folder) / name) for name in ("copy.onnx", "int8.onnx"))
-        repairs.repair(model, model.ir_version)
-        for graph in subgraphs(model.graph):
-            repairs.name_nodes(graph)  # The quantizer goes by names.
+        copy = str(Path(folder) / "copy.onnx")
+        result = str(Path(folder) / "int8.onnx")
         save(model, copy)
-        del model
-        options: dict[str, Any] = {"per_channel": per_channel, "reduce_range": reduce_range}
-        # Dynamic quantization first makes a MatMul of each Gemm, and renames it.
-        options["nodes_to_exclude"] = [*keep, *(f"{name}_MatMul" for name in keep)]
-        options["use_external_data_format"] = large
-        extra = {"DefaultTensorType": TensorProto.FLOAT, "MatMulConstBOnly": True}
+        del model  # The quantizer loads its own.
         if calibration:
-            activation_type = quantization.QuantType.QUInt8
-            if symmetric:
-                activation_type = quantization.QuantType.QInt8
-                extra |= {"ActivationSymmetric": True, "QuantizeBias": False}
-            if (
-                "calibration_cache_path"
-                in inspect.signature(quantization.quantize_static).parameters
-            ):
-                options["calibration_cache_path"] = ranges_file
-            quantization.quantize_static(
-                copy,
-                result,
-                SimpleNamespace(
-                    get_next=functools.partial(next, map(arrays.load, calibration), None)
-                ),
-                # In a convolutional network all of it, so that tensors stay in int8 throughout.
-                op_types_to_quantize=None if is_convolutional else ["Conv", "MatMul", "Gemm"],
-                activation_type=activation_type,
-                extra_options=extra,
-                **options,
-            )
-        else:  # Dynamic convolutions are slower than those in fp32.
-            quantization.quantize_dynamic(copy, result, _WEIGHTED, extra_options=extra, **options)
+            options = _static_options(options, operators, ranges_file, symmetric)
+            quantization.quantize_static(copy, result, _CalibrationReader(calibration), **options)
+        else:
+            quantization.quantize_dynamic(copy, result, _WEIGHTED, **options)
         model = load(result)
     repairs.drop_unused_domains(model)
     save(model, target)
+
     if not any(re.search("[Qq]uantize|QAttention", node.op_type) for node in model.graph.node):
         return NOTHING_QUANTIZED
-    calibrated = f"calibrated on {len(calibration)} inputs" if calibration else ""
-    form = "symmetric" if calibration and symmetric else ""
-    return "; ".join(filter(None, [form, calibrated, _kept_note(keep)]))
+    if not calibration:
+        return _kept_note(keep)
+    form = "symmetric" if symmetric else ""
+    return joined_notes(form, f"calibrated on {len(calibration)} inputs", _kept_note(keep))
+
+
+class _CalibrationReader:
+    """Gives the static quantizer one set of inputs at a time."""
+
+    def __init__(self, files: list[str]) -> None:
+        self._sets = map(arrays.load, files)
+
+    def get_next(self) -> Any:
+        """Return the next set, or None after the last."""
+        return next(self._sets, None)
+
+
+def _static_options(
+    shared: dict[str, Any], operators: set[str], ranges_file: str | None, symmetric: bool
+) -> dict[str, Any]:
+    """Return the options that both kinds of quantization share, and those of the static kind."""
+    from onnxruntime import quantization
+
+    options = {**shared, "activation_type": quantization.QuantType.QUInt8}
+    # A convolutional network is quantized whole, so that its tensors stay in int8 throughout.
+    is_convolutional = "Conv" in operators and not operators & {"Softmax", "Attention", "LSTM"}
+    if not is_convolutional:
+        options["op_types_to_quantize"] = ["Conv", "MatMul", "Gemm"]
+    if symmetric:
+        options["activation_type"] = quantization.QuantType.QInt8
+        symmetric_form = {"ActivationSymmetric": True, "QuantizeBias": False}
+        options["extra_options"] = shared["extra_options"] | symmetric_form
+    # Older versions of ONNX Runtime lack this argument, and calibrate again on each try.
+    if "calibration_cache_path" in inspect.signature(quantization.quantize_static).parameters:
+        options["calibration_cache_path"] = ranges_file
+    return options
 
 
 def evaluate(source: str, inputs: list[str], outputs: str) -> None:
-    """The outputs by onnx's own evaluator, for an original that ONNX Runtime refuses."""
+    """Save the outputs of onnx's own evaluator, for an original that ONNX Runtime refuses."""
     from onnx.reference import ReferenceEvaluator
 
     evaluator = ReferenceEvaluator(load(source))
-    results = [evaluator.run(None, arrays.load(file)) for file in inputs]
-    arrays.save(outputs, [dict(zip(evaluator.output_names, each, strict=True)) for each in results])
+    results = []
+    for file in inputs:
+        values = evaluator.run(None, arrays.load(file))
+        results.append(dict(zip(evaluator.output_names, values, strict=True)))
+    arrays.save(outputs, results)

@@ -1,12 +1,15 @@
-"""Make variants of one model, and hold each against the original."""
+"""Make variants of one model, and check each against the original.
+
+This is what commands call. It has a child process run the functions of `rewrites`.
+"""
 
 import contextlib
 import math
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Concatenate, ParamSpec
+from typing import Concatenate, NamedTuple, ParamSpec
 
 import numpy as np
 from msgspec.structs import replace as replace_fields
@@ -34,15 +37,21 @@ from workbench.worker import arrays
 from workbench.worker.protocol import Outputs
 
 P = ParamSpec("P")
-_LEAST_OPSET, _PER_CHANNEL_OPSET = 11, 13  # for quantizing, and for DequantizeLinear's axis
-_RANGES_SECONDS, _RANKING_SECONDS = 60, 10
-_LARGEST_SWITCHABLE = 10**9
+_LEAST_OPSET = 11  # for quantizing
+_PER_CHANNEL_OPSET = 13  # DequantizeLinear has an axis from here on.
+# More time would check more sets for an overflow, and rank the nodes in smaller groups.
+_RANGES_SECONDS = 60
+_RANKING_SECONDS = 10
+_LARGEST_SWITCHABLE = 10**9  # bytes: a switchable model holds both the float and the int8 weights
+_MOST_NODES_NAMED = 12  # in one remedy
 _ROOM = 0.9  # of the allowance: the sets that the search does not see need some too
 _SHARES_KEPT = (1 / 8, 1 / 4, 1 / 2)  # of the heavy nodes, on each further try
 
 
 @dataclass(frozen=True)
 class ModelVariant:
+    """A model's file, and what was done to make it."""
+
     name: str
     graph: Graph
     note: str = ""
@@ -56,8 +65,15 @@ class ModelVariant:
     seen_sets: frozenset[str] = frozenset()  # that calibrated it, or chose its float nodes
 
 
+class _Try(NamedTuple):
+    """One lossy conversion, and how its outputs compare with the original's."""
+
+    variant: ModelVariant
+    agreement: Agreement
+
+
 class ModelConverter:
-    """Its files lie in the experiment's scratch folder, and go with it.
+    """Makes variants in the experiment's scratch folder, so they go when it ends.
 
     A lossy conversion is judged on `target`, or else on the CPU, and tried again with more nodes in
     float if it fails. Without `may_retry`, the first try is the only one.
@@ -72,14 +88,18 @@ class ModelConverter:
         target: Target | None = None,
         may_retry: bool = True,
     ) -> None:
-        self.experiment, self._stem, self._count = experiment, stem, 0
+        self.experiment = experiment
+        self._stem = stem
+        self._count = 0
         self._deadline = math.inf
         self._target = target
         self._may_retry = may_retry
         self._choosing_sets: set[str] = set()  # on which the latest float nodes were chosen
         self._judged: dict[Path, VerifiedSession] = {}  # on `target`, until `verify` asks for them
         self._expected: dict[tuple[Path, Path], Outputs] = {}  # the latest inner tensors
-        self.convert = convert or experiment.keep_open(ConversionProcess(experiment.timeout))
+        if convert is None:
+            convert = experiment.keep_open(ConversionProcess(experiment.timeout))
+        self.convert = convert
 
     @contextlib.contextmanager
     def until(self, deadline: float) -> Generator[None, None, None]:
@@ -92,14 +112,15 @@ class ModelConverter:
 
     @contextlib.contextmanager
     def judging_on(self, target: Target) -> Generator[None, None, None]:
-        """For a caller that checks the variants in its own way, and needs no session of them."""
+        """Judge on this target, for a caller that needs no session of the variants."""
         self._target = target
         try:
             yield
         finally:
             self._target = None
             while self._judged:
-                self._judged.popitem()[1].process.close()
+                _, checked = self._judged.popitem()
+                checked.process.close()
 
     def make(
         self,
@@ -109,28 +130,43 @@ class ModelConverter:
         *arguments: P.args,
         **keywords: P.kwargs,
     ) -> ModelVariant:
+        """Return the variant that one of the `rewrites` makes of `source`."""
         self._count += 1
-        (folder := self.experiment.scratch / f"variant-{self._count}").mkdir()
+        folder = self.experiment.scratch / f"variant-{self._count}"
+        folder.mkdir()
         target = folder / f"{self._stem}.{name}.onnx"
         note = self.convert(function, str(source.graph.path), str(target), *arguments, **keywords)
         graph = read_graph(target)
         changed = _outline(graph) != _outline(source.graph)
         return replace(source, name=name, graph=graph, note=note, findings=[], changed=changed)
 
+    def restamped(self, source: ModelVariant, version: int) -> ModelVariant:
+        """Return the variant that declares this IR version."""
+        return self.make("restamped", source, rewrites.restamp, version)
+
+    def with_opset(self, source: ModelVariant, version: int) -> ModelVariant:
+        """Return the variant that is converted to this opset."""
+        return self.make("opset", source, rewrites.convert_opset, version)
+
     def fused(self, source: ModelVariant, quickly: bool = False) -> ModelVariant:
-        return replace(self.make("fused", source, rewrites.fuse, quickly), is_fused=True)
+        """Return the variant whose transformer blocks are fused."""
+        made = self.make("fused", source, rewrites.fuse, quickly)
+        return replace(made, is_fused=True)
 
     def fixed(self, source: ModelVariant) -> ModelVariant:
+        """Return the variant whose inputs have the workload's sizes, and no others."""
         record = self.experiment.workload.record
-        shapes = {put.name: list(put.shape) for put in record.inputs}
+        shapes = {fed.name: list(fed.shape) for fed in record.inputs}
         made = self.make("fixed", source, rewrites.fix_shapes, shapes, record.dims)
         return replace(made, has_fixed_shapes=True)
 
     def folded(self, source: ModelVariant) -> ModelVariant:
+        """Return the variant whose constants are folded."""
         return self.make("folded", source, rewrites.fold, self.experiment.settings.custom_ops)
 
     def ranges(self, graph: Graph, sets: Sequence[InputSet]) -> Ranges:
-        fitting = [replace(each, file=self.input_for(graph, each.file)) for each in sets]
+        """Measure the largest value of each tensor on these sets, on the CPU."""
+        fitting = self._sets_for(graph, sets)
         with self.experiment.launch(self.experiment.cpu) as child:
             return measure_ranges(child, graph, fitting, min(self._seconds_left, _RANGES_SECONDS))
 
@@ -141,40 +177,38 @@ class ModelConverter:
     def fp16(
         self, source: ModelVariant, keep_io_types: bool = True, keep: tuple[str, ...] = ()
     ) -> ModelVariant:
-        """Mixed precision where plain fp16 would overflow. `keep` names nodes or operators."""
-        nodes = source.graph.nodes
+        """Return the fp16 variant, with fp32 where it would overflow and where `keep` says.
+
+        `keep` names nodes or operators.
+        """
         if source.graph.precision == "fp16":
             raise ConversionError("it is in fp16 already.", "Give the fp32 model.")
-        for name in set(keep) - {word for node in nodes for word in (node.title, node.operator)}:
-            remedy = choices(name, [*source.graph.operators, *(node.title for node in nodes)])
-            raise WorkbenchError(f"The model has no node or operator '{name}'.", remedy)
-        ranges = self.ranges(source.graph, sets := self.experiment.reference.sets)
-        asked = [node.title for node in nodes if node.title in keep or node.operator in keep]
+        asked = _nodes_named(source.graph, keep)
+        ranges = self.ranges(source.graph, self.experiment.reference.sets)
+        needed = list(dict.fromkeys([*ranges.needing_fp32, *asked]))
 
         def convert(kept: list[str]) -> ModelVariant:
             return self.make("fp16", source, rewrites.to_fp16, keep_io_types, kept)
 
-        needed = list(dict.fromkeys([*ranges.needing_fp32, *asked]))
         made = self._with_least_damage(source, convert, needed, with_readers=True)
-        if {node.title for node in computed(source.graph).values()} <= set(ranges.needing_fp32):
-            remedy = (
-                "Every node would have to stay in fp32. Scale the inputs down, or keep the fp32 "
-                "model."
-            )
-            made.findings.extend(ranges.findings("error", remedy))
-        else:
-            remedy = f"The fp16 model keeps these in fp32: {', '.join(needed[:12])}."
-            made.findings.extend(ranges.findings("warning", remedy))
-        peaks = set(ranges.reached_on.values())
-        after = self.ranges(made.graph, [each for each in sets if each.name in peaks] or sets[:1])
+        made.findings.extend(_range_findings(source.graph, ranges, needed))
+        if overflow := self._remaining_overflow(made, ranges, keep_io_types):
+            made.findings.append(overflow)
+        return made
+
+    def _remaining_overflow(
+        self, made: ModelVariant, before: Ranges, keep_io_types: bool
+    ) -> Finding | None:
+        """Run the fp16 variant on the sets that gave the largest values, and report an infinity."""
+        sets = self.experiment.reference.sets
+        peak_names = set(before.reached_on.values())
+        peak_sets = [input_set for input_set in sets if input_set.name in peak_names]
+        after = self.ranges(made.graph, peak_sets or sets[:1])
         infinite = {name: value for name, value in after.largest.items() if value == np.inf}
         remedy = "Name more nodes with `--keep-fp32`."
         if not keep_io_types:
             remedy = "Keep the inputs and outputs in fp32."
-        made.findings.extend(
-            filter(None, [replace(after, largest=infinite).finding("error", remedy)])
-        )
-        return made
+        return replace(after, largest=infinite).finding("error", remedy)
 
     def int8(
         self,
@@ -184,39 +218,41 @@ class ModelConverter:
         reduce_range: bool = False,
         calibration: Inputs = None,
     ) -> ModelVariant:
+        """Return the quantized variant. `kind` is "dynamic" or "static"."""
         calibrating = Calibration()
         if kind == "static":
             calibrating = calibration_for(self.experiment, calibration)
-        files = calibrating.files
+        files = [str(file) for file in calibrating.files]
         source = replace(source, seen_sets=calibrating.seen_sets)
-        options = [str(file) for file in files], per_channel, reduce_range
-        least, raised = _PER_CHANNEL_OPSET if files and per_channel else _LEAST_OPSET, ""
-        if source.graph.opsets.get("", least) < least:
-            source = self.make("opset", source, rewrites.convert_opset, least)
-            raised = source.note
+        least_opset = _PER_CHANNEL_OPSET if files and per_channel else _LEAST_OPSET
+        opset_note = ""
+        if source.graph.opsets.get("", least_opset) < least_opset:
+            source = self.with_opset(source, least_opset)
+            opset_note = source.note
         ranges_file = str(self.experiment.scratch / f"ranges-{self._count}.json")
         symmetric = self._judge_on.provider.needs_symmetric_int8
 
         def convert(kept: list[str]) -> ModelVariant:
             return self.make(
-                f"int8-{kind}", source, rewrites.to_int8, *options, kept, ranges_file, symmetric
+                f"int8-{kind}",
+                source,
+                rewrites.to_int8,
+                calibration=files,
+                per_channel=per_channel,
+                reduce_range=reduce_range,
+                keep=kept,
+                ranges_file=ranges_file,
+                symmetric=symmetric,
             )
 
         made = self._with_least_damage(source, convert, [], with_readers=kind == "static")
         if made.note == rewrites.NOTHING_QUANTIZED:
             made = replace(made, changed=False)
-        made = replace(made, note="; ".join(filter(None, [raised, made.note])))
-        made.findings.extend(
-            replace_fields(finding, message=f"Calibration: {finding.message}")
-            for finding in calibrating.findings
-        )
+        made = replace(made, note=rewrites.joined_notes(opset_note, made.note))
+        for finding in calibrating.findings:
+            made.findings.append(replace_fields(finding, message=f"Calibration: {finding.message}"))
         if files and calibration is None and self.experiment.workload.generated:
-            message = (
-                "The static int8 model was calibrated on generated inputs, whose value ranges "
-                "differ from real data."
-            )
-            remedy = "Give `--calibration` a folder of real inputs before you ship it."
-            made.findings.append(Finding("calibration-generated", "warning", message, remedy))
+            made.findings.append(_generated_calibration_finding(made))
         return made
 
     def _with_least_damage(
@@ -226,7 +262,7 @@ class ModelConverter:
         kept: list[str],
         with_readers: bool,
     ) -> ModelVariant:
-        """The first try that agrees with the original or, if none does, the plain one."""
+        """Return the first try that agrees with the original or, if none does, the plain one."""
 
         def attempt(kept: list[str]) -> ModelVariant:
             made = convert(kept)
@@ -239,76 +275,109 @@ class ModelConverter:
         try_seconds = 2 * (time.monotonic() - start)  # Judging takes about as long again.
         if not plain.changed or not self._may_retry or self._seconds_left < try_seconds:
             return plain
-        with contextlib.suppress(ProviderError, ConversionError):  # `verify` will report it.
-            tries = [(plain, self._judge(plain))]
-            if tries[0][1].verdict != "differ" or self._seconds_left < try_seconds:
+        try:
+            first = _Try(plain, self._judge(plain))
+            if first.agreement.verdict != "differ" or self._seconds_left < try_seconds:
                 return plain
-            with contextlib.closing(self._suspects(source, tries, with_readers)) as suspects:
-                for more in suspects:
-                    if set(more) <= set(tries[-1][0].kept_float):
-                        continue
-                    tries.append((made := attempt(more), self._judge(made)))
-                    if tries[-1][1].verdict != "differ":
-                        self._forget(plain)
-                        made.findings.append(_kept_finding(made, tries[0][1]))
-                        return made
-                    self._forget(made)
-                    if self._seconds_left < try_seconds:
-                        break
-                else:
-                    note = "keeping up to half of it in fp32 does not help enough"
-                    return replace(plain, note="; ".join(filter(None, [plain.note, note])))
-        return plain
+            return self._retry(source, first, attempt, with_readers, try_seconds)
+        except (ProviderError, ConversionError):
+            return plain  # `verify` will report it.
+
+    def _retry(
+        self,
+        source: ModelVariant,
+        first: _Try,
+        attempt: Callable[[list[str]], ModelVariant],
+        with_readers: bool,
+        try_seconds: float,
+    ) -> ModelVariant:
+        """Keep more and more nodes in float, until a try agrees or the suspects or time run out."""
+        plain = first.variant
+        tries = [first]
+        with contextlib.closing(self._suspects(source, tries, with_readers)) as suspects:
+            for nodes in suspects:
+                if set(nodes) <= set(tries[-1].variant.kept_float):
+                    continue
+                made = attempt(nodes)
+                agreement = self._judge(made)
+                tries.append(_Try(made, agreement))
+                if agreement.verdict != "differ":
+                    self._forget(plain)
+                    made.findings.append(_kept_finding(made, first.agreement))
+                    return made
+                self._forget(made)
+                if self._seconds_left < try_seconds:
+                    return plain
+        note = "keeping up to half of it in fp32 does not help enough"
+        return replace(plain, note=rewrites.joined_notes(plain.note, note))
 
     def _suspects(
-        self, source: ModelVariant, tries: list[tuple[ModelVariant, Agreement]], with_readers: bool
+        self, source: ModelVariant, tries: list[_Try], with_readers: bool
     ) -> Generator[list[str], None, None]:
-        """Nodes to keep in float on the next try, which the caller adds to `tries`."""
-        graph, choice, plain = source.graph, FloatNodes(source.graph, with_readers), tries[0][0]
+        """Yield the nodes to keep in float on the next try, which the caller adds to `tries`."""
+        graph = source.graph
+        float_nodes = FloatNodes(graph, with_readers)
+        plain = tries[0]
 
         def by_tensors(share: float) -> list[str]:
             made, agreement = tries[-1]
-            self._choosing_sets.add(self._worst_set(agreement).name)
+            self._choosing_sets.add(self.worst_set(agreement).name)
             tensors = self.differences(graph, made, self._judge_on, agreement)
-            return choice.more([*made.kept_float], tensors, agreement.cause == "slices", share)
+            only_ruin = agreement.cause == "slices"
+            return float_nodes.more(list(made.kept_float), tensors, only_ruin, share)
 
         shares = list(_SHARES_KEPT)
-        if tries[0][1].cause == "slices":  # The whole is close, so one place does the damage.
+        if plain.agreement.cause == "slices":  # The whole is close, so one place does the damage.
             yield by_tensors(shares.pop(0))
-        if (sensitivity := self._sensitivity(graph, plain.graph)) is None:
-            yield from map(by_tensors, shares)
+        sensitivity = self._sensitivity(graph, plain.variant.graph)
+        if sensitivity is None:
+            for share in shares:
+                yield by_tensors(share)
             return
         with contextlib.closing(sensitivity):
-            allowance, goal = self._allowance(plain, self._judge_on), 1.0
-            for _ in shares:
-                agreement = tries[-1][1]
-                # Where answers or the user's metric failed, the allowance may be far from used up.
-                spent = allowance.spent_by(agreement)
-                goal = min(_ROOM * goal, spent / 2 if spent <= 1 else 1)
-                seconds = min(_RANKING_SECONDS, self._seconds_left / 4)
-                nodes = sensitivity.fewest(self._worst_set(agreement), allowance, goal, seconds)
-                self._choosing_sets.update(each.name for each in sensitivity.used_sets)
-                if nodes is None:
-                    return
-                yield nodes
+            yield from self._by_sensitivity(sensitivity, tries, most_tries=len(shares))
+
+    def _by_sensitivity(
+        self, sensitivity: Sensitivity, tries: list[_Try], most_tries: int
+    ) -> Iterator[list[str]]:
+        """Yield the fewest nodes that meet a goal, which gets stricter after each failed try."""
+        allowance = self._allowance(tries[0].variant, self._judge_on)
+        goal = 1.0  # the share of the allowance that may be used
+        for _ in range(most_tries):
+            agreement = tries[-1].agreement
+            goal *= _ROOM
+            spent = allowance.spent_by(agreement)
+            if spent <= 1:  # Answers or the user's metric failed, though the error was allowed.
+                goal = min(goal, spent / 2)
+            seconds = min(_RANKING_SECONDS, self._seconds_left / 4)
+            nodes = sensitivity.fewest(self.worst_set(agreement), allowance, goal, seconds)
+            self._choosing_sets.update(input_set.name for input_set in sensitivity.used_sets)
+            if nodes is None:
+                return
+            yield nodes
 
     def _sensitivity(self, source: Graph, converted: Graph) -> Sensitivity | None:
-        is_small = sum(file.stat().st_size for file in source.files) < _LARGEST_SWITCHABLE
+        is_small = source.file_bytes < _LARGEST_SWITCHABLE
         if converted.precision == "int8" and is_small and not source.bodies:
             with contextlib.suppress(ProviderError, ConversionError):
                 return Sensitivity(self.experiment, self.convert, source, converted)
         return None
 
-    def _worst_set(self, agreement: Agreement) -> InputSet:
+    def worst_set(self, agreement: Agreement) -> InputSet:
+        """Return the set of inputs on which the outputs were worst, or else the first."""
         sets = self.experiment.reference.sets
-        return next((each for each in sets if each.name == agreement.worst_set), sets[0])
+        for input_set in sets:
+            if input_set.name == agreement.worst_set:
+                return input_set
+        return sets[0]
 
     @property
     def _judge_on(self) -> Target:
         return self._target or self.experiment.cpu
 
     def _judge(self, variant: ModelVariant) -> Agreement:
-        checked = self._judged[variant.graph.path] = self.verify(variant, self._judge_on)
+        checked = self.verify(variant, self._judge_on)
+        self._judged[variant.graph.path] = checked
         if self._target is None:
             self._forget(variant)
         return checked.agreement
@@ -320,15 +389,20 @@ class ModelConverter:
     def differences(
         self, original: Graph, variant: ModelVariant, target: Target, agreement: Agreement
     ) -> list[tensor_errors.TensorDifference]:
-        """Tensor by tensor, on the set where the outputs were worst."""
-        experiment, names = self.experiment, tensor_errors.counterparts(original, variant.graph)
-        launch, file = experiment.launch, self._worst_set(agreement).file
-        if (key := (original.path, file)) not in self._expected:
-            every = list(computed(original))
-            sampled = tensor_errors.sample_tensors(launch(experiment.cpu), original, every, file)
-            self._expected = {key: sampled}
+        """Compare the two tensor by tensor, on the set where the outputs were worst."""
+        experiment = self.experiment
+        names = tensor_errors.counterparts(original, variant.graph)
+        file = self.worst_set(agreement).file
+        key = (original.path, file)
+        if key not in self._expected:
+            every_name = list(computed(original))
+            on_cpu = experiment.launch(experiment.cpu)
+            self._expected = {key: tensor_errors.sample_tensors(on_cpu, original, every_name, file)}
         actual = tensor_errors.sample_tensors(
-            launch(target), variant.graph, [*names.values()], self.input_for(variant.graph, file)
+            experiment.launch(target),
+            variant.graph,
+            list(names.values()),
+            self.input_for(variant.graph, file),
         )
         allowance = self._allowance(variant, target)
         return tensor_errors.differences(original, self._expected[key], actual, names, allowance)
@@ -339,14 +413,21 @@ class ModelConverter:
         return replace(usual, seen_sets=variant.seen_sets)
 
     def input_for(self, graph: Graph, file: Path) -> Path:
-        """That set of inputs, in fp16 where this variant takes it so."""
-        original = self.experiment.workload.graph
-        if [p.element_type for p in graph.inputs] == [p.element_type for p in original.inputs]:
+        """Return the file of that set of inputs, in fp16 where this variant takes it so."""
+        if _input_types(graph) == _input_types(self.experiment.workload.graph):
             return file
-        types = {port.name: numpy_type(port) for port in graph.inputs if port.container == "tensor"}
-        feeds = {k: v.astype(types[k]) if k in types else v for k, v in arrays.load(file).items()}
-        arrays.save(narrow := file.with_suffix(".narrow.npz"), feeds)
+        types = {info.name: numpy_type(info) for info in graph.inputs if info.container == "tensor"}
+        feeds = dict(arrays.load(file))
+        for name in feeds.keys() & types.keys():
+            feeds[name] = feeds[name].astype(types[name])
+        narrow = file.with_suffix(".narrow.npz")
+        arrays.save(narrow, feeds)
         return narrow
+
+    def _sets_for(self, graph: Graph, sets: Sequence[InputSet]) -> list[InputSet]:
+        return [
+            replace(input_set, file=self.input_for(graph, input_set.file)) for input_set in sets
+        ]
 
     def verify(
         self,
@@ -357,7 +438,8 @@ class ModelConverter:
         reference: Reference | None = None,
     ) -> VerifiedSession:
         """Check the variant on the target, against the experiment's reference or the given one."""
-        experiment, graph = self.experiment, variant.graph
+        experiment = self.experiment
+        graph = variant.graph
         if target == self._target and not all_shapes and graph.path in self._judged:
             return self._judged.pop(graph.path)
         allowance = self._allowance(variant, target)
@@ -365,10 +447,8 @@ class ModelConverter:
         reference = experiment.reference_for(
             runner.process, all_shapes=all_shapes, reference=reference
         )
-        sets, timed = (
-            [replace(each, file=self.input_for(graph, each.file)) for each in own]
-            for own in (reference.sets, reference.timed)
-        )
+        sets = self._sets_for(graph, reference.sets)
+        timed = self._sets_for(graph, reference.timed)
         try:
             return verify(runner, replace(reference, sets=sets, timed=timed), allowance)
         except ProviderError:
@@ -376,17 +456,61 @@ class ModelConverter:
             raise
 
 
-def _kept_finding(variant: ModelVariant, plain: Agreement) -> Finding:
+def difference_data(agreement: Agreement) -> dict[str, object]:
+    """Return the data of a finding that quotes the `detail` of a failed check."""
+    data: dict[str, object] = {"cause": agreement.cause}
+    if agreement.cause == "error":
+        data["error"] = agreement.error
+    return data
+
+
+def _nodes_named(graph: Graph, names: Sequence[str]) -> list[str]:
+    """Return the nodes that have one of these names or operators. Raise on an unknown name."""
+    known = [*graph.operators, *(node.title for node in graph.nodes)]
+    for name in names:
+        if name not in known:
+            cause = f"The model has no node or operator '{name}'."
+            raise WorkbenchError(cause, choices(name, known))
+    return [node.title for node in graph.nodes if node.title in names or node.operator in names]
+
+
+def _range_findings(graph: Graph, ranges: Ranges, kept: list[str]) -> list[Finding]:
+    every_node = {node.title for node in computed(graph).values()}
+    if every_node <= set(ranges.needing_fp32):
+        remedy = (
+            "Every node would have to stay in fp32. Scale the inputs down, or keep the fp32 model."
+        )
+        return ranges.findings("error", remedy)
+    remedy = f"The fp16 model keeps these in fp32: {', '.join(kept[:_MOST_NODES_NAMED])}."
+    return ranges.findings("warning", remedy)
+
+
+def _generated_calibration_finding(variant: ModelVariant) -> Finding:
     message = (
-        f"The {variant.name} model keeps {counted(len(variant.kept_float), 'node')} in fp32, "
+        "The static int8 model was calibrated on generated inputs, whose value ranges differ from "
+        "real data."
+    )
+    remedy = "Give `--calibration` a folder of real inputs before you ship it."
+    return Finding("calibration-generated", "warning", message, remedy, subject=variant.name)
+
+
+def _kept_finding(variant: ModelVariant, plain: Agreement) -> Finding:
+    count = len(variant.kept_float)
+    message = (
+        f"The {variant.name} model keeps {counted(count, 'node')} in fp32, "
         f"because converting every node fails the accuracy check: {plain.detail}."
     )
     remedy = "If you convert it yourself, exclude the nodes in `kept_float`."
-    return Finding("kept-in-float", "info", message, remedy)
+    data = {"kept_nodes": count, **difference_data(plain)}
+    return Finding("kept-in-float", "info", message, remedy, subject=variant.name, data=data)
+
+
+def _input_types(graph: Graph) -> list[int]:
+    return [info.element_type for info in graph.inputs]
 
 
 def _outline(graph: Graph) -> tuple[object, ...]:
-    """No converter changes a weight and leaves all of this as it was."""
+    """Return what shows that a model changed. No rewrite changes a weight and none of this."""
     nodes = sorted((node.operator, node.inputs, node.outputs) for node in graph.nodes)
     ends = graph.inputs, graph.outputs, graph.overridable
     return nodes, ends, graph.parameters, graph.ir_version, graph.opsets.get("")

@@ -4,8 +4,12 @@ from workbench.results.base import Result
 from workbench.results.records import Agreement, Record
 from workbench.results.text import Row, counted, number
 
+_ROWS_BEFORE = 3  # They show how small the error is before the node that diverges.
+
 
 class TensorError(Record, frozen=True, array_like=True):
+    """How far one tensor of the second side is from that of the first."""
+
     node: str
     operator: str
     tensor: str
@@ -13,6 +17,8 @@ class TensorError(Record, frozen=True, array_like=True):
 
 
 class Divergence(Result, frozen=True, kw_only=True, tag="diverge"):
+    """Where two models or providers first disagree, and the error of each tensor."""
+
     sides: tuple[str, str]
     agreement: Agreement  # of the outputs, with the models run as usual
     first_node: str | None
@@ -21,11 +27,15 @@ class Divergence(Result, frozen=True, kw_only=True, tag="diverge"):
 
     @property
     def headline(self) -> str:
-        both, differ = " and ".join(self.sides), self.agreement.verdict == "differ"
+        """The first node at which the sides diverge, or that there is none."""
+        both = " and ".join(self.sides)
+        differ = self.agreement.verdict == "differ"
         if self.first_node is not None:
-            ending = "" if differ else ", though their outputs agree"
+            ending = ""
             if self.is_optimized:
                 ending = ", when the graph is optimized"
+            elif not differ:
+                ending = ", though their outputs agree"
             return f"{both} first diverge at node '{self.first_node}'{ending}."
         if differ:
             return f"{both} differ only after graph optimization. Without it, every node agrees."
@@ -36,13 +46,13 @@ class Divergence(Result, frozen=True, kw_only=True, tag="diverge"):
         )
 
     def rows(self) -> list[Row]:
-        """From just before the first node that diverges."""
-        first = next((n for n, each in enumerate(self.tensors) if each.node == self.first_node), 0)
-        return [
-            {
-                "node": e.node,
-                "operator": e.operator,
-                "error": "shape or NaN" if e.error is None else e.error,
-            }
-            for e in self.tensors[max(first - 3, 0) :]
-        ]
+        """Return a row for each tensor, from just before the first node that diverges."""
+        nodes = [tensor.node for tensor in self.tensors]
+        start = 0
+        if self.first_node is not None and self.first_node in nodes:
+            start = max(nodes.index(self.first_node) - _ROWS_BEFORE, 0)
+        rows: list[Row] = []
+        for tensor in self.tensors[start:]:
+            error = "shape or NaN" if tensor.error is None else tensor.error
+            rows.append({"node": tensor.node, "operator": tensor.operator, "error": error})
+        return rows

@@ -7,7 +7,7 @@ from typing import Annotated
 from workbench.commands.diverge.result import Divergence, TensorError
 from workbench.commands.diverge.sides import ComparedSide, choose_sides
 from workbench.commands.diverge.tensors import between_sides, by_optimization
-from workbench.convert.variants import ModelConverter, ModelVariant
+from workbench.convert.variants import ModelConverter, ModelVariant, difference_data
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.candidates import Candidates
@@ -22,6 +22,8 @@ from workbench.results.records import Agreement, Finding
 
 # These give the cause of a difference, and so a better remedy than to look at the node.
 _CAUSES = ("optimizer-changes-outputs", "int8-saturates")
+_LOWER_THE_LEVEL = "Try `--session-option graph_optimization_level=ORT_ENABLE_BASIC`."
+_LOOK_AT_THE_NODE = "Look at that node's inputs and attributes, or keep it in fp32 or on the CPU."
 
 
 def diverge(
@@ -51,8 +53,7 @@ def diverge(
         findings = experiment.findings
         converter = ModelConverter(experiment, "")
         agreement = _compare_outputs(converter, first, second, findings)
-        sets = experiment.reference.sets
-        worst = next((each for each in sets if each.name == agreement.worst_set), sets[0])
+        worst = converter.worst_set(agreement)
         tensors = between_sides(converter, first, second, worst.file, agreement.tolerance)
         if not tensors:
             raise WorkbenchError(
@@ -62,9 +63,10 @@ def diverge(
         node = first_to_diverge(first.graph, tensors, agreement)
         is_optimized = False
         if node is None and agreement.verdict == "differ":
-            found = _when_optimized(converter, [second, first], worst, agreement)
-            is_optimized = found is not None
-            node, tensors = found or (node, tensors)
+            optimized = _when_optimized(converter, [second, first], worst, agreement)
+            if optimized:
+                node, tensors = optimized
+                is_optimized = True
     result = Divergence(
         environment=second.target.runtime.environment,
         model=experiment.workload.record,
@@ -80,7 +82,7 @@ def diverge(
 def _compare_outputs(
     converter: ModelConverter, first: ComparedSide, second: ComparedSide, findings: list[Finding]
 ) -> Agreement:
-    """With both models run as usual. It adds the causes that it finds to `findings`."""
+    """Compare the outputs of both sides, run as usual, and add any causes to `findings`."""
     experiment = converter.experiment
     reference = experiment.reference
     if first.target != experiment.cpu:
@@ -99,8 +101,10 @@ def _compare_outputs(
 def _when_optimized(
     converter: ModelConverter, sides: list[ComparedSide], worst: InputSet, agreement: Agreement
 ) -> tuple[str, list[TensorDifference]] | None:
-    """The node and the tensors of the first side that its own optimization changes."""
-    for side in (each for each in sides if not each.is_unoptimized):
+    """Return the node and the tensors of the first side that its own optimization changes."""
+    for side in sides:
+        if side.is_unoptimized:
+            continue
         with contextlib.suppress(ProviderError):
             tensors = by_optimization(converter, side, worst.file, agreement.tolerance)
             if node := first_to_diverge(side.graph, tensors, agreement):
@@ -114,15 +118,21 @@ def _tensor_error(tensor: TensorDifference) -> TensorError:
 
 
 def _findings(result: Divergence, earlier: list[Finding]) -> list[Finding]:
-    differ = result.agreement.verdict == "differ"
+    agreement = result.agreement
+    differ = agreement.verdict == "differ"
     if result.first_node is None and not differ:
         return []
     message = result.headline
+    data: dict[str, object] = {"sides": result.sides}
     if differ:
-        message += f" At the model's outputs: {result.agreement.detail}."
-    known_remedy = next((each.remedy for each in earlier if each.id in _CAUSES), None)
+        message += f" At the model's outputs: {agreement.detail}."
+        data |= difference_data(agreement)
+    node = result.first_node or ""
+    known_remedy = next((finding.remedy for finding in earlier if finding.id in _CAUSES), None)
     if result.first_node is None or result.is_optimized:
-        remedy = "Try `--session-option graph_optimization_level=ORT_ENABLE_BASIC`."
-        return [Finding("diverges-when-optimized", "warning", message, known_remedy or remedy)]
-    remedy = "Look at that node's inputs and attributes, or keep it in fp32 or on the CPU."
-    return [Finding("diverges", "warning", message, known_remedy or remedy)]
+        remedy = known_remedy or _LOWER_THE_LEVEL
+        return [
+            Finding("diverges-when-optimized", "warning", message, remedy, subject=node, data=data)
+        ]
+    remedy = known_remedy or _LOOK_AT_THE_NODE
+    return [Finding("diverges", "warning", message, remedy, subject=node, data=data)]

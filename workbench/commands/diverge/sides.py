@@ -15,35 +15,51 @@ from workbench.models.locate import open_model
 
 @dataclass(frozen=True)
 class ComparedSide:
+    """A model, and where it runs."""
+
     name: str
     graph: Graph
     target: Target
 
     @property
     def is_unoptimized(self) -> bool:
+        """Whether its session has graph optimization off."""
         return self.target.session_options.get(LEVEL) == UNOPTIMIZED
 
 
 def choose_sides(
     experiment: Experiment, other: PathLike | None
 ) -> tuple[ComparedSide, ComparedSide]:
-    """The first is the one that the second is measured against."""
+    """Return the two sides. The second is measured against the first."""
     first = experiment.workload.graph
-    second = first if other is None or is_unset(other) else open_model(other)
+    second = first
+    if other is not None and not is_unset(other):
+        second = open_model(other)
     _check_comparable(first, second)
     targets = _two_targets(experiment)
     if not first.path.samefile(second.path):
-        names = [first.path.name, second.path.name]
-        if names[0] == names[1]:
-            names = [f"{graph.path.parent.name}/{graph.path.name}" for graph in (first, second)]
-        if not _run_alike(*targets):
-            names = [f"{name} on {on.label}" for name, on in zip(names, targets, strict=True)]
-        return ComparedSide(names[0], first, targets[0]), ComparedSide(names[1], second, targets[1])
+        return _two_models(first, second, targets)
     if _run_alike(*targets):
         targets = _without_and_with_optimization(targets[1])
     # The tolerance is that of the second side, so the less precise one goes there.
-    exact, rough = sorted(targets, key=lambda each: TOLERANCES[each.precision])
+    exact, rough = sorted(targets, key=lambda target: TOLERANCES[target.precision])
     return ComparedSide(exact.label, first, exact), ComparedSide(rough.label, first, rough)
+
+
+def _two_models(
+    first: Graph, second: Graph, targets: list[Target]
+) -> tuple[ComparedSide, ComparedSide]:
+    """Return a side for each model, with a name just long enough to tell them apart."""
+
+    def side(graph: Graph, target: Target) -> ComparedSide:
+        name = graph.path.name
+        if first.path.name == second.path.name:
+            name = f"{graph.path.parent.name}/{name}"
+        if not _run_alike(*targets):
+            name += f" on {target.label}"
+        return ComparedSide(name, graph, target)
+
+    return side(first, targets[0]), side(second, targets[1])
 
 
 def _check_comparable(first: Graph, second: Graph) -> None:

@@ -30,6 +30,7 @@ class _Sampler:
         self._inputs = converter.input_for(side.graph, inputs)
 
     def sample(self, names: Collection[str], **options: Any) -> Outputs:
+        """Run the side with these session options, and return samples of those tensors."""
         model = exposed_copy(self.process, self._graph, names)
         with checking_session(self.process, model, **options) as runner, self.process.building():
             return self.process.call(api.introspection.sample_tensors, runner.remote, self._inputs)
@@ -47,7 +48,10 @@ def between_sides(
     inputs: Path,
     tolerance: float,
 ) -> list[TensorDifference]:
-    """With graph optimization off, unless its level is what sets the sides apart."""
+    """Compare each tensor that both sides have.
+
+    Graph optimization is off, unless its level is what sets the sides apart.
+    """
     levels = {side.target.session_options.get(LEVEL) for side in (first, second)}
     options = {LEVEL: UNOPTIMIZED} if len(levels) == 1 else {}
     names = counterparts(first.graph, second.graph)
@@ -65,7 +69,7 @@ def between_sides(
 def by_optimization(
     converter: ModelConverter, side: ComparedSide, inputs: Path, tolerance: float
 ) -> list[TensorDifference]:
-    """Empty if optimization leaves that side's outputs as they are.
+    """Compare a side's tensors with and without optimization, if that changes its outputs.
 
     A tensor that is read cannot be fused away, so reading them all hides a faulty fusion. This
     reads those from some place on, and looks for the earliest place at which the fault is left.
@@ -78,8 +82,10 @@ def by_optimization(
 
         def is_faulty(place: int) -> bool:
             actual = sampler.sample(names[place:])
-            pairs = ((expected[name]["values"], actual[name]["values"]) for name in outputs)
-            return any(relative_error(*pair) > tolerance for pair in pairs)
+            for name in outputs:
+                if relative_error(expected[name]["values"], actual[name]["values"]) > tolerance:
+                    return True
+            return False
 
         if not is_faulty(len(names)):
             return []

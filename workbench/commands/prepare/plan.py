@@ -8,7 +8,7 @@ from workbench.errors import WorkbenchError, choices
 from workbench.models.supplied import Inputs
 from workbench.options import Flag
 
-_INT8_KINDS = ("dynamic", "static")
+INT8_KINDS = ("dynamic", "static")
 
 
 @dataclass(frozen=True)
@@ -37,34 +37,58 @@ class Plan:
 
     @classmethod
     def take_from(cls, arguments: dict[str, Any]) -> "Plan":
-        """Removes its own keys from `arguments`."""
-        given = {key: arguments.pop(key) for key in cls.__dataclass_fields__.keys() & arguments}
-        given = {key: value for key, value in given.items() if not is_unset(value)}
-        for key in given.keys() & {"ir", "opset"}:
-            given[key] = as_count(given[key], f"The {key} version", 3, 999)
-        kinds = [] if given.get("int8") is False else as_list(given.get("int8"))
-        given["int8"] = tuple(dict.fromkeys("dynamic" if kind is True else kind for kind in kinds))
-        for kind in (kind for kind in given["int8"] if kind not in _INT8_KINDS):
-            raise WorkbenchError(f"int8 cannot be '{kind}'.", choices(str(kind), _INT8_KINDS))
+        """Read a plan from `arguments`, and remove its keys there."""
+        given = {}
+        for key in cls.__dataclass_fields__:
+            if key not in arguments:
+                continue
+            value = arguments.pop(key)
+            if not is_unset(value):
+                given[key] = value
+        for key in ("ir", "opset"):
+            if key in given:
+                given[key] = as_count(given[key], f"The {key} version", 3, 999)
+        given["int8"] = _int8_kinds(given.get("int8"))
         given["keep_fp32"] = tuple(as_paths(given.get("keep_fp32")))
         plan = cls(**given)
-        if plan.calibration is not None and "static" not in plan.int8:
+        plan._check_options_apply()
+        return plan
+
+    def _check_options_apply(self) -> None:
+        """Raise if an option belongs to a step that was not asked for."""
+        if self.calibration is not None and "static" not in self.int8:
             raise WorkbenchError(
                 "Calibration inputs are used only by static quantization.", "Add `--int8 static`."
             )
-        if (plan.per_channel or plan.reduce_range) and not plan.int8:
+        if (self.per_channel or self.reduce_range) and not self.int8:
             raise WorkbenchError(
                 "Per-channel scales and a reduced range apply only to int8 quantization.",
                 "Add `--int8 dynamic`.",
             )
-        if (plan.keep_fp32 or not plan.keep_io_types) and not plan.fp16:
+        if (self.keep_fp32 or not self.keep_io_types) and not self.fp16:
             raise WorkbenchError(
                 "The options for what stays in fp32 apply only to fp16 conversion.",
                 "Add `--fp16`.",
             )
-        return plan
+
+    @property
+    def lossy_steps(self) -> int:
+        """How many of its steps lose precision. Each gives a model of its own."""
+        return self.fp16 + len(self.int8)
 
     @property
     def is_empty(self) -> bool:
+        """Whether it names no step."""
         steps = (self.repair, self.ir, self.opset, self.fix_shapes, self.fold, self.fuse, self.fp16)
         return not any((*steps, self.int8))
+
+
+def _int8_kinds(given: Any) -> tuple[str, ...]:
+    """Return each kind that was asked for, once. True stands for the dynamic kind."""
+    if given is False:
+        return ()
+    kinds = ["dynamic" if kind is True else kind for kind in as_list(given)]
+    for kind in kinds:
+        if kind not in INT8_KINDS:
+            raise WorkbenchError(f"int8 cannot be '{kind}'.", choices(str(kind), INT8_KINDS))
+    return tuple(dict.fromkeys(kinds))

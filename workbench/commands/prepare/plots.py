@@ -6,25 +6,28 @@ from workbench.results.theme import Plot
 
 
 def trade_offs(result: Preparation) -> Plot:
-    steps = [each for each in result.steps if each.agreement]
+    """Plot the size, the time and the error of each step's model."""
+    steps = [step for step in result.steps if step.agreement]
     note = f"On {result.provider}, {result.evidence}. Red: the error is too large, or not proven."
-    chart = theme.bar_plot("Size, time and error", note, "MB", [each.name for each in steps])
+    chart = theme.bar_plot("Size, time and error", note, "MB", [step.name for step in steps])
     columns: dict[str, theme.Values] = {
-        "MB": [(each.file_bytes or 0) / 1e6 for each in steps],
-        "ms per run": [each.median_ms for each in steps],
-        "error": [each.error for each in steps],
+        "MB": [(step.file_bytes or 0) / 1e6 for step in steps],
+        "ms per run": [step.median_ms for step in steps],
+        "error": [step.error for step in steps],
     }
-    colours = [theme.BLUE if each.status == "ok" else theme.VERMILION for each in steps]
+    colours = [theme.BLUE if step.status == "ok" else theme.VERMILION for step in steps]
     return chart.columns(columns, colours)
 
 
 def nodes(result: Preparation) -> Plot:
-    steps = [each for each in result.steps if each.nodes is not None]
+    """Plot how many nodes each step's model has, and how many of them only compute sizes."""
+    steps = [step for step in result.steps if step.nodes is not None]
     note = "Counted in the file. Shape nodes only compute sizes, and a GPU leaves them to the CPU."
-    chart = theme.bar_plot("Nodes after each step", note, "nodes", [each.name for each in steps])
-    chart.bars([each.shape_nodes for each in steps], theme.ORANGE, "shape nodes")
-    chart.bars([(s.nodes or 0) - (s.shape_nodes or 0) for s in steps], theme.BLUE, "others")
-    return chart.label_ends(f"{each.nodes:,}" for each in steps)
+    chart = theme.bar_plot("Nodes after each step", note, "nodes", [step.name for step in steps])
+    chart.bars([step.shape_nodes for step in steps], theme.ORANGE, "shape nodes")
+    others = [(step.nodes or 0) - (step.shape_nodes or 0) for step in steps]
+    chart.bars(others, theme.BLUE, "others")
+    return chart.label_ends(f"{step.nodes:,}" for step in steps)
 
 
 VIEWS = {"trade-offs": trade_offs, "nodes": nodes}

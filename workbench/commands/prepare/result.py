@@ -33,6 +33,8 @@ _HEADINGS = {
 
 
 class Step(Record, frozen=True, kw_only=True):
+    """One conversion, and the size, accuracy and time of the model that it gave."""
+
     name: str
     status: Status
     note: str = ""
@@ -53,15 +55,20 @@ class Step(Record, frozen=True, kw_only=True):
 
     @property
     def outcome(self) -> str:
+        """Its status, or "unchanged" if it found nothing to do."""
         return self.status if self.changed else "unchanged"
 
     @property
     def error(self) -> float | None:
+        """The error of its outputs against the original's."""
         return self.agreement.error if self.agreement else None
 
     @property
     def is_lossy(self) -> bool:
-        return self.name.startswith(("fp16", "int8")) if self.lossy is None else self.lossy
+        """Whether it gives up precision."""
+        if self.lossy is None:
+            return self.name.startswith(("fp16", "int8"))
+        return self.lossy
 
     def is_acceptable(self, context: GainContext) -> bool:
         """Whether a report may recommend it. A loss needs the user's own limit or metric."""
@@ -74,53 +81,53 @@ class Step(Record, frozen=True, kw_only=True):
 
 
 class Preparation(OnInputs, frozen=True, kw_only=True, tag="prepare"):
+    """The models that `prepare` made, each compared with the original."""
+
     provider: str
     evidence: Evidence
     steps: tuple[Step, ...]  # the first is the original, or the first model that loads
 
     def step(self, name: str) -> Step:
-        return {each.name: each for each in self.steps}[name]
+        """Return the step of that name, such as "fp16"."""
+        return {step.name: step for step in self.steps}[name]
 
     @property
     def headline(self) -> str:
-        made = [each for each in self.steps if each.name != "original"]
-        names = {key: [each.name for each in made if each.outcome == key] for key in _HEADINGS}
-        sentences = [f"{_HEADINGS[key]}: {', '.join(own)}." for key, own in names.items() if own]
+        """The steps by their outcome, and the answers that the lossy ones changed."""
+        made = [step for step in self.steps if step.name != "original"]
+        sentences = []
+        for outcome, heading in _HEADINGS.items():
+            if names := [step.name for step in made if step.outcome == outcome]:
+                sentences.append(f"{heading}: {', '.join(names)}.")
         for step in made:
-            counts = step.agreement and step.agreement.answer_counts
-            if step.is_lossy and step.changed and counts:
-                sentences.append(f"With {step.name}, {counts.text}.")
+            if step.is_lossy and step.changed and step.agreement and step.agreement.answer_counts:
+                sentences.append(f"With {step.name}, {step.agreement.answer_counts.text}.")
         return " ".join(sentences)
 
     @property
     def context(self) -> str:
+        """What was measured, and on which provider."""
         return f"{self._setting()} · {self.provider}, {self.evidence}"
 
     def rows(self) -> list[Row]:
-        rows: list[Row] = [
-            {
-                "model": each.name,
-                "status": each.outcome,
-                "bytes": each.file_bytes,
-                "nodes": each.nodes,
-                "shape nodes": each.shape_nodes,
-                **_quality(each.agreement),
-                "median (ms)": each.median_ms,
-                "95% interval": span(each.ci_ms),
-                "note": each.note,
-            }
-            for each in self.steps
-        ]
-        empty = {key for key in _quality(None) if all(row[key] is None for row in rows)}
-        return [{key: value for key, value in row.items() if key not in empty} for row in rows]
+        """Return a row for each step, without the measures of accuracy that no step has."""
+        rows = [_row(step) for step in self.steps]
+        for column in _quality(None):
+            if all(row[column] is None for row in rows):
+                for row in rows:
+                    del row[column]
+        return rows
 
     def measurements(self) -> list[Measurement]:
-        found = []
-        for s in self.steps:
-            own = {"status": s.status}
-            found.append(self._timed(s.name, "latency_ms", s.median_ms, s.ci_ms, s.rounds, **own))
-            found.append(self._measured(s.name, "file_bytes", s.file_bytes, evidence="measured"))
-        return found
+        """Return the time and the size of each step's model."""
+        measurements = []
+        for step in self.steps:
+            latency = self._timed(
+                step.name, "latency_ms", step.median_ms, step.ci_ms, step.rounds, status=step.status
+            )
+            size = self._measured(step.name, "file_bytes", step.file_bytes, evidence="measured")
+            measurements += [latency, size]
+        return measurements
 
     def measured_gain(self, context: GainContext) -> Gain | None:
         """Return the gain of the fastest model whose outputs the user can accept."""
@@ -176,25 +183,47 @@ class Preparation(OnInputs, frozen=True, kw_only=True, tag="prepare"):
         )
 
     def more_tables(self) -> dict[str, list[Row]]:
-        return {"Files written": [{"model": s.name, "file": s.path} for s in self.steps if s.path]}
+        """Return the table of the files that were written."""
+        written = [step for step in self.steps if step.path]
+        return {"Files written": [{"model": step.name, "file": step.path} for step in written]}
+
+
+def _row(step: Step) -> Row:
+    return {
+        "model": step.name,
+        "status": step.outcome,
+        "bytes": step.file_bytes,
+        "nodes": step.nodes,
+        "shape nodes": step.shape_nodes,
+        **_quality(step.agreement),
+        "median (ms)": step.median_ms,
+        "95% interval": span(step.ci_ms),
+        "note": step.note,
+    }
 
 
 def _quality(agreement: Agreement | None) -> Row:
-    found = agreement or Agreement("unproven", None, 0)
+    """Return every measure of accuracy. Those that do not apply to these outputs are None."""
+    if agreement is None:
+        agreement = Agreement("unproven", None, 0)
 
     def shown(value: float | None, form: str) -> str | None:
         return None if value is None else format(value, form)
 
-    only_labels = found.labels_changed is not None and found.slice_error is None
-    return {
-        "error": None if only_labels else found.error,
-        "cosine similarity": None if only_labels else shown(found.cosine, ".4f"),
-        "cosine of the worst vector": shown(
-            found.vector_cosine if found.top1_changed is None else None, ".4f"
-        ),
-        "labels changed": shown(found.labels_changed, ".1%"),
-        "clear answers changed": shown(found.answers_changed, ".1%"),
-        "top-1 changed": shown(found.top1_changed, ".1%"),
-        "top-5 kept": shown(found.top5_kept, ".1%"),
-        "metric": shown(found.metric, ".4g"),
+    row: Row = {
+        "error": agreement.error,
+        "cosine similarity": shown(agreement.cosine, ".4f"),
+        "cosine of the worst vector": shown(agreement.vector_cosine, ".4f"),
+        "labels changed": shown(agreement.labels_changed, ".1%"),
+        "clear answers changed": shown(agreement.answers_changed, ".1%"),
+        "top-1 changed": shown(agreement.top1_changed, ".1%"),
+        "top-5 kept": shown(agreement.top5_kept, ".1%"),
+        "metric": shown(agreement.metric, ".4g"),
     }
+    has_only_labels = agreement.labels_changed is not None and agreement.slice_error is None
+    if has_only_labels:
+        row["error"] = None
+        row["cosine similarity"] = None
+    if agreement.top1_changed is not None:  # Scores are judged by their best classes.
+        row["cosine of the worst vector"] = None
+    return row

@@ -12,13 +12,13 @@ from workbench.commands.prepare.publishing import open_output, open_output_for_e
 from workbench.commands.prepare.result import Preparation
 from workbench.commands.prepare.steps import StepRun
 from workbench.convert import rewrites
-from workbench.convert.exporting import DEFAULT_OPSET, export, torch_source
+from workbench.convert.exporting import exported, torch_source
 from workbench.convert.free_batch import with_free_batch
 from workbench.convert.variants import ModelConverter, ModelVariant
 from workbench.diagnosis.obstacles import REPAIRABLE, obstacles, runtime_limits
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute, scratch_folder
-from workbench.measure.candidates import Candidates
+from workbench.measure.candidates import Candidates, Target
 from workbench.measure.choosing import Need, choose
 from workbench.measure.experiment import Experiment, reference_target
 from workbench.measure.process import Process
@@ -86,58 +86,40 @@ def prepare(
         The size, time and accuracy of the model after each step.
     """
     plan = Plan.take_from(arguments)
-    settings, source = Settings.parse(arguments), torch_source(model)
-    # Noise says little about a model that was calibrated on real data.
-    borrows = isinstance(plan.calibration, str | Path) and not (
-        settings.inputs is not None or settings.dims or settings.shapes
-    )
-    if borrows:
+    settings = Settings.parse(arguments)
+    source = torch_source(model)
+    checks_on_calibration = _may_check_on_calibration(plan, settings)
+    if checks_on_calibration:
         settings = Settings.parse({**arguments, "inputs": plan.calibration})
-    destination = None if out is None or is_unset(out) else absolute(out)
-    if destination and destination.suffix == ".onnx" and plan.fp16 + len(plan.int8) > 1:
-        raise WorkbenchError("These steps give several models.", "Give `--out` a folder.")
+    destination = _destination(out, plan)
+
     with scratch_folder() as scratch, ConversionProcess() as convert:
-        stem = source[1] if source else open_model(model).path.stem
+        original = None
         output = None
         if source:
-            original, start = None, _exported(source, scratch, plan, settings, convert)
-            plan = dataclasses.replace(plan, opset=None)
+            stem = source.function
+            runtime = survey_machine(settings.python).main
+            start = exported(
+                source, scratch, runtime, convert, opset=plan.opset, dynamic_axes=plan.dynamic_axes
+            )
+            plan = dataclasses.replace(plan, opset=None)  # The export has that opset already.
             if destination:
                 output = open_output_for_export(destination, source, start.graph)
         else:
-            original = open_model(model)
-            if original.is_ort_format:
-                raise WorkbenchError(
-                    "The .ort format cannot be converted.", "Give the .onnx model."
-                )
+            original = _open_convertible(model)
+            stem = original.path.stem
             if destination:
                 output = open_output(destination, original.files)
-            may_free = plan.repair
-            if plan.is_empty:
-                is_half = original.precision == "fp16"
-                plan = dataclasses.replace(plan, repair=is_half, fold=not is_half)
-            start = _loadable(original, scratch, plan, settings, convert)
-            if may_free and start.name == "repaired":
-                start = with_free_batch(start, scratch, plan.dynamic_axes, settings, convert)
-            elif plan.dynamic_axes:
-                message = (
-                    "The dynamic axes were not applied: an .onnx model needs a repair for that."
-                )
-                start.findings.append(
-                    Finding("dynamic-ignored", "warning", message, "Add `--repair`.")
-                )
+            start, plan = _ready_to_convert(original, scratch, plan, settings, convert)
+
         path = model if start.name == "original" else start.graph.path
-        is_lossy = bool(plan.fp16 or plan.int8)
+        is_lossy = plan.lossy_steps > 0
         with (
             _saying_why_not_freed(start),
             Experiment(path, provider or "cpu", settings, is_thorough=is_lossy) as experiment,
         ):
-            target, findings = experiment.targets[0], experiment.findings
-            if any(not each.provider.is_cpu for each in experiment.targets):
-                verified, findings = choose(experiment, Need(lambda _: True), allow_unavailable)
-                target = verified.target
-                verified.process.close()
-            if borrows and len(experiment.reference.judged_sets) > 1:
+            target, findings = _choose_target(experiment, allow_unavailable)
+            if checks_on_calibration and len(experiment.reference.judged_sets) > 1:
                 findings = [*findings, _ON_CALIBRATION]
             converter = ModelConverter(
                 experiment, stem, convert, target=target, may_retry=plan.retry
@@ -147,50 +129,82 @@ def prepare(
             return run.published(result, plan, output)
 
 
+def _may_check_on_calibration(plan: Plan, settings: Settings) -> bool:
+    """Say whether the calibration files should stand in for generated inputs.
+
+    Noise says little about a model that was calibrated on real data.
+    """
+    if settings.inputs is not None or settings.dims or settings.shapes:
+        return False
+    return isinstance(plan.calibration, str | Path)
+
+
+def _destination(out: PathLike | None, plan: Plan) -> Path | None:
+    if out is None or is_unset(out):
+        return None
+    destination = absolute(out)
+    if destination.suffix == ".onnx" and plan.lossy_steps > 1:
+        raise WorkbenchError("These steps give several models.", "Give `--out` a folder.")
+    return destination
+
+
+def _open_convertible(model: PathLike) -> Graph:
+    graph = open_model(model)
+    if graph.is_ort_format:
+        raise WorkbenchError("The .ort format cannot be converted.", "Give the .onnx model.")
+    return graph
+
+
 @contextlib.contextmanager
 def _saying_why_not_freed(start: ModelVariant) -> Iterator[None]:
-    """The usual remedy for a fixed batch is this very command."""
+    """Add to an error why the batch was not freed. Its usual remedy is this very command."""
     try:
         yield
     except WorkbenchError as error:
-        for each in (each for each in start.findings if each.id == "batch-not-freed"):
-            raise WorkbenchError(f"{error.cause} {each.message}", each.remedy) from None
+        for finding in start.findings:
+            if finding.id == "batch-not-freed":
+                raise WorkbenchError(f"{error.cause} {finding.message}", finding.remedy) from None
         raise
 
 
-def _exported(
-    source: tuple[Path, str],
-    folder: Path,
-    plan: Plan,
-    settings: Settings,
-    convert: ConversionProcess,
-) -> ModelVariant:
-    runtime, raw = survey_machine(settings.python).main, folder / "raw.onnx"
-    error = export(source, raw, runtime, plan.opset or DEFAULT_OPSET, plan.dynamic_axes)
-    target = folder / f"{source[1]}.exported.onnx"
-    convert(rewrites.repair, str(raw), str(target), 999)
-    made = ModelVariant(
-        "exported", read_graph(target), f"differs from PyTorch by {error:.1e}, checked at two sizes"
-    )
-    if not error <= 1e-3:
-        message = (
-            f"The outputs of the exported model differ from PyTorch's by {error:.2g} (relative L2 "
-            "error)."
-        )
-        remedy = "Look for Python branches on tensor values, and for layers that stay random."
-        made.findings.append(Finding("export-differs", "error", message, remedy))
-    return made
+def _ready_to_convert(
+    original: Graph, folder: Path, plan: Plan, settings: Settings, convert: ConversionProcess
+) -> tuple[ModelVariant, Plan]:
+    """Return the model that the steps start from, and the plan with its default steps."""
+    may_free_batch = plan.repair  # A repair that nobody asked for leaves the batch alone.
+    if plan.is_empty:
+        is_half = original.precision == "fp16"  # Folding on the CPU would turn it into fp32.
+        plan = dataclasses.replace(plan, repair=is_half, fold=not is_half)
+    start = _loadable(original, folder, plan, settings, convert)
+    if may_free_batch and start.name == "repaired":
+        start = with_free_batch(start, folder, plan.dynamic_axes, settings, convert)
+    elif plan.dynamic_axes:
+        message = "The dynamic axes were not applied: an .onnx model needs a repair for that."
+        start.findings.append(Finding("dynamic-ignored", "warning", message, "Add `--repair`."))
+    return start, plan
+
+
+def _choose_target(experiment: Experiment, allow_unavailable: bool) -> tuple[Target, list[Finding]]:
+    """Return where to check and time the models, and the findings so far."""
+    findings = experiment.findings
+    if all(target.provider.is_cpu for target in experiment.targets):
+        return experiment.targets[0], findings
+    verified, findings = choose(experiment, Need(lambda _: True), allow_unavailable)
+    verified.process.close()
+    return verified.target, findings
 
 
 def _loadable(
     graph: Graph, folder: Path, plan: Plan, settings: Settings, convert: ConversionProcess
 ) -> ModelVariant:
-    """The original or, if that would not load or repair is asked for, its repaired copy."""
+    """Return the original or, if that would not load or repair is asked for, a repaired copy."""
     runtime = survey_machine(settings.python).main
     with Process(reference_target(runtime, settings), {}, settings.timeout_seconds) as child:
         known = runtime_limits(child.worker, runtime.version)
-    found = {each.id for each in obstacles(graph, known, bool(settings.custom_ops))}
-    if not (plan.repair or found) or found - REPAIRABLE or graph.contexts:
+    problems = {finding.id for finding in obstacles(graph, known, bool(settings.custom_ops))}
+    if not plan.repair and not problems:
+        return ModelVariant("original", graph)
+    if problems - REPAIRABLE or graph.contexts:
         return ModelVariant("original", graph)  # What cannot be repaired is reported as it loads.
     target = folder / f"{graph.path.stem}.repaired.onnx"
     note = convert(rewrites.repair, str(graph.path), str(target), known.ir)
