@@ -17,8 +17,8 @@ import onnx
 import onnx.version_converter
 from onnx import TensorProto
 
+from workbench.convert import repairs
 from workbench.convert.storage import is_large, load, save
-from workbench.models import repairs
 from workbench.models.uses import subgraphs
 from workbench.models.weightless import parse_without_weights
 from workbench.worker import arrays
