@@ -8,8 +8,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from workbench.results.records import Finding
-from workbench.results.tables import Table
+from workbench.results.records import Finding, TitledRows
 from workbench.results.text import Value, cell_text, numeric_columns, plain
 from workbench.results.wording import Place, for_place, reworded
 
@@ -17,7 +16,7 @@ from workbench.results.wording import Place, for_place, reworded
 def summary_html(
     headline: str,
     context: str,
-    tables: Sequence[Table],
+    tables: Sequence[TitledRows],
     findings: Sequence[Finding],
     place: Place = "python",
 ) -> str:

@@ -1,26 +1,52 @@
 """The small immutable records that results are made of."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from itertools import chain
 from statistics import median
 from typing import Any, Literal
 
 import msgspec
 
+from workbench.results.text import Row
+
 Severity = Literal["info", "warning", "error"]
 Evidence = Literal["measured", "emulated", "recorded", "estimated"]
 Interval = tuple[float, float]
 Rounds = tuple[tuple[float, ...], ...]
 Verdict = Literal["faster", "slower", "same", "undecided"]
-Cause = Literal["form", "cosine", "error", "answers", "labels", "slices", "metric"]
+DisagreementCause = Literal["form", "cosine", "error", "answers", "labels", "slices", "metric"]
 AnswerKind = Literal["classes", "lines", "ranks", "detections", "neighbours", "frames", "labels"]
 Stop = Literal["tight", "budget", "rounds"]
 
+_ROWS_SHOWN = 40  # about one screen
 _URGENCY: dict[Severity, int] = {"error": 0, "warning": 1, "info": 2}
 
 
 class Record(msgspec.Struct, frozen=True):
     """The base of all that is saved in a result."""
+
+
+@dataclass(frozen=True, repr=False)
+class TitledRows:
+    """All that is needed to draw a table."""
+
+    title: str
+    rows: list[Row]
+    most_shown: int = _ROWS_SHOWN
+
+    @property
+    def shown(self) -> list[Row]:
+        """The rows that are shown. A DataFrame or a CSV file has them all."""
+        return self.rows[: self.most_shown]
+
+    @property
+    def footnote(self) -> str:
+        """A sentence that counts the rows not shown. It is empty if there are none."""
+        hidden = len(self.rows) - len(self.shown)
+        if not hidden:
+            return ""
+        return f"{hidden:,} more rows are not shown. A saved result has them all."
 
 
 class Finding(Record, frozen=True):
@@ -214,7 +240,7 @@ class Agreement(Record, frozen=True):
     sets: int | None = None
     metric: float | None = None  # the user's own, and its value for the reference
     reference_metric: float | None = None
-    cause: Cause | None = None  # the check that failed
+    cause: DisagreementCause | None = None  # the check that failed
     slice_error: float | None = None  # of the worst slice, over its limit: beyond 1 it is ruined
     labels_changed: float | None = None  # a share, over all sets and without ties
     top1_changed: float | None = None  # of scores: the share of rows with another best class

@@ -2,15 +2,14 @@
 
 import csv
 import io
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from workbench.results.text import Row, Value, plain
+from workbench.results.records import TitledRows
+from workbench.results.text import Value, plain
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_ROWS_SHOWN = 40  # about one screen
 # Users keep the notebooks that `lab` gave them, and those ask for two tables by a former title.
 _TITLES_IN_RELEASED_NOTEBOOKS = {
     "Ways to choose": "Ways to choose a provider",
@@ -18,30 +17,12 @@ _TITLES_IN_RELEASED_NOTEBOOKS = {
 }
 
 
-@dataclass(frozen=True, repr=False)
-class Table:
-    """Rows under a title. It shows itself in a terminal and in a notebook."""
-
-    title: str
-    rows: list[Row]
-    most_shown: int = _ROWS_SHOWN
-
-    @property
-    def shown(self) -> list[Row]:
-        """The rows that are shown. `frame` and `to_csv` have them all."""
-        return self.rows[: self.most_shown]
+class Table(TitledRows):
+    """A table that shows itself in a terminal and in a notebook."""
 
     def head(self, count: int) -> "Table":
         """Return the same table, showing only its first rows."""
         return Table(self.title, self.rows, count)
-
-    @property
-    def footnote(self) -> str:
-        """A sentence that counts the rows not shown. It is empty if there are none."""
-        hidden = len(self.rows) - len(self.shown)
-        if not hidden:
-            return ""
-        return f"{hidden:,} more rows are not shown. A saved result has them all."
 
     @property
     def frame(self) -> "pd.DataFrame":

@@ -10,8 +10,7 @@ from rich.style import Style
 from rich.table import Table as Grid
 from rich.text import Text
 
-from workbench.results.records import Finding
-from workbench.results.tables import Table
+from workbench.results.records import Finding, TitledRows
 from workbench.results.text import Row, cell_text, numeric_columns, plain
 from workbench.results.wording import reworded
 from workbench.spelling import plain_python
@@ -45,7 +44,7 @@ class _Findings:
 
 
 def renderable(
-    headline: str, context: str, tables: Sequence[Table], findings: Sequence[Finding]
+    headline: str, context: str, tables: Sequence[TitledRows], findings: Sequence[Finding]
 ) -> RenderableType:
     """Return the parts of a result as one thing that rich prints. Empty parts are left out."""
     parts: list[RenderableType] = []
@@ -65,7 +64,7 @@ def renderable(
 
 
 def summary_text(
-    headline: str, context: str, tables: Sequence[Table], findings: Sequence[Finding]
+    headline: str, context: str, tables: Sequence[TitledRows], findings: Sequence[Finding]
 ) -> str:
     """Return the parts of a result as its repr, whose remedies name Python arguments."""
     tables, findings = reworded(tables, findings, plain_python)

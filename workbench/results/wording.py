@@ -6,8 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from workbench.results.records import Finding
-from workbench.results.tables import Table
+from workbench.results.records import Finding, TitledRows
 from workbench.results.text import Row
 from workbench.spelling import as_python, find_flag, respelled, split_flags
 
@@ -54,8 +53,8 @@ def without_backticks(text: str) -> str:
 
 
 def reworded(
-    tables: Sequence[Table], findings: Sequence[Finding], word: Callable[[str], str]
-) -> tuple[list[Table], list[Finding]]:
+    tables: Sequence[TitledRows], findings: Sequence[Finding], word: Callable[[str], str]
+) -> tuple[list[TitledRows], list[Finding]]:
     """Return copies to show, with `word` applied to each text in them."""
     shown_tables = []
     for table in tables:

@@ -31,7 +31,7 @@ _ROLES = {
 _ROLE_ORDER = {kind: place for place, kind in enumerate(_ROLES)}
 
 
-class Stretch(NamedTuple):
+class TimeSpan(NamedTuple):
     """One run or the whole recording."""
 
     rows: Array  # the events that may be shown
@@ -85,21 +85,21 @@ def _span(label: Label, start: float, duration: float) -> Span:
     return Span(name, label.operator, microseconds(start), microseconds(duration))
 
 
-def stretch(analysis: Analysis, run: int | None) -> Stretch:
+def stretch(analysis: Analysis, run: int | None) -> TimeSpan:
     """Return the events and the time of one run, or of the whole recording."""
     events = analysis.events
     if run is None:
         rows = events.rows_of(*_ROLES)
         origin = events.start[rows].min() if len(rows) else 0
         ends = events.start[rows] + events.duration[rows] - origin
-        return Stretch(rows, origin, ends.max(initial=0))
+        return TimeSpan(rows, origin, ends.max(initial=0))
     # These belong to no run, so all of them are given, and their times decide.
     beside = [Kind.KERNEL, Kind.CALL]
     if analysis.on_host:
         beside.append(Kind.COPY)
     run_row = analysis.runs[run]
     rows = np.concatenate([[run_row], analysis.rows[analysis.run == run], events.rows_of(*beside)])
-    return Stretch(rows, events.start[run_row], analysis.run_duration[run])
+    return TimeSpan(rows, events.start[run_row], analysis.run_duration[run])
 
 
 def busiest_lanes(lane: Array, duration: Array, lanes: int, most: int) -> Array:

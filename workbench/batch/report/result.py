@@ -1,16 +1,20 @@
 """The answer of `report`: which sections ran, and where their files are."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
 from workbench.results.base import Result
 from workbench.results.records import Record
 from workbench.results.tables import Table
-from workbench.results.text import Row, counted
+from workbench.results.text import Row, counted, plain
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
 NOT_MEASURED = "not measured"
+
+_STYLES = {"faster": "bold green", "keep-defaults": "bold", "inconclusive": "bold yellow"}
+_Paragraph = tuple[str, str]  # its text and its style
 
 
 class Lesson(Record, frozen=True, kw_only=True):
@@ -142,6 +146,46 @@ class Report(Result, frozen=True, kw_only=True, tag="report"):
         return [*self.tables.values(), Table("Sections", self.rows())]
 
     def __rich__(self) -> "RenderableType":
-        from workbench.batch.report.terminal import ShortReport
+        from workbench.batch.report.terminal import OneScreen, table_lines  # rich is slow to load
 
-        return ShortReport(self)
+        change_lines = []
+        if self.summary:
+            change_lines = table_lines(self.summary.change_rows())
+        return OneScreen(self._paragraphs(change_lines), self._last_line())
+
+    def _last_line(self) -> str:
+        counts = self.sections_text
+        problems = sum(finding.severity != "info" for finding in self.findings)
+        if problems:
+            counts += f"; {counted(problems, 'problem')} found"
+        return f"{counts}. Open {plain(self.index)}"
+
+    def _paragraphs(self, change_lines: list[str]) -> Iterator[_Paragraph]:
+        """The first screen of the index for a terminal, the most important part first."""
+        summary = self.summary
+        if summary:
+            yield from self._advice(summary, change_lines)
+        for finding in self.findings:
+            if finding.severity == "error":
+                yield f"error: {finding.message}", "red"
+        if summary is None:
+            for section in self.lessons:
+                if not section.error:
+                    yield f"{section.name}: {section.answer or 'done'}", ""
+        elif summary.untried:
+            yield "Not tried:", "bold"
+            for text in summary.untried:
+                yield f"- {text}", ""
+        for finding in self.findings:
+            if finding.severity == "warning":
+                yield f"warning: {finding.message}", "yellow"
+
+    def _advice(self, summary: ReportSummary, change_lines: list[str]) -> Iterator[_Paragraph]:
+        yield summary.program or f"{self.subject}:", ""
+        yield summary.advice, _STYLES[summary.verdict]
+        caveat = summary.actions[0].caveat if summary.actions else ""
+        yield f"{summary.detail} {caveat}".strip(), ""
+        for line in change_lines:
+            yield f"  {line}", ""
+        for action in summary.actions[1:]:
+            yield f"Also: {action.advice} {action.gain}", ""

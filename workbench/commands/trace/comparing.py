@@ -56,7 +56,7 @@ _NUMBERED = re.compile(r"^[A-Za-z]+_\d+$|_token_#")
 _Call = tuple[bytes, ...]  # the dimensions of each input, as text
 
 
-class Recording(NamedTuple):
+class ComparedTrace(NamedTuple):
     """One side of a comparison."""
 
     source: str
@@ -64,7 +64,7 @@ class Recording(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Series:
+class _Estimate:
     """One quantity in one recording: its mean, and how far off that may be."""
 
     mean_us: float
@@ -74,17 +74,17 @@ class _Series:
     shapes: Collection[bytes] = ()
 
 
-_ABSENT = _Series(mean_us=0, margin_us=0)
-_ByName = dict[str, _Series]
+_ABSENT = _Estimate(mean_us=0, margin_us=0)
+_ByName = dict[str, _Estimate]
 
 
 class _Times(NamedTuple):
     nodes: _ByName
     operators: _ByName
-    run: _Series
+    run: _Estimate
 
 
-def compare_traces(before: Recording, after: Recording) -> TraceDifference:
+def compare_traces(before: ComparedTrace, after: ComparedTrace) -> TraceDifference:
     """Say which nodes and operators got slower or faster, and what else changed."""
     _check_comparable(before, after)
     old = _times(before.analysis)
@@ -118,7 +118,7 @@ def compare_traces(before: Recording, after: Recording) -> TraceDifference:
     return result.with_findings(findings)
 
 
-def _check_comparable(before: Recording, after: Recording) -> None:
+def _check_comparable(before: ComparedTrace, after: ComparedTrace) -> None:
     first = before.analysis.events.recorder
     second = after.analysis.events.recorder
     if first != second:
@@ -129,7 +129,7 @@ def _check_comparable(before: Recording, after: Recording) -> None:
             raise WorkbenchError(f"{source} holds no node to compare.", "Record a few runs.")
 
 
-def _side(recording: Recording) -> Side:
+def _side(recording: ComparedTrace) -> Side:
     source, analysis = recording
     runs = len(analysis.runs)
     if not runs and analysis.events.repeats > 1:
@@ -174,7 +174,7 @@ def _node_times(analysis: Analysis, table: Array, kinds: Array) -> _ByName:
         seen[name] += 1
         if seen[name] > 1:
             name += f" ({seen[name]})"
-        nodes[name] = _Series(
+        nodes[name] = _Estimate(
             mean_us=measured[node].mean_us,
             margin_us=measured[node].margin_us,
             operator=label.operator,
@@ -193,12 +193,12 @@ def _operator_times(analysis: Analysis, table: Array, kinds: Array) -> _ByName:
     return dict(zip(operators.tolist(), _measured(sums.T, kinds), strict=True))
 
 
-def _measured(table: Array, kinds: Array) -> list[_Series]:
+def _measured(table: Array, kinds: Array) -> list[_Estimate]:
     """Return the mean and its margin for each column of a table that has a row for each run."""
     means = table.mean(axis=0).tolist()
     runs = len(table)
     if runs < _LEAST_RUNS:
-        return [_Series(mean, margin_us=None) for mean in means]
+        return [_Estimate(mean, margin_us=None) for mean in means]
 
     # What the input shapes explain is no noise, so take off the mean of each kind of run.
     _, kind, counts = np.unique(kinds, return_inverse=True, return_counts=True)
@@ -212,7 +212,7 @@ def _measured(table: Array, kinds: Array) -> list[_Series]:
     # A few blocks can agree by chance, better than independent runs would.
     error = np.maximum(error, noise.std(axis=0) / np.sqrt(runs))
     margins = students_t(len(blocks), confidence=_CONFIDENCE) * error
-    return [_Series(mean, margin) for mean, margin in zip(means, margins.tolist(), strict=True)]
+    return [_Estimate(mean, margin) for mean, margin in zip(means, margins.tolist(), strict=True)]
 
 
 # Which nodes are the same in both
@@ -270,7 +270,7 @@ def _shape_changes(old: _ByName, new: _ByName) -> tuple[set[str], bool]:
     return unpacked, has_other_shapes
 
 
-def _calls(node: _Series) -> set[_Call]:
+def _calls(node: _Estimate) -> set[_Call]:
     """Return the input shapes that a node was called with, where any were recorded."""
     return set(filter(None, map(_dimensions, node.shapes)))
 
@@ -348,7 +348,11 @@ def _ranked(changes: Iterable[Change]) -> tuple[Change, ...]:
 
 
 def _change(
-    name: str, before: _Series | None, after: _Series | None, factor: float | None, least_us: float
+    name: str,
+    before: _Estimate | None,
+    after: _Estimate | None,
+    factor: float | None,
+    least_us: float,
 ) -> Change:
     old = before or _ABSENT
     new = after or _ABSENT
@@ -420,12 +424,12 @@ def _confirmed(
 # The findings
 
 
-def _about(recording: Recording, finding: Finding) -> Finding:
+def _about(recording: ComparedTrace, finding: Finding) -> Finding:
     message = f"{recording.source}: {finding.message}"
     return replace(finding, message=message, subject=recording.source)
 
 
-def _new_causes(before: Recording, after: Recording, has_unpacked: bool) -> list[Finding]:
+def _new_causes(before: ComparedTrace, after: ComparedTrace, has_unpacked: bool) -> list[Finding]:
     """Return the known causes of a slow run that only the later recording has."""
     old = {cause.id for cause in run_causes(before.analysis, Known())}
     if has_unpacked:

@@ -7,7 +7,7 @@ from workbench.arguments import is_unset
 from workbench.commands.trace.causes.evidence import Known
 from workbench.commands.trace.causes.of_runs import after_causes, run_causes
 from workbench.commands.trace.causes.of_start_up import start_up_causes
-from workbench.commands.trace.comparing import Recording, compare_traces
+from workbench.commands.trace.comparing import ComparedTrace, compare_traces
 from workbench.commands.trace.difference import TraceDifference
 from workbench.commands.trace.findings import costing, file_findings, trace_findings
 from workbench.commands.trace.patterns import pattern_findings
@@ -67,7 +67,7 @@ def read_trace(
         paths = [absolute(file)]  # Reading it gives the error.
     if is_unset(model):
         model = None
-    recordings = [Recording(path.name, Analysis(read_events(path))) for path in paths]
+    recordings = [ComparedTrace(path.name, Analysis(read_events(path))) for path in paths]
     source, analysis = recordings[-1]  # Of two, the later one is exported.
 
     # Both are checked before either is written.

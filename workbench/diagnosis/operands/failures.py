@@ -15,9 +15,9 @@ from workbench.diagnosis.operands.node_report import NodeReport
 from workbench.diagnosis.operands.operators import Operation
 from workbench.diagnosis.operands.search import (
     LARGEST,
+    ChosenSizes,
     SizeLimit,
     SizeLine,
-    Sizes,
     SizeSearch,
     Survey,
     TooLargeError,
@@ -136,7 +136,7 @@ def _from_inputs(
 
 
 def _of_sizes(
-    search: SizeSearch, fault: Fault, sizes: Sizes, assumed: Collection[str]
+    search: SizeSearch, fault: Fault, sizes: ChosenSizes, assumed: Collection[str]
 ) -> NodeDiagnosis:
     opens = fault.mismatch.opens
     working = _working_sizes(search, fault, sizes, assumed) or {}
@@ -155,8 +155,8 @@ def _of_sizes(
 
 
 def _working_sizes(
-    search: SizeSearch, fault: Fault, sizes: Sizes, assumed: Collection[str]
-) -> Sizes | None:
+    search: SizeSearch, fault: Fault, sizes: ChosenSizes, assumed: Collection[str]
+) -> ChosenSizes | None:
     """Find sizes that work. One that was only assumed gives way before one that the user chose."""
     opens = fault.mismatch.opens
     if not opens:
@@ -312,7 +312,7 @@ def _from_message(
 
 
 def _faults_beyond_limits(
-    survey: Survey, sizes: Sizes, report: NodeReport, nodes: list[Operation], walk: Walk
+    survey: Survey, sizes: ChosenSizes, report: NodeReport, nodes: list[Operation], walk: Walk
 ) -> Iterator[tuple[SizeLimit, int, Fault]]:
     """Yield each limit with a size that breaks it, and a fault of the reported node there."""
     search = survey.search
@@ -327,7 +327,7 @@ def _faults_beyond_limits(
                     yield limit, size, fault
 
 
-def _reported_sizes(report: NodeReport, nodes: list[Operation], walk: Walk) -> Sizes:
+def _reported_sizes(report: NodeReport, nodes: list[Operation], walk: Walk) -> ChosenSizes:
     """Read the sizes of open dimensions from the message's shape of the node's first operand."""
     if not (nodes and nodes[0].inputs and report.shapes):
         return {}
@@ -362,7 +362,7 @@ def _holds_input_size(report: NodeReport, fault: Fault, dimension: str, size: in
     return reaches_node and size in report.numbers and mismatch.need != "index"
 
 
-def _state_together(broken: list[_BrokenLimit], search: SizeSearch, sizes: Sizes) -> Finding:
+def _state_together(broken: list[_BrokenLimit], search: SizeSearch, sizes: ChosenSizes) -> Finding:
     """State the first broken limit of each dimension, all in one finding."""
     by_dimension: dict[str, _BrokenLimit] = {}
     for candidate in broken:
@@ -391,7 +391,7 @@ def _before_reuse(
     return None
 
 
-def _disagreement(survey: Survey, sizes: Sizes, nodes: list[Operation]) -> Finding | None:
+def _disagreement(survey: Survey, sizes: ChosenSizes, nodes: list[Operation]) -> Finding | None:
     """Return a finding if the node fails when the sizes of two inputs differ."""
     if len(nodes) != 1 or survey.sizes is None:
         return None
@@ -409,7 +409,7 @@ def _disagreement(survey: Survey, sizes: Sizes, nodes: list[Operation]) -> Findi
 
 
 def _sizes_that_must_agree(
-    search: SizeSearch, sizes: Sizes, node: Operation
+    search: SizeSearch, sizes: ChosenSizes, node: Operation
 ) -> dict[frozenset[str], str]:
     """Describe each pair of sizes that a node compares, by the axes that they depend on.
 

@@ -17,9 +17,9 @@ from workbench.diagnosis.operands.sizes import (
     DryTensor,
     MismatchError,
     NotKnownError,
-    Requirement,
     ShortTable,
     SizeOrigin,
+    SizeRequirement,
     broadcast,
     computed_from,
     depending_on,
@@ -109,7 +109,7 @@ def _reshape(node: Operation, operands: list[DryTensor]) -> DryTensor:
         return DryTensor(tuple(None if side == -1 else side for side in target))
 
     only_in_data, only_in_target = _unshared_open_sizes(data.sides, target)
-    need: Requirement
+    need: SizeRequirement
     if takes_rest:
         need = "divisible"
         is_met = total % stated == 0

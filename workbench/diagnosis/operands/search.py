@@ -37,7 +37,7 @@ _PROBES = (1, 2, 9, 35)
 _NO_MEANING = re.compile(r"n|bs?|bsz|s\d+|unk_*\d+|.*dynamic.*|.*dim_?\d*|.*\[0\]", re.IGNORECASE)
 
 Bound = Literal["fixed", "most", "least", "range", "multiple"]
-Sizes = dict[str, int]  # by open dimension
+ChosenSizes = dict[str, int]  # by open dimension
 
 
 class TooLargeError(Exception):
@@ -101,7 +101,7 @@ class SizeSearch:
         """Say whether some input has both this dimension and one of the others."""
         return any(self._inputs[dimension] & self._inputs[other] for other in others)
 
-    def settled(self, sizes: Sizes, kept: Collection[str] = ()) -> Sizes | None:
+    def settled(self, sizes: ChosenSizes, kept: Collection[str] = ()) -> ChosenSizes | None:
         """Return sizes near these at which no node fails. Those of `kept` do not change."""
         for _ in range(_MOST_CHANGES):
             fault = self.fault(sizes)
@@ -128,7 +128,7 @@ class SizeSearch:
             sizes = better
         return None
 
-    def _changes(self, sizes: Sizes, fault: Fault) -> Iterator[Sizes]:
+    def _changes(self, sizes: ChosenSizes, fault: Fault) -> Iterator[ChosenSizes]:
         """Yield changes of size that may mend a fault, the likeliest first."""
         mismatch = fault.mismatch
         involved = [name for name in sizes if name in mismatch.opens]
@@ -154,8 +154,8 @@ class SizeSearch:
                 yield {name: usual}
 
     def _changes_to_match(
-        self, sizes: Sizes, mismatch: MismatchError, batches: list[str], others: list[str]
-    ) -> Iterator[Sizes]:
+        self, sizes: ChosenSizes, mismatch: MismatchError, batches: list[str], others: list[str]
+    ) -> Iterator[ChosenSizes]:
         """Yield changes that bring one size of a mismatch to the other."""
         for size, target in ((mismatch.got, mismatch.wanted), (mismatch.wanted, mismatch.got)):
             target_opens = origin(target).opens
@@ -168,8 +168,8 @@ class SizeSearch:
                     yield {name: sizes[name] + target - size}  # A length is a term of a sum.
 
     def _changes_by_bisection(
-        self, sizes: Sizes, fault: Fault, names: list[str]
-    ) -> Iterator[Sizes]:
+        self, sizes: ChosenSizes, fault: Fault, names: list[str]
+    ) -> Iterator[ChosenSizes]:
         """Yield sizes that are just large enough: for the dimensions together, then for each."""
         in_one_size = origin(fault.mismatch.got).opens ^ origin(fault.mismatch.wanted).opens
         one_sided = [name for name in names if name in in_one_size]
@@ -181,7 +181,7 @@ class SizeSearch:
             for unit in _ROUND_UNITS:
                 yield dict.fromkeys(group, _round_up(least, unit))
 
-    def _least_size(self, sizes: Sizes, names: list[str], fault: Fault) -> int:
+    def _least_size(self, sizes: ChosenSizes, names: list[str], fault: Fault) -> int:
         """Return the least size for all of `names` that is not too small for this node."""
 
         def is_enough(size: int) -> bool:
@@ -196,7 +196,7 @@ class SizeSearch:
         # 1 is never tried, since it broadcasts with anything.
         return _edge(is_enough, good=LARGEST, bad=1)
 
-    def limits(self, sizes: Sizes) -> Iterator[SizeLimit]:
+    def limits(self, sizes: ChosenSizes) -> Iterator[SizeLimit]:
         """Yield the limits of each dimension, starting from sizes that work."""
         covered = set[str]()
         for name in sizes:
@@ -210,14 +210,14 @@ def _round_up(size: int, unit: int) -> int:
     return divide_up(size, unit) * unit
 
 
-def shifted(sizes: Sizes, names: Iterable[str], change: int) -> Sizes:
+def shifted(sizes: ChosenSizes, names: Iterable[str], change: int) -> ChosenSizes:
     """Return the sizes of these dimensions, all changed by the same amount but at least 1."""
     return {name: max(sizes[name] + change, 1) for name in names}
 
 
-def _wishes(fault: Fault) -> Sizes:
+def _wishes(fault: Fault) -> ChosenSizes:
     """Return the size that a node wants for each open dimension that reaches it unchanged."""
-    wished: Sizes = {}
+    wished: ChosenSizes = {}
     for size, suitable in fault.mismatch.pairs:
         name = open_name(size)
         if not name or suitable is None or suitable <= 0:
@@ -243,7 +243,7 @@ def _edge(works: Callable[[int], bool], good: int, bad: int) -> int:
 class SizeLine:
     """A search along one dimension. Those that must follow it change too, and the others stay."""
 
-    def __init__(self, search: SizeSearch, sizes: Sizes, name: str) -> None:
+    def __init__(self, search: SizeSearch, sizes: ChosenSizes, name: str) -> None:
         self._search = search
         self._sizes = sizes
         self._name = name
@@ -402,7 +402,7 @@ class SizeLine:
             given=self._deciding_sizes(others),
         )
 
-    def _deciding_sizes(self, names: Collection[str]) -> Sizes:
+    def _deciding_sizes(self, names: Collection[str]) -> ChosenSizes:
         """Return the sizes of those of these dimensions that a limit depends on."""
         deciding = {}
         for name, size in self._sizes.items():
@@ -438,7 +438,7 @@ class Survey:
         self.is_complete = True  # until the search runs out of steps
 
     @functools.cached_property
-    def sizes(self) -> Sizes | None:
+    def sizes(self) -> ChosenSizes | None:
         """Sizes near the guess at which no node fails, if any were found."""
         try:
             return self.search.settled(self.guess)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from workbench.diagnosis.operands import wording
 from workbench.diagnosis.operands.dry_run import DryRunner
 from workbench.diagnosis.operands.operators import Operation
-from workbench.diagnosis.operands.search import Sizes, SizeSearch, Survey, TooLargeError
+from workbench.diagnosis.operands.search import ChosenSizes, SizeSearch, Survey, TooLargeError
 from workbench.diagnosis.operands.sources import absorbing, value_sources
 from workbench.results.records import Finding
 
@@ -84,7 +84,7 @@ def merged_batches(survey: Survey) -> Iterator[tuple[str, Operation]]:
                 yield name, node
 
 
-def _merging_node(search: SizeSearch, sizes: Sizes, batch: str) -> Operation | None:
+def _merging_node(search: SizeSearch, sizes: ChosenSizes, batch: str) -> Operation | None:
     runner = search.runner
     declared_shapes = {}
     for output in runner.graph.outputs:

@@ -206,7 +206,7 @@ def computed_from(*operands: DryTensor) -> SizeOrigin:
     return SizeOrigin(opens=frozenset().union(*(operand.opens for operand in operands)))
 
 
-Requirement = Literal[
+SizeRequirement = Literal[
     "equal", "elements", "divisible", "index", "window", "channels", "features", "count", "state"
 ]  # fmt: skip
 
@@ -216,7 +216,7 @@ class MismatchError(Exception):
 
     def __init__(
         self,
-        need: Requirement,
+        need: SizeRequirement,
         got: int,
         wanted: int,
         *,
@@ -263,7 +263,7 @@ class MismatchError(Exception):
 
 
 def require_equal(
-    need: Requirement, got: AxisSize, wanted: AxisSize, operand: int = 0, axis: int = 0
+    need: SizeRequirement, got: AxisSize, wanted: AxisSize, operand: int = 0, axis: int = 0
 ) -> None:
     """Raise MismatchError if both sizes are known, and differ."""
     if got is not None and wanted is not None and got != wanted:

@@ -15,7 +15,7 @@ from workbench.measure.agreement.labels import LabelCount, tied
 from workbench.measure.agreement.roles import Roles
 from workbench.measure.agreement.slices import Damage, Slices
 from workbench.measure.agreement.vectors import TopClasses, least_vector_cosine
-from workbench.results.records import Agreement, Cause
+from workbench.results.records import Agreement, DisagreementCause
 from workbench.results.text import counted, number
 from workbench.worker.arrays import Array
 from workbench.worker.protocol import Outputs
@@ -76,7 +76,7 @@ class _Worst(NamedTuple):
 class _Problem(NamedTuple):
     """A check that failed."""
 
-    cause: Cause
+    cause: DisagreementCause
     detail: str
     set_name: str | None
 

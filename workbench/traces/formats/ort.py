@@ -13,7 +13,7 @@ import numpy as np
 from workbench.eps import RECORDED_BY, describe_provider
 from workbench.traces.events import DIRECTIONS, Events, Kind, Label, from_columns
 from workbench.traces.formats import ort_columns, source
-from workbench.traces.formats.ort_columns import COLUMN_TYPES, Part, read_part
+from workbench.traces.formats.ort_columns import COLUMN_TYPES, FilePart, read_part
 from workbench.traces.formats.ort_text import event_boundaries
 from workbench.traces.tallies import Numbering, PoolUse
 from workbench.worker.arrays import Array
@@ -38,7 +38,7 @@ def read_ort(path: Path) -> Events:
     return events
 
 
-def _joined(parts: list[Part]) -> Events:
+def _joined(parts: list[FilePart]) -> Events:
     """Join the parts of a file, and number their labels, shapes and threads anew.
 
     Each column is popped as it is used, so that no more than one is in memory twice.
@@ -78,7 +78,7 @@ def _joined(parts: list[Part]) -> Events:
     )
 
 
-def _read_parts(path: Path) -> list[Part]:
+def _read_parts(path: Path) -> list[FilePart]:
     """Decode the first stretch of a file here, and each further one in a process of its own."""
     cores = min(usable_cores(), _MOST_CORES, path.stat().st_size // BYTES_PER_CORE)
     edges = event_boundaries(path, cores) if cores > 1 else []
@@ -99,13 +99,13 @@ def _read_parts(path: Path) -> list[Part]:
     return parts
 
 
-def _answer(helper: "subprocess.Popen[bytes] | None") -> Part | None:
+def _answer(helper: "subprocess.Popen[bytes] | None") -> FilePart | None:
     if helper is None:
         return None
     output, _ = helper.communicate()
     if helper.returncode != 0:
         return None
-    return msgspec.msgpack.decode(output, type=Part)
+    return msgspec.msgpack.decode(output, type=FilePart)
 
 
 def _start_helper(

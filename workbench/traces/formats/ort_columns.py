@@ -45,7 +45,7 @@ class _PoolStatistics(msgspec.Struct, gc=False):
 _decode_pool = msgspec.json.Decoder(_PoolStatistics, strict=False).decode
 
 
-class Part(msgspec.Struct):
+class FilePart(msgspec.Struct):
     """The events in one stretch of a file. Labels, shapes and threads are numbered within it."""
 
     keys: list[LabelKey]
@@ -58,7 +58,7 @@ class Part(msgspec.Struct):
     unreadable: int
 
 
-def read_part(path: Path, start: int = 0, end: int | None = None) -> Part:
+def read_part(path: Path, start: int = 0, end: int | None = None) -> FilePart:
     """Decode the events between two offsets, or those of the whole file."""
     reader = EventReader(path, start, end)
     keys = Numbering()
@@ -97,7 +97,7 @@ def read_part(path: Path, start: int = 0, end: int | None = None) -> Part:
                 if args.parameter_size == _ZERO:
                     without_constants.add(label)
         source.check_events(path, len(columns["label"]))
-    return Part(
+    return FilePart(
         keys=list(keys),
         shapes=list(shapes),
         threads=[str(thread) for thread in threads],

@@ -44,7 +44,7 @@ class ReplaySetup:
     builds: Builds
 
 
-class _Player:
+class _PlayingWorker:
     """A worker that plays one of the program's processes."""
 
     def __init__(
@@ -77,7 +77,7 @@ def try_out(setup: ReplaySetup, session: RecordedSession) -> None:
     """Raise `ProviderError` unless the session runs all of its recorded inputs."""
     alone = replace(setup, sessions=[session])
     with contextlib.ExitStack() as stack:
-        player = _Player(alone, {}, Path(), [session.defaults.target], stack)
+        player = _PlayingWorker(alone, {}, Path(), [session.defaults.target], stack)
         with player.process.building(len(setup.inputs[session.place]) + 1):
             player.replay.try_out(session.place)
 
@@ -110,10 +110,10 @@ class LiveReplay:
         self._stack = contextlib.ExitStack()
         self._start: Played | None = None
         self._has_played = False  # since the last start
-        self._players: list[_Player] = []
+        self._players: list[_PlayingWorker] = []
         try:
             for _ in range(setup.script.processes):
-                self._players.append(_Player(setup, plans, folder, targets, self._stack))
+                self._players.append(_PlayingWorker(setup, plans, folder, targets, self._stack))
         except BaseException:
             self.deactivate()
             raise
@@ -168,7 +168,7 @@ class LiveReplay:
         setup = self._setup
         players = self._players[: len(scene)]
 
-        def play_in(player: _Player) -> Played:
+        def play_in(player: _PlayingWorker) -> Played:
             return player.replay.play(setup.keeps_time, setup.busy_share)
 
         with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(players)) as pool:
@@ -221,7 +221,7 @@ def _add_times(turn: Turn, played: Played) -> None:
 class _ReplayedRunner(Runner["program_replay.OfReplayedSession"]):
     """One session of a replay, as `verify` takes it."""
 
-    def __init__(self, player: _Player, place: int) -> None:
+    def __init__(self, player: _PlayingWorker, place: int) -> None:
         super().__init__(player.process)
         self._replay = player.replay
         self._place = place
