@@ -26,19 +26,20 @@ def overflows(tmp_path):
 @pytest.mark.slow
 def test_mixed_precision_is_right_in_true_fp16(overflows, tmp_path):
     result = wb.prepare(overflows, fp16=True, out=tmp_path / "half.onnx", **QUICK)
-    assert "'square'" in finding(result, "fp16-overflow").message
+    assert finding(result, "fp16-overflow").subject == "square"
     assert result.step("fp16").note == "3 kept in fp32: square, mean, root"
     feeds = wb.workload(overflows).feeds
-    exact, half = (
-        ReferenceEvaluator(str(m)).run(None, feeds)[0] for m in (overflows, tmp_path / "half.onnx")
-    )
+    [exact] = ReferenceEvaluator(str(overflows)).run(None, feeds)
+    [half] = ReferenceEvaluator(str(tmp_path / "half.onnx")).run(None, feeds)
     assert np.allclose(exact, half, rtol=5e-3)
 
 
 def test_an_fp16_model_is_never_certified_by_the_cpu(overflows, tmp_path):
-    rewrites.to_fp16(str(overflows), naive := str(tmp_path / "naive.onnx"), False, [])
+    naive = str(tmp_path / "naive.onnx")
+    rewrites.to_fp16(str(overflows), naive, keep_io_types=False, keep=[])
     overflow = finding(wb.select(naive, "cpu", **QUICK), "fp16-overflow")
-    assert "'square'" in overflow.message and overflow.severity == "error"
+    assert overflow.subject == "square"
+    assert overflow.severity == "error"
 
 
 @pytest.mark.slow
@@ -65,22 +66,14 @@ def test_fixed_shapes_let_the_shape_nodes_fold_away(tmp_path, cli):
         s = Shape(x) rows = Gather(s, first) to = Concat<axis = 0>(rows, rest)
         r = Reshape(x, to) y = Tanh(r) }"""
     model = write_model(tmp_path / "m.onnx", graph, first=np.array([0]), rest=np.array([-1]))
-    words = [
-        "--ir",
-        "8",
-        "--opset",
-        "18",
-        "--fix-shapes",
-        "--fold",
-        "--dim",
-        "n=5",
-        "--budget",
-        "0.2",
-        "--out",
-    ]
-    steps = cli.json("prepare", model, *words, tmp_path / "out")["steps"]
-    assert [(s["name"], s["status"], s["shape_nodes"]) for s in steps] == [
-        *((name, "ok", 3) for name in ("original", "restamped", "opset", "fixed")),
+    conversions = ["--ir", "8", "--opset", "18", "--fix-shapes", "--fold"]
+    settings = ["--dim", "n=5", "--budget", "0.2", "--out", tmp_path / "out"]
+    steps = cli.json("prepare", model, *conversions, *settings)["steps"]
+    assert [(step["name"], step["status"], step["shape_nodes"]) for step in steps] == [
+        ("original", "ok", 3),
+        ("restamped", "ok", 3),
+        ("opset", "ok", 3),
+        ("fixed", "ok", 3),
         ("folded", "ok", 0),
     ]
     last = read_graph(tmp_path / "out" / "m.folded.onnx")
@@ -93,23 +86,26 @@ def test_int8_both_ways_side_by_side(tmp_path):
     real = {"x": np.random.default_rng(1).standard_normal((40, 64), np.float32)}
     result = wb.prepare(model, int8="dynamic,static", calibration=real, out=None, **QUICK)
     original, *small = result.steps
-    assert all(
-        s.file_bytes < original.file_bytes / 2 and 0 < s.error < 0.1 and s.median_ms for s in small
-    )
+    for step in small:
+        assert step.file_bytes < original.file_bytes / 2
+        assert 0 < step.error < 0.1
+        assert step.median_ms
     assert small[1].note == "calibrated on 40 inputs"
 
 
 @pytest.mark.slow
 def test_a_step_that_fails_leaves_the_others(tmp_path):
     result = wb.prepare("sample:encoder", opset=9, fuse=True, out=tmp_path, **QUICK)
-    assert [each.status for each in result.steps] == ["ok", "failed", "ok"]
+    assert [step.status for step in result.steps] == ["ok", "failed", "ok"]
+    assert finding(result, "step-failed").subject == "opset"
     assert [file.name for file in tmp_path.glob("[!.]*")] == ["encoder.fused.onnx"]
 
 
 def test_weights_past_the_limit_of_one_file_travel_beside_it(tmp_path, monkeypatch):
     monkeypatch.setattr(storage, "LARGEST_SINGLE_FILE", 100)
     storage.save(storage.load(dense_model(tmp_path / "m.onnx")), str(tmp_path / "a.onnx"))
-    output = publishing.open_output(moved := tmp_path / "far" / "b.onnx", [])
+    moved = tmp_path / "far" / "b.onnx"
+    output = publishing.open_output(moved, [])
     publishing.publish({"step": read_graph(tmp_path / "a.onnx")}, output)
     assert read_graph(moved).external_data == {"b.onnx.data": 16384}
     assert storage.load(moved).graph.initializer == onnx.load(tmp_path / "m.onnx").graph.initializer
@@ -118,17 +114,20 @@ def test_weights_past_the_limit_of_one_file_travel_beside_it(tmp_path, monkeypat
 @pytest.mark.slow
 def test_the_first_node_that_diverges(tmp_path):
     graph = "g (float[64] x) => (float[64] y) { a = Sin(x) b = %s(a) y = Tanh(b) }"
-    one, other = (
-        write_model(tmp_path / f"{name}.onnx", graph % name, names=["in", "middle", "out"])
-        for name in ("Relu", "Abs")
-    )
-    assert wb.diverge(one, other).first_node == "middle"
+    names = ["in", "middle", "out"]
+    one = write_model(tmp_path / "Relu.onnx", graph % "Relu", names=names)
+    other = write_model(tmp_path / "Abs.onnx", graph % "Abs", names=names)
+    result = wb.diverge(one, other)
+    assert result.first_node == "middle"
+    assert finding(result, "diverges").subject == "middle"
+    assert finding(result, "diverges").data["sides"] == ["Relu.onnx", "Abs.onnx"]
     assert wb.diverge(one, one).first_node is None
 
 
 @pytest.mark.webgpu
 def test_a_provider_that_really_computes_in_fp16_diverges_at_the_overflow(overflows, tmp_path):
-    rewrites.to_fp16(str(overflows), naive := str(tmp_path / "naive.onnx"), True, [])
+    naive = str(tmp_path / "naive.onnx")
+    rewrites.to_fp16(str(overflows), naive, keep_io_types=True, keep=[])
     assert wb.diverge(overflows, naive, "webgpu").first_node == "square"
 
 
@@ -164,9 +163,8 @@ def test_an_export_from_pytorch_matches_it_and_leaves_the_batch_open(tmp_path):
 
 @pytest.mark.slow
 def test_folding_adds_no_nodes():
-    original, folded = wb.prepare(
-        "sample:encoder", out=None, fix_shapes=True, fold=True, budget=0.1
-    ).steps[::2]
+    result = wb.prepare("sample:encoder", out=None, fix_shapes=True, fold=True, budget=0.1)
+    original, _, folded = result.steps
     assert folded.status == "ok" and folded.nodes <= original.nodes
 
 
@@ -180,7 +178,8 @@ def test_fp16_keeps_the_names_of_tensors_and_the_bodies_of_loops(tmp_path):
         }>
     }"""
     source = write_model(tmp_path / "m.onnx", graph)
-    rewrites.to_fp16(str(source), target := str(tmp_path / "half.onnx"), True, ["Cos → outer"])
+    target = str(tmp_path / "half.onnx")
+    rewrites.to_fp16(str(source), target, keep_io_types=True, keep=["Cos → outer"])
     onnx.checker.check_model(target, full_check=True)
     written = {name for node in read_graph(tmp_path / "half.onnx").nodes for name in node.outputs}
     assert {"outer", "w", "y"} <= written and "unread" not in written
@@ -196,7 +195,8 @@ def test_a_quantization_that_converts_nothing_is_not_called_a_success(tmp_path):
 @pytest.mark.slow
 def test_calibration_inputs_check_the_result_if_there_are_no_others(tmp_path):
     model = slow_models.cnn(tmp_path / "m.onnx", channels=4, side=8, layers=1)
-    (real := tmp_path / "real").mkdir()
+    real = tmp_path / "real"
+    real.mkdir()
     for seed in range(3):
         pixels = np.random.default_rng(seed).uniform(0, 255, (1, 4, 8, 8)).astype(np.float32)
         np.savez(real / f"{seed}.npz", **dict.fromkeys(wb.workload(model).feeds, pixels))

@@ -61,15 +61,17 @@ def test_a_detector_keeps_its_head_in_float_and_the_rest_in_int8(detector, tmp_p
     assert step.status == "ok" and "join" in step.kept_float
     assert not {"stem", "box", "class"} & set(step.kept_float)
     assert "channels 4 to 5 of output 'y' are constant" in finding(result, "kept-in-float").message
-    exact, quantized = (wb.session(m, "cpu").run(None, images[0])[0] for m in (detector, step.path))
+    assert finding(result, "kept-in-float").data["kept_nodes"] == len(step.kept_float)
+    [exact] = wb.session(detector, "cpu").run(None, images[0])
+    [quantized] = wb.session(step.path, "cpu").run(None, images[0])
     assert np.abs(exact - quantized)[:, 4:].max() < 0.1
 
 
 def test_a_recipe_names_the_nodes_that_it_keeps_in_float(detector, tmp_path, monkeypatch):
     adopt_first_candidate(monkeypatch)
     monkeypatch.setattr(SearchSteps, "stages", property(lambda steps: [steps.precision]))
-    images, out = inputs(8, 1, 3, 12, 12), tmp_path / "out"
-    result = wb.tune(detector, "cpu", inputs=images, min_cosine=0.99, out=out)
+    images = inputs(8, 1, 3, 12, 12)
+    result = wb.tune(detector, "cpu", inputs=images, min_cosine=0.99, out=tmp_path / "out")
     assert "join" in result.kept_float and "constant" in finding(result, "kept-in-float").message
     recipe = runpy.run_path(result.recipe)
     [tuned] = recipe["run"](recipe["load"](), images[0])
@@ -79,7 +81,10 @@ def test_a_recipe_names_the_nodes_that_it_keeps_in_float(detector, tmp_path, mon
 def test_without_a_retry_the_plain_model_fails_at_its_head(detector):
     result = wb.prepare(detector, int8="static", retry=False, **BRIEF)
     assert (result.steps[1].status, result.steps[1].diverges_at) == ("differs", "join")
-    assert "--tolerance" not in finding(result, "step-differs").remedy
+    problem = finding(result, "step-differs")
+    assert problem.subject == "int8-static"
+    assert problem.data == {"cause": "slices", "node": "join"}
+    assert "--tolerance" not in problem.remedy
 
 
 def test_no_further_try_starts_after_the_deadline(detector):
@@ -91,8 +96,10 @@ def test_no_further_try_starts_after_the_deadline(detector):
 
 
 def test_diverge_sees_through_the_relu_that_the_quantizer_drops(detector, tmp_path):
-    arrays.save(file := tmp_path / "set.npz", inputs(1, 1, 3, 12, 12)[0])
-    rewrites.to_int8(str(detector), plain := str(tmp_path / "q.onnx"), [str(file)], False, False)
+    file = tmp_path / "set.npz"
+    arrays.save(file, inputs(1, 1, 3, 12, 12)[0])
+    plain = str(tmp_path / "q.onnx")
+    rewrites.to_int8(str(detector), plain, [str(file)], per_channel=False, reduce_range=False)
     assert wb.diverge(detector, plain).first_node == "join"
 
 
@@ -113,7 +120,9 @@ def test_one_layer_that_int8_ruins_is_found(tmp_path):
 
 def test_of_many_layers_only_the_sensitive_one_stays_in_float(tmp_path):
     square = weights(**dict.fromkeys("abcd", (64, 64)))
-    square["b"][0, 0], square["c"][0] = 40, 0  # An outlier that no later layer reads.
+    # An outlier that no later layer reads.
+    square["b"][0, 0] = 40
+    square["c"][0] = 0
     graph = """g (float[8, 64] x) => (float[8, 64] y) { [one] p = MatMul(x, a)
         [two] q = MatMul(p, b) t = Tanh(q) [three] r = MatMul(t, c) [four] y = MatMul(r, d) }"""
     result = wb.prepare(write_model(tmp_path / "m.onnx", graph, **square), int8="dynamic", **BRIEF)
@@ -125,7 +134,8 @@ def test_changed_labels_fail_and_are_called_labels(tmp_path):
     graph = "g (float[n, 64] x) => (int64[n, 1] y) { c = MatMul(x, v) y = ArgMax<axis = 1>(c) }"
     model = write_model(tmp_path / "m.onnx", graph, v=alike)
     result = wb.prepare(model, int8="static", per_channel=True, inputs=inputs(4, 200, 64), **BRIEF)
-    step, problem = result.step("int8-static"), finding(result, "step-differs")
+    step = result.step("int8-static")
+    problem = finding(result, "step-differs")
     assert (step.status, step.agreement.cause) == ("differs", "labels")
     assert "L2" not in problem.message and "labels changed" in result.rows()[0]
     assert "--per-channel" not in problem.remedy and "--tolerance" not in problem.remedy
@@ -145,13 +155,14 @@ def test_per_channel_raises_an_old_opset(tmp_path):
 
 @pytest.mark.parametrize("rows", [1, 3])
 def test_fp16_names_the_one_set_in_hundreds_that_overflows(tmp_path, rows):
-    (folder := tmp_path / "sets").mkdir()
+    folder = tmp_path / "sets"
+    folder.mkdir()
     for number, feeds in enumerate(inputs(200, 1, 64)):
         np.savez(folder / f"{number}.npz", **feeds)
     np.savez(folder / "137.npz", x=inputs(1, rows, 64)[0]["x"] * 1e5)
     result = wb.prepare(layers(tmp_path, "y = Neg(c)"), fp16=True, inputs=folder, **BRIEF)
     assert result.step("fp16").status == "differs"
-    assert "137.npz" in finding(result, "fp16-overflow").message
+    assert finding(result, "fp16-overflow").data["set"] == "137.npz"
 
 
 def test_a_step_that_changes_nothing_says_so_and_is_not_timed(tmp_path):
@@ -169,7 +180,8 @@ def test_the_metric_decides_and_is_shown(tmp_path):
         "def exact(run):\n"
         "    return float(run({'x': np.full((1, 64), 1e-9, 'f')})[0].any())\n"
     )
-    metric, model = f"{tmp_path / 'metric.py'}:exact", dense_model(tmp_path / "m.onnx")
+    metric = f"{tmp_path / 'metric.py'}:exact"
+    model = dense_model(tmp_path / "m.onnx")
     result = wb.prepare(model, int8="dynamic,static", metric=metric, **BRIEF)
     assert [(row["status"], row["metric"]) for row in result.rows()] == [
         ("ok", "1"),
@@ -192,9 +204,12 @@ def test_tensorrt_gets_symmetric_int8_with_biases_in_float(tmp_path, name, per_c
         converter = ModelConverter(experiment, "m", target=target, may_retry=False)
         made = converter.int8(ModelVariant("m", read_graph(model)), "static", per_channel)
         graph = onnx.load(made.graph.path).graph
-    stored = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
+    stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     zero_points = [stored[node.input[2]] for node in graph.node if "uantizeLinear" in node.op_type]
-    assert zero_points and all(each.dtype == np.int8 and not each.any() for each in zero_points)
+    assert zero_points
+    for zero_point in zero_points:
+        assert zero_point.dtype == np.int8
+        assert not zero_point.any()
     assert stored["b"].dtype == np.float32
     assert "Relu" in made.graph.operators  # A symmetric range does not cut at 0.
     assert "symmetric" in made.note

@@ -65,7 +65,8 @@ def test_inspect_names_the_link(tmp_path):
 def test_links_within_the_folder_or_a_hub_cache_are_followed(tmp_path, folder, weights):
     model = model_with(tmp_path / folder, "ext.data", tmp_path / weights)
     (model.parent / "ext.data").symlink_to(tmp_path / weights)
-    (alias := tmp_path / "alias").symlink_to(model.parent)
+    alias = tmp_path / "alias"
+    alias.symlink_to(model.parent)
     for path in (model, alias / model.name):
         assert wb.workload(path).record.file_bytes > 16384
         assert len(storage.load(str(path)).graph.initializer[0].raw_data) == 16384
@@ -76,7 +77,8 @@ def hub_cache(folder, monkeypatch, is_xet):
     shared_blobs = pytest.importorskip("huggingface_hub.utils._shared_blobs")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(folder))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    repository, commit = folder / "models--a--b", "1" * 40
+    repository = folder / "models--a--b"
+    commit = "1" * 40
     snapshot = repository / "snapshots" / commit / "onnx"
     dense_model(snapshot / "m.onnx", external=True)
     (repository / "blobs").mkdir()

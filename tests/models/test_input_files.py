@@ -16,7 +16,8 @@ from support import QUICK, finding, finding_ids, write_model
 import workbench as wb
 
 F = np.float32
-X, IDS = np.array([5, 6], F), np.array([1, 0])
+X = np.array([5, 6], F)
+IDS = np.array([1, 0])
 
 
 @pytest.fixture
@@ -34,7 +35,8 @@ def one(tmp_path):
 def folder(tmp_path):
     def write(files):
         for name, value in files.items():
-            (file := tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+            file = tmp_path / "in" / name
+            file.parent.mkdir(parents=True, exist_ok=True)
             with file.open("wb") as out:
                 if isinstance(value, dict):
                     np.savez(out, **value)
@@ -49,7 +51,9 @@ def folder(tmp_path):
 
 def sets_of(model, inputs):
     work = wb.workload(model, inputs=inputs)
-    sets = {name: {k: v.tolist() for k, v in each.items()} for name, each in work.supplied_sets()}
+    sets = {}
+    for set_name, feeds in work.supplied_sets():
+        sets[set_name] = {name: values.tolist() for name, values in feeds.items()}
     return sets, work
 
 
@@ -58,7 +62,7 @@ def test_test_data_goes_by_its_name_or_else_by_its_number(two, folder):
     for given in (place, place / "input_1.pb"):
         work = wb.workload(two, inputs=given)
         assert [put.values == "supplied" for put in work.record.inputs] == [False, True]
-        assert "'x'" in finding(work, "inputs-partly-generated").message
+        assert finding(work, "inputs-partly-generated").data["inputs"] == ["x"]
     named = {"input_0.pb": (IDS, "ids"), "input_1.pb": (X, "x")}
     sets, work = sets_of(two, folder({k: numpy_helper.from_array(*v) for k, v in named.items()}))
     assert sets == {"in": {"x": [5, 6], "ids": [1, 0]}} and not work.findings
@@ -100,22 +104,22 @@ def test_capitals_count_and_the_files_of_an_operating_system_do_not(one, folder)
 @pytest.mark.parametrize(
     ("files", "unused"),
     [
-        ({"x.npy": X, "x2.npy": X}, "x2.npy"),
-        ({"a.npz": {"x": X}, "b.npy": X, "c.pt": b""}, "b.npy, c.pt"),
-        ({"a.npz": {"x": X}, "more/b.npz": {"x": X}}, "more/"),
-        ({"a.npz": {"x": X}, "share.json": b"{}"}, "share.json"),
+        ({"x.npy": X, "x2.npy": X}, ["x2.npy"]),
+        ({"a.npz": {"x": X}, "b.npy": X, "c.pt": b""}, ["b.npy", "c.pt"]),
+        ({"a.npz": {"x": X}, "more/b.npz": {"x": X}}, ["more/"]),
+        ({"a.npz": {"x": X}, "share.json": b"{}"}, ["share.json"]),
     ],
 )
 def test_files_that_are_left_over_are_named(one, folder, files, unused):
     work = wb.workload(one, inputs=folder(files))
-    assert finding(work, "input-files-unused").message.endswith(f": {unused}.")
+    assert finding(work, "input-files-unused").data == {"count": len(unused), "files": unused}
 
 
 def test_sets_may_be_folders_or_a_list_of_files(one, folder):
     place = folder({"a/x.npy": X, "b/x.npy": -X})
     assert sets_of(one, place)[0] == {"a": {"x": [5, 6]}, "b": {"x": [-5, -6]}}
     listed, _ = sets_of(one, [place / "b" / "x.npy", place / "a" / "x.npy"])
-    assert [each["x"][0] for each in listed.values()] == [-5, 5]
+    assert [feeds["x"][0] for feeds in listed.values()] == [-5, 5]
 
 
 def test_a_later_set_that_lacks_an_input_and_a_change_of_kind_are_named(two):
@@ -128,7 +132,7 @@ def test_a_later_set_that_lacks_an_input_and_a_change_of_kind_are_named(two):
 def test_a_function_may_fill_the_same_array_again(one):
     buffer = np.zeros(1, F)
     sets, _ = sets_of(one, lambda number: np.add(0, number, out=buffer))
-    assert [each["x"][0] for each in sets.values()] == list(range(16))
+    assert [feeds["x"][0] for feeds in sets.values()] == list(range(16))
 
 
 @pytest.mark.parametrize(
@@ -161,7 +165,8 @@ def test_shares_find_a_name_as_macos_stores_it(one, folder):
 
 
 def zipped(*names):
-    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
         for name in names:
             archive.writestr(name, "")
     return content.getvalue()
@@ -195,7 +200,8 @@ def test_a_file_is_called_what_it_is(one, folder, content, cause):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="The file would not be sparse.")
 def test_a_valid_file_that_is_too_large_is_refused_unread(one, tmp_path):
-    np.lib.format.open_memmap(file := tmp_path / "x.npy", "w+", F, (2_250_000_000,))
+    file = tmp_path / "x.npy"
+    np.lib.format.open_memmap(file, "w+", F, (2_250_000_000,))
     with pytest.raises(wb.WorkbenchError, match=r"holds 9.00 GB .*the limit .* is 8.00 GB"):
         wb.workload(one, inputs=file)
 

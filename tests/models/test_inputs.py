@@ -69,7 +69,8 @@ def test_when_every_guess_fails_the_guess_is_blamed_and_the_input_named(tmp_path
 
 def as_test_data(folder, sets):
     for number, array in enumerate(sets):
-        (place := folder / f"test_data_set_{number}").mkdir()
+        place = folder / f"test_data_set_{number}"
+        place.mkdir()
         onnx.save_tensor(numpy_helper.from_array(array), place / "input_0.pb")
     return folder
 
@@ -85,9 +86,9 @@ def as_npz_files(folder, sets):
     [
         as_test_data,
         as_npz_files,
-        lambda _, sets: [{"x": each} for each in sets],
+        lambda _, sets: [{"x": array} for array in sets],
         lambda _, sets: lambda number: {"x": sets[number % 2]},
-        lambda _, sets: lambda: ({"x": each} for each in sets),
+        lambda _, sets: lambda: ({"x": array} for array in sets),
     ],
 )
 def test_two_real_inputs_are_both_used(tmp_path, give):
@@ -119,7 +120,8 @@ def test_a_real_library_of_custom_operators(tmp_path, environment):
     library = next(f for f in folder.rglob("_extensions_pydll*") if f.suffix in (".so", ".pyd"))
     text = """<ir_version: 9, opset_import: ["": 17, "ai.onnx.contrib": 1]>
         g (string[3] x) => (string[3] y) { y = ai.onnx.contrib.StringUpper(x) }"""
-    onnx.save(onnx.parser.parse_model(text), model := tmp_path / "m.onnx")
+    model = tmp_path / "m.onnx"
+    onnx.save(onnx.parser.parse_model(text), model)
     assert "StringUpper" in finding(wb.inspect(model), "unknown-operators").message
     assert wb.inspect(model, custom_ops=library).loads
     assert wb.select(model, "cpu", custom_ops=library, **QUICK).winner == "cpu"

@@ -15,7 +15,8 @@ def test_token_ids_stay_in_their_table_and_masks_are_ones():
 
 
 def test_inputs_are_seeded_and_assumed_sizes_are_shown():
-    first, second = wb.workload(), wb.workload()
+    first = wb.workload()
+    second = wb.workload()
     assert np.array_equal(first.feeds["image"], second.feeds["image"])
     assert first.record.assumed == {"batch": 1} and "batch=1" in repr(first)
     assert not finding_ids(wb.workload(dims="batch=2"))

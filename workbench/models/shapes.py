@@ -50,12 +50,11 @@ def settle_sizes(
 
 def _check_dim_names(graph: Graph, dims: dict[str, int]) -> None:
     for name in dims:
-        if name in graph.dim_names:
-            continue
-        remedy = "This model names no dimensions; use `--shape INPUT=1x3x224x224`."
-        if graph.dim_names:
-            remedy = choices(name, graph.dim_names)
-        raise WorkbenchError(f"The model's inputs have no dimension '{name}'.", remedy)
+        if name not in graph.dim_names:
+            remedy = "This model names no dimensions; use `--shape INPUT=1x3x224x224`."
+            if graph.dim_names:
+                remedy = choices(name, graph.dim_names)
+            raise WorkbenchError(f"The model's inputs have no dimension '{name}'.", remedy)
 
 
 def _given_sizes(
