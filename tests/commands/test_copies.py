@@ -5,8 +5,11 @@ import workbench as wb
 
 
 def traffic(result):
-    assert all(each.matches_reference for each in result.strategies)
-    return {each.name: (each.h2d_bytes, each.d2h_bytes) for each in result.strategies}
+    moved = {}
+    for strategy in result.strategies:
+        assert strategy.matches_reference
+        moved[strategy.name] = (strategy.h2d_bytes, strategy.d2h_bytes)
+    return moved
 
 
 @pytest.mark.webgpu
@@ -21,7 +24,8 @@ def test_a_loop_moves_exactly_these_bytes(tmp_path, steps):
         "resident": (800, 400),
         "captured": (800, 400),
     }
-    assert all(each.copy_ms > 0 and each.total_ms > 0 for each in result.strategies)
+    for strategy in result.strategies:
+        assert strategy.copy_ms > 0 and strategy.total_ms > 0
     if result.evidence == "emulated":
         assert not any(name.startswith("binding-") for name in finding_ids(result))
 
@@ -42,7 +46,7 @@ def test_memcpy_nodes_count_under_every_strategy(tmp_path):
     options = {"webgpu.forceCpuNodeNames": 'a "quoted" \\ name'}
     result = wb.copies(model, "webgpu", feed="y=x", steps=4, options=options, **QUICK)
     assert traffic(result)["resident"] == (400 + 4 * 400, 400 + 4 * 400)
-    assert "2 Memcpy nodes" in finding(result, "memcpy-nodes").message
+    assert finding(result, "memcpy-nodes").data["count"] == 2
     inside = [row for row in result.strategy("resident").transfers if row.cause == "Memcpy node"]
     assert {(row.tensor, row.direction, row.node) for row in inside} == {
         ("a", "d2h", 'a "quoted" \\ name'),

@@ -37,7 +37,10 @@ def diffusion():
 
 
 def ledger(strategy):
-    return {(t.tensor, t.direction, t.cause): (t.count, t.total_bytes) for t in strategy.transfers}
+    rows = {}
+    for row in strategy.transfers:
+        rows[row.tensor, row.direction, row.cause] = (row.count, row.total_bytes)
+    return rows
 
 
 @pytest.mark.webgpu
@@ -60,12 +63,13 @@ def test_resident_diffusion_moves_its_inputs_once_and_its_result_once(diffusion)
 
 @pytest.mark.webgpu
 def test_the_curve_and_the_timeline_add_up_to_the_totals(diffusion):
-    for each in diffusion.strategies:
-        assert each.progress[-1].moved_bytes == each.total_bytes
-        assert each.progress[-1].copy_ms == pytest.approx(each.copy_ms)
-        assert sum(stretch.moved_bytes for stretch in each.timeline) == each.total_bytes
-        assert sum(s.ms for s in each.timeline) == pytest.approx(max(each.total_ms, each.copy_ms))
-        assert np.allclose(each.preview, diffusion.strategy("run").preview, atol=2e-3)
+    for strategy in diffusion.strategies:
+        assert strategy.progress[-1].moved_bytes == strategy.total_bytes
+        assert strategy.progress[-1].copy_ms == pytest.approx(strategy.copy_ms)
+        assert sum(stretch.moved_bytes for stretch in strategy.timeline) == strategy.total_bytes
+        timeline_ms = sum(stretch.ms for stretch in strategy.timeline)
+        assert timeline_ms == pytest.approx(max(strategy.total_ms, strategy.copy_ms))
+        assert np.allclose(strategy.preview, diffusion.strategy("run").preview, atol=2e-3)
 
 
 @pytest.mark.webgpu
@@ -113,7 +117,7 @@ def test_a_growing_cache_never_leaves_the_device():
     assert {row.tensor for row in resident.transfers} == {"input_ids", "logits"}
     assert ledger(result.strategy("run"))["present.0.key", "d2h", "graph output"] == (5, 50 * 192)
     assert resident.matches_reference and result.also_checked_at_batch == 2
-    assert resident.tokens == 5 and resident.first_token_ms > 0 < resident.tokens_per_second
+    assert resident.tokens == 5 and resident.first_token_ms > 0 and resident.tokens_per_second > 0
     assert "changing shape of 'past.0.key'" in result.not_applicable["captured"]
 
 
@@ -144,9 +148,8 @@ def test_tensors_work_as_arrays_and_unchanged_uploads_are_named(pipeline):
         return kept""")
     result = wb.copies(file, "webgpu", **QUICK)
     assert all(each.matches_reference for each in result.strategies)
-    assert (
-        "'step.c' is copied to the device 3 times" in finding(result, "unchanged-uploads").message
-    )
+    uploads = finding(result, "unchanged-uploads")
+    assert uploads.subject == "step.c" and uploads.data["count"] == 3
 
 
 @pytest.mark.webgpu
@@ -166,14 +169,14 @@ def test_a_strategy_that_is_wrong_only_at_a_larger_batch_is_caught(pipeline):
         return y[::-1] if type(run._runner).__name__ == "BoundRun" else y""")
     result = wb.copies(file, "cpu", dims="batch=1", **QUICK)
     assert not result.strategy("bound").matches_reference
-    assert "strategy-differs" in finding_ids(result)
+    assert finding(result, "strategy-differs").subject == "bound"
 
 
 def test_random_results_convict_no_strategy(pipeline):
     file = pipeline('return {"y": run.step(x=x, c=x)["y"], "noise": np.random.rand(4)}')
     result = wb.copies(file, "cpu", **QUICK)
     assert result.strategy("bound").matches_reference
-    assert "noise" in finding(result, "random-results").message
+    assert finding(result, "random-results").data == {"results": ["noise"]}
 
 
 @pytest.mark.parametrize(
@@ -228,6 +231,7 @@ def test_staged_transfers_carry_the_values():
         for number, value in enumerate(values):
             memory.upload(np.full(3, number + 1, np.float32), value)
         for value in values:
-            memory.download(value, back := np.empty(3, np.float32))
+            back = np.empty(3, np.float32)
+            memory.download(value, back)
             print(back.sum())"""
     assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"3.0", b"6.0"]

@@ -11,8 +11,7 @@ from support import QUICK, RELU, dense_model, finding, finding_ids, write_model
 import workbench as wb
 from workbench import eps, progress
 from workbench.commands.compile.starts import compare_starts
-from workbench.commands.copies.cases import loop_setup
-from workbench.commands.copies.shapes_seen import profiles_for
+from workbench.commands.copies.cases import loop_setup, profiles_for
 from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.goal import Goal
 from workbench.commands.tune.recipes import Recipes

@@ -9,8 +9,7 @@ import numpy as np
 
 from workbench.arguments import Pairs, is_unset
 from workbench.batch.execution import declared_parameters, read_notebook
-from workbench.commands.copies.feeding import read_loop
-from workbench.commands.copies.request import pipeline_file
+from workbench.commands.copies.request import pipeline_file, read_loop
 from workbench.errors import WorkbenchError, choices
 from workbench.files import PathLike, absolute
 from workbench.measure.experiment import Experiment

@@ -7,11 +7,13 @@ import numpy as np
 
 from workbench.commands.copies.result import Link
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Only the child process imports it.
     from workbench.worker.pipelines import OpenPipeline
 
-_MOST_SIZES = 10
+_MOST_SIZES = 10  # More would make the estimate finer, and take longer to time.
+# From 256 bytes, where latency decides, to 17 MB, where bandwidth does.
 _LINK_SIZES = [2**power for power in (8, 12, 16, 18, 20, 22, 24)]
+LEAST_MS = 1e-6  # Takes the place of a time of zero, which cannot be divided by.
 
 
 class CostModel:
@@ -20,36 +22,50 @@ class CostModel:
     def __init__(
         self, pipeline: "OpenPipeline", memory: str, crossings: Iterable[tuple[str, int]]
     ) -> None:
-        self._timed: dict[str, tuple[list[int], list[float]]] = {}
-        distinct = set(crossings)
-        for direction in {direction for direction, _ in distinct}:
-            sizes = sorted(size for way, size in distinct if way == direction)
-            places = np.linspace(0, len(sizes) - 1, min(len(sizes), _MOST_SIZES)).round()
-            timed = [sizes[int(place)] for place in places]
-            self._timed[direction] = timed, pipeline.transfer_ms(memory, direction, timed)
+        """Time transfers from and to this memory. `crossings` has their directions and bytes."""
+        by_direction: dict[str, set[int]] = {}
+        for direction, size in crossings:
+            by_direction.setdefault(direction, set()).add(size)
+        self._sizes: dict[str, list[int]] = {}
+        self._times_ms: dict[str, list[float]] = {}
+        for direction, sizes in by_direction.items():
+            timed = _evenly_chosen(sorted(sizes))
+            self._sizes[direction] = timed
+            self._times_ms[direction] = pipeline.transfer_ms(memory, direction, timed)
 
     def ms(self, direction: str, size: float) -> float:
-        return float(np.interp(size, *self._timed[direction]))
+        """Return the time of one transfer of that many bytes."""
+        return float(np.interp(size, self._sizes[direction], self._times_ms[direction]))
+
+
+def _evenly_chosen(sizes: list[int]) -> list[int]:
+    places = np.linspace(0, len(sizes) - 1, min(len(sizes), _MOST_SIZES)).round()
+    return [sizes[int(place)] for place in places]
 
 
 def measure_links(pipeline: "OpenPipeline", memories: Iterable[str]) -> tuple[Link, ...]:
-    return tuple(
-        fitted(memory, direction, _LINK_SIZES, pipeline.transfer_ms(memory, direction, _LINK_SIZES))
-        for memory in memories
-        for direction in ("h2d", "d2h")
-    )
+    """Measure latency and bandwidth in both directions, for each kind of host memory."""
+    links = []
+    for memory in memories:
+        for direction in ("h2d", "d2h"):
+            times = pipeline.transfer_ms(memory, direction, _LINK_SIZES)
+            links.append(fitted(memory, direction, _LINK_SIZES, times))
+    return tuple(links)
 
 
 def fitted(memory: str, direction: str, sizes: list[int], times: list[float]) -> Link:
-    """time = latency + bytes / bandwidth, by relative error: the sizes span five decades."""
-    ms = np.maximum(times, 1e-6)
-    terms = np.column_stack([np.ones(len(sizes)), np.array(sizes) / 1e6]) / ms[:, None]
-    latency, ms_per_mb = np.linalg.lstsq(terms, np.ones(len(sizes)), rcond=None)[0]
+    """Fit time = latency + bytes / bandwidth to transfers that were timed."""
+    ones = np.ones(len(sizes))
+    megabytes = np.array(sizes) / 1e6
+    # The sizes span five decades, so each equation is divided by its time: errors are relative.
+    ms = np.maximum(times, LEAST_MS)
+    terms = np.column_stack([ones, megabytes]) / ms[:, None]
+    latency_ms, ms_per_mb = np.linalg.lstsq(terms, ones, rcond=None)[0]
     return Link(
         memory=memory,
         direction=direction,
         sizes=tuple(sizes),
         ms=tuple(times),
-        latency_us=max(float(latency), 0) * 1000,
-        gb_per_s=1 / max(float(ms_per_mb), 1e-6),
+        latency_us=max(float(latency_ms), 0) * 1000,
+        gb_per_s=1 / max(float(ms_per_mb), LEAST_MS),
     )

@@ -1,62 +1,24 @@
-"""What `copies` is asked to run: a pipeline file, or one model with outputs fed back."""
+"""Read what `copies` is asked to run: a pipeline file, or one model with outputs fed back."""
 
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from workbench.arguments import Pairs, is_unset
-from workbench.errors import WorkbenchError
+from workbench.arguments import Pairs, as_count, as_pairs, is_unset
+from workbench.errors import WorkbenchError, choices
 from workbench.files import PathLike, absolute, bundled
-from workbench.measure.process import Process
-from workbench.measure.runner import SessionRunner
-from workbench.models.graph import Graph
+from workbench.models.graph import Graph, TensorInfo
 from workbench.models.locate import DEFAULT_MODEL
-from workbench.worker import api
+from workbench.models.shapes import find_input
+from workbench.results.text import dimensions
 
-if TYPE_CHECKING:
-    from workbench.worker.pipelines import OpenPipeline
-
-_BRIEF_STEPS = 3
-
-
-@dataclass(frozen=True)
-class Pipeline:
-    name: str
-    graphs: dict[str, Graph]
-    parameters: dict[str, int]
-    file: Path | None = None
-    feed: dict[str, str] = field(default_factory=dict)
-
-    def briefly(self, **changes: int) -> "Pipeline":
-        """For a check that needs only a few steps."""
-        parameters = {**self.parameters, **changes}
-        if "steps" in parameters:
-            parameters["steps"] = min(parameters["steps"], _BRIEF_STEPS)
-        return Pipeline(self.name, self.graphs, parameters, self.file, self.feed)
-
-    def open(self, process: Process, opened: SessionRunner | None = None) -> "OpenPipeline":
-        """`opened` is a session in that process, which need not be made again."""
-        models = {name: graph.path for name, graph in self.graphs.items()}
-        memory, description = (
-            process.target.provider.memory,
-            (self.file, self.parameters, self.feed),
-        )
-        with process.building(len(models)):
-            return process.call(
-                api.pipelines.OpenPipeline,
-                process.provider,
-                models,
-                memory,
-                description,
-                opened.remote if opened else None,
-            )
+_DEFAULT_STEPS = 30  # Enough for the steps to outweigh the first and the last copy.
+_MOST_STEPS = 100_000  # Each strategy runs all steps many times, so more would take too long.
 
 
 def pipeline_file(
     model: PathLike, pipeline: PathLike | None, feed: Pairs
 ) -> tuple[str, Path] | None:
-    """The name and the file of the pipeline that the request names, if it names one."""
+    """Return the name and the file of the pipeline that the request names, if it names one."""
     given = os.fspath(model)
     if pipeline is not None and not is_unset(pipeline):
         if given not in (DEFAULT_MODEL, os.fspath(pipeline)):
@@ -64,8 +26,9 @@ def pipeline_file(
                 "A pipeline names its own models.", "Give either a model or `--pipeline`."
             )
         given = os.fspath(pipeline)
-    elif not given.endswith(".py") and not (is_unset(feed) and _sample_file(given)):
+    elif not _names_a_pipeline(given, feed):
         return None
+
     file = _sample_file(given) or absolute(given)
     if not os.path.isfile(file) or file.suffix != ".py":  # noqa: PTH113
         raise WorkbenchError(
@@ -76,13 +39,15 @@ def pipeline_file(
         raise WorkbenchError(
             "A pipeline already says which outputs feed which inputs.", "Leave out `--feed`."
         )
-    return given if given.startswith("sample:") else file.name, file
+    if given.startswith("sample:"):
+        return given, file
+    return file.name, file
 
 
 def given_pipeline(
     model: PathLike, pipeline: PathLike | None, steps: object
 ) -> tuple[str, Path] | None:
-    """For `profile` and `tune`, to which a sample's bare name means its main model."""
+    """Return the pipeline for `profile` and `tune`, where a sample's name means its main model."""
     if not is_unset(pipeline) or os.fspath(model).endswith(".py"):
         return pipeline_file(model, pipeline, None)
     if not is_unset(steps):
@@ -90,6 +55,68 @@ def given_pipeline(
     return None
 
 
+def _names_a_pipeline(model: str, feed: Pairs) -> bool:
+    if model.endswith(".py"):
+        return True
+    # With a feed, a sample's name means its main model.
+    return is_unset(feed) and _sample_file(model) is not None
+
+
 def _sample_file(name: str) -> Path | None:
-    files = {f"sample:{file.stem}": file for file in (bundled("data") / "samples").glob("*.py")}
-    return files.get(name)
+    for file in (bundled("data") / "samples").glob("*.py"):
+        if name == f"sample:{file.stem}":
+            return file
+    return None
+
+
+def read_steps(steps: int | str | None) -> int:
+    """Return the number of steps that the user gave, or refuse it."""
+    return as_count(steps, "The number of steps", most=_MOST_STEPS)
+
+
+def read_loop(graph: Graph, feed: Pairs, steps: int | str | None) -> tuple[dict[str, str], int]:
+    """Check a loop. Return the input that each output feeds, and the number of steps."""
+    pairs = {name: str(target) for name, target in as_pairs(feed, "OUTPUT=INPUT").items()}
+    for output_name, input_name in pairs.items():
+        _check_feeding(graph, output_name, input_name)
+    if len(set(pairs.values())) < len(pairs):
+        raise WorkbenchError("Two outputs feed the same input.", "Keep one of them.")
+
+    if is_unset(steps):
+        return pairs, _DEFAULT_STEPS if pairs else 1
+    count = read_steps(steps)
+    if count > 1 and not pairs:
+        raise WorkbenchError(
+            f"A loop of {count} steps needs an output that is fed back to an input.",
+            "Add `--feed OUTPUT=INPUT`, or leave out `--steps` to measure one run.",
+        )
+    return pairs, count
+
+
+def _check_feeding(graph: Graph, output_name: str, input_name: str) -> None:
+    outputs = {port.name: port for port in graph.outputs}
+    if output_name not in outputs:
+        cause = f"The model has no output '{output_name}'."
+        raise WorkbenchError(cause, choices(output_name, outputs))
+    source = outputs[output_name]
+    target = find_input(graph, input_name)
+    if not _may_feed(source, target):
+        raise WorkbenchError(
+            f"Output '{output_name}' ({source.type_name}, {dimensions(source.shape or ())}) cannot "
+            f"feed input '{input_name}' ({target.type_name}, {dimensions(target.shape or ())}).",
+            "Feed an output to an input of the same type and shape.",
+        )
+
+
+def _may_feed(source: TensorInfo, target: TensorInfo) -> bool:
+    """Whether the types are equal, and the shapes too as far as they are fixed."""
+    if source.container != target.container or source.element_type != target.element_type:
+        return False
+    if source.shape is None or target.shape is None:
+        return True
+    if len(source.shape) != len(target.shape):
+        return False
+    for given, wanted in zip(source.shape, target.shape, strict=True):
+        if isinstance(given, int) and isinstance(wanted, int) and given != wanted:
+            return False
+    return True

@@ -29,6 +29,9 @@ from workbench.results.text import Row, counted, size, span
 WAYS = {"h2d": "host to device", "d2h": "device to host", "d2d": "on the device"}
 # Peak GB/s in one direction, with 16 lanes. With unified memory no byte moves.
 LINKS = {"PCIe 3": 15.75, "PCIe 4": 31.5, "PCIe 5": 63.0, "unified memory": float("inf")}
+# The causes of a transfer that code tells apart.
+HOST_STEP = "host step"
+MEMCPY_NODE = "Memcpy node"
 
 
 class Transfer(Record, frozen=True, kw_only=True):
@@ -45,12 +48,16 @@ class Transfer(Record, frozen=True, kw_only=True):
 
 
 class Point(Record, frozen=True, array_like=True):
+    """The bytes copied and the copy time so far, after a number of model calls."""
+
     calls: int
     moved_bytes: int
     copy_ms: float
 
 
 class Stretch(Record, frozen=True, array_like=True):
+    """One block of a timeline: copies, a model call, or a step on the host."""
+
     kind: Literal["h2d", "d2h", "model", "host"]
     name: str
     start_ms: float
@@ -59,6 +66,8 @@ class Stretch(Record, frozen=True, array_like=True):
 
 
 class Strategy(Record, frozen=True, kw_only=True):
+    """One way to run the pipeline, with what it copies and how long it takes."""
+
     name: str
     h2d_bytes: int
     d2h_bytes: int
@@ -81,6 +90,7 @@ class Strategy(Record, frozen=True, kw_only=True):
 
     @property
     def total_bytes(self) -> int:
+        """The bytes copied in both directions."""
         return self.h2d_bytes + self.d2h_bytes
 
 
@@ -96,6 +106,8 @@ class Link(Record, frozen=True, kw_only=True):
 
 
 class Aliasing(Record, frozen=True, kw_only=True):
+    """The times of an operator that only changes a shape, at several sizes."""
+
     operator: str
     writes_output: bool
     sizes: tuple[int, ...]
@@ -120,10 +132,16 @@ class Saving(Record, frozen=True):
 
     @property
     def agrees(self) -> bool | None:
-        return self.ci_ms and self.ci_ms[0] <= self.estimated_ms <= self.ci_ms[1]
+        """Whether the estimate lies in the measured interval. None if there is no interval."""
+        if self.ci_ms is None:
+            return None
+        low_ms, high_ms = self.ci_ms
+        return low_ms <= self.estimated_ms <= high_ms
 
 
 class Copies(Result, frozen=True, kw_only=True, tag="copies"):
+    """The host-device copies and the time of a model or a pipeline, under each strategy."""
+
     provider: str
     evidence: Evidence
     has_device_memory: bool
@@ -143,40 +161,61 @@ class Copies(Result, frozen=True, kw_only=True, tag="copies"):
     stopped: Stop
 
     def strategy(self, name: str) -> Strategy:
-        by_name = {each.name: each for each in self.strategies}
-        if name not in by_name:
-            why = self.not_applicable.get(name)
-            cause = f"{name} does not apply: {why}." if why else f"There is no strategy '{name}'."
-            raise WorkbenchError(cause, choices(name, by_name))
-        return by_name[name]
+        """Return the strategy of that name, or raise an error that says why there is none."""
+        by_name = {strategy.name: strategy for strategy in self.strategies}
+        if name in by_name:
+            return by_name[name]
+        reason = self.not_applicable.get(name)
+        if reason:
+            raise WorkbenchError(f"{name} does not apply: {reason}.", choices(name, by_name))
+        raise WorkbenchError(f"There is no strategy '{name}'.", choices(name, by_name))
 
     @property
     def leanest(self) -> Strategy:
         """The right strategy that moves the fewest bytes; of equals, the simplest."""
-        return min(self.strategies, key=lambda each: (not each.matches_reference, each.total_bytes))
+        right = [strategy for strategy in self.strategies if strategy.matches_reference]
+        return min(right or self.strategies, key=lambda strategy: strategy.total_bytes)
 
     @property
     def least_bytes(self) -> int:
+        """The bytes that must be copied under any strategy."""
         return self.least_h2d_bytes + self.least_d2h_bytes
 
     @property
     def extent(self) -> str:
-        return counted(self.steps, "step") if self.feed or self.steps > 1 else "one run"
+        """What one pass is, in words: "30 steps" or "one run"."""
+        if self.feed or self.steps > 1:
+            return counted(self.steps, "step")
+        return "one run"
 
     def saving(self, name: str) -> Saving:
-        plain, other = self.strategy("run"), self.strategy(name)
-        whole, ratio = plain.total_ms, other.against_run
-        bounds = ratio.ci and (whole * (1 - ratio.ci[1]), whole * (1 - ratio.ci[0]))
-        return Saving(plain.copy_ms - other.copy_ms, whole * (1 - ratio.ratio), bounds)
+        """Return the time that a strategy saves against plain run, estimated and measured."""
+        plain = self.strategy("run")
+        other = self.strategy(name)
+        ci_ms = None
+        if other.against_run.ci:
+            low_ratio, high_ratio = other.against_run.ci
+            ci_ms = (plain.total_ms * (1 - high_ratio), plain.total_ms * (1 - low_ratio))
+        return Saving(
+            estimated_ms=plain.copy_ms - other.copy_ms,
+            measured_ms=plain.total_ms * (1 - other.against_run.ratio),
+            ci_ms=ci_ms,
+        )
 
     def copy_ms_at(self, gb_per_s: float, latency_us: float | None = None) -> dict[str, float]:
-        fitted = {e.direction: e.latency_us for e in self.links if e.memory == "pageable"}
-        latencies = fitted if latency_us is None else dict.fromkeys(WAYS, latency_us)
-        return {
-            each.name: each.total_bytes / gb_per_s / 1e6
-            + sum(row.count * latencies.get(row.direction, 0) for row in each.transfers) / 1000
-            for each in self.strategies
-        }
+        """Return each strategy's estimated copy time on another link. See `on_link`."""
+        if latency_us is None:
+            pageable = [link for link in self.links if link.memory == "pageable"]
+            latencies = {link.direction: link.latency_us for link in pageable}
+        else:
+            latencies = dict.fromkeys(WAYS, latency_us)
+        times = {}
+        for strategy in self.strategies:
+            moving_ms = strategy.total_bytes / gb_per_s / 1e6
+            rows = strategy.transfers
+            waiting_us = sum(row.count * latencies.get(row.direction, 0) for row in rows)
+            times[strategy.name] = moving_ms + waiting_us / 1000
+        return times
 
     def on_link(self, gb_per_s: float | str, latency_us: float | None = None) -> Table:
         """Estimated copy time on another link: a bandwidth, or a name such as "PCIe 4".
@@ -187,21 +226,21 @@ class Copies(Result, frozen=True, kw_only=True, tag="copies"):
         if latency_us is not None:
             latency_us = as_amount(latency_us, "The latency", zero_allowed=True)
         times = self.copy_ms_at(rate, latency_us)
-        rows: list[Row] = [
-            {
-                "strategy": name,
-                "copy (ms, estimated)": ms,
-                "saved (ms, estimated)": times["run"] - ms,
-            }
-            for name, ms in times.items()
-        ]
+        rows: list[Row] = []
+        for name, ms in times.items():
+            saved_ms = times["run"] - ms
+            rows.append(
+                {"strategy": name, "copy (ms, estimated)": ms, "saved (ms, estimated)": saved_ms}
+            )
         return Table("Estimated: transfers × latency + bytes ÷ bandwidth", rows)
 
     @property
     def headline(self) -> str:
+        """What plain run copies, and what the leanest strategy does."""
         if not self.has_device_memory:
             return f"On {self.provider} there are no device copies to remove."
-        plain, best = self.strategy("run"), self.leanest
+        plain = self.strategy("run")
+        best = self.leanest
         start = (
             f"In {self.extent} on {self.provider}, plain run copies {size(plain.total_bytes)} "
             "between host and device"
@@ -211,27 +250,36 @@ class Copies(Result, frozen=True, kw_only=True, tag="copies"):
         return f"{start}. The {best.name} strategy copies {size(best.total_bytes)}."
 
     def rows(self) -> list[Row]:
-        return [
-            {
-                "strategy": each.name,
-                "host to device bytes": each.h2d_bytes,
-                "device to host bytes": each.d2h_bytes,
-                "copy (ms, estimated)": each.copy_ms,
-                f"total (ms, {self.evidence})": each.total_ms,
-                "95% interval": span(each.ci_ms),
-                "host CPU (ms)": each.host_cpu_ms,
-                "outputs match": each.matches_reference,
-            }
-            for each in self.strategies
-        ]
+        """Return one row for each strategy."""
+        return [self._row(strategy) for strategy in self.strategies]
+
+    def _row(self, strategy: Strategy) -> Row:
+        return {
+            "strategy": strategy.name,
+            "host to device bytes": strategy.h2d_bytes,
+            "device to host bytes": strategy.d2h_bytes,
+            "copy (ms, estimated)": strategy.copy_ms,
+            f"total (ms, {self.evidence})": strategy.total_ms,
+            "95% interval": span(strategy.ci_ms),
+            "host CPU (ms)": strategy.host_cpu_ms,
+            "outputs match": strategy.matches_reference,
+        }
 
     def measurements(self) -> list[Measurement]:
-        found, real = [], {"evidence": "measured", "nodes": self.nodes}  # even on a software device
-        for s in self.strategies:
-            own = {"status": "ok" if s.matches_reference else "wrong"}
-            found.append(self._timed(s.name, "pass_ms", s.total_ms, s.ci_ms, s.rounds, **own))
-            found.append(self._measured(s.name, "moved_bytes", s.total_bytes, **real))
-        return found
+        """Return the time of a pass and the bytes moved, for each strategy."""
+        measurements = []
+        for strategy in self.strategies:
+            name = strategy.name
+            status = "ok" if strategy.matches_reference else "wrong"
+            time = self._timed(
+                name, "pass_ms", strategy.total_ms, strategy.ci_ms, strategy.rounds, status=status
+            )
+            # The bytes are real even on a software device.
+            moved = self._measured(
+                name, "moved_bytes", strategy.total_bytes, evidence="measured", nodes=self.nodes
+            )
+            measurements += [time, moved]
+        return measurements
 
     def measured_gain(self, context: GainContext) -> Gain | None:
         """Return the gain of the fastest strategy that is right, if it beats plain run."""
@@ -261,63 +309,66 @@ class Copies(Result, frozen=True, kw_only=True, tag="copies"):
         )
 
     def more_tables(self) -> dict[str, list[Row]]:
-        shown = self.strategies
-        leanest_first = sorted(shown, key=lambda each: each is not self.leanest)
-        tokens: list[Row] = [
-            {
-                "strategy": each.name,
-                "tokens": each.tokens,
-                f"first token (ms, {self.evidence})": each.first_token_ms,
-                f"tokens per second ({self.evidence})": each.tokens_per_second,
-            }
-            for each in shown
-            if each.tokens
-        ]
+        """Return the tables of tokens, transfers, savings and operators."""
+        transfer_log = []
+        leanest = self.leanest
+        for strategy in sorted(self.strategies, key=lambda strategy: strategy is not leanest):
+            transfer_log += [_transfer_row(strategy, row) for row in strategy.transfers]
+        set_apart = []
+        for strategy in self.strategies:
+            set_apart += [_transfer_row(strategy, row) for row in strategy.set_apart]
+        savings = []
+        if self.has_device_memory:
+            savings = [self._saving_row(strategy) for strategy in self.strategies[1:]]
+        tokens = [self._token_row(strategy) for strategy in self.strategies if strategy.tokens]
         return {
             "Tokens": tokens,
-            "Transfer log": [
-                _entry(each.name, row) for each in leanest_first for row in each.transfers
-            ],
-            "Transfers that the totals do not include": [
-                _entry(each.name, row) for each in shown for row in each.set_apart
-            ],
-            "Time saved, compared with plain run": self._savings()
-            if self.has_device_memory
-            else [],
-            "Operators that change a shape": [
-                {
-                    "operator": each.operator,
-                    "writes": "a graph output" if each.writes_output else "an inner tensor",
-                    "smallest tensor (ms)": each.ms[0],
-                    "largest tensor (ms)": each.ms[-1],
-                    "verdict": each.verdict,
-                }
-                for each in self.aliasing
-            ],
+            "Transfer log": transfer_log,
+            "Transfers that the totals do not include": set_apart,
+            "Time saved, compared with plain run": savings,
+            "Operators that change a shape": [_aliasing_row(timed) for timed in self.aliasing],
         }
 
-    def _savings(self) -> list[Row]:
-        return [
-            {
-                "strategy": each.name,
-                "bytes above the minimum": each.total_bytes - self.least_bytes,
-                "time saved (ms, estimated)": saving.estimated_ms,
-                f"time saved (ms, {self.evidence})": saving.measured_ms,
-                "95% interval": span(saving.ci_ms),
-                "estimate is in the interval": saving.agrees,
-            }
-            for each in self.strategies[1:]
-            for saving in [self.saving(each.name)]
-        ]
+    def _token_row(self, strategy: Strategy) -> Row:
+        return {
+            "strategy": strategy.name,
+            "tokens": strategy.tokens,
+            f"first token (ms, {self.evidence})": strategy.first_token_ms,
+            f"tokens per second ({self.evidence})": strategy.tokens_per_second,
+        }
+
+    def _saving_row(self, strategy: Strategy) -> Row:
+        saving = self.saving(strategy.name)
+        return {
+            "strategy": strategy.name,
+            "bytes above the minimum": strategy.total_bytes - self.least_bytes,
+            "time saved (ms, estimated)": saving.estimated_ms,
+            f"time saved (ms, {self.evidence})": saving.measured_ms,
+            "95% interval": span(saving.ci_ms),
+            "estimate is in the interval": saving.agrees,
+        }
 
 
-def _entry(strategy: str, row: Transfer) -> Row:
+def _transfer_row(strategy: Strategy, transfer: Transfer) -> Row:
+    cause = transfer.cause
+    if transfer.node:
+        cause += f" for {transfer.node}"
     return {
-        "strategy": strategy,
-        "tensor": row.tensor,
-        "way": WAYS[row.direction],
-        "cause": f"{row.cause} for {row.node}" if row.node else row.cause,
-        "count": row.count,
-        "bytes": row.total_bytes,
-        "time (ms, estimated)": row.ms,
+        "strategy": strategy.name,
+        "tensor": transfer.tensor,
+        "way": WAYS[transfer.direction],
+        "cause": cause,
+        "count": transfer.count,
+        "bytes": transfer.total_bytes,
+        "time (ms, estimated)": transfer.ms,
+    }
+
+
+def _aliasing_row(timed: Aliasing) -> Row:
+    return {
+        "operator": timed.operator,
+        "writes": "a graph output" if timed.writes_output else "an inner tensor",
+        "smallest tensor (ms)": timed.ms[0],
+        "largest tensor (ms)": timed.ms[-1],
+        "verdict": timed.verdict,
     }

@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.commands.cache.run import cache
 from workbench.commands.compile.run import compile
-from workbench.commands.copies.obstacles import provider_obstacle
+from workbench.commands.copies.recording import provider_obstacle
 from workbench.commands.copies.run import copies
 from workbench.commands.profile.run import profile
 from workbench.commands.select.result import CandidateResult
