@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from support import QUICK, dense_model, finding, finding_ids, write_model
 
 import workbench as wb
-from workbench.commands.compile import compiling, run, sharing, summary
+from workbench.commands.compile import compiling, run, sharing, shipping, summary
 from workbench.commands.compile.result import Creation
 
 pytestmark = pytest.mark.slow
 
 
 def entries(cache):
-    return [each for each in (cache / "compiled").iterdir() if each.is_dir()]
+    return [path for path in (cache / "compiled").iterdir() if path.is_dir()]
 
 
 @pytest.mark.qnn
@@ -25,13 +25,13 @@ def test_a_real_context_model_is_made_reused_and_remade_when_damaged(own_cache, 
     first = wb.compile(model, "qnn", **QUICK)
     operators = [node.op_type for node in onnx.load(first.artifact).graph.node]
     assert (first.cache, first.ep_context_nodes, operators) == ("miss", 1, ["EPContext"])
-    assert [each.name for each in first.variants] == ["source", "embedded", "compiled"]
-    binaries = [wb.inspect(each.artifact).contexts[0].binary for each in first.variants[1:]]
+    assert [variant.name for variant in first.variants] == ["source", "embedded", "compiled"]
+    binaries = [wb.inspect(variant.artifact).contexts[0].binary for variant in first.variants[1:]]
     assert binaries == ["embedded", "present"]
-    for each in first.variants:
-        assert each.create_ms < each.first_result_ms and len(each.starts) >= 3
-        assert sum(phase.ms for phase in each.phases) == pytest.approx(each.first_result_ms)
-        assert each.peak_bytes > 10**7
+    for variant in first.variants:
+        assert variant.create_ms < variant.first_result_ms and len(variant.starts) >= 3
+        assert sum(phase.ms for phase in variant.phases) == pytest.approx(variant.first_result_ms)
+        assert variant.peak_bytes > 10**7
     assert all(phase.ms > 0 for phase in first.variant("source").phases)
 
     second = wb.compile(model, "qnn", **QUICK)
@@ -56,7 +56,7 @@ def test_two_compiles_at_once_share_one_artifact(own_cache, tmp_path):
     model = dense_model(tmp_path / "m.onnx")
     with ThreadPoolExecutor() as pool:
         results = list(pool.map(lambda _: wb.compile(model, "qnn", **QUICK), range(2)))
-    assert sorted(each.cache for each in results) == ["hit", "miss"]
+    assert sorted(result.cache for result in results) == ["hit", "miss"]
     assert len(entries(own_cache)) == 2  # embedded and external
 
 
@@ -78,10 +78,10 @@ def test_what_does_not_load_back_is_not_published(own_cache, tmp_path, monkeypat
 
 def test_the_cpu_compiles_nothing_and_has_variants_of_its_own(empty_cache):
     result = wb.compile(provider="cpu", **QUICK)
-    assert [each.name for each in result.variants] == ["source", "optimized", "ort"]
-    assert all(each.new_shape_ms > 0 for each in result.variants)
+    assert [variant.name for variant in result.variants] == ["source", "optimized", "ort"]
+    assert all(variant.new_shape_ms > 0 for variant in result.variants)
     assert (result.artifact, result.ep_context_nodes) == (None, 0)
-    assert "compiles nothing" in finding(result, "compiles-nothing").message
+    assert finding(result, "compiles-nothing").subject == "cpu"
 
 
 def test_a_phase_that_ort_did_not_time_is_not_shown_as_zero(empty_cache):
@@ -106,7 +106,8 @@ def test_a_named_provider_must_be_there_unless_that_is_allowed(empty_cache):
 
 @pytest.mark.qnn
 def test_the_keys_route_exports_a_model_that_stands_alone(own_cache, tmp_path):
-    model, out = dense_model(tmp_path / "source" / "m.onnx", external=True), tmp_path / "out"
+    model = dense_model(tmp_path / "source" / "m.onnx", external=True)
+    out = tmp_path / "out"
     result = wb.compile(model, "qnn", route="keys", out=out, **QUICK)
     assert result.variant("compiled").route == "keys" and Path(result.artifact).parent == out
     assert wb.inspect(result.artifact).contexts[0].binary == "present"
@@ -121,7 +122,9 @@ def test_a_full_cache_disk_is_an_error_and_not_the_providers_fault(
     honest = shutil.disk_usage
 
     def usage(folder):
-        return honest(folder)._replace(free=0) if empty_cache in folder.parents else honest(folder)
+        if empty_cache in folder.parents:
+            return honest(folder)._replace(free=0)
+        return honest(folder)
 
     monkeypatch.setattr(compiling, "_write", lambda *_: 1.0)
     monkeypatch.setattr(shutil, "disk_usage", usage)
@@ -133,13 +136,17 @@ def test_a_full_cache_disk_is_an_error_and_not_the_providers_fault(
 def test_only_the_variant_to_load_is_exported_and_kept(
     empty_cache, tmp_path, monkeypatch, best, file
 ):
-    monkeypatch.setattr(run, "_ALWAYS_KEPT_BYTES", 0)
+    monkeypatch.setattr(shipping, "_ALWAYS_KEPT_BYTES", 0)
     monkeypatch.setattr(summary, "best_of", lambda _: best)
     monkeypatch.setattr(run, "startup_findings", lambda *_: [])
     result = wb.compile(dense_model(tmp_path / "m.onnx"), "cpu", out=tmp_path / "out", **QUICK)
     assert result.exported == str(tmp_path / "out" / file) and wb.session(result.exported)
-    kept = {each.variant for each in wb.cache().entries}
-    assert kept == {each.name for each in result.variants if each.artifact} == {best} - {"source"}
+    kept = {entry.variant for entry in wb.cache().entries}
+    assert (
+        kept
+        == {variant.name for variant in result.variants if variant.artifact}
+        == {best} - {"source"}
+    )
 
 
 def test_an_optimized_copy_carries_its_external_weights(empty_cache, tmp_path):
@@ -154,12 +161,13 @@ def test_an_optimized_copy_carries_its_external_weights(empty_cache, tmp_path):
 
 @pytest.mark.openvino
 def test_openvinos_own_cache_is_filled_and_found_again(own_cache):
-    first, second = (wb.compile(provider="openvino", **QUICK) for _ in range(2))
-    assert [each.variant("provider-cache").cache for each in (first, second)] == ["miss", "hit"]
+    first = wb.compile(provider="openvino", **QUICK)
+    second = wb.compile(provider="openvino", **QUICK)
+    assert [result.variant("provider-cache").cache for result in (first, second)] == ["miss", "hit"]
     assert first.variant("provider-cache").file_bytes > 10**5
     # This build writes an EPContext model that it cannot load.
     assert first.artifact is None and "does-not-load-back" in finding_ids(first)
-    assert {each.variant for each in wb.cache().entries} == {"provider-cache"}
+    assert {entry.variant for entry in wb.cache().entries} == {"provider-cache"}
 
 
 @pytest.mark.qnn
@@ -168,14 +176,16 @@ def test_shared_weights_are_published_only_if_they_load_back(
     own_cache, tmp_path, monkeypatch, loads_back
 ):
     # The emulator writes a shared context, and crashes on loading it.
-    monkeypatch.setattr(sharing, "_fault", lambda *_: None) if loads_back else None
-    monkeypatch.setattr(run, "variants_for", lambda *_: [])
+    if loads_back:
+        monkeypatch.setattr(sharing, "_fault", lambda *_: None)
+    monkeypatch.setattr(compiling, "variants_for", lambda *_: [])
     weight = np.random.default_rng(0).standard_normal((512, 512), np.float32) / 20
     graph = "g (float[{0}, 512] x) => (float[{0}, 512] y) {{ h = MatMul(x, w) y = Tanh(h) }}"
-    a, b = (write_model(tmp_path / f"{n}.onnx", graph.format(n), w=weight) for n in (1, 4))
-    result = wb.compile(a, "qnn", share_with=b, **QUICK)
+    small = write_model(tmp_path / "1.onnx", graph.format(1), w=weight)
+    large = write_model(tmp_path / "4.onnx", graph.format(4), w=weight)
+    result = wb.compile(small, "qnn", share_with=large, **QUICK)
     assert result.sharing.shared_bytes < 0.75 * result.sharing.separate_bytes
-    published = "shared" in {each.variant for each in wb.cache().entries}
+    published = "shared" in {entry.variant for entry in wb.cache().entries}
     assert published == bool(result.sharing.artifact) == loads_back
     assert ("weights-shared" if loads_back else "does-not-load-back") in finding_ids(result)
 
@@ -184,10 +194,11 @@ def test_shared_weights_are_published_only_if_they_load_back(
 def test_a_model_in_many_pieces_is_called_that(own_cache, tmp_path):
     steps = " ".join(f"a{n} = Sin(x{n}) x{n + 1} = Asinh(a{n})" for n in range(5))
     model = write_model(tmp_path / "m.onnx", f"g (float[4] x0) => (float[4] x5) {{ {steps} }}")
-    assert "many-fragments" in finding_ids(wb.compile(model, "qnn", **QUICK))
+    result = wb.compile(model, "qnn", **QUICK)
+    assert finding(result, "many-fragments").data["partitions"] == result.ep_context_nodes
 
 
 @pytest.mark.webgpu
 def test_saved_graphs_stay_on_the_device(own_cache):
     result = wb.compile("sample:encoder", "webgpu", **QUICK)
-    assert [each.name for each in result.variants] == ["source", "optimized", "ort"]
+    assert [variant.name for variant in result.variants] == ["source", "optimized", "ort"]

@@ -45,7 +45,7 @@ def ledger(strategy):
 
 @pytest.mark.webgpu
 def test_resident_diffusion_moves_its_inputs_once_and_its_result_once(diffusion):
-    assert all(each.agreement.verdict == "match" for each in diffusion.strategies)
+    assert all(strategy.agreement.verdict == "match" for strategy in diffusion.strategies)
     assert diffusion.against_cpu.verdict == "match"
     for name in ("resident", "captured"):
         assert ledger(diffusion.strategy(name)) == {
@@ -75,7 +75,7 @@ def test_the_curve_and_the_timeline_add_up_to_the_totals(diffusion):
 @pytest.mark.webgpu
 def test_another_link_is_priced_by_its_formula(diffusion):
     plain = diffusion.strategy("run")
-    count = sum(each.count for each in plain.transfers)
+    count = sum(row.count for row in plain.transfers)
     row = diffusion.on_link(2, latency_us=10).rows[0]
     assert row["copy (ms, estimated)"] == pytest.approx(count * 0.01 + plain.total_bytes / 2e6)
     assert diffusion.on_link("unified memory", 0).rows[0]["copy (ms, estimated)"] == 0
@@ -83,7 +83,7 @@ def test_another_link_is_priced_by_its_formula(diffusion):
 
 @pytest.mark.webgpu
 def test_every_reshaping_operator_is_timed_in_both_places(diffusion):
-    assert len({(each.operator, each.writes_output) for each in diffusion.aliasing}) == 10
+    assert len({(timed.operator, timed.writes_output) for timed in diffusion.aliasing}) == 10
 
 
 def test_the_fit_finds_latency_and_bandwidth():
@@ -130,10 +130,10 @@ def test_results_that_are_held_are_not_overwritten_and_waits_are_set_apart(pipel
             kept.append(x)
         return {"some": kept[:3]}""")
     result = wb.copies(pipeline=file, provider="webgpu", steps=130, **QUICK)
-    assert [each.agreement.verdict for each in result.strategies] == ["match"] * 4
+    assert [strategy.agreement.verdict for strategy in result.strategies] == ["match"] * 4
     resident = result.strategy("resident")
     assert (resident.h2d_bytes, resident.d2h_bytes) == (800, 1200)
-    assert [(each.cause, each.count) for each in resident.set_apart] == [("wait", 2)]
+    assert [(row.cause, row.count) for row in resident.set_apart] == [("wait", 2)]
 
 
 @pytest.mark.webgpu
@@ -147,7 +147,7 @@ def test_tensors_work_as_arrays_and_unchanged_uploads_are_named(pipeline):
             x = y if y.max() > 0 else -y
         return kept""")
     result = wb.copies(file, "webgpu", **QUICK)
-    assert all(each.matches_reference for each in result.strategies)
+    assert all(strategy.matches_reference for strategy in result.strategies)
     uploads = finding(result, "unchanged-uploads")
     assert uploads.subject == "step.c" and uploads.data["count"] == 3
 
@@ -160,7 +160,7 @@ def test_a_strategy_that_kills_its_child_leaves_the_others(pipeline):
         return run.step(x=x, c=x)""")
     result = wb.copies(file, "webgpu", **QUICK)
     assert "its process" in result.not_applicable["bound"]
-    assert [each.name for each in result.strategies] == ["run", "resident", "captured"]
+    assert [strategy.name for strategy in result.strategies] == ["run", "resident", "captured"]
 
 
 def test_a_strategy_that_is_wrong_only_at_a_larger_batch_is_caught(pipeline):

@@ -37,9 +37,10 @@ def pretend(monkeypatch, name, **changes):
 @pytest.mark.slow
 def test_a_build_longer_than_the_budget_drops_no_provider(cuda, tmp_path, monkeypatch):
     monkeypatch.setenv("STAND_IN_DELAY_S", "1")
-    model, providers = dense_model(tmp_path / "m.onnx"), ["cpu", "cuda", "cuda:1"]
+    model = dense_model(tmp_path / "m.onnx")
+    providers = ["cpu", "cuda", "cuda:1"]
     tuning = wb.tune(model, providers, out=tmp_path / "out", budget=0.01)
-    timed = {each.name for each in tuning.attempts if each.against_best}
+    timed = {attempt.name for attempt in tuning.attempts if attempt.against_best}
     assert {"cuda", "cuda:1"} <= timed and not {"cuda", "cuda:1"} & set(tuning.untried)
 
 
@@ -55,7 +56,8 @@ def test_a_build_outlasts_the_timeout_and_is_off_the_clock(cuda, tmp_path, monke
 
 
 def test_a_long_build_shows_its_time_and_then_an_estimate(monkeypatch, capsys):
-    account, times = builds.Builds(), iter([0, 90])
+    account = builds.Builds()
+    times = iter([0, 90])
     assert account.describe("x", 5) == "Building for x: 5 s; it can take minutes"
     with monkeypatch.context() as patch:
         patch.setattr(builds, "time", type("Clock", (), {"monotonic": times.__next__}))
@@ -77,9 +79,11 @@ def test_sessions_and_recipes_share_a_cache_but_other_models_do_not(tmp_path):
         return [*experiment.engines.rglob("*.blob")]
 
     with Experiment(dense_model(tmp_path / "m.onnx"), "openvino", wb.Settings()) as experiment:
-        [target], recipes = experiment.targets, Recipes(experiment, Goal())
+        [target] = experiment.targets
+        recipes = Recipes(experiment, Goal())
         with experiment.runner(target) as runner:
-            recipes.engines.note_first(first := experiment.verify(runner))
+            first = experiment.verify(runner)
+            recipes.engines.note_first(first)
         [built] = engines()
         experiment.runner(target, enable_profiling=False).activate().deactivate()
         plain = Configuration(target, ModelVariant("original", experiment.workload.graph))
@@ -102,7 +106,9 @@ def test_sessions_and_recipes_share_a_cache_but_other_models_do_not(tmp_path):
 @pytest.mark.qnn
 @pytest.mark.slow
 def test_a_slow_source_is_started_once(own_cache, tmp_path, monkeypatch):
-    created, activate = Counter(), SessionRunner.activate
+    model = dense_model(tmp_path / "m.onnx")
+    created = Counter()
+    activate = SessionRunner.activate
 
     def slow_from_source(runner):
         activate(runner)
@@ -112,21 +118,23 @@ def test_a_slow_source_is_started_once(own_cache, tmp_path, monkeypatch):
         return runner
 
     monkeypatch.setattr(SessionRunner, "activate", slow_from_source)
-    result = wb.compile(model := dense_model(tmp_path / "m.onnx"), "qnn", **QUICK)
+    result = wb.compile(model, "qnn", **QUICK)
     assert created["source"] == 1 and result.variant("source").create_ci_ms is None
-    assert [(v.name, len(v.starts)) for v in result.variants] == [("source", 1), ("compiled", 3)]
+    starts = [(variant.name, len(variant.starts)) for variant in result.variants]
+    assert starts == [("source", 1), ("compiled", 3)]
     assert result.best == "compiled" and {"one-cold-start", "compile-pays"} <= finding_ids(result)
     assert result.plot("waterfall") and result.plot("session") and result.plot("phases")
 
 
 def test_against_one_start_only_a_large_difference_counts():
-    verdicts = [compare_starts(own, [10]).verdict for own in ([1, 2, 4], [1, 2, 6], [21])]
+    verdicts = [compare_starts(times, [10]).verdict for times in ([1, 2, 4], [1, 2, 6], [21])]
     assert verdicts == ["faster", "undecided", "slower"]
 
 
 @pytest.mark.slow
 def test_profiles_hold_every_step_of_a_growing_cache(tmp_path):
-    model, settings = write_model(tmp_path / "m.onnx", GROWS), {"dims": "n=1,past=2"}
+    model = write_model(tmp_path / "m.onnx", GROWS)
+    settings = {"dims": "n=1,past=2"}
     with Experiment(model, "tensorrt", wb.Settings.parse(settings)) as experiment:
         profiles = profiles_for(loop_setup(experiment, {"longer": "kv"}, 6))
     assert with_shapes(*experiment.targets, profiles).options == {
@@ -149,11 +157,11 @@ def test_a_provider_that_refuses_profiles_runs_without_them(tmp_path, monkeypatc
     monkeypatch.setattr(SessionRunner, "activate", refusing)
     with Experiment(write_model(tmp_path / "m.onnx", RELU), "cpu", wb.Settings()) as experiment:
         profiles = {"x": ([1, 4],) * 3}
-        verified, [*_, found] = choose(
-            experiment, Need(bool), False, lambda t: with_shapes(t, profiles)
+        verified, [*_, refusal] = choose(
+            experiment, Need(bool), False, lambda target: with_shapes(target, profiles)
         )
     assert not verified.target.options and verified.agreement.verdict == "match"
-    assert found.id == "profiles-refused" and "/Range_output_0" in found.message
+    assert refusal.id == "profiles-refused" and "/Range_output_0" in refusal.message
 
 
 @pytest.mark.stand_in
@@ -170,7 +178,7 @@ def test_cuda_is_tried_again_without_tf32(cuda, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Experiment, "verify", wrong_in_tf32)
     result = wb.select(dense_model(tmp_path / "m.onnx"), require="cuda", **QUICK)
-    statuses = {each.label: each.status for each in result.candidates}
+    statuses = {candidate.label: candidate.status for candidate in result.candidates}
     assert statuses == {"cpu": "ok", "cuda": "wrong", "cuda (use_tf32=0)": "ok"}
     assert "cuda.use_tf32=0" in finding(result, "needs-full-precision").remedy
     assert not result.passed  # The program that the gate guards does not set the option.
@@ -182,7 +190,7 @@ def test_cuda_is_tried_again_without_tf32(cuda, tmp_path, monkeypatch):
 def test_coreml_is_tried_in_both_formats_unless_one_is_given():
     def formats(**settings):
         experiment = Experiment("sample:encoder", "coreml", wb.Settings.parse(settings))
-        return [each.options.get("ModelFormat") for each in experiment.targets]
+        return [target.options.get("ModelFormat") for target in experiment.targets]
 
     assert formats() == [None, "MLProgram"]
     assert formats(options="coreml.ModelFormat=NeuralNetwork") == ["NeuralNetwork"]

@@ -44,13 +44,14 @@ def test_what_is_missing_is_said_before_compiling(target, tmp_path):
     with pytest.raises(wb.WorkbenchError, match="does not include its current size"):
         wb.compile(ranges="batch=2..8")
     unnamed = wb.workload(write_model(tmp_path / "m.onnx", RELU.replace("[n,", "[?,")))
-    assert [each.id for each in shape_findings(target("qnn"), unnamed, {})] == [
-        "unnamed-dimensions"
-    ]
+    [warning] = shape_findings(target("qnn"), unnamed, {})
+    assert warning.id == "unnamed-dimensions"
+    assert warning.subject == "qnn" and warning.data == {"inputs": ["x"]}
 
 
 def test_tensorrts_own_route_keeps_its_rules(target):
-    tensorrt, obstacle = target("tensorrt"), variants.own_route_obstacle
+    tensorrt = target("tensorrt")
+    obstacle = variants.own_route_obstacle
     options = tensorrt.provider.context_options("model_ctx.onnx", embeds=False)
     assert checked_options(tensorrt.provider, options, "1.17") == options
     assert not Path(options["trt_engine_cache_path"]).is_absolute()
@@ -77,7 +78,7 @@ wb.compile(sys.argv[1], "cpu")"""
     old, recent = wb.cache().entries
     os.utime(Path(old.path) / MANIFEST, (0, 0))
     left = cli.json("cache", "prune", "--older-than", "30")["entries"]
-    assert [each["path"] for each in left] == [recent.path]
+    assert [entry["path"] for entry in left] == [recent.path]
     assert wb.cache("prune").entries == ()
 
 
@@ -135,5 +136,5 @@ def test_a_link_out_of_the_folder_is_not_followed(tmp_path):
 @pytest.mark.parametrize(("name", "state"), [("embed", "embedded"), ("external", "present")])
 def test_context_models_from_an_older_sdk(name, state):
     contexts = wb.inspect(PUBLIC / f"epcontext_qnn_{name}.onnx").contexts
-    assert [(each.binary, each.binary_bytes) for each in contexts] == [(state, 17776)] * 2
+    assert [(context.binary, context.binary_bytes) for context in contexts] == [(state, 17776)] * 2
     assert contexts[0].sdk_version.startswith("v2.22")

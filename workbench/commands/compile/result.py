@@ -1,5 +1,6 @@
 """The answer of `compile`."""
 
+from collections.abc import Sequence
 from statistics import median
 from typing import Any, Literal
 
@@ -15,6 +16,16 @@ from workbench.results.gains import (
 from workbench.results.records import Agreement, Comparison, Evidence, Interval, Measurement, Record
 from workbench.results.text import Row, duration, span
 
+# The fields of `Start` that add up to the first result, in their order, and their phases' names.
+TIMED_PHASES = {
+    "python_ms": "start Python",
+    "import_ms": "import ONNX Runtime",
+    "provider_ms": "load the provider",
+    "create_ms": "create the session",
+    "first_run_ms": "first run",
+}
+LIBRARY_PHASES = (TIMED_PHASES["import_ms"], TIMED_PHASES["provider_ms"])
+
 
 class Start(Record, frozen=True):
     """One fresh process. The first five phases make the time to its first result."""
@@ -29,11 +40,12 @@ class Start(Record, frozen=True):
 
     @property
     def building_ms(self) -> float:
-        """An engine may be built in either phase."""
+        """The time to create the session and run it once: an engine may be built in either."""
         return self.create_ms + self.first_run_ms
 
     @property
     def total_ms(self) -> float:
+        """The time from the start of the process to its first result."""
         before_session = self.python_ms + self.import_ms + self.provider_ms
         return before_session + self.create_ms + self.first_run_ms
 
@@ -48,25 +60,30 @@ class Creation(Record, frozen=True):
 
     @property
     def shares(self) -> tuple[float, ...]:
-        """Of reading, optimizing, partitioning, and the rest."""
-        parts = self.read_ms, self.optimize_ms, self.partition_ms
+        """The shares of reading, optimizing, partitioning, and the rest."""
+        parts = (self.read_ms, self.optimize_ms, self.partition_ms)
         whole = max(self.total_ms, sum(parts))
-        return (*(part / whole for part in parts), 1 - sum(parts) / whole)
+        known = [part / whole for part in parts]
+        return (*known, 1 - sum(parts) / whole)
 
 
 class Phase(Record, frozen=True):
+    """One part of the time to the first result."""
+
     name: str
     ms: float
     ci_ms: Interval | None
     estimated: bool = False  # a share of a traced creation, times the timed one
 
-
-def is_known(phase: Phase) -> bool:
-    """ONNX Runtime does not time every part of a creation, such as reading an .ort file."""
-    return phase.ms > 0 or not phase.estimated
+    @property
+    def is_known(self) -> bool:
+        """Whether it has a time. ONNX Runtime does not time all, such as reading an .ort file."""
+        return self.ms > 0 or not self.estimated
 
 
 class Variant(Record, frozen=True, kw_only=True):
+    """The source model, or one way to save its start-up work, with the times of its starts."""
+
     name: str
     create_ms: float
     create_ci_ms: Interval | None
@@ -99,17 +116,14 @@ class Variant(Record, frozen=True, kw_only=True):
         )
 
 
-def broken_down(variants: tuple[Variant, ...]) -> list[Variant]:
-    """The variants whose phases are listed: the source, and any whose creation was traced."""
-    return [each for each in variants if each.creations or each.name == "source"]
-
-
-def typical(starts: list[Start], phase: str) -> float:
-    """Each phase has its own median, and the time to the first result is their sum."""
+def typical(starts: Sequence[Start], phase: str) -> float:
+    """Return the median of one phase. The time to the first result is the sum of these."""
     return float(median(getattr(start, phase) for start in starts))
 
 
 class Sharing(Record, frozen=True, kw_only=True):
+    """The size of several compiled models, with and without sharing their weights."""
+
     models: tuple[str, ...]
     separate_bytes: int
     shared_bytes: int
@@ -117,6 +131,8 @@ class Sharing(Record, frozen=True, kw_only=True):
 
 
 class Compilation(Result, frozen=True, kw_only=True, tag="compile"):
+    """The start-up times of a model's variants on one provider, and the one to load."""
+
     provider: str
     evidence: Evidence
     artifact: str | None  # the EPContext model; other variants have theirs in `variants`
@@ -131,11 +147,22 @@ class Compilation(Result, frozen=True, kw_only=True, tag="compile"):
     sharing: Sharing | None = None
 
     def variant(self, name: str) -> Variant:
-        return {each.name: each for each in self.variants}[name]
+        """Return the variant of that name, such as "source" or "compiled"."""
+        by_name = {variant.name: variant for variant in self.variants}
+        return by_name[name]
+
+    @property
+    def broken_down(self) -> list[Variant]:
+        """The variants whose phases are listed: the source, and any whose creation was traced."""
+        return [
+            variant for variant in self.variants if variant.creations or variant.name == "source"
+        ]
 
     @property
     def headline(self) -> str:
-        source, best = self.variant("source"), self.variant(self.best)
+        """How much sooner the best variant starts than the source model."""
+        source = self.variant("source")
+        best = self.variant(self.best)
         if best is source:
             first = duration(source.first_result_ms)
             return (
@@ -150,31 +177,45 @@ class Compilation(Result, frozen=True, kw_only=True, tag="compile"):
         )
 
     def rows(self) -> list[Row]:
-        return [
-            {
-                "variant": each.name,
-                "session creation (ms)": each.create_ms,
-                f"first result (ms, {self.evidence})": each.first_result_ms,
-                "95% interval": span(each.first_result_ci_ms),
-                "first run at a new shape (ms)": each.new_shape_ms,
-                "peak memory (MB)": each.peak_bytes and each.peak_bytes / 1e6,
-                "size on disk (MB)": each.file_bytes / 1e6,
-                "compile time (ms)": each.compile_ms,
-                "starts to break even": each.pays_after_starts,
-            }
-            for each in self.variants
-        ]
+        """Return one row for each variant."""
+        return [self._row(variant) for variant in self.variants]
+
+    def _row(self, variant: Variant) -> Row:
+        peak_mb = None if variant.peak_bytes is None else variant.peak_bytes / 1e6
+        return {
+            "variant": variant.name,
+            "session creation (ms)": variant.create_ms,
+            f"first result (ms, {self.evidence})": variant.first_result_ms,
+            "95% interval": span(variant.first_result_ci_ms),
+            "first run at a new shape (ms)": variant.new_shape_ms,
+            "peak memory (MB)": peak_mb,
+            "size on disk (MB)": variant.file_bytes / 1e6,
+            "compile time (ms)": variant.compile_ms,
+            "starts to break even": variant.pays_after_starts,
+        }
 
     def measurements(self) -> list[Measurement]:
-        found, real = [], {"evidence": "measured", "nodes": self.nodes}  # even on a software device
-        for v in self.variants:
-            made = tuple((start.create_ms,) for start in v.starts)
-            whole = tuple((start.total_ms,) for start in v.starts)
-            ms, ci = v.create_ms, v.create_ci_ms
-            found.append(self._timed(v.name, "create_ms", ms, ci, made, **real))
-            ms, ci = v.first_result_ms, v.first_result_ci_ms
-            found.append(self._timed(v.name, "first_result_ms", ms, ci, whole))
-        return found
+        """Return each variant's time to create the session, and to its first result."""
+        measurements = []
+        for variant in self.variants:
+            creation = self._timed(
+                variant.name,
+                "create_ms",
+                variant.create_ms,
+                variant.create_ci_ms,
+                rounds=tuple((start.create_ms,) for start in variant.starts),
+                evidence="measured",  # even on a software device
+                nodes=self.nodes,
+            )
+            first_result = self._timed(
+                variant.name,
+                "first_result_ms",
+                variant.first_result_ms,
+                variant.first_result_ci_ms,
+                rounds=tuple((start.total_ms,) for start in variant.starts),
+            )
+            measurements += [creation, first_result]
+        return measurements
 
     def unchanged_costs(self, provider: str) -> ModelCosts:
         """Return what it costs to start the original model, if it was timed on that provider."""
@@ -208,20 +249,23 @@ class Compilation(Result, frozen=True, kw_only=True, tag="compile"):
         )
 
     def more_tables(self) -> dict[str, list[Row]]:
-        phases: list[Row] = [
-            {
-                "variant": each.name,
-                "phase": phase.name,
-                "time (ms)": phase.ms if is_known(phase) else None,
-                "95% interval": span(phase.ci_ms if is_known(phase) else None),
-                "estimated": phase.estimated,
-            }
-            for each in broken_down(self.variants)
-            for phase in each.phases
-        ]
-        cache: list[Row] = [
-            {"variant": each.name, "cache": each.cache, "reason": each.cache_reason}
-            for each in self.variants
-            if each.cache
-        ]
+        """Return the tables of start-up phases and of cache hits."""
+        phases = []
+        for variant in self.broken_down:
+            phases += [_phase_row(variant, phase) for phase in variant.phases]
+        cache = [_cache_row(variant) for variant in self.variants if variant.cache]
         return {"Start-up phases, with a warm file cache": phases, "Cache": cache}
+
+
+def _phase_row(variant: Variant, phase: Phase) -> Row:
+    return {
+        "variant": variant.name,
+        "phase": phase.name,
+        "time (ms)": phase.ms if phase.is_known else None,
+        "95% interval": span(phase.ci_ms if phase.is_known else None),
+        "estimated": phase.estimated,
+    }
+
+
+def _cache_row(variant: Variant) -> Row:
+    return {"variant": variant.name, "cache": variant.cache, "reason": variant.cache_reason}

@@ -1,110 +1,166 @@
-"""From fresh starts to a variant's times."""
+"""From fresh starts to each variant's times, and to the variant that is best."""
 
 import math
+from collections.abc import Sequence
 from statistics import median
 
 from msgspec.structs import replace
 
 from workbench.commands.compile.compiling import Artifact
-from workbench.commands.compile.result import Creation, Phase, Start, Variant, typical
-from workbench.commands.compile.starts import compare_starts
+from workbench.commands.compile.result import TIMED_PHASES, Creation, Phase, Start, Variant, typical
+from workbench.commands.compile.session_phases import traced_creation
+from workbench.commands.compile.starts import VariantLoader, compare_starts, is_slow, time_starts
+from workbench.files import folder_bytes
 from workbench.measure import statistics
 from workbench.measure.candidates import Target
+from workbench.measure.experiment import Experiment
 from workbench.results.records import Comparison
 
-_BEFORE_SESSION = {
-    "python_ms": "start Python",
-    "import_ms": "import ONNX Runtime",
-    "provider_ms": "load the provider",
-}
 _IN_SESSION = ("read the model", "optimize the graph", "partition and compile", "unattributed")
+# The simplest variant is recommended if it saves more than this share of what the best one does.
+_NEARLY_AS_GOOD = 0.8
 
 
-def summarise(name: str, starts: list[Start], file_bytes: int) -> Variant:
-    creations, totals = [s.create_ms for s in starts], [s.total_ms for s in starts]
-    reshaped = [s.new_shape_ms for s in starts if s.new_shape_ms is not None]
-    peaks = [s.peak_bytes for s in starts if s.peak_bytes]
-    phases, bounds = _phases(starts, None), statistics.interval(totals)
-    total = sum(phase.ms for phase in phases)
+def measure_variants(
+    experiment: Experiment, target: Target, artifacts: dict[str, Artifact], slow_start: Start | None
+) -> list[Variant]:
+    """Time the start of the source model and of each artifact. The source comes first."""
+    path = experiment.workload.path
+    loaders = {"source": VariantLoader(target, path)}
+    for name, artifact in artifacts.items():
+        loading_target = artifact.variant.loader(target, artifact.usable)
+        loaders[name] = VariantLoader(loading_target, artifact.variant.model(artifact.usable, path))
+    starts = time_starts(experiment, loaders, slow_start)
+
+    source = _variant("source", starts["source"], experiment.workload.record.file_bytes)
+    variants = {"source": source}
+    for name, artifact in artifacts.items():
+        variant = _variant(name, starts[name], folder_bytes(artifact.entry.folder))
+        variants[name] = _compared(variant, source, artifact, target)
+
+    # Each is traced in a further process, since logging would slow the timed ones.
+    for name in {"source", best_of(list(variants.values()))}:
+        if is_slow(target, starts[name][0]):
+            continue
+        with experiment.launch(loaders[name].target) as process:
+            creation = traced_creation(process, loaders[name].model)
+        variants[name] = with_creation(variants[name], creation)
+    return list(variants.values())
+
+
+def _variant(name: str, starts: list[Start], file_bytes: int) -> Variant:
+    phases = tuple(_timed_phase(starts, field) for field in TIMED_PHASES)
+    first_result_ms = sum(phase.ms for phase in phases)
+    interval = statistics.interval([start.total_ms for start in starts])
+    if interval:
+        # A sum of medians can lie outside the interval of the totals.
+        interval = (min(interval[0], first_result_ms), max(interval[1], first_result_ms))
+    create_ms = [start.create_ms for start in starts]
+    new_shape_ms = [start.new_shape_ms for start in starts if start.new_shape_ms is not None]
+    peak_bytes = [start.peak_bytes for start in starts if start.peak_bytes]
     return Variant(
         name=name,
-        create_ms=median(creations),
-        create_ci_ms=statistics.interval(creations),
-        first_result_ms=total,
-        first_result_ci_ms=bounds and (min(bounds[0], total), max(bounds[1], total)),
-        new_shape_ms=median(reshaped) if reshaped else None,
-        peak_bytes=round(median(peaks)) if peaks else None,
+        create_ms=median(create_ms),
+        create_ci_ms=statistics.interval(create_ms),
+        first_result_ms=first_result_ms,
+        first_result_ci_ms=interval,
+        new_shape_ms=median(new_shape_ms) if new_shape_ms else None,
+        peak_bytes=round(median(peak_bytes)) if peak_bytes else None,
         file_bytes=file_bytes,
         phases=phases,
         starts=tuple(starts),
     )
 
 
+def _timed_phase(starts: Sequence[Start], field: str) -> Phase:
+    interval = statistics.interval([getattr(start, field) for start in starts])
+    return Phase(TIMED_PHASES[field], typical(starts, field), interval)
+
+
 def with_creation(variant: Variant, creation: Creation) -> Variant:
-    return replace(variant, creations=(creation,), phases=_phases(list(variant.starts), creation))
+    """Return the variant with the creation of its session split into the parts of a traced one."""
+    phases = []
+    for field in TIMED_PHASES:
+        phase = _timed_phase(variant.starts, field)
+        if field == "create_ms":
+            phases += _split(phase, creation)
+        else:
+            phases.append(phase)
+    return replace(variant, creations=(creation,), phases=tuple(phases))
 
 
-def _phases(starts: list[Start], creation: Creation | None) -> tuple[Phase, ...]:
-    def timed(name: str, field: str) -> Phase:
-        return Phase(
-            name, typical(starts, field), statistics.interval([getattr(s, field) for s in starts])
-        )
-
-    session = [timed("create the session", "create_ms")]
-    if creation:
-        ms, ci = session[0].ms, session[0].ci_ms
-        session = [
-            Phase(name, share * ms, ci and (share * ci[0], share * ci[1]), True)
-            for name, share in zip(_IN_SESSION, creation.shares, strict=True)
-        ]
-    before = [timed(name, field) for field, name in _BEFORE_SESSION.items()]
-    return (*before, *session, timed("first run", "first_run_ms"))
+def _split(whole: Phase, creation: Creation) -> list[Phase]:
+    parts = []
+    for name, share in zip(_IN_SESSION, creation.shares, strict=True):
+        interval = None
+        if whole.ci_ms:
+            interval = (share * whole.ci_ms[0], share * whole.ci_ms[1])
+        parts.append(Phase(name, share * whole.ms, interval, estimated=True))
+    return parts
 
 
-def compared(variant: Variant, source: Variant, artifact: Artifact, target: Target) -> Variant:
-    def compare(*fields: str) -> Comparison:
-        ours, theirs = (
-            [sum(getattr(start, field) for field in fields) for start in each.starts]
-            for each in (variant, source)
-        )
-        return compare_starts(ours, theirs)
-
-    # A variant changes these two; an engine may be built in either. The rest would only add noise.
-    session, own = compare("create_ms"), compare("create_ms", "first_run_ms")
-    saved, sooner = None, source.create_ms - variant.create_ms
-    first_run = [typical(list(each.starts), "first_run_ms") for each in (source, variant)]
-    first_run_differs = compare("first_run_ms").verdict in ("faster", "slower")
-    if own.verdict == "faster" and (first_run_differs or session.verdict != "faster"):
-        saved = sooner + first_run[0] - first_run[1]
-    elif session.verdict == "faster" and own.ratio < 1:
-        saved = sooner
-    saved = saved if saved and saved > 0 else None
-    made, folder = artifact.variant, artifact.entry.folder
-    loader = made.loader(target, folder)
+def _compared(variant: Variant, source: Variant, artifact: Artifact, target: Target) -> Variant:
+    """Add to a variant where its files are, and what it saves against the source."""
+    folder = artifact.entry.folder
+    loader = artifact.variant.loader(target, folder)
+    compile_ms = artifact.manifest.compile_ms
+    saved_ms = _saved_ms(variant, source)
+    create_ratio = statistics.restated(
+        _compare(variant, source, "create_ms"), variant.create_ms / source.create_ms
+    )
+    first_result_ratio = statistics.restated(
+        _compare(variant, source, "total_ms"), variant.first_result_ms / source.first_result_ms
+    )
     return replace(
         variant,
-        artifact=str(folder / made.file if made.file else folder),
-        route=made.route,
+        artifact=str(folder / (artifact.variant.file or "")),
+        route=artifact.variant.route,
         cache=artifact.cache,
         cache_reason=artifact.reason,
-        compile_ms=artifact.manifest.compile_ms,
+        compile_ms=compile_ms,
         agreement=artifact.agreement,
-        create_ratio=statistics.restated(session, variant.create_ms / source.create_ms),
-        first_result_ratio=statistics.restated(
-            compare("total_ms"), variant.first_result_ms / source.first_result_ms
-        ),
-        saved_ms=saved,
-        pays_after_starts=math.ceil(artifact.manifest.compile_ms / saved) if saved else None,
+        create_ratio=create_ratio,
+        first_result_ratio=first_result_ratio,
+        saved_ms=saved_ms,
+        pays_after_starts=math.ceil(compile_ms / saved_ms) if saved_ms else None,
         load_with={**loader.options, **loader.session_options},
     )
 
 
+def _compare(ours: Variant, theirs: Variant, field: str) -> Comparison:
+    """Compare two variants by one time of their starts."""
+    our_times = [getattr(start, field) for start in ours.starts]
+    their_times = [getattr(start, field) for start in theirs.starts]
+    return compare_starts(our_times, their_times)
+
+
+def _saved_ms(variant: Variant, source: Variant) -> float | None:
+    """What the variant saves at each start; None unless it is surely faster.
+
+    A variant changes only the creation and the first run, and an engine may be built in either.
+    The other phases would only add noise.
+    """
+    creates_faster = _compare(variant, source, "create_ms").verdict == "faster"
+    first_run_differs = _compare(variant, source, "first_run_ms").verdict in ("faster", "slower")
+    building = _compare(variant, source, "building_ms")
+    saved_ms = source.create_ms - variant.create_ms
+    if building.verdict == "faster" and (first_run_differs or not creates_faster):
+        saved_ms += typical(source.starts, "first_run_ms")
+        saved_ms -= typical(variant.starts, "first_run_ms")
+    elif not creates_faster or building.ratio >= 1:
+        return None
+    return saved_ms if saved_ms > 0 else None
+
+
 def best_of(variants: list[Variant]) -> str:
-    """The one that saves most. An external context is simplest to keep, unless surely slower."""
-    best = max(variants, key=lambda each: each.saved_ms or 0)
-    for simple in (each for each in variants if each.name == "compiled" and each.saved_ms):
-        times = ([start.create_ms for start in each.starts] for each in (simple, best))
-        is_close = (simple.saved_ms or 0) > 0.8 * (best.saved_ms or 0)
-        if is_close or (best.route and compare_starts(*times).verdict != "slower"):
-            return simple.name
+    """Name the variant that saves most. An external context is simplest, so it wins a near tie."""
+    best = max(variants, key=lambda variant: variant.saved_ms or 0)
+    simplest = {variant.name: variant for variant in variants}.get("compiled")
+    if simplest is None or not simplest.saved_ms:
+        return best.name
+    if simplest.saved_ms > _NEARLY_AS_GOOD * (best.saved_ms or 0):
+        return simplest.name
+    # Another kind of EPContext model must be surely faster.
+    if best.route and _compare(simplest, best, "create_ms").verdict != "slower":
+        return simplest.name
     return best.name
