@@ -1,7 +1,11 @@
+import contextlib
+
 import pytest
 from support import LOOP, QUICK, dense_model, finding, finding_ids, write_model
 
 import workbench as wb
+from workbench.commands.copies import aliasing
+from workbench.measure.process import Process
 
 
 def traffic(result):
@@ -83,6 +87,27 @@ def test_the_cpu_has_no_copies_to_remove():
     result = wb.copies(provider="cpu", feed={"refined": "image"}, steps=3, **QUICK)
     assert set(traffic(result).values()) == {(0, 0)}
     assert "no device copies to remove" in finding(result, "no-device-copies").message
+
+
+@pytest.mark.slow
+def test_reshaping_operators_get_the_time_to_build_their_sessions(tmp_path, monkeypatch):
+    really_building = Process.building
+    open_builds = []
+    was_building = []
+
+    @contextlib.contextmanager
+    def building(process, sessions=1):
+        with really_building(process, sessions):
+            open_builds.append(process)
+            yield
+            open_builds.pop()
+
+    monkeypatch.setattr(Process, "building", building)
+    monkeypatch.setattr(
+        aliasing, "_time_operator", lambda *_: was_building.append(bool(open_builds))
+    )
+    wb.copies(dense_model(tmp_path / "m.onnx"), "cpu", aliasing=True, **QUICK)
+    assert was_building == [True] * 10
 
 
 def test_strings_cannot_be_bound(tmp_path):

@@ -1,6 +1,5 @@
 """Which operators that only change a shape share their input's buffer, and which copy it."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,19 +42,23 @@ def reshaping_nodes(graphs: dict[str, Graph]) -> tuple[Reshaping, ...]:
     return tuple(nodes)
 
 
-def measure_aliasing(pipeline: "OpenPipeline", folder: Path) -> Iterator[Aliasing]:
+def measure_aliasing(pipeline: "OpenPipeline", folder: Path) -> tuple[Aliasing, ...]:
     """Time each operator at several sizes, inside a graph and at its end."""
+    measured = []
     for operator in _OPERATORS:
         for writes_output in (False, True):
             times = _time_operator(pipeline, operator, writes_output, folder)
-            if times:
-                yield Aliasing(
-                    operator=operator,
-                    writes_output=writes_output,
-                    sizes=tuple(_ROW_BYTES * rows for rows in _ROWS),
-                    ms=tuple(times),
-                    verdict=_verdict(times),
-                )
+            if not times:
+                continue
+            aliasing = Aliasing(
+                operator=operator,
+                writes_output=writes_output,
+                sizes=tuple(_ROW_BYTES * rows for rows in _ROWS),
+                ms=tuple(times),
+                verdict=_verdict(times),
+            )
+            measured.append(aliasing)
+    return tuple(measured)
 
 
 def _time_operator(

@@ -74,6 +74,6 @@ def copies(
         if aliasing:
             with recorder.process.building():
                 operators = measure_aliasing(recorder.pipeline, experiment.scratch)
-            result = replace(result, aliasing=tuple(operators))
+            result = replace(result, aliasing=operators)
         result = check_at_batch_of_two(result, setup, recorder)
     return result.with_findings([*copies_findings(result, recorder), *findings])
