@@ -34,6 +34,16 @@ def changed_notebooks():
         yield pytest.param(file, provider, marks=marks, id=file.stem)
 
 
+def drop_unchanged_demonstrations(notebook, name):
+    """Leave out the `teaching` cells if today's notebook has them all. No other cell needs them."""
+    teaching = [
+        cell for cell in code_cells(notebook) if "teaching" in cell.metadata.get("tags", ())
+    ]
+    todays_code = code_of(ROOT / "notebooks" / name)
+    if all(cell.source in todays_code for cell in teaching):
+        notebook.cells = [cell for cell in notebook.cells if cell not in teaching]
+
+
 def run_as_a_reader(notebook, folder):
     """Run a notebook with its panels, which a batch run leaves out. Raise if a cell fails."""
     client = NotebookClient(notebook, timeout=900, resources={"metadata": {"path": folder}})
@@ -53,6 +63,7 @@ def run_as_a_reader(notebook, folder):
 @pytest.mark.parametrize(("file", "provider"), list(changed_notebooks()))
 def test_a_released_notebook_runs(file, provider, tmp_path, own_cache):
     notebook = nbformat.read(file, 4)
+    drop_unchanged_demonstrations(notebook, file.name)
     set_parameters(notebook, {"providers": provider, "output_dir": str(tmp_path), **QUICK})
     run_as_a_reader(notebook, tmp_path)
     assert wb.load(tmp_path / f"{file.stem}.json").headline
