@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-Tensors = dict[str, Any]  # PyTorch's, by input
+TorchTensors = dict[str, Any]  # PyTorch's, by input
 DynamicAxes = dict[str, dict[int, str]]  # by input: the name of each dynamic axis
 
 
@@ -36,7 +36,7 @@ def export(file: str, function: str, target: str, opset: int, axes: dict[str, st
     return max(_largest_error(module, session, feeds) for feeds in (example, larger))
 
 
-def _build(file: str, function: str) -> tuple[Any, Tensors]:
+def _build(file: str, function: str) -> tuple[Any, TorchTensors]:
     """Call the user's function, and return its module and its example inputs."""
     sys.dont_write_bytecode = True
     sys.path.append(str(Path(file).parent))
@@ -49,7 +49,7 @@ def _build(file: str, function: str) -> tuple[Any, Tensors]:
     return module, {f"input_{place}": tensor for place, tensor in enumerate(example)}
 
 
-def _dynamic_axes(example: Tensors, asked: dict[str, str]) -> DynamicAxes:
+def _dynamic_axes(example: TorchTensors, asked: dict[str, str]) -> DynamicAxes:
     """Read the `INPUT.AXIS` keys. If there are none, the first axis of each input is the batch."""
     if not asked:
         asked = {f"{name}.0": "batch" for name, tensor in example.items() if tensor.ndim}
@@ -64,7 +64,7 @@ def _dynamic_axes(example: Tensors, asked: dict[str, str]) -> DynamicAxes:
     return dynamic
 
 
-def _doubled(example: Tensors, dynamic: DynamicAxes, only_ones: bool) -> Tensors:
+def _doubled(example: TorchTensors, dynamic: DynamicAxes, only_ones: bool) -> TorchTensors:
     """Return the example with twice the size on each dynamic axis, or on those of size 1."""
     import torch
 
@@ -77,7 +77,7 @@ def _doubled(example: Tensors, dynamic: DynamicAxes, only_ones: bool) -> Tensors
     return doubled
 
 
-def _largest_error(module: Any, session: Any, feeds: Tensors) -> float:
+def _largest_error(module: Any, session: Any, feeds: TorchTensors) -> float:
     """Return the relative L2 error of the worst output. A NaN counts as 1."""
     import numpy as np
     import torch
