@@ -61,11 +61,10 @@ def test_a_failed_fetch_leaves_nothing(index, empty_cache):
 def test_a_fetch_that_is_killed_is_not_installed_and_is_cleared_by_the_next(index, empty_cache):
     publish(index)
     code = """import os
-from workbench.runtime import components
 from workbench.runtime import fetching
 download = fetching._download
 fetching._download = lambda *arguments: (download(*arguments), os._exit(9))
-fetching.fetch(components.find_component('qnn'))"""
+fetching.fetch(fetching.find_component('qnn'))"""
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 9
     assert not QNN.folder().exists() and len(folders(empty_cache)) == 1
     fetching.fetch(QNN)

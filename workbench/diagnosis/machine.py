@@ -3,8 +3,8 @@
 import re
 
 from workbench.eps import Provider
-from workbench.runtime.components import SOFTWARE_GPU
 from workbench.runtime.failure import Cause, WorkerFailure
+from workbench.runtime.fetching import SOFTWARE_GPU
 
 NVIDIA_DRIVER_LIBRARY = re.compile(r"libcuda\.|nvcuda\.")
 INSTALL_NVIDIA_DRIVER = "Install the NVIDIA driver; in a container, start it with `--gpus all`."

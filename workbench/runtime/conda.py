@@ -9,17 +9,18 @@ from pathlib import Path
 from workbench.eps.download import Component
 from workbench.progress import announce
 from workbench.results.text import shortened, size
-from workbench.runtime.components import VULKAN_MANIFEST
 
 
-def install_vulkan_driver(component: Component, folder: Path, scratch: Path) -> None:
+def install_vulkan_driver(
+    component: Component, folder: Path, scratch: Path, manifest_name: str
+) -> None:
     try:
         _run(component, folder, scratch)
     except Exception as error:  # rattler's errors share no base class
         raise component.failure(shortened(" ".join(str(error).split()), 300)) from None
     manifest = json.loads(next(folder.glob("share/vulkan/icd.d/lvp_icd*.json")).read_text())
     manifest["ICD"]["library_path"] = f"./lib/{Path(manifest['ICD']['library_path']).name}"
-    (folder / VULKAN_MANIFEST).write_text(json.dumps(manifest))
+    (folder / manifest_name).write_text(json.dumps(manifest))
 
 
 def _run(component: Component, folder: Path, scratch: Path) -> None:

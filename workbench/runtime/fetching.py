@@ -1,12 +1,17 @@
-"""Fetch a component into the cache: whole, or not at all."""
+"""What can be fetched, and fetching it into the cache: whole, or not at all.
+
+A component is what a provider brings, a software GPU, or ONNX Runtime itself.
+"""
 
 import contextlib
 import dataclasses
+import functools
 import sys
 from pathlib import Path
 
-from workbench.eps.download import Component
-from workbench.errors import WorkbenchError
+from workbench.eps import PROVIDERS, describe_provider
+from workbench.eps.download import Component, has_nvidia_driver
+from workbench.errors import WorkbenchError, choices
 from workbench.files import cache_folder, discard, folder_bytes, locked, workspace
 from workbench.progress import announce
 from workbench.recorder.held_files import rename
@@ -14,7 +19,36 @@ from workbench.results.text import size
 from workbench.runtime.client import Worker, WorkerError
 from workbench.worker import api
 
-_DRIVER_SECONDS = 30
+SOFTWARE_GPU = Component(
+    "software-gpu",
+    "Mesa's software Vulkan driver, on which WebGPU runs without a GPU",
+    "MIT and Apache-2.0, with run-time libraries under LGPL-2.1 and GPL-3.0 (GCC exception)",
+    ("mesa-lavapipe>=25", "libvulkan-loader"),
+    systems=("linux",),
+    kind="driver",
+)
+# The driver's own manifest holds an absolute path; this one is relative, so the cache can move.
+VULKAN_MANIFEST = "lavapipe.json"
+_DRIVER_SECONDS = 30  # for the NVIDIA driver to say its version
+
+
+@functools.cache
+def runtime_component() -> Component:
+    """Return the build of ONNX Runtime that suits this machine, for a Python that has none."""
+    wheel = "onnxruntime-gpu" if has_nvidia_driver() else "onnxruntime"
+    title = "ONNX Runtime, for a Python that has none"
+    return Component("onnxruntime", title, "MIT", (wheel,), kind="build")
+
+
+def find_component(name: str) -> Component:
+    """Return the component of that name, which may be any spelling of its provider."""
+    components = [provider.download for provider in PROVIDERS if provider.download]
+    components += [SOFTWARE_GPU, runtime_component()]
+    by_name = {component.name: component for component in components}
+    key = describe_provider(name.replace("_", "-")).name
+    if key not in by_name:
+        raise WorkbenchError(f"The workbench cannot fetch '{name}'.", choices(key, by_name))
+    return by_name[key]
 
 
 def fetch(
@@ -59,7 +93,7 @@ def _download(component: Component, folder: Path, scratch: Path, python: str) ->
     if component.kind == "driver":
         from workbench.runtime.conda import install_vulkan_driver
 
-        install_vulkan_driver(component, folder, scratch)
+        install_vulkan_driver(component, folder, scratch, VULKAN_MANIFEST)
     else:
         from workbench.runtime.wheels import install_wheels
 

@@ -20,10 +20,10 @@ from workbench.results.records import Environment
 from workbench.results.text import shortened
 from workbench.runtime.binaries.cuda_build import fetched_cuda_libraries
 from workbench.runtime.client import Worker, WorkerError
-from workbench.runtime.components import (
-    RUNTIME,
+from workbench.runtime.fetching import (
     SOFTWARE_GPU,
     VULKAN_MANIFEST,
+    runtime_component,
 )
 from workbench.runtime.surveys import remembered
 from workbench.worker import api
@@ -60,7 +60,7 @@ class Interpreter:
 
     @property
     def has_runtime(self) -> bool:
-        return "onnxruntime" in self.modules or RUNTIME.folder(self.version).is_dir()
+        return "onnxruntime" in self.modules or runtime_component().folder(self.version).is_dir()
 
     @property
     def lacks_vulkan_gpu(self) -> bool:
@@ -232,10 +232,10 @@ def find_runtime(python: PathLike | None = None) -> Runtime:
     if not interpreter.has_runtime:
         raise WorkbenchError(
             f"{interpreter.python} has no ONNX Runtime.",
-            f"Run `pip install onnxruntime` (or onnxruntime-gpu) there, or `{RUNTIME.command}`.",
+            f"Run `pip install onnxruntime` (or onnxruntime-gpu) there, or `{runtime_component().command}`.",
         )
     own = "onnxruntime" in interpreter.modules
-    paths = [] if own else [str(RUNTIME.folder(interpreter.version))]
+    paths = [] if own else [str(runtime_component().folder(interpreter.version))]
 
     def ask() -> tuple[RuntimeInfo, list[str]]:
         with Worker(interpreter.python, _SURVEY_SECONDS) as child:

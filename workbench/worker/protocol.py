@@ -25,6 +25,7 @@ ENUM_OPTIONS = {
     "graph_optimization_level": "GraphOptimizationLevel",
 }
 LOOPED_MODEL = "model"  # its name, where a pipeline is one model with outputs fed back
+_OBSERVING_OPTIONS = ("enable_profiling", "profile_file_prefix", "log_severity_level")
 
 
 class CodedError(Exception):
@@ -184,3 +185,31 @@ class SessionPlan:
     @property
     def is_plugin(self) -> bool:
         return bool(self.plugin or self.library or self.from_windows_ml)
+
+    def engine_folder(self, model: File, extra: dict[str, Any]) -> Path | None:
+        """Make the folder that keeps the engines of this model and configuration, if any is kept.
+
+        Each has a folder of its own, since the providers' cache keys miss weights and options.
+        `extra` are further session options.
+        """
+        if self.engines is None:
+            return None
+        import hashlib  # Every worker loads this module as it starts, and few keep engines.
+
+        file = Path(model).resolve()
+        given = {**self.options, **self.session_options, **extra}
+        ignored = (*_OBSERVING_OPTIONS, *self.run_time_options)
+        options = sorted((name, str(value)) for name, value in given.items() if name not in ignored)
+        dims = sorted(self.dims.items())
+        key = (str(file), file.stat().st_mtime_ns, options, dims, self.device_index)
+        # Short, since providers add long names of their own, and Windows limits a path's length.
+        folder = Path(self.engines) / hashlib.sha256(ascii(key).encode()).hexdigest()[:12]
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+
+def cache_options(templates: dict[str, str], folder: File | None) -> dict[str, str]:
+    """Return the provider options that keep its engines in `folder`, or none without a folder."""
+    if not folder:
+        return {}
+    return {key: template.format(folder=folder) for key, template in templates.items()}

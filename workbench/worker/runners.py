@@ -14,9 +14,8 @@ import numpy as np
 
 from ..recorder.plans import metadata_of, ports_of
 from . import arrays, timing
-from .engines import cache_options
 from .narrow_types import Runs
-from .protocol import Feeds, File, Outputs, Placement, Reading
+from .protocol import Feeds, File, Outputs, Placement, Reading, cache_options
 from .replay import Replaying
 from .sessions import LoadedProvider, assigned_nodes, profiled_placement
 

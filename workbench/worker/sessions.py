@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import gc
-import json
 import sys
 import time
 from collections import Counter
@@ -15,9 +14,9 @@ from typing import Any
 import onnxruntime as ort
 
 from ..recorder.held_files import temporary_folder
-from .engines import cache_options, engine_folder
 from .narrow_types import run_once
 from .plugins import describe_device, plugin_devices
+from .profiles import end_profile
 from .protocol import (
     CPU_PROVIDER,
     CUSTOM_OPS,
@@ -27,9 +26,9 @@ from .protocol import (
     Placement,
     SessionPlan,
     UnavailableError,
+    cache_options,
 )
 from .timing import ms_since
-from .trace_text import with_escaped_names
 
 
 class LoadedProvider:
@@ -86,7 +85,7 @@ class LoadedProvider:
         return session
 
     def unchecked_session(self, model: File, extra: dict[str, Any] | None = None) -> Any:
-        folder = engine_folder(self.plan, model, extra or {})
+        folder = self.plan.engine_folder(model, extra or {})
         own = {**self.options, **cache_options(self.plan.cache_options, folder)}
         # Naming a plugin in `providers=` would silently give a CPU session.
         chain = None if self.device is not None else self._chain(own)
@@ -159,14 +158,6 @@ def profiled_nodes(
         session = provider.session(model, options)
         drive(session)
         return [event for event in end_profile(session) if event["name"].endswith("_kernel_time")]
-
-
-def end_profile(session: Any) -> list[dict[str, Any]]:
-    text = Path(session.end_profiling()).read_text("utf-8", "replace")
-    try:
-        return list(json.loads(text, strict=False))
-    except ValueError:
-        return list(json.loads(with_escaped_names(text), strict=False))
 
 
 def profiled_placement(provider: LoadedProvider, model: File, feeds: dict[str, Any]) -> Placement:

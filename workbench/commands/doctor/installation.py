@@ -10,7 +10,7 @@ from workbench.diagnosis.logs.recognition import recognise
 from workbench.eps.options import release
 from workbench.results.records import Finding, Record, Severity
 from workbench.results.text import in_turn, shell_program, shell_word, shortened
-from workbench.runtime.components import RUNTIME
+from workbench.runtime.fetching import runtime_component
 
 _FIRST_WITH_PRELOAD = (1, 21)
 _LONGEST_ERROR = 300  # characters that a message quotes
@@ -105,7 +105,7 @@ def build_findings(installation: Installation, has_cuda: bool, has_gpu: bool) ->
     if installation.module is None and not names:
         message = "This Python has no ONNX Runtime."
         severity: Severity = "error"
-        if RUNTIME.folder(installation.version).is_dir():
+        if runtime_component().folder(installation.version).is_dir():
             message += " The workbench uses a copy that it downloaded."
             severity = "warning"
         command = installation.pip("install", "onnxruntime-gpu" if has_gpu else "onnxruntime")

@@ -22,7 +22,7 @@ from workbench.results.records import Finding
 from workbench.runtime import fetching
 from workbench.runtime.binaries.cuda_build import cuda_component, cuda_versions
 from workbench.runtime.client import Worker
-from workbench.runtime.components import RUNTIME, SOFTWARE_GPU, find_component
+from workbench.runtime.fetching import SOFTWARE_GPU, find_component, runtime_component
 from workbench.runtime.machine import Machine, survey_machine
 from workbench.runtime.runtimes import Interpreter, find_runtime, inspect_interpreter
 from workbench.worker import api
@@ -153,7 +153,7 @@ def fetch_runtimes(pythons: Paths) -> None:
     for python in as_paths(pythons) or [""]:
         interpreter = inspect_interpreter(python)
         if not interpreter.has_runtime:
-            fetching.fetch(RUNTIME, interpreter.python, interpreter.version)
+            fetching.fetch(runtime_component(), interpreter.python, interpreter.version)
 
 
 def fetch_needed(machine: Machine, named: list[str]) -> None:

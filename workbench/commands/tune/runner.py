@@ -23,7 +23,6 @@ from workbench.measure.runner import RecipeRunner
 from workbench.measure.verify import VerifiedSession, verify
 from workbench.results.records import Agreement
 from workbench.worker import api
-from workbench.worker.engines import engine_folder
 from workbench.worker.protocol import Outputs, Reading
 
 # The length of a turn, for objectives that need more calls than a median does.
@@ -89,7 +88,7 @@ class Engines:
 
     def _folder(self, target: Target, model: Path) -> Path | None:
         plan = target.session_plan(self.experiment.workload.record.dims, self.experiment.engines)
-        return engine_folder(plan, model, {})
+        return plan.engine_folder(model, {})
 
 
 def timed_sets(experiment: Experiment, goal: Goal) -> Sequence[InputSet]:

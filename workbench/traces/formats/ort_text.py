@@ -13,7 +13,7 @@ from workbench.files import text_encoding
 from workbench.results.text import size
 from workbench.traces.formats import source
 from workbench.traces.formats.source import byte_range, not_a_trace, text_blocks
-from workbench.worker.trace_text import with_escaped_names
+from workbench.worker.profiles import with_escaped_names
 
 # Text is held until its event ends, so without a limit a wrong file could fill the memory.
 MAX_EVENT_BYTES = 16 * 10**6

@@ -28,9 +28,9 @@ from ..protocol import (
 )
 from ..runners import LocalRunner, OfSession
 from ..sessions import LoadedProvider, assigned_nodes, profiled_placement
-from . import link
 from .bound import BoundRun
 from .description import Loop, PipelineFile
+from .link import bound_run_ms, transfer_ms
 from .memcpy import MemcpyWatch
 from .memory import DeviceMemory, StagedMemory
 from .models import Model
@@ -150,7 +150,7 @@ class OpenPipeline:
         }
 
     def transfer_ms(self, memory: str, direction: str, sizes: list[int]) -> list[float]:
-        return [link.transfer_ms(self.memories[memory], direction, size) for size in sizes]
+        return [transfer_ms(self.memories[memory], direction, size) for size in sizes]
 
     def operator_ms(self, model: File, shapes: list[list[list[int]]]) -> list[float] | None:
         """One run at each pair of shapes, unoptimized; None if another provider has a node."""
@@ -158,7 +158,7 @@ class OpenPipeline:
         if set(assigned_nodes(session) or ()) - {self.provider.plan.provider}:
             return None
         memory = self.memories.get("pageable")
-        return [link.bound_run_ms(session, memory, *pair) for pair in shapes]
+        return [bound_run_ms(session, memory, *pair) for pair in shapes]
 
 
 class OfPipeline(LocalRunner):

@@ -8,8 +8,9 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
+from ..profiles import end_profile
 from ..protocol import WatchedCopies
-from ..sessions import LoadedProvider, end_profile
+from ..sessions import LoadedProvider
 from .models import Model
 from .transfer_log import byte_size
 

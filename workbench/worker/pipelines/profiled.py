@@ -6,8 +6,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from ..profiles import end_profile
 from ..protocol import Feeds, File, Outputs
-from ..sessions import end_profile
 from .bench import OfPipeline, OpenPipeline
 
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from .plain import PlainRun
+
+class Strategy(Protocol):
+    """What a tensor needs from the strategy that made it."""
+
+    def to_host(self, tensor: Tensor, cause: str) -> Any:
+        """Return the tensor's values on the host. `cause` is for the transfer log."""
 
 
 class Tensor(np.lib.mixins.NDArrayOperatorsMixin):
@@ -17,7 +21,7 @@ class Tensor(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __init__(
         self,
-        runner: PlainRun,
+        runner: Strategy,
         label: str,
         host: Any = None,
         device: Any = None,
