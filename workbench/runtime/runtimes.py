@@ -230,9 +230,10 @@ def find_runtime(python: PathLike | None = None) -> Runtime:
     """The interpreter's own ONNX Runtime or, where it has none, the fetched one."""
     interpreter = inspect_interpreter(python)
     if not interpreter.has_runtime:
+        command = runtime_component().command
         raise WorkbenchError(
             f"{interpreter.python} has no ONNX Runtime.",
-            f"Run `pip install onnxruntime` (or onnxruntime-gpu) there, or `{runtime_component().command}`.",
+            f"Run `pip install onnxruntime` (or onnxruntime-gpu) there, or `{command}`.",
         )
     own = "onnxruntime" in interpreter.modules
     paths = [] if own else [str(runtime_component().folder(interpreter.version))]
