@@ -22,7 +22,10 @@ from workbench.worker import api, messages
 from workbench.worker.processes import describe_exit, kill_group, memory_kills, own_group
 from workbench.worker.protocol import REPLY_MARK, Code
 
-MAX_LOG_BYTES = 16_000
+MAX_LOG_BYTES = 16_000  # A failed candidate's log is saved with the result, and shown.
+_EXIT_SECONDS = 5  # for a child that has closed its pipe to end by itself, and so give its status
+_MOST_CHARACTERS_READ = 4000  # of a message, which bounds the time that the patterns take
+_MOST_CHARACTERS_SHOWN = 400  # of a reason, which has to fit in a table or a sentence
 _POLL_SECONDS = 0.2  # On Windows an endless wait cannot be interrupted.
 
 P = ParamSpec("P")
@@ -40,22 +43,26 @@ _STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
 
 
 def tidy(message: str) -> str:
-    """ONNX Runtime's message on one line, without its status code and C++ locations."""
-    line = " ".join(shortened(message, 4000).split())
-    return shortened(_SOURCE_LOCATION.sub("", _STATUS.sub("", line)), 400).rstrip(". ")
+    """Return ONNX Runtime's message on one line, without its status code and C++ locations."""
+    line = " ".join(shortened(message, _MOST_CHARACTERS_READ).split())
+    line = _STATUS.sub("", line)
+    line = _SOURCE_LOCATION.sub("", line)
+    return shortened(line, _MOST_CHARACTERS_SHOWN).rstrip(". ")
 
 
 class WorkerError(WorkbenchError):
     """A call failed in the child. `log` is what the child wrote until then."""
 
     def __init__(self, code: Code, cause: str, log: str, remedy: str | None = None) -> None:
-        remedy = remedy or _REMEDIES.get(code, "Try other options or another provider.")
+        if not remedy:
+            remedy = _REMEDIES.get(code, "Try other options or another provider.")
         super().__init__(cause, remedy, code=code, reason=tidy(cause))
-        self.log, self.is_fatal = log, code in ("crash", "timeout")
+        self.log = log
+        self.is_fatal = code in ("crash", "timeout")
         self.lacks_memory = False  # If so, its own remedy outranks any other.
 
     def raise_if_for_memory(self, python: str) -> None:
-        """For a caller that would otherwise blame that interpreter or its packages."""
+        """Raise if memory was lacking, before the caller blames the interpreter or a package."""
         if self.lacks_memory:
             cause = f"A worker could not start in {python}: {self.reason}."
             raise WorkbenchError(cause, self.remedy) from None
@@ -65,7 +72,8 @@ class _Handle:
     """An object that the child holds, or a method of one."""
 
     def __init__(self, worker: "Worker", *path: str | int) -> None:
-        self._worker, self._path = worker, path
+        self._worker = worker
+        self._path = path
 
     def __getattr__(self, name: str) -> "_Handle":
         return _Handle(self._worker, *self._path, name)
@@ -74,12 +82,19 @@ class _Handle:
         return self._worker.request(self._path, [arguments, keywords])
 
 
+def _held_number(handle: _Handle) -> Any:
+    """Return the number under which the child holds the handle's object."""
+    return vars(handle)["_path"][0]
+
+
 class Worker:
     """A child process with a scratch folder of its own. Closing it leaves nothing behind."""
 
     def __init__(self, python: str, timeout: float) -> None:
-        self.timeout, self._stack = timeout, contextlib.ExitStack()
+        self.timeout = timeout
+        # Its owner may set this, to raise an error that says more.
         self.explain: Callable[[WorkerError], Exception] = lambda error: error
+        self._stack = contextlib.ExitStack()
         self.folder = self._stack.enter_context(scratch_folder())
         self._replies: queue.Queue[bytes | None] = queue.Queue()
         self._memory_kills = memory_kills()
@@ -118,19 +133,23 @@ class Worker:
 
     @property
     def pid(self) -> int:
+        """The child's process id."""
         return self._process.pid
 
     @property
     def is_alive(self) -> bool:
+        """Whether the child is still running."""
         return self._process.poll() is None
 
     def resident_bytes(self) -> int:
+        """Return the host memory that the child has resident now, or 0 if it is gone."""
         import psutil
 
         with contextlib.suppress(psutil.Error):
+            child = psutil.Process(self.pid)
             # On Windows a virtual environment's python.exe only starts the real one.
-            family = [process := psutil.Process(self.pid), *process.children()]
-            return max(each.memory_info().rss for each in family)
+            family = [child, *child.children()]
+            return max(process.memory_info().rss for process in family)
         return 0
 
     @property
@@ -145,8 +164,12 @@ class Worker:
         return plain(content.decode(errors="replace")).strip()
 
     def request(self, path: tuple[str | int, ...], arguments: object) -> Any:
+        """Call what the path names in the child, and return its value.
+
+        The path starts with a module of the worker, or with the number of an object that it holds.
+        """
         file = str(self.folder / "message.npz")
-        request = messages.pack(arguments, file, lambda handle: vars(handle)["_path"][0])
+        request = messages.pack(arguments, file, _held_number)
         request.update(path=path, file=file, timeout=self.timeout)
         assert self._process.stdin is not None
         with contextlib.suppress(OSError):  # A dead child shows in the reply.
@@ -158,23 +181,28 @@ class Worker:
         if reply["code"] == "no-space":
             cause = f"There is no space left for temporary files in {self.folder.parent}."
             raise WorkbenchError(cause, "Free some space, or set TMPDIR to another folder.")
+        raise self.explain(self._error_in(reply)) from None
+
+    def _error_in(self, reply: dict[str, Any]) -> WorkerError:
         cause = plain(reply["error"])
-        for_memory = reply.get("for_memory") or memory_shortage.after_error(cause)
-        error = WorkerError(reply["code"], cause, self.log, reply.get("remedy") or for_memory)
-        error.lacks_memory = bool(for_memory)
-        raise self.explain(error) from None
+        memory_remedy = reply.get("for_memory") or memory_shortage.after_error(cause)
+        error = WorkerError(reply["code"], cause, self.log, reply.get("remedy") or memory_remedy)
+        error.lacks_memory = bool(memory_remedy)
+        return error
 
     def call(self, function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
-        """One from `api`, or one of ours whose file the child can run, such as a converter."""
+        """Call a function in the child: one from `api`, or one whose file the child can run."""
         if isinstance(function, api.Name):
             return cast(T, self.request(vars(function)["_path"], [arguments, keywords]))
-        where = inspect.getfile(function), function.__name__
-        return cast(T, self.call(api.user_code.call_in_file, *where, arguments, keywords))
+        file = inspect.getfile(function)
+        value = self.call(api.user_code.call_in_file, file, function.__name__, arguments, keywords)
+        return cast(T, value)
 
     @contextlib.contextmanager
     def waiting(self, factor: float) -> Iterator[None]:
         """Give the calls inside that many times the timeout."""
-        usual, self.timeout = self.timeout, self.timeout * factor
+        usual = self.timeout
+        self.timeout = usual * factor
         try:
             yield
         finally:
@@ -192,7 +220,7 @@ class Worker:
             if reply is not None:
                 return dict(json.loads(reply))
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(5)
+                self._process.wait(_EXIT_SECONDS)
             return self._crash()
         kill_group(self._process)
         return {"code": "timeout", "error": f"it did not respond within {timeout:g} s"}
@@ -206,6 +234,7 @@ class Worker:
         return {"code": "crash", "error": cause, "for_memory": remedy}
 
     def close(self) -> None:
+        """End the child and all that it started, and remove its folder."""
         if self.folder.exists():
             kill_group(self._process)
             assert self._process.stdin is not None

@@ -10,16 +10,22 @@ from workbench.eps.download import Component
 from workbench.progress import announce
 from workbench.results.text import shortened, size
 
+_MOST_CHARACTERS = 300  # of rattler's complaint, which becomes part of one sentence
+
 
 def install_vulkan_driver(
     component: Component, folder: Path, scratch: Path, manifest_name: str
 ) -> None:
+    """Install the driver in `folder`, with a manifest of that name whose path is relative."""
     try:
         _run(component, folder, scratch)
     except Exception as error:  # rattler's errors share no base class
-        raise component.failure(shortened(" ".join(str(error).split()), 300)) from None
-    manifest = json.loads(next(folder.glob("share/vulkan/icd.d/lvp_icd*.json")).read_text())
-    manifest["ICD"]["library_path"] = f"./lib/{Path(manifest['ICD']['library_path']).name}"
+        complaint = " ".join(str(error).split())
+        raise component.failure(shortened(complaint, _MOST_CHARACTERS)) from None
+    installed_manifest = next(folder.glob("share/vulkan/icd.d/lvp_icd*.json"))
+    manifest = json.loads(installed_manifest.read_text())
+    library = Path(manifest["ICD"]["library_path"])
+    manifest["ICD"]["library_path"] = f"./lib/{library.name}"
     (folder / manifest_name).write_text(json.dumps(manifest))
 
 

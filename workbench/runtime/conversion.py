@@ -11,6 +11,7 @@ from workbench.worker import api
 
 P = ParamSpec("P")
 T = TypeVar("T")
+# A child that grew beyond this is ended: its memory is worth more than its imports.
 _MOST_BYTES_KEPT = 10**9
 
 
@@ -19,7 +20,11 @@ class ConversionError(WorkbenchError):
 
 
 class ConversionProcess(contextlib.ExitStack):
-    """One child serves many conversions, since their imports take longer than most of them."""
+    """Calls converters in a child, which starts when it is first needed.
+
+    One child serves many conversions, since their imports take longer than most of them. It is a
+    `Worker`, and no process pool, for its timeout, its log and the ONNX Runtime that it loads.
+    """
 
     def __init__(self, seconds: float = 3600) -> None:
         super().__init__()
@@ -32,7 +37,8 @@ class ConversionProcess(contextlib.ExitStack):
                 # This interpreter, since the converters need the onnx package.
                 self._child = self.enter_context(find_runtime().worker(self._seconds))
             result = self._child.call(function, *arguments, **keywords)
-            if (self._child.call(api.processes.peak_memory) or 0) > _MOST_BYTES_KEPT:
+            peak_bytes = self._child.call(api.processes.peak_memory)
+            if peak_bytes and peak_bytes > _MOST_BYTES_KEPT:
                 self.close()
             return result
         except BaseException as error:

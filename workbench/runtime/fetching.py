@@ -57,7 +57,10 @@ def fetch(
     version: str | None = None,
     force: bool = False,
 ) -> Path:
-    """`python` and `version` name the interpreter that a per-Python component must suit."""
+    """Fetch a component unless the cache has it, and return its folder.
+
+    `python` and `version` name the interpreter that a per-Python component must suit.
+    """
     component.check_usable(force)
     target = component.folder(version)
     if target.is_dir():
@@ -81,6 +84,7 @@ def fetch(
 
 
 def _for_driver(component: Component, python: str) -> Component:
+    """Return the component with the packages that this machine's NVIDIA driver can run."""
     if component.packages_for_cuda_12:
         with Worker(python, _DRIVER_SECONDS) as child, contextlib.suppress(WorkerError):
             driver = child.call(api.nvidia.describe_driver)
@@ -97,10 +101,13 @@ def _download(component: Component, folder: Path, scratch: Path, python: str) ->
     else:
         from workbench.runtime.wheels import install_wheels
 
-        install_wheels(component, folder, scratch, python if component.kind == "build" else None)
+        # Only a build holds an extension module, which must suit one Python.
+        for_python = python if component.kind == "build" else None
+        install_wheels(component, folder, scratch, for_python)
 
 
 def remove(component: Component, version: str | None = None) -> None:
+    """Remove a component from the cache. `version` is that of the Python that it suits."""
     target = component.folder(version)
     if not target.is_dir():
         announce(f"{component.name} is not in the cache.")

@@ -18,7 +18,7 @@ from workbench.worker.processes import children_cpu_seconds, family, kill_all
 
 Words = str | Sequence[str | os.PathLike[str]]
 TUNED_FILE = "tuned.py"
-_GRACE_SECONDS = 5
+_GRACE_SECONDS = 5  # for a program to clean up; longer would keep the user waiting
 _STARTUP = Path(__file__).parents[1] / "recorder" / "startup"
 _DEAF_FLAGS = "EIS"  # With these, Python does not load a sitecustomize from PYTHONPATH.
 _FLAGS_WITH_VALUE = "XW"
@@ -26,6 +26,8 @@ _LONGEST_SHEBANG = 256  # Linux reads no more of a script's first line.
 
 
 class PythonCommand(NamedTuple):
+    """What a command line asks of a Python interpreter."""
+
     flags: str  # their letters
     target: str | None  # the script or the module
 
@@ -37,38 +39,44 @@ class Program(NamedTuple):
 
     @classmethod
     def read(cls, given: Words | None, usage: str) -> "Program":
+        """Return the program that a line or a list of words gives. `usage` is the remedy."""
         try:
-            split = shlex.split(given, posix=os.name != "nt") if isinstance(given, str) else given
+            words = _split(given)
         except ValueError as error:
             raise WorkbenchError(f"Cannot read the command: {error}.", usage) from None
-        words = [
-            str(each).strip('"') if isinstance(given, str) else str(each) for each in split or ()
-        ]
         if not words:
             raise WorkbenchError("No program is given.", usage)
-        if words[0].endswith(".py") and not shutil.which(words[0]):
+        if shutil.which(words[0]):
+            return cls(words)
+        if words[0].endswith(".py"):
             remedy = f"Put its interpreter first, as in `python {words[0]}`."
             raise WorkbenchError(f"{words[0]} cannot be run by itself.", remedy)
-        if not shutil.which(words[0]):
-            raise WorkbenchError(f"There is no program '{words[0]}'.", usage)
-        return cls(words)
+        raise WorkbenchError(f"There is no program '{words[0]}'.", usage)
 
     @property
     def name(self) -> str:
-        """Without its arguments, which may be private."""
+        """The name of its executable, script or module. Its arguments may be private."""
         if not _is_python(self.command[0]):
             return Path(self.command[0]).name
-        return Path(_read_python(self.command[1:]).target or "python").name
+        target = _read_python(self.command[1:]).target
+        return Path(target or "python").name
 
     @property
     def deaf_flag(self) -> str | None:
         """The flag with which its Python would not load our part, where the command shows one."""
-        words = self.command if _is_python(self.command[0]) else self._shebang()
+        for flag in self._python_flags():
+            if flag in _DEAF_FLAGS:
+                return f"-{flag}"
+        return None
+
+    def _python_flags(self) -> str:
+        words = self.command
+        if not _is_python(words[0]):
+            words = self._shebang()
         for place, word in enumerate(words):
             if _is_python(word):
-                flags = _read_python(words[place + 1 :]).flags
-                return next((f"-{flag}" for flag in flags if flag in _DEAF_FLAGS), None)
-        return None
+                return _read_python(words[place + 1 :]).flags
+        return ""
 
     def _shebang(self) -> list[str]:
         with contextlib.suppress(OSError), Path(self._executable()).open("rb") as file:
@@ -81,8 +89,10 @@ class Program(NamedTuple):
         return shutil.which(self.command[0]) or self.command[0]
 
     def start(self, environment: Mapping[str, str], **how: Any) -> "subprocess.Popen[bytes]":
-        for stream in filter(None, (sys.stdout, sys.stderr)):
-            stream.flush()
+        """Start the program. `how` are further arguments for `Popen`."""
+        for stream in (sys.stdout, sys.stderr):
+            if stream:
+                stream.flush()
         command = self.command
         if os.name == "nt":  # Windows would look beside the base Python before it looks in PATH.
             command = [self._executable(), *command[1:]]
@@ -93,46 +103,69 @@ class Program(NamedTuple):
             raise WorkbenchError(cause, "Check that it runs by itself.") from None
 
 
+def _split(given: Words | None) -> list[str]:
+    if not given:
+        return []
+    if isinstance(given, str):
+        # Outside its POSIX mode, shlex leaves the quotes on a word.
+        return [word.strip('"') for word in shlex.split(given, posix=os.name != "nt")]
+    return [str(word) for word in given]
+
+
 def _is_python(word: str) -> bool:
     return Path(word).name.lower().startswith(("python", "pypy"))
 
 
 def _read_python(words: list[str]) -> PythonCommand:
-    """`words` follow the interpreter. What follows the script is the program's own."""
+    """Read the words that follow the interpreter, up to the script. The rest is the program's."""
     flags = ""
     remaining = iter(words)
     for word in remaining:
         if not word.startswith("-"):
             return PythonCommand(flags, word)
-        if word == "-":
+        if word == "-":  # The program comes from standard input.
             break
-        letters = "" if word.startswith("--") else word[1:]
+        if word.startswith("--"):
+            continue
+        letters = word[1:]
         for place, letter in enumerate(letters):
-            if letter in f"cm{_FLAGS_WITH_VALUE}":
+            if letter == "c":
+                return PythonCommand(flags, None)
+            if letter == "m" or letter in _FLAGS_WITH_VALUE:
+                # The value is the rest of this word, or else the next word.
                 value = letters[place + 1 :] or next(remaining, None)
-                if letter in _FLAGS_WITH_VALUE:
-                    break
-                return PythonCommand(flags, value if letter == "m" else None)
+                if letter == "m":
+                    return PythonCommand(flags, value)
+                break
             flags += letter
     return PythonCommand(flags, None)
 
 
 def environment_with(**ours: str | Path) -> dict[str, str]:
-    """With WORKBENCH_WATCH or WORKBENCH_TUNED, each Python that gets this loads our part."""
-    variables = {**os.environ, **{name: str(value) for name, value in ours.items()}}
-    path = [str(_STARTUP), *filter(None, [variables.get("PYTHONPATH")])]
-    variables["PYTHONPATH"] = os.pathsep.join(path)
+    """Return this process's environment with these variables, and our start-up folder on its path.
+
+    With WORKBENCH_WATCH or WORKBENCH_TUNED, each Python that gets this loads our part.
+    """
+    variables = dict(os.environ)
+    for name, value in ours.items():
+        variables[name] = str(value)
+    python_path = [str(_STARTUP)]
+    if variables.get("PYTHONPATH"):
+        python_path.append(variables["PYTHONPATH"])
+    variables["PYTHONPATH"] = os.pathsep.join(python_path)
     return variables
 
 
 def cpu_seconds(process: "subprocess.Popen[bytes] | None" = None) -> float:
-    """Of the children that have ended and, if it is still running, of that one with its own."""
+    """Return the CPU time of the children that have ended, and of that one's family if it runs."""
     import psutil
 
     total = children_cpu_seconds(process)
-    for each in family(process) if process and process.returncode is None else ():
-        with contextlib.suppress(psutil.Error):
-            total += sum(each.cpu_times()[:4])
+    if process and process.returncode is None:
+        for member in family(process):
+            with contextlib.suppress(psutil.Error):
+                times = member.cpu_times()
+                total += times.user + times.system + times.children_user + times.children_system
     return total
 
 

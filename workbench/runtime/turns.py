@@ -10,24 +10,36 @@ from contextlib import contextmanager
 from workbench.progress import announce
 
 _CELL = "a cell"
+_ASK_AGAIN_SECONDS = 0.1  # so that a panel which is cancelled stops waiting at once
+# Who is measuring is a fact about the whole kernel, so all threads share these.
 _changed = threading.Condition()
 _measuring: list[str] = []
 
 
+def _rivals(name: str) -> list[str]:
+    """Return those who are measuring, and whom this one has to wait for."""
+    if name == _CELL:  # A command may call another, so cells do not wait for cells.
+        return [other for other in _measuring if other != _CELL]
+    return list(_measuring)
+
+
+def _take_turn(name: str, may_wait: Callable[[str], bool]) -> bool:
+    with _changed:
+        while rivals := _rivals(name):
+            if not may_wait(rivals[0]):
+                return False
+            _changed.wait(_ASK_AGAIN_SECONDS)
+        _measuring.append(name)
+        return True
+
+
 @contextmanager
 def _turn(name: str, may_wait: Callable[[str], bool]) -> Iterator[bool]:
-    with _changed:
-        # A command may call another, so cells do not wait for cells.
-        while (others := [each for each in _measuring if not each == name == _CELL]) and may_wait(
-            others[0]
-        ):
-            _changed.wait(0.1)
-        if not others:
-            _measuring.append(name)
+    has_turn = _take_turn(name, may_wait)
     try:
-        yield not others
+        yield has_turn
     finally:
-        if not others:
+        if has_turn:
             with _changed:
                 _measuring.remove(name)
                 _changed.notify_all()
@@ -35,19 +47,20 @@ def _turn(name: str, may_wait: Callable[[str], bool]) -> Iterator[bool]:
 
 @contextmanager
 def panel_turn(question: str, may_wait: Callable[[str], bool]) -> Iterator[bool]:
-    """False if `may_wait`, which is told who is measuring, gave up."""
+    """Wait for a panel's turn. Yield False if `may_wait`, told who is measuring, gave up."""
     with _turn(f"the {question} panel", may_wait) as has_turn:
         yield has_turn
 
 
 @contextmanager
 def cell_turn() -> Iterator[None]:
-    """Waits for any panel that is measuring."""
-    told: list[str] = []
+    """Wait for any panel that is measuring, and keep panels waiting meanwhile."""
+    has_told = False
 
     def tell(other: str) -> bool:
-        if not told:
-            told.append(other)
+        nonlocal has_told
+        if not has_told:
+            has_told = True
             announce(f"Waiting for {other} to finish measuring. Interrupt Kernel stops both.")
         return True
 

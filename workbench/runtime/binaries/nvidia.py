@@ -15,6 +15,7 @@ _PIP_NAMES = {
 }
 # The first driver of each major version of CUDA.
 LEAST_DRIVER = {11: 450, 12: 525, 13: 580}
+# Patterns of GPU names, and their compute capability. The first that matches counts.
 _CAPABILITIES = (
     (r"gb10|dgx ?spark", 121),
     (r"rtx ?50\d0|rtx ?pro", 120),
@@ -39,24 +40,31 @@ _GRACE = r"\bg[hb][23]00"  # One module holds the GPU and an Arm processor.
 
 
 def split_library(name: str) -> tuple[str, int | None]:
-    """libcudnn.so.9 and cudnn64_9.dll are both ("cudnn", 9)."""
-    found = re.fullmatch(
-        r"lib(.+?)\.so(?:\.(\d+).*)?|(.+?)(?:(?:64)?_(\d+)(?:_0)?)?\.dll", name, re.I
-    )
-    if not found:
+    """Return a library's stem and major version.
+
+    libcudnn.so.9 and cudnn64_9.dll are both ("cudnn", 9).
+    """
+    on_linux = re.fullmatch(r"lib(.+?)\.so(?:\.(\d+).*)?", name, re.IGNORECASE)
+    on_windows = re.fullmatch(r"(.+?)(?:(?:64)?_(\d+)(?:_0)?)?\.dll", name, re.IGNORECASE)
+    match = on_linux or on_windows
+    if not match:
         return name, None
-    version = found[2] or found[4]
-    if found[4] and len(version) == 3:  # cudart64_110.dll, nvrtc64_130_0.dll
+    stem, version = match.groups()
+    if not version:
+        return stem, None
+    if not on_linux and len(version) == 3:  # cudart64_110.dll, nvrtc64_130_0.dll
         version = version[:2]
-    return found[1] or found[3], int(version) if version else None
+    return stem, int(version)
 
 
 def is_driver(library: str) -> bool:
-    return bool(re.fullmatch("(nv)?cuda|nvidia-ml|nvml", split_library(library)[0], re.I))
+    """Return whether the library comes with NVIDIA's driver, and so from no package."""
+    stem, _ = split_library(library)
+    return stem.lower() in ("cuda", "nvcuda", "nvidia-ml", "nvml")
 
 
 def pip_package(library: str, cuda_major: int) -> str | None:
-    """The requirement that brings a library for that version of CUDA."""
+    """Return the requirement that brings a library for that version of CUDA, if any does."""
     stem, version = split_library(library)
     if stem == "cudnn":
         return f"nvidia-cudnn-cu{cuda_major}=={version or 9}.*"
@@ -66,17 +74,21 @@ def pip_package(library: str, cuda_major: int) -> str | None:
         return None
     if cuda_major < 13:
         return f"nvidia-{_PIP_NAMES[stem]}-cu{cuda_major}"
-    own = {"cufft": cuda_major - 1, "curand": 10}.get(stem, cuda_major)
-    return f"nvidia-{_PIP_NAMES[stem]}=={own}.*"
+    # From CUDA 13 on the name has no suffix, so the package's own version has to choose.
+    package_major = {"cufft": cuda_major - 1, "curand": 10}.get(stem, cuda_major)
+    return f"nvidia-{_PIP_NAMES[stem]}=={package_major}.*"
 
 
 def capability(gpu: str) -> int:
-    """86 from "8.6", "86", "sm_86" or "RTX 3090"."""
+    """Return a GPU's compute capability: 86 from "8.6", "86", "sm_86" or "RTX 3090"."""
     text = gpu.strip().lower()
-    if found := re.fullmatch(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d)[af]?", text):
-        return int(found[1]) * 10 + int(found[2])
+    as_number = re.fullmatch(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d)[af]?", text)
+    if as_number:
+        major, minor = as_number.groups()
+        return int(major) * 10 + int(minor)
+    words = re.sub(r"[-_]", " ", text)
     for pattern, number in _CAPABILITIES:
-        if re.search(pattern, re.sub(r"[-_]", " ", text)):
+        if re.search(pattern, words):
             return number
     raise WorkbenchError(
         f"The GPU '{gpu}' is not known.",
@@ -86,5 +98,5 @@ def capability(gpu: str) -> int:
 
 
 def comes_with_arm(gpu: str) -> bool:
-    """Whether that GPU exists only beside an Arm processor, where no x86 library loads."""
+    """Return whether that GPU exists only beside an Arm processor, where no x86 library loads."""
     return capability(gpu) in _ONLY_WITH_ARM or bool(re.search(_GRACE, gpu.lower()))

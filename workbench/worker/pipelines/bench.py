@@ -38,8 +38,13 @@ from .plain import Description, PlainRun
 from .resident import CapturedRun, ResidentRun
 from .transfer_log import TransferLog
 
+_UNCOUNTED_CALLS = 2**20  # So many are expected that the first log keeps almost no progress.
+_PASSES_IN_PACE = 1000  # The token times of only the latest are kept, to bound the memory.
+
 
 class OpenPipeline:
+    """A pipeline with its sessions and device memory, which all strategies share."""
+
     def __init__(
         self,
         provider: LoadedProvider,
@@ -50,16 +55,14 @@ class OpenPipeline:
     ) -> None:
         """`description` is its file, its parameters and its feed; `opened` saves a session."""
         file, parameters, feed = description
-        self.provider, self._device_id = provider, int(provider.options.get("device_id", 0))
-        self.description: Description = (
-            PipelineFile(file, parameters) if file else Loop(feed, **parameters)
-        )
-        sessions, self.models = {opened.model: opened.session} if opened else {}, {}
-        for name, path in ((name, str(path)) for name, path in models.items()):
-            if path not in sessions:
-                sessions[path] = provider.session(path)
-            prefix = f"{name}." if len(models) > 1 else ""
-            self.models[name] = Model(name, path, sessions[path], prefix, bool(memory_kind))
+        self.provider = provider
+        self._device_id = int(provider.options.get("device_id", 0))
+        self.description: Description
+        if file:
+            self.description = PipelineFile(file, parameters)
+        else:
+            self.description = Loop(feed, **parameters)
+        self.models = _open_models(provider, models, opened, has_memory=bool(memory_kind))
         self._session = next(iter(self.models.values())).session
         self.memories: dict[str, DeviceMemory] = {}
         if memory_kind:
@@ -67,30 +70,41 @@ class OpenPipeline:
             allocator = self._session if provider.plan.session_allocates else None
             self.memories["pageable"] = DeviceMemory(allocator, memory_kind, self._device_id)
         self.last_calls: dict[str, Any] = {}
-        self.calls = 2**20  # until a pass has counted them
+        self.calls = _UNCOUNTED_CALLS  # of models, in one pass
 
     def places_known(self) -> bool:
-        """Whether ONNX Runtime could say where each tensor lives."""
+        """Return whether ONNX Runtime could say where each tensor lives."""
         return all(model.places_known for model in self.models.values())
 
     def strategy(self, name: str, options: dict[str, str], models: list[str]) -> PlainRun:
-        """Plain runs come first, as they give buffers their sizes. `models` get the `options`."""
-        if name in ("run", "bound"):
-            return BoundRun(self.models) if name == "bound" else PlainRun(self.models)
-        memory, sessions = self.memories["pageable"], {}
+        """Return the strategy of that name. `models` get the `options`.
+
+        Plain runs must come first, as they give the buffers of the others their sizes.
+        """
+        if name == "run":
+            return PlainRun(self.models)
+        if name == "bound":
+            return BoundRun(self.models)
+        pageable = self.memories["pageable"]
         if name == "captured":
-            return CapturedRun(self.models, memory, self._sessions_with(options, models))
+            return CapturedRun(self.models, pageable, self._sessions_with(options, models))
         if name == "pinned":
-            memory = self.memories["pinned"] = self._staged(self._session, None)
-        elif name == "stream":
-            device = self._device()
-            try:
-                stream = device.create_sync_stream()
-            except Exception as error:
-                raise UnavailableError("the device has no streams") from error
-            handle = {key: text.format(stream.get_handle()) for key, text in options.items()}
-            sessions = self._sessions_with(handle, list(self.models))
-            memory = self._staged(next(iter(sessions.values())), stream)
+            self.memories["pinned"] = self._staged(self._session, stream=None)
+            return ResidentRun(self.models, self.memories["pinned"])
+        if name == "stream":
+            return self._on_stream(options)
+        return ResidentRun(self.models, pageable)
+
+    def _on_stream(self, templates: dict[str, str]) -> ResidentRun:
+        """`templates` are the options that give a session the stream's handle."""
+        device = self._device()
+        try:
+            stream = device.create_sync_stream()
+        except Exception as error:
+            raise UnavailableError("the device has no streams") from error
+        options = {key: text.format(stream.get_handle()) for key, text in templates.items()}
+        sessions = self._sessions_with(options, list(self.models))
+        memory = self._staged(next(iter(sessions.values())), stream)
         return ResidentRun(self.models, memory, sessions)
 
     def _device(self) -> Any:
@@ -100,26 +114,31 @@ class OpenPipeline:
         pinned = self._device().memory_info(ort.OrtDeviceMemoryType.HOST_ACCESSIBLE)
         if pinned is None:
             raise UnavailableError("the device offers no pinned memory")
-        if (
-            "memory_info"
-            not in inspect.signature(ort.OrtValue.ortvalue_from_shape_and_type).parameters
-        ):
+        allocate = ort.OrtValue.ortvalue_from_shape_and_type
+        if "memory_info" not in inspect.signature(allocate).parameters:
             raise UnavailableError(
                 f"ONNX Runtime {ort.__version__} cannot allocate pinned memory from Python"
             )
         return StagedMemory(self.memories["pageable"], session, pinned, stream)
 
     def _sessions_with(self, options: dict[str, str], models: list[str]) -> dict[str, Any]:
-        entries = {key: value for key, value in options.items() if "." in key}
-        own = {key: value for key, value in options.items() if key not in entries}
-        plan = self.provider.plan
-        provider = LoadedProvider(dataclasses.replace(plan, options={**plan.options, **own}))
-        return {name: provider.session(self.models[name].path, entries) for name in models}
+        """Make new sessions. An option with a dot is a config entry, any other the provider's."""
+        config_entries = {}
+        provider_options = dict(self.provider.plan.options)
+        for key, value in options.items():
+            if "." in key:
+                config_entries[key] = value
+            else:
+                provider_options[key] = value
+        provider = LoadedProvider(dataclasses.replace(self.provider.plan, options=provider_options))
+        return {name: provider.session(self.models[name].path, config_entries) for name in models}
 
     def shape_ranges(self) -> dict[str, dict[str, list[list[int]]]]:
+        """Return the least and the greatest shape of each tensor of each model."""
         return {name: model.ranges for name, model in self.models.items()}
 
     def save_last_calls(self, calls: File) -> None:
+        """Write the feeds and outputs of each model's last logged call to a file."""
         arrays.save(calls, self.last_calls)
 
     def replay(self, calls: File) -> dict[str, Outputs]:
@@ -127,59 +146,83 @@ class OpenPipeline:
         results = {}
         for name, call in arrays.load(calls).items():
             model = self.models[name]
-            results[name] = dict(
-                zip(model.outputs, model.session.run(model.outputs, call["feeds"]))
-            )
+            values = model.session.run(model.outputs, call["feeds"])
+            results[name] = dict(zip(model.outputs, values))
         return results
 
     def survey(self) -> dict[str, ModelSurvey]:
-        """For each model that ran: where its nodes are, and what would keep it from capture."""
-        return {
-            name: {
-                "placement": assigned_nodes(model.session)
-                or profiled_placement(self.provider, model.path, call["feeds"]),
-                "varying": [port for port, layout in model.layouts.items() if layout is None],
-                "on_host": [
-                    port
-                    for port in model.layouts
-                    if port not in model.device_inputs | model.device_outputs
-                ],
-            }
-            for name, call in self.last_calls.items()
-            for model in [self.models[name]]
-        }
+        """Return for each model that ran where its nodes are, and what keeps it from capture."""
+        surveys = {}
+        for name, call in self.last_calls.items():
+            model = self.models[name]
+            placement = assigned_nodes(model.session)
+            if not placement:
+                placement = profiled_placement(self.provider, model.path, call["feeds"])
+            on_device = model.device_inputs | model.device_outputs
+            surveys[name] = ModelSurvey(
+                placement=placement,
+                varying=[port for port, layout in model.layouts.items() if layout is None],
+                on_host=[port for port in model.layouts if port not in on_device],
+            )
+        return surveys
 
     def transfer_ms(self, memory: str, direction: str, sizes: list[int]) -> list[float]:
+        """Return the time of one transfer of each size, through that kind of memory."""
         return [transfer_ms(self.memories[memory], direction, size) for size in sizes]
 
     def operator_ms(self, model: File, shapes: list[list[list[int]]]) -> list[float] | None:
-        """One run at each pair of shapes, unoptimized; None if another provider has a node."""
+        """Time one unoptimized run at each pair of shapes. None if another provider has a node."""
         session = self.provider.session(model, {"graph_optimization_level": "ORT_DISABLE_ALL"})
-        if set(assigned_nodes(session) or ()) - {self.provider.plan.provider}:
+        placement = assigned_nodes(session) or {}
+        if any(provider != self.provider.plan.provider for provider in placement):
             return None
         memory = self.memories.get("pageable")
         return [bound_run_ms(session, memory, *pair) for pair in shapes]
 
 
+def _open_models(
+    provider: LoadedProvider, files: dict[str, Path], opened: OfSession | None, has_memory: bool
+) -> dict[str, Model]:
+    """Models that have the same file share one session."""
+    sessions = {}
+    if opened:
+        sessions[opened.model] = opened.session
+    models = {}
+    for name, file in files.items():
+        path = str(file)
+        if path not in sessions:
+            sessions[path] = provider.session(path)
+        prefix = f"{name}." if len(files) > 1 else ""
+        models[name] = Model(name, path, sessions[path], prefix, has_memory)
+    return models
+
+
 class OfPipeline(LocalRunner):
-    """Whole passes under one strategy. `infer` logs its transfers, and `time` does not."""
+    """Runs whole passes under one strategy. `infer` logs its transfers, and `time` does not."""
 
     def __init__(
         self, pipeline: OpenPipeline, name: str, options: dict[str, str], models: list[str]
     ) -> None:
-        self._pipeline, self._run = pipeline, pipeline.strategy(name, options, models)
+        self._pipeline = pipeline
+        self._run = pipeline.strategy(name, options, models)
         self._watches: dict[str, MemcpyWatch] = {}
-        self._passes, self._cpu_seconds, self._tokens = 0, 0.0, 0
-        self._first_token_ms, self._token_rates = (deque[float](maxlen=1000) for _ in range(2))
+        self._passes = 0
+        self._cpu_seconds = 0.0
+        self._tokens = 0
+        self._first_token_ms: deque[float] = deque(maxlen=_PASSES_IN_PACE)
+        self._token_rates: deque[float] = deque(maxlen=_PASSES_IN_PACE)
 
     def bound(self, feeds: Feeds) -> Callable[[], Any]:
+        """Return a call that is one pass on these inputs."""
         return functools.partial(self._pass, feeds)
 
     def named(self, values: Any) -> Outputs:
+        """Return the pipeline's results, which already have names."""
         return dict(values)
 
     def _pass(self, feeds: Feeds) -> Outputs:
-        start, times = time.perf_counter(), self._run.token_times
+        start = time.perf_counter()
+        times = self._run.token_times  # The pass fills this list.
         results = self._run(self._pipeline.description, feeds)
         if times and not self._run.log:
             self._tokens = len(times)
@@ -189,13 +232,16 @@ class OfPipeline(LocalRunner):
         return results
 
     def infer(self, inputs: File) -> tuple[Outputs, float]:
-        """The last inputs are the timed ones."""
-        self._log = self._run.log = TransferLog(self._pipeline.calls)
-        self._run.observer, self.feeds = self._observe, None
+        """Run one pass with a transfer log. The last inputs given here are the timed ones."""
+        self._log = TransferLog(self._pipeline.calls)
+        self._run.log = self._log
+        self._run.observer = self._observe
+        self.feeds = None
         try:
             return super().infer(inputs)
         finally:
-            self._run.log, self._pipeline.calls = None, self._log.call_count
+            self._run.log = None
+            self._pipeline.calls = self._log.call_count
 
     def _observe(self, model: Model, feeds: Feeds, results: Outputs) -> None:
         self._pipeline.last_calls[model.name] = {"feeds": feeds, "outputs": results}
@@ -203,17 +249,21 @@ class OfPipeline(LocalRunner):
             self._watches[model.name].see(feeds, results)
 
     def transfer_log(self) -> PassLog:
+        """Return the log of the last `infer`."""
         return self._log.as_plain()
 
     def memcpy_nodes(self, inputs: File) -> dict[str, WatchedCopies]:
-        """One more pass, for the copies inside each model."""
-        provider, models = self._pipeline.provider, self._pipeline.models
-        watches = self._watches = {n: MemcpyWatch(provider, each) for n, each in models.items()}
+        """Run one more pass, and return the copies inside each model."""
+        watches = {}
+        for name, model in self._pipeline.models.items():
+            watches[name] = MemcpyWatch(self._pipeline.provider, model)
+        self._watches = watches
         self.infer(inputs)
         self._watches = {}
-        return {name: each.result() for name, each in watches.items()}
+        return {name: watch.result() for name, watch in watches.items()}
 
     def time(self, seconds: float, most: int | None = None) -> list[float]:
+        """Return the milliseconds of each pass, and note the CPU time for `pace`."""
         before = time.process_time()
         samples = super().time(seconds, most)
         self._cpu_seconds += time.process_time() - before
@@ -221,9 +271,15 @@ class OfPipeline(LocalRunner):
         return samples
 
     def pace(self) -> Pace:
-        return Pace(
+        """Return the host's CPU time and the pace of tokens, over the passes that were timed."""
+        pace = Pace(
             host_cpu_ms=1000 * self._cpu_seconds / self._passes,
             tokens=self._tokens,
-            first_token_ms=statistics.median(self._first_token_ms) if self._tokens else None,
-            tokens_per_second=statistics.median(self._token_rates) if self._token_rates else None,
+            first_token_ms=None,
+            tokens_per_second=None,
         )
+        if self._tokens:
+            pace["first_token_ms"] = statistics.median(self._first_token_ms)
+        if self._token_rates:
+            pace["tokens_per_second"] = statistics.median(self._token_rates)
+        return pace

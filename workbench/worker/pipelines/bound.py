@@ -19,10 +19,9 @@ class BoundRun(PlainRun):
 
     def __init__(self, models: dict[str, Model], sessions: dict[str, Any] | None = None) -> None:
         super().__init__(models)
-        self.sessions = {
-            **{name: each.session for name, each in models.items()},
-            **(sessions or {}),
-        }
+        self.sessions = {name: model.session for name, model in models.items()}
+        if sessions:  # These have options of their own.
+            self.sessions.update(sessions)
         self.bindings = {name: session.io_binding() for name, session in self.sessions.items()}
         self.bound: dict[str, dict[str, Any]] = {name: {} for name in models}
         # Free buffers. A tensor returns its own when the pipeline drops it, so a loop ends up
@@ -31,16 +30,20 @@ class BoundRun(PlainRun):
         self.run_options: Any = None
 
     def finish(self) -> None:
+        """Let go of this pass's tensors."""
         for bound in self.bound.values():
             bound.clear()
 
     def to_host(self, tensor: Tensor, cause: str) -> Any:
+        """Return the tensor's values, which are already on the host."""
         if tensor.device is None:
             tensor.lease = None  # Host code may keep the array, so its buffer leaves the pool.
         return tensor.host
 
     def call(self, model: Model, feeds: dict[str, Any]) -> dict[str, Tensor]:
-        binding, bound = self.bindings[model.name], self.bound[model.name]
+        """Bind the inputs that changed and all outputs, and run the model once."""
+        binding = self.bindings[model.name]
+        bound = self.bound[model.name]
         if len(feeds) != len(bound):  # An optional input may have gone.
             binding.clear_binding_inputs()
             bound.clear()
@@ -57,9 +60,11 @@ class BoundRun(PlainRun):
         return outputs
 
     def bind_input(self, binding: Any, model: Model, name: str, value: Any) -> Any:
-        """Returns what must live while it is bound."""
+        """Bind an input from the host, and return what must live while it is bound."""
         if type(value) is Tensor:
-            array = value.host if value.host is not None else self.to_host(value, "graph input")
+            array = value.host
+            if array is None:
+                array = self.to_host(value, "graph input")
         else:
             array = model.as_feed(name, value)
         if name in model.device_inputs:
@@ -68,21 +73,27 @@ class BoundRun(PlainRun):
         return value
 
     def bind_output(self, binding: Any, model: Model, name: str) -> Tensor:
-        layout, label = model.layouts[name], model.labels[name]
+        """Bind an output on the host, and return the tensor that the run will fill."""
+        layout = model.layouts[name]
+        label = model.labels[name]
         if layout is None:
             binding.bind_output(name)  # Its shape varies, so ONNX Runtime allocates it.
             return Tensor(self, label)
         pool = self.pools["host", layout]
         buffer = pool.pop() if pool else _host_buffer(*layout)
-        binding.bind_ortvalue_output(name, buffer[1])
-        return Tensor(self, label, buffer[0], None, (pool, buffer))
+        array, value = buffer
+        binding.bind_ortvalue_output(name, value)
+        return Tensor(self, label, array, None, (pool, buffer))
 
     def take(self, tensor: Tensor, model: Model, name: str, value: Any) -> None:
         """Fill in an output that ONNX Runtime allocated."""
-        # Some versions return a view that dies with the value.
-        tensor.host = np.array(value.numpy()) if value_bytes(value) else _empty_like(value)
+        if value_bytes(value):
+            tensor.host = np.array(value.numpy())  # Some versions' view dies with the value.
+        else:
+            tensor.host = np.empty(value.shape(), numpy_type(value.data_type()))
 
     def after_call(self, model: Model, outputs: dict[str, Tensor]) -> None:
+        """Log the call, and the outputs that ONNX Runtime downloaded."""
         if self.log:
             self.log.model_ran(model.name, 0)
             for name, tensor in outputs.items():
@@ -93,7 +104,3 @@ class BoundRun(PlainRun):
 def _host_buffer(shape: tuple[int, ...], dtype: Any) -> tuple[Any, Any]:
     array = np.empty(shape, dtype)
     return array, ort.OrtValue.ortvalue_from_numpy(array)
-
-
-def _empty_like(value: Any) -> Any:
-    return np.empty(value.shape(), numpy_type(value.data_type()))

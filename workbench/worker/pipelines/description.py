@@ -20,13 +20,15 @@ _RESERVED = ("constant", "host", "token")
 
 
 class Loop:
-    """`feed` maps an output to the input that it becomes."""
+    """One model, called `steps` times. `feed` maps an output to the input that it becomes."""
 
     def __init__(self, feed: dict[str, str], steps: int) -> None:
-        self.feed, self.steps = feed, steps
+        self.feed = feed
+        self.steps = steps
 
     def __call__(self, run: Any, inputs: dict[str, Any]) -> Any:
-        model, outputs = getattr(run, LOOPED_MODEL), {}
+        model = getattr(run, LOOPED_MODEL)
+        outputs = {}
         for _ in range(self.steps):
             outputs = model(inputs)
             for source, target in self.feed.items():
@@ -35,8 +37,11 @@ class Loop:
 
 
 class PipelineFile:
+    """A user's file that defines `MODELS`, `inputs` and `pipeline`. Calling it runs one pass."""
+
     def __init__(self, file: File, parameters: dict[str, int]) -> None:
-        self.file, self.parameters = str(file), parameters
+        self.file = str(file)
+        self.parameters = parameters
         sys.dont_write_bytecode = True  # Its folder is the user's.
         sys.path.append(str(Path(file).parent))
         with self._explaining_failures():
@@ -44,18 +49,21 @@ class PipelineFile:
         for name in ("inputs", "pipeline"):
             if not callable(names.get(name)):
                 raise UserCodeError(f"it defines no function `{name}`", _SHAPE_OF_FILE)
-        self._inputs, self._pipeline = names["inputs"], names["pipeline"]
+        self._inputs = names["inputs"]
+        self._pipeline = names["pipeline"]
         self.models = _checked_models(names.get("MODELS"))
-        self._own_parameters = self._parameters_of(self._pipeline)
+        self._pipeline_parameters = self._parameters_of(self._pipeline)
 
     def describe(self) -> tuple[dict[str, str], dict[str, int]]:
-        """Its models, and the whole numbers that `--dim` and `--steps` may set."""
+        """Return its models, and the whole numbers that `--dim` and `--steps` may set."""
         return self.models, {**_defaults(self._inputs), **_defaults(self._pipeline)}
 
     def _parameters_of(self, function: Callable[..., Any]) -> dict[str, int]:
-        return {name: self.parameters.get(name, n) for name, n in _defaults(function).items()}
+        defaults = _defaults(function)
+        return {name: self.parameters.get(name, default) for name, default in defaults.items()}
 
     def inputs(self, seed: int) -> dict[str, Any]:
+        """Return the arrays that the file's `inputs` makes from this seed."""
         with self._explaining_failures():
             made = self._inputs(np.random.default_rng(seed), **self._parameters_of(self._inputs))
             if not isinstance(made, dict):
@@ -64,7 +72,7 @@ class PipelineFile:
 
     def __call__(self, run: Any, inputs: dict[str, Any]) -> Any:
         with self._explaining_failures():
-            return self._pipeline(run, **inputs, **self._own_parameters)
+            return self._pipeline(run, **inputs, **self._pipeline_parameters)
 
     @contextlib.contextmanager
     def _explaining_failures(self) -> Iterator[None]:
@@ -73,16 +81,24 @@ class PipelineFile:
         except (Exception, SystemExit) as error:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno for frame in frames if frame.filename == self.file]
-            where = f"line {lines[-1]}: " if lines else ""
+            where = ""
+            remedy = _SHAPE_OF_FILE
+            if lines:
+                where = f"line {lines[-1]}: "
+                remedy = "Fix that line."
             if isinstance(error, UserCodeError):
                 raise UserCodeError(where + error.cause, error.remedy) from error
             cause = f"{where}{type(error).__name__}: {error}"
-            raise UserCodeError(cause, "Fix that line." if lines else _SHAPE_OF_FILE) from error
+            raise UserCodeError(cause, remedy) from error
 
 
 def _defaults(function: Callable[..., Any]) -> dict[str, int]:
-    parameters = inspect.signature(function).parameters.values()
-    return {each.name: each.default for each in parameters if type(each.default) is int}
+    """Return the function's defaults that are whole numbers."""
+    defaults = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if type(parameter.default) is int:  # A bool is none.
+            defaults[name] = parameter.default
+    return defaults
 
 
 def _checked_models(models: Any) -> dict[str, str]:

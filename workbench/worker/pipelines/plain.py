@@ -32,14 +32,16 @@ class Run:
         raise UserCodeError(f"there is no model '{name}'", f"`MODELS` has {known}.")
 
     def constant(self, array: Any) -> Tensor:
-        """An array that does not change, so that it need go up only once."""
+        """Mark an array as one that does not change, so that it need go up only once."""
         return self._runner.given("constant", as_plain(array))
 
     def host(self, function: Callable[..., Any], *values: Any) -> Any:
         """Call numpy code on tensors, which first come to the host."""
-        arrays, start = [as_plain(value) for value in values], time.perf_counter()
+        arrays = [as_plain(value) for value in values]
+        start = time.perf_counter()
         result = function(*arrays)
-        if log := self._runner.log:
+        log = self._runner.log
+        if log:
             log.host_step(getattr(function, "__name__", "host step"), ms_since(start))
         return result
 
@@ -53,7 +55,11 @@ class Run:
 def _call(runner: PlainRun, model: Model, feeds: Any = None, /, **named: Any) -> dict[str, Tensor]:
     if runner.log:
         runner.log.begin_call(model.name)
-    return runner.call(model, {**feeds, **named} if feeds and named else feeds or named)
+    if not feeds:
+        return runner.call(model, named)
+    if named:
+        return runner.call(model, {**feeds, **named})
+    return runner.call(model, feeds)
 
 
 class PlainRun:
@@ -67,13 +73,18 @@ class PlainRun:
         self.run = Run(self)
 
     def __call__(self, description: Description, inputs: dict[str, Any]) -> dict[str, Any]:
-        """From inputs on the host to results on the host, with the device at rest."""
+        """Run one pass: from inputs on the host to results on the host, with the device at rest."""
         self.token_times.clear()
         try:
-            made = description(self.run, {n: self.given(n, each) for n, each in inputs.items()})
+            # No variable holds these tensors: each frees its buffer once the pipeline drops it.
+            made = description(
+                self.run, {name: self.given(name, array) for name, array in inputs.items()}
+            )
             if made is None:
                 raise UserCodeError("`pipeline` returns nothing", "Return a dict of results.")
-            results: dict[str, Any] = self._gather(made if isinstance(made, dict) else {"": made})
+            if not isinstance(made, dict):
+                made = {"result": made}
+            results: dict[str, Any] = self._gather(made)
         finally:
             self.finish()
         if self.log:
@@ -93,17 +104,20 @@ class PlainRun:
         return value
 
     def given(self, label: str, array: Any) -> Tensor:
+        """Return an array that comes from outside the pipeline as a tensor."""
         if self.log:
             self.log.given_bytes += byte_size(array)
         return Tensor(self, label, array)
 
     def to_host(self, tensor: Tensor, cause: str) -> Any:
+        """Return the tensor's values on the host. `cause` is for the transfer log."""
         return tensor.host
 
     def finish(self) -> None:
         """Let go of this pass's tensors, and wait for the device."""
 
     def call(self, model: Model, feeds: dict[str, Any]) -> dict[str, Tensor]:
+        """Run the model once, and return its outputs by name."""
         arrays = {
             name: value.host if type(value) is Tensor else model.as_feed(name, value)
             for name, value in feeds.items()
@@ -112,14 +126,14 @@ class PlainRun:
         try:
             values = model.session.run(model.outputs, arrays)
         except Exception as error:  # ONNX Runtime's errors share no base class
-            sources = {
-                name: f"'{value.label}'" if type(value) is Tensor else "the host's value"
-                for name, value in feeds.items()
-            }
+            sources = {name: _source(value) for name, value in feeds.items()}
             raise model.explain(arrays, sources, error) from error
         if self.log:
             self._record(model, feeds, arrays, dict(zip(model.outputs, values)), ms_since(start))
-        return {n: Tensor(self, model.labels[n], each) for n, each in zip(model.outputs, values)}
+        outputs = {}
+        for name, value in zip(model.outputs, values):
+            outputs[name] = Tensor(self, model.labels[name], value)
+        return outputs
 
     def _record(
         self,
@@ -130,18 +144,34 @@ class PlainRun:
         ms: float,
     ) -> None:
         assert self.log is not None
-        for name in (name for name in arrays if name in model.device_inputs):
-            self.note_upload(model.labels[name], feeds[name], arrays[name])
+        for name, array in arrays.items():
+            if name in model.device_inputs:
+                self.note_upload(model.labels[name], feeds[name], array)
         self.log.model_ran(model.name, ms)
-        for name in (name for name in outputs if name in model.device_outputs):
-            self.log.transfer(model.labels[name], "d2h", "graph output", byte_size(outputs[name]))
+        for name, array in outputs.items():
+            if name in model.device_outputs:
+                self.log.transfer(model.labels[name], "d2h", "graph output", byte_size(array))
         model.learn({**arrays, **outputs})
         if self.observer:
             self.observer(model, arrays, outputs)
 
     def note_upload(self, label: str, fed: Any, array: Any) -> None:
-        if self.log and (size := byte_size(array)):
-            from_host_code = type(fed) is not Tensor
-            self.log.transfer(label, "h2d", "host step" if from_host_code else "graph input", size)
-            if from_host_code and not isinstance(array, list):
+        """Log that the array went to the device. `fed` is what the pipeline passed for it."""
+        if not self.log:
+            return
+        size = byte_size(array)
+        if not size:
+            return
+        if type(fed) is Tensor:
+            self.log.transfer(label, "h2d", "graph input", size)
+        else:
+            self.log.transfer(label, "h2d", "host step", size)
+            if not isinstance(array, list):
                 self.log.made_on_host(label, array)
+
+
+def _source(fed: Any) -> str:
+    """Name what was fed to an input, for a message."""
+    if type(fed) is Tensor:
+        return f"'{fed.label}'"
+    return "the host's value"

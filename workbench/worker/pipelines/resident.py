@@ -9,7 +9,7 @@ import numpy as np
 from .bound import BoundRun
 from .memory import WAIT_BYTES, DeviceMemory, numpy_type, value_bytes
 from .models import Layout, Model
-from .tensor import Tensor
+from .tensor import Lease, Tensor
 
 # Unfinished work holds host memory: 10,000 small steps left queued on WebGPU took 70 MB.
 _MOST_CALLS_AHEAD = 64
@@ -22,19 +22,27 @@ class ResidentRun(BoundRun):
         self, models: dict[str, Model], memory: DeviceMemory, sessions: dict[str, Any] | None = None
     ) -> None:
         super().__init__(models, sessions)
-        self.memory, self.run_options, self.calls_ahead = memory, memory.run_options, 0
+        self.memory = memory
+        self.run_options = memory.run_options
+        self.calls_ahead = 0  # that the device may not have finished
 
-    def lease(self, layout: Layout) -> tuple[list[Any], Any]:
+    def lease(self, layout: Layout) -> Lease:
+        """Take a device buffer of that layout from its pool, or allocate one."""
         pool = self.pools[layout]
-        return pool, pool.pop() if pool else self.memory.allocate(*layout)
+        if pool:
+            return pool, pool.pop()
+        return pool, self.memory.allocate(*layout)
 
     def to_device(self, model: Model, name: str, fed: Any) -> Tensor:
+        """Return what is fed to that input as a tensor on the device. Upload it if need be."""
         label = model.labels[name]
         tensor = fed if type(fed) is Tensor else Tensor(self, label, model.as_feed(name, fed))
         if tensor.device is None:
-            array, layout = tensor.host, model.layouts.get(name)
+            array = tensor.host
+            layout = model.layouts.get(name)
             if layout is None:  # A pool would keep a buffer of every size.
-                tensor.lease, tensor.device = None, self.memory.allocate(array.shape, array.dtype)
+                tensor.device = self.memory.allocate(array.shape, array.dtype)
+                tensor.lease = None
             else:
                 tensor.lease = self.lease(layout)
                 tensor.device = tensor.lease[1]
@@ -43,6 +51,7 @@ class ResidentRun(BoundRun):
         return tensor
 
     def to_host(self, tensor: Tensor, cause: str) -> Any:
+        """Return the tensor's values, and download them if they are only on the device."""
         if tensor.host is None:
             tensor.host = np.empty(tensor.device.shape(), numpy_type(tensor.device.data_type()))
             if tensor.host.size:
@@ -53,6 +62,7 @@ class ResidentRun(BoundRun):
         return super().to_host(tensor, cause)
 
     def bind_input(self, binding: Any, model: Model, name: str, value: Any) -> Any:
+        """Bind an input on the device, if the model reads it there."""
         if name not in model.device_inputs:
             return super().bind_input(binding, model, name, value)
         tensor = self.to_device(model, name, value)
@@ -60,6 +70,7 @@ class ResidentRun(BoundRun):
         return tensor
 
     def bind_output(self, binding: Any, model: Model, name: str) -> Tensor:
+        """Bind an output on the device, if the model writes it there."""
         if name not in model.device_outputs:
             return super().bind_output(binding, model, name)
         layout = model.layouts[name]
@@ -71,23 +82,27 @@ class ResidentRun(BoundRun):
         return Tensor(self, model.labels[name], None, lease[1], lease)
 
     def take(self, tensor: Tensor, model: Model, name: str, value: Any) -> None:
+        """Fill in an output that ONNX Runtime allocated, and leave it where it is."""
         if name in model.device_outputs:
             tensor.device = value
         else:
             super().take(tensor, model, name, value)
 
     def after_call(self, model: Model, outputs: dict[str, Tensor]) -> None:
+        """Log the call, and wait if the device is too far behind."""
         super().after_call(model, outputs)
         self.calls_ahead += 1
         if self.calls_ahead >= _MOST_CALLS_AHEAD:
             self.wait()
 
     def finish(self) -> None:
+        """Wait for the device, and let go of this pass's tensors."""
         if self.calls_ahead:
             self.wait()
         super().finish()
 
     def wait(self) -> None:
+        """Wait until the device has done all that was queued."""
         self.memory.wait()
         self.calls_ahead = 0
         if self.log:
@@ -95,9 +110,10 @@ class ResidentRun(BoundRun):
 
 
 class CapturedRun(ResidentRun):
-    """A replay reads and writes the addresses that it was captured with.
+    """Graph capture. The models in `sessions` replay their captured graph.
 
-    So each captured model has fixed slots, and tensors are copied in and out on the device.
+    A replay reads and writes the addresses that it was captured with. So each captured model has
+    fixed slots, and tensors are copied in and out on the device.
     """
 
     def __init__(
@@ -107,7 +123,8 @@ class CapturedRun(ResidentRun):
         self.slots = {name: self._bind_slots(models[name]) for name in sessions}
 
     def _bind_slots(self, model: Model) -> dict[str, Any]:
-        binding, slots = self.bindings[model.name], {}
+        binding = self.bindings[model.name]
+        slots = {}
         for name, layout in model.layouts.items():
             assert layout is not None
             slots[name] = self.memory.allocate(*layout)
@@ -118,9 +135,11 @@ class CapturedRun(ResidentRun):
         return slots
 
     def call(self, model: Model, feeds: dict[str, Any]) -> dict[str, Tensor]:
+        """Copy the inputs to their slots, replay, and copy the outputs out of theirs."""
         if model.name not in self.slots:
             return super().call(model, feeds)
-        slots, placed = self.slots[model.name], self.bound[model.name]
+        slots = self.slots[model.name]
+        placed = self.bound[model.name]
         for name, value in feeds.items():
             if name in model.device_inputs and placed.get(name) is not value:
                 placed[name] = self.to_device(model, name, value)
@@ -128,7 +147,9 @@ class CapturedRun(ResidentRun):
         self.sessions[model.name].run_with_iobinding(self.bindings[model.name])
         outputs = {}
         for name in model.outputs:
-            lease = self.lease(model.layouts[name] or ((), None))
+            layout = model.layouts[name]
+            assert layout is not None
+            lease = self.lease(layout)
             outputs[name] = Tensor(self, model.labels[name], None, lease[1], lease)
             self._copy(model.labels[name], slots[name], lease[1])
         self.after_call(model, outputs)

@@ -6,6 +6,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+# A pool, and the buffer that returns to it. A plain tuple, since one is made in every timed call.
+Lease = tuple[list[Any], Any]
+
 
 class Strategy(Protocol):
     """What a tensor needs from the strategy that made it."""
@@ -15,7 +18,10 @@ class Strategy(Protocol):
 
 
 class Tensor(np.lib.mixins.NDArrayOperatorsMixin):
-    """Immutable. Used as an array it comes to the host, which is logged as a host step."""
+    """An immutable value of a pipeline, on the host, on the device or on both.
+
+    Used as an array it comes to the host, which is logged as a host step.
+    """
 
     __slots__ = ("device", "host", "label", "lease", "runner")
 
@@ -25,27 +31,36 @@ class Tensor(np.lib.mixins.NDArrayOperatorsMixin):
         label: str,
         host: Any = None,
         device: Any = None,
-        lease: tuple[list[Any], Any] | None = None,
+        lease: Lease | None = None,
     ) -> None:
-        self.runner, self.label, self.host, self.device = runner, label, host, device
-        self.lease = lease  # a pool, and the buffer that returns to it
+        self.runner = runner
+        self.label = label
+        self.host = host
+        self.device = device
+        self.lease = lease
 
     def __del__(self) -> None:
         if self.lease is not None:
-            self.lease[0].append(self.lease[1])
+            pool, buffer = self.lease
+            pool.append(buffer)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.host.shape if self.device is None else self.device.shape())
+        """Its shape. Asking for it transfers nothing."""
+        if self.device is None:
+            return tuple(self.host.shape)
+        return tuple(self.device.shape())
 
     @property
     def ndim(self) -> int:
+        """The number of its axes."""
         return len(self.shape)
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def read(self) -> Any:
+        """Bring it to the host, and return its values as an array that cannot be written to."""
         value = self.runner.to_host(self, "host step")
         if isinstance(value, np.ndarray):
             value = value.view()
@@ -53,10 +68,12 @@ class Tensor(np.lib.mixins.NDArrayOperatorsMixin):
         return value
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.array(self.read(), dtype) if copy else np.asarray(self.read(), dtype)
+        if copy:
+            return np.array(self.read(), dtype)
+        return np.asarray(self.read(), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        if any(isinstance(each, Tensor) for each in options.get("out", ())):
+        if any(isinstance(target, Tensor) for target in options.get("out", ())):
             del options["out"]  # `x += y` gives a new array.
         return getattr(ufunc, method)(*map(as_plain, inputs), **options)
 
@@ -79,4 +96,7 @@ class Tensor(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 def as_plain(value: Any) -> Any:
-    return value.read() if isinstance(value, Tensor) else value
+    """Return a tensor's values on the host, and anything else as it is."""
+    if isinstance(value, Tensor):
+        return value.read()
+    return value

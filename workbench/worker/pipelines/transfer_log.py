@@ -1,7 +1,8 @@
-"""What one pass through a pipeline made cross. Its size does not grow with the steps."""
+"""The transfer log of one pass through a pipeline. Its size does not grow with the steps."""
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections import Counter, defaultdict
 from typing import Any
@@ -10,36 +11,46 @@ import numpy as np
 
 from ..protocol import PassLog
 
+# These trade the detail of the plots against the size of the result.
 _CALLS_IN_TIMELINE = 64
-_POINTS = 100
+_MOST_EVENTS = 100 * _CALLS_IN_TIMELINE
+_PROGRESS_POINTS = 100
 
 
 def byte_size(value: Any) -> int:
+    """Return the bytes of a numeric array, or of a list of them. Anything else counts as 0."""
     if isinstance(value, list):
         return sum(byte_size(item) for item in value)
-    return value.nbytes if isinstance(value, np.ndarray) and value.dtype.kind != "O" else 0
+    if isinstance(value, np.ndarray) and value.dtype.kind != "O":
+        return value.nbytes
+    return 0
 
 
 class TransferLog:
+    """Counts the transfers, model calls and host steps of one pass."""
+
     def __init__(self, expected_calls: int) -> None:
         self.calls: Counter[str] = Counter()
-        self.call_count = self.given_bytes = self.result_bytes = 0
+        self.call_count = 0
+        self.given_bytes = 0
+        self.result_bytes = 0
         self.host_ms = 0.0
         # (tensor, direction, cause) -> bytes -> how often
         self.sizes: dict[tuple[str, str, str], Counter[int]] = defaultdict(Counter)
         self.repeats: Counter[str] = Counter()
         self.events: list[tuple[str, str, float]] = []  # kind, name, and bytes or milliseconds
         self._checksums: dict[str, int] = {}
-        self._stride = max(1, -(-expected_calls // _POINTS))
+        self._calls_per_point = max(1, math.ceil(expected_calls / _PROGRESS_POINTS))
         self._progress: Counter[tuple[int, str, int]] = Counter()
 
     def transfer(self, tensor: str, direction: str, cause: str, size: int) -> None:
+        """Note one transfer of `size` bytes."""
         if not size:
             return
         self.sizes[tensor, direction, cause][size] += 1
         if direction != "d2d" and cause != "wait":
-            call = -(-max(self.call_count, 1) // self._stride) * self._stride
-            self._progress[call, direction, size] += 1
+            point = math.ceil(max(self.call_count, 1) / self._calls_per_point)
+            self._progress[point * self._calls_per_point, direction, size] += 1
             self._event(direction, tensor, size)
 
     def made_on_host(self, tensor: str, array: Any) -> None:
@@ -49,24 +60,28 @@ class TransferLog:
         self._checksums[tensor] = checksum
 
     def begin_call(self, model: str) -> None:
+        """Note that a call of the model begins."""
         self.calls[model] += 1
         self.call_count += 1
 
     def model_ran(self, model: str, ms: float) -> None:
+        """Note in the timeline that the model ran for that long."""
         self._event("model", model, ms)
 
     def host_step(self, name: str, ms: float) -> None:
+        """Note that the pipeline's own code ran for that long."""
         self.host_ms += ms
         self._event("host", name, ms)
 
     def _event(self, kind: str, name: str, amount: float) -> None:
-        if self.call_count <= _CALLS_IN_TIMELINE and len(self.events) < 100 * _CALLS_IN_TIMELINE:
+        if self.call_count <= _CALLS_IN_TIMELINE and len(self.events) < _MOST_EVENTS:
             self.events.append((kind, name, amount))
 
     def as_plain(self) -> PassLog:
-        progress = [
-            (min(key[0], self.call_count), *key[1:], n) for key, n in self._progress.items()
-        ]
+        """Return the log as values that can be sent to the parent."""
+        progress = []
+        for (call, direction, size), count in self._progress.items():
+            progress.append((min(call, self.call_count), direction, size, count))
         return {
             "transfers": [(*key, list(sizes.items())) for key, sizes in self.sizes.items()],
             "progress": progress,
