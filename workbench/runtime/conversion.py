@@ -32,6 +32,7 @@ class ConversionProcess(contextlib.ExitStack):
         self._child: Worker | None = None
 
     def __call__(self, function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
+        """Return what the function gives in the child. Any failure there ends the child."""
         try:
             if self._child is None or not self._child.is_alive:
                 # This interpreter, since the converters need the onnx package.

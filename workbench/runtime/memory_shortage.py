@@ -32,4 +32,6 @@ def after_error(cause: str) -> str | None:
     """Return a remedy if memory is to blame for the error of a worker that is still alive."""
     if _UNMAPPED.search(cause):
         return f"Either memory ran out, or that folder is mounted `noexec`. {_MORE}"
-    return _MORE if _REFUSED.search(cause) else None
+    if _REFUSED.search(cause):
+        return _MORE
+    return None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 
 def main() -> None:
+    """Import the worker without the rest of the workbench, and serve or run the pipeline."""
     folder = Path(__file__).parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder.resolve()]
     # An empty package stands for the workbench, which this interpreter may not be able to import.

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 
 class Name:
+    """The dotted name of something in the worker. In the parent it stands for that thing."""
+
     def __init__(self, *path: str) -> None:
         self._path = path
 

@@ -16,6 +16,7 @@ GENERATED = ".generated.npz"  # the ending of such a file among a recording's pl
 
 
 def can_save(value: Any) -> bool:
+    """Return whether the value holds only arrays and plain values."""
     try:
         flatten(value, {})
     except (TypeError, RecursionError):
@@ -24,11 +25,13 @@ def can_save(value: Any) -> bool:
 
 
 def save(path: File, value: Any) -> None:
+    """Write the value to an npz file."""
     arrays: dict[str, Any] = {}
     layout = json.dumps(flatten(value, arrays)).encode()
     np.savez(path, layout=np.frombuffer(layout, np.uint8), **arrays)
 
 
 def load(path: File) -> Any:
+    """Return the value that `save` wrote."""
     with np.load(path, allow_pickle=False) as arrays:
         return rebuild(json.loads(arrays["layout"].tobytes()), arrays)

@@ -6,19 +6,20 @@ from typing import Any
 
 import onnxruntime as ort
 
-from .plugins import describe_device
+from .plugins import describe_device, listed_devices
 from .protocol import DeviceInfo, File
 from .sessions import assigned_nodes
 
 
 def list_devices() -> list[tuple[str, DeviceInfo]]:
-    devices = ort.get_ep_devices() if hasattr(ort, "get_ep_devices") else []
-    return [(each.ep_name, describe_device(each)) for each in devices]
+    """Return each device that ONNX Runtime lists, with the name of its provider."""
+    return [(device.ep_name, describe_device(device)) for device in listed_devices()]
 
 
 def choose(model: File, way: str, value: Any) -> tuple[str, dict[str, int]]:
-    """The first provider of a session made that way, and how many nodes each one took."""
-    options, providers = ort.SessionOptions(), None
+    """Return the first provider of a session made that way, and how many nodes each took."""
+    providers = None
+    options = ort.SessionOptions()
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     options.add_free_dimension_override_by_name("batch", 1)
     if way == "list":
@@ -30,10 +31,10 @@ def choose(model: File, way: str, value: Any) -> tuple[str, dict[str, int]]:
         options.set_provider_selection_policy(getattr(ort.OrtExecutionProviderDevicePolicy, value))
     else:
         options.set_provider_selection_policy_delegate(
-            lambda devices, *_: [next(each for each in devices if each.ep_name == value)]
+            lambda devices, *_: [next(device for device in devices if device.ep_name == value)]
         )
     # Fallback stays on, as it is in the programs that choose in these ways.
     session = ort.InferenceSession(model, options, providers=providers)
-    assigned = assigned_nodes(session)
-    nodes = {name: sum(counts.values()) for name, counts in (assigned or {}).items()}
+    placement = assigned_nodes(session) or {}
+    nodes = {name: sum(counts.values()) for name, counts in placement.items()}
     return session.get_providers()[0], nodes

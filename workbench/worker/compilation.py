@@ -17,7 +17,7 @@ from .timing import ms_since
 def compile_model(
     provider: LoadedProvider, model: File, output: File, route: str, embeds: bool
 ) -> float:
-    """Returns the milliseconds that it took."""
+    """Compile through config entries (`keys`) or ModelCompiler, and return the milliseconds."""
     start = time.perf_counter()
     if route == "keys":
         provider.session(model, _keys(output, embeds))
@@ -47,14 +47,20 @@ def _keys(output: File, embeds: bool) -> dict[str, Any]:
 
 
 def sharing_weights(provider: LoadedProvider, models: list[Path], outputs: list[Path]) -> float:
-    """The last session writes the one binary, and until then the others must live."""
-    sessions, start = [], time.perf_counter()
+    """Compile the models so that they share one binary, and return the milliseconds."""
+    sessions = []  # The last session writes the binary, and until then the others must live.
+    start = time.perf_counter()
     for model, output in zip(models, outputs):
-        keys = {"ep.share_ep_contexts": 1, "ep.stop_share_ep_contexts": output == outputs[-1]}
-        sessions.append(provider.session(model, {**_keys(output, False), **keys}))
+        keys = _keys(output, embeds=False)
+        keys["ep.share_ep_contexts"] = 1
+        keys["ep.stop_share_ep_contexts"] = output == outputs[-1]
+        sessions.append(provider.session(model, keys))
     return ms_since(start)
 
 
 def compatibility(provider: LoadedProvider, note: str) -> str | None:
+    """Return ONNX Runtime's verdict on a compiled model's note, where it can give one."""
     judge = getattr(_pybind_state, "get_model_compatibility_for_ep_devices", None)
-    return str(judge([provider.device], note).name) if judge and provider.device else None
+    if not judge or not provider.device:
+        return None
+    return str(judge([provider.device], note).name)

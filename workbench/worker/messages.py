@@ -21,12 +21,14 @@ def _refuse(value: Any) -> Any:
 
 
 def flatten(value: Any, arrays: dict[str, Any], hold: Hook = _refuse) -> Any:
-    def each(item: Any) -> Any:
+    """Return the value's layout, which JSON can hold, and put its numeric arrays in `arrays`."""
+
+    def flat(item: Any) -> Any:
         return flatten(item, arrays, hold)
 
     np = sys.modules.get("numpy")
     if np and isinstance(value, np.ndarray):
-        if value.dtype.kind in "OUS":
+        if value.dtype.kind in "OUS":  # objects, text or bytes
             return {"texts": [_text(item) for item in value.ravel().tolist()], "shape": value.shape}
         key = f"array_{len(arrays)}"
         arrays[key] = value
@@ -36,28 +38,34 @@ def flatten(value: Any, arrays: dict[str, Any], hold: Hook = _refuse) -> Any:
     if value is None or isinstance(value, (str, int, float)):
         return value
     if isinstance(value, dict):
-        return {"map": [[each(key), each(item)] for key, item in value.items()]}
+        return {"map": [[flat(key), flat(item)] for key, item in value.items()]}
     if isinstance(value, (list, tuple)):
-        return [each(item) for item in value]
+        return [flat(item) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, (protocol.RuntimePlan, protocol.SessionPlan)):
-        return {"plan": type(value).__name__, "fields": each(dataclasses.asdict(value))}
+        return {"plan": type(value).__name__, "fields": flat(dataclasses.asdict(value))}
     return {"held": hold(value)}
 
 
 def _text(item: Any) -> str:
-    return item.decode("utf-8", "replace") if isinstance(item, bytes) else str(item)
+    if isinstance(item, bytes):
+        return item.decode("utf-8", "replace")
+    return str(item)
 
 
 def rebuild(layout: Any, arrays: Any, find: Hook = _refuse) -> Any:
-    def each(item: Any) -> Any:
+    """Return the value that `flatten` took apart. Tuples come back as lists, and paths as text."""
+
+    def rebuilt(item: Any) -> Any:
         return rebuild(item, arrays, find)
 
+    if isinstance(layout, list):
+        return [rebuilt(item) for item in layout]
     if not isinstance(layout, dict):
-        return [each(item) for item in layout] if isinstance(layout, list) else layout
+        return layout
     if "map" in layout:
-        return {each(key): each(item) for key, item in layout["map"]}
+        return {rebuilt(key): rebuilt(item) for key, item in layout["map"]}
     if "array" in layout:
         return arrays[layout["array"]]
     if "texts" in layout:
@@ -65,12 +73,13 @@ def rebuild(layout: Any, arrays: Any, find: Hook = _refuse) -> Any:
 
         return np.array(layout["texts"], dtype=object).reshape(layout["shape"])
     if "plan" in layout:
-        return getattr(protocol, layout["plan"])(**each(layout["fields"]))
+        plan_type = getattr(protocol, layout["plan"])
+        return plan_type(**rebuilt(layout["fields"]))
     return find(layout["held"])
 
 
 def pack(value: Any, file: str, hold: Hook) -> dict[str, Any]:
-    """One message. Its arrays, if it has any, go to the file."""
+    """Return the value as a message. Its arrays, if it has any, go to the file."""
     arrays: dict[str, Any] = {}
     layout = flatten(value, arrays, hold)
     if arrays:
@@ -79,6 +88,7 @@ def pack(value: Any, file: str, hold: Hook) -> dict[str, Any]:
 
 
 def unpack(message: dict[str, Any], file: str, find: Hook) -> Any:
+    """Return the value of a message that `pack` made."""
     if not message["has_arrays"]:
         return rebuild(message["layout"], {}, find)
     import numpy as np

@@ -1,6 +1,8 @@
 """Run a session whose inputs or outputs have a type that numpy lacks: bf16, fp8, int4 or int2.
 
 Outside ONNX Runtime such a tensor is an array of float32, int8 or uint8 with the same values.
+The worker packs them itself, with only numpy, because a user's metric makes inputs and reads
+outputs here, where neither onnx nor ml_dtypes need be installed.
 """
 
 from __future__ import annotations
@@ -42,18 +44,25 @@ _FORMATS = {
 
 
 def _narrow(ports: Any) -> dict[str, str]:
-    types = {port.name: port.type.removeprefix("tensor(").removesuffix(")") for port in ports}
-    return {name: kind for name, kind in types.items() if kind in _FORMATS}
+    """Return the type of each of these inputs or outputs that has a narrow one."""
+    kinds = {}
+    for port in ports:
+        kind = port.type.removeprefix("tensor(").removesuffix(")")
+        if kind in _FORMATS:
+            kinds[port.name] = kind
+    return kinds
 
 
 @functools.cache
 def _table(kind: str) -> Array:
-    """The value of each bit pattern."""
+    """Return the value of each bit pattern."""
     form = _FORMATS[kind]
-    codes, sign = np.arange(2**form.bits), 2 ** (form.bits - 1)
+    codes = np.arange(2**form.bits)
+    sign = 2 ** (form.bits - 1)
     if form.mantissa_bits is None:
-        is_signed = kind.startswith("int")
-        return ((codes ^ sign) - sign).astype(np.int8) if is_signed else codes.astype(np.uint8)
+        if kind.startswith("int"):  # two's complement
+            return np.asarray((codes ^ sign) - sign, np.int8)
+        return np.asarray(codes, np.uint8)
     if form.mantissa_bits == 0:  # only an exponent, without a sign
         values = 2.0 ** (codes - form.bias)
     else:
@@ -62,30 +71,40 @@ def _table(kind: str) -> Array:
         values = np.where(codes < sign, 1, -1) * fraction * 2.0 ** (exponent.clip(1) - form.bias)
     values[list(form.nans)] = np.nan
     if form.infinity:
-        values[[form.infinity, form.infinity + sign]] = np.inf, -np.inf
+        values[form.infinity] = np.inf
+        values[form.infinity + sign] = -np.inf
     return np.asarray(values, np.float32)
 
 
 def encoded(array: Array, kind: str) -> bytes:
-    """The values must be ones that the type has."""
-    if kind == "bfloat16":
+    """Return the array's bytes in that type. The values must be ones that the type has."""
+    if kind == "bfloat16":  # the upper half of a float32
         return (np.asarray(array, np.float32).view(np.uint32) >> 16).astype(np.uint16).tobytes()
-    table, bits = _table(kind), _FORMATS[kind].bits
+    table = _table(kind)
     order = np.argsort(table, kind="stable")
     places = np.searchsorted(table[order], np.ravel(array)).clip(max=len(order) - 1)
-    codes = np.pad(order.astype(np.uint8)[places], (0, -array.size % (8 // bits)))
-    shifted = codes.reshape(-1, 8 // bits) << np.arange(0, 8, bits, dtype=np.uint8)
+    codes = order.astype(np.uint8)[places]
+
+    shifts = _shifts(kind)
+    whole_bytes = np.pad(codes, (0, -array.size % len(shifts)))
+    shifted = whole_bytes.reshape(-1, len(shifts)) << shifts
     return bytes(shifted.sum(axis=1, dtype=np.uint8).tobytes())
 
 
 def decoded(content: bytes, kind: str, shape: list[int]) -> Array:
+    """Return the values that these bytes have in that type."""
     if kind == "bfloat16":
         wide = np.frombuffer(content, np.uint16).astype(np.uint32) << np.uint32(16)
         return wide.view(np.float32).reshape(shape)
-    bits = _FORMATS[kind].bits
-    codes = np.frombuffer(content, np.uint8)[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)
-    wanted = codes.ravel()[: int(np.prod(shape))] & np.uint8(2**bits - 1)
-    return np.asarray(_table(kind)[wanted]).reshape(shape)
+    shifted = np.frombuffer(content, np.uint8)[:, None] >> _shifts(kind)
+    mask = np.uint8(2 ** _FORMATS[kind].bits - 1)
+    codes = shifted.ravel()[: int(np.prod(shape))] & mask
+    return np.asarray(_table(kind)[codes]).reshape(shape)
+
+
+def _shifts(kind: str) -> Array:
+    """Return the bit at which each value in a byte starts. The first has the lowest bits."""
+    return np.arange(0, 8, _FORMATS[kind].bits, dtype=np.uint8)
 
 
 def _ort_value(array: Array, kind: str) -> Any:
@@ -101,13 +120,17 @@ def _ort_value(array: Array, kind: str) -> Any:
 
 
 class Runs:
-    """`session.run` where that will do, and otherwise `run_with_ort_values`."""
+    """Runs a session: by `session.run` where that will do, or else by `run_with_ort_values`."""
 
     def __init__(self, session: Any) -> None:
         self._session = session
-        self._inputs, self._outputs = _narrow(session.get_inputs()), _narrow(session.get_outputs())
-        ports = (*session.get_inputs(), *session.get_outputs()) if self._outputs else ()
-        for port in ports:
+        self._inputs = _narrow(session.get_inputs())
+        self._outputs = _narrow(session.get_outputs())
+        if self._outputs:
+            self._check_all_can_be_ort_values()
+
+    def _check_all_can_be_ort_values(self) -> None:
+        for port in (*self._session.get_inputs(), *self._session.get_outputs()):
             if not port.type.startswith("tensor(") or port.type == "tensor(string)":
                 name, kind = next(iter(self._outputs.items()))
                 raise UserCodeError(
@@ -117,31 +140,38 @@ class Runs:
                 )
 
     def bound(self, feeds: Feeds) -> Callable[[], Any]:
-        """The inputs are converted here, so that the call times only ONNX Runtime."""
+        """Return one run. The inputs are converted here, so that it times only ONNX Runtime."""
         given = dict(feeds)
         for name, array in feeds.items():
             if name in self._inputs:
                 given[name] = _ort_value(array, self._inputs[name])
             elif self._outputs:
                 given[name] = ort.OrtValue.ortvalue_from_numpy(np.asarray(array, order="C"))
-        run = self._session.run_with_ort_values if self._outputs else self._session.run
-        return functools.partial(run, None, given)
+        if self._outputs:
+            return functools.partial(self._session.run_with_ort_values, None, given)
+        return functools.partial(self._session.run, None, given)
 
     def arrays(self, values: Any) -> Any:
-        """From what the bound call returned."""
+        """Return what the bound call gave as arrays."""
         if not self._outputs:
             return values
-        kinds = (self._outputs.get(port.name) for port in self._session.get_outputs())
-        return [
-            decoded(_content(value, kind), kind, value.shape()) if kind else value.numpy().copy()
-            for value, kind in zip(values, kinds)
-        ]
+        arrays = []
+        for value, port in zip(values, self._session.get_outputs()):
+            kind = self._outputs.get(port.name)
+            if kind:
+                arrays.append(decoded(_content(value, kind), kind, value.shape()))
+            else:
+                arrays.append(value.numpy().copy())
+        return arrays
 
 
 def _content(value: Any, kind: str) -> bytes:
-    size = (int(np.prod(value.shape())) * _FORMATS[kind].bits + 7) // 8
-    return ctypes.string_at(value.data_ptr(), size) if size else b""
+    bits = int(np.prod(value.shape())) * _FORMATS[kind].bits
+    if not bits:
+        return b""
+    return ctypes.string_at(value.data_ptr(), (bits + 7) // 8)
 
 
 def run_once(session: Any, feeds: Feeds) -> None:
+    """Run the session once, whatever the types of its inputs and outputs."""
     Runs(session).bound(feeds)()

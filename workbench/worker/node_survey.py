@@ -9,7 +9,7 @@ import onnxruntime as ort
 from onnxruntime.capi import _pybind_state
 
 from . import arrays
-from .narrow_types import run_once
+from .profiles import KERNEL_SUFFIX
 from .protocol import CUSTOM_OPS, File, KernelInfo, NodeEvent, SessionPlan, UnavailableError
 from .sessions import LoadedProvider, assigned_nodes, profiled_nodes
 
@@ -17,19 +17,18 @@ from .sessions import LoadedProvider, assigned_nodes, profiled_nodes
 def _options(provider: LoadedProvider, graph: File | None) -> dict[str, Any]:
     # Partitioning comes before the later fusions, which would only hide the model's own nodes.
     level = provider.plan.session_options.get("graph_optimization_level")
-    options = {
-        "graph_optimization_level": level if level == "ORT_DISABLE_ALL" else "ORT_ENABLE_BASIC"
-    }
+    if level != "ORT_DISABLE_ALL":
+        level = "ORT_ENABLE_BASIC"
+    options = {"graph_optimization_level": level}
     if graph:
+        weights_file = f"{Path(graph).stem}.bin"
         options["optimized_model_filepath"] = str(graph)
-        options["session.optimized_model_external_initializers_file_name"] = (
-            f"{Path(graph).stem}.bin"
-        )
+        options["session.optimized_model_external_initializers_file_name"] = weights_file
     return options
 
 
 def save_unpartitioned(provider: LoadedProvider, model: File, graph: File) -> None:
-    """The graph as providers are offered it."""
+    """Save the graph as providers are offered it."""
     libraries = {CUSTOM_OPS: provider.plan.session_options.get(CUSTOM_OPS, [])}
     plan = SessionPlan(dims=provider.plan.dims, session_options=libraries)
     LoadedProvider(plan).session(model, _options(provider, graph))
@@ -38,28 +37,33 @@ def save_unpartitioned(provider: LoadedProvider, model: File, graph: File) -> No
 def survey(
     provider: LoadedProvider, model: File, inputs: File, graph: File | None
 ) -> dict[str, NodeEvent]:
-    """The nodes of one run. `graph` gets the partitioned graph; one that compiles has none."""
-    options, nodes, feeds = _options(provider, graph), dict[str, NodeEvent](), arrays.load(inputs)
-    for event in profiled_nodes(provider, model, lambda made: run_once(made, feeds), **options):
+    """Return the nodes of one run. `graph` gets the partitioned graph, which must not compile."""
+    options = _options(provider, graph)
+    nodes: dict[str, NodeEvent] = {}
+    for event in profiled_nodes(provider, model, arrays.load(inputs), **options):
+        name = event["name"].removesuffix(KERNEL_SUFFIX)
         arguments = event["args"]
-        node = nodes.setdefault(
-            event["name"].removesuffix("_kernel_time"),
-            {
-                "provider": arguments["provider"],
-                "inputs": _tensors(arguments.get("input_type_shape", [])),
-                "outputs": _tensors(arguments.get("output_type_shape", [])),
-                "output_bytes": 0,
-            },
-        )
-        node["output_bytes"] += int(arguments.get("output_size", 0))
+        if name not in nodes:
+            nodes[name] = NodeEvent(
+                provider=arguments["provider"],
+                inputs=_tensors(arguments.get("input_type_shape", [])),
+                outputs=_tensors(arguments.get("output_type_shape", [])),
+                output_bytes=0,
+            )
+        nodes[name]["output_bytes"] += int(arguments.get("output_size", 0))
     return nodes
 
 
 def _tensors(described: list[dict[str, list[int]]]) -> list[tuple[str, list[int]]]:
-    return [pair for tensor in described for pair in tensor.items()]
+    """The profiler writes each tensor as `{type: shape}`."""
+    tensors: list[tuple[str, list[int]]] = []
+    for tensor in described:
+        tensors.extend(tensor.items())
+    return tensors
 
 
 def takes_all(provider: LoadedProvider, model: File) -> bool:
+    """Return whether the provider takes every node of the unoptimized model."""
     placement = assigned_nodes(
         provider.session(model, {"graph_optimization_level": "ORT_DISABLE_ALL"})
     )
@@ -69,23 +73,23 @@ def takes_all(provider: LoadedProvider, model: File) -> bool:
 
 
 def kernels(provider: str, library: File | None) -> list[KernelInfo]:
-    """The provider's kernel registry. Call it in a process that may be lost.
+    """Return the provider's kernel registry. Call it in a process that may be lost.
 
     `get_all_opkernel_def` crashes when any provider of the build lacks its libraries.
     """
     if library:
         ort.register_execution_provider_library(provider, library)
     try:
-        found = _pybind_state.get_registered_ep_kernel_defs(provider)
+        definitions = _pybind_state.get_registered_ep_kernel_defs(provider)
     except Exception:  # It is no plugin, or ONNX Runtime is too old.
-        found = _pybind_state.get_all_opkernel_def()
-    return [
-        {
-            "operator": each.op_name,
-            "domain": each.domain,
-            "versions": each.version_range,
-            "types": each.type_constraints,
-        }
-        for each in found
-        if each.provider == provider
-    ]
+        definitions = _pybind_state.get_all_opkernel_def()
+    return [_describe_kernel(kernel) for kernel in definitions if kernel.provider == provider]
+
+
+def _describe_kernel(kernel: Any) -> KernelInfo:
+    return KernelInfo(
+        operator=kernel.op_name,
+        domain=kernel.domain,
+        versions=kernel.version_range,
+        types=kernel.type_constraints,
+    )

@@ -11,18 +11,25 @@ from .runtime import load_runtime
 
 
 def run(order_file: str) -> None:
+    """Run the pipeline that the file orders, and write the costs of one pass where it says."""
     order = arrays.load(order_file)
     load_runtime(order["runtime"])
+    # These import the ONNX Runtime that was just loaded.
     from .pipelines import OfPipeline, OpenPipeline
     from .sessions import LoadedProvider
 
-    opened = OpenPipeline(
-        LoadedProvider(order["plan"]), order["models"], None, order["description"], None
+    pipeline = OpenPipeline(
+        LoadedProvider(order["plan"]),
+        order["models"],
+        memory_kind=None,
+        description=order["description"],
+        opened=None,
     )
-    runner = OfPipeline(opened, "run", {}, [])
-    for file in reversed(order["inputs"]):
+    runner = OfPipeline(pipeline, "run", options={}, models=[])
+    for file in reversed(order["inputs"]):  # The set that runs last is the timed one.
         runner.infer(file)
-    wall_ms, pace = statistics.median(runner.time(order["seconds"])), runner.pace()
+    wall_ms = statistics.median(runner.time(order["seconds"]))
+    pace = runner.pace()
     costs = {
         "wall_ms": wall_ms,
         "cpu_ms": pace["host_cpu_ms"],

@@ -15,13 +15,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-CAN_BECOME = sys.platform != "win32"
+CAN_BECOME = sys.platform != "win32"  # whether a process can replace itself with another program
 LETTER_BOX = 0o1733  # the mode of a folder in which any user can write, and only its owner can look
 _PR_SET_PDEATHSIG = 1
 _LOOK_SECONDS = 0.02  # so that a line after the program's end seems to come at once
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGBREAK")
-_KILL_SECONDS = 10
+_KILL_SECONDS = 10  # A process that outlasts this must not hang the workbench.
+# The wait for the witness to report a signal. Less risks passing one on twice; more delays it.
 _WITNESS_SECONDS = 0.1
+_SIGNAL_STATUS = 128  # A shell reports death by a signal as this plus the signal's number.
+# A program that writes a byte when it is ready, and one for each signal that it gets.
 _WITNESS = """import os, signal, sys
 for number in sys.argv[1:]:
     signal.signal(int(number), lambda *_: os.write(1, b"!"))
@@ -38,7 +41,7 @@ _WINDOWS_STATUS = {
 
 
 def own_group() -> dict[str, Any]:
-    """Popen arguments that keep the user's Ctrl-C from the child: the parent ends it."""
+    """Return Popen arguments that keep the user's Ctrl-C from the child: the parent ends it."""
     if sys.platform == "win32":
         return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
     else:
@@ -46,7 +49,7 @@ def own_group() -> dict[str, Any]:
 
 
 def family(process: subprocess.Popen[bytes]) -> list[Any]:
-    """In the parent: a running child and its descendants, as psutil's processes."""
+    """Return a running child and its descendants, as psutil's processes. Only for the parent."""
     import psutil
 
     with contextlib.suppress(psutil.Error):
@@ -56,16 +59,18 @@ def family(process: subprocess.Popen[bytes]) -> list[Any]:
 
 
 def kill_all(processes: list[Any]) -> None:
+    """Kill those of psutil's processes that are still there."""
     import psutil
 
-    for each in processes:
+    for process in processes:
         with contextlib.suppress(psutil.Error):
-            each.kill()
-    # There a process holds its files until it is gone, and a virtual environment's python.exe
-    # is only the launcher of the one that has them.
-    for each in processes if sys.platform == "win32" else ():
-        with contextlib.suppress(psutil.Error):
-            each.wait(_KILL_SECONDS)
+            process.kill()
+    if sys.platform == "win32":
+        # There a process holds its files until it is gone, and a virtual environment's python.exe
+        # is only the launcher of the one that has them.
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                process.wait(_KILL_SECONDS)
 
 
 def kill_group(process: subprocess.Popen[bytes]) -> None:
@@ -88,19 +93,23 @@ def tie_to_parent() -> None:
 
 
 class SignalRelay:
+    """The child that `passing_signals` passes signals to, and the signals that came."""
+
     def __init__(self) -> None:
         self.child: subprocess.Popen[bytes] | None = None
         self.received: list[int] = []
         self.to_witness: Any = None
 
     def interrupt_child_if_we_die(self) -> None:
-        """Even by SIGKILL. On Windows it keeps running."""
+        """Have the child interrupted if this process dies, even by SIGKILL. Not on Windows."""
         if self.child and self.to_witness:
             self.to_witness.write(b"%d" % self.child.pid)
 
     @property
     def was_interrupted(self) -> bool:
-        return any(not signal.Signals(n).name.startswith("SIGUSR") for n in self.received)
+        """Whether a signal came that asks a program to end."""
+        names = [signal.Signals(number).name for number in self.received]
+        return any(not name.startswith("SIGUSR") for name in names)
 
 
 @contextlib.contextmanager
@@ -108,38 +117,51 @@ def passing_signals() -> Iterator[SignalRelay]:
     """Meanwhile, signals are for the relay's child, and each reaches it once.
 
     Ctrl-C and the like go to the whole process group, so the child has had those already. A
-    second child of the group tells them from a signal that was sent to this process alone.
+    second child of the group, the witness, tells them from a signal for this process alone.
     """
     relay = SignalRelay()
-    wanted = (getattr(signal, name, None) for name in _PASSED_ON)
-    numbers = [each for each in wanted if each and signal.getsignal(each) != signal.SIG_IGN]
+    numbers = _signals_to_pass_on()
     with contextlib.ExitStack() as stack:
-        witness = None
+        from_witness = None
         if sys.platform != "win32":
-            command = [sys.executable, "-I", "-S", "-c", _WITNESS, *(str(+n) for n in numbers)]
-            pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-            process = stack.enter_context(subprocess.Popen(command, **pipes))
-            stack.callback(process.kill)
-            relay.to_witness = process.stdin
-            witness = process.stdout
-            assert witness is not None
-            witness.read(1)
+            witness = stack.enter_context(_start_witness(numbers))
+            stack.callback(witness.kill)
+            relay.to_witness = witness.stdin
+            from_witness = witness.stdout
+            assert from_witness is not None
+            from_witness.read(1)
 
         def pass_on(number: int, _: object) -> None:
             relay.received.append(number)
-            if witness is None:  # A console's Ctrl-C reaches all of its processes.
+            if from_witness is None:  # A console's Ctrl-C reaches all of its processes.
                 return
-            is_readable = select.select([witness], [], [], _WITNESS_SECONDS)[0]
-            was_for_group = is_readable and witness.read(1)
+            is_readable = select.select([from_witness], [], [], _WITNESS_SECONDS)[0]
+            was_for_group = is_readable and from_witness.read(1)
             if relay.child is None:
-                raise SystemExit(128 + number)
+                raise SystemExit(_SIGNAL_STATUS + number)
             if not was_for_group:
                 relay.child.send_signal(number)
 
         for number in numbers:
             with contextlib.suppress(ValueError):  # Only the main thread gets signals.
-                stack.callback(signal.signal, number, signal.signal(number, pass_on))
+                previous_handler = signal.signal(number, pass_on)
+                stack.callback(signal.signal, number, previous_handler)
         yield relay
+
+
+def _signals_to_pass_on() -> list[int]:
+    """Return those that this system has, and that this process does not ignore."""
+    numbers = []
+    for name in _PASSED_ON:
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) != signal.SIG_IGN:
+            numbers.append(int(number))
+    return numbers
+
+
+def _start_witness(numbers: list[int]) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-I", "-S", "-c", _WITNESS, *map(str, numbers)]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
 
 
 def end_as(status: int) -> NoReturn:
@@ -151,7 +173,9 @@ def end_as(status: int) -> NoReturn:
         with contextlib.suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)
-    sys.exit(status if status >= 0 else 128 - status)
+    if status < 0:
+        sys.exit(_SIGNAL_STATUS - status)
+    sys.exit(status)
 
 
 def become(command: list[str], environment: dict[str, str]) -> NoReturn:
@@ -166,7 +190,8 @@ def leave_behind(action: Callable[[], None], at_once_if: Callable[[], bool]) -> 
     """Before `become`: have `action` done when this process ends, by one that is not its child."""
     if sys.platform != "win32":
         program = os.getpid()
-        if middle := os.fork():
+        middle = os.fork()
+        if middle:
             os.waitpid(middle, 0)
             return
         try:
@@ -192,6 +217,7 @@ def _has_ended(pid: int) -> bool:
 
 
 def describe_exit(status: int) -> str:
+    """Return how a process ended, in words that can follow its name."""
     if status in _WINDOWS_STATUS:
         return f"was ended by {_WINDOWS_STATUS[status]}"
     if status < 0:
@@ -201,15 +227,17 @@ def describe_exit(status: int) -> str:
 
 
 def memory_kills() -> int:
-    """How many processes the system has ended for lack of memory. 0 where it does not say."""
+    """Return how many processes the system has ended for lack of memory, or 0 if it is unknown."""
     try:
-        found = re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)
+        statistics = Path("/proc/vmstat").read_text()
     except OSError:
         return 0
-    return int(found[1]) if found else 0
+    match = re.search(r"^oom_kill (\d+)", statistics, re.MULTILINE)
+    return int(match[1]) if match else 0
 
 
 def is_root() -> bool:
+    """Return whether this process runs as root."""
     if sys.platform == "win32":
         return False
     else:
@@ -217,15 +245,18 @@ def is_root() -> bool:
 
 
 def peak_memory() -> int | None:
-    """The most bytes of host memory that this process has had resident."""
+    """Return the most bytes of host memory that this process has had resident."""
     if sys.platform == "win32":
         counters = (ctypes.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS: two 32-bit fields come first.
+        this_process = ctypes.c_void_p(-1)
         read = ctypes.windll.kernel32.K32GetProcessMemoryInfo
-        return counters[1] if read(ctypes.c_void_p(-1), counters, ctypes.sizeof(counters)) else None
+        if not read(this_process, counters, ctypes.sizeof(counters)):
+            return None
+        return counters[1]
     elif sys.platform == "linux":
         # Not getrusage, whose value starts at that of the parent.
-        found = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-        return int(found[1]) * 1024 if found else None
+        match = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+        return int(match[1]) * 1024 if match else None
     else:
         import resource
 
@@ -233,7 +264,7 @@ def peak_memory() -> int | None:
 
 
 def children_cpu_seconds(latest: subprocess.Popen[bytes] | None) -> float:
-    """Of all children that have ended. Windows keeps no such sum, and gives only that one's."""
+    """Return the CPU time of all children that have ended. Windows has only the `latest`'s."""
     if sys.platform == "win32":
         times = (ctypes.c_uint64 * 4)()  # creation, exit, kernel and user, in steps of 100 ns
         if latest and latest.returncode is not None:
@@ -245,8 +276,12 @@ def children_cpu_seconds(latest: subprocess.Popen[bytes] | None) -> float:
     else:
         import resource
 
-        return float(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]))
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return how many logical cores this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

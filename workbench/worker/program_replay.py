@@ -25,6 +25,7 @@ from .sessions import LoadedProvider
 
 _WORK = bytes(4096)  # Hashing over 2 kB releases the interpreter lock, as numpy does.
 _SHORTEST_SLEEP_SECONDS = 0.0005  # A shorter one would overshoot by too much of itself.
+_TINY_MS = 1e-9  # keeps a scene without calls from dividing by zero
 
 
 class _GivenPlanTuner(Tuner):
@@ -35,16 +36,22 @@ class _GivenPlanTuner(Tuner):
         super().__init__(ort, plans, lambda _: self.next.plan)
 
     def left_alone(self, name: str, error: Exception) -> None:
+        """Raise where tuned.py would go on untuned, unless the plan says to leave it alone."""
         if not (isinstance(error, LeftAloneError) and "left_alone" in self.next.plan.entry):
             raise error
 
 
 class ProgramReplay:
-    """A session is known by its place in the recording. `plans` has one for each, or is empty."""
+    """The sessions of one process, each known by its place in the recording.
+
+    `plans` has one plan for each session, or is empty.
+    """
 
     def __init__(self, plans: dict[int, Any], folder: File) -> None:
         self._plans = {place: TunedPlan(entry, Path(folder)) for place, entry in plans.items()}
-        self._tuner = _GivenPlanTuner(list(self._plans.values())) if plans else None
+        self._tuner: _GivenPlanTuner | None = None
+        if plans:
+            self._tuner = _GivenPlanTuner(list(self._plans.values()))
         self._makers: dict[int, Callable[[], Any]] = {}
         self._feeds: dict[int, dict[int, Feeds]] = {}
         self._sessions: dict[tuple[int, int], Any] = {}  # by place and slot
@@ -57,7 +64,7 @@ class ProgramReplay:
         inputs: dict[int, File],
         sequences: Sequence[str],
     ) -> None:
-        """`inputs` has a file for each shape. `sequences` are inputs that take a list."""
+        """Add a session. `inputs` has a file for each shape; `sequences` take a list."""
         self._makers[place] = functools.partial(provider.unchecked_session, model)
         loaded = {file: _read_feeds(file, sequences) for file in set(inputs.values())}
         self._feeds[place] = {shape: loaded[file] for shape, file in inputs.items()}
@@ -68,6 +75,7 @@ class ProgramReplay:
         return self._makers[place]()
 
     def runner(self, place: int) -> OfReplayedSession:
+        """Return a runner on the first instance of that session."""
         return OfReplayedSession(self._session(place, 0))
 
     def _session(self, place: int, slot: int) -> Any:
@@ -76,8 +84,9 @@ class ProgramReplay:
         return self._sessions[place, slot]
 
     def try_out(self, place: int) -> None:
-        """Raises if that session cannot be made, or refuses its inputs."""
-        for feeds in {id(feeds): feeds for feeds in self._feeds[place].values()}.values():
+        """Raise if that session cannot be made, or refuses its inputs."""
+        distinct = {id(feeds): feeds for feeds in self._feeds[place].values()}
+        for feeds in distinct.values():
             self._session(place, 0).run(None, feeds)
 
     def start(self, instances: dict[int, int], remade: Sequence[int]) -> Played:
@@ -100,13 +109,16 @@ class ProgramReplay:
         return Played(ms={"start": spent}, closes={}, elapsed_ms=elapsed_ms, cpu_ms=cpu_ms)
 
     def _free(self, places: Sequence[int]) -> None:
-        for key in [key for key in self._sessions if key[0] in places]:
-            del self._sessions[key]
+        for place, slot in list(self._sessions):
+            if place in places:
+                del self._sessions[place, slot]
 
     def prepare(self, lanes: Sequence[Sequence[Sequence[Any]]], remade: Sequence[int]) -> None:
         """Make the sessions that the program had when this scene began."""
         self._free(remade)
-        self._lanes = [[ReplayAction(*action) for action in lane] for lane in lanes]
+        self._lanes: list[list[ReplayAction]] = []
+        for sent_lane in lanes:
+            self._lanes.append([ReplayAction(*action) for action in sent_lane])
         self._remade = remade
         for lane in self._lanes:
             seen = set()
@@ -117,7 +129,7 @@ class ProgramReplay:
                 seen.add(key)
 
     def play(self, keeps_time: bool, busy_share: float) -> Played:
-        """The prepared scene, with a thread for each lane."""
+        """Play the prepared scene, with a thread for each lane."""
         players = [_Player(self, lane, keeps_time, busy_share) for lane in self._lanes]
         is_cut_short = self._lanes[0][-1].kind == "wait" and not keeps_time
         others_to_wait_for = players if is_cut_short else []
@@ -125,29 +137,27 @@ class ProgramReplay:
         cpu_began = time.process_time()
         # One lane runs on the thread that made the sessions, as a plain script does.
         with ThreadPoolExecutor(len(players)) as threads:
-            others = [threads.submit(p.play, began, others_to_wait_for) for p in players[1:]]
+            futures = []
+            for player in players[1:]:
+                futures.append(threads.submit(player.play, began, others_to_wait_for))
             players[0].play(began, others_to_wait_for)
-            for future in others:
+            for future in futures:
                 future.result()
         elapsed_ms = timing.ms_since(began)
-        cpu_ms = (time.process_time() - cpu_began) * 1000
-        cpu_ms -= sum(player.own_cpu_ms for player in players)
-        timed_ms = sum(ms for player in players for ms in player.spent.values())
-        cpu_ms *= timed_ms / max(timed_ms + sum(player.filler_ms for player in players), 1e-9)
+        process_cpu_ms = (time.process_time() - cpu_began) * 1000
 
-        last = _Player(self, [], keeps_time, busy_share)
-        for place, slot in [key for key in self._sessions if key[0] in self._remade]:
-            last.do(ReplayAction("close", place, slot))
+        closer = _Player(self, [], keeps_time, busy_share)
+        for place, slot in list(self._sessions):
+            if place in self._remade:
+                closer.do(ReplayAction("close", place, slot))
+        cpu_ms = _cpu_ms_of_actions(process_cpu_ms, players)
         played = Played(ms={}, closes={}, elapsed_ms=elapsed_ms, cpu_ms=cpu_ms)
-        for player in (*players, last):
-            for (kind, place), ms in player.spent.items():
-                by_place = played["ms"].setdefault(kind, {})
-                by_place[place] = by_place.get(place, 0) + ms
-            for place, count in player.closes.items():
-                played["closes"][place] = played["closes"].get(place, 0) + count
+        for player in (*players, closer):
+            player.add_to(played)
         return played
 
     def step_for(self, action: ReplayAction) -> Callable[[], object]:
+        """Return a call that does the action, with nothing left to look up while it is timed."""
         key = (action.session, action.slot)
         if action.kind == "create":
             return lambda: self._sessions.update({key: self._make(action.session)})
@@ -174,7 +184,7 @@ class _Player:
         self.is_done = False
 
     def play(self, began: float, others: Sequence[_Player]) -> None:
-        """Then it keeps calling until the `others` are done, as the program's thread went on."""
+        """Play the lane. Then keep calling until the `others` are done, as the program did."""
         try:
             for action in self._lane:
                 if self._keeps_time:
@@ -185,7 +195,8 @@ class _Player:
                     self.do(action)
         finally:
             self.is_done = True
-        for action in itertools.cycle(action for action in self._lane if action.kind == "call"):
+        calls = (action for action in self._lane if action.kind == "call")
+        for action in itertools.cycle(calls):
             if all(other.is_done for other in others):
                 return
             self._pause(action.pause_ms / 1000)
@@ -194,6 +205,7 @@ class _Player:
             self.filler_ms += timing.ms_since(start)
 
     def do(self, action: ReplayAction) -> None:
+        """Do one action, and note its time."""
         step = self._replay.step_for(action)
         start = time.perf_counter()
         step()
@@ -201,6 +213,14 @@ class _Player:
         self.spent[key] = self.spent.get(key, 0) + timing.ms_since(start)
         if action.kind == "close":
             self.closes[action.session] += 1
+
+    def add_to(self, played: Played) -> None:
+        """Add this thread's times and counts to the scene's."""
+        for (kind, place), ms in self.spent.items():
+            by_place = played["ms"].setdefault(kind, {})
+            by_place[place] = by_place.get(place, 0) + ms
+        for place, count in self.closes.items():
+            played["closes"][place] = played["closes"].get(place, 0) + count
 
     def _pause(self, seconds: float) -> None:
         """Work for the share of it in which the program did, and sleep for the rest."""
@@ -218,21 +238,32 @@ class _Player:
             time.sleep(asleep)
 
 
+def _cpu_ms_of_actions(process_cpu_ms: float, players: Sequence[_Player]) -> float:
+    """Take out what stood for the program's own code, and the share of the filler calls."""
+    cpu_ms = process_cpu_ms - sum(player.own_cpu_ms for player in players)
+    timed_ms = sum(sum(player.spent.values()) for player in players)
+    filler_ms = sum(player.filler_ms for player in players)
+    timed_share = timed_ms / max(timed_ms + filler_ms, _TINY_MS)
+    return cpu_ms * timed_share
+
+
 class OfReplayedSession(OnSession):
-    """It keeps no session alive after `release`, so the replay can free it as the program does."""
+    """Runs one session of a replay."""
 
     def __init__(self, session: Any) -> None:
         self.session = session
 
     def bound(self, feeds: Feeds) -> Callable[[], Any]:
+        """Return a call of `session.run` on these inputs."""
         return functools.partial(self.session.run, None, feeds)
 
     def release(self) -> None:
+        """Let go of the session, so that the replay can free it as the program does."""
         self.session = None
 
 
 def _read_feeds(file: File, sequences: Sequence[str]) -> Feeds:
-    """Just as they were recorded, whatever the model declares; or else as they were generated."""
+    """Load inputs just as they were recorded or generated, whatever the model declares."""
     if str(file).endswith(arrays.GENERATED):
         return dict(arrays.load(file))
     with np.load(file) as saved:

@@ -1,4 +1,4 @@
-"""What a worker can be asked, and the plans, answers and errors that cross."""
+"""The plans, answers and errors that cross between the parent and a worker."""
 
 from __future__ import annotations
 
@@ -29,9 +29,13 @@ _OBSERVING_OPTIONS = ("enable_profiling", "profile_file_prefix", "log_severity_l
 
 
 class CodedError(Exception):
+    """A failure that reaches the parent with its code and its remedy."""
+
     def __init__(self, cause: str, code: Code, remedy: str | None = None) -> None:
         super().__init__(cause)
-        self.cause, self.code, self.remedy = cause, code, remedy
+        self.cause = cause
+        self.code = code
+        self.remedy = remedy
 
 
 class UserCodeError(CodedError):
@@ -49,6 +53,8 @@ class UnavailableError(CodedError):
 
 
 class RuntimeInfo(TypedDict):
+    """The ONNX Runtime that was loaded, and the providers that it lists."""
+
     import_ms: float
     onnxruntime: str
     wheel: str
@@ -56,6 +62,8 @@ class RuntimeInfo(TypedDict):
 
 
 class DeviceInfo(TypedDict):
+    """A device as ONNX Runtime lists it. `alike` counts its provider's of that kind."""
+
     kind: str
     name: str
     vendor_id: int
@@ -65,6 +73,8 @@ class DeviceInfo(TypedDict):
 
 
 class KernelInfo(TypedDict):
+    """One entry of a provider's kernel registry."""
+
     operator: str
     domain: str
     versions: list[int]
@@ -72,6 +82,8 @@ class KernelInfo(TypedDict):
 
 
 class NodeEvent(TypedDict):
+    """One node of a profiled run."""
+
     provider: str
     inputs: list[tuple[str, list[int]]]  # the type and shape of each
     outputs: list[tuple[str, list[int]]]
@@ -79,17 +91,23 @@ class NodeEvent(TypedDict):
 
 
 class ModelSurvey(TypedDict):
+    """Where a pipeline's model runs, and the tensors that would keep it from capture."""
+
     placement: Placement
     varying: list[str]  # tensors whose shape changes
     on_host: list[str]
 
 
 class WatchedCopies(TypedDict):
+    """The copies inside one model, during one pass through a pipeline."""
+
     copies: list[tuple[str, str, ByteCounts]]  # Memcpy node and direction
     graph: str | None  # the partitioned one, where it can be saved
 
 
 class PassLog(TypedDict):
+    """The transfer log of one pass through a pipeline."""
+
     transfers: list[tuple[str, str, str, ByteCounts]]  # tensor, direction and cause
     progress: list[tuple[int, str, int, int]]  # by model call: direction, bytes, count
     events: list[tuple[str, str, float]]  # kind, name, and bytes or milliseconds
@@ -101,6 +119,8 @@ class PassLog(TypedDict):
 
 
 class Reading(TypedDict):
+    """The times of one test under load."""
+
     calls_ms: list[float]
     input_ms: float  # of the clock, for one input of the mix
     cpu_ms: float  # of all threads, for one input
@@ -121,6 +141,8 @@ class ReplayAction(NamedTuple):
 
 
 class Played(TypedDict):
+    """What one scene of a replayed program took."""
+
     ms: dict[ActionKind, dict[int, float]]  # by session
     closes: dict[int, int]  # how many, by session
     elapsed_ms: float
@@ -128,6 +150,8 @@ class Played(TypedDict):
 
 
 class Pace(TypedDict):
+    """The host's CPU time for one pass through a pipeline, and how fast its tokens came."""
+
     host_cpu_ms: float
     tokens: int
     first_token_ms: float | None
@@ -179,11 +203,12 @@ class SessionPlan:
 
     @property
     def fallback_options(self) -> dict[str, str]:
-        """A fallback belongs on the same device."""
+        """The options of a fallback provider, which belongs on the same device."""
         return {key: value for key, value in self.options.items() if key == "device_id"}
 
     @property
     def is_plugin(self) -> bool:
+        """Whether the provider's library has to be registered."""
         return bool(self.plugin or self.library or self.from_windows_ml)
 
     def engine_folder(self, model: File, extra: dict[str, Any]) -> Path | None:

@@ -1,5 +1,7 @@
-"""Run a session that captures its graph. A replay fills only the buffers that it was captured with,
-so a plain `run` would return nothing."""
+"""Run a session that captures its graph.
+
+A replay fills only the buffers that it was captured with, so a plain `run` would return nothing.
+"""
 
 from __future__ import annotations
 
@@ -14,10 +16,14 @@ from .sessions import allocator_of
 
 
 class Replaying:
+    """Gives such a session a `run` that copies through fixed buffers on the device."""
+
     def __init__(self, session: Any, plan: SessionPlan) -> None:
         check_tensors_are_near(plan)
-        self._session, self._plan, self._binding = session, plan, session.io_binding()
-        self._device = plan.memory, int(plan.options.get("device_id", 0))
+        self._session = session
+        self._plan = plan
+        self._binding = session.io_binding()
+        self._device = (plan.memory, int(plan.options.get("device_id", 0)))
         self._slots: dict[str, Any] = {}
 
     def _allocate(self, like: Any) -> Any:
@@ -28,7 +34,7 @@ class Replaying:
         for name, array in feeds.items():
             self._slots[name] = self._allocate(array)
             self._binding.bind_ortvalue_input(name, self._slots[name])
-        names = [each.name for each in self._session.get_outputs()]
+        names = [port.name for port in self._session.get_outputs()]
         if not self._plan.session_allocates:
             for name in names:  # The first run allocates them, and the binding keeps them.
                 self._binding.bind_output(name, *self._device)
@@ -39,6 +45,7 @@ class Replaying:
             self._binding.bind_ortvalue_output(name, self._allocate(array))
 
     def run(self, _: None, feeds: Feeds) -> Any:
+        """Return all outputs, as `session.run(None, feeds)` does."""
         if not self._slots:
             self._bind(feeds)
         for name, array in feeds.items():

@@ -18,150 +18,192 @@ from .narrow_types import Runs
 from .protocol import Feeds, File, Outputs, Placement, Reading, cache_options
 from .replay import Replaying
 from .sessions import LoadedProvider, assigned_nodes, profiled_placement
+from .user_code import UserFunction, score
 
-_WARM_UP_FRAMES = 10
-_MOST_CALLS = 5000
+_WARM_UP_FRAMES = 10  # These are left out, since first calls are slower.
+_LEAST_FRAMES = 20  # with the warm-up, so that a slow model still has some to show
+_MOST_CALLS = 5000  # More would sharpen the percentiles, but each time is sent and kept.
 _PATIENCE = 6  # times the seconds, to reach the least number of calls
+_TURNS = 4  # A load test checks whether it is done at least this often in its seconds.
 
 
-def _unchanged(value: Any) -> Any:
-    return value
+def _frame_step(function: str | None) -> Callable[[Any], Any]:
+    """Return the user's function of that name, or else one that changes nothing."""
+    if function:
+        return UserFunction(function)
+    return lambda value: value
 
 
 class LocalRunner:
-    """A subclass gives `bound` and `named`. It times its mix, or else its first inputs."""
+    """Runs and times something in the worker. A subclass gives `bound` and `named`.
+
+    It times its mix of inputs, or else the first inputs that it ran.
+    """
 
     feeds: Feeds | None = None
     _mix: Sequence[Feeds] = ()
-    _create_ms, _next = 0.0, 0
+    _create_ms = 0.0
+    _next = 0  # how many runs `run_for` has made
 
     def bound(self, feeds: Feeds) -> Callable[[], Any]:
-        """One run on these inputs, with nothing of ours around it."""
+        """Return a call that is one run on these inputs, with nothing of ours around it."""
         raise NotImplementedError
 
     def named(self, values: Any) -> Outputs:
+        """Return what a bound call gave as outputs by name."""
         raise NotImplementedError
 
     def placement(self) -> Placement | None:
-        """Where the nodes run; None where the runner checks that by itself."""
+        """Return where the nodes run, or None if the runner checks that by itself."""
         return None
 
     def create_ms(self) -> float:
+        """Return the milliseconds that creating the session took."""
         return self._create_ms
 
     def infer(self, inputs: File) -> tuple[Outputs, float]:
-        """The outputs of one run, and its milliseconds."""
+        """Return the outputs of one run, and its milliseconds."""
         feeds = arrays.load(inputs)
-        self.feeds = feeds if self.feeds is None else self.feeds
-        call, start = self.bound(feeds), time.perf_counter()
-        values, elapsed = call(), timing.ms_since(start)
-        return self.named(values), elapsed
+        if self.feeds is None:
+            self.feeds = feeds
+        call = self.bound(feeds)
+        start = time.perf_counter()
+        values = call()
+        elapsed_ms = timing.ms_since(start)
+        return self.named(values), elapsed_ms
 
     def use(self, mix: Sequence[File]) -> None:
+        """Time these sets of inputs from now on."""
         self._mix = [arrays.load(file) for file in mix]
 
     @property
     def mix(self) -> Sequence[Feeds]:
+        """The sets of inputs that are timed."""
         return self._mix or [self.feeds or {}]
 
     def time(self, seconds: float, most: int | None = None) -> list[float]:
-        """The milliseconds of each call, in whole passes through the mix."""
+        """Return the milliseconds of each call, in whole passes through the mix."""
         return timing.time_passes([self.bound(feeds) for feeds in self.mix], seconds, most)
 
     def run_for(self, seconds: float, most: int) -> int:
-        """Go on through the mix, untimed, and say how many runs that were."""
-        mix, first, deadline = self.mix, self._next, time.perf_counter() + seconds
-        while self._next == first or (self._next - first < most and time.perf_counter() < deadline):
+        """Go on through the mix, untimed, and return how many runs that were: at least one."""
+        mix = self.mix
+        first = self._next
+        deadline = time.perf_counter() + seconds
+        while True:
             self.bound(mix[self._next % len(mix)])()
             self._next += 1
-        return self._next - first
+            runs = self._next - first
+            if runs >= most or time.perf_counter() >= deadline:
+                return runs
 
     def score(self, metric: str) -> float:
-        from .user_code import score
-
+        """Return what the user's metric, `file.py:function`, gives for this runner."""
         return score(metric, lambda feeds: self.named(self.bound(feeds)()))
 
     def load_test(self, seconds: float, least: int, period_ms: float | None) -> Reading:
-        """Whole passes, until both `seconds` and `least` calls. With a period, it sleeps between
-        calls, and the CPU time includes whatever the threads do meanwhile."""
-        calls, clock, times = (
-            [self.bound(feeds) for feeds in self.mix],
-            time.perf_counter,
-            list[float](),
-        )
-        began, cpu_began = clock(), time.process_time()
-        while not times or (
-            len(times) < _MOST_CALLS
-            and (clock() - began < seconds * (1 if len(times) >= least else _PATIENCE))
-        ):
+        """Time whole passes, until there are both `seconds` and `least` calls.
+
+        With a period it sleeps between calls, and the CPU time includes whatever the threads do
+        meanwhile.
+        """
+        calls = [self.bound(feeds) for feeds in self.mix]
+        calls_ms: list[float] = []
+        clock = time.perf_counter
+        began = clock()
+        cpu_began = time.process_time()
+        while len(calls_ms) < _MOST_CALLS:
             if period_ms is None:
-                times += timing.time_passes(calls, seconds / 4)
-            for call in calls if period_ms else ():
-                start = clock()
-                call()
-                times.append(timing.ms_since(start))
-                time.sleep(max((period_ms or 0) - times[-1], 0) / 1000)
-        cpu_ms = (time.process_time() - cpu_began) * 1000 / len(times)
-        means = np.reshape(times, (-1, len(calls))).mean(axis=1)
-        return Reading(calls_ms=times, input_ms=float(np.median(means)), cpu_ms=cpu_ms)
+                calls_ms += timing.time_passes(calls, seconds / _TURNS)
+            else:
+                for call in calls:
+                    start = clock()
+                    call()
+                    calls_ms.append(timing.ms_since(start))
+                    time.sleep(max(period_ms - calls_ms[-1], 0) / 1000)
+            allowed_seconds = seconds if len(calls_ms) >= least else seconds * _PATIENCE
+            if clock() - began >= allowed_seconds:
+                break
+        cpu_ms = (time.process_time() - cpu_began) * 1000 / len(calls_ms)
+        pass_means = np.reshape(calls_ms, (-1, len(calls))).mean(axis=1)
+        return Reading(calls_ms=calls_ms, input_ms=float(np.median(pass_means)), cpu_ms=cpu_ms)
 
     def frames(
         self, period_ms: float, count: int, seconds: float, pre: str | None, post: str | None
     ) -> list[list[float]]:
-        """For each frame, the milliseconds from its tick to waking, and to each part's end.
+        """Return for each frame the milliseconds from its tick to waking, and to each part's end.
 
         Between frames the process sleeps, so threads and caches go cold as in a real loop.
         """
-        from .user_code import UserFunction
-
-        before, after = (UserFunction(each) if each else _unchanged for each in (pre, post))
-        clock, period, frames = time.perf_counter, period_ms / 1000, list[list[float]]()
-        tick, mix = clock(), self.mix
+        before = _frame_step(pre)
+        after = _frame_step(post)
+        mix = self.mix
+        period = period_ms / 1000
+        frames: list[list[float]] = []
+        clock = time.perf_counter
+        tick = clock()
         deadline = tick + seconds
-        while len(frames) < count + _WARM_UP_FRAMES and (tick < deadline or len(frames) < 20):
+        while len(frames) < count + _WARM_UP_FRAMES:
+            if tick >= deadline and len(frames) >= _LEAST_FRAMES:
+                break
             time.sleep(max(tick - clock(), 0))
             woke = clock()
-            feeds, prepared = before(dict(mix[len(frames) % len(mix)])), clock()
-            outputs, ran = self.bound(feeds)(), clock()
+            feeds = before(dict(mix[len(frames) % len(mix)]))
+            prepared = clock()
+            outputs = self.bound(feeds)()
+            ran = clock()
             after(outputs)
             done = clock()
-            frames.append(
-                [round((moment - tick) * 1000, 4) for moment in (woke, prepared, ran, done)]
-            )
+            moments = (woke, prepared, ran, done)
+            frames.append([round((moment - tick) * 1000, 4) for moment in moments])
             tick += period * (1 + (done - tick) // period)  # A late frame skips missed ticks.
         return frames[_WARM_UP_FRAMES:]
 
 
 class OnSession(LocalRunner):
+    """A runner whose calls return the outputs of one session."""
+
     session: Any
 
     def named(self, values: Any) -> Outputs:
-        return {each.name: value for each, value in zip(self.session.get_outputs(), values)}
+        """Return the outputs by the names that the session gives them."""
+        return {port.name: value for port, value in zip(self.session.get_outputs(), values)}
 
 
 class OfSession(OnSession):
+    """Runs a model in a session of its own."""
+
     def __init__(self, provider: LoadedProvider, model: File, options: dict[str, Any]) -> None:
-        self.provider, self.model, start = provider, str(model), time.perf_counter()
+        self.provider = provider
+        self.model = str(model)
+        start = time.perf_counter()
         self.session = provider.session(model, options)
         self._create_ms = timing.ms_since(start)
         self._runs = Runs(self.session)
-        self._replay = Replaying(self.session, provider.plan) if provider.plan.captures else None
+        self._replay: Replaying | None = None
+        if provider.plan.captures:
+            self._replay = Replaying(self.session, provider.plan)
 
     def bound(self, feeds: Feeds) -> Callable[[], Any]:
+        """Return a call that runs the session, through fixed buffers if it captures its graph."""
         if self._replay:
             return functools.partial(self._replay.run, None, feeds)
         return self._runs.bound(feeds)
 
     def named(self, values: Any) -> Outputs:
+        """Return the outputs by name, in types that numpy has."""
         return super().named(self._runs.arrays(values))
 
     def placement(self) -> Placement:
-        """An old ONNX Runtime, or the .ort format, records none: then one earlier run is needed."""
+        """Return where the nodes run."""
         assigned = assigned_nodes(self.session)
-        return assigned or profiled_placement(self.provider, self.model, self.feeds or {})
+        if assigned:
+            return assigned
+        # An old ONNX Runtime, or the .ort format, records none. This needs one earlier `infer`.
+        return profiled_placement(self.provider, self.model, self.feeds or {})
 
     def interface(self) -> dict[str, Any]:
-        """By the attributes in which a session keeps it."""
+        """Return the inputs, outputs and metadata, by the attributes in which a session has them."""
         return {
             "_inputs_meta": ports_of(self.session.get_inputs()),
             "_outputs_meta": ports_of(self.session.get_outputs()),
@@ -169,9 +211,11 @@ class OfSession(OnSession):
         }
 
     def end_profiling(self) -> str:
+        """End profiling, and return the trace's file."""
         return str(self.session.end_profiling())
 
     def close(self) -> None:
+        """Let go of the session, so that it is destroyed."""
         del self.session, self._runs, self._replay
 
 

@@ -20,7 +20,8 @@ def _import_from(name: str, file: str) -> None:
         return
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec is not None and spec.loader is not None
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[name] = module
     try:
         spec.loader.exec_module(module)
     except BaseException:
@@ -28,9 +29,7 @@ def _import_from(name: str, file: str) -> None:
         raise
 
 
-def load_runtime(plan: RuntimePlan) -> RuntimeInfo:
-    """Import `onnxruntime`, with the plan's drivers and plugin modules in place."""
-    start = time.perf_counter()
+def _set_environment(plan: RuntimePlan) -> None:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     os.environ.update(plan.environment)
     sys.path[:0] = [path for path in plan.paths if path not in sys.path]
@@ -38,6 +37,12 @@ def load_runtime(plan: RuntimePlan) -> RuntimeInfo:
         os.environ["PATH"] = folder + os.pathsep + os.environ.get("PATH", "")
         if sys.platform == "win32":
             os.add_dll_directory(folder)
+
+
+def load_runtime(plan: RuntimePlan) -> RuntimeInfo:
+    """Import `onnxruntime`, with the plan's drivers and plugin modules in place."""
+    start = time.perf_counter()
+    _set_environment(plan)
     try:
         for library in plan.libraries:
             ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
@@ -66,21 +71,27 @@ def load_runtime(plan: RuntimePlan) -> RuntimeInfo:
 
 
 def locate_modules(names: list[str]) -> dict[str, str]:
-    """The file, or for a namespace package the folder, of each module that is installed."""
-    specs = [importlib.util.find_spec(name) for name in names]
-    return {
-        spec.name: spec.origin or next(iter(spec.submodule_search_locations or []), "")
-        for spec in specs
-        if spec is not None
-    }
+    """Return the file, or for a namespace package the folder, of each module that is installed."""
+    places = {}
+    for name in names:
+        spec = importlib.util.find_spec(name)
+        if spec is None:
+            continue
+        if spec.origin:
+            places[spec.name] = spec.origin
+        else:
+            folders = spec.submodule_search_locations or []
+            places[spec.name] = next(iter(folders), "")
+    return places
 
 
 def python_version() -> str:
+    """Return this interpreter's version."""
     return platform.python_version()
 
 
 def import_places() -> list[str]:
-    """This interpreter, and every folder in which a package could appear."""
+    """Return this interpreter, and every folder in which a package could appear."""
     return [sys.executable, sys.prefix, site.getusersitepackages(), *sys.path]
 
 

@@ -18,12 +18,13 @@ from .messages import pack, unpack
 from .processes import tie_to_parent
 from .protocol import REPLY_MARK, CodedError
 
-_GRACE_SECONDS = 30
+_GRACE_SECONDS = 30  # beyond a request's timeout, so that a parent that is alive acts first
 
 
 def _take_pipes() -> tuple[BinaryIO, BinaryIO]:
     """Keep the pipes private: whatever a library prints lands in the log."""
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    requests = os.fdopen(os.dup(0), "rb")
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     return requests, replies
@@ -36,6 +37,8 @@ def _listen(requests: BinaryIO, inbox: queue.Queue[bytes]) -> None:
 
 
 class _Callee:
+    """Makes the calls, and holds the objects that the parent has handles on."""
+
     def __init__(self) -> None:
         self._held: list[Any] = []
 
@@ -45,14 +48,17 @@ class _Callee:
 
     def _call(self, request: dict[str, Any]) -> dict[str, Any]:
         root, *names = request["path"]
-        found = (
-            self._held[root] if isinstance(root, int) else import_module(f".{root}", __package__)
-        )
+        if isinstance(root, int):
+            owner = self._held[root]
+        else:
+            owner = import_module(f".{root}", __package__)
         arguments, keywords = unpack(request, request["file"], self._held.__getitem__)
-        value = operator.attrgetter(".".join(names))(found)(*arguments, **keywords)
+        function = operator.attrgetter(".".join(names))(owner)
+        value = function(*arguments, **keywords)
         return pack(value, request["file"], self._hold)
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Return the reply to a request: its value, or its error."""
         try:
             return self._call(request)
         except CodedError as error:
@@ -65,6 +71,7 @@ class _Callee:
 
 
 def serve() -> None:
+    """Answer the parent's requests, one at a time, until it is gone."""
     tie_to_parent()
     requests, replies = _take_pipes()
     faulthandler.enable()

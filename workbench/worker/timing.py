@@ -7,27 +7,31 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 
-_MOST_SAMPLES = 500
+_MOST_SAMPLES = 500  # in one turn: a fast model ends its turn early, and fewer times are sent
 # Longer than a tick of the CPU clock.
 _QUIET_POLL_SECONDS = 0.02 if sys.platform == "win32" else 0.008
-_QUIET_LIMIT_SECONDS = 0.5
+_QUIET_LIMIT_SECONDS = 0.5  # A thread that never rests must not hold up the measurement.
 
 
 def ms_since(start: float) -> float:
+    """Return the milliseconds since `start`, a value of `time.perf_counter()`."""
     return (time.perf_counter() - start) * 1000
 
 
 def time_calls(call: Callable[[], object], seconds: float, most: int | None = None) -> list[float]:
+    """Return the milliseconds of each call: at least one, and until `seconds` are spent."""
     return time_passes([call], seconds, most)
 
 
 def time_passes(
     calls: Sequence[Callable[[], object]], seconds: float, most: int | None = None
 ) -> list[float]:
-    """Milliseconds for each call, in whole passes: at least one, and until `seconds` are spent."""
-    clock, samples = time.perf_counter, []
-    deadline, most = clock() + seconds, most or _MOST_SAMPLES
-    gc.disable()
+    """Return the milliseconds of each call, in one whole pass or more, for `seconds`."""
+    most = most or _MOST_SAMPLES
+    samples = []
+    clock = time.perf_counter
+    deadline = clock() + seconds
+    gc.disable()  # A collection would count as part of a call.
     try:
         while True:
             for call in calls:

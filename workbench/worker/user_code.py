@@ -16,11 +16,12 @@ from .protocol import Feeds, File, Outputs, UserCodeError
 
 
 class UserFunction:
-    """`file.py:function`, which may take one argument or none."""
+    """The function that `file.py:function` names. It may take one argument or none."""
 
     def __init__(self, named: str) -> None:
         file, _, name = named.rpartition(":")
-        self.name, sys.dont_write_bytecode = Path(named).name, True
+        self.name = Path(named).name
+        sys.dont_write_bytecode = True  # Its folder is the user's.
         sys.path.append(str(Path(file).parent))
         try:
             self._function = runpy.run_path(file)[name]
@@ -30,36 +31,45 @@ class UserFunction:
             raise UserCodeError(cause, "Name a function of that file.") from error
 
     def __call__(self, argument: Any) -> Any:
+        """Call the function, with the argument if it takes one."""
         try:
-            return self._function(argument) if self.takes_one else self._function()
+            if self.takes_one:
+                return self._function(argument)
+            return self._function()
         except Exception as error:
             cause = f"{self.name} raised {type(error).__name__}: {error}"
             raise UserCodeError(cause, "Fix that function.") from error
 
 
 def inputs_from(named: str) -> dict[str, Any] | None:
-    """What the function gives, unless it needs an argument."""
+    """Return the inputs that the function makes, or None if it needs an argument."""
     function = UserFunction(named)
-    made = None if function.takes_one else function(None)
-    if not function.takes_one and not (isinstance(made, dict) and arrays.can_save(made)):
+    if function.takes_one:
+        return None
+    inputs = function(None)
+    if not isinstance(inputs, dict) or not arrays.can_save(inputs):
         cause = f"{function.name} does not return the model's inputs"
         raise UserCodeError(cause, "Return a dict of arrays by the inputs' names.")
-    return made
+    return inputs
 
 
 class _OutputList(list):  # type: ignore[type-arg]
-    """As `session.run` gives them, and by name too."""
+    """Outputs in a list, as `session.run` gives them, that can be indexed by name too."""
 
     def __init__(self, outputs: Outputs) -> None:
         super().__init__(outputs.values())
         self._by_name = outputs
 
     def __getitem__(self, key: Any) -> Any:
-        return self._by_name[key] if isinstance(key, str) else super().__getitem__(key)
+        if isinstance(key, str):
+            return self._by_name[key]
+        return super().__getitem__(key)
 
 
 def score(metric: str, run: Callable[[Feeds], Outputs]) -> float:
-    function, failures = UserFunction(metric), []
+    """Call the user's metric, `file.py:function`, with `run`, and return its number."""
+    function = UserFunction(metric)
+    failures = []
 
     def guarded(feeds: Feeds) -> _OutputList:
         try:
@@ -82,13 +92,15 @@ def score(metric: str, run: Callable[[Feeds], Outputs]) -> float:
 
 
 def call_in_file(file: File, name: str, arguments: Any, keywords: dict[str, Any]) -> Any:
+    """Run a Python file, and return what its function of that name gives."""
     return runpy.run_path(str(file))[name](*arguments, **keywords)
 
 
 def run_cell(code: str, variables: dict[str, Any], printed: File, definitions: str = "") -> None:
-    """What it prints is in the file even if it then crashes."""
+    """Run a notebook cell's code. What it prints is in the file even if it then crashes."""
     namespace = {**variables, "scratch": Path(printed).parent, "__name__": "__main__"}
-    linecache.cache["<cell>"] = (len(code), None, code.splitlines(True), "<cell>")
+    # With this, a traceback shows the cell's lines.
+    linecache.cache["<cell>"] = (len(code), None, code.splitlines(keepends=True), "<cell>")
     file = Path(printed).open("w", buffering=1, encoding="utf-8")  # noqa: SIM115
     with file, contextlib.redirect_stdout(file):
         exec(compile(definitions, "<functions>", "exec"), namespace)

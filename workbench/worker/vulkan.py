@@ -11,30 +11,42 @@ import struct
 
 _INSTANCE_CREATE_INFO = 1
 _HARDWARE_TYPES = (1, 2, 3)  # integrated, discrete, virtual; 4 is a CPU
-_MOST_DEVICES = 64
+_MOST_DEVICES = 64  # the room for handles; Vulkan leaves out any further ones
+# At least the sizes of VkInstanceCreateInfo and VkPhysicalDeviceProperties.
+_CREATE_INFO_BYTES = 64
+_PROPERTIES_BYTES = 4096
+_TYPE_AND_NAME = "16xi256s"  # where those properties hold them
 
 
 def hardware_gpus() -> list[str]:
+    """Return the names of the Vulkan devices that are hardware."""
     return [name for name, is_hardware in devices() if is_hardware]
 
 
 def devices() -> list[tuple[str, bool]]:
-    """Each device's name, and whether it is hardware."""
+    """Return each device's name, and whether it is hardware."""
     try:
         vulkan = ctypes.CDLL("libvulkan.so.1")
     except OSError:
         return []
-    create_info = ctypes.create_string_buffer(struct.pack("i", _INSTANCE_CREATE_INFO), 64)
+    structure_type = struct.pack("i", _INSTANCE_CREATE_INFO)
+    create_info = ctypes.create_string_buffer(structure_type, _CREATE_INFO_BYTES)
     instance = ctypes.c_void_p()
     if vulkan.vkCreateInstance(create_info, None, ctypes.byref(instance)) != 0:
         return []
-    count, handles = ctypes.c_uint32(_MOST_DEVICES), (ctypes.c_void_p * _MOST_DEVICES)()
+    count = ctypes.c_uint32(_MOST_DEVICES)
+    handles = (ctypes.c_void_p * _MOST_DEVICES)()
     status = vulkan.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), handles)
-    found = []
-    for handle in handles[: count.value if status >= 0 else 0]:
-        properties = ctypes.create_string_buffer(4096)
-        vulkan.vkGetPhysicalDeviceProperties(ctypes.c_void_p(handle), properties)
-        kind, name = struct.unpack_from("16xi256s", properties.raw)
-        found.append((name.split(b"\0")[0].decode(errors="replace"), kind in _HARDWARE_TYPES))
+    described = []
+    if status >= 0:  # Only errors are negative.
+        described = [_describe(vulkan, handle) for handle in handles[: count.value]]
     vulkan.vkDestroyInstance(instance, None)
-    return found
+    return described
+
+
+def _describe(vulkan: ctypes.CDLL, handle: int) -> tuple[str, bool]:
+    properties = ctypes.create_string_buffer(_PROPERTIES_BYTES)
+    vulkan.vkGetPhysicalDeviceProperties(ctypes.c_void_p(handle), properties)
+    kind, padded_name = struct.unpack_from(_TYPE_AND_NAME, properties.raw)
+    name = padded_name.split(b"\0")[0].decode(errors="replace")
+    return name, kind in _HARDWARE_TYPES

@@ -8,20 +8,21 @@ from .protocol import UnavailableError
 
 
 def provider_states() -> dict[str, str]:
-    """Name -> Ready, NotReady (installed) or NotPresent (would be downloaded)."""
+    """Return each provider's state: Ready, NotReady (installed) or NotPresent (to download)."""
     with importlib.import_module("windowsml").EpCatalog() as catalog:
-        return {each.name: each.ready_state.name for each in catalog.find_all_providers()}
+        return {entry.name: entry.ready_state.name for entry in catalog.find_all_providers()}
 
 
 def ready_library(name: str) -> str:
-    """The provider's library. Every process that loads it must first make it ready itself."""
+    """Make the provider ready and return its library. Every process that loads it must do so."""
     with importlib.import_module("windowsml").EpCatalog() as catalog:
-        for each in catalog.find_all_providers():
-            if each.name == name:
-                try:
-                    each.ensure_ready()
-                except OSError as error:
-                    raise UnavailableError(f"Windows ML cannot make it ready: {error}") from error
-                if each.library_path:
-                    return str(each.library_path)
+        for entry in catalog.find_all_providers():
+            if entry.name != name:
+                continue
+            try:
+                entry.ensure_ready()
+            except OSError as error:
+                raise UnavailableError(f"Windows ML cannot make it ready: {error}") from error
+            if entry.library_path:
+                return str(entry.library_path)
     raise UnavailableError("Windows ML has no library for it on this machine")

@@ -27,6 +27,7 @@ class Loop:
         self.steps = steps
 
     def __call__(self, run: Any, inputs: dict[str, Any]) -> Any:
+        """Run all steps, and return the outputs of the last."""
         model = getattr(run, LOOPED_MODEL)
         outputs = {}
         for _ in range(self.steps):
@@ -71,6 +72,7 @@ class PipelineFile:
             return {name: np.asarray(value) for name, value in made.items()}
 
     def __call__(self, run: Any, inputs: dict[str, Any]) -> Any:
+        """Run the file's `pipeline` once, and return its results."""
         with self._explaining_failures():
             return self._pipeline(run, **inputs, **self._pipeline_parameters)
 
