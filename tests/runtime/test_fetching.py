@@ -37,7 +37,7 @@ def publish(index):
 
 
 def folders(cache):
-    return [each.name for each in (cache / "providers").iterdir() if each.is_dir()]
+    return [entry.name for entry in (cache / "providers").iterdir() if entry.is_dir()]
 
 
 def test_concurrent_fetches_install_once_and_bring_no_runtime(index, empty_cache, capsys):

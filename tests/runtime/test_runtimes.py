@@ -44,7 +44,7 @@ def test_a_real_1_16_shares_a_table_and_gets_its_placement_from_a_profile(enviro
     assert (cpu.status, cpu.runtime, len(result.timed) >= 2) == ("ok", "onnxruntime 1.16.3", True)
     assert cpu.operators["cpu"]["Conv"] == 8
     assert "too old" in result.candidate("webgpu@1.16.3").reason
-    assert [(each.way, each.picks) for each in result.choices] == [("list", "cpu")]
+    assert [(choice.way, choice.picks) for choice in result.choices] == [("list", "cpu")]
     assert wb.profile(python=old, runs=3, **QUICK).runs == 3
 
 
@@ -65,7 +65,7 @@ def test_a_file_that_is_no_plugin_is_refused(tmp_path):
 @pytest.mark.webgpu
 def test_a_device_is_chosen_by_number():
     result = wb.select(providers=["webgpu:0", "webgpu:99"], **QUICK)
-    assert [each.status for each in result.candidates] == ["ok", "ok", "unavailable"]
+    assert [candidate.status for candidate in result.candidates] == ["ok", "ok", "unavailable"]
 
 
 CATALOG = """
@@ -102,7 +102,7 @@ def test_a_provider_comes_through_a_catalog_like_that_of_windows_ml(
     before = wb.select(providers="webgpu", **QUICK)
     assert "providers add webgpu" in finding(before, "provider-unavailable").remedy
     assert not (tmp_path / "downloaded").exists()
-    after = {each.provider: each.status for each in wb.providers("add", "webgpu").providers}
+    after = {row.provider: row.status for row in wb.providers("add", "webgpu").providers}
     assert after["webgpu"] == "ok"
 
 

@@ -44,7 +44,8 @@ def test_values_reach_onnx_runtime_and_come_back(tmp_path, kind):
 
 def test_bf16_that_numpy_saved_is_read_and_its_bits_as_integers_are_not(tmp_path):
     model = cast(tmp_path / "m.onnx", "bfloat16", "float")
-    np.save(tmp_path / "x.npy", values := np.arange(5).astype(ml_dtypes.bfloat16))
+    values = np.arange(5).astype(ml_dtypes.bfloat16)
+    np.save(tmp_path / "x.npy", values)
     assert wb.workload(model, inputs=tmp_path / "x.npy").feeds["x"].tolist() == [0, 1, 2, 3, 4]
     with pytest.raises(wb.WorkbenchError, match="values or their bits"):
         wb.workload(model, inputs={"x": values.view(np.uint16)})

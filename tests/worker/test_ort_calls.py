@@ -79,15 +79,13 @@ SINCE = {name: Version(since) for since, names in NEWER.values() for name in nam
 @functools.cache
 def installed_members():
     """The attributes of ONNX Runtime's classes. An object's type cannot be read from our source."""
-    modules = onnxruntime_inference_collection, onnxruntime_pybind11_state
-    classes = [
-        each for module in modules for _, each in inspect.getmembers(module, inspect.isclass)
-    ]
-    own = (each for each in classes if each.__module__.startswith("onnxruntime"))
+    members = set()
+    for module in (onnxruntime_inference_collection, onnxruntime_pybind11_state):
+        for _, cls in inspect.getmembers(module, inspect.isclass):
+            if cls.__module__.startswith("onnxruntime"):
+                members.update(vars(cls))
     ours = {"allocate"}  # We have a method of that name too.
-    return (
-        {name for each in own for name in vars(each)} - ours - {*dir(ROOT), *dir(dict), *dir(str)}
-    )
+    return members - ours - {*dir(ROOT), *dir(dict), *dir(str)}
 
 
 @functools.cache
@@ -101,10 +99,42 @@ def used():
             names.add(f"ort.{name}")
         elif re.match(r"ort\.[A-Z]\w+$|_pybind_state$", owner) or name in installed_members():
             names.add(name)
-    for call in (each for each in CALLS if isinstance(each.func, ast.Attribute)):
-        if ast.unparse(call.func).startswith("ort."):
-            names |= {f"{call.func.attr}({each.arg}=)" for each in call.keywords if each.arg}
+    for call in CALLS:
+        if isinstance(call.func, ast.Attribute) and ast.unparse(call.func).startswith("ort."):
+            keywords = [keyword.arg for keyword in call.keywords if keyword.arg]
+            names |= {f"{call.func.attr}({keyword}=)" for keyword in keywords}
     return {name for name in names if "__" not in name}
+
+
+def module_names(tree):
+    """What `onnxruntime/__init__.py` defines, spelled as in `used`."""
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.alias | ast.FunctionDef):
+            names.add(f"ort.{getattr(node, 'asname', None) or node.name}")
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(f"ort.{node.id}")
+    return names
+
+
+def method_names(owner, method):
+    """A method and its keywords, spelled as in `used`."""
+    called = owner.name if method.name == "__init__" else method.name
+    keywords = [argument.arg for argument in method.args.args + method.args.kwonlyargs]
+    if method.args.kwarg:  # It looks them up by name.
+        keywords += [node.value for node in ast.walk(method) if isinstance(node, ast.Constant)]
+    return {method.name, *(f"{called}({keyword}=)" for keyword in keywords)}
+
+
+def class_names(tree):
+    """The members of ONNX Runtime's Python classes, spelled as in `used`."""
+    names = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+    classes = [node for node in tree.body if isinstance(node, ast.ClassDef)]
+    for owner in classes:
+        for member in owner.body:
+            if isinstance(member, ast.FunctionDef):
+                names |= method_names(owner, member)
+    return names
 
 
 def offered(file):
@@ -114,22 +144,10 @@ def offered(file):
         text = archive.read(binary)
         start = ast.parse(archive.read("onnxruntime/__init__.py"))
         classes = ast.parse(archive.read("onnxruntime/capi/onnxruntime_inference_collection.py"))
-    found = set()
-    for node in ast.walk(start):
-        if isinstance(node, ast.alias | ast.FunctionDef):
-            found.add(f"ort.{getattr(node, 'asname', None) or node.name}")
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            found.add(f"ort.{node.id}")
-    for owner in (each for each in classes.body if isinstance(each, ast.ClassDef)):
-        for method in (each for each in owner.body if isinstance(each, ast.FunctionDef)):
-            called = owner.name if method.name == "__init__" else method.name
-            keywords = [each.arg for each in method.args.args + method.args.kwonlyargs]
-            if method.args.kwarg:  # It looks them up by name.
-                keywords += [n.value for n in ast.walk(method) if isinstance(n, ast.Constant)]
-            found |= {method.name, *(f"{called}({each}=)" for each in keywords)}
-    found |= {node.attr for node in ast.walk(classes) if isinstance(node, ast.Attribute)}
-    members = (name for name in used() - found if name.isidentifier())
-    return used() & found | {name for name in members if name.encode() + b"\0" in text}
+    in_python = used() & (module_names(start) | class_names(classes))
+    members = [name for name in used() - in_python if name.isidentifier()]
+    in_binary = {name for name in members if name.encode() + b"\0" in text}
+    return in_python | in_binary
 
 
 def test_the_calls_are_found_in_the_worker_the_recorder_and_the_recipes():

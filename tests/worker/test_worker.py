@@ -124,10 +124,17 @@ def test_an_object_stays_in_the_child_and_arrays_cross(tmp_path):
 
 @pytest.mark.slow
 def test_the_survey_is_remembered_until_a_package_comes_or_goes(empty_cache, tmp_path, monkeypatch):
-    (packages := tmp_path / "packages").mkdir()
+    packages = tmp_path / "packages"
+    packages.mkdir()
     monkeypatch.setenv("PYTHONPATH", str(packages))
-    started, honest = [], Worker._start
-    monkeypatch.setattr(Worker, "_start", lambda *given: started.append(1) or honest(*given))
+    started = []
+    honest = Worker._start
+
+    def counted_start(worker, python):
+        started.append(python)
+        return honest(worker, python)
+
+    monkeypatch.setattr(Worker, "_start", counted_start)
     first = find_runtime()
     assert (find_runtime(), len(started)) == (first, 2)
     (packages / "windowsml.py").touch()
@@ -159,6 +166,6 @@ sys.addaudithook(crash)"""
     (tmp_path / "sitecustomize.py").write_text(hook)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     result = wb.select(require="webgpu", **QUICK)
-    assert [each.status for each in result.candidates] == ["failed", "skipped"]
+    assert [candidate.status for candidate in result.candidates] == ["failed", "skipped"]
     assert "last words" in result.candidate("cpu").log
     assert (result.winner, result.passed) == (None, False) and not workers()

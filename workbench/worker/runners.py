@@ -203,7 +203,7 @@ class OfSession(OnSession):
         return profiled_placement(self.provider, self.model, self.feeds or {})
 
     def interface(self) -> dict[str, Any]:
-        """Return the inputs, outputs and metadata, by the attributes in which a session has them."""
+        """Return its inputs, outputs and metadata, under the session's own attribute names."""
         return {
             "_inputs_meta": ports_of(self.session.get_inputs()),
             "_outputs_meta": ports_of(self.session.get_outputs()),

@@ -44,7 +44,7 @@ def devices() -> list[tuple[str, bool]]:
     return described
 
 
-def _describe(vulkan: ctypes.CDLL, handle: int) -> tuple[str, bool]:
+def _describe(vulkan: ctypes.CDLL, handle: int | None) -> tuple[str, bool]:
     properties = ctypes.create_string_buffer(_PROPERTIES_BYTES)
     vulkan.vkGetPhysicalDeviceProperties(ctypes.c_void_p(handle), properties)
     kind, padded_name = struct.unpack_from(_TYPE_AND_NAME, properties.raw)

@@ -76,10 +76,8 @@ class PlainRun:
         """Run one pass: from inputs on the host to results on the host, with the device at rest."""
         self.token_times.clear()
         try:
-            # No variable holds these tensors: each frees its buffer once the pipeline drops it.
-            made = description(
-                self.run, {name: self.given(name, array) for name, array in inputs.items()}
-            )
+            tensors = {name: self.given(name, array) for name, array in inputs.items()}
+            made = description(self.run, tensors)
             if made is None:
                 raise UserCodeError("`pipeline` returns nothing", "Return a dict of results.")
             if not isinstance(made, dict):
