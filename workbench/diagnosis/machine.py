@@ -2,12 +2,11 @@
 
 import re
 
+from workbench.diagnosis.logs.wording import INSTALL_NVIDIA_DRIVER, NVIDIA_DRIVER_LIBRARY
 from workbench.eps import Provider
 from workbench.runtime.failure import Cause, WorkerFailure
 from workbench.runtime.fetching import SOFTWARE_GPU
 
-NVIDIA_DRIVER_LIBRARY = re.compile(r"libcuda\.|nvcuda\.")
-INSTALL_NVIDIA_DRIVER = "Install the NVIDIA driver; in a container, start it with `--gpus all`."
 _MISSING_LIBRARY = re.compile(
     r"([\w.+-]+\.so[\d.]*): cannot open shared object file"
     r"|depends on \"([\w.+-]+\.dll)\" which is missing"

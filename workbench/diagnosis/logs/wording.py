@@ -16,6 +16,8 @@ GIVE_THE_MODEL = (
     "`workbench explain FILE --model MODEL` traces the node's operands back to an input or a "
     "constant."
 )
+NVIDIA_DRIVER_LIBRARY = re.compile(r"libcuda\.|nvcuda\.")
+INSTALL_NVIDIA_DRIVER = "Install the NVIDIA driver; in a container, start it with `--gpus all`."
 _LONGEST_QUOTE = 300  # characters; more would bury our own sentence
 _OPTIONAL = re.compile(r"\[\[(.*?)\]\]")
 PLACEHOLDER = re.compile(r"(?<!\{)\{(\w+)\}")

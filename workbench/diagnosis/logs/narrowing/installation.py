@@ -4,8 +4,7 @@ import difflib
 import re
 
 from workbench.diagnosis.known import errors_of
-from workbench.diagnosis.logs.wording import Clues
-from workbench.diagnosis.machine import INSTALL_NVIDIA_DRIVER, NVIDIA_DRIVER_LIBRARY
+from workbench.diagnosis.logs.wording import INSTALL_NVIDIA_DRIVER, NVIDIA_DRIVER_LIBRARY, Clues
 from workbench.eps import PROVIDERS, Provider, describe_provider
 from workbench.results.records import Finding, Severity
 
