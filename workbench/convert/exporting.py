@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from workbench.arguments import Pairs, as_pairs
 from workbench.convert import rewrites, torch_export
+from workbench.convert.child import ConversionProcess
 from workbench.convert.variants import ModelVariant
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
 from workbench.models.graph import read_graph
 from workbench.results.records import Finding
 from workbench.runtime.client import WorkerError
-from workbench.runtime.conversion import ConversionProcess
 from workbench.runtime.runtimes import Runtime
 from workbench.worker import api
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.arguments import Pairs, as_pairs
 from workbench.convert.batch_rewrite import make_batch_dynamic
+from workbench.convert.child import ConversionError, ConversionProcess
 from workbench.convert.rewrites import NOTHING_REPAIRED
 from workbench.convert.variants import ModelVariant
 from workbench.diagnosis.operands.dry_run import DryRunner
@@ -23,7 +24,6 @@ from workbench.models.graph import Graph, read_graph
 from workbench.models.shapes import find_input
 from workbench.results.records import Agreement, Finding
 from workbench.results.text import shell_word
-from workbench.runtime.conversion import ConversionError, ConversionProcess
 from workbench.worker import arrays
 from workbench.worker.protocol import Feeds, Outputs
 

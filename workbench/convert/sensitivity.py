@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.convert import switchable
+from workbench.convert.child import ConversionProcess
 from workbench.convert.float_nodes import HEAVY
 from workbench.measure.agreement import Allowance, judge
 from workbench.measure.experiment import Experiment
@@ -17,7 +18,6 @@ from workbench.measure.input_sets import InputSet, stratified
 from workbench.measure.tensor_errors import counterparts
 from workbench.models.graph import Graph, Node
 from workbench.results.records import Agreement
-from workbench.runtime.conversion import ConversionProcess
 from workbench.worker import arrays
 from workbench.worker.protocol import Outputs
 

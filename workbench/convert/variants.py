@@ -16,6 +16,7 @@ from msgspec.structs import replace as replace_fields
 
 from workbench.convert import rewrites
 from workbench.convert.calibration import Calibration, calibration_for
+from workbench.convert.child import ConversionError, ConversionProcess
 from workbench.convert.float_nodes import FloatNodes
 from workbench.convert.sensitivity import Sensitivity
 from workbench.errors import ProviderError, WorkbenchError, choices
@@ -32,7 +33,6 @@ from workbench.models.graph import Graph, read_graph
 from workbench.models.supplied import Inputs
 from workbench.results.records import Agreement, Finding
 from workbench.results.text import counted
-from workbench.runtime.conversion import ConversionError, ConversionProcess
 from workbench.worker import arrays
 from workbench.worker.protocol import Outputs
 

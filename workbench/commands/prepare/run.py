@@ -12,6 +12,7 @@ from workbench.commands.prepare.publishing import open_output, open_output_for_e
 from workbench.commands.prepare.result import Preparation
 from workbench.commands.prepare.steps import StepRun
 from workbench.convert import rewrites
+from workbench.convert.child import ConversionProcess
 from workbench.convert.exporting import exported, torch_source
 from workbench.convert.free_batch import with_free_batch
 from workbench.convert.variants import ModelConverter, ModelVariant
@@ -27,7 +28,6 @@ from workbench.models.graph import Graph, read_graph
 from workbench.models.locate import DEFAULT_MODEL, open_model
 from workbench.options import PROVIDER_FLAG, FieldsOf, Flag, PythonOnly
 from workbench.results.records import Finding
-from workbench.runtime.conversion import ConversionProcess
 from workbench.runtime.machine import survey_machine
 
 _ON_CALIBRATION = Finding(

@@ -12,6 +12,7 @@ from workbench.commands.prepare.plan import INT8_KINDS, Plan
 from workbench.commands.prepare.publishing import publish
 from workbench.commands.prepare.result import Preparation, Status, Step
 from workbench.convert import rewrites
+from workbench.convert.child import ConversionError
 from workbench.convert.variants import ModelConverter, ModelVariant
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.measure import statistics
@@ -24,7 +25,6 @@ from workbench.models.graph import Graph
 from workbench.progress import steps_bar
 from workbench.results.output import Output, OutputFile
 from workbench.results.records import Agreement, Finding
-from workbench.runtime.conversion import ConversionError
 from workbench.worker import arrays
 
 # onnx's evaluator is plain numpy, so it gets only a small model and a few sets of inputs.

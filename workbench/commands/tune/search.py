@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from workbench.commands.tune.result import Attempt
 from workbench.commands.tune.subject import ConfigT, LiveT, Quality, SearchSubject, usage
+from workbench.convert.child import ConversionError
 from workbench.convert.variants import ModelConverter
 from workbench.errors import ProviderError
 from workbench.measure import statistics
@@ -19,7 +20,6 @@ from workbench.measure.interleave import Interleaved, interleave
 from workbench.progress import advance, announce, seconds_bar
 from workbench.results.records import Comparison, Stop
 from workbench.results.text import duration, inverse, span
-from workbench.runtime.conversion import ConversionError
 
 EMULATED = "an emulated device cannot show the real speed"
 
