@@ -10,7 +10,7 @@ from ..profiles import end_profile, profiling_options
 from ..protocol import Feeds, File, Outputs
 from .bench import OfPipeline, OpenPipeline
 
-Event = dict[str, Any]
+ProfileEvent = dict[str, Any]
 
 
 class _Counted:
@@ -51,8 +51,8 @@ class ProfiledPipeline(OfPipeline):
             starts_ns[name] = counted.session.get_profiling_start_time_ns()
         earliest_ns = min(starts_ns.values())
 
-        events: list[Event] = []
-        runs_by_pass: dict[int, list[Event]] = {}
+        events: list[ProfileEvent] = []
+        runs_by_pass: dict[int, list[ProfileEvent]] = {}
         for name, counted in self._sessions.items():
             model_events = self._events_of(name, offset_us=(starts_ns[name] - earliest_ns) // 1000)
             runs = [event for event in model_events if event["name"] == "model_run"]
@@ -65,7 +65,7 @@ class ProfiledPipeline(OfPipeline):
         file.write_text(json.dumps(events))
         return str(file)
 
-    def _events_of(self, name: str, offset_us: int) -> list[Event]:
+    def _events_of(self, name: str, offset_us: int) -> list[ProfileEvent]:
         """Return one model's events, on the shared clock and with node names that differ."""
         events = end_profile(self._sessions[name].session)
         for event in events:
@@ -75,12 +75,12 @@ class ProfiledPipeline(OfPipeline):
         return events
 
 
-def _as_one_run(runs: list[Event]) -> Event:
+def _as_one_run(runs: list[ProfileEvent]) -> ProfileEvent:
     start = min(run["ts"] for run in runs)
     end = max(_end(run) for run in runs)
     return {**runs[0], "ts": start, "dur": end - start}
 
 
-def _end(event: Event) -> int:
+def _end(event: ProfileEvent) -> int:
     end: int = event["ts"] + event["dur"]
     return end

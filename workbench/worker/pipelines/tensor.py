@@ -10,7 +10,7 @@ import numpy as np
 Lease = tuple[list[Any], Any]
 
 
-class Strategy(Protocol):
+class TensorMaker(Protocol):
     """What a tensor needs from the strategy that made it."""
 
     def to_host(self, tensor: Tensor, cause: str) -> Any:
@@ -27,7 +27,7 @@ class Tensor(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __init__(
         self,
-        runner: Strategy,
+        runner: TensorMaker,
         label: str,
         host: Any = None,
         device: Any = None,
