@@ -20,7 +20,7 @@ from workbench.errors import ProviderError
 from workbench.measure import builds
 from workbench.measure.choosing import Need, choose
 from workbench.measure.experiment import Experiment
-from workbench.measure.runner import SessionRunner
+from workbench.measure.runner import RecipeRunner, SessionRunner
 from workbench.measure.shape_profiles import with_shapes
 
 GROWS = """g (float[n, past] kv, float[1, 1] fixed) => (float[n, more] longer) {
@@ -202,4 +202,35 @@ def test_sessions_are_destroyed_before_the_worker_ends_where_that_matters(tmp_pa
         # ONNX Runtime's destructor writes a trace that was not ended; a kill does not.
         options = {"enable_profiling": True, "profile_file_prefix": tmp_path / "trace"}
         experiment.runner(*experiment.targets, **options).activate().deactivate()
+    assert next(tmp_path.glob("trace*.json")).stat().st_size
+
+
+POOLED_RECIPE = """
+import onnxruntime as ort
+from workbench_child.recorder.reuse import SessionPool
+
+pool = SessionPool()
+
+
+def load():
+    options = ort.SessionOptions()
+    options.enable_profiling = True
+    options.profile_file_prefix = {prefix!r}
+    session = ort.InferenceSession({model!r}, options, ["CPUExecutionProvider"])
+    pool.keep(None, "", session, user=session)
+    return session
+
+
+def run(session, feeds):
+    return session.run(None, feeds)
+"""
+
+
+def test_a_session_that_a_recipe_keeps_in_a_pool_is_destroyed_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(eps.Provider, "must_close_sessions", True)
+    model = dense_model(tmp_path / "m.onnx")
+    script = tmp_path / "recipe.py"
+    script.write_text(POOLED_RECIPE.format(prefix=str(tmp_path / "trace"), model=str(model)))
+    with Experiment(model, "cpu", wb.Settings()) as experiment:
+        RecipeRunner(experiment.launch(experiment.cpu), script).activate().deactivate()
     assert next(tmp_path.glob("trace*.json")).stat().st_size

@@ -118,9 +118,7 @@ class Process:
         self._has_sessions = False
         try:
             if must_close_sessions and self.worker.is_alive:
-                self.worker.timeout = _CLOSING_SECONDS
-                with contextlib.suppress(WorkbenchError, OSError):
-                    self.call(api.sessions.close_sessions)
+                self.worker.let_exit(_CLOSING_SECONDS)
         finally:
             self.worker.close()
 

@@ -20,7 +20,7 @@ from workbench.results.text import plain, shortened
 from workbench.runtime import memory_shortage
 from workbench.worker import api, messages
 from workbench.worker.processes import describe_exit, kill_group, memory_kills, own_group
-from workbench.worker.protocol import REPLY_MARK, Code
+from workbench.worker.protocol import EXIT_REQUEST, REPLY_MARK, Code
 
 MAX_LOG_BYTES = 16_000  # A failed candidate's log is saved with the result, and shown.
 _EXIT_SECONDS = 5  # for a child that has closed its pipe to end by itself, and so give its status
@@ -232,6 +232,14 @@ class Worker:
         why, remedy = memory_shortage.after_exit(own_status or 0, self.log, killed_one)
         cause = f"its process {describe_exit(self._process.returncode)}{why}"
         return {"code": "crash", "error": cause, "for_memory": remedy}
+
+    def let_exit(self, seconds: float) -> None:
+        """Wait that long for the child to exit as any program does, so that destructors run."""
+        assert self._process.stdin is not None
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            self._process.stdin.write(EXIT_REQUEST)
+            self._process.stdin.flush()
+            self._process.wait(seconds)
 
     def close(self) -> None:
         """End the child and all that it started, and remove its folder."""

@@ -17,6 +17,7 @@ Code = Literal[
 ]  # fmt: skip
 
 REPLY_MARK = b"workbench-reply:"
+EXIT_REQUEST = b"exit\n"
 CPU_PROVIDER = "CPUExecutionProvider"
 CUSTOM_OPS = "custom_op_libraries"  # among the session options
 ENUM_OPTIONS = {

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 
 from .messages import pack, unpack
 from .processes import tie_to_parent
-from .protocol import REPLY_MARK, CodedError
+from .protocol import EXIT_REQUEST, REPLY_MARK, CodedError
 
 _GRACE_SECONDS = 30  # beyond a request's timeout, so that a parent that is alive acts first
 
@@ -71,7 +71,7 @@ class _Callee:
 
 
 def serve() -> None:
-    """Answer the parent's requests, one at a time, until it is gone."""
+    """Answer the parent's requests, one at a time, until it is gone or asks for an exit."""
     tie_to_parent()
     requests, replies = _take_pipes()
     faulthandler.enable()
@@ -80,7 +80,10 @@ def serve() -> None:
 
     callee = _Callee()
     while True:
-        request = json.loads(inbox.get())
+        line = inbox.get()
+        if line == EXIT_REQUEST:
+            return
+        request = json.loads(line)
         # This timer needs no interpreter lock, so it ends a hung worker whose parent has died.
         faulthandler.dump_traceback_later(request["timeout"] + _GRACE_SECONDS, exit=True)
         reply = callee.answer(request)

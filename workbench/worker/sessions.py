@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import gc
 import sys
 import time
 from collections import Counter
@@ -129,18 +128,6 @@ class LoadedProvider:
 def _is_ort_format(model: File) -> bool:
     with Path(model).open("rb") as file:
         return file.read(8)[4:] == b"ORTM"  # the identifier of its flatbuffer
-
-
-def close_sessions() -> None:
-    """Destroy every session of this process, so that ONNX Runtime's destructors run.
-
-    They are found through `gc` since no list of ours has them all: a recipe, tuned.py's pool and
-    the user's own code make and hold sessions too.
-    """
-    for instance in gc.get_objects():
-        if issubclass(type(instance), (ort.InferenceSession, ort.IOBinding)):
-            vars(instance).clear()
-    gc.collect()
 
 
 def _set_option(options: Any, key: str, value: Any) -> None:
