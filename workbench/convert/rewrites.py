@@ -1,7 +1,7 @@
 """Read a model's file and write a changed copy, with the ecosystem's own converters.
 
-These functions run in a child process; `variants` calls them and checks their results. Each takes
-the path of a model and of its copy, and returns a note on what it did.
+These functions run in a child process; `variants` calls them and checks their results. A rewrite
+takes the path of a model and of its copy, and returns a note on what it did.
 """
 
 import contextlib

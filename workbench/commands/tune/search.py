@@ -49,7 +49,7 @@ class SearchStep(Generic[ConfigT]):
     name: str
     make: Callable[[str], ConfigT] | None = None  # from the name; lazy, as converting takes seconds
     left_out: str | None = None
-    family: str | None = None  # Of one family, only the first with right outputs is timed.
+    family: str | None = None  # Of one family, only one with right outputs is timed.
     needs_timing: bool = True  # It may cost speed, so a software device does not get it.
     is_lossy: bool = False
     is_essential: bool = False  # It is tried even after the budget has run out.

@@ -68,7 +68,7 @@ class _Int8Weights(NamedTuple):
     reduced_range: bool
 
 
-# A later one is tried only if those before it give wrong outputs.
+# A later one is tried only if those before it give wrong outputs, or come close to the limit.
 _INT8_WEIGHTS = (
     _Int8Weights(", per channel", per_channel=True, reduced_range=False),
     _Int8Weights(", per channel, reduced range", per_channel=True, reduced_range=True),

@@ -79,7 +79,10 @@ def _joined(parts: list[FilePart]) -> Events:
 
 
 def _read_parts(path: Path) -> list[FilePart]:
-    """Decode the first stretch of a file here, and each further one in a process of its own."""
+    """Decode the first stretch of a file here, and each further one in a process of its own.
+
+    `multiprocessing` would fork a kernel's threads, or run a user's script again as it starts.
+    """
     cores = min(usable_cores(), _MOST_CORES, path.stat().st_size // BYTES_PER_CORE)
     edges = event_boundaries(path, cores) if cores > 1 else []
     if not edges:

@@ -43,7 +43,7 @@ class Rerun:
         self._tuned: list[ProgramRun] = []
 
     def check(self, result: Tuning, script: Path) -> Tuning:
-        """Return the result as measured. Settings that do harm or gain nothing leave `script`."""
+        """Return the result as measured, and remove harmful or useless settings from `script`."""
         if not result.steps or result.interrupted:
             announce("The program is not run again: there is no finished choice to measure.")
             return result
