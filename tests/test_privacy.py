@@ -54,6 +54,23 @@ def test_any_other_host_name_goes_from_text_but_not_from_keys_or_names(monkeypat
     assert Scrubber().value({**ours, "text": ["on orion9"]}) == {**ours, "text": ["on HOST"]}
 
 
+@pytest.mark.parametrize("host", ["code", "markdown", "batch", "runner", "result", "display_data"])
+def test_a_notebook_keeps_its_structure_and_its_code_on_any_host(monkeypatch, host):
+    monkeypatch.setattr(socket, "gethostname", lambda: host)
+    source = ["batch = 1\n", "result = runner(batch)"]
+    cells = [
+        {"cell_type": "code", "source": source, "outputs": [{"output_type": "display_data"}]},
+        {"cell_type": "markdown", "source": "The result of the code, for one batch."},
+    ]
+    assert Scrubber().value(cells) == cells
+
+
+def test_a_host_goes_from_the_paths_and_texts_of_a_cell(monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "orion")
+    cell = {"cell_type": "code", "source": 'f("/net/orion/m", "orion:8786", "tcp://orion")'}
+    assert Scrubber().value(cell)["source"] == 'f("/net/HOST/m", "HOST:8786", "tcp://HOST")'
+
+
 def fixed_values(schema):
     """Every text that a JSON schema lists as one of the allowed values."""
     if isinstance(schema, list):

@@ -15,6 +15,7 @@ FILE_KEYS = ("artifact", "exported", "index", "path", "recipe")
 _OTHER_FILE_KEYS = ("model", "inputs", "python", "trace")  # in a recording of a program
 _HOST_KEYS = ("host", "hostname", "machine")
 _NAME_KEYS = ("id", "name", "label", "provider", "winner")  # These name no host, whatever they say.
+_NOTEBOOK_KEYS = ("cell_type", "output_type", "tags")  # Their values are a notebook's structure.
 _BINARY_KEYS = ("bdata", "image/png", "image/jpeg")
 _FINDING_KEYS = {"severity", "message", "remedy", "data"}
 
@@ -24,6 +25,8 @@ _PATH = re.compile(r"(?<![\w.~])(?:[A-Za-z]:)?[\\/][^\s\"'`<>|]+")
 # What stands before a host name: in an address only, or anywhere. Each has one group.
 _IN_ADDRESS = r"(\w@|://|(?<![\w\\:])\\\\|\b[Hh]ost(?:name)?[:=] ?)"
 _ANYWHERE = r"(?<![\w.-])()"
+# In a cell's source a plain word may be a variable, so it must stand in a path, text or address.
+_IN_SOURCE = r"""([@/\\"']|\b[Hh]ost(?:name)?: ?)"""
 
 # A host may be named like a word that results depend on. Replacing that everywhere would break
 # the result, so such a name, like a provider's, is replaced only in addresses. A test checks that
@@ -34,6 +37,11 @@ _OUR_WORDS = {
     "int8", "float16", "float32", "int32", "int64", "latency", "throughput", "startup", "memory",
     "source", "context", "optimized", "original", "bound", "resident", "pinned", "pageable",
     "stream", "captured",
+    # Words of ordinary messages, after which machines are often named too
+    "base", "batch", "bench", "benchmark", "client", "cloud", "cluster", "code", "container",
+    "data", "default", "home", "image", "input", "jupyter", "kernel", "linux", "local", "main",
+    "markdown", "node", "notebook", "output", "plotly", "runner", "runtime", "sample", "scheduler",
+    "server", "tensor", "test", "text", "windows", "work", "worker",
     # Kinds of result, and `Literal` values
     "Mach-O", "absent", "added", "adopted", "answers", "better", "borrowed", "broken", "budget",
     "build", "cache", "call", "cannot", "changed", "classes", "compare", "compile", "compiled",
@@ -105,7 +113,7 @@ class Scrubber:
         if isinstance(value, str):
             if key in _HOST_KEYS and value in self._hosts:
                 return "HOST"
-            return self.text(value, with_hosts=key not in _NAME_KEYS)
+            return self.text(value, with_hosts=key not in (*_NAME_KEYS, *_NOTEBOOK_KEYS))
         if isinstance(value, list):
             return [self.value(item, spared, key) for item in value]
         if not isinstance(value, dict):
@@ -118,7 +126,15 @@ class Scrubber:
         if value.keys() >= _FINDING_KEYS and isinstance(value["data"], dict):
             # A finding's data repeats its message, so no key in it is spared.
             cleaned["data"] = {name: self._all_text(item) for name, item in cleaned["data"].items()}
+        if "cell_type" in value and "source" in value:
+            cleaned["source"] = self._cell_source(value["source"])
         return cleaned
+
+    def _cell_source(self, source: str | list[str]) -> Any:
+        """A notebook's code must still run, whatever the host is called."""
+        if isinstance(source, list):
+            return [self._cell_source(line) for line in source]
+        return self._without_hosts(self.text(source, with_hosts=False), is_source=True)
 
     def _all_text(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -174,11 +190,17 @@ class Scrubber:
             return path
         return f"{path[: name.start()]}USER{path[name.end() :]}"
 
-    def _without_hosts(self, text: str) -> str:
+    def _without_hosts(self, text: str, *, is_source: bool = False) -> str:
         for host in self._hosts:
-            if host in text:
-                before = _IN_ADDRESS if _is_our_word(host) else _ANYWHERE
-                text = re.sub(rf"{before}{re.escape(host)}(?![\w-]|\.onnx)", r"\1HOST", text)
+            if host not in text:
+                continue
+            if _is_our_word(host):
+                before = _IN_ADDRESS
+            elif is_source and host.isidentifier():
+                before = _IN_SOURCE
+            else:
+                before = _ANYWHERE
+            text = re.sub(rf"{before}{re.escape(host)}(?![\w-]|\.onnx)", r"\1HOST", text)
         return text
 
 

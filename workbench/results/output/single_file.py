@@ -76,7 +76,7 @@ class OutputFile(Output):
         if present_digest == record.files.get(name):
             return record
 
-        # The cache's record, if there is one, is about a file that is no longer there.
+        # The cache's record, if there is one, is about other content: the file was changed.
         files = record.files | {name: present_digest}
         listings = self._folder_records()
         if present_digest in listings:
