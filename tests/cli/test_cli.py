@@ -37,7 +37,7 @@ def test_json_has_the_keys_that_scripts_rely_on(cli, words, keys, part, part_key
     result = cli.json(*words)
     assert (result["format"], result["kind"]) == (1, words[0])
     assert set(keys.split()) <= set(result)
-    assert set(result["findings"][0]) == {"id", "severity", "message", "remedy"}
+    assert set(result["findings"][0]) == {"id", "severity", "message", "remedy", "subject", "data"}
     item = result[part][0] if isinstance(result[part], list) else result[part]
     assert set(part_keys.split()) <= set(item)
 

@@ -104,7 +104,7 @@ def test_the_transfer_log_is_what_the_device_saw_byte_for_byte(cuda, step, monke
         infer(runner, inputs)  # A first pass also sets things up.
         cuda.clear()
         made = infer(runner, inputs)
-        seen.setdefault(runner._how[0], {way: cuda.bytes_of(way) for way in ("h2d", "d2h", "d2d")})
+        seen.setdefault(runner.strategy, {way: cuda.bytes_of(way) for way in ("h2d", "d2h", "d2d")})
         return made
 
     def from_cuda_only(runner, inputs):

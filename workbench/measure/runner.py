@@ -165,7 +165,7 @@ class PipelineRunner(Runner["pipelines.OfPipeline"]):
     ) -> None:
         super().__init__(process)
         self._pipeline = pipeline
-        self._strategy = strategy
+        self.strategy = strategy
         self._options = options or {}
         self._models = models or []
 
@@ -174,7 +174,7 @@ class PipelineRunner(Runner["pipelines.OfPipeline"]):
             return self.process.call(
                 api.pipelines.OfPipeline,
                 self._pipeline,
-                self._strategy,
+                self.strategy,
                 self._options,
                 self._models,
             )
