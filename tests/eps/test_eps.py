@@ -26,7 +26,11 @@ def provider_spellings():
 
 
 SPELLINGS = provider_spellings()
-SAVED_KEYS = {("worker/nvidia.py", "cuda"), ("runtime/fetching.py", "cuda")}  # the driver's version
+NOT_THE_PROVIDER = {
+    ("worker/nvidia.py", "cuda"),  # the saved key of the driver's version
+    ("runtime/fetching.py", "cuda"),
+    ("runtime/binaries/nvidia.py", "cuda"),  # the driver's library, libcuda
+}
 FOLDERS = {file.parent.relative_to(PACKAGE).as_posix() for file in PACKAGE.rglob("*.py")} - {"eps"}
 
 
@@ -37,7 +41,7 @@ def test_no_python_module_outside_eps_names_a_provider(folder):
         for file in (PACKAGE / folder).glob("*.py")
         for node in ast.walk(ast.parse(file.read_text("utf-8")))
         if isinstance(node, ast.Constant) and node.value in SPELLINGS
-    } - SAVED_KEYS
+    } - NOT_THE_PROVIDER
     assert not named
 
 
