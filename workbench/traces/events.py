@@ -81,8 +81,9 @@ class Events:
     threads: list[str]
     amount: Array  # a copy's bytes, or the allocator's after a node; -1 where unknown
     high_water: Array  # the most that the allocator has had in use; -1 where unknown
-    shape: Array  # index into `shapes`
-    shapes: list[bytes]  # a node's inputs, as JSON that is decoded only when shown
+    shape: Array  # a node's inputs, as an index into `shapes`
+    output: Array  # its outputs, likewise
+    shapes: list[bytes]  # lists of types and shapes, as JSON that is decoded only when needed
     recorded: int  # events in the file, those of no use included
     repeats: int = 1  # how many events each row is the mean of
     pool: dict[int, PoolUse] = field(default_factory=dict)  # by index into `labels`
@@ -104,7 +105,7 @@ class Events:
 
 
 def typed_shapes(text: bytes) -> list[tuple[str, tuple[int, ...]]]:
-    """Decode an entry of `Events.shapes` into the type and the shape of each input."""
+    """Decode an entry of `Events.shapes` into the type and the shape of each tensor."""
     try:
         tensors = msgspec.json.decode(text, type=list[dict[str, tuple[int, ...]]])
     except (msgspec.DecodeError, UnicodeError):
@@ -146,6 +147,7 @@ def tabulate(recorder: RecorderName, entries: Iterable[TimedEvent]) -> Events:
         "amount": amount,
         "high_water": np.full(len(label), NO_AMOUNT),
         "shape": np.zeros(len(label)),
+        "output": np.zeros(len(label)),
     }
     return from_columns(recorder, columns, labels=list(labels), threads=list(threads), shapes=[b""])
 
@@ -159,7 +161,7 @@ def from_columns(
     shapes: list[bytes],
 ) -> Events:
     """Make the table, without the events that are of no use or whose times cannot be."""
-    for name in ("label", "thread", "shape"):
+    for name in ("label", "thread", "shape", "output"):
         columns[name] = columns[name].astype(np.int32, copy=False)
     start = columns["start"]
     duration = columns["duration"]
@@ -181,6 +183,7 @@ def from_columns(
         ),  # Popped, to free each column once it is copied.
         high_water=_whole_bytes(columns.pop("high_water")),
         shape=columns["shape"],
+        output=columns["output"],
         shapes=shapes,
         recorded=len(is_kept),
         unreadable=int(is_of_use.sum() - is_kept.sum()),

@@ -82,6 +82,15 @@ class NodeTime(Record, frozen=True, kw_only=True):
     module: tuple[str, ...] = ()
     made_from: tuple[str, ...] = ()  # the model's own nodes, where the model was given
     pool_share: float | None = None  # of its time, in calls that used the thread pool
+    # These three come from `profile`, for the nodes whose work it could count.
+    least_us: Microseconds | None = None  # what the machine needs for the work behind `self_us`
+    operations: int | None = None  # in one run
+    bytes: int | None = None
+
+    @property
+    def spare_us(self) -> Microseconds:
+        """The time that could be won: all of it, unless its work is known to need some."""
+        return self.self_us - (self.least_us or 0)
 
 
 class ShapeTime(Record, frozen=True):

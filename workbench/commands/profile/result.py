@@ -5,15 +5,23 @@ from typing import ClassVar
 from msgspec.structs import replace
 
 from workbench.commands.trace.result import Trace
+from workbench.measure.limit.records import WORTH_TRYING, Limit
 from workbench.results.gains import ModelCosts
 from workbench.results.records import Comparison, Measurement, Rounds, round_medians
-from workbench.results.text import duration
+from workbench.results.text import duration, number
+
+_BOUNDS = {
+    "arithmetic": "Arithmetic bounds it.",
+    "memory": "Memory bounds it.",
+    "overhead": "The overhead of small nodes bounds it.",
+}
+# From here on, what was not counted is too little to mention.
+_ALL_COUNTED = 0.95
 
 
 class Profile(Trace, frozen=True, kw_only=True, tag="profile"):
     """A trace that the workbench recorded, beside runs with the profiler off."""
 
-    _plots: ClassVar[str] = "..trace.plots"
     costs_rank: ClassVar[int] = 2  # It times the model only to see what the profiler adds.
 
     provider: str
@@ -24,6 +32,7 @@ class Profile(Trace, frozen=True, kw_only=True, tag="profile"):
     inputs_supplied: int | None = None
     inputs_traced: int | None = None  # the sets behind the tables
     inputs_timed: int | None = None  # the sets behind `unprofiled_ms`
+    limit: Limit | None = None  # None on an emulator, and if most of the work cannot be counted
 
     @property
     def profiled_ms(self) -> float:
@@ -38,6 +47,8 @@ class Profile(Trace, frozen=True, kw_only=True, tag="profile"):
             text += f" It covers {most:,} sets of inputs."
         elif most > 1:
             text += f" It covers {self.inputs_traced} of {most:,} sets of inputs."
+        if self.limit:
+            return f"{_against_limit(self.unprofiled_ms, self.limit)} {text}"
         return f"{text} Without the profiler, a run takes {duration(self.unprofiled_ms)}."
 
     @property
@@ -58,3 +69,27 @@ class Profile(Trace, frozen=True, kw_only=True, tag="profile"):
             spread = (min(medians), max(medians))
         timed = self._timed(self.provider, "latency_ms", self.unprofiled_ms, None, rounds)
         return [replace(timed, spread=spread)]
+
+
+def _against_limit(run_ms: float, limit: Limit) -> str:
+    """Say how near a run is to the limit, what bounds it, and what could still be gained."""
+    share = f"{limit.share:.0%}" if limit.share >= 0.01 else "under 1%"
+    sentences = [
+        f"A run takes {duration(run_ms)}, and its work needs an estimated "
+        f"{duration(limit.least_ms)}: it is at {share} of this machine's limit.",
+        _BOUNDS[limit.bound],
+    ]
+    ceilings = {
+        "int8": limit.most_from_int8,
+        "a larger batch": limit.most_from_batch,
+        "fusion": limit.most_from_fusion,
+    }
+    gains = []
+    for change, most in ceilings.items():
+        if most and most >= WORTH_TRYING:
+            gains.append(f"{number(most)}× from {change}")
+    if gains:
+        sentences.append(f"The most to gain is {', '.join(gains)}.")
+    if limit.counted_share < _ALL_COUNTED:
+        sentences.append(f"The work of {limit.counted_share:.0%} of the node time was counted.")
+    return " ".join(sentences)

@@ -13,6 +13,7 @@ from workbench.arguments import as_count, is_unset
 from workbench.commands.copies.cases import Setup, file_setup, naming
 from workbench.commands.copies.request import given_pipeline
 from workbench.commands.profile.findings import with_profile_findings
+from workbench.commands.profile.limit import with_limit
 from workbench.commands.profile.result import Profile
 from workbench.commands.trace.causes.evidence import Known
 from workbench.commands.trace.origins import optimized_graph
@@ -24,6 +25,8 @@ from workbench.measure.benchmark import benchmark
 from workbench.measure.candidates import Candidates, Target
 from workbench.measure.choosing import Need, choose
 from workbench.measure.experiment import Experiment
+from workbench.measure.limit.calls import NodeCall, node_calls
+from workbench.measure.limit.estimate import estimate_limit
 from workbench.measure.runner import (
     AnyRunner,
     PipelineRunner,
@@ -32,7 +35,7 @@ from workbench.measure.runner import (
 )
 from workbench.measure.settings import Settings, SharedOptions
 from workbench.measure.verify import VerifiedSession
-from workbench.models.graph import Graph
+from workbench.models.graph import Graph, parse
 from workbench.models.locate import DEFAULT_MODEL
 from workbench.options import OUT_FILE_FLAG, PROVIDER_FLAG, Flag, PythonOnly
 from workbench.progress import advance, steps_bar
@@ -93,6 +96,7 @@ class _Recording:
     graph: Graph | None  # None for several models, whose nodes are not mapped back
     origins: Origins
     facts: ModelFacts | None
+    calls: list[NodeCall]  # none where no limit is given
 
 
 def profile(
@@ -162,9 +166,13 @@ def profile(
             sides, half_budget, most_rounds=_ROUNDS, yardstick=experiment.yardstick
         )
         timing.raise_failure()
+        profiled_rounds = tuple(timing.samples["on"])
+        unprofiled_rounds = tuple(timing.samples["off"])
+        unprofiled_ms = statistics.median(unprofiled_rounds)
+        for runner in sides.values():
+            runner.rest()
+        estimate = estimate_limit(experiment, target, recording.calls, unprofiled_ms)
 
-    profiled_rounds = tuple(timing.samples["on"])
-    unprofiled_rounds = tuple(timing.samples["off"])
     if flushed_rounds := timing.samples.get("flushed"):
         known = replace(known, flushed=statistics.compare(tuple(flushed_rounds), unprofiled_rounds))
     trace = _summed_up(recording, known, source=output.path.name if output else "")
@@ -176,7 +184,7 @@ def profile(
     result = Profile(
         **fields,
         provider=target.provider.name,
-        unprofiled_ms=statistics.median(unprofiled_rounds),
+        unprofiled_ms=unprofiled_ms,
         distortion=statistics.compare(profiled_rounds, unprofiled_rounds),
         profiled_rounds=profiled_rounds,
         unprofiled_rounds=unprofiled_rounds,
@@ -184,6 +192,8 @@ def profile(
         inputs_traced=min(recording.mix_size, trace.steady_count),
         inputs_timed=recording.mix_size,
     )
+    if estimate:
+        result = with_limit(result, estimate)
     return with_profile_findings(result, target, choice_findings)
 
 
@@ -253,13 +263,20 @@ def _record(
         graph = None
         matched: Origins = {}
         facts = None
+        defining = subject.graphs
         if len(subject.graphs) == 1:
             graph = subject.graphs[0]
-            matched = origins(analysis.nodes, graph, optimized_graph(recorder.process, graph))
+            optimized = optimized_graph(recorder.process, graph)
+            matched = origins(analysis.nodes, graph, optimized)
             facts = model_facts(graph, matched)
+            defining = [optimized or graph]
+        calls = []
+        # An emulator's speed says nothing, and an engine hides its nodes.
+        if recorder.process.evidence == "measured" and not target.provider.builds_engine:
+            calls = node_calls(analysis, [parse(each.path)[0] for each in defining])
         if output:
             output.write(file.read_bytes())
-        return _Recording(analysis, recorder.mix_size, graph, matched, facts)
+        return _Recording(analysis, recorder.mix_size, graph, matched, facts, calls)
 
 
 def _default_runs(mix_size: int, nodes_per_run: int) -> int:

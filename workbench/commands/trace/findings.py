@@ -95,7 +95,7 @@ def _launching_providers(trace: Trace, analysis: Analysis) -> list[str]:
 
 def _costliest_operator(trace: Trace, launching: list[str]) -> Iterator[Finding]:
     rows = trace.rows()
-    if not rows:
+    if not rows or trace.recorder == "trtexec-times":  # That knows only the whole engine.
         return
     operator = str(rows[0]["operator"])
     provider = rows[0]["provider"]
@@ -110,7 +110,7 @@ def _costliest_operator(trace: Trace, launching: list[str]) -> Iterator[Finding]
     if launching:
         remedy = "Confirm it with device times before you act on it."
     else:
-        remedy = "Optimize this operator first: it has the most time to save."
+        remedy = "That alone is no fault: it may also have the most work to do."
     data = {"provider": provider, "time_us": spent, "node_time_share": percent / 100}
     yield Finding("costliest-operator", "info", message, remedy, subject=operator, data=data)
 

@@ -25,7 +25,7 @@ _LEAST_RETUNING_US = 50
 # Retuning is reported if it adds more than this share to a run. Less is hardly worth padding for.
 _MUCH_RETUNING = 0.5
 # Fusing saves only a part of the nodes' time, so below this share of a run it is not reported.
-_WORTH_FUSING = 0.02
+_WORTH_FUSING = 0.03
 # Patterns over the operators of a run, each of which is followed by a space.
 _FUSIBLE = {
     "layer norm": r"ReduceMean Sub (Cast )?(Pow|Mul) ReduceMean Add Sqrt Div (Mul )?(Add )?",

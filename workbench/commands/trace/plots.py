@@ -34,6 +34,7 @@ def ranking(trace: Trace, grouping: str) -> Plot:
     """Draw the costliest operators, nodes or shapes as bars."""
     title = f"Time by {grouping}"
     rows = trace.by(grouping).rows
+    rows.sort(key=lambda row: -_milliseconds(row, trace.self_time_column))
     if not rows:
         return theme.empty_plot(title, f"The recording holds no {grouping}.")
     shown = rows[:_MOST_BARS]

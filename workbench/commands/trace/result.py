@@ -33,6 +33,7 @@ _RECORDERS = {
     "nsys": "Nsight Systems",
 }
 SPREAD_COLUMNS = ("5th percentile (µs)", "median (µs)", "95th percentile (µs)")
+LIMIT_COLUMNS = ("least (µs)", "could be won (µs)")
 # The columns that name a row.
 GROUPINGS = {
     "operator": ("operator", "provider"),
@@ -74,7 +75,7 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
     totals: Totals
     loading_us: dict[str, Microseconds]
     run_times: tuple[RunTime, ...]  # none where the file has only sums
-    nodes: tuple[NodeTime, ...]  # costliest first
+    nodes: tuple[NodeTime, ...]  # by `spare_us`, the largest first
     shapes: tuple[ShapeTime, ...]
     slow_runs: tuple[SlowRun, ...]
     activities: tuple[Activity, ...]
@@ -99,6 +100,11 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
     def steady_count(self) -> int:
         """What sums are divided by, to be per run."""
         return max(self.runs - self.warm_up_runs, 1)
+
+    @property
+    def has_least_times(self) -> bool:
+        """Whether its nodes were held against the machine's limit."""
+        return any(node.least_us is not None for node in self.nodes)
 
     @property
     def per(self) -> str:
@@ -219,11 +225,12 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
             yield _Group({"operator": shape.operator, "inputs": shape.inputs}, shape.self_us, {})
 
     def _single_nodes(self) -> Iterator[_Group]:
+        has_limit = self.has_least_times
         has_spread = len(self.steady_runs) > 1
         has_kernels = any(node.device_us for node in self.nodes)
         has_origins = any(node.made_from not in ((), (node.name,)) for node in self.nodes)
         for node in self.nodes:
-            details: Row = {}
+            details = self._limit_columns([node]) if has_limit else {}
             if has_spread:
                 details.update(zip(SPREAD_COLUMNS, node.spread_us, strict=False))
             if has_kernels:
@@ -233,15 +240,26 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
             yield _Group(_naming(node, "node"), node.self_us, details)
 
     def _node_groups(self, grouping: str) -> Iterator[_Group]:
-        """Yield the nodes summed by operator, provider or module, the costliest first."""
+        """Yield the nodes summed by operator, provider or module, in the order of `nodes`."""
+        has_limit = self.has_least_times
         has_kernels = any(node.device_us for node in self.nodes)
         by_name: dict[tuple[Value, ...], list[NodeTime]] = {}
         for node in self.nodes:
             by_name.setdefault(tuple(_naming(node, grouping).values()), []).append(node)
-        for nodes in sorted(by_name.values(), key=_self_time, reverse=True):
+        for nodes in sorted(by_name.values(), key=_spare_time, reverse=True):
             names = _naming(nodes[0], grouping) | {"nodes": len(nodes)}
-            details = self._device_column(nodes) if has_kernels else {}
+            details = self._limit_columns(nodes) if has_limit else {}
+            if has_kernels:
+                details |= self._device_column(nodes)
             yield _Group(names, _self_time(nodes), details)
+
+    def _limit_columns(self, nodes: list[NodeTime]) -> Row:
+        """Return what these nodes need, and the rest of their time. Both are empty if unknown."""
+        if all(node.least_us is None for node in nodes):
+            return dict.fromkeys(LIMIT_COLUMNS)
+        least = sum(node.least_us or 0 for node in nodes) / self.steady_count
+        spare = _spare_time(nodes) / self.steady_count
+        return dict(zip(LIMIT_COLUMNS, (least, spare), strict=True))
 
     def _device_column(self, nodes: list[NodeTime]) -> Row:
         total = sum(node.device_us or 0 for node in nodes)
@@ -303,6 +321,10 @@ def _printable(row: Row) -> Row:
 
 def _self_time(nodes: list[NodeTime]) -> float:
     return sum(node.self_us for node in nodes)
+
+
+def _spare_time(nodes: list[NodeTime]) -> float:
+    return sum(node.spare_us for node in nodes)
 
 
 def _naming(node: NodeTime, grouping: str) -> Row:

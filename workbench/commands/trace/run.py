@@ -103,7 +103,8 @@ def _output(
         return OutputFile(target, kind, model=files[0].name, keys=keys, protect=[*traces, *files])
     # ONNX Runtime gives each trace a new name, so only its nodes and shapes show whose it is.
     nodes = sorted({(node.name, node.operator) for node in analysis.nodes})
-    shapes = sorted({repr(shape) for shape in analysis.events.shapes})
+    events = analysis.events
+    shapes = sorted(repr(events.shapes[number]) for number in set(events.shape.tolist()))
     if nodes:
         keys.append(origin_key(f"{nodes} {shapes}"))
     protected: list[PathLike] = list(traces)

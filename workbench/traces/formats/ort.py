@@ -51,9 +51,11 @@ def _joined(parts: list[FilePart]) -> Events:
     without_constants = set[Label]()
     for part in parts:
         part_labels = [_label(*key) for key in part.keys]
+        shape_numbers = [shapes[text] for text in part.shapes]
         new_numbers = {
             "label": [labels[label] for label in part_labels],
-            "shape": [shapes[text] for text in part.shapes],
+            "shape": shape_numbers,
+            "output": shape_numbers,
             "thread": [threads[f"thread {name}"] for name in part.threads],
         }
         for name, code in COLUMN_TYPES.items():

@@ -16,7 +16,7 @@ from workbench.traces.tallies import Numbering, PoolUse
 
 # As both `array` and numpy call them: "i" is a 32-bit integer, and "d" a float64.
 COLUMN_TYPES = {
-    "label": "i", "shape": "i", "thread": "i",
+    "label": "i", "shape": "i", "output": "i", "thread": "i",
     "start": "d", "duration": "d", "amount": "d", "high_water": "d",
 }  # fmt: skip
 # Pool statistics take a further decoding for each event, and only shares are wanted of them. So
@@ -85,6 +85,7 @@ def read_part(path: Path, start: int = 0, end: int | None = None) -> FilePart:
         columns["label"].fromlist(labels)
         # Adding to nothing is the quickest way from raw text to bytes, which can be hashed.
         columns["shape"].fromlist([shapes[b"" + args.input_type_shape] for args in arguments])
+        columns["output"].fromlist([shapes[b"" + args.output_type_shape] for args in arguments])
         columns["thread"].fromlist([threads[event.tid] for event in events])
         columns["start"].fromlist([event.ts for event in events])
         columns["duration"].fromlist([event.dur for event in events])

@@ -36,6 +36,7 @@ class Arguments(msgspec.Struct, gc=False):
     mem_bytes_in_use: float = -1
     mem_in_use_peak: float = -1
     input_type_shape: msgspec.Raw = msgspec.Raw()
+    output_type_shape: msgspec.Raw = msgspec.Raw()
     parameter_size: msgspec.Raw = msgspec.Raw()
     thread_scheduling_stats: msgspec.Raw = msgspec.Raw()
 

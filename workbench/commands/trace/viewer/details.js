@@ -39,6 +39,7 @@ function nodeFacts(trace, nodes) {
 
   const share = percent(total("self_us") / (sum(trace.nodes, (other) => other.self_us) || 1));
   facts[`Self time ${trace.per}`] = `${time(perRun("self_us"))}, ${share} of ${trace.timeName}`;
+  if (total("least_us")) facts["Its work needs"] = `${time(perRun("least_us"))}, estimated`;
   if (total("device_us")) facts[`Device time ${trace.per}`] = time(perRun("device_us"));
   facts[`Calls ${trace.per}`] = whole(perRun("events"));
   if (node && trace.runs.count - trace.warmUp > 1) {

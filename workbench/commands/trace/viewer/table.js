@@ -125,6 +125,7 @@ class NodeTable {
         us: sum(nodes, (node) => node.self_us) / trace.steadyCount,
         calls: sum(nodes, (node) => node.events) / trace.steadyCount,
         device: sum(nodes, (node) => node.device_us ?? 0) / trace.steadyCount,
+        spare: sum(nodes, (node) => node.self_us - (node.least_us ?? 0)) / trace.steadyCount,
         inRun: sum(nodes, (node) => timesInRun?.get(node) ?? 0),
       });
     }
@@ -147,6 +148,9 @@ class NodeTable {
     }
     if (!byNode && !byShape) columns.push(numberColumn("Nodes", "nodes", "medium", whole));
     columns.push(numberColumn(`Self time ${trace.per}`, "us", "", time), this.shareColumn());
+    if (!byShape && trace.nodes.some((node) => node.least_us)) {
+      columns.push(numberColumn("Could be won", "spare", "medium", time));
+    }
     if (hasTimesInRun) {
       // Its name is the same for each run, so that the table stays sorted by it.
       const column = numberColumn(`In run\u00a0${whole(run + 1)}`, "inRun", "", time);

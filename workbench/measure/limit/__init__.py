@@ -1,0 +1,1 @@
+"""How fast could a run be? Its work, held against what the machine can do."""
