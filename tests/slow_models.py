@@ -105,3 +105,79 @@ def with_denormals(path, **saving):
     target = path.with_suffix(".denormal.onnx")
     onnx.save(model, target, **saving)
     return target
+
+
+def _around(step, weights="", shape="1, 32, 96, 96"):
+    """One step from `h` to `y`, after a healthy convolution."""
+    return onnx.parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["" : 19]>
+        slow (float[{shape}] x) => (float[a, b, c, d] y)
+        <int64[4] sides = {{32, 32, 3, 3}} {weights}>
+        {{
+            w = ConstantOfShape<value = float[1] {{0.01}}>(sides)
+            h = Conv<pads = [1, 1, 1, 1]>(x, w)
+            {step}
+        }}""")
+
+
+def _static_int8(activation):
+    """Convolutions in the QOperator format, whose activations have this type."""
+    convolutions = [
+        f"q{n + 1} = QLinearConv<pads = [1, 1, 1, 1]>(q{n}, s, z, w, s, w_zero, s, z)"
+        for n in range(3)
+    ]
+    return onnx.parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["" : 19]>
+        slow (float[1, 64, 56, 56] x) => (float[1, 64, 56, 56] y)
+        <int64[4] sides = {{64, 64, 3, 3}}, float s = {{0.02}}, {activation} z = {{3}},
+         int8 w_zero = {{0}}>
+        {{
+            w = ConstantOfShape<value = int8[1] {{1}}>(sides)
+            q0 = QuantizeLinear(x, s, z)
+            {" ".join(convolutions)}
+            y = DequantizeLinear(q3, s, z)
+        }}""")
+
+
+def _four_bits(level, side=2048):
+    blocks = side // 32
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["" : 19, "com.microsoft" : 1]>
+        slow (float[1, {side}] x) => (float[1, {side}] y)
+        {{
+            y = com.microsoft.MatMulNBits
+                <K = {side}, N = {side}, bits = 4, block_size = 32, accuracy_level = {level}>
+                (x, w, scales)
+        }}""")
+    packed = np.random.default_rng(0).integers(0, 256, (side, blocks, 16), np.uint8)
+    model.graph.initializer.append(numpy_helper.from_array(packed, "w"))
+    scales = np.full(side * blocks, 0.01, np.float32)
+    model.graph.initializer.append(numpy_helper.from_array(scales, "scales"))
+    return model
+
+
+# Nodes that are far from the limit. Only the first two have a rule of their own.
+SLOW_NODES = {
+    "signed activations": lambda: _static_int8("int8"),
+    "no accuracy level": lambda: _four_bits(level=0),
+    "a fractional power": lambda: _around("a1 = Abs(h) y = Pow(a1, p)", ", float p = {1.7}"),
+    "cubic resizing": lambda: _around(
+        'y = Resize<mode = "cubic">(h, , scales)', ", float[4] scales = {1, 1, 2, 2}"
+    ),
+    "a product of integers": lambda: _around(
+        "i = Cast<to = 7>(h) p = MatMul(i, i) y = Cast<to = 1>(p)"
+    ),
+    "a wide dilated pool": lambda: _around(
+        "y = MaxPool<kernel_shape = [9, 9], dilations = [2, 2]>(h)"
+    ),
+    "a depthwise ConvTranspose": lambda: _around(
+        """k = ConstantOfShape<value = float[1] {0.1}>(kernel)
+        y = ConvTranspose<group = 32, strides = [2, 2]>(h, k)""",
+        ", int64[4] kernel = {32, 1, 4, 4}",
+    ),
+    "sorting": lambda: _around("y, places = TopK(h, k)", ", int64[1] k = {96}"),
+}
+CURED_NODES = {
+    "signed activations": lambda: _static_int8("uint8"),
+    "no accuracy level": lambda: _four_bits(level=4),
+}
