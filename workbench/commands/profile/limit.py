@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from workbench.commands.profile.result import Profile
 from workbench.commands.trace.costing import Costing, duration_us
+from workbench.measure.limit.counting import RECURRENT
 from workbench.measure.limit.estimate import HeldCall, LimitEstimate
 from workbench.measure.limit.records import WORTH_TRYING, Limit
 from workbench.models.uses import int_attribute
@@ -17,9 +18,10 @@ from workbench.traces.records import NodeTime, microseconds
 
 # A node is far from the limit at this many times what it needs. benchmarks/limit.py shows the
 # slowest nodes of healthy models, which these lie above. Nodes without a product have only their
-# bytes counted, though Softmax or Erf do tens of operations on each.
+# bytes counted, though Softmax or Erf do tens of operations on each. A recurrent node is held
+# to their standard, as its steps wait for one another.
 _FAR_FOR_A_PRODUCT = 6
-_FAR_FOR_BYTES = 25
+_FAR_FOR_BYTES = 20
 # A kernel that is known to have a faster twin needs less evidence.
 _FAR_WITH_A_CURE = 2
 # The far nodes of one operator are named if they could give back this share of a run.
@@ -84,7 +86,7 @@ def _ranked(profile: Profile, calls: Sequence[HeldCall]) -> tuple[NodeTime, ...]
 
 def _near_limit(limit: Limit) -> Finding:
     message = (
-        f"The run is at {limit.share:.0%} of this machine's limit, so no setting or fusion can "
+        f"The run is at {limit.share:.0%} of this machine's limit, so no setting can "
         f"make it more than {number(1 / limit.share)}× as fast."
     )
     remedy = "Stop tuning settings. Only less work helps: a smaller model or smaller inputs"
@@ -118,7 +120,7 @@ def _is_far(held: HeldCall, has_cure: bool) -> bool:
         return False
     if has_cure:
         far = _FAR_WITH_A_CURE
-    elif held.work.operations:
+    elif held.work.operations and held.call.label.operator not in RECURRENT:
         far = _FAR_FOR_A_PRODUCT
     else:
         far = _FAR_FOR_BYTES

@@ -37,7 +37,8 @@ _IN_INT8 = {
     "MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "QLinearMatMul", "QGemm",
     "MatMulNBits", "ConvInteger", "QLinearConv", "QAttention", "DynamicQuantizeLSTM",
 }  # fmt: skip
-_GATES = {"LSTM": 4, "DynamicQuantizeLSTM": 4, "GRU": 3, "RNN": 1}
+# With the number of their gates.
+RECURRENT = {"LSTM": 4, "DynamicQuantizeLSTM": 4, "GRU": 3, "RNN": 1}
 
 
 class NodeWork(NamedTuple):
@@ -156,7 +157,7 @@ def _recurrent(call: NodeCall) -> int:
     features = sequence.shape[-1]
     steps = sequence.size // features
     directions = call.inputs[2].shape[0]
-    gates = _GATES[call.label.operator]
+    gates = RECURRENT[call.label.operator]
     hidden = max(call.inputs[2].shape[1:]) // gates
     return steps * directions * gates * hidden * (features + hidden)
 
@@ -188,7 +189,7 @@ _CONVOLUTIONS = ("Conv", "FusedConv", "NhwcConv", "NhwcFusedConv", "ConvInteger"
 _MULTIPLICATIONS: dict[str, Callable[[NodeCall], int]] = {
     **dict.fromkeys(_PRODUCTS, _product),
     **dict.fromkeys(_CONVOLUTIONS, _convolution),
-    **dict.fromkeys(_GATES, _recurrent),
+    **dict.fromkeys(RECURRENT, _recurrent),
     "ConvTranspose": _transposed_convolution,
     "Attention": _attention,
     "QAttention": _attention,

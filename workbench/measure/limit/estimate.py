@@ -18,6 +18,8 @@ _TINY_US = 15
 _MOST_DISPATCH_US = 3
 # With less of the time counted, the limit would say more about what is missing than about the run.
 _LEAST_COUNTED = 0.5
+# A trace's times are whole microseconds, so a call this long is timed to 1%.
+_EXACTLY_TIMED_US = 100
 _INT8_SHRINKS_BY = 4
 
 
@@ -82,6 +84,8 @@ def estimate_limit(
 def limit_at(rates: Rates, calls: Sequence[NodeCall], run_ms: float, on_cpu: bool) -> LimitEstimate:
     """Return the limit of a run on a machine with these rates."""
     counted = [(call, work) for call in calls if (work := count_work(call)) is not None]
+    if on_cpu:
+        rates = _at_least_as_traced(rates, counted)
     weights_rate = rates.bytes_at(_weight_bytes(counted))
     recording_us = _recording_us(calls)
     held = []
@@ -112,6 +116,20 @@ def limit_at(rates: Rates, calls: Sequence[NodeCall], run_ms: float, on_cpu: boo
         most_from_fusion=run.most_from_fusion() if on_cpu else None,
     )
     return LimitEstimate(limit, held if on_cpu else [])
+
+
+def _at_least_as_traced(rates: Rates, counted: Iterable[tuple[NodeCall, NodeWork]]) -> Rates:
+    """Raise each rate to that of the model's fastest plain product.
+
+    The probe may have met a slow moment of a shared machine, and would then tell the user to stop.
+    """
+    operations = dict(rates.operations)
+    for call, work in counted:
+        is_plain = call.label.operator.endswith(("MatMul", "Gemm", "Conv"))
+        if is_plain and call.fastest_us >= _EXACTLY_TIMED_US and work.element in operations:
+            reached = 1e6 * work.operations / call.fastest_us
+            operations[work.element] = max(operations[work.element], reached)
+    return Rates(operations, rates.memory)
 
 
 def _weight_bytes(counted: Iterable[tuple[NodeCall, NodeWork]]) -> float:
@@ -161,7 +179,7 @@ class _Run:
         """Return what most of the time goes to, by what each call needs most of."""
         times: dict[Bound, float] = {"arithmetic": 0, "memory": 0, "overhead": self._dispatch_us}
         for held in self._held:
-            if held.call.fastest_us < _TINY_US:
+            if held.call.fastest_us < _TINY_US or not held.work.bytes:
                 times["overhead"] += self._time_us(held)
             else:
                 times[_bound_of(held)] += self._time_us(held)

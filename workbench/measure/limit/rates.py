@@ -35,9 +35,11 @@ _MEMORY_SIZES = (2**22, 2**24, 2**26, 2**28)
 _MEMORY_COLUMNS = 1024
 # A product must be this large to keep a GPU busy. A CPU's operands should stay in its cache.
 _DEVICE_SIDE = 4096
-_CPU_SIDE = 1024
-_LEAST_ROWS = 256
-_ROWS_PER_CORE = 64
+_CPU_SIDE = 256
+_ROWS_PER_CORE = 512
+# int8 needs longer sums to hide the writing of their wider results.
+_INT8_SIDE = 1024
+_INT8_ROWS_PER_CORE = 128
 # Each probe runs for this long. Longer would more often meet an undisturbed call.
 _PROBE_SECONDS = 0.15
 _MOST_CALLS = 10_000
@@ -112,8 +114,9 @@ def _probed_size(size: float) -> int:
 def _arithmetic_probe(element: str, target: Target) -> _Probe:
     if not target.provider.is_cpu:
         return _Probe(element, _DEVICE_SIDE, _DEVICE_SIDE, _DEVICE_SIDE)
-    rows = max(_LEAST_ROWS, _ROWS_PER_CORE * usable_cores())
-    return _Probe(element, rows, _CPU_SIDE, _CPU_SIDE)
+    if element == INT8:
+        return _Probe(element, _INT8_ROWS_PER_CORE * usable_cores(), _INT8_SIDE, _INT8_SIDE)
+    return _Probe(element, _ROWS_PER_CORE * usable_cores(), _CPU_SIDE, _CPU_SIDE)
 
 
 def _memory_probe(size: int) -> _Probe:

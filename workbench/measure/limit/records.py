@@ -34,4 +34,5 @@ class Limit(Record, frozen=True, kw_only=True):
     @property
     def is_near(self) -> bool:
         """Whether the run is so near the limit that only less work can make it much faster."""
-        return self.share >= NEAR
+        # Nodes may each be at their limit, and yet move bytes that fusion would spare them.
+        return self.share >= NEAR and (self.most_from_fusion or 1) <= 1 / NEAR
