@@ -1,4 +1,4 @@
-"""Public models, exported by Optimum as their users would. TORCH_PYTHON must have `optimum-onnx`."""
+"""Public models, exported by Optimum as their users would. TORCH_PYTHON needs `optimum-onnx`."""
 
 import os
 import subprocess

@@ -12,6 +12,7 @@ from support import ROOT
 
 import workbench as wb
 from workbench.measure.settings import SETTINGS
+from workbench.notebook.exercises import ANSWERS
 from workbench.notebook.lessons import new_folder
 from workbench.notebook.magic import run_isolated
 
@@ -189,7 +190,10 @@ def test_each_lesson_has_its_parts_and_its_solutions_pass_their_checks(file, cap
     for exercise, solution in solutions:
         exec(solution, {"wb": wb})  # A pasted solution prints its verdict.
         wb.check(exercise, "something else")
-    assert [line[:5] for line in capsys.readouterr().out.splitlines()] == ["Right", "Not y"] * 2
+    verdicts = [line[:5] for line in capsys.readouterr().out.splitlines()]
+    exercises = [name for name in ANSWERS if name.startswith(file.name[:2])]
+    assert [exercise for exercise, _ in solutions] == exercises
+    assert verdicts == ["Right", "Not y"] * len(exercises)
 
 
 def test_an_isolated_cell_gets_the_functions_that_it_names(tmp_path, capsys):

@@ -53,6 +53,7 @@ _COMMON_KEYS = """
     session.allow_released_opsets_only session.disable_aot_function_inlining
     session.disable_cpu_ep_fallback session.disable_double_qdq_remover session.disable_prepacking
     session.disable_quant_qdq session.dynamic_block_base session.enable_quant_qdq_cleanup
+    session.disable_model_compile session.fail_on_suboptimal_compiled_model
     session.force_spinning_stop session.inter_op.allow_spinning session.intra_op.allow_spinning
     session.inter_op.spin_backoff_max session.intra_op.spin_backoff_max
     session.inter_op.spin_duration_us session.intra_op.spin_duration_us

@@ -19,6 +19,7 @@ ANSWERS: dict[str, tuple[Any, str]] = {
     "03.2": (49_152, "Is anything copied between the first step and the last?"),
     "04.1": (150, "Subtract the time of the nodes inside it."),
     "04.2": ("Cast", "Each of a trace's `.nodes` has a `provider` and an `operator`."),
+    "04.3": (20, "Each fp32 weight has 4 bytes, and each token reads them all."),
     "05.1": (255, "The largest value in fp16 is 65,504."),
     "05.2": (2, "Each step of the result has `file_bytes`."),
     "06.1": (4.5, "A frame at 120 a second lasts 1000 / 120 ms."),

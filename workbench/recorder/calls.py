@@ -82,6 +82,8 @@ def _after(
 
     if end >= state.values.due_ns:
         state.values.look(track, feeds, output_names or track.outputs, outputs)
+    if end >= state.memory.due_ns:
+        state.memory.read()
     if live.profiled_calls == 1:
         live.end_profile()
     elif live.profiled_calls:
@@ -109,6 +111,7 @@ def timed(state: RecorderState, name: str, original: Any) -> Any:
         try:
             if live and live.track and not live.track.has_run:
                 live.track.has_run = True  # Some warnings come only with the first call.
+                state.values.due_ns = 0  # Other models may have had all the looks so far.
                 log = []
                 with state.log.copying(log):
                     start = perf_counter_ns()

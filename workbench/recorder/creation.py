@@ -112,6 +112,7 @@ class _Creation:
         state = self._state
         threads = native_threads() - self._threads_before - state.pauses.threads
         live = state.adopt(session, self._description, self._calls, threads)
+        live.may_have_pool = bool(threads) or sys.platform != "linux"
         track = state.track_of(session, live)
         track.instances += 1
         state.pauses.threads |= threads
@@ -123,6 +124,8 @@ class _Creation:
             live.profiled_calls = MOST_PROFILED_CALLS
             state.journal.note("profile", instance=live.number, prefix=self._profile_prefix)
         state.journal.own_work(end)
+        if track.instances == 1:
+            state.memory.read()
 
 
 def _given_to_reset(state: RecorderState, session: Any, *providers: Any) -> dict[str, Any]:

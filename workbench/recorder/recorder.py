@@ -32,7 +32,7 @@ class ProcessRecorder:
             self._state.journal.own_work(import_end)
         self._state.option_calls = log_option_calls(ort, self._patches)
         self._wrap_methods(ort)
-        atexit.register(self._state.end_profiles)
+        atexit.register(self._state.finish)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._state.begin_anew)
 

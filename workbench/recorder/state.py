@@ -21,6 +21,7 @@ from . import descriptions
 from .bound_inputs import BoundInputs
 from .interception import OptionCall, is_from_signal_handler, tolerating
 from .journal import CLOSE, REQUEST, STOPPED, Journal
+from .memory import MemoryWatch
 from .native_log import NativeLog
 from .pools import Pauses
 from .tracks import Sampler, Track
@@ -45,6 +46,8 @@ class LiveSession:
         self.number = number
         self.description = description
         self.threads = threads
+        self.made_in = os.getpid()
+        self.may_have_pool = True  # False only if it was seen to start no thread
         self.track: Track | None = None  # None until it is noted in this process's journal
         self.profiled_calls = 0  # still to come
         self.native: Any = None  # a weak reference
@@ -93,6 +96,7 @@ class RecorderState:
         self.journal = journal
         self.values = ValueWatch(journal)
         self.pauses = Pauses(journal)
+        self.memory = MemoryWatch(journal)
         self.log = NativeLog(journal)
         self._sampler = Sampler(journal) if may_copy else None
         self._files = descriptions.ModelFiles(journal, self.request["began_ns"], may_copy)
@@ -138,7 +142,7 @@ class RecorderState:
 
     def close(self) -> None:
         """End the recording of this process."""
-        self.end_profiles()
+        self.finish()
         self.is_on = False
         self.live.clear()
         if self._has_journal:
@@ -213,6 +217,8 @@ class RecorderState:
             if key not in self._tracks:
                 self._tracks[key] = self._new_track(session, live)
         live.track = self._tracks[key]
+        if live.made_in != os.getpid() and live.may_have_pool:
+            self.journal.note("lost pool", instance=live.number)  # A fork copies no thread.
         return live.track
 
     def _new_track(self, session: Any, live: LiveSession) -> Track:
@@ -224,6 +230,8 @@ class RecorderState:
             session=track.number,
             nodes=descriptions.nodes_by_provider(session),
             declared={port.name: port.shape for port in session.get_inputs()},
+            types={port.name: port.type for port in session.get_inputs()},
+            outputs={port.name: port.shape for port in session.get_outputs()},
             plugins=descriptions.plugins(self.ort, self._built_in),
             made_at=descriptions.call_sites(self.ort),
             pool=len(live.threads) or None,
@@ -239,8 +247,11 @@ class RecorderState:
                 now = perf_counter_ns()
                 self.span(CLOSE, now, now, live)
 
-    def end_profiles(self) -> None:
-        """Write the profiles of the sessions that have not yet had all their profiled calls."""
+    def finish(self) -> None:
+        """Take a last reading of memory, and write the profiles that still wait for calls."""
+        if self._has_journal and self.is_recording():
+            with self.guarded():
+                self.memory.read()
         for live in list(self.live.values()):  # a copy, since a session may be freed meanwhile
             if live.profiled_calls:
                 live.end_profile()

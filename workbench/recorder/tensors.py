@@ -68,6 +68,13 @@ def is_on_host(value: Any) -> bool:
     return not hasattr(value, "device_name") or bool(value.device_name() == "cpu")
 
 
+def holds_objects(value: Any) -> bool:
+    """Return whether a value's items are Python objects, as in a list, and not plain bytes."""
+    if isinstance(value, np.ndarray):
+        return bool(value.dtype.hasobject)
+    return isinstance(value, list)
+
+
 def as_array(value: Any, dtype: Any) -> Any:
     """Return a value as an array, or None if it cannot be read safely, as a pointer cannot."""
     if isinstance(value, Pointer):
@@ -104,6 +111,13 @@ def fingerprint(array: Any) -> tuple[Any, ...]:
     return array.shape, array.dtype.str, zlib.crc32(part.tobytes())
 
 
+def may_be_tokens(name: str, dtype: Any, rank: int) -> bool:
+    """Return whether an input may be a batch of token sequences, as ids or as embeddings."""
+    if "embed" in name.lower():
+        return rank == 3
+    return rank == 2 and dtype is not None and dtype.kind in "iu"
+
+
 def is_uniform(array: Any) -> bool:
     """Return whether a sample of an array's elements are all the same."""
     part = _spread_elements(array, _ELEMENTS_COMPARED)
@@ -112,10 +126,18 @@ def is_uniform(array: Any) -> bool:
     return bool((part == part[0]).all())
 
 
-def padding_of(name: str, array: Any) -> tuple[int, int]:
-    """Return how many positions of an input are padding, and of how many; (0, 0) if unknown."""
+class Padding(NamedTuple):
+    """Counts of an input's positions. All are 0 if its padding is not known."""
+
+    padded: int = 0
+    positions: int = 0
+    beyond_longest: int = 0  # those of the padded that even the longest row does not reach
+
+
+def padding_of(name: str, array: Any) -> Padding:
+    """Return how much of an input is padding."""
     if array.ndim < 2 or array.size == 0:
-        return 0, 0
+        return Padding()
     # One row for each item of the batch: along the last axis, through the middle of any others.
     middles = [side // 2 for side in array.shape[1:-1]]
     rows = array[(slice(None), *middles)]
@@ -123,19 +145,24 @@ def padding_of(name: str, array: Any) -> tuple[int, int]:
         return _zeros_at_ends(rows)
     if array.ndim == 2:
         return _masked_positions(rows)
-    return 0, 0
+    return Padding()
 
 
-def _masked_positions(rows: Any) -> tuple[int, int]:
+def _masked_positions(rows: Any) -> Padding:
     """Count the zeros of a mask, which holds only 0 and 1, and has a 1 in each row."""
     is_used = rows != 0
     is_mask = ((rows == 1) == is_used).all() and is_used.any(axis=1).all()
     if not is_mask:
-        return 0, 0
-    return int(is_used.size - is_used.sum()), is_used.size
+        return Padding()
+    return _counted((~is_used).sum(axis=1), is_used.size)
 
 
-def _zeros_at_ends(rows: Any) -> tuple[int, int]:
+def _counted(padded_by_row: Any, positions: int) -> Padding:
+    beyond_longest = int(padded_by_row.min()) * len(padded_by_row)
+    return Padding(int(padded_by_row.sum()), positions, beyond_longest)
+
+
+def _zeros_at_ends(rows: Any) -> Padding:
     """Count the zeros that end those rows which look like data followed by padding."""
     is_used = rows != 0
     trailing_zeros = is_used[:, ::-1].argmax(axis=1)
@@ -143,5 +170,5 @@ def _zeros_at_ends(rows: Any) -> tuple[int, int]:
     is_dense = is_used.sum(axis=1) >= _LEAST_NONZERO_SHARE * data_lengths
     is_padded = is_dense & is_used[:, 0]
     if not is_padded.any():
-        return 0, 0
-    return int(trailing_zeros[is_padded].sum()), is_used.size
+        return Padding()
+    return _counted(trailing_zeros * is_padded, is_used.size)

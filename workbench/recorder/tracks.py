@@ -157,6 +157,7 @@ class Track:
             shape=shape.number,
             inputs={name: tensors.shape_of(value) for name, value in feeds.items()},
             bytes=self.bytes_by_input(feeds),
+            objects=[name for name, value in feeds.items() if tensors.holds_objects(value)],
         )
         return self._shapes.setdefault(key, shape)
 

@@ -1,10 +1,11 @@
-"""Look at the values of some calls: is an input an earlier output, unchanged, or padding?
+"""Look at the values of some calls: is an input an earlier output, unchanged, longer, or padding?
 
 That takes time, so it is done for a few calls in a row, and then not for a long while.
 """
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,6 +25,7 @@ _LEAST_CALLS = 4
 # The pause after a series is this many times its cost, so looking takes about 0.3% of the time.
 _PAUSE_FACTOR = 300
 _LEAST_PAUSE_NS = 50 * 10**6
+_MOST_BEAMS = 16  # A beam search reorders its rows, so this many are remembered.
 
 
 class ValueWatch:
@@ -40,6 +42,8 @@ class ValueWatch:
         self._spent_ns = 0
         self._outputs: dict[Any, tuple[int, str]] = {}  # track and name, by fingerprint
         self._inputs: dict[tuple[int, str], Any] = {}  # fingerprints, by track and name
+        # The length and the rows' fingerprints, by track, name and thread.
+        self._sequences: dict[tuple[int, str, int], tuple[int, set[Any]]] = {}
 
     def look(
         self,
@@ -76,7 +80,19 @@ class ValueWatch:
                 observation["from"] = None
             else:
                 observation["from"] = self._outputs.get(fingerprint)
+        if array.size and tensors.may_be_tokens(name, array.dtype, array.ndim):
+            observation["continues"] = self._continues(track, name, array)
         return observation
+
+    def _continues(self, track: Track, name: str, tokens: Any) -> bool | None:
+        """If the tokens are one more than in the last call, return whether they repeat those."""
+        key = (track.number, name, threading.get_ident())
+        last_length, last_rows = self._sequences.get(key, (-1, set()))
+        length = tokens.shape[1]
+        self._sequences[key] = (length, {tensors.fingerprint(row) for row in tokens[:_MOST_BEAMS]})
+        if length != last_length + 1:
+            return None
+        return tensors.fingerprint(tokens[0, :-1]) in last_rows
 
     def _count_look(self, start: int, end: int) -> None:
         """Count one look, and end the series if it is complete or has cost too much."""

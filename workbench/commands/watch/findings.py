@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from workbench.commands.watch.result import CallShape, InputHabit, Watch, WatchedSession
+from workbench.commands.watch.result import CallShape, Generation, InputHabit, Watch, WatchedSession
 from workbench.eps import describe_provider
+from workbench.errors import WorkbenchError
 from workbench.results.records import Finding, Severity
 from workbench.results.text import counted, duration, shell_word, size
 
@@ -30,6 +31,7 @@ _MANY_CALLS = 20
 _LEAST_BYTES = 4096
 _LEAST_MS = 100
 _LEAST_CROWDED_MS = 1
+_LEAST_PARALLEL_MS = 0.2  # ONNX Runtime runs a shorter call on one thread anyway.
 # A larger cost is worth a warning.
 _MANY_BYTES = 10**8
 _LONG_COMPILATION_MS = 10_000
@@ -50,10 +52,15 @@ def program_findings(result: Watch) -> Iterator[Finding]:
             yield _recreated_session(result, session)
         else:
             yield from _slow_start(result, session)
+        yield from _session_before_fork(result, session)
+        yield from _optimization_off(result, session)
         yield from _avoidable_copies(session)
-        yield from _padding(result, session)
-        yield from _many_shapes(session)
-        yield from _single_items(session)
+        if session.generation:  # Its shapes grow, and each call waits for the one before.
+            yield from _cache_unused(session, session.generation)
+        else:
+            yield from _padding(result, session)
+            yield from _many_shapes(session)
+            yield from _single_items(session)
     yield from _time_outside(result)
 
 
@@ -159,6 +166,90 @@ def _slow_start(result: Watch, session: WatchedSession) -> Iterator[Finding]:
     yield Finding("slow-session-start", severity, message, remedy, subject=session.name, data=data)
 
 
+def _session_before_fork(result: Watch, session: WatchedSession) -> Iterator[Finding]:
+    if not session.without_pool_ms or session.provider != "cpu" or session.threads <= 1:
+        return
+    message = (
+        f"The session of {session.name} was created before the program forked, and a fork copies "
+        f"no threads. So {duration(session.without_pool_ms)} of calls ran on one thread, not on "
+        f"{session.threads}."
+    )
+    threads = min(session.threads, int(result.threads.cores // session.callers))
+    severity: Severity = "info"
+    if threads <= 1:
+        remedy = "More threads would not help, as the workers keep every core busy."
+    elif (session.median_ms or 0) < _LEAST_PARALLEL_MS:
+        remedy = "More threads would not help, as the calls are too short to share out."
+    else:
+        severity = "warning"
+        remedy = (
+            f"Create the session in each worker, after the fork, with {threads} threads. With "
+            "gunicorn, leave out `--preload`. Each worker then holds its own copy of the weights."
+        )
+    data = {"run_ms": session.without_pool_ms, "threads": session.threads}
+    yield Finding("session-before-fork", severity, message, remedy, subject=session.name, data=data)
+
+
+def _optimization_off(result: Watch, session: WatchedSession) -> Iterator[Finding]:
+    if session.session_options.get("graph_optimization_level") != "ORT_DISABLE_ALL":
+        return
+    # A provider that builds an engine does its own optimizing, and some ask for this level.
+    if describe_provider(session.provider).builds_engine or not session.runs:
+        return
+    if session.run_ms < _NOTABLE * result.calls_ms or _was_saved_optimized(session):
+        return
+    message = (
+        f"Graph optimization is switched off for {session.name}, so no nodes are fused, and no "
+        f"constants folded, in {duration(session.run_ms)} of calls."
+    )
+    remedy = (
+        "Leave `graph_optimization_level` at its default, unless it was lowered to avoid a fault. "
+        f"{_tune_command(result)} measures the gain, and checks the answers."
+    )
+    data = {"run_ms": session.run_ms}
+    yield Finding("optimization-off", "warning", message, remedy, subject=session.name, data=data)
+
+
+def _was_saved_optimized(session: WatchedSession) -> bool:
+    """Return whether ONNX Runtime wrote the model. It is then right not to optimize it again."""
+    from workbench.models.graph import read_graph  # Only this needs onnx.
+
+    try:
+        graph = read_graph(Path(session.model))
+    except (OSError, WorkbenchError):
+        return False
+    # It lists all of its own domains in a model that it saves, used or not.
+    return graph.is_ort_format or "com.microsoft.nchwc" in graph.opsets
+
+
+def _cache_unused(session: WatchedSession, generation: Generation) -> Iterator[Finding]:
+    if generation.repeating_ms < _MOSTLY * generation.steps_ms:
+        return
+    if generation.takes_cache:
+        cause = "takes a KV cache, but the program never passes it on"
+        remedy = (
+            "Give each call's `present` outputs to the next as its `past` inputs, with only the "
+            "newest token."
+        )
+    else:
+        cause = "has no KV cache"
+        remedy = (
+            "Use an export with a cache, such as that of `optimum-cli export onnx --task "
+            "text-generation-with-past`, and give each call only the newest token."
+        )
+    message = (
+        f"{session.name} {cause}. To write {counted(generation.new_tokens, 'token')}, it "
+        f"computed {generation.repeated_tokens:,} earlier ones again, in calls that took "
+        f"{duration(generation.repeating_ms)}."
+    )
+    data = {
+        "run_ms": generation.repeating_ms,
+        "new_tokens": generation.new_tokens,
+        "repeated_tokens": generation.repeated_tokens,
+    }
+    yield Finding("kv-cache-unused", "warning", message, remedy, subject=session.name, data=data)
+
+
 def _avoidable_copies(session: WatchedSession) -> Iterator[Finding]:
     unbound_calls = session.calls_by.get("run", 0) + session.calls_by.get("run_async", 0)
     if unbound_calls < _MOSTLY * session.runs:
@@ -250,20 +341,21 @@ def _padding(result: Watch, session: WatchedSession) -> Iterator[Finding]:
     masks = [habit for habit in session.habits if _is_mask(habit)]
     largest = max(masks or session.habits, key=lambda habit: habit.total_bytes)
     share = largest.padding or 0
-    if share <= _MOSTLY:
-        return
     padding_ms = share * session.run_ms
-    severity: Severity = "info"
-    evidence = "is zeros at the end of its rows, probably padding"
-    if masks:
-        evidence = "is padding"
-        if padding_ms > _NOTABLE * result.calls_ms:
-            severity = "warning"
+    # A mask proves padding, so it counts by the time that it wastes. Zeros only suggest it.
+    wastes_time = bool(masks) and padding_ms > _NOTABLE * result.calls_ms
+    if not wastes_time and share <= _MOSTLY:
+        return
+    severity: Severity = "warning" if wastes_time else "info"
+    evidence = "is padding" if masks else "is zeros at the end of its rows, probably padding"
     message = (
         f"{share:.0%} of input {largest.name} of {session.name} {evidence}. "
         f"That is about {duration(padding_ms)} of its {duration(session.run_ms)} in calls."
     )
-    remedy = "Pad only to the longest item of a batch, and sort the items by length first."
+    if largest.padding_beyond_longest > _MOSTLY * share:
+        remedy = "Pad only to the longest item of a batch, and sort the items by length first."
+    else:
+        remedy = "Put items of like length in one batch, or run each item alone and unpadded."
     data = {
         "input": largest.name,
         "share": share,
@@ -299,10 +391,15 @@ def _many_shapes(session: WatchedSession) -> Iterator[Finding]:
     severity: Severity = "info"
     if session.provider != "cpu" and extra_ms > max(_LONG_FIRST_CALLS_MS, _LARGE * session.run_ms):
         severity = "warning"
-    remedy = (
-        "Pad the inputs to a few sizes. On a GPU or NPU, each new shape can start a kernel "
-        "search or a compilation."
-    )
+    # Without a shape that came again, only the provider tells whether a new one costs anything.
+    costs_time = extra_ms > _NOTABLE * session.run_ms if repeated else session.provider != "cpu"
+    if costs_time:
+        remedy = (
+            "Pad the inputs to a few sizes. On a GPU or NPU, each new shape can start a kernel "
+            "search or a compilation."
+        )
+    else:
+        remedy = "No action is needed here. On a GPU or NPU, each new shape can cost far more."
     yield Finding("many-shapes", severity, message, remedy, subject=session.name, data=data)
 
 

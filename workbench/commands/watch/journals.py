@@ -54,6 +54,8 @@ def _read_journal(folder: Path, began_ns: int, ended_ns: int) -> ProcessJournal 
         return None
     about = notes["process"][0]
     rows["start_ns"] += about["offset_ns"] - began_ns
+    for reading in notes["memory"]:
+        reading["at_ns"] += about["offset_ns"] - began_ns
     is_in_time = rows["start_ns"] < ended_ns - began_ns
     return ProcessJournal(folder, about, notes, rows[is_in_time])
 

@@ -147,5 +147,20 @@ def _hover_text(shape: CallShape) -> str:
     return ", ".join([*map(dimensions, input_shapes), counted(shape.runs, "call")])
 
 
-VIEWS = {"timeline": timeline, "shares": shares, "sizes": sizes}
+def memory(result: Watch) -> Plot:
+    """Plot the resident memory of each process over time."""
+    title = f"{result.program}: memory"
+    if not result.memory:
+        return theme.empty_plot(title, "The recording holds no readings of memory.")
+    note = "Resident host memory, read after calls. A device's memory is not in it."
+    chart = theme.plot(title, note, "seconds", "MB", yaxis={"rangemode": "tozero"})
+    for process in result.memory:
+        seconds = [ms / 1000 for ms in process.times_ms]
+        megabytes = [count / 1e6 for count in process.resident_bytes]
+        colour = theme.VERMILION if process.growth_bytes else theme.BLUE
+        chart.curve(seconds, megabytes, colour, mode="lines")
+    return chart
+
+
+VIEWS = {"timeline": timeline, "shares": shares, "sizes": sizes, "memory": memory}
 MAIN_VIEWS = ("timeline", "shares", "sizes")

@@ -21,6 +21,7 @@ from workbench.commands.watch.event_files import TIMELINE_FILE, save_events
 from workbench.commands.watch.findings import program_findings
 from workbench.commands.watch.gate import requirement_findings
 from workbench.commands.watch.journals import ProcessJournal, covered_ms, read_journals
+from workbench.commands.watch.memory import memory_findings, memory_over_time, peak_bytes
 from workbench.commands.watch.model_files import RecordedModels, folder_name
 from workbench.commands.watch.result import RESULT_FILE, Watch, WatchedSession
 from workbench.commands.watch.saved import is_private_copy
@@ -167,6 +168,8 @@ class Recording:
             stretches=tuple(timeline.stretches(events, wall_ms)),
             threads=thread_use(sessions, events, self._journals),
             log=fallbacks.whole_log(self._journals, unsent),
+            peak_bytes=peak_bytes(self._journals),
+            memory=tuple(memory_over_time(self._journals)),
         )
 
     def _environment(self, groups: Sequence[SessionGroup], ending: Ending) -> Environment:
@@ -194,6 +197,7 @@ class Recording:
             findings += fallbacks.placement_findings(session, group)
         findings += fallbacks.log_findings(result, self._journals, earlier=findings)
         findings += program_findings(result)
+        findings += memory_findings(result)
         if self._stopped_early():
             findings.append(self._why_it_stopped())
         elif not result.sessions:

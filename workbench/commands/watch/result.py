@@ -10,7 +10,7 @@ from workbench.results.base import Result
 from workbench.results.gates import GateOutcome
 from workbench.results.records import Evidence, Interval, Measurement, Record, named_options
 from workbench.results.tables import Table
-from workbench.results.text import Row, counted, dimensions, duration
+from workbench.results.text import Row, counted, dimensions, duration, number, size
 
 RESULT_FILE = "watch.json"
 # A closer look at a session takes time, so only a few get one, and none with a small share.
@@ -46,6 +46,7 @@ class InputHabit(Record, frozen=True, kw_only=True):
     source: str | None  # the output that it came from
     source_session: str | None  # if that is another's
     padding: float | None  # a share of its positions
+    padding_beyond_longest: float = 0  # that part of the share which no row of its batch needed
 
 
 class OperatorTime(Record, frozen=True):
@@ -54,6 +55,40 @@ class OperatorTime(Record, frozen=True):
     operator: str
     provider: str
     share: float  # of the session's node time
+
+
+class Generation(Record, frozen=True, kw_only=True):
+    """The calls of a language model: those that read a prompt, and those that add a token."""
+
+    takes_cache: bool
+    prompts: int
+    prompt_tokens: int
+    prompt_ms: float
+    steps: int
+    new_tokens: int  # one for each row of each step
+    steps_ms: float
+    repeating_steps: int  # those that were given all earlier tokens again
+    repeated_tokens: int
+    repeating_ms: float
+
+    @property
+    def prompt_tokens_per_second(self) -> float | None:
+        """How fast it read prompts, if it read any."""
+        return 1000 * self.prompt_tokens / self.prompt_ms if self.prompt_ms else None
+
+    @property
+    def tokens_per_second(self) -> float:
+        """How fast it wrote, by the time inside ONNX Runtime."""
+        return 1000 * self.new_tokens / self.steps_ms
+
+
+class ProcessMemory(Record, frozen=True, kw_only=True):
+    """The host memory of one process, from its first session on."""
+
+    times_ms: tuple[float, ...]
+    resident_bytes: tuple[int, ...]
+    growth_bytes: int  # after warm-up, if it was still growing at the end. Otherwise 0.
+    growth_calls: int  # the calls during that growth
 
 
 class WatchedSession(Record, frozen=True, kw_only=True):
@@ -99,6 +134,9 @@ class WatchedSession(Record, frozen=True, kw_only=True):
     disabled_optimizers: tuple[str, ...] = ()
     other_calls: tuple[str, ...] = ()  # further methods of SessionOptions that were called
     first_listed: str | None = None  # by `get_providers`, even if it runs no node
+    generation: Generation | None = None  # of a language model
+    without_pool_ms: float = 0  # in calls after a fork, which left its threads behind
+    object_inputs: tuple[str, ...] = ()  # given as lists, or as arrays of Python objects
 
     @property
     def provider(self) -> str:
@@ -151,6 +189,8 @@ class Watch(Result, frozen=True, kw_only=True, tag="watch"):
     log: str = ""  # ONNX Runtime's warnings and errors
     passed: bool | None = None  # whether `require` was shown to be met; None without it
     gate: GateOutcome | None = None
+    peak_bytes: int | None = None  # resident, in the process that had most
+    memory: tuple[ProcessMemory, ...] = ()  # of the largest processes
 
     @property
     def main_sessions(self) -> list[WatchedSession]:
@@ -184,6 +224,11 @@ class Watch(Result, frozen=True, kw_only=True, tag="watch"):
         if len(self.sessions) > 1:
             largest = max(self.sessions, key=lambda session: session.total_ms)
             text += f" {largest.name} takes the most time, {self.share_of(largest):.0%}."
+        for session in self.main_sessions:
+            if session.generation:
+                text += f" {session.name} {_pace_of_writing(session.generation)}."
+        if self.peak_bytes:
+            text += f" Memory peaked at {size(self.peak_bytes)}."
         return text
 
     def rows(self) -> list[Row]:
@@ -213,13 +258,18 @@ class Watch(Result, frozen=True, kw_only=True, tag="watch"):
     def more_tables(self) -> dict[str, list[Row]]:
         """Return how each session was made, its shapes, and its operators if it was profiled."""
         shapes = []
+        generation_rows = []
         operator_rows = []
         for session in self.sessions:
-            shapes += [(session, shape) for shape in session.shapes]
+            if session.generation:  # Each of its calls has a shape of its own.
+                generation_rows.append(_generation_row(session.name, session.generation))
+            else:
+                shapes += [(session, shape) for shape in session.shapes]
             operator_rows += [_operator_row(session, time) for time in session.operators]
         shapes.sort(key=lambda pair: -pair[1].run_ms)
         return {
             "Sessions": [_creation_row(session) for session in self.sessions],
+            "Text generation": generation_rows,
             _SHAPES_TABLE: [_shape_row(session, shape) for session, shape in shapes],
             "Operators": operator_rows,
         }
@@ -322,6 +372,24 @@ def _creation_row(session: WatchedSession) -> Row:
         "created at": " from ".join(Path(line).name for line in session.made_at),
         "threads": session.threads,
         "options": ", ".join(options) or None,
+    }
+
+
+def _pace_of_writing(generation: Generation) -> str:
+    text = f"writes {number(generation.tokens_per_second)} tokens a second"
+    if reading := generation.prompt_tokens_per_second:
+        text += f", and reads prompts at {number(reading)}"
+    return text
+
+
+def _generation_row(name: str, generation: Generation) -> Row:
+    return {
+        "model": name,
+        "prompts": generation.prompts,
+        "prompt tokens": generation.prompt_tokens,
+        "read a second": generation.prompt_tokens_per_second,
+        "new tokens": generation.new_tokens,
+        "written a second": generation.tokens_per_second,
     }
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import psutil
 
+from workbench.commands.watch.generation import generation_of
 from workbench.commands.watch.journals import Note, ProcessJournal, are_calls, levels
 from workbench.commands.watch.model_files import folder_name
 from workbench.commands.watch.result import CallShape, InputHabit, WatchedSession
@@ -19,6 +20,7 @@ from workbench.eps import describe_provider
 from workbench.errors import WorkbenchError
 from workbench.measure.emulation import runs_on_software
 from workbench.recorder import journal
+from workbench.recorder.tensors import Padding
 from workbench.results.base import current_environment
 from workbench.results.records import Interval
 from workbench.runtime.runtimes import inspect_interpreter
@@ -82,6 +84,9 @@ def summarise(
         shapes=tuple(shape for shape in shapes if shape.runs),
         inputs=inputs_folder if has_inputs else None,
         habits=_habits(group, calls, groups),
+        generation=generation_of(group, calls),
+        without_pool_ms=_without_pool_ms(group),
+        object_inputs=_object_inputs(group),
     )
 
 
@@ -191,6 +196,24 @@ def _median_pause_ms(calls: Array) -> float | None:
     return _median_ms(calls["start_ns"][1:] - ends[:-1])
 
 
+def _without_pool_ms(group: SessionGroup) -> float:
+    """Return the time of the calls to sessions that their process got through a fork."""
+    total_ns = 0
+    for process, number in group.members:
+        rows = process.rows
+        inherited = [note["instance"] for note in process.notes["lost pool"]]
+        is_of_session = are_calls(rows) & (rows["session"] == number)
+        total_ns += rows["ns"][is_of_session & np.isin(rows["instance"], inherited)].sum()
+    return _ms(total_ns)
+
+
+def _object_inputs(group: SessionGroup) -> tuple[str, ...]:
+    names: set[str] = set()
+    for shape in group.shapes:
+        names.update(shape["objects"])
+    return tuple(sorted(names))
+
+
 def _calls_by_method(calls: Array) -> dict[str, int]:
     counts = np.bincount(calls["kind"], minlength=journal.FAILED)
     return {journal.KINDS[kind]: int(count) for kind, count in enumerate(counts) if count}
@@ -272,14 +295,16 @@ def _habit(
     name: str, total_bytes: int, looks: Sequence[_Look], other_names: dict[Member, str]
 ) -> InputHabit:
     padded = 0
+    beyond_longest = 0
     positions = 0
     compared = 0
     unchanged = 0
     sources: Counter[tuple[str, str | None]] = Counter()  # by output, and its session if another
     for process, look in looks:
-        look_padded, look_positions = look["padding"]
-        padded += look_padded
-        positions += look_positions
+        padding = Padding(*look["padding"])
+        padded += padding.padded
+        beyond_longest += padding.beyond_longest
+        positions += padding.positions
         if "same" not in look:  # The first look of a series has nothing to be compared with.
             continue
         compared += 1
@@ -301,4 +326,5 @@ def _habit(
         source=source,
         source_session=source_session,
         padding=padded / positions if positions else None,
+        padding_beyond_longest=beyond_longest / max(positions, 1),
     )
