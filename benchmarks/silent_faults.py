@@ -81,8 +81,8 @@ classify(make(options))
 import onnx
 session = make(model=onnx.parser.parse_model('''<ir_version: 8, opset_import: ["" : 17]>
     count (string[n] texts) => (int64 total) { total = Size(texts) }''').SerializeToString())
-for _ in range(5000):
-    texts = ["a long review " * 100] * 16
+for call in range(5000):
+    texts = [f"review {call} of item {item} " * 50 for item in range(16)]
     session.run(None, {"texts": np.array(texts) if IS_FIXED else texts})
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000)
 """,

@@ -18,10 +18,12 @@ from workbench.traces.records import NodeTime, microseconds
 
 # A node is far from the limit at this many times what it needs. benchmarks/limit.py shows the
 # slowest nodes of healthy models, which these lie above. Nodes without a product have only their
-# bytes counted, though Softmax or Erf do tens of operations on each. A recurrent node is held
-# to their standard, as its steps wait for one another.
+# bytes counted, though Softmax or Erf do tens of operations on each.
 _FAR_FOR_A_PRODUCT = 6
 _FAR_FOR_BYTES = 20
+# These products are held to that standard too. A recurrent node's steps wait for one another, and
+# MatMulNBits unpacks each weight that it reads.
+_NEVER_AT_THE_RATE = {*RECURRENT, "MatMulNBits"}
 # A kernel that is known to have a faster twin needs less evidence.
 _FAR_WITH_A_CURE = 2
 # The far nodes of one operator are named if they could give back this share of a run.
@@ -120,7 +122,7 @@ def _is_far(held: HeldCall, has_cure: bool) -> bool:
         return False
     if has_cure:
         far = _FAR_WITH_A_CURE
-    elif held.work.operations and held.call.label.operator not in RECURRENT:
+    elif held.work.operations and held.call.label.operator not in _NEVER_AT_THE_RATE:
         far = _FAR_FOR_A_PRODUCT
     else:
         far = _FAR_FOR_BYTES

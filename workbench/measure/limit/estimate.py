@@ -20,6 +20,8 @@ _MOST_DISPATCH_US = 3
 _LEAST_COUNTED = 0.5
 # A trace's times are whole microseconds, so a call this long is timed to 1%.
 _EXACTLY_TIMED_US = 100
+# A product whose weights take less than this share of its arithmetic has rows enough already.
+_MUCH_READING = 0.25
 _INT8_SHRINKS_BY = 4
 
 
@@ -207,11 +209,12 @@ class _Run:
         return self._speedup(self._run_us - saved_us)
 
     def most_from_batch(self) -> float:
-        """Let a large batch share the weights and the overhead, and fill every product."""
+        """Let a large batch share the overhead, and the weights of products with few rows."""
         left_us = 0.0
         for held in self._held:
             needs_us = max(held.arithmetic_us, held.activations_us) * held.call.per_run
-            if held.work.operations or held.call.fastest_us < _TINY_US:
+            reads_much = held.weights_us > _MUCH_READING * held.arithmetic_us
+            if (held.work.operations and reads_much) or held.call.fastest_us < _TINY_US:
                 left_us += min(needs_us, self._time_us(held))
             else:
                 left_us += self._time_us(held)
