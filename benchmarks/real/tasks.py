@@ -6,6 +6,7 @@ Each measure returns its text, and whether the task counts as kept. The bounds a
 import json
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import jiwer
@@ -17,7 +18,7 @@ from scipy.signal import spectrogram
 Rows = list[dict]
 
 
-def error_rate(rows: Rows, measure) -> float:
+def error_rate(rows: Rows, measure: Callable[..., float]) -> float:
     def plain(text: str) -> str:
         return " ".join(re.sub(r"[^a-z0-9 ]", "", text.lower()).split())
 

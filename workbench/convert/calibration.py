@@ -16,7 +16,7 @@ from workbench.models.supplied import Inputs, SuppliedSets
 from workbench.results.records import Finding
 from workbench.worker import arrays
 
-_MOST_BORROWED = 32  # The quantizer runs each set with every tensor as an output, which is slow.
+_MOST_BORROWED = 16  # The quantizer runs each set with every tensor as an output, which is slow.
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from workbench.models.graph import Graph, Node
 HEAVY = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Attention", "LSTM", "GRU"}
 # The share of the added error whose nodes are kept. The rest is spread over many, for little gain.
 _EXPLAINED = 0.8
+_LEAST_DEEP = 16  # heavy nodes. Of fewer, the two at the ends may be much of the time.
 
 
 class FloatNodes:
@@ -71,3 +72,18 @@ class FloatNodes:
                 if unexplained > 0 and take(tensor):
                     unexplained -= min(tensor.added, 1)
         return [title for title in self._order if title in chosen]
+
+
+def ends_of(graph: Graph) -> list[str]:
+    """Return a deep network's first and last heavy node, with all that lies outside them.
+
+    The first has too few channels for int8 to gain, and the last takes next to no time. Yet their
+    rounding reaches every answer.
+    """
+    nodes = [node for node in graph.nodes[: graph.outer_nodes] if node.operator != "Constant"]
+    heavy = [place for place, node in enumerate(nodes) if node.operator in HEAVY]
+    if len(heavy) < _LEAST_DEEP:
+        return []
+    stem = nodes[: heavy[1]] if nodes[heavy[0]].operator == "Conv" else []
+    head = nodes[heavy[-1] :]
+    return [node.title for node in (*stem, *head)]

@@ -5,6 +5,7 @@ takes the path of a model and of its copy, and returns a note on what it did.
 """
 
 import contextlib
+import functools
 import inspect
 import re
 import tempfile
@@ -17,7 +18,8 @@ import onnx
 import onnx.version_converter
 from onnx import TensorProto
 
-from workbench.convert import repairs
+from workbench.convert import repairs, weights
+from workbench.convert.attention import Shapes, fuse_attention
 from workbench.convert.storage import is_large, load, save
 from workbench.models.uses import subgraphs
 from workbench.models.weightless import parse_without_weights
@@ -26,11 +28,16 @@ from workbench.worker.protocol import CUSTOM_OPS, SessionPlan
 
 NOTHING_QUANTIZED = "the model has no weights that this kind of quantization can convert"
 NOTHING_REPAIRED = "nothing needed repair"
+_NO_BLOCK = "no transformer block was found"
 _TRANSFORMER_KINDS = ("bert", "vit", "gpt2")
 # Without any of these there is no transformer block, and the optimizer is slow to import.
 _FUSIBLE = re.compile("MatMul|Gemm|Softmax|Erf|Pow|ReduceMean|Gelu|LayerNorm|Attention|Rotary")
 # What dynamic quantization converts. Dynamic convolutions are slower than those in fp32.
-_WEIGHTED = ["MatMul", "Gemm", "Attention", "LSTM", "Gather", "EmbedLayerNormalization"]
+_WEIGHTED = ["MatMul", "Gemm", "Attention", "LSTM"]
+_TABLES = ["Gather", "EmbedLayerNormalization"]  # In int8 they are smaller, and no faster.
+# A range covers this share of a tensor's values. The few beyond it would waste most of the 256
+# steps: with their full range, ResNet-50 changes a fifth of its confident labels.
+_PERCENTILE = 99.999
 _MOST_NODES_NAMED = 6  # in one note
 
 
@@ -116,19 +123,62 @@ def fold(source: str, target: str, libraries: list[str]) -> str:
     return ""
 
 
-def fuse(source: str, target: str, quickly: bool = False) -> str:
-    """Fuse transformer blocks. With `quickly`, only BERT's patterns are tried, without shapes."""
-    fusion = None
-    if _may_have_blocks(source):
-        fusion = _best_fusion(source, quickly)
-    if fusion is None:
+def own_weights(source: str, target: str) -> str:
+    """Give each branch and loop its own copy of the weights of its products."""
+    model = load(source)
+    weights.expose_weights(model)
+    save(model, target)
+    return ""
+
+
+def optimize(source: str, target: str, libraries: list[str]) -> str:
+    """Save the graph as ONNX Runtime optimizes it for any CPU, with its weights beside it."""
+    from workbench.worker.sessions import LoadedProvider
+
+    options = {
+        "graph_optimization_level": "ORT_ENABLE_EXTENDED",
+        "optimized_model_filepath": target,
+        "session.optimized_model_external_initializers_file_name": f"{Path(target).name}.data",
+        "session.disable_prepacking": "1",  # This session never runs.
+    }
+    LoadedProvider(SessionPlan(session_options={CUSTOM_OPS: libraries})).session(source, options)
+    return ""
+
+
+def fuse(source: str, target: str, inputs: str, libraries: list[str], quickly: bool = False) -> str:
+    """Fuse transformer blocks. The model is run on the file of `inputs`, to learn its heads.
+
+    With `quickly`, of ONNX Runtime's own patterns only BERT's are tried, without shapes.
+    """
+    if not _may_have_blocks(source):
         save(load(source), target)
-        return "no transformer block was found"
-    model, counts = fusion
+        return _NO_BLOCK
+    model, counts = _best_fusion(source, quickly) or (load(source), Counter())
+    model = tidied(model)  # The search for attention needs the nodes in order.
     if all(opset.domain != "com.microsoft" for opset in model.opset_import):
         model.opset_import.add(domain="com.microsoft", version=1)
-    save(tidied(model), target)
-    return ", ".join(f"{count} {name}" for name, count in counts.most_common())
+    shapes_of = functools.partial(_shapes_in_a_run, model, target, inputs, libraries)
+    counts += Counter(MultiHeadAttention=fuse_attention(model, shapes_of))
+    save(tidied(model) if counts else load(source), target)
+    return ", ".join(f"{count} {name}" for name, count in counts.most_common()) or _NO_BLOCK
+
+
+def _shapes_in_a_run(
+    model: onnx.ModelProto, spare_file: str, inputs: str, libraries: list[str], names: list[str]
+) -> Shapes:
+    """Run a copy of the model, and return the shapes of these inner tensors."""
+    from workbench.worker.sessions import LoadedProvider
+
+    probe = onnx.ModelProto()
+    probe.CopyFrom(model)
+    outputs = [f"{name}/its shape" for name in names]
+    for name, output in zip(names, outputs, strict=True):
+        probe.graph.node.append(onnx.helper.make_node("Shape", [name], [output]))
+        probe.graph.output.add(name=output)
+    save(probe, spare_file)
+    cpu = LoadedProvider(SessionPlan(session_options={CUSTOM_OPS: libraries}))
+    shapes = cpu.session(spare_file, {}).run(outputs, dict(arrays.load(inputs)))
+    return {name: tuple(shape.tolist()) for name, shape in zip(names, shapes, strict=True)}
 
 
 def _may_have_blocks(source: str) -> bool:
@@ -239,28 +289,35 @@ def to_int8(
     keep: Sequence[str] = (),
     ranges_file: str | None = None,
     symmetric: bool = False,
+    with_tables: bool = True,
 ) -> str:
     """Quantize statically if there are calibration inputs, and otherwise dynamically.
 
     The nodes in `keep` stay in float. `ranges_file` spares a second try the calibration.
     `symmetric` gives the static form that TensorRT takes: signed int8, zero points of 0, and biases
-    in float.
+    in float. `with_tables` lets dynamic quantization convert embeddings too.
     """
     from onnxruntime import quantization
 
     model = load(source)
     operators = {node.op_type for node in model.graph.node}
+    were_quantizing = _quantizing_nodes(model)
     options: dict[str, Any] = {
         "per_channel": per_channel,
         "reduce_range": reduce_range,
         # Dynamic quantization first makes a MatMul of each Gemm, and renames it.
         "nodes_to_exclude": [*keep, *(f"{name}_MatMul" for name in keep)],
         "use_external_data_format": is_large(model),
-        "extra_options": {"DefaultTensorType": TensorProto.FLOAT, "MatMulConstBOnly": True},
+        "extra_options": {
+            "DefaultTensorType": TensorProto.FLOAT,
+            "MatMulConstBOnly": True,
+            "EnableSubgraph": not calibration,  # The calibrator sees no tensor inside one.
+        },
     }
     repairs.repair(model, model.ir_version)
     for graph in subgraphs(model.graph):
         repairs.name_nodes(graph)  # The quantizer goes by names.
+    weights.expose_weights(model)
     with tempfile.TemporaryDirectory() as folder:
         # It writes beside its input, which may be the user's or read-only.
         copy = str(Path(folder) / "copy.onnx")
@@ -271,12 +328,13 @@ def to_int8(
             options = _static_options(options, operators, ranges_file, symmetric)
             quantization.quantize_static(copy, result, _CalibrationReader(calibration), **options)
         else:
-            quantization.quantize_dynamic(copy, result, _WEIGHTED, **options)
+            converted = _WEIGHTED + _TABLES if with_tables else _WEIGHTED
+            quantization.quantize_dynamic(copy, result, converted, **options)
         model = load(result)
     repairs.drop_unused_domains(model)
     save(model, target)
 
-    if not any(re.search("[Qq]uantize|QAttention", node.op_type) for node in model.graph.node):
+    if _quantizing_nodes(model) == were_quantizing:
         return NOTHING_QUANTIZED
     if not calibration:
         return _kept_note(keep)
@@ -284,11 +342,26 @@ def to_int8(
     return joined_notes(form, f"calibrated on {len(calibration)} inputs", _kept_note(keep))
 
 
+def _quantizing_nodes(model: onnx.ModelProto) -> int:
+    count = 0
+    for graph in subgraphs(model.graph):
+        count += sum(bool(re.search("[Qq]uantize|QAttention", node.op_type)) for node in graph.node)
+    return count
+
+
 class _CalibrationReader:
-    """Gives the static quantizer one set of inputs at a time."""
+    """Gives the static quantizer one set of inputs at a time, from the range that it asks for."""
 
     def __init__(self, files: list[str]) -> None:
-        self._sets = map(arrays.load, files)
+        self._files = files
+        self.set_range(0, len(files))
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def set_range(self, start_index: int, end_index: int) -> None:
+        """Choose the next sets."""
+        self._sets = map(arrays.load, self._files[start_index:end_index])
 
     def get_next(self) -> Any:
         """Return the next set, or None after the last."""
@@ -301,7 +374,13 @@ def _static_options(
     """Return the options that both kinds of quantization share, and those of the static kind."""
     from onnxruntime import quantization
 
-    options = {**shared, "activation_type": quantization.QuantType.QUInt8}
+    options = {
+        **shared,
+        "activation_type": quantization.QuantType.QUInt8,
+        "calibrate_method": quantization.CalibrationMethod.Percentile,
+    }
+    # With a stride of 1 it holds the tensors of one set at a time, and their shapes may differ.
+    options["extra_options"] |= {"CalibPercentile": _PERCENTILE, "CalibStridedMinMax": 1}
     # A convolutional network is quantized whole, so that its tensors stay in int8 throughout.
     is_convolutional = "Conv" in operators and not operators & {"Softmax", "Attention", "LSTM"}
     if not is_convolutional:
@@ -309,7 +388,7 @@ def _static_options(
     if symmetric:
         options["activation_type"] = quantization.QuantType.QInt8
         symmetric_form = {"ActivationSymmetric": True, "QuantizeBias": False}
-        options["extra_options"] = shared["extra_options"] | symmetric_form
+        options["extra_options"] |= symmetric_form
     # Older versions of ONNX Runtime lack this argument, and calibrate again on each try.
     if "calibration_cache_path" in inspect.signature(quantization.quantize_static).parameters:
         options["calibration_cache_path"] = ranges_file

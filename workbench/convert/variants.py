@@ -4,6 +4,7 @@ This is what commands call. It has a child process run the functions of `rewrite
 """
 
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -14,7 +15,7 @@ from typing import Concatenate, NamedTuple, ParamSpec
 import numpy as np
 from msgspec.structs import replace as replace_fields
 
-from workbench.convert import rewrites
+from workbench.convert import quantized, rewrites, unpadding
 from workbench.convert.calibration import Calibration, calibration_for
 from workbench.convert.child import ConversionError, ConversionProcess
 from workbench.convert.float_nodes import FloatNodes
@@ -150,8 +151,47 @@ class ModelConverter:
 
     def fused(self, source: ModelVariant, quickly: bool = False) -> ModelVariant:
         """Return the variant whose transformer blocks are fused."""
-        made = self.make("fused", source, rewrites.fuse, quickly)
+        inputs = str(self.input_for(source.graph, self.experiment.inputs[0]))
+        made = self.make("fused", source, rewrites.fuse, inputs, self._libraries, quickly)
         return replace(made, is_fused=True)
+
+    @property
+    def _libraries(self) -> list[str]:
+        return list(self.experiment.settings.custom_ops)
+
+    def with_own_weights(self, source: ModelVariant) -> ModelVariant:
+        """Return the variant whose branches and loops hold the weights that they multiply by."""
+        return self.make("own-weights", source, rewrites.own_weights)
+
+    def optimized(self, source: ModelVariant) -> ModelVariant:
+        """Return the variant that ONNX Runtime has optimized for the CPU, to start sooner."""
+        return self.make("optimized", source, rewrites.optimize, self._libraries)
+
+    def unpadded(self, source: ModelVariant) -> ModelVariant:
+        """Return the variant that runs each row of a batch alone, without its padding."""
+        original = self.experiment.workload.graph
+        if reason := unpadding.why_not_unpadded(original):
+            raise ConversionError(f"{reason}.", "Leave that step out.")
+        mask = unpadding.padding_mask(original)
+        assert mask is not None
+        if source.graph.opsets.get("", 0) < unpadding.LEAST_OPSET:
+            source = self.with_opset(source, unpadding.LEAST_OPSET)
+        made = self.make("unpadded", source, unpadding.unpad, mask.name)
+        return replace(made, is_fused=True)  # Its sums are taken in another order too.
+
+    def unsigned(self, source: ModelVariant) -> ModelVariant:
+        """Return the variant whose signed int8 activations are unsigned."""
+        return self.make("unsigned", source, quantized.to_unsigned)
+
+    def in_blocks(self, source: ModelVariant, bits: int) -> ModelVariant:
+        """Return the variant whose float products have their weights in blocks of so many bits."""
+        made = self.make(f"blocks-{bits}bit", source, quantized.to_blocks, bits)
+        return replace(made, is_lossy=True, changed=made.note != rewrites.NOTHING_QUANTIZED)
+
+    @functools.cached_property
+    def products_saturate(self) -> bool:
+        """Whether int8 weights need a reduced range on this CPU."""
+        return self.convert(quantized.products_saturate)
 
     def fixed(self, source: ModelVariant) -> ModelVariant:
         """Return the variant whose inputs have the workload's sizes, and no others."""
@@ -162,7 +202,7 @@ class ModelConverter:
 
     def folded(self, source: ModelVariant) -> ModelVariant:
         """Return the variant whose constants are folded."""
-        return self.make("folded", source, rewrites.fold, self.experiment.settings.custom_ops)
+        return self.make("folded", source, rewrites.fold, self._libraries)
 
     def ranges(self, graph: Graph, sets: Sequence[InputSet]) -> Ranges:
         """Measure the largest value of each tensor on these sets, on the CPU."""
@@ -217,8 +257,15 @@ class ModelConverter:
         per_channel: bool = False,
         reduce_range: bool = False,
         calibration: Inputs = None,
+        *,
+        keep: Sequence[str] = (),
+        with_tables: bool = True,
+        may_retry: bool = True,
     ) -> ModelVariant:
-        """Return the quantized variant. `kind` is "dynamic" or "static"."""
+        """Return the quantized variant. `kind` is "dynamic" or "static".
+
+        The nodes in `keep` stay in float from the first try on. `with_tables` is for embeddings.
+        """
         calibrating = Calibration()
         if kind == "static":
             calibrating = calibration_for(self.experiment, calibration)
@@ -243,9 +290,13 @@ class ModelConverter:
                 keep=kept,
                 ranges_file=ranges_file,
                 symmetric=symmetric,
+                with_tables=with_tables,
             )
 
-        made = self._with_least_damage(source, convert, [], with_readers=kind == "static")
+        if may_retry:
+            made = self._with_least_damage(source, convert, [*keep], with_readers=kind == "static")
+        else:
+            made = replace(convert([*keep]), is_lossy=True, kept_float=tuple(keep))
         if made.note == rewrites.NOTHING_QUANTIZED:
             made = replace(made, changed=False)
         made = replace(made, note=rewrites.joined_notes(opset_note, made.note))
@@ -354,7 +405,7 @@ class ModelConverter:
             self._choosing_sets.update(input_set.name for input_set in sensitivity.used_sets)
             if nodes is None:
                 return
-            yield nodes
+            yield list(dict.fromkeys([*tries[0].variant.kept_float, *nodes]))
 
     def _sensitivity(self, source: Graph, converted: Graph) -> Sensitivity | None:
         is_small = source.file_bytes < _LARGEST_SWITCHABLE

@@ -53,6 +53,7 @@ PROVIDER = Cuda(
     stream_options=CUDA_STREAM,
     worth_trying=(
         ("cudnn_conv_algo_search", "HEURISTIC"),
+        ("cudnn_conv_algo_search", "DEFAULT"),  # It can be far faster where shapes keep changing.
         ("prefer_nhwc", "1"),
         ("use_tf32", "0"),
     ),

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from workbench.errors import ProviderError, UnloadableError, WorkbenchError
 from workbench.measure import input_sets
 from workbench.measure.agreement import find_random, has_nan, read_roles, sets_needed
+from workbench.measure.continuations import continued_sets
 from workbench.measure.failures import diagnose
 from workbench.measure.inner_tensors import open_exposed
 from workbench.measure.input_sets import InputSet, StoredOutputs
@@ -164,12 +165,15 @@ class ReferenceRecorder:
         if supplied == 1:
             sets[1:] = [_as_probe(input_set) for input_set in sets[1:]]
 
+        further = []
         if self._is_thorough and not supplied:
             affordable = int(_GENERATING_MS / (run_ms + _MS_FOR_EACH_SET))
             missing = min(sets_needed(first_outputs, roles), affordable) - len(sets)
             further = list(itertools.islice(generated, max(missing, 0)))
-            if further:
-                sets += _record_outputs(runner, work, further)[0]
+        elif self._is_thorough:
+            further = list(continued_sets(runner, work.graph, sets, self._folder))
+        if further:
+            sets += _record_outputs(runner, work, further)[0]
 
         shares = work.request.sets.shares if work.request.sets else None
         ranked_scores = _RankedScores(self._launch_cpu, self._graph, sets)

@@ -21,6 +21,7 @@ from workbench.models.uses import Use, Uses, all_bodies, int_attribute, subgraph
 from workbench.models.weightless import parse_without_weights
 
 MAX_GRAPH_BYTES = 2**31  # protobuf's limit; larger models keep their weights in external data
+INT8_LEVEL = 4  # the `accuracy_level` at which MatMulNBits computes in int8
 _HEAD_BYTES = 200  # enough to tell what a file is
 _HALF_TYPES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
 _FLOAT_TYPES = {TensorProto.FLOAT, *_HALF_TYPES}
@@ -121,6 +122,11 @@ class Graph:
         if not self.contexts:
             return None
         return self.contexts[0].made_by or "an unnamed provider"
+
+    @property
+    def has_kv_cache(self) -> bool:
+        """Whether it takes the keys and values of earlier tokens, as a decoder does."""
+        return any("past" in info.name.lower() for info in self.inputs)
 
     @property
     def may_be_random(self) -> bool:
@@ -256,6 +262,8 @@ def _precision(
     types.update(tensor.data_type for tensor in stored)
     for node in nodes:
         if node.op_type in _QUANTIZING_OPS:
+            return "int8"
+        if node.op_type == "MatMulNBits" and int_attribute(node, "accuracy_level", 0) == INT8_LEVEL:
             return "int8"
         if node.op_type == "Cast":
             types.add(int_attribute(node, "to", 0))

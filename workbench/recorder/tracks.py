@@ -16,23 +16,27 @@ from .journal import Journal
 
 # These bound the recorder's memory and files in a program that runs for a long time.
 MOST_SHAPES = 10_000  # for each track
-MOST_SETS = 96  # of inputs, for each track
+MOST_SETS = 264  # of inputs, for each track
 MOST_SAMPLE_BYTES = 256 * 10**6  # for each process
 
 # Each of a shape's first calls may be saved. After them, only one whose number is a power of two.
-_EARLY_CALLS = 16
+# A classifier needs this many to show that under 2% of its clear answers change.
+_EARLY_CALLS = 200
 # Early calls may fill a track's sample only so far, and later ones a little further. That leaves
 # room up to MOST_SETS for the sets that are needed: those of a new size, or of a frequent shape.
-_MOST_EARLY_SETS = 32
-_MOST_USUAL_SETS = 56
+_MOST_EARLY_SETS = 200
+_MOST_USUAL_SETS = 224
 _FREQUENT = 20  # A shape with one call in this many gets a sample, however late it comes.
 _SIZE_STEP = 1.25  # Inputs within about this factor of each other count as one size.
 
 # Saving delays the program. Sets that are neither needed nor small may take this long, plus this
 # share of the time so far.
 _FREE_NS = 30 * 10**6
-_SHARE_OF_TIME = 0.005
+_SHARE_OF_TIME = 0.02
 _SMALL_BYTES = 2**16
+# A few very large sets, such as a decoder's with its cache, would leave no room for any others.
+_LARGE_BYTES = 4 * 10**6
+_MOST_BYTES_IN_LARGE_SETS = 64 * 10**6
 
 
 class Sampler:
@@ -43,6 +47,7 @@ class Sampler:
         self._began_ns = time.perf_counter_ns()
         self._saved_sets = 0
         self._saved_bytes = 0
+        self._bytes_in_large_sets = 0
         self._spent_ns = 0
 
     def save(self, track: Track, shape: int, feeds: Mapping[str, Any], is_needed: bool) -> bool:
@@ -59,6 +64,8 @@ class Sampler:
 
         self._saved_sets += 1
         self._saved_bytes += size
+        if size > _LARGE_BYTES:
+            self._bytes_in_large_sets += size
         file = f"inputs-{self._saved_sets}-{start}"
         layouts = _write_arrays(self._journal.folder / file, arrays)
         self._journal.note("inputs", session=track.number, shape=shape, file=file, layouts=layouts)
@@ -70,6 +77,8 @@ class Sampler:
         if is_needed:
             return self._saved_bytes + size <= MOST_SAMPLE_BYTES
         if self._saved_bytes + size > MOST_SAMPLE_BYTES // 2:  # The rest is for needed sets.
+            return False
+        if size > _LARGE_BYTES and self._bytes_in_large_sets + size > _MOST_BYTES_IN_LARGE_SETS:
             return False
         allowed_ns = _FREE_NS + _SHARE_OF_TIME * (now_ns - self._began_ns)
         return size <= _SMALL_BYTES or self._spent_ns < allowed_ns

@@ -9,6 +9,7 @@ from workbench.models.supplied import Inputs
 from workbench.options import Flag
 
 INT8_KINDS = ("dynamic", "static")
+_BLOCK_BITS = ("8", "4")
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,15 @@ class Plan:
     fix_shapes: bool = False
     fold: Annotated[bool, Flag(label="Fold constants")] = False
     fuse: Annotated[bool, Flag(label="Fuse transformer blocks")] = False
+    unsigned: Annotated[bool, Flag(label="Unsigned activations")] = False
+    unpad: Annotated[bool, Flag(label="Run rows without padding")] = False
     fp16: Annotated[bool, Flag(label="fp16")] = False
     keep_io_types: Annotated[bool, Flag(label="Keep input and output types")] = True
     keep_fp32: Annotated[
         tuple[str, ...], Flag("NODE|OPERATOR", label="Keep in fp32", repeatable=True)
     ] = ()
     int8: Annotated[tuple[str, ...], Flag("dynamic|static", label="int8", repeatable=True)] = ()
+    blocks: Annotated[int | None, Flag("8|4", label="Bits of weights in blocks")] = None
     calibration: Annotated[Inputs, Flag("PATH")] = None
     per_channel: bool = False
     reduce_range: bool = False
@@ -48,6 +52,8 @@ class Plan:
         for key in ("ir", "opset"):
             if key in given:
                 given[key] = as_count(given[key], f"The {key} version", 3, 999)
+        if "blocks" in given:
+            given["blocks"] = _block_bits(str(given["blocks"]))
         given["int8"] = _int8_kinds(given.get("int8"))
         given["keep_fp32"] = tuple(as_paths(given.get("keep_fp32")))
         plan = cls(**given)
@@ -74,13 +80,19 @@ class Plan:
     @property
     def lossy_steps(self) -> int:
         """How many of its steps lose precision. Each gives a model of its own."""
-        return self.fp16 + len(self.int8)
+        return self.fp16 + len(self.int8) + bool(self.blocks)
 
     @property
     def is_empty(self) -> bool:
         """Whether it names no step."""
-        steps = (self.repair, self.ir, self.opset, self.fix_shapes, self.fold, self.fuse, self.fp16)
-        return not any((*steps, self.int8))
+        steps = (self.repair, self.ir, self.opset, self.fix_shapes, self.fold, self.fuse)
+        return not any((*steps, self.unsigned, self.unpad, self.lossy_steps))
+
+
+def _block_bits(given: str) -> int:
+    if given not in _BLOCK_BITS:
+        raise WorkbenchError(f"Blocks cannot have {given} bits.", "Give `--blocks 8`, or 4.")
+    return int(given)
 
 
 def _int8_kinds(given: Any) -> tuple[str, ...]:

@@ -50,8 +50,9 @@ def prepare(
 ) -> Preparation:
     """Write converted copies of a model, each checked against the original.
 
-    The steps run in this order: `repair`, `ir`, `opset`, `fuse`, `fix_shapes`, `fold`. Then `fp16`
-    and `int8` each convert that result. If you name no step, `repair` and `fold` run.
+    The steps run in this order: `repair`, `ir`, `opset`, `fuse`, `fix_shapes`, `fold`, `unsigned`,
+    `unpad`. Then `blocks`, `fp16` and `int8` each convert that result. If you name no step,
+    `repair` and `fold` run.
 
     `repair` frees a batch that the inputs declare as dynamic and the export fixed, if the result is
     right row by row. `dynamic_axes` then names the inputs whose declared batch to free.
@@ -68,11 +69,15 @@ def prepare(
         fuse: Fuse transformer blocks.
         fix_shapes: Replace dynamic dimensions with the sizes given for the inputs.
         fold: Fold constants and shape operators.
+        unsigned: Make the signed activations of an int8 model unsigned, which is faster on x86.
+        unpad: Run each row of a padded batch by itself, without its padding.
         fp16: Convert to fp16. Nodes that would overflow stay in fp32.
         keep_io_types: With fp16, leave inputs and outputs in fp32. In Python: True by default.
         keep_fp32: With fp16, keep this node, or this operator type, in fp32.
         int8: Quantize to int8 with this method. In Python: `"dynamic"`, `"static"`, or a list of
             both.
+        blocks: Quantize the weights of matrix products in blocks of this many bits, as suits a
+            language model. Nodes that are in blocks already are made to compute in int8.
         calibration: Real inputs on which to calibrate static quantization.
         per_channel: Quantize weights with a separate scale for each channel.
         reduce_range: Quantize weights to 7 bits, which avoids saturation on CPUs without VNNI.

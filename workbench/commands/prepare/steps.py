@@ -115,6 +115,12 @@ class StepRun:
             makers["fixed"] = converter.fixed
         if plan.fold:
             makers["folded"] = converter.folded
+        if plan.unsigned:
+            makers["unsigned"] = converter.unsigned
+        if plan.unpad:
+            makers["unpadded"] = converter.unpadded
+        if plan.blocks:
+            makers[f"blocks-{plan.blocks}bit"] = partial(converter.in_blocks, bits=plan.blocks)
         if plan.fp16:
             makers["fp16"] = partial(
                 converter.fp16, keep_io_types=plan.keep_io_types, keep=plan.keep_fp32

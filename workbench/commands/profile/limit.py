@@ -11,6 +11,7 @@ from workbench.commands.trace.costing import Costing, duration_us
 from workbench.measure.limit.counting import RECURRENT
 from workbench.measure.limit.estimate import HeldCall, LimitEstimate
 from workbench.measure.limit.records import WORTH_TRYING, Limit
+from workbench.models.graph import INT8_LEVEL
 from workbench.models.uses import int_attribute
 from workbench.results.records import Finding
 from workbench.results.text import counted, number, shortened
@@ -31,7 +32,6 @@ _REAL_SHARE = 0.2
 # A shorter call is slow by its overhead, which is no fault of its kernel.
 _SHORTEST_US = 30
 _LONGEST_NAME = 80
-_INT8_LEVEL = 4  # the `accuracy_level` at which MatMulNBits computes in int8
 # The findings that explain why these operators are slow. None: any operator.
 _CAUSES: dict[str, tuple[str, ...] | None] = {
     "dynamic-quantized-conv": ("ConvInteger", "DynamicQuantizeLinear"),
@@ -40,14 +40,13 @@ _CAUSES: dict[str, tuple[str, ...] | None] = {
     "denormal-weights": None,
 }
 _UNSIGNED_CURE = (
-    "Their activations are signed, and on x86 the fast kernels take unsigned ones. Quantize the "
-    "original model again, with `activation_type=QuantType.QUInt8` or in the QDQ format: "
-    "`workbench prepare FP32_MODEL --int8 static --inputs REAL_INPUTS` does that."
+    "Their activations are signed, and on x86 the fast kernels take unsigned ones. `workbench "
+    "prepare MODEL --unsigned` converts them. Or quantize with `activation_type=QuantType.QUInt8`."
 )
 _LEVEL_CURE = (
     "They have no `accuracy_level=4`, so they turn their weights back into floats on every run. "
-    "With that attribute they compute in int8: `workbench tune MODEL --max-changed 2%` sets it, "
-    "and checks the answers."
+    "With that attribute they compute in int8: `workbench prepare MODEL --blocks 8` sets it, and "
+    "checks the answers."
 )
 _NO_KNOWN_CURE = (
     "ONNX Runtime probably has no fast kernel for this type, shape or attribute. Write the step "
@@ -141,7 +140,7 @@ def _cure(held: HeldCall, on_arm: bool) -> str | None:
         return _UNSIGNED_CURE if call.inputs[0].element == "int8" else None
     if operator == "MatMulNBits" and call.definition is not None:
         level = int_attribute(call.definition, "accuracy_level", 0)
-        return _LEVEL_CURE if level != _INT8_LEVEL else None
+        return _LEVEL_CURE if level != INT8_LEVEL else None
     return None
 
 

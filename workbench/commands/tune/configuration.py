@@ -69,6 +69,12 @@ class Configuration:
         is_lossy = model.is_lossy or has_lossy_option
         return dataclasses.replace(self, steps=tuple(steps), model=model, is_lossy=is_lossy)
 
+    def on_top(
+        self, name: str, model: ModelVariant, kind: StepKind = "conversion"
+    ) -> "Configuration":
+        """Return a copy with one more step, whose model was made from this one's."""
+        return self.changed(name, kind, model=model, is_lossy=self.is_lossy or model.is_lossy)
+
     def with_options(self, name: str, given: dict[str, Any], **changes: Any) -> "Configuration":
         """Return a copy with one more step, which sets these provider options."""
         target = dataclasses.replace(self.target, options={**self.target.options, **given})

@@ -20,9 +20,7 @@ from workbench.results.text import duration
 _LEAST_PAIRS = 4
 _MOST_PAIRS = 25
 _MOST_SLOW_PAIRS = 8  # where every start builds an engine
-# The confirmation gets this share of the search's budget on top, since its figure is the answer.
-_SHARE_OF_BUDGET = 1 / 2
-_LEAST_SECONDS = 5
+_LONGEST_SECONDS = 20  # past the least pairs
 _PRECISE_SHARE = 0.1  # how far the interval may reach from the ratio, for a gain to plan with
 NO_CHANGE = Comparison(1.0, (1.0, 1.0), "same")
 
@@ -69,7 +67,6 @@ def conclude(search: Search[ConfigT, LiveT]) -> Outcome[ConfigT]:
     subject = search.subject
     subject.stack.close()
     limit_ms = subject.goal.max_p99_ms
-    seconds = max(subject.budget * _SHARE_OF_BUDGET, _LEAST_SECONDS)
     findings = []
     is_hopeless = False  # If all steps together gain nothing, fewer of them will not.
     for configuration, place in reversed(list(zip(search.adopted, search.places, strict=True))):
@@ -86,6 +83,7 @@ def conclude(search: Search[ConfigT, LiveT]) -> Outcome[ConfigT]:
         if configuration is search.defaults or not search.is_timed:
             return Outcome(shipped, None, _verdict_without_gain(search), findings)
 
+        seconds = min(subject.seconds_left, _LONGEST_SECONDS)
         confirmed = confirm(subject, shipped, search.defaults, seconds)
         p99_ms = confirmed.after.p99_ms
         only_it_meets_limit = p99_ms <= (limit_ms or 0) < confirmed.before.p99_ms

@@ -1,6 +1,8 @@
 """What `tune` is asked for, read and checked before any work."""
 
-from dataclasses import dataclass
+import math
+import time
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from workbench.arguments import as_amount, is_unset
@@ -24,6 +26,8 @@ class Goal:
     max_p99_ms: float | None = None
     loop: FrameLoop | None = None
     denormals_as_zero: bool = False  # is allowed in all of a program's code
+    budget: float = math.inf  # seconds, for the whole wait
+    began: float = field(default_factory=time.monotonic, compare=False)
 
     @classmethod
     def read(
@@ -33,6 +37,7 @@ class Goal:
         max_p99: Any,
         loop: FrameLoop | None,
         denormals_as_zero: bool,
+        budget: float,
     ) -> Self:
         """Check the user's values, which may be text, and return the goal that they describe."""
         return cls(
@@ -41,6 +46,7 @@ class Goal:
             max_p99_ms=_read_max_p99(max_p99),
             loop=loop,
             denormals_as_zero=denormals_as_zero,
+            budget=budget,
         )
 
     def allows_loss(self, settings: Settings) -> bool:

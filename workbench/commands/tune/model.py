@@ -9,18 +9,19 @@ from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.confirmation import Outcome
 from workbench.commands.tune.findings import tuning_findings
 from workbench.commands.tune.goal import TuningRequest
+from workbench.commands.tune.model_steps import ModelStep
 from workbench.commands.tune.plans import arguments_of, identify, plan_for
 from workbench.commands.tune.recipes import Recipes, SortedProviders
 from workbench.commands.tune.result import Frames, Tuning, Usage
 from workbench.commands.tune.runner import LiveRecipe, timed_sets
 from workbench.commands.tune.script import SCRIPT, copy_recipe
 from workbench.commands.tune.search import EMULATED, Search, SearchStep
-from workbench.commands.tune.steps import ModelStep, SearchSteps
+from workbench.commands.tune.steps import SearchSteps
 from workbench.commands.tune.subject import Shipped
 from workbench.commands.tune.tuned_file import write_tuned
 from workbench.convert.variants import ModelConverter, ModelVariant
 from workbench.errors import WorkbenchError
-from workbench.files import PathLike
+from workbench.files import PathLike, folder_bytes
 from workbench.measure.experiment import Experiment
 from workbench.models.element_types import check_numpy_types
 from workbench.results.gates import GateOutcome, undecided
@@ -78,6 +79,7 @@ def search_model(recipes: Recipes, *, allow_unavailable: bool) -> ModelSearch:
     first = [*providers.hardware, *providers.emulated][0]
     defaults = Configuration(first, ModelVariant("original", experiment.workload.graph))
     search = Search(recipes, defaults, is_timed=bool(providers.hardware))
+    search.announce_wait(recipes.allows_loss)
     converter = ModelConverter(experiment, "model")
     provider_stage = functools.partial(_other_providers, providers)
     search.run([provider_stage, *SearchSteps(recipes, converter).stages], [converter])
@@ -178,6 +180,7 @@ def summarize(
         paced_cpu_ms=shipped.paced_cpu_ms,
         max_p99_ms=goal.max_p99_ms,
         recipe=str(script),
+        recipe_bytes=folder_bytes(script.parent),
         is_lossy=chosen.is_lossy,
         kept_float=chosen.model.kept_float,
         error=agreement.error,

@@ -48,10 +48,11 @@ class Recipes(SearchSubject[Configuration, LiveRecipe]):
     """One model as the subject of a search: each candidate is a generated recipe.py."""
 
     def __init__(self, experiment: Experiment, goal: Goal) -> None:
-        super().__init__(goal, experiment.budget, experiment.builds)
+        super().__init__(goal, experiment.builds)
         self.experiment = experiment
         self.devices: dict[str, Device | None] = {}  # by label
         self.engines = Engines(experiment)
+        self.errors: dict[Path, float] = {}  # of each model that was judged
         self._emulated: set[str] = set()  # labels
         self._written = 0
         sets = experiment.reference.sets
@@ -206,6 +207,7 @@ class Recipes(SearchSubject[Configuration, LiveRecipe]):
             # All sets together may have enough answers.
             return self.judge(configuration, verify, every_set=True)
 
+        self.errors[configuration.model.graph.path] = agreement.error or 0
         fault = _fault(configuration, agreement)
         lacks_evidence = is_unproven and not fault
         if lacks_evidence:

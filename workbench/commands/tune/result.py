@@ -57,6 +57,7 @@ _COST_FIELDS = {
 }
 _FRAME_PARTS = ("waking late", "pre-processing", "the model", "post-processing")
 _MOST_NAMED = 3  # steps in one sentence of the headline; the tables have them all
+_NOTABLE_BYTES = 10**6  # A smaller folder holds only code, or a toy.
 _OUTCOME_WORDS = {
     "start": "starting point",
     "undecided": "too close to call",
@@ -162,6 +163,9 @@ class ProgramCost(Record, frozen=True):
     wall_ms: float
     cpu_ms: float
     tokens_per_second: float | None = None
+    # Of the whole recording, where the cost is estimated from one.
+    calls_ms: float | None = None  # the steady work inside ONNX Runtime
+    sessions_ms: float | None = None  # making sessions
 
     def of(self, objective: str) -> float:
         """Return the time that the objective counts."""
@@ -186,6 +190,7 @@ class TunedProgram(Record, frozen=True, kw_only=True):
     after: ProgramCost
     # Estimated from a replay of its recording, or measured by running it again.
     evidence: Literal["estimated", "measured"] = "measured"
+    untuned: tuple[str, ...] = ()  # the main models that could not be tuned
 
 
 class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
@@ -219,6 +224,8 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
     max_p99_ms: float | None = None
     agreement: Agreement | None = None
     kept_float: tuple[str, ...] = ()  # the nodes that a lossy conversion left alone
+
+    recipe_bytes: int | None = None  # of the whole folder
 
     gate: GateOutcome | None = None  # of `fits`, which is also False if nothing was timed
     program: TunedProgram | None = None  # where a whole program or a pipeline was tuned
@@ -344,6 +351,10 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
     def headline(self) -> str:
         """The advice and the gain, and then what they cost and leave open."""
         sentences = [self.advice, self.gain]
+        if self.program and self.steps:
+            sentences += _start_and_work(self.program.before, self.program.after)
+        if self.program and self.program.untuned:
+            sentences.append(f"Could not be tuned: {_first_few(self.program.untuned)}.")
         if self.is_lossy and self.agreement:
             sentences.append(f"It is lossy: {self.agreement.loss_text}.")
         if self.objective == "throughput" and self.after:
@@ -353,6 +364,8 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
             new_rate = number(self.program.after.tokens_per_second)
             sentences.append(f"Tokens per second go from {old_rate} to {new_rate}.")
         sentences += self._limit_sentences()
+        if self.steps and (self.recipe_bytes or 0) >= _NOTABLE_BYTES:
+            sentences.append(f"The folder takes {size(self.recipe_bytes or 0)}.")
         undecided = [attempt.name for attempt in self.attempts if attempt.outcome == "undecided"]
         if undecided:
             sentences.append(f"Too close to call: {_first_few(undecided)}.")
@@ -480,6 +493,9 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
             f"time per {self._per} (ms)": cost.wall_ms,
             f"CPU time per {self._per} (ms)": cost.cpu_ms,
         }
+        if cost.calls_ms:
+            row["all calls (ms)"] = cost.calls_ms
+            row["making sessions (ms)"] = cost.sessions_ms
         if cost.tokens_per_second:
             row["tokens per second"] = cost.tokens_per_second
         return row
@@ -496,6 +512,16 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
         row["peak memory (MB)"] = usage.peak_bytes / 1e6
         row["memory after running (MB)"] = usage.held_bytes / 1e6
         return row
+
+
+def _start_and_work(before: ProgramCost, after: ProgramCost) -> Iterator[str]:
+    """Tell the steady work from the start-up: a gain in one says nothing of the other."""
+    if before.calls_ms and after.calls_ms and before.sessions_ms and after.sessions_ms:
+        yield (
+            f"Its calls are {number(before.calls_ms / after.calls_ms)}× as fast, and making its "
+            f"sessions takes {duration(after.sessions_ms)} instead of "
+            f"{duration(before.sessions_ms)}."
+        )
 
 
 def _first_few(names: Sequence[str]) -> str:

@@ -1,5 +1,6 @@
 """Tune a model, a recorded program or a pipeline."""
 
+import math
 import os
 import time
 from typing import Annotated
@@ -54,8 +55,9 @@ def tune(
 ) -> Tuning:
     """Find the best way to run a model or a program, and write it as plain code.
 
-    fp16 and int8 are tried only if you allow a loss, as with `max_changed="2%"`. `budget` limits
-    the search. If you interrupt it, the best result so far is used.
+    fp16 and int8 are tried only if you allow a loss, as with `max_changed="2%"`. The search goes
+    on until all is tried, unless a `budget` limits the whole wait. If you interrupt it, the best
+    result so far is used.
 
     Args:
         model: A model, or the folder that `watch` wrote. A recording is replayed, and its program
@@ -90,7 +92,8 @@ def tune(
     began = time.monotonic()
     parsed = Settings.parse(settings)
     loop = FrameLoop.read(fps, pre, post)
-    goal = Goal.read(objective, min_cosine, max_p99, loop, denormals_as_zero)
+    budget = math.inf if is_unset(settings.get("budget")) else parsed.budget
+    goal = Goal.read(objective, min_cosine, max_p99, loop, denormals_as_zero, budget)
     request = TuningRequest(providers, out, goal, not is_unset(objective), parsed)
 
     # A program and a pipeline are recorded, and tuned on a replay.

@@ -40,6 +40,16 @@ _SAME_CODE_RATIO = 1.1
 # More rounds would settle closer calls, but leave less of the budget to later stages.
 _MOST_ROUNDS = 12
 _ROUNDS_TO_GIVE_UP = 4
+_LONGEST_CONTEST_SECONDS = 12  # past the least rounds
+# Times are planned in starts: what it took to start, check and time the defaults once.
+_STARTS_TO_CONCLUDE = 6  # the last check, and four pairs of new processes
+_STARTS_FOR_A_STEP = 2
+_STARTS_FOR_A_LOSSY_STEP = 5
+_STARTS_FOR_A_SEARCH = 12
+_STARTS_FOR_LOSSY_STEPS = 12
+_MOST_KEPT_TO_CONCLUDE = 0.5  # of the budget
+# A conversion that still fails after trying this long to find its harmful nodes is given up.
+_LONGEST_RETRYING_SECONDS = 75
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,7 @@ class SearchStep(Generic[ConfigT]):
     family: str | None = None  # Of one family, only one with right outputs is timed.
     needs_timing: bool = True  # It may cost speed, so a software device does not get it.
     is_lossy: bool = False
+    model: str = ""  # the one that it is for, in a program
     is_essential: bool = False  # It is tried even after the budget has run out.
 
 
@@ -104,15 +115,30 @@ class Search(Generic[ConfigT, LiveT]):
         self.untried: list[str] = []
         self.lacks_evidence = ""  # why no lossy step can be shown to be right
         self.interrupted = False
-        self._best = self._enter(name, defaults)
-        self.note(self._best.place, outcome="start", reason=self._best.fault or "")
+        self._expected_seconds = 1.0
+        self._unproven_models: set[str] = set()
         self._clock = subject.builds.clock
         self._began = self._clock()
+        self._best = self._enter(name, defaults)
+        self._start_seconds = self._clock() - self._began
+        self.note(self._best.place, outcome="start", reason=self._best.fault or "")
 
     @property
     def seconds_left(self) -> float:
-        """What is left of the budget, to which no build is charged."""
-        return self._began + self.subject.budget - self._clock()
+        """What is left of the budget, beside the time that the last checks will need."""
+        concluding = _STARTS_TO_CONCLUDE * self._start_seconds
+        kept = min(concluding, _MOST_KEPT_TO_CONCLUDE * self.subject.budget)
+        return self.subject.seconds_left - kept
+
+    def announce_wait(self, allows_loss: bool) -> None:
+        """Say how long the rest is expected to take."""
+        starts = _STARTS_FOR_A_SEARCH + _STARTS_TO_CONCLUDE
+        if allows_loss:
+            starts += _STARTS_FOR_LOSSY_STEPS
+        self._expected_seconds = min(starts * self._start_seconds, self.subject.budget)
+        if math.isinf(self.subject.budget):
+            wait = duration(1000 * round(self._expected_seconds + 5, -1))
+            announce(f"Tuning should take about {wait}. `--budget SECONDS` limits the wait.")
 
     @property
     def has_ended(self) -> bool:
@@ -126,7 +152,7 @@ class Search(Generic[ConfigT, LiveT]):
 
     def run(self, stages: Iterable[Stage[ConfigT]], converters: Sequence[ModelConverter]) -> None:
         """Go through the stages. The `converters` are told when the budget ends."""
-        with seconds_bar("Searching", self.subject.budget) as bar:
+        with seconds_bar("Searching", self._expected_seconds) as bar:
             for stage in stages:
                 try:
                     with self._within_budget(converters):
@@ -137,7 +163,7 @@ class Search(Generic[ConfigT, LiveT]):
                         "once."
                     )
                     self.interrupted = True
-                advance(bar, self.subject.budget - self.seconds_left)
+                advance(bar, min(self._clock() - self._began, self._expected_seconds))
 
     def note(self, place: int, **changes: Any) -> None:
         """Change these fields of an attempt in the log."""
@@ -167,8 +193,9 @@ class Search(Generic[ConfigT, LiveT]):
         """Return a context in which the converters start no further try after the budget's end."""
         limits = contextlib.ExitStack()
         if self.is_timed:
+            seconds = min(self.seconds_left, _LONGEST_RETRYING_SECONDS)
             for converter in converters:
-                limits.enter_context(converter.until(time.monotonic() + self.seconds_left))
+                limits.enter_context(converter.until(time.monotonic() + seconds))
         return limits
 
     def _run_stage(self, steps: Iterable[SearchStep[ConfigT]]) -> None:
@@ -223,7 +250,7 @@ class Search(Generic[ConfigT, LiveT]):
             return step.left_out
         if step.needs_timing and not self.is_timed:
             return EMULATED
-        if step.is_lossy and self.lacks_evidence:
+        if step.is_lossy and step.model in self._unproven_models:
             return "it is lossy, and these inputs could not show a loss of accuracy"
         # With no room, the last check may well fail the sibling.
         if sibling and (sibling.quality is None or sibling.quality.has_room):
@@ -231,7 +258,9 @@ class Search(Generic[ConfigT, LiveT]):
         if self.interrupted:
             self.untried.append(step.name)
             return "the search was interrupted"
-        if self.has_ended and not step.is_essential:
+        starts = _STARTS_FOR_A_LOSSY_STEP if step.is_lossy else _STARTS_FOR_A_STEP
+        lacks_time = self.is_timed and self.seconds_left < starts * self._start_seconds
+        if lacks_time and not step.is_essential:
             self.untried.append(step.name)
             return "the time budget ran out"
         return None
@@ -248,6 +277,7 @@ class Search(Generic[ConfigT, LiveT]):
             return tried
         if tried.quality.lacks_evidence:
             self.lacks_evidence = tried.quality.agreement.detail
+            self._unproven_models.add(step.model)
             self.note(tried.place, outcome="left out")
         else:
             self.note(tried.place, outcome="wrong")
@@ -298,7 +328,7 @@ class _Contest(Generic[ConfigT, LiveT]):
         self._best_key = str(best.place)
         self._by_key = {str(tried.place): tried for tried in (best, *candidates)}
         self._winners: dict[_Tried[ConfigT, LiveT], float] = {}  # with their ratios
-        self._seconds = search.seconds_left
+        self._seconds = min(search.seconds_left, _LONGEST_CONTEST_SECONDS)
         self._is_first = search.log[best.place].cost is None
 
     def run(self) -> _Tried[ConfigT, LiveT] | None:
@@ -389,14 +419,14 @@ class _Contest(Generic[ConfigT, LiveT]):
         if versus.verdict == "faster" or (is_last and is_promising):
             return True
         if versus.verdict == "slower" or versus.ratio > _HOPELESS_RATIO:
-            self._note(tried, outcome="worse", reason="")
+            self._note(tried, outcome="worse", reason="it costs more than the best before it")
             return False
 
         hides_no_gain = low > _WORTH_KNOWING_RATIO
         is_behind = versus.ratio > 1 or (hides_no_gain and versus.ratio > least_gain)
         gives_up = is_behind and rounds >= _ROUNDS_TO_GIVE_UP
         if versus.verdict == "same" or gives_up or (is_last and hides_no_gain):
-            self._note(tried, outcome="no better", reason="")
+            self._note(tried, outcome="no better", reason="it showed no gain beyond the noise")
             return False
         if is_last:
             reason = (

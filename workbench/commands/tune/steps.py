@@ -1,28 +1,29 @@
 """What the search may try next. Each stage offers candidates to the best configuration so far.
 
 To try a session option, add a line to `SESSION_STEPS`. For any other step, add a method to
-`SearchSteps` that yields its candidates, and name it in `stages`.
+`SearchSteps` that yields its candidates, and name it in `stages`. Those that convert the model are
+in `model_steps`.
 """
 
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from workbench.commands.tune.batching import plan_batching
 from workbench.commands.tune.configuration import Configuration, Saved
+from workbench.commands.tune.model_steps import ConversionSteps, ModelStep
+from workbench.commands.tune.prospects import Prospects
 from workbench.commands.tune.recipes import Recipes
 from workbench.commands.tune.search import SearchStep, Stage
-from workbench.convert.variants import ModelConverter, ModelVariant
+from workbench.convert.variants import ModelConverter
 from workbench.eps.options import release
 from workbench.recorder.interception import FLUSH_DENORMALS
 from workbench.results.text import counted
 from workbench.traces.model_facts import has_denormal_weights
 from workbench.worker.processes import usable_cores
-
-ModelStep = SearchStep[Configuration]
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,8 @@ SESSION_STEPS = (
 FLUSHED = "denormals as zero"
 SPINNING = "session.intra_op.allow_spinning"
 THREADS = "intra_op_num_threads"
+LEVEL = "graph_optimization_level"
 
-# A transformer block has one of these operators, and at least the products of its attention.
-_TRANSFORMER_OPERATORS = {"Softmax", "Erf"}
-_LEAST_TRANSFORMER_MATMULS = 4
 # Each size is a candidate that costs a process and a check, so there are only a few.
 _SMALL_THREAD_COUNTS = (2, 4, 8)
 _BATCH_SIZES = (4, 16)
@@ -57,52 +56,44 @@ _SET_BY_USER = "you already set this option"
 _SIZES_ASSUMED = "the sizes were assumed; give them with `--dim`, `--shape` or `--inputs`"
 
 
-class _Int8Kind(NamedTuple):
-    method: str  # "dynamic" or "static"
-    fuses_first: bool
-
-
-class _Int8Weights(NamedTuple):
-    name_ending: str
-    per_channel: bool
-    reduced_range: bool
-
-
-# A later one is tried only if those before it give wrong outputs, or come close to the limit.
-_INT8_WEIGHTS = (
-    _Int8Weights(", per channel", per_channel=True, reduced_range=False),
-    _Int8Weights(", per channel, reduced range", per_channel=True, reduced_range=True),
-    _Int8Weights("", per_channel=False, reduced_range=False),
-)
-
-
 class SearchSteps:
     """The stages for one model. Each takes the best configuration so far, and yields steps."""
 
-    def __init__(self, recipes: Recipes, converter: ModelConverter) -> None:
+    def __init__(self, recipes: Recipes, converter: ModelConverter, share: float = 1) -> None:
+        """`share` is the part of the tuned cost that this model's calls take."""
         self.recipes = recipes
         self.converter = converter
         self.objective = recipes.goal.objective
         self.work = recipes.experiment.workload
-        self._original = ModelVariant("original", self.work.graph)
+        self.prospects = Prospects(recipes.experiment, share)
+        self.conversions = ConversionSteps(recipes, converter, self.prospects)
+
+    @property
+    def conversion_stages(self) -> list[Stage[Configuration]]:
+        """The stages that convert the model. The later ones build on what the earlier adopted."""
+        steps = self.conversions
+        lossy = [steps.precision, steps.other_precision]
+        return [*lossy, steps.fusion, steps.unsigned, steps.branch_weights, steps.padding]
 
     @property
     def stages(self) -> list[Stage[Configuration]]:
         """The stages, with the likeliest large gain first, as the budget may end at any point."""
+        precision = self.conversions.precision
+        first: list[Stage[Configuration]]
         if self.objective == "startup":
-            first = [self.precompiled, self.optimization, self.precision]
+            first = [self.precompiled, self.optimization, precision]
             return [*first, self.threads, self.options, self.session_options]
         if self.objective == "memory":
-            first = [self.session_options, self.precision]
+            first = [self.session_options, precision]
             return [*first, self.threads, self.optimization, self.precompiled]
 
-        arithmetic = [self.denormals, self.precision, self.fusion]
+        arithmetic = [self.denormals, *self.conversion_stages]
         settings = [self.options, self.optimization, self.session_options]
         if self.objective == "throughput":
             first = [*arithmetic, self.callers, self.batches, self.threads]
-            return [*first, *settings, self.other_precision, self.precompiled]
+            return [*first, *settings, self.precompiled]
 
-        last = [self.other_precision, self.shapes, self.binding, self.precompiled]
+        last = [self.shapes, self.binding, self.precompiled]
         if self.objective == "cpu":
             return [self.threads, *arithmetic, *settings, *last]
         return [*arithmetic, self.threads, *settings, *last]
@@ -133,9 +124,21 @@ class SearchSteps:
         counts = {1, cores, cores // 2} - {0}
         counts.update(count for count in _SMALL_THREAD_COUNTS if count < cores)
         for count in sorted(counts, reverse=self.objective != "cpu"):
-            yield self._session_step(best, counted(count, "thread"), {THREADS: count})
+            name = counted(count, "thread")
+            if reason := self._why_not_fewer_threads(best, count, cores):
+                yield SearchStep(name, left_out=reason)
+            else:
+                yield self._session_step(best, name, {THREADS: count})
         if cores > 1:
             yield self._session_step(best, "no spinning", {SPINNING: "0"})
+
+    def _why_not_fewer_threads(self, best: Configuration, count: int, cores: int) -> str | None:
+        if (
+            self.objective not in ("latency", "throughput")
+            or THREADS in best.target.session_options
+        ):
+            return None
+        return self.prospects.why_not_fewer_threads(count, of=cores)
 
     def optimization(self, best: Configuration) -> Iterator[ModelStep]:
         """Try lower levels of graph optimization."""
@@ -149,9 +152,19 @@ class SearchSteps:
             elif best.target.provider.builds_engine and self.recipes.builds_slowly(best):
                 reason = f"{best.target.label} optimizes the graph itself, in a slow build"
                 yield SearchStep(name, left_out=reason)
+            elif not_worth := self._why_not_less_optimized(best):
+                yield SearchStep(name, left_out=not_worth)
             else:
-                options = {"graph_optimization_level": f"ORT_ENABLE_{level}"}
+                options = {LEVEL: f"ORT_ENABLE_{level}"}
                 yield self._session_step(best, name, options)
+
+    def _why_not_less_optimized(self, best: Configuration) -> str | None:
+        """On the CPU, the highest level only changes the layout of convolutions."""
+        if self.recipes.counts_start or not best.target.provider.is_cpu:
+            return None
+        if not any("Conv" in operator for operator in self.work.graph.operators):
+            return "it changes only convolutions, and the model has none"
+        return self.prospects.why_not_another_layout()
 
     def _session_step(self, best: Configuration, name: str, options: dict[str, Any]) -> ModelStep:
         if options.keys() & self.recipes.experiment.cpu.session_options.keys():
@@ -173,85 +186,7 @@ class SearchSteps:
             else:
                 yield SearchStep(name, functools.partial(best.with_options, given={key: value}))
 
-    # Changes to the model
-
-    def fusion(self, best: Configuration) -> Iterator[ModelStep]:
-        """Fuse the model's transformer blocks."""
-        if reason := self._why_not_fused(best):
-            yield SearchStep("fused", left_out=reason)
-        elif best.model.is_lossy:
-            yield SearchStep("fused", left_out="another conversion was already adopted")
-        else:
-            yield SearchStep("fused", lambda name: best.with_model((name,), self._fused))
-
-    @functools.cached_property
-    def _fused(self) -> ModelVariant:
-        return self.converter.fused(self._original, quickly=True)
-
-    def precision(self, best: Configuration) -> Iterator[ModelStep]:
-        """Try fp16 on a device, and on the CPU the kind of int8 that suits the model."""
-        if reason := self._why_not_lossy():
-            yield SearchStep("fp16", left_out=reason)
-            yield SearchStep("int8", left_out=reason)
-        elif best.target.provider.accelerator:
-            yield SearchStep("fp16", functools.partial(self._in_fp16, best), is_lossy=True)
-        else:
-            yield SearchStep("fp16", left_out="the CPU computes fp16 in fp32")
-            yield from self._int8_steps(best, self._int8_kinds(best)[0])
-
-    def other_precision(self, best: Configuration) -> Iterator[ModelStep]:
-        """Try the kinds of int8 that `precision` did not."""
-        if self._why_not_lossy():
-            return
-        kinds = self._int8_kinds(best)
-        if not best.target.provider.accelerator:
-            kinds = kinds[1:]
-        for kind in kinds:
-            yield from self._int8_steps(best, kind)
-
-    def _in_fp16(self, best: Configuration, name: str) -> Configuration:
-        provider = best.target.provider
-        if provider.fp16_switches:
-            switch = {provider.fp16_switches[0]: provider.switch_words[1]}
-            return best.with_options(name, switch, is_lossy=True)
-        with self.converter.judging_on(best.target):
-            return best.with_model((name,), self.converter.fp16(self._original))
-
-    def _int8_kinds(self, best: Configuration) -> list[_Int8Kind]:
-        """Return the kinds of int8 that may help, the most suitable first."""
-        operators = self.work.graph.operators
-        static = _Int8Kind("static", fuses_first=False)
-        # Dynamic quantization leaves convolutions alone.
-        is_convolutional = operators["Conv"] > operators["MatMul"] + operators["Gemm"]
-        if best.target.provider.accelerator or is_convolutional:
-            return [static]
-        kinds = [_Int8Kind("dynamic", fuses_first=False), static]
-        if not self._why_not_fused(best):
-            kinds.insert(0, _Int8Kind("dynamic", fuses_first=True))
-        return kinds
-
-    def _int8_steps(self, best: Configuration, kind: _Int8Kind) -> Iterator[ModelStep]:
-        for weights in _INT8_WEIGHTS:
-            names = [f"int8 {kind.method}{weights.name_ending}"]
-            if kind.fuses_first:
-                names.insert(0, "fused")
-            make = functools.partial(self._in_int8, best, kind, weights, tuple(names))
-            yield SearchStep(", ".join(names), make, family=str(kind), is_lossy=True)
-
-    def _in_int8(
-        self,
-        best: Configuration,
-        kind: _Int8Kind,
-        weights: _Int8Weights,
-        names: tuple[str, ...],
-        _joined_names: str,
-    ) -> Configuration:
-        source = self._fused if kind.fuses_first else self._original
-        with self.converter.judging_on(best.target):
-            model = self.converter.int8(
-                source, kind.method, weights.per_channel, weights.reduced_range
-            )
-        return best.with_model(names, model)
+    # Fixed shapes
 
     def shapes(self, best: Configuration) -> Iterator[ModelStep]:
         """Fix the model's input shapes."""
@@ -261,36 +196,13 @@ class SearchSteps:
 
         yield SearchStep("fixed shapes", make, left_out=self._why_not_fixed(best))
 
-    def _why_not_converted(self) -> str | None:
-        if self.work.graph.is_ort_format:
-            return "the .ort format cannot be converted"
-        return None
-
-    def _why_not_fused(self, best: Configuration) -> str | None:
-        if best.target.provider.builds_engine:
-            return f"{best.target.label} compiles the graph, and does its own fusion"
-        operators = self.work.graph.operators
-        has_products = operators["MatMul"] >= _LEAST_TRANSFORMER_MATMULS
-        if not (has_products and operators.keys() & _TRANSFORMER_OPERATORS):
-            return "the model has no transformer block"
-        return self._why_not_converted()
-
-    def _why_not_lossy(self) -> str | None:
-        if reason := self._why_not_converted():
-            return reason
-        if not self.recipes.allows_loss:
-            return "it is lossy, and `--max-changed` was not given"
-        if self.work.graph.precision != "fp32":
-            return f"the model is {self.work.graph.precision} already"
-        return None
-
     def _why_not_fixed(self, best: Configuration) -> str | None:
         sizes: list[object] = []
         for port in self.work.graph.inputs:
             sizes += port.shape or []
         if all(isinstance(size, int) for size in sizes):
             return "the shapes are already fixed"
-        if reason := self._why_not_converted():
+        if reason := self.conversions.why_not_converted():
             return reason
         if self.work.record.assumed:
             return _SIZES_ASSUMED
@@ -392,7 +304,7 @@ class SearchSteps:
             names["context"] = "precompiled"
         if best.target.cache_options:
             names["cache"] = "provider cache"
-        if not provider.builds_engine and not self._why_not_converted():
+        if not provider.builds_engine and not self.conversions.why_not_converted():
             names["optimized"] = "saved optimized graph"
 
         reason = None

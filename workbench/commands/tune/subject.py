@@ -76,11 +76,16 @@ class Shipped(Generic[ConfigT]):
 class SearchSubject(ABC, Generic[ConfigT, LiveT]):
     """Starts, checks and ships configurations. Every process that it starts ends with `stack`."""
 
-    def __init__(self, goal: Goal, budget: float, builds: Builds) -> None:
+    def __init__(self, goal: Goal, builds: Builds) -> None:
         self.goal = goal
-        self.budget = budget
+        self.budget = goal.budget
         self.builds = builds
         self.stack = contextlib.ExitStack()
+
+    @property
+    def seconds_left(self) -> float:
+        """What is left of the budget, to which no build is charged."""
+        return self.goal.began + self.budget - self.builds.clock()
 
     @property
     @abstractmethod

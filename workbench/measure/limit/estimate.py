@@ -120,6 +120,12 @@ def limit_at(rates: Rates, calls: Sequence[NodeCall], run_ms: float, on_cpu: boo
     return LimitEstimate(limit, held if on_cpu else [])
 
 
+def unprofiled_ms(calls: Sequence[NodeCall]) -> float:
+    """Guess the time of a run without the profiler, where that was not measured."""
+    recording_us = _recording_us(calls)
+    return sum((max(call.mean_us - recording_us, 0) + 1) * call.per_run for call in calls) / 1000
+
+
 def _at_least_as_traced(rates: Rates, counted: Iterable[tuple[NodeCall, NodeWork]]) -> Rates:
     """Raise each rate to that of the model's fastest plain product.
 

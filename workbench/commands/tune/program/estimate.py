@@ -71,7 +71,15 @@ class Estimator:
         wall_ms = self._wall_ms(turn, plain)
         cpu_ms = self._cpu_ms(turn, plain)
         if self.recorded is None:
-            return ProgramCost(wall_ms, cpu_ms)
+            parts = self.arrival.wall_share_ms
+            calls = {part: ms for part, ms in parts.items() if part.kind == "call"}
+            making = {part: ms for part, ms in parts.items() if part.kind != "call"}
+            return ProgramCost(
+                wall_ms,
+                cpu_ms,
+                calls_ms=_scaled(calls, turn, plain),
+                sessions_ms=_scaled(making, turn, plain),
+            )
         wall_ratio = wall_ms / self._wall_ms(plain, plain)
         cpu_ratio = cpu_ms / self._cpu_ms(plain, plain)
         return self.recorded.scaled(wall_ratio, cpu_ratio)

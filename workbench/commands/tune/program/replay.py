@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 from typing import TYPE_CHECKING, Any
 
 from workbench.commands.tune.plans import ModelPlan
@@ -104,6 +105,7 @@ class LiveReplay:
         self.peak_bytes = 0
         self.held_bytes = 0
         self.start_ms = 0.0
+        self._calls_ms: list[float] = []
         self._setup = setup
         self._estimate = estimate
         self._objective = objective
@@ -194,7 +196,13 @@ class LiveReplay:
         """Keep an estimate of the whole program as a reading."""
         reading = Reading(calls_ms=[cost.wall_ms], input_ms=cost.wall_ms, cpu_ms=cost.cpu_ms)
         self.readings.append(reading)
+        self._calls_ms.append(cost.calls_ms or 0)
         return reading
+
+    @property
+    def typical_calls_ms(self) -> float:
+        """What the program's calls would take, by the readings so far."""
+        return median(self._calls_ms)
 
     def read(self) -> Reading:
         """Play one turn, and return what the whole program would take."""

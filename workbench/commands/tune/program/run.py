@@ -12,6 +12,7 @@ from workbench.commands.tune.confirmation import conclude
 from workbench.commands.tune.findings import busy_findings
 from workbench.commands.tune.goal import TuningRequest
 from workbench.commands.tune.program import summary
+from workbench.commands.tune.program.code_changes import batching_findings
 from workbench.commands.tune.program.steps import ProgramSteps
 from workbench.commands.tune.program.subject import ReplayedProgram
 from workbench.commands.tune.program.workload import RecordedWork
@@ -22,7 +23,7 @@ from workbench.commands.watch.model_files import folder_name
 from workbench.commands.watch.result import Watch
 from workbench.commands.watch.saved import check_unchanged, is_private_copy
 from workbench.errors import WorkbenchError
-from workbench.files import scratch_folder
+from workbench.files import folder_bytes, scratch_folder
 from workbench.recorder.interception import weights_of
 from workbench.results.output import Output, model_keys
 from workbench.results.records import Finding
@@ -77,7 +78,9 @@ def tune_recording(
             ignore = shutil.ignore_patterns("__pycache__")
             shutil.copytree(script.parent, draft, ignore=ignore, dirs_exist_ok=True)
             findings += _keep_private(draft, recording, output.folder)
-    result = replace(result, seconds=time.monotonic() - began)
+    result = replace(
+        result, seconds=time.monotonic() - began, recipe_bytes=folder_bytes(output.folder)
+    )
     return result.with_findings([*summary.ready_findings(result), *findings])
 
 
@@ -112,10 +115,13 @@ def _search(work: RecordedWork, scratch: Path, home: Path) -> tuple[Tuning, Path
     program = ReplayedProgram(work, scratch)
     with program.stack, contextlib.ExitStack() as benches:
         search = Search(program, program.defaults, is_timed=True, name="as it is")
+        search.announce_wait(work.goal.allows_loss(work.request.settings))
         steps = ProgramSteps(program, lambda: search.has_ended, benches)
         search.run(steps.stages, steps.converters)
+        batching = list(batching_findings(program))
         outcome = conclude(search)
-        return summary.searched_result(program, search, outcome, home), outcome.shipped.script
+        result = summary.searched_result(program, search, outcome, home, steps.unopened)
+        return result.with_findings(batching), outcome.shipped.script
 
 
 def _keep_private(draft: Path, recording: Watch, home: Path) -> Iterator[Finding]:

@@ -220,20 +220,26 @@ class RecordedSession:
             sets[file] = sizes
         return sets
 
-    def open_bench(self, request: TuningRequest, stack: contextlib.ExitStack) -> ModelBench:
-        """Get its reference outputs and its converter, which takes seconds."""
+    def open_bench(
+        self, request: TuningRequest, share: float, stack: contextlib.ExitStack
+    ) -> ModelBench:
+        """Get its reference outputs and its converter, which takes seconds.
+
+        `share` is the part of the program's cost that its calls take.
+        """
         names = as_list(request.providers) or usable_providers(self.watched)
         others = [name for name in names if name != self.watched.provider]
         experiment = Experiment(
             self.graph.path,
             [self._candidate, *others],
             self._bench_settings(request.settings),
+            is_thorough=request.goal.allows_loss(request.settings) and bool(self.watched.inputs),
             min_cosine=request.goal.min_cosine,
         )
         check_numpy_types(self.graph, "workbench tune")
         recipes = Recipes(stack.enter_context(experiment), request.goal)
         converter = ModelConverter(experiment, "model")
-        return ModelBench(recipes, converter, SearchSteps(recipes, converter))
+        return ModelBench(recipes, converter, SearchSteps(recipes, converter, share))
 
     def _bench_settings(self, requested: Settings) -> Settings:
         given = {name: requested[name] for name in _SHARED_SETTINGS}

@@ -6,12 +6,14 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 
 from workbench.commands.tune.configuration import Configuration
+from workbench.commands.tune.model_steps import ModelStep
 from workbench.commands.tune.program.sessions import ModelBench, RecordedSession
 from workbench.commands.tune.program.subject import ProgramConfiguration, ReplayedProgram
 from workbench.commands.tune.search import EMULATED, SearchStep, Stage
-from workbench.commands.tune.steps import FLUSHED, SPINNING, THREADS, ModelStep
+from workbench.commands.tune.steps import FLUSHED, LEVEL, SPINNING, THREADS
 from workbench.commands.watch.saved import writes_files
 from workbench.convert.variants import ModelConverter
+from workbench.eps.options import release
 from workbench.errors import WorkbenchError
 from workbench.measure.candidates import Target
 from workbench.progress import announce
@@ -21,6 +23,16 @@ from workbench.traces.model_facts import has_denormal_weights
 
 ProgramStep = SearchStep[ProgramConfiguration]
 ModelStage = Callable[[RecordedSession, ModelBench, Configuration], Iterable[ModelStep]]
+
+# Between all spinning and none. A pool that spins between the nodes of a call, and rests after it,
+# leaves the cores to the next session or to the program. One that spins for a millisecond is also
+# awake for a call that follows at once.
+_LESS_SPINNING = (  # a name, a config entry with its value, and the first release that has it
+    ("no spinning after a call", "session.force_spinning_stop", "1", (1, 13)),
+    ("spinning for 1 ms", "session.intra_op.spin_duration_us", "1000", (1, 26)),
+)
+_MEMORY_SWITCHES = ("enable_cpu_mem_arena", "enable_mem_pattern")
+_LOWERED_LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC")
 
 
 class ProgramSteps:
@@ -33,6 +45,7 @@ class ProgramSteps:
         self, program: ReplayedProgram, has_ended: Callable[[], bool], stack: contextlib.ExitStack
     ) -> None:
         self.converters: list[ModelConverter] = []  # of the models opened so far
+        self.unopened: list[str] = []  # the main models whose own steps could not be tried
         self._program = program
         self._work = program.work
         self._has_ended = has_ended
@@ -53,16 +66,25 @@ class ProgramSteps:
         threads = [self.threads, self.spinning]
         large = self._for_each_model(
             _providers,
-            lambda session, bench, best: _if_checkable(session, bench.steps.precision(best)),
-            lambda _, bench, best: bench.steps.fusion(best),
-            self._precompiled,
+            _default_optimization,
+            lambda session, bench, best: self._if_checkable(
+                session, best, bench.steps.conversions.precision
+            ),
+            lambda session, bench, best: self._if_checkable(
+                session, best, bench.steps.conversions.other_precision
+            ),
+            lambda _, bench, best: bench.steps.conversions.fusion(best),
+            lambda _, bench, best: bench.steps.conversions.unsigned(best),
+            lambda _, bench, best: bench.steps.conversions.branch_weights(best),
+            lambda _, bench, best: bench.steps.conversions.padding(best),
         )
         small = self._for_each_model(
             self._single_thread,
+            _memory_defaults,
             lambda _, bench, best: bench.steps.options(best),
             lambda _, bench, best: bench.steps.optimization(best),
             lambda _, bench, best: bench.steps.session_options(best),
-            lambda session, bench, best: _if_checkable(session, bench.steps.other_precision(best)),
+            self._precompiled,
         )
         if self._has_thread_problem:
             return [*first, *threads, *large, *small]
@@ -88,29 +110,61 @@ class ProgramSteps:
         """Try smaller pools, beginning with an equal share of the cores for each session."""
         use = self._work.recording.threads
         cores = max(int(use.cores), 1)
-        share = max(cores // max(use.most_sessions, 1), 1)
+        share = max(cores // max(use.most_sessions, self._most_callers), 1)
         for count in sorted({share, max(share // 2, 1), 1}, reverse=True):
             name = counted(count, "thread")
             larger = [session for session in self._pooled(best) if session.watched.threads > count]
             sessions = larger
             if count == 1:
                 sessions = [session for session in larger if not session.needs_pool]
-            if sessions:
+            if sessions and (reason := self._why_not_fewer_threads(count)):
+                yield SearchStep(name, left_out=reason)
+            elif sessions:
                 yield self._for_all(best, name, sessions, {THREADS: count})
             elif larger:
                 reason = "the program calls run_async, which needs a pool of threads"
                 yield SearchStep(name, left_out=reason)
         yield from self.spinning(best)
 
+    @property
+    def _most_callers(self) -> int:
+        return max(1, *(session.watched.callers for session in self._sessions))
+
+    @property
+    def _is_crowded(self) -> bool:
+        """Whether one call's threads may be in the way of another's, or CPU time counts."""
+        overlaps = max(self._work.recording.threads.most_sessions, self._most_callers) > 1
+        return overlaps or self._has_thread_problem or self._work.goal.objective == "cpu"
+
+    def _why_not_fewer_threads(self, count: int) -> str | None:
+        largest = self._main[0] if self._main else None
+        if self._is_crowded or largest is None or largest.place not in self._program.benches:
+            return None
+        prospects = self._program.benches[largest.place].steps.prospects
+        return prospects.why_not_fewer_threads(count, of=largest.watched.threads)
+
     def spinning(self, best: ProgramConfiguration) -> Iterator[ProgramStep]:
         """Stop the pools' spinning: beside the counts of threads, and on top of an adopted one."""
         sessions = []
         for session in self._pooled(best):
-            if best.sessions[session.place].target.session_options.get(SPINNING) != "0":
+            options = best.sessions[session.place].target.session_options
+            if not _spins_less(options):
                 sessions.append(session)
-        if sessions and best is not self._spinning_tried_on:
-            self._spinning_tried_on = best
-            yield self._for_all(best, "no spinning", sessions, {SPINNING: "0"})
+        if not sessions or best is self._spinning_tried_on:
+            return
+        self._spinning_tried_on = best
+        is_one_pool = len(sessions) == 1 and sessions[0].watched.instances == 1
+        if is_one_pool and not self._is_crowded:
+            yield SearchStep("less spinning", left_out="no other call waits for the cores")
+            return
+        yield self._for_all(best, "no spinning", sessions, {SPINNING: "0"})
+        if self._work.goal.objective == "cpu" and self._has_thread_problem:
+            return  # None at all saves the most CPU time.
+        version = release(sessions[0].defaults.target.runtime.version)
+        for name, key, value, since in _LESS_SPINNING:
+            if version >= since:
+                step = self._for_all(best, name, sessions, {key: value})
+                yield dataclasses.replace(step, is_essential=False)
 
     def denormals(self, best: ProgramConfiguration) -> Iterator[ProgramStep]:
         """Treat denormals as zero in every session. Only the first reaches the calling thread."""
@@ -178,12 +232,14 @@ class ProgramSteps:
                 left_out=step.left_out,
                 family=step.family,
                 is_lossy=step.is_lossy,
+                model=session.name,
                 is_essential=step.is_essential,
             )
 
     def _open(self, session: RecordedSession) -> Iterator[ProgramStep]:
         """Open the session's bench, or yield a step that says why its model is not tuned."""
         name = f"other settings for {session.name}"
+        self.unopened.append(session.name)
         if reason := session.why_model_stays():
             yield SearchStep(name, left_out=reason)
             return
@@ -192,10 +248,13 @@ class ProgramSteps:
             return
         announce(f"Running {session.name} on its recorded inputs, for the right outputs.")
         try:
-            bench = session.open_bench(self._work.request, self._stack)
+            bench = session.open_bench(
+                self._work.request, self._work.share_of_calls(session.place), self._stack
+            )
         except WorkbenchError as error:
             yield SearchStep(name, left_out=f"its outputs cannot be checked: {error.reason}")
             return
+        self.unopened.remove(session.name)
         self._program.benches[session.place] = bench
         self.converters.append(bench.converter)
 
@@ -206,8 +265,42 @@ class ProgramSteps:
             yield SearchStep("precompiled", left_out="the program keeps a cache of its own")
             return
         is_remade = session.watched.recreated and session.why_not_reused()
-        counts_start = bool(self._work.setup.restarts or is_remade)
-        yield from bench.steps.precompiled(best, counts_start)
+        counts_start = bool(self._work.start_matters or is_remade)
+        conversions = bench.steps.conversions
+        if not best.target.provider.is_cpu or conversions.why_not_converted():
+            yield from bench.steps.precompiled(best, counts_start)
+            return
+        # The program has the original, so the folder needs only the optimized graph.
+        reason = None if counts_start else "it only shortens start-up"
+        if _is_lowered(best):
+            reason = "the session is not fully optimized"
+        make = functools.partial(conversions.optimized, best)
+        yield SearchStep("saved optimized graph", make, left_out=reason)
+
+    def _if_checkable(
+        self,
+        session: RecordedSession,
+        best: Configuration,
+        stage: Callable[[Configuration], Iterable[ModelStep]],
+    ) -> Iterator[ModelStep]:
+        """Leave out lossy steps where a loss could go unseen."""
+        reason = None
+        if not (session.has_plain_calls and session.watched.inputs):
+            reason = "its inputs are bound or were not saved, so their range cannot be checked"
+        elif best.target.provider.is_cpu and (reader := self._reader_of(session)):
+            reason = f"its output goes into {reader}, where a loss would not be seen"
+        for step in stage(best):
+            if reason and not step.left_out:
+                yield SearchStep(step.name, left_out=reason)
+            else:
+                yield step
+
+    def _reader_of(self, session: RecordedSession) -> str | None:
+        """Return another session that is given this one's output, as a decoder is its encoder's."""
+        for other in self._work.recording.sessions:
+            if any(habit.source_session == session.name for habit in other.habits):
+                return other.name
+        return None
 
     def _single_thread(
         self, session: RecordedSession, _: ModelBench, best: Configuration
@@ -247,12 +340,27 @@ def _on_other_provider(best: Configuration, target: Target, name: str) -> Config
     return best.changed(name, "provider", target=target)
 
 
-def _if_checkable(session: RecordedSession, steps: Iterable[ModelStep]) -> Iterator[ModelStep]:
-    """Leave out lossy steps unless tuned.py can check that later inputs are like the recorded."""
-    is_checkable = session.has_plain_calls and session.watched.inputs
-    reason = "its inputs are bound or were not saved, so their range cannot be checked"
-    for step in steps:
-        if is_checkable or step.left_out:
-            yield step
-        else:
-            yield SearchStep(step.name, left_out=reason)
+def _spins_less(options: dict[str, object]) -> bool:
+    return options.get(SPINNING) == "0" or any(key in options for _, key, _, _ in _LESS_SPINNING)
+
+
+def _is_lowered(configuration: Configuration) -> bool:
+    return configuration.target.session_options.get(LEVEL) in _LOWERED_LEVELS
+
+
+def _default_optimization(
+    _session: RecordedSession, _bench: ModelBench, best: Configuration
+) -> Iterator[ModelStep]:
+    """Try the default level. Outputs are held against those at the program's own."""
+    if _is_lowered(best) and not best.target.provider.builds_engine:
+        make = functools.partial(best.with_session, given={LEVEL: "ORT_ENABLE_ALL"})
+        yield SearchStep("graph optimization on", make)
+
+
+def _memory_defaults(
+    _session: RecordedSession, _bench: ModelBench, best: Configuration
+) -> Iterator[ModelStep]:
+    """List the arena that the program has switched off. It may have done so to save memory."""
+    if any(best.target.session_options.get(key) is False for key in _MEMORY_SWITCHES):
+        reason = "the program switches it off, and it would hold more memory"
+        yield SearchStep("the memory arena", left_out=reason)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from workbench.commands.tune.configuration import Configuration, TuningStep
 from workbench.commands.tune.plans import ModelPlan, needs_recipe, plan_for
-from workbench.commands.tune.program.estimate import Turn, typical_turn
+from workbench.commands.tune.program.estimate import NEARLY_ZERO_MS, Turn, typical_turn
 from workbench.commands.tune.program.replay import LiveReplay
 from workbench.commands.tune.program.sessions import (
     ModelBench,
@@ -26,7 +26,7 @@ from workbench.commands.watch.model_files import folder_name
 from workbench.eps import describe_provider
 from workbench.errors import ProviderError
 
-_MOST_SLOWDOWN = 1.15  # CPU time is not saved at the price of more wall time than this.
+_MOST_SLOWDOWN = 1.15  # No other saving is worth work that takes this much longer.
 _CALIBRATING_TURNS = 2  # They set only the search's scale; the confirmation has its own.
 # If all of the program's sessions together hold less, none is dropped to make room for another.
 _NEGLIGIBLE_BYTES = 50 * 10**6
@@ -75,10 +75,13 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
     """Starts, checks and ships a program's configurations, without ever starting the program."""
 
     def __init__(self, work: RecordedWork, scratch: Path) -> None:
-        super().__init__(work.goal, work.request.settings.budget, work.setup.builds)
+        super().__init__(work.goal, work.setup.builds)
         self.work = work
         self.benches: dict[int, ModelBench] = {}  # of the sessions whose models may change
         self.qualities: dict[int, Quality] = {}  # from the last check on every input
+        self.confirming: list[
+            tuple[ProgramCost, ProgramCost]
+        ] = []  # of what last shipped, and plain
         self._folders = (scratch / f"plans-{number}" for number in itertools.count())
         self._checked: list[Configuration] = []
         self._scripts: list[tuple[Configuration, Path]] = []
@@ -107,8 +110,12 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
         return any(self.builds.is_slow(chosen.target.label) for chosen in sessions)
 
     def objection(self, tried: LiveReplay, best: LiveReplay) -> str | None:
-        """Refuse a saving of CPU time that makes the program much slower."""
+        """Refuse a quicker start, or a saving of CPU time, that makes the work much slower."""
         if self.goal.objective != "cpu":
+            ratio = tried.typical_calls_ms / max(best.typical_calls_ms, NEARLY_ZERO_MS)
+            starts_sooner = tried.start_ms < best.start_ms
+            if ratio > _MOST_SLOWDOWN and starts_sooner and not self.work.setup.remade:
+                return f"its calls are only {1 / ratio:.2f}× as fast"
             return None
         ratio = usage([tried]).input_ms / usage([best]).input_ms
         if ratio > _MOST_SLOWDOWN:
@@ -167,6 +174,7 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
         plain_turn = plain.play()
         tuned_cost = self.work.estimator.cost(tuned.play(), plain_turn)
         plain_cost = self.work.estimator.cost(plain_turn, plain_turn)
+        self.confirming.append((tuned_cost, plain_cost))
         tuned.note(tuned_cost)
         plain.note(plain_cost)
         return tuned_cost.of(self.goal.objective), plain_cost.of(self.goal.objective)
@@ -175,6 +183,7 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
         """Write the tuned folder, and check it on every input; or say what is wrong."""
         tuned_file = self._write_folder(configuration)
         self.qualities = {}
+        self.confirming = []
         if changed := self._with_own_steps(configuration):
             try:
                 live = self.start(configuration, tuned_file)

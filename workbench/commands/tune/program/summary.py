@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 from msgspec.structs import replace
 
@@ -62,7 +63,12 @@ def unchanged_result(work: RecordedWork, home: Path, cost: ProgramCost | None = 
         interrupted=False,
         seconds=0,
         program=TunedProgram(
-            name=recording.program, per="run", before=cost, after=cost, evidence="estimated"
+            name=recording.program,
+            per="run",
+            before=cost,
+            after=cost,
+            evidence="estimated",
+            untuned=_unreplayed(work),
         ),
     )
     return result.with_findings(list(_untuned_findings(work)))
@@ -73,8 +79,12 @@ def searched_result(
     search: Search[ProgramConfiguration, LiveReplay],
     outcome: Outcome[ProgramConfiguration],
     home: Path,
+    unopened: list[str],
 ) -> Tuning:
-    """Return the result of a search, whose times are estimated from the replay."""
+    """Return the result of a search, whose times are estimated from the replay.
+
+    `unopened` names the main models whose own steps could not be tried.
+    """
     work = program.work
     chosen = outcome.shipped.configuration
     before = after = program.recorded_cost
@@ -82,6 +92,8 @@ def searched_result(
         wall_ratio = confirmed.after.input_ms / confirmed.before.input_ms
         cpu_ratio = confirmed.after.cpu_ms / max(confirmed.before.cpu_ms, NEARLY_ZERO_MS)
         after = before.scaled(wall_ratio, cpu_ratio)
+        if before.calls_ms and program.confirming:
+            before, after = _with_parts(work, before, after, program.confirming)
     unchanged = unchanged_result(work, home, before)
 
     provider = unchanged.provider
@@ -116,10 +128,35 @@ def searched_result(
             before=before,
             after=after,
             evidence="estimated",
+            untuned=(*_unreplayed(work), *unopened),
         ),
     )
     findings = [*outcome.findings, *_change_findings(program, chosen)]
     return result.with_findings([*findings, *search_findings(result, search)])
+
+
+def _unreplayed(work: RecordedWork) -> tuple[str, ...]:
+    recording = work.recording
+    sessions = [recording.sessions[place] for place in sorted(work.left_alone)]
+    return tuple(session.name for session in sessions if session in recording.main_sessions)
+
+
+def _with_parts(
+    work: RecordedWork,
+    before: ProgramCost,
+    after: ProgramCost,
+    pairs: list[tuple[ProgramCost, ProgramCost]],
+) -> tuple[ProgramCost, ProgramCost]:
+    """Add to both costs their calls, their sessions and, for a language model, its pace."""
+    calls_ms = median(tuned.calls_ms or 0 for tuned, _ in pairs)
+    sessions_ms = median(tuned.sessions_ms or 0 for tuned, _ in pairs)
+    after = replace(after, calls_ms=calls_ms, sessions_ms=sessions_ms)
+    writers = [session.generation for session in work.recording.sessions if session.generation]
+    if len(writers) == 1 and before.calls_ms:
+        tokens = writers[0].new_tokens  # The time of all calls counts, prompts included.
+        before = replace(before, tokens_per_second=1000 * tokens / before.calls_ms)
+        after = replace(after, tokens_per_second=1000 * tokens / calls_ms)
+    return before, after
 
 
 def _damage(agreement: Agreement) -> tuple[float, float]:
@@ -135,7 +172,8 @@ def with_start_of_run(result: Tuning) -> Tuning:
     if not (program and result.steps and program.per == "run"):
         return result
     start_ms = min(_time_start_of_run() for _ in range(_STARTS_OF_RUN))
-    after = ProgramCost(program.after.wall_ms + start_ms, program.after.cpu_ms + start_ms)
+    tuned = program.after
+    after = replace(tuned, wall_ms=tuned.wall_ms + start_ms, cpu_ms=tuned.cpu_ms + start_ms)
     speedup = program.before.of(result.objective) / after.of(result.objective)
     if speedup < 1 + statistics.MARGIN:
         message = (

@@ -1,6 +1,7 @@
 """From a recording to what a replay needs: the sessions that can be made again, and a script."""
 
 import dataclasses
+import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -31,7 +32,7 @@ _SHORTEST_TURN_MS = 400  # Below this, a ratio is mostly noise.
 _LONGEST_TURN_MS = 2000
 # Above this share of the time inside ONNX Runtime, every turn times a start.
 _START_MATTERS_SHARE = 0.15
-_SLOW_START_MS = 5000  # Such a start is timed once for each candidate.
+_SLOW_START_MS = 1000  # Such a start is timed once for each candidate.
 
 
 class RecordedWork:
@@ -70,6 +71,19 @@ class RecordedWork:
     def can_be_replayed(self) -> bool:
         """Whether any of its sessions runs here."""
         return bool(self._sessions)
+
+    @property
+    def start_matters(self) -> bool:
+        """Whether making the first sessions is much of the time."""
+        return self.estimator.start_share > _START_MATTERS_SHARE
+
+    def share_of_calls(self, place: int) -> float:
+        """Return the part of the tuned cost that the calls of one session take."""
+        recording = self.recording
+        share = recording.sessions[place].run_ms / sum(each.run_ms for each in recording.sessions)
+        if self.estimator.per == "run" and self.goal.objective != "cpu":
+            share *= recording.calls_ms / recording.wall_ms
+        return share
 
     @property
     def needs_warm_up(self) -> bool:
@@ -137,7 +151,6 @@ class RecordedWork:
                 self._refuse(session.place, error)
                 return session
 
-        start_matters = self.estimator.start_share > _START_MATTERS_SHARE
         start_ms = sum(session.watched.first_create_ms for session in self._sessions)
         self.setup = ReplaySetup(
             sessions=self._sessions,
@@ -146,7 +159,7 @@ class RecordedWork:
             remade=arrival.remade,
             keeps_time=arrival.keeps_time,
             busy_share=arrival.busy_share,
-            restarts=start_matters and start_ms < _SLOW_START_MS,
+            restarts=self.start_matters and start_ms < _SLOW_START_MS,
             timeout=settings.timeout_seconds,
             builds=self._builds,
         )
@@ -170,12 +183,13 @@ class RecordedWork:
 
 def _goal_for(recording: Watch, request: TuningRequest) -> Goal:
     """Return the goal with one of a program's two objectives: `cpu` or `latency`."""
+    goal = dataclasses.replace(request.goal, began=time.monotonic())  # The program has run by now.
     problems = {finding.id for finding in recording.findings}
     # A paced program takes the same time whatever is done; what it wastes is CPU time.
     spins = "threads-spin" in problems and "threads-oversubscribed" not in problems
-    if request.goal.objective == "cpu" or (spins and not request.names_objective):
-        return dataclasses.replace(request.goal, objective="cpu")
-    return dataclasses.replace(request.goal, objective="latency")
+    if goal.objective == "cpu" or (spins and not request.names_objective):
+        return dataclasses.replace(goal, objective="cpu")
+    return dataclasses.replace(goal, objective="latency")
 
 
 def _why_not_replayed(session: WatchedSession, main: WatchedSession) -> str | None:
