@@ -137,15 +137,20 @@ def resnet() -> None:
     )
 
 
+def fused_bert(file: str) -> onnx.ModelProto:
+    model = optimize_model(file, "bert", 12, 384, opt_level=0).model
+    if all(opset.domain != "com.microsoft" for opset in model.opset_import):
+        model.opset_import.add(domain="com.microsoft", version=1)
+    return model
+
+
 def rerank() -> None:
-    fused = optimize_model("models/rerank/model.onnx", "bert", 12, 384, opt_level=0)
-    dynamic_int8(fused.model, OUT / "rerank.onnx")
+    dynamic_int8(fused_bert("models/rerank/model.onnx"), OUT / "rerank.onnx")
 
 
 def embed() -> None:
     shutil.copytree("models/embed", OUT / "embed", dirs_exist_ok=True)
-    fused = optimize_model("models/embed/onnx/model.onnx", "bert", 12, 384, opt_level=0)
-    dynamic_int8(fused.model, OUT / "embed/onnx/model.onnx")
+    dynamic_int8(fused_bert("models/embed/onnx/model.onnx"), OUT / "embed/onnx/model.onnx")
 
 
 def files() -> None:

@@ -1,6 +1,7 @@
 """Makes the models that Optimum does not export, in the present folder: `make_models.py NAME`."""
 
 import json
+import logging
 import sys
 from pathlib import Path
 from typing import Literal
@@ -60,6 +61,7 @@ def forest() -> None:
 
 
 if __name__ == "__main__":
+    logging.disable(logging.INFO)
     makers = (piper, embed, mel_filters, smol_4bit, forest)
     [make] = [each for each in makers if each.__name__ == sys.argv[1]]
     make()

@@ -26,6 +26,7 @@ class _Attention:
     value: str
     mask: str | None  # It is added to the scaled scores.
     scale: float
+    zero: str | None  # what a query gives that may attend to nothing, if not NaN
     softmax: onnx.NodeProto
     last: onnx.NodeProto  # the product with the values
 
@@ -62,7 +63,10 @@ class _Finder:
 
     def attentions(self) -> Iterator[_Attention]:
         for node in self._graph.node:
-            softmax = self._made_by(node.input[0], "Softmax") if node.op_type == "MatMul" else None
+            if node.op_type != "MatMul":
+                continue
+            weights, zero = self._before_zeroing_nans(node.input[0])
+            softmax = self._made_by(weights, "Softmax")
             if softmax is None:
                 continue
             for scores, mask in self._unmasked(softmax.input[0]):
@@ -71,12 +75,26 @@ class _Finder:
                 # A learned query or key is broadcast over the batch, which the fused node refuses.
                 if product and self._from_inputs >= {*product.input, node.input[1]}:
                     query, key = product.input
-                    yield _Attention(query, key, node.input[1], mask, scale, softmax, node)
+                    yield _Attention(query, key, node.input[1], mask, scale, zero, softmax, node)
                     break
 
     def _made_by(self, name: str, *operators: str) -> onnx.NodeProto | None:
         node = self._makers.get(name)
         return node if node is not None and node.op_type in operators else None
+
+    def _before_zeroing_nans(self, name: str) -> tuple[str, str | None]:
+        """Return x and the zero, if the tensor is Where(IsNaN(x), 0, x), as PyTorch exports it."""
+        where = self._made_by(name, "Where")
+        test = self._made_by(where.input[0], "IsNaN") if where else None
+        if where and test and test.input[0] == where.input[2] and self._scalar(where.input[1]) == 0:
+            return where.input[2], where.input[1]
+        return name, None
+
+    def _scalar(self, name: str) -> float | None:
+        tensor = self._constants.get(name)
+        if tensor is None or not tensor.data_type or np.prod(tensor.dims) != 1:
+            return None
+        return float(numpy_helper.to_array(tensor).item())
 
     def _unmasked(self, name: str) -> list[tuple[str, str | None]]:
         """Return the ways to read a tensor as scores and a mask."""
@@ -86,11 +104,10 @@ class _Finder:
 
     def _unscaled(self, name: str) -> tuple[str, float]:
         node = self._made_by(name, "Mul", "Div")
-        factor = self._constants.get(node.input[1]) if node else None
-        if node is None or factor is None or not factor.data_type or np.prod(factor.dims) != 1:
+        factor = self._scalar(node.input[1]) if node else None
+        if node is None or not factor:
             return name, 1
-        value = float(numpy_helper.to_array(factor).item())
-        return node.input[0], value if node.op_type == "Mul" else 1 / value
+        return node.input[0], factor if node.op_type == "Mul" else 1 / factor
 
 
 def _is_fusible(attention: _Attention, shapes: Shapes) -> bool:
@@ -141,6 +158,8 @@ def _replace(
             no_bias = no_padding_mask = ""
             operands += [no_bias, no_padding_mask, add("Expand", attention.mask, sides)]
         fused = add("MultiHeadAttention", *operands, **options)
+        if attention.mask and attention.zero:
+            fused = add("Where", add("IsNaN", fused), attention.zero, fused)
         by_head = add("Reshape", fused, constant(0, 0, heads, value[-1]))
         add("Transpose", by_head, perm=[0, 2, 1, 3])
     graph.node[-1].output[0] = result

@@ -3,6 +3,7 @@
 These are rewrites, as in `rewrites`.
 """
 
+import logging
 from collections import Counter
 
 import numpy as np
@@ -35,6 +36,7 @@ def to_blocks(source: str, target: str, bits: int) -> str:
     """
     from onnxruntime.quantization import matmul_nbits_quantizer as nbits
 
+    logging.getLogger(nbits.__name__).setLevel(logging.WARNING)  # It logs a line for each node.
     model = load(source)
     repairs.repair(model, model.ir_version)
     raised = _raise_accuracy_levels(model)
@@ -62,6 +64,47 @@ def to_blocks(source: str, target: str, bits: int) -> str:
         f"accuracy_level=4 on {raised}" if raised else "",
     ]
     return joined_notes(*notes) or NOTHING_QUANTIZED
+
+
+def to_int8_columns(source: str, target: str, reduce_range: bool) -> str:
+    """Quantize each float product dynamically, with a scale for each column of its weight.
+
+    ONNX Runtime's quantizer gives the same, but goes through the columns in Python. With those of
+    a vocabulary, that takes most of a minute.
+    """
+    model = load(source)
+    repairs.repair(model, model.ir_version)
+    weights.expose_weights(model)
+    weights.split_gemms(model)
+    largest = 63 if reduce_range else 127
+    count = sum(_quantize_columns(graph, largest) for graph in list(subgraphs(model.graph)))
+    if all(opset.domain != "com.microsoft" for opset in model.opset_import):
+        model.opset_import.add(domain="com.microsoft", version=1)
+    weights.drop_unread_weights(model)
+    save(model, target)
+    return f"{count} in int8" if count else NOTHING_QUANTIZED
+
+
+def _quantize_columns(graph: onnx.GraphProto, largest: int) -> int:
+    """Convert this graph's own products, and return how many."""
+    matrices = {}
+    for tensor in graph.initializer:
+        if tensor.data_type == TensorProto.FLOAT and len(tensor.dims) == 2:
+            matrices[tensor.name] = tensor
+    products = [
+        node for node in graph.node if node.op_type == "MatMul" and node.input[1] in matrices
+    ]
+    for name in sorted({node.input[1] for node in products}):
+        matrix = numpy_helper.to_array(matrices[name])
+        scales = np.maximum(np.abs(matrix).max(axis=0) / largest, np.finfo(np.float32).tiny)
+        integers = np.rint(matrix / scales).astype(np.int8)
+        graph.initializer.append(numpy_helper.from_array(integers, f"{name}/int8"))
+        graph.initializer.append(numpy_helper.from_array(scales, f"{name}/scales"))
+    for node in products:
+        node.op_type = "DynamicQuantizeMatMul"
+        node.domain = "com.microsoft"
+        node.input[1:] = [f"{node.input[1]}/int8", f"{node.input[1]}/scales"]
+    return len(products)
 
 
 def _operators(model: onnx.ModelProto) -> Counter[str]:

@@ -188,6 +188,11 @@ class ModelConverter:
         made = self.make(f"blocks-{bits}bit", source, quantized.to_blocks, bits)
         return replace(made, is_lossy=True, changed=made.note != rewrites.NOTHING_QUANTIZED)
 
+    def in_int8_columns(self, source: ModelVariant) -> ModelVariant:
+        """Return the variant whose products are quantized dynamically, with no second try."""
+        made = self.make("int8-dynamic", source, quantized.to_int8_columns, self.products_saturate)
+        return replace(made, is_lossy=True, changed=made.note != rewrites.NOTHING_QUANTIZED)
+
     @functools.cached_property
     def products_saturate(self) -> bool:
         """Whether int8 weights need a reduced range on this CPU."""
@@ -260,7 +265,6 @@ class ModelConverter:
         *,
         keep: Sequence[str] = (),
         with_tables: bool = True,
-        may_retry: bool = True,
     ) -> ModelVariant:
         """Return the quantized variant. `kind` is "dynamic" or "static".
 
@@ -293,10 +297,7 @@ class ModelConverter:
                 with_tables=with_tables,
             )
 
-        if may_retry:
-            made = self._with_least_damage(source, convert, [*keep], with_readers=kind == "static")
-        else:
-            made = replace(convert([*keep]), is_lossy=True, kept_float=tuple(keep))
+        made = self._with_least_damage(source, convert, [*keep], with_readers=kind == "static")
         if made.note == rewrites.NOTHING_QUANTIZED:
             made = replace(made, changed=False)
         made = replace(made, note=rewrites.joined_notes(opset_note, made.note))

@@ -31,12 +31,12 @@ _SIZE_STEP = 1.25  # Inputs within about this factor of each other count as one 
 
 # Saving delays the program. Sets that are neither needed nor small may take this long, plus this
 # share of the time so far.
-_FREE_NS = 30 * 10**6
+_FREE_NS = 50 * 10**6
 _SHARE_OF_TIME = 0.02
 _SMALL_BYTES = 2**16
 # A few very large sets, such as a decoder's with its cache, would leave no room for any others.
 _LARGE_BYTES = 4 * 10**6
-_MOST_BYTES_IN_LARGE_SETS = 64 * 10**6
+_MOST_BYTES_IN_LARGE_SETS = 48 * 10**6
 
 
 class Sampler:
@@ -70,7 +70,8 @@ class Sampler:
         layouts = _write_arrays(self._journal.folder / file, arrays)
         self._journal.note("inputs", session=track.number, shape=shape, file=file, layouts=layouts)
         self._journal.own_work(start)
-        self._spent_ns += time.perf_counter_ns() - start
+        if not is_needed:
+            self._spent_ns += time.perf_counter_ns() - start
         return True
 
     def _can_afford(self, size: int, now_ns: int, is_needed: bool) -> bool:
@@ -177,7 +178,8 @@ class Track:
         elements = sum(math.prod(tensors.shape_of(value)) for value in feeds.values())
         size = round(math.log(elements + 1, _SIZE_STEP))
         is_new_size = size not in self._saved_sizes
-        is_frequent = shape.calls * _FREQUENT >= self.calls
+        is_large = sum(self.bytes_by_input(feeds).values()) > _LARGE_BYTES
+        is_frequent = shape.calls * _FREQUENT >= self.calls and not is_large
         is_needed = not shape.sets and (is_new_size or is_frequent)
         most_sets = _MOST_USUAL_SETS if shape.calls > _EARLY_CALLS else _MOST_EARLY_SETS
         if not is_needed and self._saved_sets >= most_sets:

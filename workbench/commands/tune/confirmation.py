@@ -20,7 +20,11 @@ from workbench.results.text import duration
 _LEAST_PAIRS = 4
 _MOST_PAIRS = 25
 _MOST_SLOW_PAIRS = 8  # where every start builds an engine
-_LONGEST_SECONDS = 20  # past the least pairs
+# Past the least pairs, it goes on for this long to make the gain precise. It goes on for longer
+# while a likely gain is unproven, since the whole search would otherwise be lost.
+_LONGEST_SECONDS = 15
+_LONGEST_SECONDS_AT_STAKE = 60
+_LIKELY_GAIN_RATIO = 0.93
 _PRECISE_SHARE = 0.1  # how far the interval may reach from the ratio, for a gain to plan with
 NO_CHANGE = Comparison(1.0, (1.0, 1.0), "same")
 
@@ -83,8 +87,7 @@ def conclude(search: Search[ConfigT, LiveT]) -> Outcome[ConfigT]:
         if configuration is search.defaults or not search.is_timed:
             return Outcome(shipped, None, _verdict_without_gain(search), findings)
 
-        seconds = min(subject.seconds_left, _LONGEST_SECONDS)
-        confirmed = confirm(subject, shipped, search.defaults, seconds)
+        confirmed = confirm(subject, shipped, search.defaults, subject.seconds_left)
         p99_ms = confirmed.after.p99_ms
         only_it_meets_limit = p99_ms <= (limit_ms or 0) < confirmed.before.p99_ms
         only_saves = [step.kind for step in configuration.steps] == ["saved"]
@@ -149,9 +152,12 @@ def confirm(
             return subject.measure_pair(tuned[-1], plain[-1])
 
     def stop(so_far: Interleaved[Costs]) -> Stop | None:
-        if is_settled(compare_pairs(so_far.samples["pair"])) and so_far.rounds > _LEAST_PAIRS:
+        versus = compare_pairs(so_far.samples["pair"])
+        if is_settled(versus) and so_far.rounds > _LEAST_PAIRS:
             return "tight"
-        return so_far.limit(seconds, most_pairs, _LEAST_PAIRS)
+        is_at_stake = versus.verdict == "undecided" and versus.ratio < _LIKELY_GAIN_RATIO
+        longest = _LONGEST_SECONDS_AT_STAKE if is_at_stake else _LONGEST_SECONDS
+        return so_far.limit(min(seconds, longest), most_pairs, _LEAST_PAIRS)
 
     clock = subject.builds.clock
     if subject.counts_start:

@@ -39,7 +39,6 @@ _QOPERATOR_PRODUCTS = {"QLinearConv", "QLinearMatMul", "QGemm"}
 class _Int8Kind(NamedTuple):
     method: str  # "dynamic" or "static"
     fuses_first: bool = False
-    may_retry: bool = True
 
 
 class _Int8Weights(NamedTuple):
@@ -228,13 +227,28 @@ class ConversionSteps:
             yield SearchStep("int8", left_out=reason)
         elif self._prospects.is_convolutional:
             yield from self._int8_steps(best, _Int8Kind("static"))
-        elif self._graph.precision == "fp32" and self._prospects.waits_for_weights:
+        elif self._is_like_a_decoder:
             # Where one scale for all activations is too coarse, blocks are the cure.
             yield self._blocks_step(best, bits=8)
-            yield from self._int8_steps(best, _Int8Kind("dynamic", may_retry=False))
+            make = functools.partial(self._in_int8_columns, best)
+            yield SearchStep("int8 dynamic, per channel", make, is_lossy=True)
         else:
             fuses_first = not best.model.is_lossy and not self._why_not_fused(best)
             yield from self._int8_steps(best, _Int8Kind("dynamic", fuses_first))
+
+    @property
+    def _is_like_a_decoder(self) -> bool:
+        """Whether memory bounds it, and no fusion that needs ONNX Runtime's quantizer applies."""
+        if self._graph.precision != "fp32" or self._graph.operators["LSTM"]:
+            return False
+        is_transformer = not self._graph.operators.keys().isdisjoint(_TRANSFORMER_OPERATORS)
+        is_encoder = is_transformer and not self._graph.has_kv_cache
+        return not (is_encoder or self._is_for_size) and self._prospects.waits_for_weights
+
+    def _in_int8_columns(self, best: Configuration, name: str) -> Configuration:
+        return best.with_model(
+            (name,), _if_changed(self._converter.in_int8_columns(self._original))
+        )
 
     def _why_not_int8(self) -> str | None:
         if self._graph.precision == "int8" and self._prospects.is_convolutional:
@@ -252,7 +266,7 @@ class ConversionSteps:
             return
         if self._prospects.is_convolutional:
             return
-        if self._prospects.waits_for_weights:
+        if self._is_like_a_decoder:
             if best.model.name.startswith("blocks"):
                 yield self._four_bits_step(best)
         elif not best.is_lossy:
@@ -311,7 +325,6 @@ class ConversionSteps:
                 form.reduced_range,
                 keep=ends_of(source.graph) if is_static_on_cpu else (),
                 with_tables=self._is_for_size,
-                may_retry=kind.may_retry,
             )
         return best.with_model(names, _if_changed(model))
 

@@ -28,6 +28,10 @@ class Prospects:
     def _estimate(self) -> LimitEstimate | None:
         if self._experiment.run_ms < _SHORTEST_RUN_MS:
             return None
+        if self._experiment.workload.graph.has_kv_cache:
+            return (
+                None  # Memory bounds every decoder, and its thousands of nodes are slow to trace.
+            )
         return traced_limit(self._experiment)
 
     def why_not_int8(self) -> str | None:

@@ -311,6 +311,8 @@ class Search(Generic[ConfigT, LiveT]):
         """Return the candidate that beats the best so far by the most, if any does."""
         if not candidates:
             return None
+        contestants = [self._best, *candidates]
+        self.subject.narrow_to([(tried.configuration, tried.live) for tried in contestants])
         return _Contest(self, self._best, candidates).run()
 
 

@@ -112,6 +112,10 @@ class SearchSubject(ABC, Generic[ConfigT, LiveT]):
     def builds_slowly(self, configuration: ConfigT) -> bool:
         """Say whether its start has to wait for an engine to be built."""
 
+    def narrow_to(self, contestants: list[tuple[ConfigT, LiveT]]) -> None:
+        """Let their next turns time only that in which they differ. The first is the best."""
+        return None
+
     def objection(self, tried: LiveT, best: LiveT) -> str | None:
         """Say why it may not replace the best, whatever it costs."""
         return None

@@ -1,7 +1,7 @@
 """A recorded program at work in our own workers, with or without plans."""
 
 import contextlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -112,6 +112,8 @@ class LiveReplay:
         self._stack = contextlib.ExitStack()
         self._start: Played | None = None
         self._has_played = False  # since the last start
+        self._only: int | None = None
+        self._given_start: Played | None = None
         self._players: list[_PlayingWorker] = []
         try:
             for _ in range(setup.script.processes):
@@ -136,6 +138,17 @@ class LiveReplay:
         self._has_played = False
         self.start_ms = player.process.import_ms + self._start["elapsed_ms"]
 
+    @property
+    def latest_start(self) -> Played | None:
+        """The times of making its first sessions."""
+        return self._start
+
+    def narrow_to(self, only: int | None, start: Played | None) -> None:
+        """From now on play `only` one session, and take `start` as its own. None undoes each."""
+        self._only = only
+        self._given_start = start
+        self._calls_ms.clear()
+
     def verify(self, place: int, reference: Reference, allowance: Allowance) -> Agreement:
         """Judge the outputs of the very session that the plan makes."""
         runner = _ReplayedRunner(self._players[0], place)
@@ -146,14 +159,22 @@ class LiveReplay:
 
     def play(self) -> Turn:
         """Play every scene once, and return the times."""
-        if self._start is None or (self._setup.restarts and self._has_played):
+        restarts = self._setup.restarts and self._has_played and self._given_start is None
+        if self._start is None or restarts:
             self.begin()
-        assert self._start is not None
+        start = self._given_start or self._start
+        assert start is not None
         self._has_played = True
-        turn = Turn(start_cpu_ms=self._start["cpu_ms"])
-        _add_times(turn, self._start)
+        turn = Turn(start_cpu_ms=start["cpu_ms"])
+        _add_times(turn, start)
+        scenes = self._setup.script.scenes
+        if self._only is not None:
+            turn.ms = defaultdict(
+                float, {part: ms for part, ms in turn.ms.items() if part.session == self._only}
+            )
+            scenes = self._setup.script.scenes_of(self._only)
         closes: Counter[int] = Counter()
-        for scene in self._setup.script.scenes:
+        for scene in scenes:
             by_process = self._play_scene(scene)
             turn.elapsed_ms += max(played["elapsed_ms"] for played in by_process)
             for played in by_process:

@@ -52,6 +52,20 @@ class Script:
                 calls.append(action)
         return calls
 
+    def scenes_of(self, session: int) -> list[Scene]:
+        """Return the scenes with only that session's calls, and nothing that is left empty."""
+
+        def own(threads: list[ThreadActions]) -> list[ThreadActions]:
+            lanes = []
+            for actions in threads:
+                lanes.append(
+                    [each for each in actions if each.kind == "wait" or each.session == session]
+                )
+            return [lane for lane in lanes if any(each.kind == "call" for each in lane)]
+
+        scenes = [list(filter(None, map(own, scene))) for scene in self.scenes]
+        return list(filter(None, scenes))
+
     def slots(self, session: int) -> int:
         """Return how many instances of that session one process calls."""
         return max((call.slot for call in self.calls(session)), default=0) + 1

@@ -31,7 +31,9 @@ _LESS_SPINNING = (  # a name, a config entry with its value, and the first relea
     ("no spinning after a call", "session.force_spinning_stop", "1", (1, 13)),
     ("spinning for 1 ms", "session.intra_op.spin_duration_us", "1000", (1, 26)),
 )
-_MEMORY_SWITCHES = ("enable_cpu_mem_arena", "enable_mem_pattern")
+_LONGEST_SMALL_CALL_MS = 2  # A longer call gains more from threads than waking them costs.
+# A saved graph spares about half of a start, so a start that takes less of a run cannot gain 3%.
+_LEAST_SHARE_OF_START = 0.06
 _LOWERED_LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC")
 
 
@@ -80,7 +82,6 @@ class ProgramSteps:
         )
         small = self._for_each_model(
             self._single_thread,
-            _memory_defaults,
             lambda _, bench, best: bench.steps.options(best),
             lambda _, bench, best: bench.steps.optimization(best),
             lambda _, bench, best: bench.steps.session_options(best),
@@ -157,7 +158,8 @@ class ProgramSteps:
         if is_one_pool and not self._is_crowded:
             yield SearchStep("less spinning", left_out="no other call waits for the cores")
             return
-        yield self._for_all(best, "no spinning", sessions, {SPINNING: "0"})
+        if self._is_crowded:
+            yield self._for_all(best, "no spinning", sessions, {SPINNING: "0"})
         if self._work.goal.objective == "cpu" and self._has_thread_problem:
             return  # None at all saves the most CPU time.
         version = release(sessions[0].defaults.target.runtime.version)
@@ -272,6 +274,8 @@ class ProgramSteps:
             return
         # The program has the original, so the folder needs only the optimized graph.
         reason = None if counts_start else "it only shortens start-up"
+        if session.watched.create_ms < _LEAST_SHARE_OF_START * self._work.recording.wall_ms:
+            reason = "its start is too small a part of the run"
         if _is_lowered(best):
             reason = "the session is not fully optimized"
         make = functools.partial(conversions.optimized, best)
@@ -306,7 +310,13 @@ class ProgramSteps:
         self, session: RecordedSession, _: ModelBench, best: Configuration
     ) -> Iterator[ModelStep]:
         """Try one thread, since a small model may do better so beside a large one."""
-        if len(self._sessions) > 1 and session.has_pool(best) and not session.needs_pool:
+        is_small = (session.watched.median_ms or 0) < _LONGEST_SMALL_CALL_MS
+        if (
+            len(self._sessions) > 1
+            and is_small
+            and session.has_pool(best)
+            and not session.needs_pool
+        ):
             yield SearchStep("1 thread", functools.partial(best.with_session, given={THREADS: 1}))
 
 
@@ -355,12 +365,3 @@ def _default_optimization(
     if _is_lowered(best) and not best.target.provider.builds_engine:
         make = functools.partial(best.with_session, given={LEVEL: "ORT_ENABLE_ALL"})
         yield SearchStep("graph optimization on", make)
-
-
-def _memory_defaults(
-    _session: RecordedSession, _bench: ModelBench, best: Configuration
-) -> Iterator[ModelStep]:
-    """List the arena that the program has switched off. It may have done so to save memory."""
-    if any(best.target.session_options.get(key) is False for key in _MEMORY_SWITCHES):
-        reason = "the program switches it off, and it would hold more memory"
-        yield SearchStep("the memory arena", left_out=reason)

@@ -71,6 +71,23 @@ class ProgramConfiguration:
         return dataclasses.replace(self, reused=frozenset(places), shared_steps=steps)
 
 
+def _beyond_threads(configuration: Configuration) -> tuple[object, ...]:
+    """Return what decides a session's outputs and its start: all but the use of its threads."""
+    target = configuration.target
+    options = {
+        key: value
+        for key, value in target.session_options.items()
+        if "thread" not in key and "spin" not in key
+    }
+    return (
+        configuration.model.graph.path,
+        configuration.saved,
+        target.label,
+        target.options,
+        options,
+    )
+
+
 class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
     """Starts, checks and ships a program's configurations, without ever starting the program."""
 
@@ -83,7 +100,9 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
             tuple[ProgramCost, ProgramCost]
         ] = []  # of what last shipped, and plain
         self._folders = (scratch / f"plans-{number}" for number in itertools.count())
-        self._checked: list[Configuration] = []
+        self._checked = [
+            (each.place, _beyond_threads(each.defaults)) for each in work.setup.sessions
+        ]
         self._scripts: list[tuple[Configuration, Path]] = []
         self._plain: Turn | None = None
         self._is_small = False
@@ -109,6 +128,29 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
         sessions = configuration.sessions.values()
         return any(self.builds.is_slow(chosen.target.label) for chosen in sessions)
 
+    def narrow_to(self, contestants: list[tuple[ProgramConfiguration, LiveReplay]]) -> None:
+        """Leave out what no contestant changes: it would only add time and noise."""
+        best, best_live = contestants[0]
+        places = set()
+        changes_start = False
+        for configuration, _ in contestants[1:]:
+            changes_start |= configuration.reused != best.reused
+            for place, chosen in configuration.sessions.items():
+                if chosen is not best.sessions[place]:
+                    places.add(place)
+                    changes_start |= _beyond_threads(chosen) != _beyond_threads(
+                        best.sessions[place]
+                    )
+        setup = self.work.setup
+        # Threads act on other sessions too, and these costs depend on the whole of a turn.
+        needs_all = setup.remade or setup.keeps_time or self.goal.objective == "cpu"
+        is_of_one_model = len(places) == 1 and changes_start and not needs_all
+        for _, live in contestants:
+            live.narrow_to(
+                only=min(places) if is_of_one_model else None,
+                start=None if changes_start else best_live.latest_start,
+            )
+
     def objection(self, tried: LiveReplay, best: LiveReplay) -> str | None:
         """Refuse a quicker start, or a saving of CPU time, that makes the work much slower."""
         if self.goal.objective != "cpu":
@@ -130,9 +172,11 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
                 self._calibrate(live)
             quality = None
             for place, chosen in self._with_own_steps(configuration).items():
-                if not any(chosen is checked for checked in self._checked):
+                computing = (place, _beyond_threads(chosen))
+                if computing not in self._checked:
                     quality = self._judge(live, place, chosen, every_set=False)
-                    self._checked.append(chosen)
+                    if not quality.fault:
+                        self._checked.append(computing)
             return live, quality
         except BaseException:
             live.deactivate()
@@ -171,8 +215,14 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
         if self.work.needs_warm_up:
             tuned.play()
             plain.play()
-        plain_turn = plain.play()
-        tuned_cost = self.work.estimator.cost(tuned.play(), plain_turn)
+        plain_turns = [plain.play()]
+        tuned_turns = [tuned.play()]
+        # A second turn is cheap beside a new pair. In this order, a drift favours neither side.
+        if self.work.needs_warm_up:
+            tuned_turns.append(tuned.play())
+            plain_turns.append(plain.play())
+        plain_turn = typical_turn(plain_turns)
+        tuned_cost = self.work.estimator.cost(typical_turn(tuned_turns), plain_turn)
         plain_cost = self.work.estimator.cost(plain_turn, plain_turn)
         self.confirming.append((tuned_cost, plain_cost))
         tuned.note(tuned_cost)
@@ -206,6 +256,8 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
 
     def _estimate(self, turn: Turn) -> ProgramCost:
         assert self._plain is not None
+        unplayed = {part: ms for part, ms in self._plain.ms.items() if part not in turn.ms}
+        turn.ms.update(unplayed)
         return self.work.estimator.cost(turn, self._plain)
 
     def _with_own_steps(self, configuration: ProgramConfiguration) -> dict[int, Configuration]:
