@@ -1,6 +1,7 @@
 """Choose the nodes to leave in float, where a conversion does too much damage."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 from workbench.measure.tensor_errors import TensorDifference, origins_of_ruin
 from workbench.models.graph import Graph, Node
@@ -9,6 +10,7 @@ from workbench.models.graph import Graph, Node
 HEAVY = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Attention", "LSTM", "GRU"}
 # The share of the added error whose nodes are kept. The rest is spread over many, for little gain.
 _EXPLAINED = 0.8
+_SHARES_OF_FIRST_BLOCKS = (1 / 16, 1 / 5)  # of the convolutions, on each try
 _LEAST_DEEP = 16  # heavy nodes. Of fewer, the two at the ends may be much of the time.
 
 
@@ -87,3 +89,35 @@ def ends_of(graph: Graph) -> list[str]:
     stem = nodes[: heavy[1]] if nodes[heavy[0]].operator == "Conv" else []
     head = nodes[heavy[-1] :]
     return [node.title for node in (*stem, *head)]
+
+
+def first_blocks(graph: Graph) -> Iterator[list[str]]:
+    """Yield longer and longer beginnings of a deep convolutional network, each of whole blocks.
+
+    Its early channels differ widely in size, so one scale for a tensor fits them worst. And a run
+    of float nodes costs one conversion, where scattered ones cost two each.
+    """
+    nodes = [node for node in graph.nodes[: graph.outer_nodes] if node.operator != "Constant"]
+    convolutions = sum(node.operator == "Conv" for node in nodes)
+    if convolutions < _LEAST_DEEP:
+        return
+    from_inputs = {info.name for info in graph.inputs}
+    last_read = {}
+    for place, node in enumerate(nodes):
+        if read := from_inputs.intersection(node.inputs):
+            from_inputs.update(node.outputs)
+            last_read.update(dict.fromkeys(read, place))
+
+    shares = list(_SHARES_OF_FIRST_BLOCKS)
+    made = {info.name for info in graph.inputs}
+    passed = 0
+    for place, node in enumerate(nodes):
+        crossing = [name for name in made if last_read.get(name, -1) >= place]
+        begins_block = node.operator == "Conv" and len(crossing) == 1
+        if begins_block and shares and passed >= shares[0] * convolutions:
+            if passed > convolutions / 2:
+                return
+            shares.pop(0)
+            yield [earlier.title for earlier in nodes[:place]]
+        made.update(node.outputs)
+        passed += node.operator == "Conv"

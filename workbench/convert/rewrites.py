@@ -145,15 +145,26 @@ def optimize(source: str, target: str, libraries: list[str]) -> str:
     return ""
 
 
-def fuse(source: str, target: str, inputs: str, libraries: list[str], quickly: bool = False) -> str:
+def fuse(
+    source: str,
+    target: str,
+    inputs: str,
+    libraries: list[str],
+    quickly: bool = False,
+    for_cpu: bool = False,
+) -> str:
     """Fuse transformer blocks. The model is run on the file of `inputs`, to learn its heads.
 
-    With `quickly`, of ONNX Runtime's own patterns only BERT's are tried, without shapes.
+    With `quickly`, of ONNX Runtime's own patterns only BERT's are tried, without shapes. With
+    `for_cpu`, they are used only if they fuse the attention: the rest of them is slower there.
     """
     if not _may_have_blocks(source):
         save(load(source), target)
         return _NO_BLOCK
-    model, counts = _best_fusion(source, quickly) or (load(source), Counter())
+    fusion = _best_fusion(source, quickly)
+    if fusion and for_cpu and not any("Attention" in name for name in fusion[1]):
+        fusion = None
+    model, counts = fusion or (load(source), Counter())
     model = tidied(model)  # The search for attention needs the nodes in order.
     if all(opset.domain != "com.microsoft" for opset in model.opset_import):
         model.opset_import.add(domain="com.microsoft", version=1)

@@ -18,7 +18,7 @@ from msgspec.structs import replace as replace_fields
 from workbench.convert import quantized, rewrites, unpadding
 from workbench.convert.calibration import Calibration, calibration_for
 from workbench.convert.child import ConversionError, ConversionProcess
-from workbench.convert.float_nodes import FloatNodes
+from workbench.convert.float_nodes import FloatNodes, first_blocks
 from workbench.convert.sensitivity import Sensitivity
 from workbench.errors import ProviderError, WorkbenchError, choices
 from workbench.measure import tensor_errors
@@ -64,6 +64,7 @@ class ModelVariant:
     changed: bool = True  # False: the step that made it found nothing to do
     checked: Agreement | None = None  # where the step that made it held it against its source
     seen_sets: frozenset[str] = frozenset()  # that calibrated it, or chose its float nodes
+    has_passed: bool = False  # Its lossy step was found right on every set, as it was made.
 
 
 class _Try(NamedTuple):
@@ -149,10 +150,12 @@ class ModelConverter:
         """Return the variant that is converted to this opset."""
         return self.make("opset", source, rewrites.convert_opset, version)
 
-    def fused(self, source: ModelVariant, quickly: bool = False) -> ModelVariant:
+    def fused(
+        self, source: ModelVariant, quickly: bool = False, for_cpu: bool = False
+    ) -> ModelVariant:
         """Return the variant whose transformer blocks are fused."""
         inputs = str(self.input_for(source.graph, self.experiment.inputs[0]))
-        made = self.make("fused", source, rewrites.fuse, inputs, self._libraries, quickly)
+        made = self.make("fused", source, rewrites.fuse, inputs, self._libraries, quickly, for_cpu)
         return replace(made, is_fused=True)
 
     @property
@@ -330,7 +333,7 @@ class ModelConverter:
         try:
             first = _Try(plain, self._judge(plain))
             if first.agreement.verdict != "differ" or self._seconds_left < try_seconds:
-                return plain
+                return replace(plain, has_passed=first.agreement.verdict == "match")
             return self._retry(source, first, attempt, with_readers, try_seconds)
         except (ProviderError, ConversionError):
             return plain  # `verify` will report it.
@@ -356,7 +359,7 @@ class ModelConverter:
                 if agreement.verdict != "differ":
                     self._forget(plain)
                     made.findings.append(_kept_finding(made, first.agreement))
-                    return made
+                    return replace(made, has_passed=agreement.verdict == "match")
                 self._forget(made)
                 if self._seconds_left < try_seconds:
                     return plain
@@ -381,6 +384,9 @@ class ModelConverter:
         shares = list(_SHARES_KEPT)
         if plain.agreement.cause == "slices":  # The whole is close, so one place does the damage.
             yield by_tensors(shares.pop(0))
+        elif with_readers and plain.variant.graph.precision == "int8":
+            for nodes in first_blocks(graph):
+                yield list(dict.fromkeys([*nodes, *plain.variant.kept_float]))
         sensitivity = self._sensitivity(graph, plain.variant.graph)
         if sensitivity is None:
             for share in shares:

@@ -5,6 +5,7 @@ import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from workbench.convert.child import ConversionError
 from workbench.convert.float_nodes import ends_of
 from workbench.convert.variants import ModelConverter, ModelVariant
 from workbench.errors import WorkbenchError
+from workbench.measure.input_sets import InputSet
 from workbench.models.graph import Graph, read_graph
 from workbench.worker import arrays
 
@@ -28,6 +30,7 @@ _TRANSFORMER_OPERATORS = {"Softmax", "Erf"}
 _LEAST_TRANSFORMER_MATMULS = 4
 # Rows that run one by one are a little less efficient, so less padding than this cannot pay.
 _LEAST_PADDING = 0.1
+_SETS_TO_SHOW_PADDING = 4  # A model that reads its padding does so in every padded row.
 # In 4 bits each weight is off by 16 times as much as in 8. So this error would become about 0.2.
 _MOST_ERROR_BEFORE_4_BITS = 0.0125
 _EXACT = 1e-6  # An error below it is no more than the rounding of fp32.
@@ -61,6 +64,7 @@ class ConversionSteps:
         self._prospects = prospects
         self._graph = recipes.experiment.workload.graph
         self._original = ModelVariant("original", self._graph)
+        self._fusions: dict[bool, ModelVariant] = {}  # by whether it is for the CPU
         # The limit speaks of time. Smaller weights also save memory, and shorten the start.
         self._is_for_size = recipes.goal.needs_fresh_process
 
@@ -80,15 +84,14 @@ class ConversionSteps:
             yield SearchStep("fused", left_out=reason)
         else:
             yield SearchStep(
-                "fused", lambda name: best.with_model((name,), self._changed_by_fusion())
+                "fused", lambda name: best.with_model((name,), _if_changed(self._fused(best)))
             )
 
-    @functools.cached_property
-    def _fused(self) -> ModelVariant:
-        return self._converter.fused(self._original, quickly=True)
-
-    def _changed_by_fusion(self) -> ModelVariant:
-        return _if_changed(self._fused)
+    def _fused(self, best: Configuration) -> ModelVariant:
+        for_cpu = best.target.provider.is_cpu
+        if for_cpu not in self._fusions:
+            self._fusions[for_cpu] = self._converter.fused(self._original, True, for_cpu)
+        return self._fusions[for_cpu]
 
     def _why_not_fused(self, best: Configuration) -> str | None:
         provider = best.target.provider
@@ -143,19 +146,27 @@ class ConversionSteps:
         if mask is None or self._graph.has_kv_cache or not best.target.provider.is_cpu:
             return
         sets = self._recipes.experiment.reference.timed
-        masks = [np.asarray(arrays.load(input_set.file)[mask.name]) for input_set in sets]
-        positions = sum(values.size for values in masks)
-        padding = 1 - sum(map(np.count_nonzero, masks)) / max(positions, 1)
+        padding = fmean(map(self._padding_of, sets))
         reason = self.why_not_converted() or unpadding.why_not_unpadded(self._graph)
         if padding < _LEAST_PADDING or not all(input_set.is_supplied for input_set in sets):
             reason = "the inputs show too little padding"
         make = functools.partial(self._unpadded, best)
         yield SearchStep("rows without their padding", make, left_out=reason)
 
+    def _padding_of(self, input_set: InputSet) -> float:
+        """Return the share of a set's positions that are masked out."""
+        mask = unpadding.padding_mask(self._graph)
+        assert mask is not None
+        values = np.asarray(arrays.load(input_set.file)[mask.name])
+        return 1 - np.count_nonzero(values) / values.size if values.size else 0
+
     def _unpadded(self, best: Configuration, name: str) -> Configuration:
         if best.is_lossy:  # Its own loss would hide a model whose outputs depend on the padding.
             exact = self._converter.unpadded(self._original)
-            checked = self._converter.verify(exact, self._recipes.experiment.cpu)
+            experiment = self._recipes.experiment
+            most_padded = sorted(experiment.reference.timed, key=self._padding_of, reverse=True)
+            few = experiment.reference.only(most_padded[:_SETS_TO_SHOW_PADDING].__contains__)
+            checked = self._converter.verify(exact, experiment.cpu, reference=few)
             checked.process.close()
             if checked.agreement.verdict == "differ":
                 raise ConversionError(f"it changes outputs: {checked.agreement.detail}.", "")
@@ -206,7 +217,7 @@ class ConversionSteps:
                 )
 
     def _in_fp16(self, best: Configuration, names: tuple[str, ...]) -> Configuration:
-        source = self._changed_by_fusion() if "fused" in names else self._original
+        source = _if_changed(self._fused(best)) if "fused" in names else self._original
         with self._converter.judging_on(best.target):
             return best.with_model(names, self._converter.fp16(source))
 
@@ -315,7 +326,7 @@ class ConversionSteps:
         names: tuple[str, ...],
         _joined_names: str,
     ) -> Configuration:
-        source = self._fused if kind.fuses_first else self._original
+        source = self._fused(best) if kind.fuses_first else self._original
         is_static_on_cpu = kind.method == "static" and best.target.provider.is_cpu
         with self._converter.judging_on(best.target):
             model = self._converter.int8(
@@ -326,6 +337,8 @@ class ConversionSteps:
                 keep=ends_of(source.graph) if is_static_on_cpu else (),
                 with_tables=self._is_for_size,
             )
+        if kind.fuses_first and not source.changed:
+            names = names[1:]
         return best.with_model(names, _if_changed(model))
 
 

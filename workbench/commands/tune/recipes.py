@@ -204,6 +204,8 @@ class Recipes(SearchSubject[Configuration, LiveRecipe]):
         is_whole = len(reference.sets) == len(self.experiment.reference.sets)
         is_unproven = configuration.is_lossy and agreement.verdict == "unproven"
         if is_unproven and not (is_whole or every_set):
+            if configuration.model.has_passed:  # The last check counts the answers again.
+                return Quality(agreement)
             # All sets together may have enough answers.
             return self.judge(configuration, verify, every_set=True)
 

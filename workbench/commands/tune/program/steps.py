@@ -138,7 +138,7 @@ class ProgramSteps:
         return overlaps or self._has_thread_problem or self._work.goal.objective == "cpu"
 
     def _why_not_fewer_threads(self, count: int) -> str | None:
-        largest = self._main[0] if self._main else None
+        largest = max(self._main, key=lambda session: session.watched.run_ms, default=None)
         if self._is_crowded or largest is None or largest.place not in self._program.benches:
             return None
         prospects = self._program.benches[largest.place].steps.prospects
@@ -158,15 +158,13 @@ class ProgramSteps:
         if is_one_pool and not self._is_crowded:
             yield SearchStep("less spinning", left_out="no other call waits for the cores")
             return
-        if self._is_crowded:
+        if self._is_crowded:  # Then any spinning is in the way.
             yield self._for_all(best, "no spinning", sessions, {SPINNING: "0"})
-        if self._work.goal.objective == "cpu" and self._has_thread_problem:
-            return  # None at all saves the most CPU time.
+            return
         version = release(sessions[0].defaults.target.runtime.version)
         for name, key, value, since in _LESS_SPINNING:
             if version >= since:
-                step = self._for_all(best, name, sessions, {key: value})
-                yield dataclasses.replace(step, is_essential=False)
+                yield self._for_all(best, name, sessions, {key: value})
 
     def denormals(self, best: ProgramConfiguration) -> Iterator[ProgramStep]:
         """Treat denormals as zero in every session. Only the first reaches the calling thread."""

@@ -27,6 +27,7 @@ from workbench.eps import describe_provider
 from workbench.errors import ProviderError
 
 _MOST_SLOWDOWN = 1.15  # No other saving is worth work that takes this much longer.
+_SHORT_TURN_MS = 1000  # about the start of a process
 _CALIBRATING_TURNS = 2  # They set only the search's scale; the confirmation has its own.
 # If all of the program's sessions together hold less, none is dropped to make room for another.
 _NEGLIGIBLE_BYTES = 50 * 10**6
@@ -218,7 +219,7 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
         plain_turns = [plain.play()]
         tuned_turns = [tuned.play()]
         # A second turn is cheap beside a new pair. In this order, a drift favours neither side.
-        if self.work.needs_warm_up:
+        if self.work.needs_warm_up and plain_turns[0].elapsed_ms < _SHORT_TURN_MS:
             tuned_turns.append(tuned.play())
             plain_turns.append(plain.play())
         plain_turn = typical_turn(plain_turns)
