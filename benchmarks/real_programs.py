@@ -1,11 +1,12 @@
 """Is `tune` as good as an expert? Ten programs, each timed alone, tuned by hand and under `run`.
 
-    python benchmarks/real_programs.py FOLDER [NAME…] [--lossless] [--rounds N]
+    python benchmarks/real_programs.py FOLDER [NAME…] [--lossless] [--rounds N] [--olive PYTHON]
 
 Each program is recorded once on its seen inputs, and tuned with `--max-changed 2%` and nothing
 else; with `--lossless`, with no option at all. It is then timed in turns, and its task is checked,
 on inputs that were not recorded. FOLDER gets the models, the inputs and a Python for the programs;
-see exports.py. The workbench is used only through its command.
+see exports.py. The workbench is used only through its command. With a Python that has `olive-ai`,
+ResNet-50 and the server are also timed with the models that Olive's own passes make.
 """
 
 import argparse
@@ -80,6 +81,8 @@ PROGRAMS = {
     "ocr": Program("RapidOCR", "read_pages.py", "pages", "characters", OCR_BY_HAND),
     "files": Program("Magika", "identify_files.py", "files", "labels", "--model by_hand/files"),
 }  # fmt: skip
+
+WITH_OLIVE = ("resnet", "rerank")
 
 
 class Way(NamedTuple):
@@ -191,26 +194,33 @@ def task_after(name: str, program: Program, way: Way) -> str:
     return subprocess.check_output(command, text=True).strip()
 
 
-def measure(name: str, rounds: int, is_lossless: bool) -> None:
+def measure(name: str, rounds: int, is_lossless: bool, olive: str | None) -> None:
     program = PROGRAMS[name]
     prepare(name, program)
     folder, tuning_seconds = tune(name, program, [] if is_lossless else ["--max-changed", "2%"])
     ways = [Way("alone"), Way("run", [*WORKBENCH, "run", folder, "--"])]
     if not is_lossless:
         ways.insert(1, Way("hand", [], program.by_hand, program.hand_variables))
+    if olive and name in WITH_OLIVE:
+        once(f"olive-{name}", olive, REAL / "with_olive.py", name)
+        ways.append(Way("olive", [], f"--model olive/{name}.onnx"))
 
     turns = []
     for seed in range(rounds):
         order = random.Random(seed).sample(ways, len(ways))
         turns.append({way.name: run(program, way, "timed") for way in order})
-    cells = [program.title]
+    gains = {}
     for way in ways[1:]:
         pairs = [(turn["alone"], turn[way.name]) for turn in turns]
         work = statistics.median(old.work_seconds / new.work_seconds for old, new in pairs)
         whole = statistics.median(old.whole_seconds / new.whole_seconds for old, new in pairs)
-        cells.append(f"{work:.2f}× ({whole:.2f}×)")
+        gains[way.name] = f"{work:.2f}× ({whole:.2f}×)"
+    if "olive" in gains:
+        task = task_after(name, program, ways.pop())
+        print(f"| {program.title}, by Olive | | {gains.pop('olive')} | {task} | | |")
     steps = json.loads(Path(f"{folder}.json").read_bytes())["steps"]
-    cells += [task_after(name, program, ways[-1]), f"{tuning_seconds:.0f} s", "; ".join(steps)]
+    task = task_after(name, program, ways[-1])
+    cells = [program.title, *gains.values(), task, f"{tuning_seconds:.0f} s", "; ".join(steps)]
     print("|", " | ".join(cells), "|", flush=True)
 
 
@@ -220,6 +230,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=list(PROGRAMS))
     parser.add_argument("--lossless", action="store_true")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--olive", type=os.path.abspath)
     args = parser.parse_args()
 
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -231,7 +242,7 @@ def main() -> None:
     print("|", " | ".join(columns), "|")
     print("|---" * len(columns) + "|", flush=True)
     for name in args.names:
-        measure(name, args.rounds, args.lossless)
+        measure(name, args.rounds, args.lossless, args.olive)
 
 
 if __name__ == "__main__":

@@ -50,10 +50,16 @@ def seeded_dropout(path):
     return long_chain(path, last=last, ratio=np.float32(0.5), trains=np.bool_(True))
 
 
+def without_limit(patch):
+    """A busy machine makes a tiny model slow enough to be traced, which changes the steps."""
+    patch.setattr("workbench.commands.tune.prospects._SHORTEST_RUN_MS", float("inf"))
+
+
 def adopt_first_candidate(patch):
     """Whatever the search tries first wins, and is confirmed. Its outputs are still checked."""
     patch.setattr(Search, "_contest", lambda _, tried: next(iter(tried), None))
     patch.setattr(statistics, "compare", lambda *_: Comparison(0.5, (0.49, 0.51), "faster"))
+    without_limit(patch)
     # Their times decide nothing, so two pairs will do: one in each order.
     patch.setattr("workbench.commands.tune.confirmation._LEAST_PAIRS", 1)
 
@@ -62,8 +68,8 @@ def tune_to_int8(model, out, width=64):
     inputs = [{"x": np.random.default_rng(n).standard_normal((8, width), "f")} for n in range(12)]
     with pytest.MonkeyPatch.context() as patch:
         adopt_first_candidate(patch)
-        patch.setattr(SearchSteps, "stages", property(lambda steps: [steps.precision]))
-        tuning = wb.tune(model, "cpu", inputs=inputs, min_cosine=0.9, out=out, budget=20)
+        patch.setattr(SearchSteps, "stages", property(lambda steps: [steps.conversions.precision]))
+        tuning = wb.tune(model, "cpu", inputs=inputs, min_cosine=0.9, out=out)
     assert tuning.is_lossy
     return out
 

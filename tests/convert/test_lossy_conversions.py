@@ -69,7 +69,9 @@ def test_a_detector_keeps_its_head_in_float_and_the_rest_in_int8(detector, tmp_p
 
 def test_a_recipe_names_the_nodes_that_it_keeps_in_float(detector, tmp_path, monkeypatch):
     adopt_first_candidate(monkeypatch)
-    monkeypatch.setattr(SearchSteps, "stages", property(lambda steps: [steps.precision]))
+    monkeypatch.setattr(
+        SearchSteps, "stages", property(lambda steps: [steps.conversions.precision])
+    )
     images = inputs(8, 1, 3, 12, 12)
     result = wb.tune(detector, "cpu", inputs=images, min_cosine=0.99, out=tmp_path / "out")
     assert "join" in result.kept_float and "constant" in finding(result, "kept-in-float").message

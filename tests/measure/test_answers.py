@@ -240,7 +240,9 @@ def test_inputs_that_are_also_given_for_calibration_do_not_judge(
 @pytest.mark.parametrize(("sets", "is_lossy"), [(20, True), (2, False)])
 def test_max_changed_lets_tune_try_int8_on_enough_answers(tmp_path, monkeypatch, sets, is_lossy):
     adopt_first_candidate(monkeypatch)
-    monkeypatch.setattr(SearchSteps, "stages", property(lambda steps: [steps.precision]))
+    monkeypatch.setattr(
+        SearchSteps, "stages", property(lambda steps: [steps.conversions.precision])
+    )
     monkeypatch.setattr("workbench.commands.tune.recipes._LEAST_CHECKED", 2)
     monkeypatch.setattr("workbench.commands.tune.recipes._CHECKING_MS", 0)
     model = classifier(tmp_path, 0)

@@ -104,7 +104,8 @@ class Settings:
         max_drop: How far your metric may fall, such as 0.01 or 1%. Default: 0.
         python: Measure the ONNX Runtime that this Python interpreter has.
         plugins: The library of a plugin execution provider to register.
-        budget: The seconds that each experiment may spend on timing. Default: 30.
+        budget: The seconds that each experiment may spend on timing. Default: 30. For `tune`
+            it limits the whole wait, and by default nothing does.
         timeout: Stop a provider that does not respond for this many seconds.
     """
 

@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 import pytest
 import slow_models
+from programs import without_limit
 from support import QUICK, RELU, ROOT, dense_model, finding, finding_ids, write_model
 
 import workbench as wb
@@ -83,6 +84,7 @@ def rigged(monkeypatch):
             after = chosen.usage.costing(objective, chosen.usage.cost(objective) * confirmed)
             return Confirmed(versus, [(confirmed, 1)], chosen.usage, after)
 
+        without_limit(monkeypatch)
         monkeypatch.setattr(LiveRecipe, "cost", cost)
         monkeypatch.setattr(confirmation, "confirm", confirm)
         monkeypatch.setattr(SearchSteps, "stages", property(stage))
@@ -95,7 +97,7 @@ def test_the_recipe_runs_elsewhere_with_nothing_of_the_workbench(tmp_path, cli):
     model = onnx.load(dense_model(tmp_path / "m.onnx"))
     model.graph.input[0].name = model.graph.node[0].input[0] = name
     onnx.save(model, tmp_path / "recipe.py.onnx", save_as_external_data=True, location="recipe.py")
-    words = ["--provider", "cpu", "--budget", "3", "--out", tmp_path / "out"]
+    words = ["--provider", "cpu", "--out", tmp_path / "out"]
     result = cli.json("tune", tmp_path / "recipe.py.onnx", *words)
     assert result["recipe"] == str(tmp_path / "out" / "recipe.py")
     timed = {attempt["name"] for attempt in result["attempts"] if attempt["cost"]}
@@ -227,7 +229,7 @@ def test_only_a_gain_that_is_confirmed_is_shipped(rigged, tmp_path, confirmed, s
 @pytest.mark.parametrize(("least", "outcome"), [(None, None), (0.9, "adopted"), (1, "wrong")])
 def test_int8_needs_a_tolerance_and_must_meet_it(rigged, tmp_path, least, outcome):
     name = "int8 dynamic, per channel"
-    rigged({name: 0.3}, lambda steps: [lambda best: list(steps.precision(best))[:2]])
+    rigged({name: 0.3}, lambda steps: [lambda best: list(steps.conversions.precision(best))[:2]])
     result = wb.tune(
         dense_model(tmp_path / "m.onnx"), "cpu", min_cosine=least, out=tmp_path / "out"
     )
@@ -283,7 +285,8 @@ def test_outputs_that_are_always_zero_allow_no_lossy_step(rigged, tmp_path):
     graph = "g (float[1, 64] x) => (float[1, 64] y) { h = MatMul(x, w) z = Sub(h, c) y = Relu(z) }"
     model = write_model(tmp_path / "m.onnx", graph, w=np.eye(64, dtype="f"), c=np.float32(50))
     rigged(
-        {"int8 dynamic, per channel": 0.1}, lambda steps: [steps.precision, steps.other_precision]
+        {"int8 dynamic, per channel": 0.1},
+        lambda steps: [steps.conversions.precision, steps.conversions.other_precision],
     )
     result = wb.tune(model, "cpu", min_cosine=0.9999, out=tmp_path / "o")
     assert (result.is_lossy, result.verdict) == (False, "inconclusive")
@@ -420,11 +423,12 @@ def test_each_objective_is_measured(tmp_path, objective, monkeypatch):
             "startup": steps.precompiled,
             "memory": steps.session_options,
         }
-        return [stages.get(objective, steps.optimization)]
+        stage = stages.get(objective, steps.threads)
+        return [lambda best: itertools.islice(stage(best), 1)]
 
     monkeypatch.setattr(SearchSteps, "stages", property(first_stage))
     model = write_model(tmp_path / "m.onnx", RELU)
-    result = wb.tune(model, "cpu", objective=objective, out=tmp_path / "out", budget=5)
+    result = wb.tune(model, "cpu", objective=objective, out=tmp_path / "out", budget=12)
     assert result.attempts[1].cost > 0 and result.attempts[1].outcome not in ("failed", "wrong")
 
 

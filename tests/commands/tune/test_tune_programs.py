@@ -13,13 +13,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from programs import PER_REQUEST, adopt_first_candidate, layer, long_chain, program
+from programs import PER_REQUEST, adopt_first_candidate, layer, long_chain, program, without_limit
 from short_replays import SHORT_REPLAYS, shorten_replays
 from support import ROOT, finding, finding_ids, write_model
 
 import workbench as wb
+from workbench.commands.tune.model_steps import ConversionSteps
 from workbench.commands.tune.program.steps import ProgramSteps
-from workbench.commands.tune.steps import SearchSteps
 
 pytestmark = pytest.mark.slow
 COUNTED = """
@@ -134,16 +134,15 @@ def test_a_step_belongs_to_one_model_whatever_their_names(tmp_path, monkeypatch)
         [session.run(None, x(8, n)) for n in range(12) for session in sessions]
     """
     wb.watch(program(tmp_path, body), out="rec")
-    precision = SearchSteps.precision
+    precision = ConversionSteps.precision
 
     def only_for_the_decoder(steps, best):
-        return precision(steps, best) if steps.work.path.name == "decoder_model.onnx" else []
+        return precision(steps, best) if best.model.graph.path.name == "decoder_model.onnx" else []
 
     adopt_first_candidate(monkeypatch)
-    monkeypatch.setattr(SearchSteps, "precision", only_for_the_decoder)
-    for stage in ("other_precision", "optimization", "precompiled"):
-        monkeypatch.setattr(SearchSteps, stage, lambda *_: [])
-    tuning = wb.tune("rec", "cpu", min_cosine=0.9, out="tuned", budget=60)
+    monkeypatch.setattr(ConversionSteps, "precision", only_for_the_decoder)
+    monkeypatch.setattr(ProgramSteps, "_precompiled", lambda *_: [])
+    tuning = wb.tune("rec", "cpu", min_cosine=0.9, out="tuned")
     assert tuning.steps == ("int8 dynamic, per channel for decoder_model.onnx",)
     lossy = [warning.subject for warning in tuning.findings if warning.id == "lossy"]
     assert lossy == ["decoder_model.onnx"]
@@ -238,8 +237,9 @@ def test_whatever_the_program_really_fed_is_replayed(tmp_path):
 
 
 def test_without_saved_inputs_it_replays_the_shapes_and_tries_nothing_lossy(
-    tmp_path, short_replays
+    tmp_path, short_replays, monkeypatch
 ):
+    without_limit(monkeypatch)
     wb.watch(slow_to_start(tmp_path, PER_REQUEST), out="rec", inputs=False)
     tuning = wb.tune("rec", "cpu", out="tuned", min_cosine=0.5, budget=15)
     assert "sessions reused" in tuning.steps and not tuning.is_lossy

@@ -116,6 +116,8 @@ def _untried(step: Step, circumstances: Circumstances) -> list[str]:
         if plan.keep_fp32:
             return ["keeping more nodes in fp32"]
         return ["`--keep-fp32` for that node"]
+    if step.name.startswith("blocks"):
+        return ["`--blocks 8`"] if plan.blocks == 4 else []
     untried = []
     if circumstances.on_generated_inputs and plan.calibration is not None:
         untried.append("real inputs for `--inputs`")

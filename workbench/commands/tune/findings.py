@@ -176,7 +176,7 @@ def _budget_spent(untried: Sequence[str]) -> Finding:
         listed += f"; and {len(untried) - _MOST_LISTED} more"
     message = f"The time budget ran out before these were tried: {listed}."
     data = {"untried": untried[:_MOST_LISTED], "count": len(untried)}
-    return Finding("budget-spent", "info", message, "Raise `--budget`.", data=data)
+    return Finding("budget-spent", "info", message, "Raise `--budget`, or give none.", data=data)
 
 
 def _evidence_findings(result: Tuning, search: Search[Any, Any]) -> Iterator[Finding]:

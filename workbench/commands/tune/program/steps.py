@@ -69,12 +69,8 @@ class ProgramSteps:
         large = self._for_each_model(
             _providers,
             _default_optimization,
-            lambda session, bench, best: self._if_checkable(
-                session, best, bench.steps.conversions.precision
-            ),
-            lambda session, bench, best: self._if_checkable(
-                session, best, bench.steps.conversions.other_precision
-            ),
+            lambda _, bench, best: bench.steps.conversions.precision(best),
+            lambda _, bench, best: bench.steps.conversions.other_precision(best),
             lambda _, bench, best: bench.steps.conversions.fusion(best),
             lambda _, bench, best: bench.steps.conversions.unsigned(best),
             lambda _, bench, best: bench.steps.conversions.branch_weights(best),
@@ -225,11 +221,12 @@ class ProgramSteps:
             return best.with_session(place, step.make(step.name))
 
         model = best.names.get(place)
+        unseen = self._why_loss_is_unseen(session, best.sessions[place])
         for step in stage(session, bench, best.sessions[place]):
             yield SearchStep(
                 name=f"{step.name} for {model}" if model else step.name,
                 make=functools.partial(make, step),
-                left_out=step.left_out,
+                left_out=step.left_out or (unseen if step.is_lossy else None),
                 family=step.family,
                 is_lossy=step.is_lossy,
                 model=session.name,
@@ -279,23 +276,13 @@ class ProgramSteps:
         make = functools.partial(conversions.optimized, best)
         yield SearchStep("saved optimized graph", make, left_out=reason)
 
-    def _if_checkable(
-        self,
-        session: RecordedSession,
-        best: Configuration,
-        stage: Callable[[Configuration], Iterable[ModelStep]],
-    ) -> Iterator[ModelStep]:
-        """Leave out lossy steps where a loss could go unseen."""
-        reason = None
+    def _why_loss_is_unseen(self, session: RecordedSession, best: Configuration) -> str | None:
+        """Say why a lossy step could do harm that no check would show, if so."""
         if not (session.has_plain_calls and session.watched.inputs):
-            reason = "its inputs are bound or were not saved, so their range cannot be checked"
-        elif best.target.provider.is_cpu and (reader := self._reader_of(session)):
-            reason = f"its output goes into {reader}, where a loss would not be seen"
-        for step in stage(best):
-            if reason and not step.left_out:
-                yield SearchStep(step.name, left_out=reason)
-            else:
-                yield step
+            return "its inputs are bound or were not saved, so their range cannot be checked"
+        if best.target.provider.is_cpu and (reader := self._reader_of(session)):
+            return f"its output goes into {reader}, where a loss would not be seen"
+        return None
 
     def _reader_of(self, session: RecordedSession) -> str | None:
         """Return another session that is given this one's output, as a decoder is its encoder's."""
