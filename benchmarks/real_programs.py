@@ -229,7 +229,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", default=list(PROGRAMS))
     parser.add_argument("--lossless", action="store_true")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--olive", type=os.path.abspath)
     args = parser.parse_args()
 

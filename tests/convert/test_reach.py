@@ -104,6 +104,7 @@ def test_signed_activations_become_unsigned_with_the_same_outputs(tmp_path):
 
 SCORES = {
     "plain": "p = Softmax(s)",
+    "through Identity": "i = Identity(s) raw = Softmax(i) p = Identity(raw)",
     "scaled": "d = Div(s, three) p = Softmax(d)",
     "masked": "d = Mul(s, three) m = Add(mask, d) p = Softmax(m)",
     "as PyTorch exports it": """m = Add(s, mask) raw = Softmax(m)
@@ -186,3 +187,13 @@ def test_float_beginnings_end_between_residual_blocks(tmp_path):
     network = read_graph(Path(saved(tmp_path, graph, w=normal(2, 2, 1, 1))))
     assert [nodes[-1] for nodes in first_blocks(network)] == ["sum0", "sum1"]
     assert ends_of(network) == ["first0", "second9", "sum9"]
+
+
+def test_a_constant_tensor_does_not_stop_calibration(tmp_path):
+    graph = "(float[4, 8] x) => (float[4, 8] y) { y = MatMul(x, w) }"
+    source = saved(tmp_path, graph, w=normal(8, 8))
+    feeds = {"x": np.full((4, 8), 4096, np.float32)}
+    arrays.save(tmp_path / "inputs.npz", feeds)
+    target = str(tmp_path / "static.onnx")
+    rewrites.to_int8(source, target, [str(tmp_path / "inputs.npz")], False, True)
+    assert error_of(target, source, feeds) < 0.1

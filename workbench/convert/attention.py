@@ -80,6 +80,8 @@ class _Finder:
 
     def _made_by(self, name: str, *operators: str) -> onnx.NodeProto | None:
         node = self._makers.get(name)
+        while node is not None and node.op_type == "Identity":
+            node = self._makers.get(node.input[0])
         return node if node is not None and node.op_type in operators else None
 
     def _before_zeroing_nans(self, name: str) -> tuple[str, str | None]:

@@ -19,6 +19,10 @@ class ConversionError(WorkbenchError):
     """A converter gave up on the model."""
 
 
+class NothingToConvertError(ConversionError):
+    """A converter found nothing in the model that it could change."""
+
+
 class ConversionProcess(contextlib.ExitStack):
     """Calls converters in a child, which starts when it is first needed.
 

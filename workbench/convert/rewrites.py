@@ -337,7 +337,7 @@ def to_int8(
         del model  # The quantizer loads its own.
         if calibration:
             options = _static_options(options, operators, ranges_file, symmetric)
-            quantization.quantize_static(copy, result, _CalibrationReader(calibration), **options)
+            _quantize_statically(copy, result, calibration, options)
         else:
             converted = _WEIGHTED + _TABLES if with_tables else _WEIGHTED
             quantization.quantize_dynamic(copy, result, converted, **options)
@@ -351,6 +351,18 @@ def to_int8(
         return _kept_note(keep)
     form = "symmetric" if symmetric else ""
     return joined_notes(form, f"calibrated on {len(calibration)} inputs", _kept_note(keep))
+
+
+def _quantize_statically(
+    source: str, target: str, calibration: list[str], options: dict[str, Any]
+) -> None:
+    from onnxruntime import quantization
+
+    try:
+        quantization.quantize_static(source, target, _CalibrationReader(calibration), **options)
+    except ValueError:  # No histogram can be made of a tensor that is constant, or infinite.
+        options = {**options, "calibrate_method": quantization.CalibrationMethod.MinMax}
+        quantization.quantize_static(source, target, _CalibrationReader(calibration), **options)
 
 
 def _quantizing_nodes(model: onnx.ModelProto) -> int:

@@ -15,8 +15,8 @@ from workbench.commands.tune.prospects import Prospects
 from workbench.commands.tune.recipes import Recipes
 from workbench.commands.tune.search import SearchStep
 from workbench.convert import unpadding, weights
-from workbench.convert.child import ConversionError
-from workbench.convert.float_nodes import ends_of
+from workbench.convert.child import ConversionError, NothingToConvertError
+from workbench.convert.float_nodes import HEAVY, ends_of
 from workbench.convert.variants import ModelConverter, ModelVariant
 from workbench.errors import WorkbenchError
 from workbench.measure.input_sets import InputSet
@@ -262,6 +262,8 @@ class ConversionSteps:
         )
 
     def _why_not_int8(self) -> str | None:
+        if self._graph.operators.keys().isdisjoint(HEAVY) and not self._is_for_size:
+            return "the model has no matrix product or convolution in float"
         if self._graph.precision == "int8" and self._prospects.is_convolutional:
             return "the model is int8 already"
         return None if self._is_for_size else self._prospects.why_not_int8()
@@ -344,7 +346,7 @@ class ConversionSteps:
 
 def _if_changed(model: ModelVariant) -> ModelVariant:
     if not model.changed:
-        raise ConversionError(f"{model.note or 'there was nothing to change'}.", "")
+        raise NothingToConvertError(f"{model.note or 'there was nothing to change'}.", "")
     return model
 
 

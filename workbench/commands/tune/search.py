@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from workbench.commands.tune.result import Attempt
 from workbench.commands.tune.subject import ConfigT, LiveT, Quality, SearchSubject, usage
-from workbench.convert.child import ConversionError
+from workbench.convert.child import ConversionError, NothingToConvertError
 from workbench.convert.variants import ModelConverter
 from workbench.errors import ProviderError
 from workbench.measure import statistics
@@ -270,6 +270,9 @@ class Search(Generic[ConfigT, LiveT]):
         assert step.make is not None
         try:
             tried = self._enter(step.name, step.make(step.name))
+        except NothingToConvertError as error:
+            self.log.append(Attempt(name=step.name, outcome="left out", reason=error.reason))
+            return None
         except (ConversionError, ProviderError) as error:
             self.log.append(Attempt(name=step.name, outcome="failed", reason=error.reason))
             return None
