@@ -76,6 +76,11 @@ class FloatNodes:
         return [title for title in self._order if title in chosen]
 
 
+def is_deep(graph: Graph) -> bool:
+    """Say whether a network has so many heavy nodes that no single one is much of its time."""
+    return sum(node.operator in HEAVY for node in graph.nodes[: graph.outer_nodes]) >= _LEAST_DEEP
+
+
 def ends_of(graph: Graph) -> list[str]:
     """Return a deep network's first and last heavy node, with all that lies outside them.
 
@@ -84,7 +89,7 @@ def ends_of(graph: Graph) -> list[str]:
     """
     nodes = [node for node in graph.nodes[: graph.outer_nodes] if node.operator != "Constant"]
     heavy = [place for place, node in enumerate(nodes) if node.operator in HEAVY]
-    if len(heavy) < _LEAST_DEEP:
+    if not is_deep(graph):
         return []
     stem = nodes[: heavy[1]] if nodes[heavy[0]].operator == "Conv" else []
     head = nodes[heavy[-1] :]

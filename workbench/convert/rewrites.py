@@ -301,12 +301,14 @@ def to_int8(
     ranges_file: str | None = None,
     symmetric: bool = False,
     with_tables: bool = True,
+    clips: bool = True,
 ) -> str:
     """Quantize statically if there are calibration inputs, and otherwise dynamically.
 
     The nodes in `keep` stay in float. `ranges_file` spares a second try the calibration.
     `symmetric` gives the static form that TensorRT takes: signed int8, zero points of 0, and biases
-    in float. `with_tables` lets dynamic quantization convert embeddings too.
+    in float. `with_tables` lets dynamic quantization convert embeddings too. With `clips`, a
+    static range leaves out the rarest values.
     """
     from onnxruntime import quantization
 
@@ -337,7 +339,7 @@ def to_int8(
         del model  # The quantizer loads its own.
         if calibration:
             options = _static_options(options, operators, ranges_file, symmetric)
-            _quantize_statically(copy, result, calibration, options)
+            _quantize_statically(copy, result, calibration, options, clips)
         else:
             converted = _WEIGHTED + _TABLES if with_tables else _WEIGHTED
             quantization.quantize_dynamic(copy, result, converted, **options)
@@ -354,15 +356,18 @@ def to_int8(
 
 
 def _quantize_statically(
-    source: str, target: str, calibration: list[str], options: dict[str, Any]
+    source: str, target: str, calibration: list[str], options: dict[str, Any], clips: bool
 ) -> None:
-    from onnxruntime import quantization
+    from onnxruntime.quantization import CalibrationMethod, quantize_static
 
-    try:
-        quantization.quantize_static(source, target, _CalibrationReader(calibration), **options)
-    except ValueError:  # No histogram can be made of a tensor that is constant, or infinite.
-        options = {**options, "calibrate_method": quantization.CalibrationMethod.MinMax}
-        quantization.quantize_static(source, target, _CalibrationReader(calibration), **options)
+    def quantize(method: CalibrationMethod) -> None:
+        reader = _CalibrationReader(calibration)
+        quantize_static(source, target, reader, calibrate_method=method, **options)
+
+    if clips:
+        with contextlib.suppress(ValueError):  # No histogram can be made of a constant tensor.
+            return quantize(CalibrationMethod.Percentile)
+    return quantize(CalibrationMethod.MinMax)
 
 
 def _quantizing_nodes(model: onnx.ModelProto) -> int:
@@ -400,7 +405,6 @@ def _static_options(
     options = {
         **shared,
         "activation_type": quantization.QuantType.QUInt8,
-        "calibrate_method": quantization.CalibrationMethod.Percentile,
     }
     # With a stride of 1 it holds the tensors of one set at a time, and their shapes may differ.
     options["extra_options"] |= {"CalibPercentile": _PERCENTILE, "CalibStridedMinMax": 1}

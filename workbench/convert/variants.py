@@ -268,10 +268,11 @@ class ModelConverter:
         *,
         keep: Sequence[str] = (),
         with_tables: bool = True,
+        clips: bool = True,
     ) -> ModelVariant:
         """Return the quantized variant. `kind` is "dynamic" or "static".
 
-        The nodes in `keep` stay in float from the first try on. `with_tables` is for embeddings.
+        The nodes in `keep` stay in float from the first try on. See `rewrites.to_int8` for the rest.
         """
         calibrating = Calibration()
         if kind == "static":
@@ -298,6 +299,7 @@ class ModelConverter:
                 ranges_file=ranges_file,
                 symmetric=symmetric,
                 with_tables=with_tables,
+                clips=clips,
             )
 
         made = self._with_least_damage(source, convert, [*keep], with_readers=kind == "static")

@@ -80,6 +80,8 @@ def _after(
         kind,
     )
 
+    if state.pauses.rivals:
+        state.pauses.note_rivals(track.number)
     if end >= state.values.due_ns:
         state.values.look(track, feeds, output_names or track.outputs, outputs)
     if end >= state.memory.due_ns:

@@ -18,6 +18,7 @@ from workbench.worker.processes import children_cpu_seconds, family, kill_all
 
 Words = str | Sequence[str | os.PathLike[str]]
 TUNED_FILE = "tuned.py"
+VARIABLES_FILE = "variables.json"  # beside it: what `run` sets before the program starts
 _GRACE_SECONDS = 5  # for a program to clean up; longer would keep the user waiting
 _STARTUP = Path(__file__).parents[1] / "recorder" / "startup"
 _DEAF_FLAGS = "EIS"  # With these, Python does not load a sitecustomize from PYTHONPATH.

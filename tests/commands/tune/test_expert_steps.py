@@ -2,6 +2,7 @@
 
 import math
 import subprocess
+import sys
 import time
 
 import numpy as np
@@ -21,6 +22,7 @@ from workbench.measure.limit.estimate import LimitEstimate
 from workbench.measure.limit.records import Limit
 from workbench.measure.settings import Settings
 from workbench.models.graph import read_graph
+from workbench.worker.processes import usable_cores
 
 pytestmark = pytest.mark.slow
 
@@ -161,3 +163,25 @@ def test_only_a_budget_that_is_given_limits_the_wait(tmp_path, monkeypatch, give
     wb.tune(layer(tmp_path / "m.onnx"), "cpu", **given)
     assert goals[0].budget == budget
     assert goals[0].began >= began
+
+
+@pytest.mark.skipif(sys.platform != "linux" or usable_cores() < 2, reason="needs Linux and cores")
+def test_a_pool_that_spins_into_the_calls_is_made_to_rest(tmp_path, monkeypatch, cli):
+    body = f"""
+        session = make({usable_cores()})
+        square = np.ones((600, 600))
+        feeds = x(2000)
+        for _ in range(30):
+            square @ square
+            session.run(None, feeds)
+        print(os.environ.get("OPENBLAS_THREAD_TIMEOUT"), os.environ.get("KMP_BLOCKTIME"))
+    """
+    for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    command = program(tmp_path, body, width=1024)
+    assert finding(wb.watch(command, out="rec"), "other-pools-spin").data["cpu_ms"] > 100
+    adopt_first_candidate(monkeypatch)
+    monkeypatch.setattr(ProgramSteps, "stages", property(lambda steps: [steps.threads]))
+    wb.tune("rec", "cpu", out="tuned", objective="latency")
+    monkeypatch.setenv("KMP_BLOCKTIME", "7")
+    assert cli("run", "tuned", "--", *command).stdout.split() == ["20", "7"]

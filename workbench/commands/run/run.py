@@ -1,6 +1,7 @@
 """Start a program with a tuned folder's settings inside it."""
 
 import contextlib
+import json
 import os
 import sys
 import tempfile
@@ -9,7 +10,7 @@ from typing import Annotated, NoReturn
 
 from workbench.errors import WorkbenchError
 from workbench.options import Positional
-from workbench.runtime.programs import TUNED_FILE, Program, Words, environment_with
+from workbench.runtime.programs import TUNED_FILE, VARIABLES_FILE, Program, Words, environment_with
 from workbench.worker import processes
 
 _USAGE = "Put the program after two dashes: `workbench run TUNED -- python app.py`."
@@ -64,6 +65,7 @@ class _TunedStart:
         tuned_file = _find_tuned_file(recipe)
         self.program = Program.read(command, _USAGE)
         self.environment = environment_with(WORKBENCH_TUNED=tuned_file)
+        self.environment = _variables_of(tuned_file) | self.environment  # The user's own win.
         if verbose:
             self.environment["WORKBENCH_TUNED_VERBOSE"] = "1"
 
@@ -90,6 +92,17 @@ class _TunedStart:
             self.seen_file.parent.rmdir()
         if not was_used:
             print(_NO_SESSION, file=sys.stderr, flush=True)
+
+
+def _variables_of(tuned_file: Path) -> dict[str, str]:
+    """Return the variables that a library reads as it loads, which is too early for tuned.py."""
+    file = tuned_file.with_name(VARIABLES_FILE)
+    if not file.exists():
+        return {}
+    try:
+        return {name: str(value) for name, value in json.loads(file.read_bytes()).items()}
+    except (OSError, ValueError, AttributeError) as error:
+        raise WorkbenchError(f"Cannot read {file}: {error}.", "Tune again, or remove it.") from None
 
 
 def _letter_box() -> Path:

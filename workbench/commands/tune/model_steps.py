@@ -16,7 +16,7 @@ from workbench.commands.tune.recipes import Recipes
 from workbench.commands.tune.search import SearchStep
 from workbench.convert import unpadding, weights
 from workbench.convert.child import ConversionError, NothingToConvertError
-from workbench.convert.float_nodes import HEAVY, ends_of
+from workbench.convert.float_nodes import HEAVY, ends_of, is_deep
 from workbench.convert.variants import ModelConverter, ModelVariant
 from workbench.errors import WorkbenchError
 from workbench.measure.input_sets import InputSet
@@ -48,6 +48,7 @@ class _Int8Weights(NamedTuple):
     name_ending: str
     per_channel: bool
     reduced_range: bool
+    clips: bool = True  # Static ranges leave out the rarest values.
 
 
 _FULL_RANGE = _Int8Weights(", per channel", per_channel=True, reduced_range=False)
@@ -83,9 +84,10 @@ class ConversionSteps:
         elif reason := self._why_not_fused(best):
             yield SearchStep("fused", left_out=reason)
         else:
-            yield SearchStep(
-                "fused", lambda name: best.with_model((name,), _if_changed(self._fused(best)))
-            )
+            yield SearchStep("fused", functools.partial(self._with_fusion, best), is_cheap=True)
+
+    def _with_fusion(self, best: Configuration, name: str) -> Configuration:
+        return best.with_model((name,), _if_changed(self._fused(best)))
 
     def _fused(self, best: Configuration) -> ModelVariant:
         for_cpu = best.target.provider.is_cpu
@@ -313,12 +315,24 @@ class ConversionSteps:
             forms = [_REDUCED_RANGE]
         else:
             forms = [_FULL_RANGE]
+        if kind.method == "static" and best.target.provider.is_cpu and not is_deep(self._graph):
+            # A shallow network may decide by its rarest values, and is quickly converted again.
+            ending = f"{forms[0].name_ending}, no clipping"
+            forms.append(forms[0]._replace(name_ending=ending, clips=False))
         for form in forms:
             names = [f"int8 {kind.method}{form.name_ending}"]
             if kind.fuses_first:
                 names.insert(0, "fused")
             make = functools.partial(self._in_int8, best, kind, form, tuple(names))
             yield SearchStep(", ".join(names), make, family=str(kind), is_lossy=True)
+
+    def _never_static(self) -> list[str]:
+        """Return the nodes that static int8 would harm more than it speeds them up."""
+        kept = ends_of(self._graph)
+        if self._prospects.mostly_convolves:
+            products = ("MatMul", "Gemm")
+            kept += [node.title for node in self._graph.nodes if node.operator in products]
+        return list(dict.fromkeys(kept))
 
     def _in_int8(
         self,
@@ -336,7 +350,8 @@ class ConversionSteps:
                 kind.method,
                 form.per_channel,
                 form.reduced_range,
-                keep=ends_of(source.graph) if is_static_on_cpu else (),
+                keep=self._never_static() if is_static_on_cpu else (),
+                clips=form.clips,
                 with_tables=self._is_for_size,
             )
         if kind.fuses_first and not source.changed:

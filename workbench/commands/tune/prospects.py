@@ -11,6 +11,8 @@ from workbench.measure.limit.tracing import traced_limit
 
 # In a shorter run the profiler's own time hides that of the nodes, and each step is quickly tried.
 _SHORTEST_RUN_MS = 1
+# With this share of the products' time, int8 convolutions alone give most of the gain.
+_MOSTLY = 0.7
 
 
 class Prospects:
@@ -80,12 +82,23 @@ class Prospects:
     @property
     def is_convolutional(self) -> bool:
         """Whether convolutions take more of its time than other float products do."""
-        convolving = self._time_share(lambda held: _is_float_product(held) and _convolves(held))
-        multiplying = self._time_share(_is_float_product)
-        if convolving is None or multiplying is None:
+        if self._share_of_convolutions is None:
             operators = self._experiment.workload.graph.operators
             return operators["Conv"] > operators["MatMul"] + operators["Gemm"]
-        return convolving > multiplying / 2
+        return self._share_of_convolutions > 1 / 2
+
+    @property
+    def mostly_convolves(self) -> bool:
+        """Whether its other float products take too little time to be worth their rounding."""
+        return (self._share_of_convolutions or 0) > _MOSTLY
+
+    @property
+    def _share_of_convolutions(self) -> float | None:
+        convolving = self._time_share(lambda held: _is_float_product(held) and _convolves(held))
+        multiplying = self._time_share(_is_float_product)
+        if convolving is None or not multiplying:
+            return None
+        return convolving / multiplying
 
     @property
     def waits_for_weights(self) -> bool:

@@ -31,6 +31,8 @@ _OBVIOUS_RATIO = 2 * _HOPELESS_RATIO
 _ROUNDS_IF_OBVIOUS = 2
 # What looks this good goes on without proof, since the last measurement decides.
 _PROMISING_RATIO = 0.8
+# Two processes differ by about this much, so not even a cheap step is taken for less.
+_SMALL_GAIN_RATIO = 0.985
 # While the interval reaches below this, a real gain may hide in it: that is "undecided".
 _WORTH_KNOWING_RATIO = 0.9
 # A step that only saves a compiled model runs the same code. So it is taken if it clearly shortens
@@ -62,6 +64,7 @@ class SearchStep(Generic[ConfigT]):
     family: str | None = None  # Of one family, only one with right outputs is timed.
     needs_timing: bool = True  # It may cost speed, so a software device does not get it.
     is_lossy: bool = False
+    is_cheap: bool = False  # It risks nothing, so any gain that is sure is taken.
     model: str = ""  # the one that it is for, in a program
     is_essential: bool = False  # It is tried even after the budget has run out.
 
@@ -77,6 +80,7 @@ class _Tried(Generic[ConfigT, LiveT]):
     live: LiveT
     quality: Quality | None
     place: int  # in the log
+    is_cheap: bool = False  # as for its step
 
     @property
     def fault(self) -> str | None:
@@ -276,6 +280,7 @@ class Search(Generic[ConfigT, LiveT]):
         except (ConversionError, ProviderError) as error:
             self.log.append(Attempt(name=step.name, outcome="failed", reason=error.reason))
             return None
+        tried.is_cheap = step.is_cheap
         if tried.quality is None or not tried.fault:
             return tried
         if tried.quality.lacks_evidence:
@@ -421,7 +426,8 @@ class _Contest(Generic[ConfigT, LiveT]):
         low, high = versus.ci or (0, math.inf)
         least_gain = 1 - statistics.MARGIN
         is_promising = versus.ratio < _PROMISING_RATIO or (high < 1 and versus.ratio < least_gain)
-        if versus.verdict == "faster" or (is_last and is_promising):
+        is_sure = tried.is_cheap and high < 1 and versus.ratio < _SMALL_GAIN_RATIO
+        if versus.verdict == "faster" or is_sure or (is_last and is_promising):
             return True
         if versus.verdict == "slower" or versus.ratio > _HOPELESS_RATIO:
             self._note(tried, outcome="worse", reason="it costs more than the best before it")

@@ -13,6 +13,10 @@ from workbench.errors import WorkbenchError
 from workbench.results.records import Finding, Severity
 from workbench.results.text import counted, duration, shell_word, size
 
+# With these, OpenBLAS and the two OpenMP runtimes spin for about a millisecond or less, and not
+# for up to 200. That still bridges the gaps between their own calls.
+RESTING_POOLS = {"OPENBLAS_THREAD_TIMEOUT": "20", "KMP_BLOCKTIME": "1", "GOMP_SPINCOUNT": "10000"}
+
 # Shares of the time, or of the calls.
 _NOTABLE = 0.1
 _LARGE = 0.25
@@ -47,6 +51,7 @@ def program_findings(result: Watch) -> Iterator[Finding]:
     """Yield what costs the recorded program time."""
     yield from _oversubscribed_threads(result)
     yield from _spinning_threads(result)
+    yield from _other_pools(result)
     for session in result.sessions:
         if session.recreated >= _LEAST_RECREATED:
             yield _recreated_session(result, session)
@@ -126,6 +131,23 @@ def _spinning_threads(result: Watch) -> Iterator[Finding]:
     remedy = f"Set `session.intra_op.allow_spinning` to 0, or let {_tune_command(result)} do it."
     data = {"spin_cpu_ms": spin_cpu_ms, "cpu_ms": result.cpu_ms}
     yield Finding("threads-spin", "warning", f"{message}.", remedy, data=data)
+
+
+def _other_pools(result: Watch) -> Iterator[Finding]:
+    on_cpu = [session for session in result.sessions if session.provider == "cpu"]
+    # Only a session that wants every core is held up, and another provider has threads of its own.
+    filling = [session for session in on_cpu if session.threads >= result.threads.cores]
+    cpu_ms = sum(session.other_pools_cpu_ms for session in filling)
+    if len(on_cpu) < len(result.sessions) or cpu_ms < max(_LEAST_MS, _NOTABLE * result.calls_ms):
+        return
+    message = (
+        f"Threads of another library, such as numpy's BLAS, took {duration(cpu_ms)} of CPU time "
+        f"from the {duration(result.calls_ms)} of calls. Such pools spin after their own work."
+    )
+    variables = " ".join(f"{name}={value}" for name, value in RESTING_POOLS.items())
+    remedy = f"Start the program with `{variables}`. They then rest sooner, and compute the same."
+    data = {"cpu_ms": cpu_ms, "calls_ms": result.calls_ms}
+    yield Finding("other-pools-spin", "warning", message, remedy, data=data)
 
 
 def _recreated_session(result: Watch, session: WatchedSession) -> Finding:

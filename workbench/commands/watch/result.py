@@ -136,6 +136,7 @@ class WatchedSession(Record, frozen=True, kw_only=True):
     first_listed: str | None = None  # by `get_providers`, even if it runs no node
     generation: Generation | None = None  # of a language model
     without_pool_ms: float = 0  # in calls after a fork, which left its threads behind
+    other_pools_cpu_ms: float = 0  # of other libraries' threads, during a sample of its calls
     object_inputs: tuple[str, ...] = ()  # given as lists, or as arrays of Python objects
 
     @property

@@ -86,6 +86,7 @@ def summarise(
         habits=_habits(group, calls, groups),
         generation=generation_of(group, calls),
         without_pool_ms=_without_pool_ms(group),
+        other_pools_cpu_ms=_ms(sum(note["cpu_ns"] for _, note in group.notes("other pools"))),
         object_inputs=_object_inputs(group),
     )
 

@@ -41,6 +41,7 @@ class Roles:
     sigmoids: frozenset[str] = frozenset()  # probabilities, perhaps joined with a detector's boxes
     masks: frozenset[str] = frozenset()
     embeddings: frozenset[str] = frozenset()
+    caches: frozenset[str] = frozenset()  # a decoder's keys and values, which only it reads
 
 
 def read_roles(graph: Graph) -> Roles:
@@ -75,6 +76,7 @@ def read_roles(graph: Graph) -> Roles:
         sigmoids=frozenset(sigmoids),
         masks=frozenset(filter(_MASK_NAMES.search, names)),
         embeddings=frozenset(embeddings),
+        caches=frozenset(name for name in names if graph.has_kv_cache and "present" in name),
     )
 
 

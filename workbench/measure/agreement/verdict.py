@@ -151,7 +151,7 @@ class _Tally:
         self, set_name: str, name: str, expected: Array, actual: Array, error: float
     ) -> None:
         allowance = self.allowance
-        if self.answers.covers(name):
+        if self.answers.covers(name) or name in self.roles.caches:
             allowance = allowance.with_answers_kept
         slices = self.slices.setdefault(name, Slices(name, allowance.slice_limit))
         if error:  # Equal sets are the usual case, and cost nothing more.
@@ -220,7 +220,9 @@ class _Tally:
         )
 
     def _error_limit(self, output: str) -> float:
-        if self.answers.vouches_for(output):
+        # The answers for a prompt were computed from all of its keys and values.
+        vouching = self.roles.scores if output in self.roles.caches else [output]
+        if any(map(self.answers.vouches_for, vouching)):
             return self.allowance.with_answers_kept.error_limit
         return self.allowance.error_limit
 

@@ -1,6 +1,7 @@
 """Tune a recorded program on a replay, and write the folder that `workbench run` takes."""
 
 import contextlib
+import json
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ from workbench.commands.tune.program.workload import RecordedWork
 from workbench.commands.tune.result import ProgramCost, Tuning
 from workbench.commands.tune.search import Search
 from workbench.commands.tune.tuned_file import write_tuned
+from workbench.commands.watch.findings import RESTING_POOLS
 from workbench.commands.watch.model_files import folder_name
 from workbench.commands.watch.result import Watch
 from workbench.commands.watch.saved import check_unchanged, is_private_copy
@@ -27,7 +29,7 @@ from workbench.files import folder_bytes, scratch_folder
 from workbench.recorder.interception import weights_of
 from workbench.results.output import Output, model_keys
 from workbench.results.records import Finding
-from workbench.runtime.programs import TUNED_FILE
+from workbench.runtime.programs import TUNED_FILE, VARIABLES_FILE
 
 _OBJECTIVES = ("latency", "throughput", "startup", "cpu")
 _SET_BY_PROGRAM = ("dims", "shapes", "inputs", "fixed_shapes", "session_options", "python")
@@ -73,6 +75,8 @@ def tune_recording(
             result = summary.unchanged_result(work, output.folder)
         if last_check:
             result = last_check(result, script)
+        if result.steps:
+            findings += _let_other_pools_rest(recording, script)
         result = summary.with_start_of_run(result)
         with output.draft() as draft:
             ignore = shutil.ignore_patterns("__pycache__")
@@ -122,6 +126,19 @@ def _search(work: RecordedWork, scratch: Path, home: Path) -> tuple[Tuning, Path
         outcome = conclude(search)
         result = summary.searched_result(program, search, outcome, home, steps.unopened)
         return result.with_findings(batching), outcome.shipped.script
+
+
+def _let_other_pools_rest(recording: Watch, script: Path) -> Iterator[Finding]:
+    """Add the variables that cure `other-pools-spin`. A replay has no such pools to time."""
+    for finding in recording.findings:
+        if finding.id == "other-pools-spin":
+            script.with_name(VARIABLES_FILE).write_text(json.dumps(RESTING_POOLS), "utf-8")
+            message = (
+                f"{finding.message} `workbench run` makes them rest sooner, which the gain does "
+                "not count."
+            )
+            remedy = f"With `import tuned`, set the variables of {VARIABLES_FILE} yourself."
+            yield replace(finding, severity="info", message=message, remedy=remedy)
 
 
 def _keep_private(draft: Path, recording: Watch, home: Path) -> Iterator[Finding]:

@@ -229,6 +229,7 @@ class ProgramSteps:
                 left_out=step.left_out or (unseen if step.is_lossy else None),
                 family=step.family,
                 is_lossy=step.is_lossy,
+                is_cheap=step.is_cheap,
                 model=session.name,
                 is_essential=step.is_essential,
             )
