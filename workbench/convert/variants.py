@@ -272,7 +272,7 @@ class ModelConverter:
     ) -> ModelVariant:
         """Return the quantized variant. `kind` is "dynamic" or "static".
 
-        The nodes in `keep` stay in float from the first try on. See `rewrites.to_int8` for the rest.
+        The nodes in `keep` stay in float from the first try on. `rewrites.to_int8` has the rest.
         """
         calibrating = Calibration()
         if kind == "static":

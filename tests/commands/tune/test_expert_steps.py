@@ -176,7 +176,7 @@ def test_a_pool_that_spins_into_the_calls_is_made_to_rest(tmp_path, monkeypatch,
             session.run(None, feeds)
         print(os.environ.get("OPENBLAS_THREAD_TIMEOUT"), os.environ.get("KMP_BLOCKTIME"))
     """
-    for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+    for name in ("OPENBLAS_NUM_THREADS", "OPENBLAS_THREAD_TIMEOUT", "OMP_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
     command = program(tmp_path, body, width=1024)
     assert finding(wb.watch(command, out="rec"), "other-pools-spin").data["cpu_ms"] > 100

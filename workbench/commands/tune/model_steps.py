@@ -326,10 +326,11 @@ class ConversionSteps:
             make = functools.partial(self._in_int8, best, kind, form, tuple(names))
             yield SearchStep(", ".join(names), make, family=str(kind), is_lossy=True)
 
-    def _never_static(self) -> list[str]:
+    def _never_static(self, form: _Int8Weights) -> list[str]:
         """Return the nodes that static int8 would harm more than it speeds them up."""
         kept = ends_of(self._graph)
-        if self._prospects.mostly_convolves:
+        is_second_try = not form.clips and self._prospects.is_convolutional
+        if is_second_try or self._prospects.mostly_convolves:
             products = ("MatMul", "Gemm")
             kept += [node.title for node in self._graph.nodes if node.operator in products]
         return list(dict.fromkeys(kept))
@@ -350,7 +351,7 @@ class ConversionSteps:
                 kind.method,
                 form.per_channel,
                 form.reduced_range,
-                keep=self._never_static() if is_static_on_cpu else (),
+                keep=self._never_static(form) if is_static_on_cpu else (),
                 clips=form.clips,
                 with_tables=self._is_for_size,
             )

@@ -204,7 +204,9 @@ def _holds_amounts(graph: Graph, name: str, value: arrays.Array) -> bool:
     """Say whether an input's range matters. That of ids, masks, sizes and caches does not."""
     if graph.uses[name].role != "data" or "mask" in name.lower():
         return False
-    if "past" in name.lower():  # A cache is the model's own output, and large.
+    # A cache is the model's own output, and an encoder's states are normalized. Both are so large
+    # that looking at them would take a tenth of a decoder's step.
+    if "past" in name.lower() or (graph.has_kv_cache and name.startswith("encoder_")):
         return False
     if value.dtype.kind in "iu" and value.dtype.itemsize > 2:
         # Wide integers are ids, unless the model casts them.

@@ -18,6 +18,7 @@ from workbench.results.text import counted, duration, shell_word, size
 RESTING_POOLS = {"OPENBLAS_THREAD_TIMEOUT": "20", "KMP_BLOCKTIME": "1", "GOMP_SPINCOUNT": "10000"}
 
 # Shares of the time, or of the calls.
+_RIVALRY = 0.04  # Only a sample of the calls is looked at, so the true share is larger.
 _NOTABLE = 0.1
 _LARGE = 0.25
 _MOSTLY = 0.5
@@ -138,7 +139,7 @@ def _other_pools(result: Watch) -> Iterator[Finding]:
     # Only a session that wants every core is held up, and another provider has threads of its own.
     filling = [session for session in on_cpu if session.threads >= result.threads.cores]
     cpu_ms = sum(session.other_pools_cpu_ms for session in filling)
-    if len(on_cpu) < len(result.sessions) or cpu_ms < max(_LEAST_MS, _NOTABLE * result.calls_ms):
+    if len(on_cpu) < len(result.sessions) or cpu_ms < max(_LEAST_MS, _RIVALRY * result.calls_ms):
         return
     message = (
         f"Threads of another library, such as numpy's BLAS, took {duration(cpu_ms)} of CPU time "
