@@ -328,11 +328,12 @@ class ConversionSteps:
 
     def _never_static(self, form: _Int8Weights) -> list[str]:
         """Return the nodes that static int8 would harm more than it speeds them up."""
+        nodes = self._graph.nodes
+        if not form.clips and self._prospects.is_convolutional:  # It is the last try.
+            return [node.title for node in nodes if node.operator not in ("Conv", "Constant")]
         kept = ends_of(self._graph)
-        is_second_try = not form.clips and self._prospects.is_convolutional
-        if is_second_try or self._prospects.mostly_convolves:
-            products = ("MatMul", "Gemm")
-            kept += [node.title for node in self._graph.nodes if node.operator in products]
+        if self._prospects.mostly_convolves:
+            kept += [node.title for node in nodes if node.operator in ("MatMul", "Gemm")]
         return list(dict.fromkeys(kept))
 
     def _in_int8(
