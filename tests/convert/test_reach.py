@@ -12,6 +12,7 @@ from support import QUICK
 import workbench as wb
 from workbench.convert import quantized, rewrites, unpadding
 from workbench.convert.float_nodes import ends_of, first_blocks
+from workbench.measure.agreement import read_roles
 from workbench.models.graph import read_graph
 from workbench.worker import arrays
 
@@ -197,3 +198,10 @@ def test_a_constant_tensor_does_not_stop_calibration(tmp_path):
     target = str(tmp_path / "static.onnx")
     rewrites.to_int8(source, target, [str(tmp_path / "inputs.npz")], False, True)
     assert error_of(target, source, feeds) < 0.1
+
+
+def test_a_softmax_that_is_spelled_out_still_gives_answers(tmp_path):
+    graph = """(float[1, 8] x) => (float[1, 8] y) {
+        e = Exp(x) total = ReduceSum(e) wide = Expand(total, sides) y = Div(e, wide) }"""
+    model = read_graph(Path(saved(tmp_path, graph, sides=np.array([1, 8]))))
+    assert read_roles(model).scores == {"y"}

@@ -130,7 +130,23 @@ def _source(name: str, makers: Mapping[str, Node]) -> Node | None:
     node = makers.get(name)
     while node and node.operator in _KEEP_ORDER and node.inputs[0] in makers:
         node = makers[node.inputs[0]]
+    if node and _is_spelled_out_softmax(node, makers):
+        return node._replace(operator="Softmax")
     return node
+
+
+def _is_spelled_out_softmax(node: Node, makers: Mapping[str, Node]) -> bool:
+    """Whether the node divides exponentials by their sum, as JAX exports a softmax."""
+    if node.operator != "Div":
+        return False
+    powers = makers.get(node.inputs[0])
+    total = makers.get(node.inputs[1])
+    while total and total.operator in (*_KEEP_ORDER, "Expand"):
+        total = makers.get(total.inputs[0])
+    if powers is None or total is None:
+        return False
+    sums_them = total.operator == "ReduceSum" and total.inputs[0] == node.inputs[0]
+    return powers.operator == "Exp" and sums_them
 
 
 def _holds_scores(name: str, rank: int, node: Node) -> bool:
