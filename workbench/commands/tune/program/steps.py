@@ -272,8 +272,9 @@ class ProgramSteps:
         reason = None if counts_start else "it only shortens start-up"
         if session.watched.create_ms < _LEAST_SHARE_OF_START * self._work.recording.wall_ms:
             reason = "its start is too small a part of the run"
-        if _is_lowered(best):
-            reason = "the session is not fully optimized"
+        steers_optimizers = any("optimization." in key for key in best.target.session_options)
+        if _is_lowered(best) or steers_optimizers or session.watched.disabled_optimizers:
+            reason = "the program limits how the graph is optimized"
         make = functools.partial(conversions.optimized, best)
         yield SearchStep("saved optimized graph", make, left_out=reason)
 
