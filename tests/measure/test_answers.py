@@ -212,7 +212,7 @@ def test_prepare_rejects_changed_classes_and_counts_them_in_its_headline(tmp_pat
     ruined = wb.prepare(classifier(tmp_path, 400), inputs=rows(40, 250), **given)
     step = ruined.step("int8-static")
     assert (step.status, step.agreement.cause) == ("differs", "answers") and step.cosine > 0.999
-    assert f"{step.agreement.answer_counts.changed} of 320 best classes" in ruined.headline
+    assert f"{step.agreement.answer_counts.changed} of 384 best classes" in ruined.headline
     allowed = wb.prepare(
         classifier(tmp_path, 400), inputs=rows(40, 250), max_changed="90%", **given
     )

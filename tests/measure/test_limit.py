@@ -9,7 +9,7 @@ from support import QUICK, finding, finding_ids
 
 import workbench as wb
 from workbench.measure.limit import rates as rates_module
-from workbench.measure.limit.calls import NodeCall, Tensor, node_calls
+from workbench.measure.limit.calls import NodeCall, TracedTensor, node_calls
 from workbench.measure.limit.counting import count_work
 from workbench.measure.limit.estimate import limit_at
 from workbench.measure.limit.rates import Rates
@@ -126,9 +126,14 @@ def test_a_view_counts_no_bytes_and_gather_only_its_rows(tmp_path):
 
 
 def product(rows, took_us, side=1000, node=0):
-    inputs = {0: Tensor("float", (rows, side)), 1: Tensor("float", (side, side), is_weight=True)}
+    inputs = {
+        0: TracedTensor("float", (rows, side)),
+        1: TracedTensor("float", (side, side), is_weight=True),
+    }
     label = Label(Kind.NODE, f"product{node}", "MatMul", "cpu")
-    return NodeCall(node, label, None, inputs, [Tensor("float", (rows, side))], 1, took_us, took_us)
+    return NodeCall(
+        node, label, None, inputs, [TracedTensor("float", (rows, side))], 1, took_us, took_us
+    )
 
 
 def test_a_large_product_is_bound_by_arithmetic():
@@ -194,5 +199,5 @@ def test_rates_are_measured_once(tmp_path, monkeypatch):
 
 def test_work_that_shapes_do_not_tell_gets_no_limit():
     label = Label(Kind.NODE, "trees", "TreeEnsembleRegressor", "cpu")
-    row = Tensor("float", (1, 4))
+    row = TracedTensor("float", (1, 4))
     assert count_work(NodeCall(0, label, None, {0: row}, [row], 1, 50, 50)) is None

@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 
 from workbench.models.uses import int_attribute
 
-Shapes = dict[str, tuple[int, ...]]  # by tensor
+TensorShapes = dict[str, tuple[int, ...]]  # by tensor
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class _Attention:
     last: onnx.NodeProto  # the product with the values
 
 
-def fuse_attention(model: onnx.ModelProto, shapes_of: Callable[[list[str]], Shapes]) -> int:
+def fuse_attention(model: onnx.ModelProto, shapes_of: Callable[[list[str]], TensorShapes]) -> int:
     """Make a MultiHeadAttention of each attention in the main graph, and return how many.
 
     `shapes_of` runs the model. The old nodes stay, unread, and the new ones are not in order.
@@ -112,7 +112,7 @@ class _Finder:
         return node.input[0], factor if node.op_type == "Mul" else 1 / factor
 
 
-def _is_fusible(attention: _Attention, shapes: Shapes) -> bool:
+def _is_fusible(attention: _Attention, shapes: TensorShapes) -> bool:
     query = shapes[attention.query]
     others = (shapes[attention.transposed_key], shapes[attention.value])
     is_over_keys = int_attribute(attention.softmax, "axis", -1) in (-1, len(query) - 1)

@@ -19,7 +19,7 @@ import onnx.version_converter
 from onnx import TensorProto
 
 from workbench.convert import repairs, weights
-from workbench.convert.attention import Shapes, fuse_attention
+from workbench.convert.attention import TensorShapes, fuse_attention
 from workbench.convert.storage import is_large, load, save
 from workbench.models.uses import subgraphs
 from workbench.models.weightless import parse_without_weights
@@ -176,7 +176,7 @@ def fuse(
 
 def _shapes_in_a_run(
     model: onnx.ModelProto, spare_file: str, inputs: str, libraries: list[str], names: list[str]
-) -> Shapes:
+) -> TensorShapes:
     """Run a copy of the model, and return the shapes of these inner tensors."""
     from workbench.worker.sessions import LoadedProvider
 

@@ -21,7 +21,7 @@ _INTERVAL_GROWTH = 1.02
 _LONGEST_INTERVAL_NS = 10 * 10**9
 
 
-class Usage(NamedTuple):
+class MemoryUse(NamedTuple):
     """A process's host memory, in bytes."""
 
     resident: int
@@ -47,7 +47,7 @@ class MemoryWatch:
         self._journal.own_work(now)
 
 
-def usage() -> Usage:
+def usage() -> MemoryUse:
     """Return what this process uses now."""
     if sys.platform == "win32":
         counters = (ctypes.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS: two 32-bit fields come first.
@@ -55,7 +55,7 @@ def usage() -> Usage:
         read = _system_library().K32GetProcessMemoryInfo
         if not read(this_process, counters, ctypes.sizeof(counters)):
             raise OSError("Windows does not tell this process's memory")
-        return Usage(resident=counters[2], private=counters[7], peak=counters[1])
+        return MemoryUse(resident=counters[2], private=counters[7], peak=counters[1])
     elif sys.platform == "darwin":
         import resource
 
@@ -65,7 +65,7 @@ def usage() -> Usage:
         if read(os.getpid(), task_flavor, ctypes.c_uint64(0), task, ctypes.sizeof(task)) <= 0:
             raise OSError("macOS does not tell this process's memory")
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return Usage(resident=task[1], private=task[1], peak=peak)
+        return MemoryUse(resident=task[1], private=task[1], peak=peak)
     else:
         status = Path("/proc/self/status").read_bytes()
         sizes = {}
@@ -73,7 +73,7 @@ def usage() -> Usage:
             sizes[name] = 1024 * int(kibibytes)
         resident = sizes[b"VmRSS"]
         # Some sandboxes, such as gVisor, give only the first.
-        return Usage(resident, sizes.get(b"RssAnon", resident), sizes.get(b"VmHWM", resident))
+        return MemoryUse(resident, sizes.get(b"RssAnon", resident), sizes.get(b"VmHWM", resident))
 
 
 @functools.cache

@@ -101,7 +101,10 @@ def test_a_cause_needs_a_real_share_of_the_run(tmp_path, us, named):
 def test_static_quantization_removes_the_dynamic_convolutions(tmp_path, cli):
     original = models.cnn(tmp_path / "cnn.onnx")
     profile = wb.profile(models.quantized_dynamically(original), "cpu", runs=10, **QUICK)
-    assert "Remove the cause" in finding(profile, "costliest-operator").remedy
+    general = [
+        each for each in profile.findings if each.id in ("costliest-operator", "far-from-limit")
+    ]
+    assert general and all("Remove the cause" in each.remedy for each in general)
     inputs = tmp_path / "real.npz"
     np.savez(inputs, **wb.workload(original).feeds)
     advice = finding(profile, "dynamic-quantized-conv")

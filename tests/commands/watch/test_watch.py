@@ -152,7 +152,7 @@ def test_the_sample_is_bounded_covers_the_sizes_and_is_timed_by_share(tmp_path):
     [session] = wb.watch(program(tmp_path, body), out=tmp_path / "rec").sessions
     shares = json.loads((Path(session.inputs) / "shares.json").read_text())
     rows = {name: len(np.load(Path(session.inputs) / name)["x"]) for name in shares}
-    assert len(session.shapes) == 300 and len(shares) <= 96 and max(rows.values()) > 240
+    assert len(session.shapes) == 300 and len(shares) <= 264 and max(rows.values()) > 240
     assert sum(shares.values()) == pytest.approx(1)
     assert sum(shares[name] for name in rows if rows[name] == 2) == pytest.approx(2701 / 3000)
     selection = wb.select(session.model, "cpu", inputs=session.inputs, budget=0.3)

@@ -34,7 +34,7 @@ _SHORTEST_US = 30
 _LONGEST_NAME = 80
 # The findings that explain why these operators are slow. None: any operator.
 _CAUSES: dict[str, tuple[str, ...] | None] = {
-    "dynamic-quantized-conv": ("ConvInteger", "DynamicQuantizeLinear"),
+    "dynamic-quantized-conv": ("ConvInteger", "DynamicQuantizeLinear", "Cast", "Mul"),
     "fp16-on-cpu": ("Cast",),
     "weights-as-inputs": None,
     "denormal-weights": None,
@@ -58,7 +58,8 @@ def with_limit(profile: Profile, estimate: LimitEstimate) -> Profile:
     """Add the limit and its findings, and rank the nodes by the time that could be won."""
     profile = replace(profile, limit=estimate.limit, nodes=_ranked(profile, estimate.calls))
     findings = list(_far_from_limit(profile, estimate.calls))
-    if estimate.limit.is_near and not findings:
+    has_cause = any(each.id in _CAUSES and each.severity == "warning" for each in profile.findings)
+    if estimate.limit.is_near and not (findings or has_cause):
         findings.append(_near_limit(estimate.limit))
     if not findings:
         return profile

@@ -430,7 +430,7 @@ class _Contest(Generic[ConfigT, LiveT]):
         if versus.verdict == "faster" or is_sure or (is_last and is_promising):
             return True
         if versus.verdict == "slower" or versus.ratio > _HOPELESS_RATIO:
-            self._note(tried, outcome="worse", reason="it costs more than the best before it")
+            self._note(tried, outcome="worse", reason="the previous best is better")
             return False
 
         hides_no_gain = low > _WORTH_KNOWING_RATIO

@@ -207,7 +207,7 @@ def _session_before_fork(result: Watch, session: WatchedSession) -> Iterator[Fin
         severity = "warning"
         remedy = (
             f"Create the session in each worker, after the fork, with {threads} threads. With "
-            "gunicorn, leave out `--preload`. Each worker then holds its own copy of the weights."
+            "gunicorn, switch `preload_app` off. Each worker then holds a copy of the weights."
         )
     data = {"run_ms": session.without_pool_ms, "threads": session.threads}
     yield Finding("session-before-fork", severity, message, remedy, subject=session.name, data=data)

@@ -24,7 +24,7 @@ _ELEMENT_BYTES = {
 }  # fmt: skip
 
 
-class Tensor(NamedTuple):
+class TracedTensor(NamedTuple):
     """The type and the shape of what a node reads or writes."""
 
     element: str  # as a trace calls it, such as "float"
@@ -49,8 +49,8 @@ class NodeCall:
     node: int  # index into `Analysis.nodes`
     label: Label
     definition: onnx.NodeProto | None  # None if the graph does not have it
-    inputs: dict[int, Tensor]  # by their place among the node's inputs
-    outputs: list[Tensor]
+    inputs: dict[int, TracedTensor]  # by their place among the node's inputs
+    outputs: list[TracedTensor]
     per_run: float  # how often it is made
     mean_us: float
     fastest_us: float
@@ -58,7 +58,7 @@ class NodeCall:
 
 class _Defined(NamedTuple):
     node: onnx.NodeProto
-    weights: dict[int, Tensor]  # by their place among its inputs
+    weights: dict[int, TracedTensor]  # by their place among its inputs
 
 
 def node_calls(analysis: Analysis, models: Sequence[onnx.ModelProto]) -> list[NodeCall]:
@@ -96,11 +96,11 @@ def node_calls(analysis: Analysis, models: Sequence[onnx.ModelProto]) -> list[No
     return calls
 
 
-def _tensors(text: bytes) -> list[Tensor]:
-    return [Tensor(element.lower(), shape) for element, shape in typed_shapes(text)]
+def _tensors(text: bytes) -> list[TracedTensor]:
+    return [TracedTensor(element.lower(), shape) for element, shape in typed_shapes(text)]
 
 
-def _in_place(listed: list[Tensor], defined: _Defined) -> dict[int, Tensor]:
+def _in_place(listed: list[TracedTensor], defined: _Defined) -> dict[int, TracedTensor]:
     """Give each listed input its place, between the weights and the inputs that are left empty."""
     remaining = list(listed)
     inputs = {}
@@ -168,6 +168,6 @@ def _nodes(model: onnx.ModelProto) -> Iterator[_Defined]:
             yield _Defined(node, read)
 
 
-def _weight(tensor: onnx.TensorProto) -> Tensor:
+def _weight(tensor: onnx.TensorProto) -> TracedTensor:
     element = onnx.TensorProto.DataType.Name(tensor.data_type).lower()
-    return Tensor(element, tuple(tensor.dims), is_weight=True)
+    return TracedTensor(element, tuple(tensor.dims), is_weight=True)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import onnx
 
-from workbench.measure.limit.calls import NodeCall, Tensor
+from workbench.measure.limit.calls import NodeCall, TracedTensor
 from workbench.models.uses import int_attribute
 from workbench.traces.events import CONTROL_FLOW
 
@@ -121,7 +121,7 @@ def _transposed_convolution(call: NodeCall) -> int:
     return call.inputs[0].size * _kernel_size(call)
 
 
-def _attending(output: Tensor, key_length: int) -> int:
+def _attending(output: TracedTensor, key_length: int) -> int:
     """Count scores and their weighted sum, as the two MatMul nodes that were fused would.
 
     A causal mask does not halve it: ONNX Runtime computes the whole square too.

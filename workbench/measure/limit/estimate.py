@@ -10,7 +10,7 @@ from workbench.measure.experiment import Experiment
 from workbench.measure.limit.calls import NodeCall
 from workbench.measure.limit.counting import INT8, NodeWork, count_work
 from workbench.measure.limit.rates import Rates, measure_rates
-from workbench.measure.limit.records import Bound, Limit
+from workbench.measure.limit.records import Bottleneck, Limit
 
 # A call this short does next to no work, so its traced time is mostly that of being recorded.
 _TINY_US = 15
@@ -183,9 +183,13 @@ class _Run:
     def _time_us(self, held: HeldCall) -> float:
         return held.unprofiled_us * held.call.per_run * self._scale
 
-    def bound(self) -> Bound:
+    def bound(self) -> Bottleneck:
         """Return what most of the time goes to, by what each call needs most of."""
-        times: dict[Bound, float] = {"arithmetic": 0, "memory": 0, "overhead": self._dispatch_us}
+        times: dict[Bottleneck, float] = {
+            "arithmetic": 0,
+            "memory": 0,
+            "overhead": self._dispatch_us,
+        }
         for held in self._held:
             if held.call.fastest_us < _TINY_US or not held.work.bytes:
                 times["overhead"] += self._time_us(held)
@@ -193,9 +197,9 @@ class _Run:
                 times[_bound_of(held)] += self._time_us(held)
         return max(times, key=times.__getitem__)
 
-    def bound_by_needs(self) -> Bound:
+    def bound_by_needs(self) -> Bottleneck:
         """Return what most of the least time goes to. A device's nodes have no times to go by."""
-        times: dict[Bound, float] = {"arithmetic": 0, "memory": 0}
+        times: dict[Bottleneck, float] = {"arithmetic": 0, "memory": 0}
         for held in self._held:
             times[_bound_of(held)] += held.needs_us * held.call.per_run
         return max(times, key=times.__getitem__)
@@ -238,7 +242,7 @@ class _Run:
         return max(self._run_us / max(left_us, 1), 1)
 
 
-def _bound_of(held: HeldCall) -> Bound:
+def _bound_of(held: HeldCall) -> Bottleneck:
     if held.arithmetic_us > held.weights_us + held.activations_us:
         return "arithmetic"
     return "memory"

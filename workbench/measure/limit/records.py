@@ -4,7 +4,7 @@ from typing import Literal
 
 from workbench.results.records import Record
 
-Bound = Literal["arithmetic", "memory", "overhead"]
+Bottleneck = Literal["arithmetic", "memory", "overhead"]
 
 # The best kernels of a real model reach about nine tenths of the measured rates, and the nodes
 # between them less. So from this share on, no setting is likely to gain what could be measured.
@@ -23,7 +23,7 @@ class Limit(Record, frozen=True, kw_only=True):
     bytes: int  # read and written by the nodes
     least_ms: float
     share: float  # `least_ms` over the time of a run without the profiler
-    bound: Bound
+    bound: Bottleneck
     counted_share: float  # of the time of the nodes
     operations_per_second: dict[str, float]  # by the type that is computed in
     bytes_per_second: float  # at the size of the model's weights
