@@ -312,7 +312,7 @@ class ConversionSteps:
         if not best.target.provider.is_cpu:  # A later one is tried if those before it are wrong.
             forms = [_FULL_RANGE, _REDUCED_RANGE, _PER_TENSOR]
         elif self._converter.products_saturate:
-            forms = [_REDUCED_RANGE]
+            forms = [_FULL_RANGE._replace(reduced_range=True)]
         else:
             forms = [_FULL_RANGE]
         if kind.method == "static" and best.target.provider.is_cpu and not is_deep(self._graph):
