@@ -44,12 +44,11 @@ _MOST_ROUNDS = 12
 _ROUNDS_TO_GIVE_UP = 4
 _LONGEST_CONTEST_SECONDS = 12  # past the least rounds
 # Times are planned in starts: what it took to start, check and time the defaults once.
-_STARTS_TO_CONCLUDE = 6  # the last check, and four pairs of new processes
+_STARTS_TO_CONCLUDE = 5  # the last check, and four pairs of new processes
 _STARTS_FOR_A_STEP = 2
-_STARTS_FOR_A_LOSSY_STEP = 5
 _STARTS_FOR_A_SEARCH = 12
 _STARTS_FOR_LOSSY_STEPS = 12
-_MOST_KEPT_TO_CONCLUDE = 0.5  # of the budget
+_MOST_KEPT_TO_CONCLUDE = 1 / 3  # of the budget
 # A conversion that still fails after trying this long to find its harmful nodes is given up.
 _LONGEST_RETRYING_SECONDS = 75
 
@@ -262,8 +261,8 @@ class Search(Generic[ConfigT, LiveT]):
         if self.interrupted:
             self.untried.append(step.name)
             return "the search was interrupted"
-        starts = _STARTS_FOR_A_LOSSY_STEP if step.is_lossy else _STARTS_FOR_A_STEP
-        lacks_time = self.is_timed and self.seconds_left < starts * self._start_seconds
+        needed_seconds = _STARTS_FOR_A_STEP * self._start_seconds
+        lacks_time = self.is_timed and self.seconds_left < needed_seconds
         if lacks_time and not step.is_essential:
             self.untried.append(step.name)
             return "the time budget ran out"
