@@ -185,3 +185,17 @@ def test_a_pool_that_spins_into_the_calls_is_made_to_rest(tmp_path, monkeypatch,
     wb.tune("rec", "cpu", out="tuned", objective="latency")
     monkeypatch.setenv("KMP_BLOCKTIME", "7")
     assert cli("run", "tuned", "--", *command).stdout.split() == ["20", "7"]
+
+
+def test_a_quantized_model_keeps_its_padding(tmp_path, monkeypatch):
+    graph = """g (float[b, n] attention_mask) => (float[b, 1] y) {
+        q, scale, zero = DynamicQuantizeLinear(attention_mask)
+        kept = DequantizeLinear(q, scale, zero)
+        y = ReduceSum(kept, one) }"""
+    model = write_model(tmp_path / "m.onnx", graph, one=np.array([1]))
+    inputs = [{"attention_mask": np.float32(np.arange(12) < [[12], [n]])} for n in (1, 2, 3)]
+    stages = property(lambda steps: [steps.conversions.padding])
+    monkeypatch.setattr(SearchSteps, "stages", stages)
+    tuning = wb.tune(model, "cpu", inputs=inputs)
+    outcome, reason = outcomes(tuning)["rows without their padding"]
+    assert outcome == "left out" and "in int8" in reason

@@ -152,6 +152,8 @@ class ConversionSteps:
         reason = self.why_not_converted() or unpadding.why_not_unpadded(self._graph)
         if padding < _LEAST_PADDING or not all(input_set.is_supplied for input_set in sets):
             reason = "the inputs show too little padding"
+        if self._graph.precision != "fp32":  # Its wide tolerance would let changed outputs pass.
+            reason = f"in {self._graph.precision}, it cannot be shown that no output changes"
         make = functools.partial(self._unpadded, best)
         yield SearchStep("rows without their padding", make, left_out=reason)
 

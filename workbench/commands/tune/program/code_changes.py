@@ -33,6 +33,8 @@ def batching_findings(program: ReplayedProgram) -> Iterator[Finding]:
     one_by_one = {each.subject for each in recording.findings if each.id == "could-be-batched"}
     for place, bench in program.benches.items():
         name = recording.sessions[place].name
+        if recording.sessions[place].provider != "cpu":
+            continue  # The batches are timed on the CPU, which says nothing of a device.
         if name not in one_by_one or program.seconds_left < program.budget / 2:
             continue
         with contextlib.suppress(ProviderError):  # It may declare a batch that it cannot take.
