@@ -36,12 +36,14 @@ def fuse_attention(model: onnx.ModelProto, shapes_of: Callable[[list[str]], Tens
 
     `shapes_of` runs the model. The old nodes stay, unread, and the new ones are not in order.
     """
-    found = list(_Finder(model.graph).attentions())
-    if not found:
+    attentions = list(_Finder(model.graph).attentions())
+    if not attentions:
         return 0
-    operands = {name for each in found for name in (each.query, each.transposed_key, each.value)}
+    operands: set[str] = set()
+    for attention in attentions:
+        operands.update((attention.query, attention.transposed_key, attention.value))
     shapes = shapes_of(sorted(operands))
-    fusible = [attention for attention in found if _is_fusible(attention, shapes)]
+    fusible = [attention for attention in attentions if _is_fusible(attention, shapes)]
     for attention in fusible:
         _replace(model.graph, attention, shapes[attention.query], shapes[attention.value])
     return len(fusible)

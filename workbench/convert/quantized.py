@@ -118,7 +118,9 @@ def _raise_accuracy_levels(model: onnx.ModelProto) -> int:
         for node in graph.node:
             level = int_attribute(node, "accuracy_level", 0)
             if node.op_type == "MatMulNBits" and level != INT8_LEVEL:
-                others = [each for each in node.attribute if each.name != "accuracy_level"]
+                others = [
+                    attribute for attribute in node.attribute if attribute.name != "accuracy_level"
+                ]
                 del node.attribute[:]
                 node.attribute.extend(
                     [*others, helper.make_attribute("accuracy_level", INT8_LEVEL)]

@@ -96,7 +96,9 @@ def split_gemms(model: onnx.ModelProto) -> None:
 def _is_plain_gemm(node: onnx.NodeProto) -> bool:
     if node.op_type != "Gemm" or int_attribute(node, "transA", 0):
         return False
-    return all(each.f == 1 for each in node.attribute if each.name in ("alpha", "beta"))
+    return all(
+        attribute.f == 1 for attribute in node.attribute if attribute.name in ("alpha", "beta")
+    )
 
 
 def drop_unread_weights(model: onnx.ModelProto) -> None:

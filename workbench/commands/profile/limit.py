@@ -58,7 +58,9 @@ def with_limit(profile: Profile, estimate: LimitEstimate) -> Profile:
     """Add the limit and its findings, and rank the nodes by the time that could be won."""
     profile = replace(profile, limit=estimate.limit, nodes=_ranked(profile, estimate.calls))
     findings = list(_far_from_limit(profile, estimate.calls))
-    has_cause = any(each.id in _CAUSES and each.severity == "warning" for each in profile.findings)
+    has_cause = any(
+        known.id in _CAUSES and known.severity == "warning" for known in profile.findings
+    )
     if estimate.limit.is_near and not (findings or has_cause):
         findings.append(_near_limit(estimate.limit))
     if not findings:

@@ -273,7 +273,7 @@ def _record(
         calls = []
         # An emulator's speed says nothing, and an engine hides its nodes.
         if recorder.process.evidence == "measured" and not target.provider.builds_engine:
-            calls = node_calls(analysis, [parse(each.path)[0] for each in defining])
+            calls = node_calls(analysis, [parse(model.path)[0] for model in defining])
         if output:
             output.write(file.read_bytes())
         return _Recording(analysis, recorder.mix_size, graph, matched, facts, calls)

@@ -347,14 +347,16 @@ class ConversionSteps:
         _joined_names: str,
     ) -> Configuration:
         source = self._fused(best) if kind.fuses_first else self._original
-        is_static_on_cpu = kind.method == "static" and best.target.provider.is_cpu
+        in_float = []
+        if kind.method == "static" and best.target.provider.is_cpu:
+            in_float = self._never_static(form)
         with self._converter.judging_on(best.target):
             model = self._converter.int8(
                 source,
                 kind.method,
                 form.per_channel,
                 form.reduced_range,
-                keep=self._never_static(form) if is_static_on_cpu else (),
+                keep=in_float,
                 clips=form.clips,
                 with_tables=self._is_for_size,
             )
@@ -380,7 +382,7 @@ def _original_beside(graph: Graph) -> Graph | None:
     except WorkbenchError:
         return None
 
-    def ports(each: Graph) -> list[tuple[str, int]]:
-        return [(port.name, port.element_type) for port in (*each.inputs, *each.outputs)]
+    def ports(model: Graph) -> list[tuple[str, int]]:
+        return [(port.name, port.element_type) for port in (*model.inputs, *model.outputs)]
 
     return original if original.precision == "fp32" and ports(original) == ports(graph) else None

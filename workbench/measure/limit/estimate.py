@@ -105,12 +105,14 @@ def limit_at(rates: Rates, calls: Sequence[NodeCall], run_ms: float, on_cpu: boo
     run = _Run(calls, held, recording_us, run_us=1000 * run_ms)
     least_ms = min(run.least_us / 1000, run_ms)
     limit = Limit(
-        operations=round(sum(each.work.operations * each.call.per_run for each in held)),
-        bytes=round(sum(each.work.bytes * each.call.per_run for each in held)),
+        operations=round(
+            sum(held_call.work.operations * held_call.call.per_run for held_call in held)
+        ),
+        bytes=round(sum(held_call.work.bytes * held_call.call.per_run for held_call in held)),
         least_ms=least_ms,
         share=least_ms / run_ms,
         bound=run.bound() if on_cpu else run.bound_by_needs(),
-        counted_share=_counted_share(calls, [each.call for each in held]),
+        counted_share=_counted_share(calls, [held_call.call for held_call in held]),
         operations_per_second=rates.operations,
         bytes_per_second=weights_rate,
         most_from_int8=run.most_from_int8(rates) if on_cpu else None,
@@ -165,13 +167,15 @@ class _Run:
     ) -> None:
         self._held = held
         self._run_us = run_us
-        self.least_us = sum(each.least_us * each.call.per_run for each in held)
-        counted = {id(each.call) for each in held}
+        self.least_us = sum(held_call.least_us * held_call.call.per_run for held_call in held)
+        counted = {id(held_call.call) for held_call in held}
         uncounted_us = 0.0
         for call in calls:
             if id(call) not in counted:
                 uncounted_us += max(call.mean_us - recording_us, 0) * call.per_run
-        in_nodes_us = uncounted_us + sum(each.unprofiled_us * each.call.per_run for each in held)
+        in_nodes_us = uncounted_us + sum(
+            held_call.unprofiled_us * held_call.call.per_run for held_call in held
+        )
 
         # The call from Python counts as several more nodes.
         most_dispatch_us = _TINY_US + _MOST_DISPATCH_US * sum(call.per_run for call in calls)

@@ -30,7 +30,9 @@ _TOLERANCE = 1e-3  # A batch may take its sums in another order.
 def batching_findings(program: ReplayedProgram) -> Iterator[Finding]:
     """Measure batches for each model that got one item at a time, and yield what they gain."""
     recording = program.work.recording
-    one_by_one = {each.subject for each in recording.findings if each.id == "could-be-batched"}
+    one_by_one = {
+        finding.subject for finding in recording.findings if finding.id == "could-be-batched"
+    }
     for place, bench in program.benches.items():
         name = recording.sessions[place].name
         if recording.sessions[place].provider != "cpu":
@@ -45,7 +47,9 @@ def _batching(name: str, experiment: Experiment) -> Iterator[Finding]:
     reference = experiment.reference
     size = min(int(_BATCH_MS / experiment.run_ms), _MOST_ITEMS)
     shapes = reference.sets[0].shapes
-    places = [place for place, each in enumerate(reference.sets) if each.shapes == shapes][:size]
+    places = [place for place, inputs in enumerate(reference.sets) if inputs.shapes == shapes][
+        :size
+    ]
     if len(places) < _LEAST_ITEMS or not all(sides for _, sides in shapes):
         return
     singles = [reference.sets[place].file for place in places]

@@ -59,9 +59,13 @@ class Script:
             lanes = []
             for actions in threads:
                 lanes.append(
-                    [each for each in actions if each.kind == "wait" or each.session == session]
+                    [
+                        action
+                        for action in actions
+                        if action.kind == "wait" or action.session == session
+                    ]
                 )
-            return [lane for lane in lanes if any(each.kind == "call" for each in lane)]
+            return [lane for lane in lanes if any(action.kind == "call" for action in lane)]
 
         scenes = [list(filter(None, map(own, scene))) for scene in self.scenes]
         return list(filter(None, scenes))

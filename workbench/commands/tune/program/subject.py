@@ -102,7 +102,7 @@ class ReplayedProgram(SearchSubject[ProgramConfiguration, LiveReplay]):
         ] = []  # of what last shipped, and plain
         self._folders = (scratch / f"plans-{number}" for number in itertools.count())
         self._checked = [
-            (each.place, _beyond_threads(each.defaults)) for each in work.setup.sessions
+            (session.place, _beyond_threads(session.defaults)) for session in work.setup.sessions
         ]
         self._scripts: list[tuple[Configuration, Path]] = []
         self._plain: Turn | None = None

@@ -80,7 +80,9 @@ class RecordedWork:
     def share_of_calls(self, place: int) -> float:
         """Return the part of the tuned cost that the calls of one session take."""
         recording = self.recording
-        share = recording.sessions[place].run_ms / sum(each.run_ms for each in recording.sessions)
+        share = recording.sessions[place].run_ms / sum(
+            session.run_ms for session in recording.sessions
+        )
         if self.estimator.per == "run" and self.goal.objective != "cpu":
             share *= recording.calls_ms / recording.wall_ms
         return share
