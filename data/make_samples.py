@@ -76,6 +76,41 @@ def refiner() -> onnx.ModelProto:
     return g.model("refiner", [image, guide], [refined])
 
 
+def denoiser() -> onnx.ModelProto:
+    """The refiner's task, with the fault of many exports: its weights are listed as inputs too.
+
+    Its convolutions have weight normalization, as those of vocoders do. ONNX Runtime folds that
+    only into constant weights, so here it is computed in every run, which costs time on any CPU.
+    """
+    g, width, patch = GraphBuilder(seed=4), 32, 4
+
+    def normalized_conv(name: str, x: str) -> str:
+        direction = g.weight(width, width, 3, 3, fan_in=width * 9)
+        norm = g.add("ReduceL2", f"{name}/norm", direction, axes=[1, 2, 3])
+        unit = g.add("Div", f"{name}/unit", direction, norm)
+        gain = g.constant(g.random.uniform(0.5, 1, (width, 1, 1, 1)))
+        kernel = g.add("Mul", f"{name}/kernel", unit, gain)
+        return g.add("Conv", name, x, kernel, g.weight(width, fan_in=100), pads=[1, 1, 1, 1])
+
+    joined = g.add("Concat", "/join", "image", "guide", axis=1)
+    kernel = g.weight(width, 8, patch, patch, fan_in=8 * patch * patch)
+    x = g.add("Conv", "/stem/conv", joined, kernel, strides=[patch, patch])
+    for block in ("/block1", "/block2"):
+        y = g.add("Relu", f"{block}/relu", normalized_conv(f"{block}/conv1", x))
+        x = g.add("Add", f"{block}/skip", x, normalized_conv(f"{block}/conv2", y))
+    x = g.add("Conv", "/head/conv", x, g.weight(4 * patch * patch, width, 1, 1, fan_in=width))
+    change = g.add("Tanh", "/head/tanh", g.add("DepthToSpace", "/head/pixels", x, blocksize=patch))
+    kept = g.add("Mul", "/mix/keep", "image", g.constant(0.9))
+    g.add("Add", "refined", kept, g.add("Mul", "/mix/change", change, g.constant(0.1)))
+
+    declare = helper.make_tensor_value_info
+    image, guide, refined = (
+        declare(name, FLOAT, ["batch", 4, 32, 32]) for name in ("image", "guide", "refined")
+    )
+    listed = [declare(weight.name, FLOAT, weight.dims) for weight in g.weights if weight.dims]
+    return g.model("denoiser", [image, guide, *listed], [refined])
+
+
 def encoder() -> onnx.ModelProto:
     """A two-layer text encoder with one attention head, token ids and a mask."""
     g, width, vocabulary = GraphBuilder(seed=2), 48, 500
@@ -131,5 +166,5 @@ def decoder() -> onnx.ModelProto:
 
 
 if __name__ == "__main__":
-    for make in (refiner, encoder, decoder):
+    for make in (refiner, denoiser, encoder, decoder):
         onnx.save(make(), Path(__file__).parent / "samples" / f"{make.__name__}.onnx")

@@ -109,6 +109,14 @@ def split_flags(code: str) -> dict[str, list[str]]:
     return flags
 
 
+def split_command(code: str) -> tuple[str, list[str], dict[str, list[str]]] | None:
+    """Return the name, the positional words and the flags of a command of ours, if it is one."""
+    words = _words(code)
+    if len(words) < 2 or words[0] != "workbench" or words[1] not in command_index():
+        return None
+    return words[1], *_split(words[2:], words[1])
+
+
 def _words(code: str) -> list[str]:
     lexer = shlex.shlex(code, posix=True)
     lexer.whitespace_split = True

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from markupsafe import Markup
@@ -28,7 +28,10 @@ _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def write_report(folder: Path, report: Report, results: Mapping[str, Result]) -> None:
-    """Write a report's index, and a page for each section that left a notebook."""
+    """Write a report's index, and a page for each section that left a notebook.
+
+    `results` are those of the sections that the index shows.
+    """
     library = get_plotlyjs()
     write_file(folder / "plotly.min.js", library.encode())
     linked = _write_sections(folder, report)
@@ -40,9 +43,10 @@ def write_report(folder: Path, report: Report, results: Mapping[str, Result]) ->
         figures[name] = main_figures(result)
         if isinstance(result, Trace):
             viewers[name] = Markup(result.viewer_html())
-        recipe = Path(name).with_name("recipe") / "recipe.py"
-        if isinstance(result, Tuning) and (folder / recipe).is_file():
-            recipes[name] = recipe.as_posix()
+        if isinstance(result, Tuning):
+            recipe = Path(name).with_name("recipe") / PureWindowsPath(result.recipe).name
+            if (folder / recipe).is_file():
+                recipes[name] = recipe.as_posix()
 
     # A report on a program opens with the first plot of its recording.
     timeline = Markup()
@@ -56,6 +60,7 @@ def write_report(folder: Path, report: Report, results: Mapping[str, Result]) ->
         report=report,
         results=results,
         linked=linked,
+        saved=[section.name for section in report.lessons if section.answer],
         timeline=timeline,
         figures=figures,
         recipes=recipes,

@@ -8,10 +8,8 @@ functions use. Besides, `inspect` makes these edits, and importing onnx-ir would
 
 import onnx
 
-from workbench.models.graph import find_stale_casts
+from workbench.models.graph import FIRST_IR_WITH_PLAIN_WEIGHTS, find_stale_casts
 from workbench.models.uses import subgraphs
-
-_FIRST_IR_WITH_PLAIN_WEIGHTS = 4  # Before it, weights had to be inputs too.
 
 
 def repair(model: onnx.ModelProto, most_ir: int) -> list[str]:
@@ -30,19 +28,19 @@ def repair(model: onnx.ModelProto, most_ir: int) -> list[str]:
             done.append(f"Cast '{node.name or node.output[0]}' given its declared type")
     if count := sum(name_nodes(graph, unnamed_too=False) for graph in graphs):
         done.append(f"{count} of the nodes that shared a name were renamed")
-    if count := _unlist_weights(model):
+    if count := unlist_weights(model):
         done.append(f"{count} of the inputs made plain weights")
     return done
 
 
-def _unlist_weights(model: onnx.ModelProto) -> int:
+def unlist_weights(model: onnx.ModelProto) -> int:
     """Remove the weights from the inputs of the main graph, and return how many there were."""
     weights = {tensor.name for tensor in model.graph.initializer}
     listed = [value for value in model.graph.input if value.name in weights]
     for value in listed:
         model.graph.input.remove(value)
     if listed:
-        model.ir_version = max(model.ir_version, _FIRST_IR_WITH_PLAIN_WEIGHTS)
+        model.ir_version = max(model.ir_version, FIRST_IR_WITH_PLAIN_WEIGHTS)
     return len(listed)
 
 

@@ -54,6 +54,14 @@ def repair(source: str, target: str, most_ir: int) -> str:
     return joined_notes(*done) or NOTHING_REPAIRED
 
 
+def make_weights_constant(source: str, target: str) -> str:
+    """Remove the weights from the model's inputs."""
+    model = load(source)
+    repairs.unlist_weights(model)
+    save(model, target)
+    return ""
+
+
 def restamp(source: str, target: str, version: int) -> str:
     """Set the IR version that the model declares."""
     model = load(source)

@@ -162,6 +162,10 @@ class ModelConverter:
     def _libraries(self) -> list[str]:
         return list(self.experiment.settings.custom_ops)
 
+    def with_constant_weights(self, source: ModelVariant) -> ModelVariant:
+        """Return the variant whose weights are not listed as inputs."""
+        return self.make("constant-weights", source, rewrites.make_weights_constant)
+
     def with_own_weights(self, source: ModelVariant) -> ModelVariant:
         """Return the variant whose branches and loops hold the weights that they multiply by."""
         return self.make("own-weights", source, rewrites.own_weights)
@@ -550,7 +554,7 @@ def _generated_calibration_finding(variant: ModelVariant) -> Finding:
         "The static int8 model was calibrated on generated inputs, whose value ranges differ from "
         "real data."
     )
-    remedy = "Give `--calibration` a folder of real inputs before you ship it."
+    remedy = "Give real inputs with `--inputs` before you ship it."
     return Finding("calibration-generated", "warning", message, remedy, subject=variant.name)
 
 

@@ -95,8 +95,11 @@ def _try(experiment: Experiment, need: Need, target: Target, profiled: Target) -
 
     Return None for an emulator that is not wanted.
     """
+    takes_emulators = experiment.named or (need.takes_emulators and experiment.takes_emulators)
+    if experiment.is_known_emulator(target) and not takes_emulators:
+        return None
     runner = experiment.runner(profiled)
-    if runner.process.evidence == "emulated" and not (need.takes_emulators or experiment.named):
+    if runner.process.evidence == "emulated" and not takes_emulators:
         runner.deactivate()
         return None
     try:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -23,9 +24,10 @@ from workbench.measure.input_sets import InputSet
 from workbench.measure.probe import check_runs_anything
 from workbench.measure.process import Process
 from workbench.measure.reference import Reference, outputs_file
-from workbench.measure.reference_run import ReferenceRecorder
+from workbench.measure.reference_run import ReferenceRecorder, ReferenceRun
 from workbench.measure.runner import SessionRunner
 from workbench.measure.settings import Settings
+from workbench.measure.sharing import TAKES_EMULATORS, FactName, SharedFacts
 from workbench.measure.verify import VerifiedSession, verify
 from workbench.measure.yardstick import Yardstick
 from workbench.models.workload import Workload, workload
@@ -57,6 +59,8 @@ class Experiment:
         prefers_unoptimized: Take the reference from the unoptimized graph, if an optimizer turns
             out to change the outputs.
         min_cosine: The least cosine similarity at which outputs still count as correct.
+        shared: What the sections of a report share. By default, that of the report which started
+            this process, if any.
     """
 
     def __init__(
@@ -69,7 +73,9 @@ class Experiment:
         reuses_engines: bool = True,
         prefers_unoptimized: bool = False,
         min_cosine: float | None = None,
+        shared: SharedFacts | None = None,
     ) -> None:
+        self.shared = shared or SharedFacts.of_this_process()
         self._is_thorough = is_thorough
         self._reuses_engines = reuses_engines
         self._prefers_unoptimized = prefers_unoptimized
@@ -88,6 +94,8 @@ class Experiment:
         self.named = bool(as_list(candidates))  # Otherwise the targets are all that is installed.
         self.targets = _targets(candidates, settings, self.machine)
         self.cpu = reference_target(self.runtime, settings)
+        self.takes_emulators = self.named or self.shared.recall(TAKES_EMULATORS) is not False
+        self._requested = self.workload.record
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as self._stack:
@@ -101,15 +109,7 @@ class Experiment:
         self._stack.close()
 
     def _record_reference(self) -> None:
-        recorder = ReferenceRecorder(
-            self.workload,
-            self.settings,
-            self.scratch,
-            launch_cpu=lambda: self.launch(self.cpu),
-            is_thorough=self._is_thorough,
-            prefers_unoptimized=self._prefers_unoptimized,
-        )
-        run = recorder.record()
+        run = self._reference_run()
         self.reference = run.reference
         self.inputs = run.inputs
         self.run_ms = run.run_ms
@@ -120,6 +120,45 @@ class Experiment:
         tolerance = self.allowance(self.cpu, is_fused=True).tolerance
         record = replace(run.workload.record, fingerprint=fingerprint(self.reference, tolerance))
         self.workload = dataclasses.replace(run.workload, record=record)
+
+    def _reference_run(self) -> ReferenceRun:
+        """Record the reference, or take it from an earlier section of the report."""
+        recorder = ReferenceRecorder(
+            self.workload,
+            self.settings,
+            launch_cpu=lambda: self.launch(self.cpu),
+            is_thorough=self._is_thorough,
+            prefers_unoptimized=self._prefers_unoptimized,
+        )
+        name = self.fact_name("reference", self.cpu)
+        known = self.shared.recall(name)
+        if known and recorder.can_build_on(known):
+            return recorder.building_on(known, self.scratch)
+        if self.shared.folder is None or self._is_thorough:
+            return recorder.record(self.scratch)
+        run = recorder.record(Path(tempfile.mkdtemp(dir=self.shared.folder)))
+        if not run.is_unoptimized:
+            self.shared.first(name, run.portable())
+        return run
+
+    def fact_name(self, fact: str, target: Target) -> FactName:
+        """Name a fact about the unchanged model on these inputs, as it runs on that target."""
+        settings = self.settings
+        inputs: object = settings.inputs
+        if not isinstance(inputs, str | None):
+            inputs = self.scratch  # Arrays have no name, so no other experiment has the same.
+        workload = (self.workload.path, self._requested, settings.dims, inputs, settings.metric)
+        runtime = (target.runtime.interpreter.python, target.runtime.folder)
+        options = (sorted(target.options.items()), sorted(target.session_options.items()))
+        session = (target.provider.name, target.device_index, target.fixes_shapes, options)
+        return (fact, workload, runtime, session)
+
+    def baseline_ms(self, target: Target, measured_ms: float) -> float:
+        """Return the time of a run of the unchanged model, against which others are stated.
+
+        A machine's speed drifts, so a report keeps to the time that its first section measured.
+        """
+        return self.shared.first(self.fact_name("latency", target), measured_ms)
 
     def keep_open(self, resource: contextlib.AbstractContextManager[Resource]) -> Resource:
         """Enter a context manager, and leave it when the experiment ends."""
@@ -135,7 +174,13 @@ class Experiment:
     def launch(self, target: Target) -> Process:
         """Start a process with the target's provider loaded."""
         dims = self.workload.record.dims
-        return self.keep_open(Process(target, dims, self.timeout, self.builds, self.engines))
+        process = self.keep_open(Process(target, dims, self.timeout, self.builds, self.engines))
+        self.shared.first(_evidence_name(target), process.evidence)
+        return process
+
+    def is_known_emulator(self, target: Target) -> bool:
+        """Say whether an earlier section of the report found the target's device emulated."""
+        return bool(self.shared.recall(_evidence_name(target)) == "emulated")
 
     def runner(self, target: Target, model: Path | None = None, **options: Any) -> SessionRunner:
         """Return a runner in a process of its own. It is not yet activated."""
@@ -256,6 +301,11 @@ def reference_target(runtime: Runtime, settings: Settings) -> Target:
     session_options = settings.all_session_options
     session_options.pop("session.disable_cpu_ep_fallback", None)
     return Target("cpu", CPU, runtime, session_options=session_options)
+
+
+def _evidence_name(target: Target) -> FactName:
+    device = (target.provider.name, target.device_index, sorted(target.options.items()))
+    return ("evidence", target.runtime.interpreter.python, target.runtime.folder, device)
 
 
 def _targets(candidates: Candidates, settings: Settings, machine: Machine) -> list[Target]:

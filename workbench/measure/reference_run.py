@@ -62,6 +62,10 @@ class ReferenceRun:
     findings: list[Finding]  # from checking the model against itself
     is_unoptimized: bool = False  # The outputs are those of the unoptimized graph.
 
+    def portable(self) -> "ReferenceRun":
+        """Return a copy that another process can build on. Roles may hold a session."""
+        return dataclasses.replace(self, reference=dataclasses.replace(self.reference, roles=None))
+
 
 class ReferenceRecorder:
     """Runs a workload on the CPU, and keeps its inputs and outputs in a folder.
@@ -73,7 +77,6 @@ class ReferenceRecorder:
         self,
         work: Workload,
         settings: Settings,
-        folder: Path,
         *,
         launch_cpu: Callable[[], Process],
         is_thorough: bool,
@@ -82,19 +85,34 @@ class ReferenceRecorder:
         self._requested = work
         self._graph = work.graph
         self._settings = settings
-        self._folder = folder
         self._launch_cpu = launch_cpu
         self._is_thorough = is_thorough
         self._prefers_unoptimized = prefers_unoptimized
-        self._inputs = [folder / "first.npz", folder / "second.npz"]
 
-    def record(self) -> ReferenceRun:
+    def record(self, folder: Path) -> ReferenceRun:
         """Record the reference in a process of its own, which then ends."""
+        self._folder = folder
+        self._inputs = [folder / "first.npz", folder / "second.npz"]
         with SessionRunner(self._launch_cpu(), self._requested.path) as runner:
             self._activate(runner)
             work, first_outputs = self._first_guess_that_runs(runner)
-            run = self._run_all_sets(runner, work, first_outputs)
-            return self._self_checked(runner, run)
+            run = self._run_usual_sets(runner, work, first_outputs)
+            if self._is_thorough:
+                run = self._with_further_sets(runner, run)
+            return self._with_ranked_scores(self._self_checked(runner, run))
+
+    def can_build_on(self, run: ReferenceRun) -> bool:
+        """Say whether a reference that was recorded earlier has the outputs that are wanted."""
+        is_optimizer_wrong = any(finding.id == OPTIMIZER_FINDING for finding in run.findings)
+        return not (self._prefers_unoptimized and is_optimizer_wrong)
+
+    def building_on(self, run: ReferenceRun, folder: Path) -> ReferenceRun:
+        """Return an earlier reference, with any further sets in this folder."""
+        self._folder = folder
+        if self._is_thorough:
+            with SessionRunner(self._launch_cpu(), self._requested.path) as runner:
+                run = self._with_further_sets(runner.activate(), run)
+        return self._with_ranked_scores(run)
 
     def _activate(self, runner: SessionRunner) -> None:
         try:
@@ -150,11 +168,10 @@ class ReferenceRecorder:
         arrays.save(self._inputs[0], work.feeds)
         arrays.save(self._inputs[1], work.other_feeds)
 
-    def _run_all_sets(
+    def _run_usual_sets(
         self, runner: SessionRunner, work: Workload, first_outputs: Outputs
     ) -> ReferenceRun:
         random = find_random(work.graph, first_outputs, lambda: runner.infer(self._inputs[0])[0])
-        roles = read_roles(work.graph)
 
         sets, supplied = input_sets.spool(work.supplied_sets(), self._folder)
         typical = supplied or len(work.request.mix)
@@ -165,37 +182,50 @@ class ReferenceRecorder:
         if supplied == 1:
             sets[1:] = [_as_probe(input_set) for input_set in sets[1:]]
 
-        further = []
-        if self._is_thorough and not supplied:
-            affordable = int(_GENERATING_MS / (run_ms + _MS_FOR_EACH_SET))
-            missing = min(sets_needed(first_outputs, roles), affordable) - len(sets)
-            further = list(itertools.islice(generated, max(missing, 0)))
-        elif self._is_thorough:
-            further = list(continued_sets(runner, work.graph, sets, self._folder))
-        if further:
-            sets += _record_outputs(runner, work, further)[0]
-
         shares = work.request.sets.shares if work.request.sets else None
-        ranked_scores = _RankedScores(self._launch_cpu, self._graph, sets)
         reference = Reference(
             sets=sets,
             outputs=StoredOutputs([outputs_file(input_set) for input_set in sets]),
             random=random,
             timed=timed_mix(sets, run_ms, self._settings.budget, shares),
             metric=self._metric(runner),
-            roles=dataclasses.replace(roles, ranked=ranked_scores.on_set),
+            roles=read_roles(work.graph),
             model=self._requested.path,
             target=runner.target,
         )
-        record = replace(work.record, ranges=input_sets.size_ranges(work.graph, sets))
         return ReferenceRun(
-            workload=dataclasses.replace(work, record=record),
+            workload=_with_ranges(work, sets),
             reference=reference,
             inputs=self._inputs,
             run_ms=run_ms,
             supplied=supplied,
             findings=[],
         )
+
+    def _with_further_sets(self, runner: SessionRunner, run: ReferenceRun) -> ReferenceRun:
+        """Add the sets that it takes to judge a lossy conversion. They are not timed."""
+        work = run.workload
+        reference = run.reference
+        sets = list(reference.sets)
+        if run.supplied:
+            further = list(continued_sets(runner, work.graph, sets, self._folder))
+        else:
+            affordable = int(_GENERATING_MS / (run.run_ms + _MS_FOR_EACH_SET))
+            needed = sets_needed(reference.outputs[0], read_roles(work.graph))
+            missing = max(min(needed, affordable) - len(sets), 0)
+            generated = self._generated_sets(work, start=len(sets), typical=len(work.request.mix))
+            further = list(itertools.islice(generated, missing))
+        if not further:
+            return run
+        sets += _record_outputs(runner, work, further)[0]
+        outputs = StoredOutputs([outputs_file(input_set) for input_set in sets])
+        reference = dataclasses.replace(reference, sets=sets, outputs=outputs)
+        return dataclasses.replace(run, workload=_with_ranges(work, sets), reference=reference)
+
+    def _with_ranked_scores(self, run: ReferenceRun) -> ReferenceRun:
+        scores = _RankedScores(self._launch_cpu, self._graph, run.reference.sets)
+        roles = dataclasses.replace(read_roles(self._graph), ranked=scores.on_set)
+        return dataclasses.replace(run, reference=dataclasses.replace(run.reference, roles=roles))
 
     def _generated_sets(self, work: Workload, start: int, typical: int) -> Iterator[InputSet]:
         """Each is saved when it is asked for. Those past the `typical` ones only help to check."""
@@ -281,6 +311,11 @@ class _RankedScores:
                 with contextlib.suppress(ProviderError):
                     return self._runner.infer(input_set.file)[0]
         return {}
+
+
+def _with_ranges(work: Workload, sets: Sequence[InputSet]) -> Workload:
+    record = replace(work.record, ranges=input_sets.size_ranges(work.graph, sets))
+    return dataclasses.replace(work, record=record)
 
 
 def _record_outputs(

@@ -109,16 +109,19 @@ def compare_fastest_calls(
     return _comparison(ratios)
 
 
-def paired_times(samples: Mapping[str, Samples], baseline: str) -> dict[str, PairedTime]:
+def paired_times(
+    samples: Mapping[str, Samples], baseline: str, baseline_ms: float | None = None
+) -> dict[str, PairedTime]:
     """Return each candidate's time, its interval, and its comparison with the baseline.
 
-    The baseline's time is its median, and every other is that times the paired ratio. So the times
-    that are shown divide to the ratio that is shown.
+    The baseline's time is `baseline_ms` or else its median, and every other is that times the
+    paired ratio. So the times that are shown divide to the ratio that is shown.
     """
+    baseline_ms = baseline_ms or median(samples[baseline])
     times = {}
     for label, rounds in samples.items():
         versus = compare(rounds, samples[baseline])
-        time_ms = median(samples[baseline]) * versus.ratio
+        time_ms = baseline_ms * versus.ratio
         bounds = median_interval(rounds)
         if bounds:
             scale = time_ms / (median(rounds) or 1)

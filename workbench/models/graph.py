@@ -21,6 +21,7 @@ from workbench.models.uses import Use, Uses, all_bodies, int_attribute, subgraph
 from workbench.models.weightless import parse_without_weights
 
 MAX_GRAPH_BYTES = 2**31  # protobuf's limit; larger models keep their weights in external data
+FIRST_IR_WITH_PLAIN_WEIGHTS = 4  # Before it, every weight was an input too, and still a constant.
 INT8_LEVEL = 4  # the `accuracy_level` at which MatMulNBits computes in int8
 _HEAD_BYTES = 200  # enough to tell what a file is
 _HALF_TYPES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
@@ -122,6 +123,13 @@ class Graph:
         if not self.contexts:
             return None
         return self.contexts[0].made_by or "an unnamed provider"
+
+    @property
+    def replaceable_weights(self) -> tuple[str, ...]:
+        """The weights that a call may feed, and that ONNX Runtime so cannot treat as constants."""
+        if self.ir_version < FIRST_IR_WITH_PLAIN_WEIGHTS:
+            return ()
+        return self.overridable
 
     @property
     def has_kv_cache(self) -> bool:

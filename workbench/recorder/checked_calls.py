@@ -25,7 +25,9 @@ def needs_call_check(plan: TunedPlan) -> bool:
 
 
 def _checks_every_call(plan: TunedPlan) -> bool:
-    return "input_limits" in plan.entry or bool(plan.entry.get("one_run_at_a_time"))
+    if plan.replaceable_weights or "input_limits" in plan.entry:
+        return True
+    return bool(plan.entry.get("one_run_at_a_time"))
 
 
 def _has_no_pool(plan: TunedPlan) -> bool:
@@ -44,6 +46,7 @@ class CallCheck:
         self, plan: TunedPlan, make_original: Callable[[], Any], say: Callable[[str], None]
     ) -> None:
         self.limits = plan.entry.get("input_limits")  # None if the model is not lossy
+        self.weights = plan.replaceable_weights
         is_serial = plan.entry.get("one_run_at_a_time")
         self._refuses_async = _has_no_pool(plan) or is_serial
         # It is held during each call of the tuned session.
@@ -58,6 +61,8 @@ class CallCheck:
         """Return why the tuned session must not take this call, or None if it may."""
         if method == "run_async" and self._refuses_async:
             return "the program calls run_async, which its tuned settings do not allow"
+        if self.weights and isinstance(feeds, Mapping) and not self.weights.isdisjoint(feeds):
+            return "the program feeds a weight, which is a constant in the tuned model"
         if self.limits and isinstance(feeds, Mapping):
             for name, limits in self.limits.items():
                 if name in feeds and not _is_like_checked(feeds[name], *limits):
@@ -150,11 +155,11 @@ def _feeds_in(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
 
 
 def _give_way(session: Any) -> None:
-    """Turn a session of a lossy model into the program's own, for all later calls."""
+    """Turn a session whose inputs need a check into the program's own, for all later calls."""
     check = vars(session).get(CALL_CHECK)
-    if check is None or not check.limits:
+    if check is None or not (check.limits or check.weights):
         return
-    why = "its inputs are bound, and cannot be checked for its lossy model"
+    why = "its inputs are bound, and cannot be checked for its tuned model"
     untuned_session = check.original(why)
     if untuned_session:
         visible = {name: vars(session)[name] for name in ("_model_path", "_enable_fallback")}

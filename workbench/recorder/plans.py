@@ -26,6 +26,12 @@ class TunedPlan:
         self.entry = entry
         self.folder = folder
 
+    @property
+    def replaceable_weights(self) -> set[str]:
+        """The weights that a call may feed to the program's own model, but not to the recipe's."""
+        ports = self.entry.get("interface", {}).get("_overridable_initializers", [])
+        return {port["name"] for port in ports}
+
     def check(self, request: SessionRequest) -> None:
         """Raise LeftAloneError unless this plan was measured on a session with these arguments."""
         available = set(request.ort.get_available_providers()) - set(self.entry["skipped"])
@@ -79,8 +85,8 @@ class TunedPlan:
         A conversion may rename sizes and add metadata, which some libraries read.
         """
         interface = self.entry["interface"]
-        for attribute in ("_inputs_meta", "_outputs_meta"):
-            ports = interface[attribute]
+        for attribute in ("_inputs_meta", "_outputs_meta", "_overridable_initializers"):
+            ports = interface.get(attribute, [])
             if ports != ports_of(getattr(session, attribute)):
                 setattr(session, attribute, [types.SimpleNamespace(**port) for port in ports])
         if interface["_model_meta"] != metadata_of(session):

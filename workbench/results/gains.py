@@ -46,6 +46,7 @@ class Gain:
     before: ModelCosts
     after: ModelCosts
     quality: str
+    how: str = ""  # the command that brings it about, in a sentence
     caveat: str = ""
     is_lossy: bool = False
     recipe: str | None = None  # its path in the report's folder
@@ -63,7 +64,7 @@ class GainContext:
     min_cosine: float | None  # the user's own limit
     allows_changes: bool  # The user gave `--max-changed`.
 
-    def loss_caveat(self, agreement: Agreement | None, inputs_supplied: int | None) -> str:
+    def loss_caveat(self, agreement: Agreement | None, are_inputs_real: bool) -> str:
         """Return the warning that goes with a lossy gain."""
         if agreement is None:
             sentences = ["It is lossy."]
@@ -74,7 +75,7 @@ class GainContext:
                 f"The cosine similarity is {agreement.cosine:.4f} at worst, and the limit was "
                 f"{self.min_cosine:g}."
             )
-        if not inputs_supplied:
+        if not are_inputs_real:
             sentences.append(
                 "It was checked on generated inputs only: give real ones with `--inputs`."
             )

@@ -63,6 +63,14 @@ class Program(NamedTuple):
         return Path(target or "python").name
 
     @property
+    def bare_command(self) -> tuple[str, ...]:
+        """Its command if that is only Python and a script, or else nothing."""
+        interpreter, *words = self.command
+        if _is_python(interpreter) and len(words) == 1 and words[0].endswith(".py"):
+            return tuple(self.command)
+        return ()
+
+    @property
     def deaf_flag(self) -> str | None:
         """The flag with which its Python would not load our part, where the command shows one."""
         for flag in self._python_flags():

@@ -26,7 +26,6 @@ _SAMPLE = 100_000
 # cost no time.
 _MANY_DENORMALS = 0.01
 # Before this IR version every weight had to be an input, so ONNX Runtime takes it as constant.
-_FIRST_IR_WITH_OVERRIDING = 4
 _FLOATS: dict[int, str] = {TensorProto.FLOAT: "<f4", TensorProto.DOUBLE: "<f8"}
 _NO_ARITHMETIC = ("Cast", "Concat", "Expand", "Gather", "Identity", "Reshape", "Transpose", "Where")
 _CATEGORICAL = (b"BRANCH_EQ", 4, 6)  # From ai.onnx.ml 5, modes are numbers: EQ and MEMBER.
@@ -55,9 +54,7 @@ def model_facts(graph: Graph, origins: Origins) -> ModelFacts:
     denormals = _denormal_counts(model, graph.path)
     weights = _weights(model)
     halves = {name for name in weights if weights[name].data_type == TensorProto.FLOAT16}
-    overridable: Collection[str] = []
-    if graph.ir_version >= _FIRST_IR_WITH_OVERRIDING:
-        overridable = graph.overridable
+    overridable = graph.replaceable_weights
     modes = _tree_modes(model)
     return ModelFacts(
         reading_fp16=_traced(origins, _computing_with(graph, halves)),

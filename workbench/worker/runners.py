@@ -207,6 +207,7 @@ class OfSession(OnSession):
         return {
             "_inputs_meta": ports_of(self.session.get_inputs()),
             "_outputs_meta": ports_of(self.session.get_outputs()),
+            "_overridable_initializers": ports_of(self.session.get_overridable_initializers()),
             "_model_meta": metadata_of(self.session),
         }
 

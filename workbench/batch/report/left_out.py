@@ -1,13 +1,13 @@
 """What a report on a recording leaves out. It is sent on, so it holds no model from memory."""
 
+import shutil
 from pathlib import Path
 
-from workbench.batch.report.sections import ON_TUNING, is_on_a_model
+from workbench.batch.report.sections import is_on_a_model
 from workbench.commands.watch.model_files import folder_name
 from workbench.commands.watch.result import Watch, WatchedSession
 from workbench.commands.watch.saved import is_private_copy
 from workbench.results.records import Finding
-from workbench.results.text import shell_word
 
 # Notebooks, results, tables and pictures. Any other file may hold weights.
 _SHAREABLE = (".ipynb", ".json", ".html", ".csv", ".txt", ".md", ".yaml", ".png", ".svg")
@@ -15,13 +15,10 @@ _SHAREABLE = (".ipynb", ".json", ".html", ".csv", ".txt", ".md", ".yaml", ".png"
 
 def left_out(recording: Watch, sources: list[Path]) -> dict[str, Finding]:
     """Return why some of these notebooks do not run on a model, by that model's name."""
-    has_tuning = any(notebook.stem == ON_TUNING for notebook in sources)
     reasons = {}
     for session in recording.main_sessions:
         if not session.model and any(map(is_on_a_model, sources)):
             reasons[session.name] = _not_saved(session)
-        elif has_tuning and is_private_copy(session, recording):
-            reasons[session.name] = _not_tuned(session, recording)
     return reasons
 
 
@@ -30,23 +27,14 @@ def _not_saved(session: WatchedSession) -> Finding:
         f"The sections on {session.name} were left out, because the recording holds no copy of "
         "that model."
     )
-    remedy = "Run `workbench report` on the model's own file."
+    remedy = "Make a report on the model's own file."
     return Finding("model-left-out", "warning", message, remedy, subject=session.name)
-
-
-def _not_tuned(session: WatchedSession, recording: Watch) -> Finding:
-    message = (
-        f"The tuning of {session.name} was left out. Its recipe would put a copy of the model in "
-        "this report, and the program does not keep that model in a file."
-    )
-    remedy = f"`workbench tune {shell_word(recording.path)}` tunes it."
-    return Finding("tuning-left-out", "info", message, remedy, subject=session.name)
 
 
 def remove_possible_copies(recording: Watch, draft: Path) -> list[Finding]:
     """Remove the files that may hold a model from memory, and say which those were.
 
-    A notebook of the user's own may write any file, such as a conversion of the model.
+    Tuning may convert the model, and a notebook of the user's own may write any file.
     """
     findings = []
     for session in recording.main_sessions:
@@ -57,6 +45,10 @@ def remove_possible_copies(recording: Watch, draft: Path) -> list[Finding]:
             if path.is_file() and path.suffix not in _SHAREABLE:
                 path.unlink()
                 removed.append(path.name)
+        tuned = draft / "recipe"
+        if (tuned / "models" / folder_name(session.name)).is_dir():
+            shutil.rmtree(tuned)  # Without that model, the rest of it would not work.
+            removed.append(f"{tuned.name}/")
         if removed:
             findings.append(_files_removed(session, removed))
     return findings

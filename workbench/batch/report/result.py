@@ -13,7 +13,12 @@ if TYPE_CHECKING:
 
 NOT_MEASURED = "not measured"
 
-_STYLES = {"faster": "bold green", "keep-defaults": "bold", "inconclusive": "bold yellow"}
+_STYLES = {
+    "faster": "bold green",
+    "fix": "bold red",
+    "keep-defaults": "bold",
+    "inconclusive": "bold yellow",
+}
 _Paragraph = tuple[str, str]  # its text and its style
 
 
@@ -29,6 +34,7 @@ class Lesson(Record, frozen=True, kw_only=True):
     seconds: float
     answer: str = ""
     error: str = ""
+    is_aside: bool = False  # It does not bear on the advice, so the index only links to it.
 
 
 class MetricChange(Record, frozen=True):
@@ -41,7 +47,7 @@ class MetricChange(Record, frozen=True):
 
 
 class Action(Record, frozen=True, kw_only=True):
-    """Something to do, whose gain was measured on hardware and whose outputs were checked."""
+    """Something to do. Its gain was measured on hardware, with the outputs checked."""
 
     advice: str
     gain: str
@@ -49,25 +55,43 @@ class Action(Record, frozen=True, kw_only=True):
     section: str
     caveat: str = ""
     recipe: str | None = None  # from the report's folder
+    reason: str = ""  # the fault that it removes
+    how: str = ""
+    is_estimate: bool = False  # Only the user can do it, so its gain is from the time at stake.
 
 
 class ReportSummary(Record, frozen=True, kw_only=True):
     """The first screen of a report: what to do, and what it gains."""
 
-    verdict: Literal["faster", "keep-defaults", "inconclusive"]
+    verdict: Literal["faster", "fix", "keep-defaults", "inconclusive"]
     advice: str
     detail: str
     actions: tuple[Action, ...] = ()  # the largest gain first
     changes: tuple[MetricChange, ...] = ()  # by the first action
     untried: tuple[str, ...] = ()
     program: str = ""  # the answer of a recording
+    limit: str = ""  # why its runs are no faster, where no action makes them so
+
+    @property
+    def remarks(self) -> list[str]:
+        """What the box says below the advice and its detail."""
+        texts = []
+        if self.verdict == "faster":
+            best = self.actions[0]
+            texts = [best.reason, best.caveat, best.how]
+        return [text for text in (*texts, self.limit) if text]
+
+    @property
+    def other_actions(self) -> tuple[Action, ...]:
+        """The actions that the box does not name."""
+        return self.actions[1:] if self.verdict == "faster" else self.actions
 
     def change_rows(self) -> list[Row]:
         """Return the before-and-after table. Without an action, it has only the present values."""
         rows: list[Row] = []
         for metric in self.changes:
             row: Row = {"metric": metric.what}
-            if self.actions:
+            if self.verdict == "faster":
                 row.update(before=metric.before, after=metric.after, change=metric.change)
             else:
                 row["as it is"] = metric.before
@@ -111,7 +135,7 @@ class Report(Result, frozen=True, kw_only=True, tag="report"):
         sentences = []
         if self.summary:
             sentences.append(self.summary.advice)
-            if self.summary.actions:
+            if self.summary.verdict != "inconclusive":
                 sentences.append(self.summary.detail)
         sentences.append(f"{self.sections_text}. Open {self.index}")
         return " ".join(sentences)
@@ -183,9 +207,9 @@ class Report(Result, frozen=True, kw_only=True, tag="report"):
     def _advice(self, summary: ReportSummary, change_lines: list[str]) -> Iterator[_Paragraph]:
         yield summary.program or f"{self.subject}:", ""
         yield summary.advice, _STYLES[summary.verdict]
-        caveat = summary.actions[0].caveat if summary.actions else ""
-        yield f"{summary.detail} {caveat}".strip(), ""
+        for text in (summary.detail, *summary.remarks):
+            yield text, ""
         for line in change_lines:
             yield f"  {line}", ""
-        for action in summary.actions[1:]:
+        for action in summary.other_actions:
             yield f"Also: {action.advice} {action.gain}", ""

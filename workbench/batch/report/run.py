@@ -1,6 +1,7 @@
 """Take a model through every notebook, and leave them with their results and an HTML report."""
 
 import glob
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,7 +17,6 @@ from workbench.batch.execution import (
     find_notebook,
 )
 from workbench.batch.kernel import Kernel
-from workbench.batch.report.findings import each_once, for_this_machine
 from workbench.batch.report.left_out import left_out, remove_possible_copies
 from workbench.batch.report.parameters import (
     as_plain,
@@ -25,12 +25,16 @@ from workbench.batch.report.parameters import (
     rerunnable,
     set_only,
 )
+from workbench.batch.report.relevance import for_this_user
+from workbench.batch.report.remedies import Invocation
+from workbench.batch.report.request import ReportRequest
 from workbench.batch.report.result import Lesson, Report
 from workbench.batch.report.sections import (
-    ON_A_PROGRAM,
+    ON_CONVERSIONS,
     ON_TUNING,
-    ReportRequest,
     Section,
+    in_running_order,
+    model_sections,
     recorded_sections,
 )
 from workbench.batch.report.summary import summarize
@@ -38,11 +42,12 @@ from workbench.commands.providers.run import fetch_needed, fetch_runtimes
 from workbench.commands.watch.result import RESULT_FILE, Watch
 from workbench.commands.watch.saved import open_recording
 from workbench.errors import WorkbenchError
-from workbench.files import PathLike, absolute, bundled, write_file
+from workbench.files import PathLike, absolute, bundled, scratch_folder, write_file
 from workbench.measure.experiment import Experiment
 from workbench.measure.settings import Settings, SharedOptions
+from workbench.measure.sharing import FOLDER_VARIABLE, TAKES_EMULATORS, SharedFacts
 from workbench.models.graph import Graph
-from workbench.models.locate import DEFAULT_MODEL, open_model
+from workbench.models.locate import open_model
 from workbench.options import OUT_FOLDER_FLAG, PROVIDER_FLAG, Flag
 from workbench.privacy import Scrubber, keeping_private
 from workbench.progress import announce
@@ -50,7 +55,12 @@ from workbench.results.output import Output, model_keys, origin_key
 from workbench.results.records import Finding
 from workbench.runtime.machine import survey_machine
 
-_SAMPLE_COSINE = 0.99  # Nothing depends on the sample's outputs, so its report may try int8.
+# Its weights are listed as inputs, as in many exports, and that costs time on any CPU.
+SAMPLE = "sample:denoiser"
+_SAMPLE_LOOP = {"feed": {"refined": "image"}, "steps": 3}  # for the section on copies
+# An emulator takes seconds for a model of this size, and minutes for a large one.
+_MOST_BYTES_EMULATED = 10**7
+_DEFAULT_FOLDER = "workbench-report"
 _SECTION_SUFFIXES = (".ipynb", ".html", ".json", ".trace.json")
 
 
@@ -66,10 +76,10 @@ class _ReportPlan:
 
 
 def report(
-    model: PathLike = DEFAULT_MODEL,
+    model: PathLike = SAMPLE,
     providers: Annotated[Names, PROVIDER_FLAG] = None,
     *,
-    out: Annotated[PathLike, OUT_FOLDER_FLAG] = "workbench-report",
+    out: Annotated[PathLike, OUT_FOLDER_FLAG] = _DEFAULT_FOLDER,
     fetch: bool = False,
     feed: Annotated[Pairs, Flag("OUT=IN", repeatable=True)] = None,
     steps: Annotated[int | str | None, Flag("N")] = None,
@@ -84,13 +94,13 @@ def report(
 ) -> Report:
     """Measure a model or a recorded program, and write an HTML report.
 
-    It runs every notebook, and says what to do. Except for the default sample, tuning tries nothing
-    lossy without `min_cosine` or `max_changed`.
+    It runs the notebooks, and says what to do. Tuning tries nothing lossy without `min_cosine` or
+    `max_changed`.
 
     Args:
         model: A model, or the folder that `watch` wrote.
         providers: An execution provider, such as cpu, cuda, webgpu or qnn. By default, all that run
-            on this machine.
+            on this machine. For a model over 10 MB, an emulated one runs only with `fetch`.
         out: The report's folder. Open index.html in it.
         fetch: First download the providers that this machine needs.
         feed: Run the model in a loop, and feed this output back to this input. In Python:
@@ -98,7 +108,7 @@ def report(
         steps: The number of steps of the loop. Default: 30.
         pipeline: A Python file that connects several models. Their copies are counted together.
         min_cosine: Allow fp16 and int8 if the outputs keep their answers, and this cosine
-            similarity. It is 0.99 for the default sample.
+            similarity.
         parameters: Set any other parameter that a notebook declares.
         notebooks: Run these notebooks, not the built-in ones.
         lessons: Run only the section with this name or number.
@@ -115,9 +125,6 @@ def report(
     further = as_pairs(parameters, "NAME=VALUE")
     check_declared(further, sources)
     given_settings = {name: parsed[name] for name in set_only(settings)}
-    has_own_limit = not is_unset(min_cosine) or parsed.metric or parsed.max_changed
-    if str(model) == DEFAULT_MODEL and not has_own_limit:
-        min_cosine = _SAMPLE_COSINE
     asked: dict[str, Any] = {
         "feed": as_pairs(feed, "NAME=VALUE") or None,
         "steps": steps,
@@ -126,6 +133,8 @@ def report(
     }
 
     is_partial = bool(as_list(lessons))
+    typed = asked | _as_typed(given_settings, settings, out)
+    typed |= {"parameters": further, "notebooks": notebooks, "pipeline": pipeline}
     recording = open_recording(model)
     if recording:
         if not is_unset(pipeline):
@@ -134,40 +143,64 @@ def report(
         plan = _plan_for_recording(recording, sources, given)
     else:
         graph = open_model(model)
-        asked |= model_parameters(model, graph, pipeline, feed, steps)
-        plan = _plan_for_model(graph, sources, with_all=is_partial or teaching)
+        if str(model) == SAMPLE and is_unset(feed) and is_unset(pipeline):
+            asked |= _SAMPLE_LOOP | set_only({"steps": steps})
+        asked |= model_parameters(model, graph, pipeline, asked["feed"], asked["steps"])
+        sections = model_sections(sources, further, with_all=is_partial or teaching)
+        plan = _plan_for_model(graph, sections)
 
     cosine = further.get("min_cosine", min_cosine)
     request = ReportRequest(
+        invocation=Invocation(os.fspath(model), set_only(typed)),
+        out=os.fspath(out),
         providers=tuple(as_list(providers)),
         min_cosine=None if is_unset(cosine) else as_amount(cosine, "`--min-cosine`"),
         recording=recording,
         allows_changes=parsed.max_changed is not None,
+        budget=parsed.budget,
         left_out=plan.left_out,
     )
     if fetch:
         fetch_runtimes(parsed.python)
     output = _output(out, plan, is_partial=is_partial, is_on_recording=recording is not None)
 
-    with keeping_private(keep_private), output.draft() as draft, Kernel() as kernel:
+    with (
+        keeping_private(keep_private),
+        output.draft() as draft,
+        scratch_folder() as shared_folder,
+        Kernel({**os.environ, FOLDER_VARIABLE: str(shared_folder)}) as kernel,
+    ):
         if notebooks is None and not teaching:
             kernel.warm_up()
+        facts = SharedFacts(shared_folder)
+        is_small = sum(file.stat().st_size for file in plan.files) <= _MOST_BYTES_EMULATED
+        facts.first(TAKES_EMULATORS, is_small or fetch or teaching or is_partial)
         index = str(output.folder / "index.html")
         if recording:
-            shared = {}
+            common = {}
             environment = recording.environment
             result = Report(environment=environment, program=plan.subject, index=index, lessons=())
         else:  # A model that cannot run is one error, not one in each section.
-            with Experiment(model, providers, parsed) as experiment:
-                shared = set_only(rerunnable(given_settings, experiment, draft) | asked) | further
+            with Experiment(model, providers, parsed, shared=facts) as experiment:
+                common = set_only(rerunnable(given_settings, experiment, draft) | asked) | further
             environment = experiment.runtime.environment
             record = experiment.workload.record
             result = Report(environment=environment, model=record, index=index, lessons=())
         if fetch:
             fetch_needed(survey_machine(parsed.python), as_list(providers))
         extent: Extent = "everything" if teaching else "the model"
-        executed = _run_sections(plan.sections, shared, extent, kernel, draft)
+        executed = _run_sections(plan.sections, common, extent, kernel, draft)
         return _conclude(result, executed, request, draft)
+
+
+def _as_typed(parsed: dict[str, Any], given: dict[str, Any], out: PathLike) -> dict[str, Any]:
+    """Return the settings for a command line. Paths stay as short as the user gave them."""
+    typed = dict(parsed)
+    for name in ("inputs", "metric"):
+        typed[name] = given.get(name) if isinstance(given.get(name), str | Path) else None
+    if os.fspath(out) != _DEFAULT_FOLDER:
+        typed["out"] = out
+    return typed
 
 
 def _find_notebooks(notebooks: PathLike | None, lessons: Names) -> list[Path]:
@@ -182,16 +215,12 @@ def _find_notebooks(notebooks: PathLike | None, lessons: Names) -> list[Path]:
     return sources
 
 
-def _plan_for_model(graph: Graph, sources: list[Path], *, with_all: bool) -> _ReportPlan:
-    """The notebook about a program runs only `with_all`, or if there is no other."""
-    on_the_model = [source for source in sources if source.stem != ON_A_PROGRAM]
-    if on_the_model and not with_all:
-        sources = on_the_model
+def _plan_for_model(graph: Graph, sections: list[Section]) -> _ReportPlan:
     return _ReportPlan(
         subject=graph.path.name,
         keys=model_keys(graph.files),
         files=graph.files,
-        sections=[Section(source) for source in sources],
+        sections=sections,
         left_out={},
     )
 
@@ -224,7 +253,7 @@ def _output(out: PathLike, plan: _ReportPlan, *, is_partial: bool, is_on_recordi
         names += [section.name + suffix for suffix in _SECTION_SUFFIXES]
         if section.source.stem == ON_TUNING:
             recipe_folders.append(Path(section.part, "recipe").as_posix() + "/")
-    recipes = [f"{folder}recipe.py" for folder in recipe_folders]
+    recipes = [folder + name for folder in recipe_folders for name in ("recipe.py", "tuned.py")]
 
     def is_kept(name: str) -> bool:
         return name not in names and not name.startswith(tuple(recipe_folders))
@@ -251,20 +280,23 @@ def _output(out: PathLike, plan: _ReportPlan, *, is_partial: bool, is_on_recordi
 
 
 def _run_sections(
-    sections: list[Section], shared: dict[str, Any], extent: Extent, kernel: Kernel, draft: Path
+    sections: list[Section], common: dict[str, Any], extent: Extent, kernel: Kernel, draft: Path
 ) -> list[Lesson]:
     from workbench.batch import pages  # slow, so only now that the kernel is importing too
 
     pages.exporter()
-    executed = []
-    for number, section in enumerate(sections, 1):
+    executed = {}
+    for number, section in enumerate(in_running_order(sections), 1):
         announce(f"Running {section.name} ({number} of {len(sections)})")
-        parameters = shared | section.parameters
+        parameters = common | section.parameters
+        tuning = draft / section.part / f"{ON_TUNING}.json"
+        if section.source.stem == ON_CONVERSIONS and tuning.is_file():
+            parameters["tuning"] = str(tuning)
         lesson = execute(section.source, draft, parameters, extent, kernel, section.part)
         if section.subject:
             lesson = replace(lesson, title=f"{section.subject}: {lesson.title}")
-        executed.append(lesson)
-    return executed
+        executed[section.name] = lesson
+    return [executed[section.name] for section in sections]
 
 
 def _conclude(
@@ -276,12 +308,12 @@ def _conclude(
     removed = []
     if request.recording:
         removed = remove_possible_copies(request.recording, draft)
-    executed, results = collect(draft, executed)
-    executed, results = for_this_machine(executed, results, request)
+    executed, saved = collect(draft, executed)
+    executed, results = for_this_user(executed, saved, request)
 
+    summary, of_sections = summarize(executed, results, request, draft)
     findings = [_failure(section) for section in executed if section.error]
-    findings += [*request.left_out.values(), *removed, *each_once(results, request)]
-    summary = summarize(executed, results, request, draft)
+    findings += [*request.left_out.values(), *removed, *of_sections]
     result = replace(result, lessons=tuple(executed), summary=summary).with_findings(findings)
     write_file(draft / "report.json", Scrubber().json(msgspec.json.encode(result)))
     pages.write_report(draft, result.shareable(), results)

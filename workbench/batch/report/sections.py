@@ -4,21 +4,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from workbench.batch.execution import declared_parameters, read_notebook
 from workbench.commands.watch.model_files import folder_name
 from workbench.commands.watch.result import Watch, WatchedSession
-from workbench.commands.watch.saved import (
-    baseline,
-    check_unchanged,
-    is_private_copy,
-    usable_providers,
-)
+from workbench.commands.watch.saved import baseline, check_unchanged, usable_providers
 from workbench.errors import WorkbenchError
-from workbench.results.records import Finding
 
 ON_A_PROGRAM = "09_your_own_program"
 ON_THE_MACHINE = ("00_start_here", "07_builds_and_footprint")
 ON_TWO_RUNS = "08_compare_runs"
+ON_CONVERSIONS = "05_model_preparation"
 ON_TUNING = "06_tune_and_ship"
+# With any of these, the user asks for something that only a single model can be tuned for.
+_FOR_ONE_MODEL = ("fps", "max_p99", "session_options", "python", "fixed_shapes", "metric")
+_OBJECTIVES_OF_ONE_MODEL = ("p99", "memory")
 
 
 @dataclass(frozen=True)
@@ -40,29 +39,26 @@ class Section:
         return Path(self.part, self.source.stem).as_posix()
 
 
-@dataclass(frozen=True)
-class ReportRequest:
-    """What the user asked for, as far as the advice depends on it."""
+def model_sections(sources: list[Path], given: dict[str, Any], *, with_all: bool) -> list[Section]:
+    """Return the sections on one model.
 
-    providers: tuple[str, ...] = ()
-    min_cosine: float | None = None
-    recording: Watch | None = None
-    allows_changes: bool = False  # with `--max-changed`
-    left_out: dict[str, Finding] = field(default_factory=dict)  # by the name of a recorded model
+    The notebook about a program runs only `with_all`. So does the one that compares two runs,
+    unless it is given them: it would compare the model with itself.
+    """
+    idle = {ON_A_PROGRAM}
+    if not (given.get("before") and given.get("after")):
+        idle.add(ON_TWO_RUNS)
+    wanted = [source for source in sources if with_all or source.stem not in idle]
+    return [Section(source) for source in wanted or sources]
 
-    def session(self, section: str) -> WatchedSession | None:
-        """Return the recorded session that a section is about, if any."""
-        if self.recording is None:
-            return None
-        part = Path(section).parent.name
-        for session in self.recording.main_sessions:
-            if folder_name(session.name) == part:
-                return session
-        return None
+
+def in_running_order(sections: list[Section]) -> list[Section]:
+    """Put the section on conversions last, as it shows those that tuning made."""
+    return sorted(sections, key=lambda section: section.source.stem == ON_CONVERSIONS)
 
 
 def is_on_a_model(source: Path) -> bool:
-    """Whether a notebook runs once for each model of a recording."""
+    """Whether a notebook may run once for each model of a recording."""
     return source.stem not in (ON_A_PROGRAM, ON_TWO_RUNS, *ON_THE_MACHINE)
 
 
@@ -75,32 +71,43 @@ def recorded_sections(
             cause = f"`{name}` does not apply to a recording, which has the program's own."
             raise WorkbenchError(cause, "Leave it out, or make a report on one model file.")
 
-    sections = []
-    for source in sources:
-        if source.stem == ON_A_PROGRAM:
-            sections.append(Section(source, {"recording": recording.path}))
+    on_the_program = {**given, "recording": recording.path}
+    sections = [
+        Section(source, on_the_program) for source in sources if source.stem == ON_A_PROGRAM
+    ]
     if len(sections) == len(sources):
         return sections
+    sessions = [session for session in recording.main_sessions if session.model]
+    on_models = [source for source in sources if is_on_a_model(source)]
+    tuning = next((source for source in sources if _tunes_the_program(source, given)), None)
+    if tuning and sessions:
+        sections.append(Section(tuning, on_the_program))
+        # It tries the conversions of every model, and judges them on the whole program.
+        on_models = [
+            source for source in on_models if source.stem not in (ON_TUNING, ON_CONVERSIONS)
+        ]
 
     on_the_machine: list[Section] = []
-    for session in recording.main_sessions:
-        if not session.model:
-            continue
+    for session in sessions:
         check_unchanged(session)
-        parameters = _as_the_program_runs(session, given)
-        for source in sources:
-            # A recipe holds its model, and a report is sent on.
-            would_copy = source.stem == ON_TUNING and is_private_copy(session, recording)
-            if is_on_a_model(source) and not would_copy:
-                sections.append(Section(source, parameters, subject=session.name))
+        parameters = as_the_program_runs(session, given)
+        sections += [Section(source, parameters, subject=session.name) for source in on_models]
         if not on_the_machine:  # These run once, with the first model.
             machine_sources = [source for source in sources if source.stem in ON_THE_MACHINE]
             on_the_machine = [Section(source, parameters) for source in machine_sources]
     return sections + on_the_machine
 
 
-def _as_the_program_runs(session: WatchedSession, given: dict[str, Any]) -> dict[str, Any]:
-    """The parameters that make a session like the recorded one. The user's own come on top."""
+def _tunes_the_program(source: Path, given: dict[str, Any]) -> bool:
+    if source.stem != ON_TUNING or "recording" not in declared_parameters(read_notebook(source)):
+        return False
+    if given.get("objective") in _OBJECTIVES_OF_ONE_MODEL:
+        return False
+    return given.keys().isdisjoint(_FOR_ONE_MODEL)
+
+
+def as_the_program_runs(session: WatchedSession, given: dict[str, Any]) -> dict[str, Any]:
+    """Return the parameters that make a session like the recorded one. The user's come on top."""
     recorded = {name: value for name, value in baseline(session).items() if value}
     recorded["model"] = session.model
     recorded["providers"] = usable_providers(session)

@@ -1,79 +1,155 @@
 """The report's first screen: what to do, and what it gains."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from workbench.batch.report import changes
+from workbench.batch.report.actions import Recommendation, recommend
+from workbench.batch.report.faults import first_fault
+from workbench.batch.report.findings import Occurrence, each_once, gather
 from workbench.batch.report.gains import ModelResults
-from workbench.batch.report.result import NOT_MEASURED, Action, Lesson, MetricChange, ReportSummary
-from workbench.batch.report.sections import ReportRequest
+from workbench.batch.report.request import ReportRequest
+from workbench.batch.report.result import NOT_MEASURED, Lesson, MetricChange, ReportSummary
 from workbench.batch.report.untried import untried
+from workbench.commands.profile.result import Profile
 from workbench.commands.select.result import Selection
 from workbench.commands.tune.result import Tuning
-from workbench.commands.watch.result import Watch, WatchedSession
+from workbench.measure.limit.records import NEAR, Limit
 from workbench.results.base import Result
-from workbench.results.gains import Gain, ModelCosts
-from workbench.results.text import duration, number, size
+from workbench.results.gains import ModelCosts
+from workbench.results.records import Finding
+from workbench.results.text import number
 
 _MOST_ACTIONS = 3  # More would not fit on the first screen.
-_SAME = 0.05  # Two sessions of one model differ by this much.
-# A change to a program takes work, so one that gains less than this is not recommended.
-_LEAST_FOR_A_PROGRAM = 1.01
+_MOSTLY_OUTSIDE = 0.5  # of a program's time: from here on, that is why tuning gains little
+_WORTH_A_BATCH = 1.25  # Batches take a change to the user's code.
 
 
 def summarize(
     sections: Sequence[Lesson], results: Mapping[str, Result], request: ReportRequest, folder: Path
-) -> ReportSummary | None:
-    """Return the first screen, or None if no section looked for a gain, as a user's may not."""
-    models = _by_model(results, request, folder)
-    ranked = _ranked_actions(models, request)
-    recording = request.recording
+) -> tuple[ReportSummary | None, list[Finding]]:
+    """Return the first screen, and the findings that stand below it.
+
+    There is no first screen if no section looked for a gain, as a user's own may not.
+    """
+    models, whole = _by_model(results, request, folder)
+    occurrences = gather(results, request)
+    recommended = recommend(models, whole, occurrences, request)[:_MOST_ACTIONS]
     is_searched = any(isinstance(result, Tuning | Selection) for result in results.values())
-    if not (ranked or recording or is_searched):
-        return None
+    if not (recommended or request.recording or is_searched):
+        return None, each_once(occurrences)
 
     summary = ReportSummary(
         verdict="inconclusive",
         advice="Inconclusive: no gain was shown.",
         detail="That does not mean that there is none. See what was not tried.",
-        untried=tuple(untried(models, sections, request.left_out)),
-        program=recording.headline if recording else "",
+        actions=tuple(candidate.action for candidate in recommended),
+        changes=tuple(_unchanged(models, request)),
+        untried=tuple(untried(models, whole, sections, request)),
+        program=request.recording.headline if request.recording else "",
     )
-    if ranked:
-        best, gain = ranked[0]
-        return replace(
-            summary,
-            verdict="faster",
-            advice=best.advice,
-            detail=best.gain,
-            actions=tuple(action for action, _ in ranked[:_MOST_ACTIONS]),
-            changes=(*_program_change(recording, best), *_changes_by(gain, models, request)),
+    # A provider that does not run at all comes before any gain on another.
+    fault = first_fault(occurrences, of_provider=bool(recommended))
+    if fault:
+        summary = _with_fault(summary, fault)
+    elif recommended:
+        summary = _with_action(summary, recommended[0])
+    else:
+        summary = _without_action(summary, [*models.values(), whole], request)
+    if not (fault or any(candidate.shortens_runs for candidate in recommended)):
+        summary = replace(summary, limit=" ".join(_limits(models, request)))
+    return summary, each_once(_without_repeats(occurrences, recommended))
+
+
+def _with_fault(summary: ReportSummary, fault: Occurrence) -> ReportSummary:
+    message = fault.finding.message
+    if fault.model:
+        message = f"{fault.model}: {message}"
+    detail = f"{message} {fault.finding.remedy}"
+    return replace(summary, verdict="fix", advice="Fix this first.", detail=detail)
+
+
+def _with_action(summary: ReportSummary, best: Recommendation) -> ReportSummary:
+    advice = best.action.advice
+    rows = tuple(best.changes)
+    return replace(summary, verdict="faster", advice=advice, detail=best.action.gain, changes=rows)
+
+
+def _without_action(
+    summary: ReportSummary, groups: list[ModelResults], request: ReportRequest
+) -> ReportSummary:
+    """Advise to keep it, if tuning timed anything. That is sure only if it got to try all."""
+    tunings = [tuning for results in groups if (tuning := results.find(Tuning))]
+    if not tunings or not all(tuning.speedup for tuning in tunings):
+        return summary
+    subject = request.recording.program if request.recording else "the model"
+    is_cut_short = request.left_out or any(map(_is_cut_short, tunings))
+    if is_cut_short:
+        advice = f"Keep {subject} as it is, for now."
+        detail = "No gain was shown, but the search was not complete. See what was not tried."
+        return replace(summary, advice=advice, detail=detail)
+    advice = f"Keep {subject} as it is."
+    detail = "None of the alternatives that were tried was clearly faster."
+    return replace(summary, verdict="keep-defaults", advice=advice, detail=detail)
+
+
+def _is_cut_short(tuning: Tuning) -> bool:
+    if tuning.untried or tuning.interrupted or (tuning.program and tuning.program.untuned):
+        return True
+    return any(finding.id in ("agreement-unproven", "machine-busy") for finding in tuning.findings)
+
+
+def _without_repeats(
+    occurrences: list[Occurrence], recommended: list[Recommendation]
+) -> Iterator[Occurrence]:
+    """A fault that has become an action is not a second problem, and so is only a note."""
+    actions = [candidate.finding for candidate in recommended]
+    for occurrence in occurrences:
+        if occurrence in actions:
+            note = replace(occurrence.finding, severity="info")
+            occurrence = Occurrence(note, occurrence.section, occurrence.kind, occurrence.model)
+        yield occurrence
+
+
+def _limits(models: Mapping[str, ModelResults], request: ReportRequest) -> Iterator[str]:
+    """Say how far each model is from the machine's limit, and so what is left to gain."""
+    recording = request.recording
+    if recording and recording.inside_ms < _MOSTLY_OUTSIDE * recording.wall_ms:
+        share = 1 - recording.inside_ms / recording.wall_ms
+        yield f"{share:.0%} of its time is outside ONNX Runtime, where no tuning reaches."
+    for name, model in models.items():
+        profile = model.find(Profile)
+        if profile and profile.limit:
+            yield _against_limit(name or "It", profile.limit)
+
+
+def _against_limit(subject: str, limit: Limit) -> str:
+    text = f"{subject} runs at {limit.share_text} of this machine's limit"
+    if limit.share >= NEAR:
+        return f"{text}, so no setting can make it more than {number(1 / limit.share)}× as fast."
+    if limit.most_from_batch and limit.most_from_batch >= _WORTH_A_BATCH:
+        return (
+            f"{text}. A larger batch could close some of that gap, and gain at most "
+            f"{number(limit.most_from_batch)}× for each item."
         )
-
-    summary = replace(summary, changes=(*_program_change(recording, None), *_unchanged(models)))
-    tunings = [result for result in results.values() if isinstance(result, Tuning)]
-    are_all_tuned = tunings and len(tunings) == len(models) and not request.left_out
-    if are_all_tuned and all(_confirms_the_defaults(tuning) for tuning in tunings):
-        advice = f"Keep {recording.program} as it is." if recording else tunings[0].advice
-        detail = tunings[0].gain if len(tunings) == 1 else "No alternative tried was faster."
-        return replace(summary, verdict="keep-defaults", advice=advice, detail=detail)
-    return summary
-
-
-def _confirms_the_defaults(tuning: Tuning) -> bool:
-    was_timed = bool(tuning.speedup)
-    return was_timed and tuning.verdict == "keep-defaults"
+    if limit.bound == "overhead":
+        return f"{text}. The rest is the overhead of small nodes, which no setting removes."
+    return f"{text}. No setting that was tried closes that gap."
 
 
 def _by_model(
     results: Mapping[str, Result], request: ReportRequest, folder: Path
-) -> dict[str, ModelResults]:
-    """By the model's name in a recording. A report on one model has one, without a name."""
+) -> tuple[dict[str, ModelResults], ModelResults]:
+    """Return the results by the model's name in a recording, and those on the whole program.
 
-    def gathered(about_it: Mapping[str, Result], provider: str | None) -> ModelResults:
+    A report on one model has one, without a name.
+    """
+
+    def gathered(names: Sequence[str], provider: str | None = None) -> ModelResults:
         return ModelResults(
-            results=about_it,
+            results={name: results[name] for name in names},
             folder=folder,
             min_cosine=request.min_cosine,
             runs_on=provider,
@@ -81,136 +157,17 @@ def _by_model(
         )
 
     if request.recording is None:
-        return {"": gathered(results, None)}
+        return {"": gathered(list(results))}, gathered([])
     models = {}
     for session in request.recording.main_sessions:
-        about_it = {name: results[name] for name in results if request.session(name) is session}
-        if about_it:
-            models[session.name] = gathered(about_it, session.provider)
-    return models
+        if names := [name for name in results if request.session(name) is session]:
+            models[session.name] = gathered(names, session.provider)
+    return models, gathered([name for name in results if request.session(name) is None])
 
 
-# Actions
-
-
-def _ranked_actions(
-    models: Mapping[str, ModelResults], request: ReportRequest
-) -> list[tuple[Action, Gain]]:
-    """The actions worth taking, each with the gain behind it. The largest comes first."""
-    ranked = []
-    for model in models.values():
-        for gain in model.gains():
-            action = _action(gain, request)
-            is_negligible = action.speedup < _LEAST_FOR_A_PROGRAM and gain.shortens != "other"
-            if not (request.recording and is_negligible):
-                ranked.append((action, gain))
-    return sorted(ranked, key=lambda pair: -pair[0].speedup)
-
-
-def _action(gain: Gain, request: ReportRequest) -> Action:
-    action = Action(
-        advice=gain.advice,
-        gain=gain.text,
-        speedup=gain.speedup,
-        section=gain.section,
-        caveat=gain.caveat,
-        recipe=gain.recipe,
-    )
-    recording = request.recording
-    session = request.session(gain.section)
-    if not (recording and session):
-        return action
-
-    saved_ms = _saved_ms(gain, session, recording)
-    speedup = recording.wall_ms / (recording.wall_ms - saved_ms)
-    text = f"For this model alone, {gain.text[0].lower()}{gain.text[1:]}"
-    if saved_ms:
-        text = f"The program would be about {number(speedup)}× as fast (estimated). {text}"
-    return replace(action, advice=f"{session.name}: {gain.advice}", gain=text, speedup=speedup)
-
-
-def _saved_ms(gain: Gain, session: WatchedSession, recording: Watch) -> float:
-    """What the program's wall time would lose, if its calls gain as the model's did."""
-    saved_ms = session.create_ms * (1 - 1 / gain.create_speedup)
-    if gain.shortens == "runs":
-        saved_ms += session.run_ms * (1 - 1 / gain.speedup)
-    return saved_ms / session.total_ms * recording.share_of(session) * recording.wall_ms
-
-
-# The before-and-after table
-
-
-def _program_change(recording: Watch | None, action: Action | None) -> list[MetricChange]:
-    if recording is None:
-        return []
-    row = MetricChange("The whole program", duration(recording.wall_ms))
-    if action and action.speedup > 1:
-        after = f"{duration(recording.wall_ms / action.speedup)} (estimated)"
-        row = replace(row, after=after, change=_as_fast(action.speedup))
-    return [row]
-
-
-def _changes_by(
-    gain: Gain, models: Mapping[str, ModelResults], request: ReportRequest
-) -> list[MetricChange]:
-    session = request.session(gain.section)
-    name = session.name if session else ""
-    model = models[name]
-    before = gain.before
-    if gain.provider == model.baseline or gain.shortens == "runs":
-        before = before.completed_by(model.unchanged_costs())
-    return _changes(before, gain.after, gain.quality, name)
-
-
-def _unchanged(models: Mapping[str, ModelResults]) -> list[MetricChange]:
-    """The costs of the main model as it is."""
-    if not models:
-        return []
-    name = next(iter(models))
-    return _changes(models[name].unchanged_costs(), ModelCosts(), NOT_MEASURED, name)
-
-
-def _changes(before: ModelCosts, after: ModelCosts, quality: str, model: str) -> list[MetricChange]:
-    latency = f"Latency of {model}" if model else "Latency"
-    return [
-        _change(latency, before.latency_ms, after.latency_ms, duration, _as_fast),
-        _change("Throughput", before.input_ms, after.input_ms, _per_second, _as_fast),
-        _change("Start-up", before.start_ms, after.start_ms, duration, _as_fast),
-        _change("Peak memory", before.peak_bytes, after.peak_bytes, size, _less_or_more),
-        _change("Model size", before.file_bytes, after.file_bytes, size, _less_or_more),
-        MetricChange("Quality", "the reference", quality),
-    ]
-
-
-def _change(
-    what: str,
-    before: float | None,
-    after: float | None,
-    cost_text: Callable[[float], str],
-    ratio_text: Callable[[float], str],
-) -> MetricChange:
-    if not (before and after):
-        change = ""
-    elif abs(before / after - 1) < _SAME:
-        change = "about the same"
-    else:
-        change = ratio_text(before / after)
-    return MetricChange(
-        what=what,
-        before=cost_text(before) if before else NOT_MEASURED,
-        after=cost_text(after) if after else NOT_MEASURED,
-        change=change,
-    )
-
-
-def _per_second(input_ms: float) -> str:
-    return f"{number(1000 / input_ms)} inputs/s"
-
-
-def _as_fast(ratio: float) -> str:
-    return f"{number(ratio)}× as fast"
-
-
-def _less_or_more(ratio: float) -> str:
-    direction = "less" if ratio > 1 else "more"
-    return f"{abs(1 / ratio - 1):.0%} {direction}"
+def _unchanged(models: Mapping[str, ModelResults], request: ReportRequest) -> list[MetricChange]:
+    """Return the costs of the program, or of the one model, as it is."""
+    if request.recording:
+        return [changes.of_whole_program(request.recording.wall_ms)]
+    rows = changes.of_model(models[""].unchanged_costs(), ModelCosts(), NOT_MEASURED, "")
+    return [row for row in rows if row.what != "Quality"]

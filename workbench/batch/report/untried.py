@@ -4,27 +4,36 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from workbench.batch.report.gains import ModelResults
+from workbench.batch.report.request import ReportRequest
 from workbench.batch.report.result import Lesson
-from workbench.commands.copies.result import Copies
 from workbench.commands.prepare.result import Preparation
 from workbench.commands.select.result import Selection
 from workbench.commands.tune.result import Tuning
-from workbench.results.records import Finding
 from workbench.results.text import counted
 
 _MOST_NAMES = 4  # More would not fit on the first screen.
+_ALLOWING_LOSS = {"--max-changed": ["2%"]}
 
 
 def untried(
-    models: Mapping[str, ModelResults], sections: Sequence[Lesson], left_out: Mapping[str, Finding]
+    models: Mapping[str, ModelResults],
+    whole: ModelResults,
+    sections: Sequence[Lesson],
+    request: ReportRequest,
 ) -> Iterator[str]:
     """Yield each thing once. It names its models, unless it holds for all of them."""
-    for reason in left_out.values():
+    for reason in request.left_out.values():
         yield f"{reason.message} {reason.remedy}"
+
+    if tuning := whole.find(Tuning):
+        yield from _untried_in_tuning(tuning, request)
+    elif not any(model.find(Tuning) for model in models.values()):
+        command = request.invocation.line("tune")
+        yield f"Tuning, which searches session options and conversions: `{command}`"
 
     models_by_text: dict[str, list[str]] = defaultdict(list)
     for name, model in models.items():
-        for text in _untried_on(model, is_tuning_left_out=name in left_out):
+        for text in _untried_on(model, request):
             models_by_text[text].append(name)
     for text, names in models_by_text.items():
         if len(names) == len(models):
@@ -37,12 +46,9 @@ def untried(
         yield f"What {counted(len(failed), 'failed section')} would measure: {_listed(failed)}."
 
 
-def _untried_on(model: ModelResults, *, is_tuning_left_out: bool) -> Iterator[str]:
-    tuning = model.find(Tuning)
-    if tuning:
-        yield from _untried_in_tuning(tuning)
-    elif not is_tuning_left_out:
-        yield "Tuning, which searches session options and conversions: run `workbench tune`."
+def _untried_on(model: ModelResults, request: ReportRequest) -> Iterator[str]:
+    if tuning := model.find(Tuning):
+        yield from _untried_in_tuning(tuning, request)
 
     preparation = model.find(Preparation)
     if preparation and not model.has_lossy_recipe:
@@ -50,29 +56,38 @@ def _untried_on(model: ModelResults, *, is_tuning_left_out: bool) -> Iterator[st
         if step:
             yield (
                 f"The {step.name} model against your limit. It is not recommended until its "
-                "error is known to be acceptable: give `--inputs` and `--max-changed 2%`."
+                "error is known to be acceptable: "
+                f"`{request.invocation.line('report', _ALLOWING_LOSS)}`"
             )
 
     selection = model.find(Selection)
-    if selection:
-        emulated = [row.label for row in selection.candidates if row.evidence == "emulated"]
-        if emulated:
-            yield f"Speed on {' and '.join(emulated)}, which this machine only emulates."
-    copies = model.find(Copies)
-    if copies and not copies.has_device_memory:
-        yield "A GPU or NPU with memory of its own, where IO binding can save copies."
-    if selection and not selection.inputs_supplied:
+    if selection is None:
+        return
+    emulated = [row.label for row in selection.candidates if row.evidence == "emulated"]
+    if emulated:
+        yield f"Speed on {' and '.join(emulated)}, which this machine only emulates."
+    if selection.inputs_supplied or request.recording or selection.model is None:
+        return
+    assumed = ", ".join(f"{name}={size}" for name, size in selection.model.assumed.items())
+    if assumed:
+        yield (
+            f"Your own inputs: these were generated, and {assumed} assumed. Give real ones with "
+            "`--inputs`, or their sizes with `--dim`."
+        )
+    else:
         yield "Your own inputs: these were generated. Give real ones with `--inputs`."
 
 
-def _untried_in_tuning(tuning: Tuning) -> Iterator[str]:
+def _untried_in_tuning(tuning: Tuning, request: ReportRequest) -> Iterator[str]:
     if any(finding.id == "lossy-not-tried" for finding in tuning.findings):
-        yield "fp16 and int8, which change the outputs. `--max-changed 2%` allows them."
+        command = request.invocation.line("report", _ALLOWING_LOSS)
+        yield f"fp16 and int8, which change the outputs a little. To allow them: `{command}`"
+    longer = request.remedy_writer().with_larger_budget()
     if tuning.untried:
-        yield f"The time budget ended before: {_listed(tuning.untried)}. Raise `--budget`."
+        yield f"The time budget ended before: {_listed(tuning.untried)}. With more: `{longer}`"
     undecided = [attempt.name for attempt in tuning.attempts if attempt.outcome == "undecided"]
     if undecided:
-        yield f"Tried, but too noisy to decide: {_listed(undecided)}. Raise `--budget`."
+        yield f"Tried, but too close to call: {_listed(undecided)}."
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -15,6 +15,7 @@ from workbench.commands.compile.findings import (
     compiles_nothing_finding,
     ort_left_out_finding,
     slow_build_finding,
+    weights_compiled_in_finding,
 )
 from workbench.commands.compile.result import Start
 from workbench.commands.compile.variants import (
@@ -23,6 +24,8 @@ from workbench.commands.compile.variants import (
     own_route_obstacle,
     variants_for,
 )
+from workbench.convert import rewrites
+from workbench.convert.child import ConversionProcess
 from workbench.errors import ProviderError, WorkbenchError
 from workbench.files import digest, discard, locked, workspace
 from workbench.measure.candidates import Target
@@ -137,6 +140,9 @@ def make_artifacts(
             bar.update()
     if target.provider.caches_by_path and artifacts:
         findings.append(cache_by_path_finding(target, experiment.workload.graph.path))
+    has_context = any(artifact.variant.route for artifact in artifacts.values())
+    if has_context and experiment.workload.graph.replaceable_weights:
+        findings.append(weights_compiled_in_finding())
     if not target.provider.writes_context:
         findings.append(compiles_nothing_finding(target))
     return artifacts, findings
@@ -267,6 +273,8 @@ def _write(
     target = verified.target
     source = experiment.workload.path
     output = variant.model(folder, source)
+    if variant.route:
+        source = _with_constant_weights(experiment)
     elapsed_ms = 0.0
     if variant.is_own_route:
         options = target.options | target.provider.context_options(output, variant.embeds)
@@ -293,6 +301,19 @@ def _write(
     if variant.uses_cache:
         elapsed_ms += _run_once(experiment, variant.loader(target, folder), output)
     return elapsed_ms
+
+
+def _with_constant_weights(experiment: Experiment) -> Path:
+    """Return the model to make a context of. One with weights as inputs would not load back."""
+    graph = experiment.workload.graph
+    if not graph.replaceable_weights:
+        return graph.path
+    copy = experiment.scratch / "constant-weights" / graph.path.name
+    if not copy.exists():
+        copy.parent.mkdir(exist_ok=True)
+        with ConversionProcess(experiment.timeout) as convert:
+            convert(rewrites.make_weights_constant, str(graph.path), str(copy))
+    return copy
 
 
 def _run_once(experiment: Experiment, target: Target, model: Path) -> float:

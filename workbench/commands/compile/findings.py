@@ -161,3 +161,10 @@ def cache_by_path_finding(target: Target, model: Path) -> Finding:
     remedy = "Load the model by that same path, and empty the cache folder when the model changes."
     data = {"model_file": str(model)}
     return Finding("cache-by-path", "warning", message, remedy, subject=target.label, data=data)
+
+
+def weights_compiled_in_finding() -> Finding:
+    """Say that the weights which the source lists as inputs are constants of the context."""
+    message = "The source lists its weights as inputs. In the compiled model they are constants."
+    remedy = "If your program feeds any of those weights, load the source model."
+    return Finding("weights-compiled-in", "info", message, remedy)

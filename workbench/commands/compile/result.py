@@ -10,7 +10,6 @@ from workbench.results.gains import (
     GainContext,
     ModelCosts,
     as_fast,
-    proven_speedup,
     quality_text,
 )
 from workbench.results.records import Agreement, Comparison, Evidence, Interval, Measurement, Record
@@ -24,6 +23,8 @@ TIMED_PHASES = {
     "create_ms": "create the session",
     "first_run_ms": "first run",
 }
+# A smaller gain in the time to the first result is not worth making and shipping another model.
+_WORTH_A_SECOND_FILE = 1.1
 LIBRARY_PHASES = (TIMED_PHASES["import_ms"], TIMED_PHASES["provider_ms"])
 
 
@@ -231,12 +232,14 @@ class Compilation(Result, frozen=True, kw_only=True, tag="compile"):
         source = self.variant("source")
         best = self.variant(self.best)
         is_right = best.agreement is not None and best.agreement.verdict == "match"
-        if not (is_right and proven_speedup(best.first_result_ratio)):
+        speedup = source.first_result_ms / best.first_result_ms
+        if not (is_right and best.saved_ms and speedup >= _WORTH_A_SECOND_FILE):
             return None
         return Gain(
-            advice=f"Load the {best.name} model on {self.provider}, from `workbench compile`.",
+            advice=f"Load the {best.name} model on {self.provider}, to start sooner.",
+            how=f"`workbench compile --provider {self.provider} --out compiled` writes it.",
             text=as_fast("Start-up", source.first_result_ms, best.first_result_ms),
-            speedup=source.first_result_ms / best.first_result_ms,
+            speedup=speedup,
             changes="loading",
             shortens="start-up",
             section=context.section,

@@ -76,6 +76,8 @@ def compile(
             sharing, sharing_finding = share(experiment, verified, other_models, key)
             findings.append(sharing_finding)
         variants = measure_variants(experiment, verified.target, artifacts, slow_start)
+        start_name = experiment.fact_name("start-up", verified.target)
+        experiment.shared.first(start_name, variants[0].first_result_ms)
 
     result = summarize(experiment, verified, variants, artifacts, sharing)
     if output and artifacts:

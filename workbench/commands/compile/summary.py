@@ -1,5 +1,6 @@
 """From fresh starts to each variant's times, and to the variant that is best."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from statistics import median
@@ -16,6 +17,8 @@ from workbench.measure.candidates import Target
 from workbench.measure.experiment import Experiment
 from workbench.results.records import Comparison
 
+# No variant changes these, so they are taken from all starts together.
+_BEFORE_SESSION = ("python_ms", "import_ms", "provider_ms")
 _IN_SESSION = ("read the model", "optimize the graph", "partition and compile", "unattributed")
 # The simplest variant is recommended if it saves more than this share of what the best one does.
 _NEARLY_AS_GOOD = 0.8
@@ -32,10 +35,12 @@ def measure_variants(
         loaders[name] = VariantLoader(loading_target, artifact.variant.model(artifact.usable, path))
     starts = time_starts(experiment, loaders, slow_start)
 
-    source = _variant("source", starts["source"], experiment.workload.record.file_bytes)
+    all_starts = list(itertools.chain.from_iterable(starts.values()))
+    common = [_timed_phase(all_starts, field) for field in _BEFORE_SESSION]
+    source = _variant("source", starts["source"], common, experiment.workload.record.file_bytes)
     variants = {"source": source}
     for name, artifact in artifacts.items():
-        variant = _variant(name, starts[name], folder_bytes(artifact.entry.folder))
+        variant = _variant(name, starts[name], common, folder_bytes(artifact.entry.folder))
         variants[name] = _compared(variant, source, artifact, target)
 
     # Each is traced in a further process, since logging would slow the timed ones.
@@ -48,8 +53,8 @@ def measure_variants(
     return list(variants.values())
 
 
-def _variant(name: str, starts: list[Start], file_bytes: int) -> Variant:
-    phases = tuple(_timed_phase(starts, field) for field in TIMED_PHASES)
+def _variant(name: str, starts: list[Start], common: list[Phase], file_bytes: int) -> Variant:
+    phases = (*common, _timed_phase(starts, "create_ms"), _timed_phase(starts, "first_run_ms"))
     first_result_ms = sum(phase.ms for phase in phases)
     interval = statistics.interval([start.total_ms for start in starts])
     if interval:
@@ -80,9 +85,8 @@ def _timed_phase(starts: Sequence[Start], field: str) -> Phase:
 def with_creation(variant: Variant, creation: Creation) -> Variant:
     """Return the variant with the creation of its session split into the parts of a traced one."""
     phases = []
-    for field in TIMED_PHASES:
-        phase = _timed_phase(variant.starts, field)
-        if field == "create_ms":
+    for phase in variant.phases:
+        if phase.name == TIMED_PHASES["create_ms"]:
             phases += _split(phase, creation)
         else:
             phases.append(phase)

@@ -38,10 +38,11 @@ def measure_strategies(setup: Setup, verified: VerifiedSession, recorder: Record
     timing, _ = benchmark(recorder.runners, budget, yardstick=experiment.yardstick)
     timing.raise_failure()
 
+    times = statistics.paired_times(timing.samples, "run", _plain_run_ms(setup, verified, timing))
     strategies = []
     for name in recorder.runners:
         cost_model = cost_models[_host_memory(name)]
-        strategies.append(_strategy(name, recorder, cost_model, timing, against_cpu))
+        strategies.append(_strategy(name, recorder, cost_model, timing, times[name], against_cpu))
     plain = recorder.logs["run"]
     # An input that only the CPU reads, or a result that it writes, need not cross at all.
     right = [strategy for strategy in strategies if strategy.matches_reference]
@@ -66,6 +67,15 @@ def measure_strategies(setup: Setup, verified: VerifiedSession, recorder: Record
         nodes=_nodes_by_provider(recorder),
         stopped=timing.stopped,
     )
+
+
+def _plain_run_ms(setup: Setup, verified: VerifiedSession, timing: Timing) -> float:
+    """A pass of one run, on inputs of one size, is the baseline that a report's sections share."""
+    measured_ms = statistics.median(timing.samples["run"])
+    pipeline = setup.case.pipeline
+    if pipeline.file or pipeline.steps > 1 or setup.record.ranges:
+        return measured_ms
+    return setup.experiment.baseline_ms(verified.target, measured_ms)
 
 
 def _host_memory(strategy: str) -> str:
@@ -121,11 +131,16 @@ def _flattened(by_model: dict[str, Outputs]) -> Outputs:
 
 
 def _strategy(
-    name: str, recorder: Recorder, cost_model: CostModel, timing: Timing, against_cpu: Agreement
+    name: str,
+    recorder: Recorder,
+    cost_model: CostModel,
+    timing: Timing,
+    paired_time: statistics.PairedTime,
+    against_cpu: Agreement,
 ) -> Strategy:
     log = recorder.logs[name]
     agreement = recorder.agreements[name]
-    total_ms, ci_ms, against_run = statistics.paired_times(timing.samples, "run")[name]
+    total_ms, ci_ms, against_run = paired_time
     rows = accounting.transfers(log, recorder.memcpys, cost_model)
     crossing = tuple(row for row in rows if _crosses(row))
     boundary_ms = sum(row.ms for row in crossing if row.cause != MEMCPY_NODE)

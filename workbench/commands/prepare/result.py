@@ -30,6 +30,19 @@ _HEADINGS = {
     "failed": "Failed",
     "unchanged": "Steps that changed nothing",
 }
+_FLAGS = {
+    "repaired": "--repair",
+    "fused": "--fuse",
+    "fixed": "--fix-shapes",
+    "folded": "--fold",
+    "unsigned": "--unsigned",
+    "unpadded": "--unpad",
+    "blocks-4bit": "--blocks 4",
+    "blocks-8bit": "--blocks 8",
+    "fp16": "--fp16",
+    "int8-dynamic": "--int8 dynamic",
+    "int8-static": "--int8 static",
+}
 
 
 class Step(Record, frozen=True, kw_only=True):
@@ -86,6 +99,7 @@ class Preparation(OnInputs, frozen=True, kw_only=True, tag="prepare"):
     provider: str
     evidence: Evidence
     steps: tuple[Step, ...]  # the first is the original, or the first model that loads
+    is_from_tuning: bool = False  # Its steps are those that `tune` made, checked and timed.
 
     def step(self, name: str) -> Step:
         """Return the step of that name, such as "fp16"."""
@@ -95,6 +109,8 @@ class Preparation(OnInputs, frozen=True, kw_only=True, tag="prepare"):
     def headline(self) -> str:
         """The steps by their outcome, and the answers that the lossy ones changed."""
         made = [step for step in self.steps if step.name != "original"]
+        if not made:
+            return "No conversion was tried."
         sentences = []
         for outcome, heading in _HEADINGS.items():
             if names := [step.name for step in made if step.outcome == outcome]:
@@ -120,7 +136,9 @@ class Preparation(OnInputs, frozen=True, kw_only=True, tag="prepare"):
 
     def measurements(self) -> list[Measurement]:
         """Return the time and the size of each step's model."""
-        measurements = []
+        measurements: list[Measurement] = []
+        if self.is_from_tuning:  # Which steps a search gets to try differs from run to run.
+            return measurements
         for step in self.steps:
             latency = self._timed(
                 step.name, "latency_ms", step.median_ms, step.ci_ms, step.rounds, status=step.status
@@ -163,12 +181,13 @@ class Preparation(OnInputs, frozen=True, kw_only=True, tag="prepare"):
             return None
         caveats = []
         if step.is_lossy:
-            caveats.append(context.loss_caveat(step.agreement, self.inputs_supplied))
+            caveats.append(context.loss_caveat(step.agreement, bool(self.inputs_supplied)))
         if any(other.name == "fixed" and other.outcome == "ok" for other in self.steps):
             caveats.append("It was measured with fixed input sizes.")
         after_ms = first.median_ms / speedup
         return Gain(
-            advice=f"Make the {step.name} model with `workbench prepare`.",
+            advice=f"Use the {step.name} model.",
+            how=f"`workbench prepare {self._flags_up_to(step)}` writes it.",
             text=as_fast("A run", first.median_ms, after_ms),
             speedup=speedup,
             changes="model",
@@ -181,6 +200,12 @@ class Preparation(OnInputs, frozen=True, kw_only=True, tag="prepare"):
             caveat=" ".join(caveats),
             is_lossy=step.is_lossy,
         )
+
+    def _flags_up_to(self, last: Step) -> str:
+        """Return the flags that make a step's model: its own, and those that it built on."""
+        steps = self.steps[: self.steps.index(last)]
+        taken = [step for step in steps if step.outcome == "ok" and not step.is_lossy]
+        return " ".join(_FLAGS[step.name] for step in (*taken, last) if step.name in _FLAGS)
 
     def more_tables(self) -> dict[str, list[Row]]:
         """Return the table of the files that were written."""

@@ -218,7 +218,11 @@ class StepRun:
         timing, _ = benchmark(runners, self.experiment.budget, yardstick=self.experiment.yardstick)
         baseline = next(iter(timing.samples), "")
         is_first_step = baseline == next(iter(self.steps))
-        times = statistics.paired_times(timing.samples, baseline)
+        baseline_ms = None
+        if baseline == "original":
+            measured_ms = statistics.median(timing.samples[baseline])
+            baseline_ms = self.experiment.baseline_ms(self.target, measured_ms)
+        times = statistics.paired_times(timing.samples, baseline, baseline_ms)
         for name, (median_ms, ci_ms, comparison) in times.items():
             self.steps[name] = replace(
                 self.steps[name],

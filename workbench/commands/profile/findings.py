@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from workbench.commands.profile.result import Profile
 from workbench.measure.candidates import Target
 from workbench.results.records import Finding, Severity
-from workbench.results.text import duration, number
+from workbench.results.text import number
 
 # The profiler always adds some time. Above this ratio, its times are too far off to quote.
 _MUCH_DISTORTION = 1.2
@@ -42,15 +42,12 @@ def _emulated(profile: Profile) -> Iterator[Finding]:
 
 def _distortion(profile: Profile) -> Finding:
     distortion = profile.distortion
-    message = (
-        f"In a separate benchmark, a run takes {duration(profile.profiled_ms)} with the profiler "
-        f"and {duration(profile.unprofiled_ms)} without it ({number(distortion.ratio)}× as long)"
-    )
+    message = f"With the profiler, a run takes {number(distortion.ratio)}× as long"
     message += _DOUBTS.get(distortion.verdict, ".")
     severity: Severity = "info"
     if distortion.verdict == "slower" and distortion.ratio > _MUCH_DISTORTION:
         severity = "warning"
-    remedy = "Use the trace to compare nodes, and `workbench select` to measure latency."
+    remedy = "Use the trace to compare nodes, and not to quote the time of a run."
     data = {
         "profiled_ms": profile.profiled_ms,
         "unprofiled_ms": profile.unprofiled_ms,

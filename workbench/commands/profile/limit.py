@@ -39,15 +39,18 @@ _CAUSES: dict[str, tuple[str, ...] | None] = {
     "weights-as-inputs": None,
     "denormal-weights": None,
 }
-_UNSIGNED_CURE = (
-    "Their activations are signed, and on x86 the fast kernels take unsigned ones. `workbench "
-    "prepare MODEL --unsigned` converts them. Or quantize with `activation_type=QuantType.QUInt8`."
-)
-_LEVEL_CURE = (
-    "They have no `accuracy_level=4`, so they turn their weights back into floats on every run. "
-    "With that attribute they compute in int8: `workbench prepare MODEL --blocks 8` sets it, and "
-    "checks the answers."
-)
+_CURES = {  # by the cause
+    "signed-activations": (
+        "Their activations are signed, and on x86 the fast kernels take unsigned ones. `workbench "
+        "prepare MODEL --unsigned` converts them. Or quantize with "
+        "`activation_type=QuantType.QUInt8`."
+    ),
+    "no-accuracy-level": (
+        "They have no `accuracy_level=4`, so they turn their weights back into floats on every "
+        "run. With that attribute they compute in int8: `workbench prepare MODEL --blocks 8` sets "
+        "it, and checks the answers."
+    ),
+}
 _NO_KNOWN_CURE = (
     "ONNX Runtime probably has no fast kernel for this type, shape or attribute. Write the step "
     "with other operators or in float32, or try another provider with `workbench select`."
@@ -105,18 +108,18 @@ def _far_from_limit(profile: Profile, calls: Sequence[HeldCall]) -> Iterator[Fin
     on_arm = profile.environment.on_arm
     far = defaultdict(list)
     for held in calls:
-        cure = _cure(held, on_arm)
-        if _is_far(held, has_cure=cure is not None):
-            far[held.call.label.operator, cure].append(held)
+        cause = _slow_kernel(held, on_arm)
+        if _is_far(held, has_cure=cause is not None):
+            far[held.call.label.operator, cause].append(held)
 
     # Both sides of the share are fastest times, so a busy machine makes no node far.
     best_run_us = sum(held.best_us * held.call.per_run for held in calls)
     if profile.limit:
         best_run_us /= profile.limit.counted_share
-    for (operator, cure), of_operator in far.items():
+    cost = Costing(best_run_us, "a traced run")
+    for (operator, cause), of_operator in far.items():
         if sum(map(_spare_us, of_operator)) >= _REAL_SHARE * best_run_us:
-            remedy = cure or _remedy_of_cause(profile, operator) or _NO_KNOWN_CURE
-            yield _far_finding(of_operator, Costing(best_run_us, "a run"), remedy)
+            yield _far_finding(of_operator, cost, cause or _found_cause(profile, operator))
 
 
 def _is_far(held: HeldCall, has_cure: bool) -> bool:
@@ -135,28 +138,32 @@ def _spare_us(held: HeldCall) -> float:
     return (held.best_us - held.least_us) * held.call.per_run
 
 
-def _cure(held: HeldCall, on_arm: bool) -> str | None:
-    """Return how to get a faster kernel for the same work, where that is known."""
+def _slow_kernel(held: HeldCall, on_arm: bool) -> str | None:
+    """Return why it does not get a faster kernel for the same work, where that is known."""
     call = held.call
     operator = call.label.operator
     if operator in ("QLinearConv", "QLinearMatMul", "QGemm") and not on_arm:
-        return _UNSIGNED_CURE if call.inputs[0].element == "int8" else None
+        return "signed-activations" if call.inputs[0].element == "int8" else None
     if operator == "MatMulNBits" and call.definition is not None:
         level = int_attribute(call.definition, "accuracy_level", 0)
-        return _LEVEL_CURE if level != INT8_LEVEL else None
+        return "no-accuracy-level" if level != INT8_LEVEL else None
     return None
 
 
-def _remedy_of_cause(profile: Profile, operator: str) -> str | None:
+def _found_cause(profile: Profile, operator: str) -> str | None:
     for finding in profile.findings:
         if finding.id in _CAUSES and finding.severity == "warning":
             explained = _CAUSES[finding.id]
             if explained is None or operator in explained:
-                return f"Remove the cause that was found ({finding.id}), and then profile again."
+                return finding.id
     return None
 
 
-def _far_finding(calls: list[HeldCall], cost: Costing, remedy: str) -> Finding:
+def _far_finding(calls: list[HeldCall], cost: Costing, cause: str | None) -> Finding:
+    remedy = _NO_KNOWN_CURE
+    if cause:
+        remedy = f"Remove the cause that was found ({cause}), and then profile again."
+        remedy = _CURES.get(cause, remedy)
     worst = max(calls, key=_spare_us).call.label
     count = len({held.call.node for held in calls})
     spent_us = sum(held.best_us * held.call.per_run for held in calls)
@@ -175,5 +182,6 @@ def _far_finding(calls: list[HeldCall], cost: Costing, remedy: str) -> Finding:
         "operator": worst.operator,
         "nodes": count,
         "least_us": least_us,
+        "cause": cause,
     }
     return Finding("far-from-limit", "warning", message, remedy, subject=worst.name, data=data)

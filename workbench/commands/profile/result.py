@@ -1,5 +1,6 @@
 """The answer of `profile`."""
 
+from statistics import median
 from typing import ClassVar
 
 from msgspec.structs import replace
@@ -66,17 +67,17 @@ class Profile(Trace, frozen=True, kw_only=True, tag="profile"):
         medians = round_medians(rounds)
         spread = None
         if len(medians) > 2:  # Fewer rounds say too little about the range.
-            spread = (min(medians), max(medians))
+            scale = self.unprofiled_ms / median(medians)  # In a report, it is the shared baseline.
+            spread = (scale * min(medians), scale * max(medians))
         timed = self._timed(self.provider, "latency_ms", self.unprofiled_ms, None, rounds)
         return [replace(timed, spread=spread)]
 
 
 def _against_limit(run_ms: float, limit: Limit) -> str:
     """Say how near a run is to the limit, what bounds it, and what could still be gained."""
-    share = f"{limit.share:.0%}" if limit.share >= 0.01 else "under 1%"
     sentences = [
         f"A run takes {duration(run_ms)}, and its work needs an estimated "
-        f"{duration(limit.least_ms)}: it is at {share} of this machine's limit.",
+        f"{duration(limit.least_ms)}: it is at {limit.share_text} of this machine's limit.",
         _BOUNDS[limit.bound],
     ]
     ceilings = {

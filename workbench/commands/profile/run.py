@@ -57,6 +57,7 @@ _MOST_RUNS = 100_000  # that may be asked for
 # The rounds that compare the times with and without the profiler. More would narrow the interval,
 # and let the profiler's buffer grow.
 _ROUNDS = 10
+_ROUNDS_FOR_A_RATIO = 4  # in a report that has the time of a run already
 _SECONDS_PER_UPDATE = 0.5  # of the progress bar
 _Profiled = SessionRunner | ProfiledPipelineRunner
 # A provider that builds an engine shows it as one node, so by default it is not chosen.
@@ -162,16 +163,22 @@ def profile(
         )
         if not subject.setup and _denormals_may_matter(recording.analysis, known):
             sides["flushed"] = _flushing(experiment, target)
+        has_baseline = experiment.shared.recall(experiment.fact_name("latency", target))
+        rounds = _ROUNDS_FOR_A_RATIO if has_baseline else _ROUNDS
         timing, _ = benchmark(
-            sides, half_budget, most_rounds=_ROUNDS, yardstick=experiment.yardstick
+            sides, half_budget, most_rounds=rounds, yardstick=experiment.yardstick
         )
         timing.raise_failure()
         profiled_rounds = tuple(timing.samples["on"])
         unprofiled_rounds = tuple(timing.samples["off"])
         unprofiled_ms = statistics.median(unprofiled_rounds)
+        if not subject.setup:
+            unprofiled_ms = experiment.baseline_ms(target, unprofiled_ms)
         for runner in sides.values():
             runner.rest()
         estimate = estimate_limit(experiment, target, recording.calls, unprofiled_ms)
+        if not subject.setup:
+            experiment.shared.first(experiment.fact_name("limit", target), estimate)
 
     if flushed_rounds := timing.samples.get("flushed"):
         known = replace(known, flushed=statistics.compare(tuple(flushed_rounds), unprofiled_rounds))

@@ -66,16 +66,17 @@ class _Examiner:
         self.rows: dict[str, CandidateResult] = {}
         self.sessions: dict[str, VerifiedSession] = {}
         self.findings = experiment.findings
+        self._emulated: set[str] = set()  # labels
 
     def examine(self, entrant: Entrant) -> None:
-        why_skipped = entrant.target.provider.skip
+        why_skipped = entrant.target.provider.skip or self._why_not_emulated(entrant)
         if why_skipped:
-            self.rows[entrant.label] = entrant.skipped_row(why_skipped)
+            self._add_unmeasured(entrant.skipped_row(why_skipped))
             return
         try:
             verified, why_fixed = self._verify_as_the_user_would(entrant)
         except ProviderError as error:
-            self.rows[entrant.label] = failed_row(entrant.skipped_row(), error)
+            self._add_unmeasured(failed_row(entrant.skipped_row(), error))
             return
 
         self._add_findings(entrant, verified, why_fixed)
@@ -89,6 +90,24 @@ class _Examiner:
         else:
             self.sessions[entrant.label] = verified
         self.rows[entrant.label] = row
+
+    def _add_unmeasured(self, row: CandidateResult) -> None:
+        if row.label in self._emulated:
+            row = replace(row, evidence="emulated")
+        self.rows[row.label] = row
+
+    def _why_not_emulated(self, entrant: Entrant) -> str:
+        """A report on a large model leaves out the emulators that nobody named."""
+        if self._experiment.takes_emulators or entrant.target.provider.is_cpu:
+            return ""
+        with (
+            contextlib.suppress(ProviderError),  # The check that follows reports it.
+            self._experiment.launch(entrant.target) as process,
+        ):
+            if process.evidence == "emulated":
+                self._emulated.add(entrant.label)
+                return f"its device is emulated; `--provider {entrant.label}` checks it"
+        return ""
 
     def _verify_as_the_user_would(self, entrant: Entrant) -> tuple[VerifiedSession, str]:
         """Leave the sizes open, unless the provider then takes few nodes.
@@ -122,6 +141,8 @@ class _Examiner:
     def _verify(self, entrant: Entrant, *, fixed_shapes: bool) -> VerifiedSession:
         target = dataclasses.replace(entrant.target, fixed_shapes=fixed_shapes)
         runner = self._experiment.runner(target, entrant.graph.path)
+        if runner.process.evidence == "emulated":
+            self._emulated.add(entrant.label)
         if not entrant.first:
             return self._experiment.verify(runner, all_shapes=True)
         first_agreement = self.rows[entrant.first].agreement

@@ -141,7 +141,8 @@ def _wide_intervals(selection: Selection) -> Iterator[Finding]:
 
 
 def _emulated(selection: Selection) -> Iterator[Finding]:
-    labels = [row.label for row in selection.candidates if row.evidence == "emulated"]
+    ran = [row for row in selection.candidates if row.nodes]
+    labels = [row.label for row in ran if row.evidence == "emulated"]
     if not labels:
         return
     message = (

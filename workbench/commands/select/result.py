@@ -197,8 +197,14 @@ class Selection(OnInputs, frozen=True, kw_only=True, tag="select"):
                 f"{best.label} takes {pace}. It is the only {kind} that was timed on real hardware."
             )
         if self.winner is None:
-            labels = " and ".join(candidate.label for candidate in self.contenders)
-            return f"Too close to call: {labels} each take about {pace}."
+            others = [
+                f"{candidate.label} {duration(candidate.median_ms or 0)}"
+                for candidate in self.contenders[1:]
+            ]
+            return (
+                f"Too close to call: {best.label} takes {pace}, and {', '.join(others)}. The "
+                "noise is as large as the difference."
+            )
         second = self.timed[1]
         ratio = number(_ratio_to_fastest(second))
         return f"{best.label} is fastest: {pace}. It is {ratio}× as fast as {second.label}."

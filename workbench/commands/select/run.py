@@ -89,6 +89,7 @@ def select(
             time_in_fresh_sessions(timing, examination, limit)
 
     selection = _rank(experiment, examination, timing)
+    _share_times(experiment, examination, selection)
     findings = selection_findings(selection, experiment.named, timing.still_warming)
     if policies:
         selection = with_choices(selection, experiment.machine, experiment.timeout)
@@ -130,6 +131,15 @@ def _rank(experiment: Experiment, examination: Examination, timing: PooledTiming
         winner = sole_winner(contenders)
         selection = replace(selection, winner=winner, stopped=timing.timing.stopped)
     return against_first(selection, examination.entrants, timing)
+
+
+def _share_times(experiment: Experiment, examination: Examination, selection: Selection) -> None:
+    """Leave the first model's times as the baselines of a report's later sections."""
+    for candidate in selection.timed:
+        session = examination.sessions[candidate.label]
+        if candidate.median_ms and session.runner.model == experiment.workload.path:
+            steady_ms = candidate.median_ms - candidate.new_shape_charge_ms
+            experiment.baseline_ms(session.target, steady_ms)
 
 
 def _without_reference(

@@ -42,7 +42,7 @@ _LITTLE_PARALLEL = 0.5
 def costing(trace: Trace) -> Costing:
     """Hold costs against a run or, in a recording without runs, against all of it."""
     if trace.runs:
-        return Costing(trace.typical_us, "a run")
+        return Costing(trace.typical_us, "a traced run")
     return Costing(trace.overview.end_us, "the recording")
 
 

@@ -9,7 +9,7 @@ from workbench.convert.variants import ModelVariant
 from workbench.measure.candidates import Target
 
 Saved = Literal["context", "cache", "optimized"]
-StepKind = Literal["provider", "conversion", "setting", "saved", "reuse"]
+StepKind = Literal["provider", "repair", "conversion", "setting", "saved", "reuse"]
 
 
 @dataclass(frozen=True)

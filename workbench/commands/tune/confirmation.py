@@ -9,7 +9,15 @@ from typing import Any, Generic
 
 from workbench.commands.tune.result import TuningVerdict, Usage
 from workbench.commands.tune.search import Search
-from workbench.commands.tune.subject import ConfigT, Costs, LiveT, SearchSubject, Shipped, usage
+from workbench.commands.tune.subject import (
+    LARGE_GAIN_RATIO,
+    ConfigT,
+    Costs,
+    LiveT,
+    SearchSubject,
+    Shipped,
+    usage,
+)
 from workbench.errors import WorkbenchError
 from workbench.measure import statistics
 from workbench.measure.interleave import Interleaved, interleave
@@ -24,6 +32,7 @@ _MOST_SLOW_PAIRS = 8  # where every start builds an engine
 # while a likely gain is unproven, since the whole search would otherwise be lost.
 _LONGEST_SECONDS = 15
 _LONGEST_SECONDS_AT_STAKE = 60
+_LONGEST_SECONDS_IF_LARGE = 4  # Its exact size would change no decision.
 _LIKELY_GAIN_RATIO = 0.93
 _PRECISE_SHARE = 0.1  # how far the interval may reach from the ratio, for a gain to plan with
 NO_CHANGE = Comparison(1.0, (1.0, 1.0), "same")
@@ -155,9 +164,7 @@ def confirm(
         versus = compare_pairs(so_far.samples["pair"])
         if is_settled(versus) and so_far.rounds > _LEAST_PAIRS:
             return "tight"
-        is_at_stake = versus.verdict == "undecided" and versus.ratio < _LIKELY_GAIN_RATIO
-        longest = _LONGEST_SECONDS_AT_STAKE if is_at_stake else _LONGEST_SECONDS
-        return so_far.limit(min(seconds, longest), most_pairs, _LEAST_PAIRS)
+        return so_far.limit(min(seconds, _longest_seconds(versus)), most_pairs, _LEAST_PAIRS)
 
     clock = subject.builds.clock
     if subject.counts_start:
@@ -170,6 +177,14 @@ def confirm(
     before = usage(plain)
     after = usage(tuned).costing(objective, before.cost(objective) * versus.ratio)
     return Confirmed(versus, pairs, before, after)
+
+
+def _longest_seconds(versus: Comparison) -> float:
+    if versus.verdict == "undecided" and versus.ratio < _LIKELY_GAIN_RATIO:
+        return _LONGEST_SECONDS_AT_STAKE
+    if versus.ci and versus.ci[1] < LARGE_GAIN_RATIO:
+        return _LONGEST_SECONDS_IF_LARGE
+    return _LONGEST_SECONDS
 
 
 def compare_pairs(pairs: Sequence[Costs]) -> Comparison:

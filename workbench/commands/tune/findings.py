@@ -116,11 +116,16 @@ def search_findings(result: Tuning, search: Search[Any, Any]) -> Iterator[Findin
         yield _budget_spent(result.untried)
 
 
+def is_rough(result: Tuning) -> bool:
+    """Say whether there is a gain, and its interval is wide."""
+    if not (result.steps and result.speedup):
+        return False
+    return not is_within(result.speedup, result.speedup_ci, _ROUGH_SHARE)
+
+
 def rough_gain_findings(result: Tuning) -> Iterator[Finding]:
     """Warn if the interval of the gain is wide."""
-    if not (result.steps and result.speedup):
-        return
-    if not is_within(result.speedup, result.speedup_ci, _ROUGH_SHARE):
+    if is_rough(result):
         message = (
             "The machine's speed varied, so the speed-up is uncertain. Its 95% interval is "
             f"{span(result.speedup_ci)}×."

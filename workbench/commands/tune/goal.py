@@ -59,6 +59,11 @@ class Goal:
         """Whether each sample of the objective needs a process of its own."""
         return self.objective in ("startup", "memory")
 
+    @property
+    def is_plain_latency(self) -> bool:
+        """Whether one call follows another, as in `select`, and no limit on time is checked."""
+        return self.objective == "latency" and not (self.loop or self.max_p99_ms)
+
     def period_ms(self, run_ms: float) -> float:
         """Return the time between paced calls: that of `--fps`, or one that leaves a pause."""
         if self.loop:

@@ -5,6 +5,8 @@ import functools
 from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.confirmation import Outcome
 from workbench.commands.tune.findings import tuning_findings
@@ -12,7 +14,8 @@ from workbench.commands.tune.goal import TuningRequest
 from workbench.commands.tune.model_steps import ModelStep
 from workbench.commands.tune.plans import arguments_of, identify, plan_for
 from workbench.commands.tune.recipes import Recipes, SortedProviders
-from workbench.commands.tune.result import Frames, Tuning, Usage
+from workbench.commands.tune.restating import on_final_scale
+from workbench.commands.tune.result import Attempt, ConvertedModel, Frames, Tuning, Usage
 from workbench.commands.tune.runner import LiveRecipe, timed_sets
 from workbench.commands.tune.script import SCRIPT, copy_recipe
 from workbench.commands.tune.search import EMULATED, Search, SearchStep
@@ -26,7 +29,7 @@ from workbench.measure.experiment import Experiment
 from workbench.models.element_types import check_numpy_types
 from workbench.results.gates import GateOutcome, undecided
 from workbench.results.output import Output, model_keys
-from workbench.results.records import Finding
+from workbench.results.records import Agreement, Finding
 from workbench.results.text import inverse
 from workbench.runtime.machine import survey_machine
 from workbench.runtime.programs import TUNED_FILE
@@ -151,10 +154,7 @@ def summarize(
     chosen = shipped.configuration
     assert shipped.quality is not None
     agreement = shipped.quality.agreement
-    before = after = shipped.usage
-    if outcome.confirmed:
-        before = outcome.confirmed.before
-        after = outcome.confirmed.after
+    before, after = _before_and_after(recipes, search, outcome)
     fits = _fits(recipes, frames, after)
     gate = _gate(fits, is_timed=search.is_timed)
 
@@ -189,7 +189,7 @@ def summarize(
         frames=frames,
         fits=fits,
         gate=gate,
-        attempts=search.attempts(before.cost(goal.objective) if before else None),
+        attempts=_attempts(search, outcome, before, after),
         untried=tuple(search.untried),
         interrupted=search.interrupted,
         seconds=seconds,
@@ -199,6 +199,67 @@ def summarize(
         message = "The limit on time was not checked, since an emulated device is not timed."
         findings.append(undecided(message, "Tune on the device itself."))
     return result.with_findings([*findings, *outcome.findings])
+
+
+def _before_and_after(
+    recipes: Recipes, search: ModelSearch, outcome: Outcome[Configuration]
+) -> tuple[Usage | None, Usage | None]:
+    """Return what the defaults and the recipe take. In a report, that builds on its baseline."""
+    before = after = outcome.shipped.usage
+    if outcome.confirmed:
+        before = outcome.confirmed.before
+        after = outcome.confirmed.after
+    if before is None or after is None or not recipes.goal.is_plain_latency:
+        return before, after
+    experiment = recipes.experiment
+    target = search.defaults.target
+    factor = experiment.baseline_ms(target, before.input_ms) / before.input_ms
+    start_ms = experiment.shared.first(experiment.fact_name("start-up", target), before.start_ms)
+    delay_ms = start_ms - before.start_ms
+    return before.restated(factor, delay_ms), after.restated(factor, delay_ms)
+
+
+def _attempts(
+    search: ModelSearch, outcome: Outcome[Configuration], before: Usage | None, after: Usage | None
+) -> tuple[Attempt, ...]:
+    """Return the log, in which all that was measured again has its final value."""
+    shipped = outcome.shipped
+    default_cost = before.cost(search.goal.objective) if before else None
+    attempts = list(on_final_scale(search.log, default_cost, outcome.versus.ratio))
+    delay_ms = before.start_ms - (attempts[0].start_ms or 0) if before else 0
+    for place, (configuration, quality) in search.started.items():
+        attempt = attempts[place]
+        if configuration.model is shipped.configuration.model:
+            quality = shipped.quality
+        is_conversion = place and configuration.steps[-1].kind in ("repair", "conversion")
+        if quality and (is_conversion or configuration is search.defaults):
+            attempt = replace(attempt, converted=_converted(configuration, quality.agreement))
+
+        usage = before if configuration is search.defaults else after
+        if usage and (configuration is search.defaults or configuration is shipped.configuration):
+            attempt = replace(
+                attempt,
+                latency_ms=usage.input_ms,
+                start_ms=usage.start_ms,
+                peak_bytes=usage.peak_bytes,
+            )
+        else:
+            attempt = replace(attempt, start_ms=max((attempt.start_ms or 0) + delay_ms, 0))
+            if search.goal.objective == "latency" and attempt.cost:
+                attempt = replace(attempt, latency_ms=attempt.cost)
+        attempts[place] = attempt
+    return tuple(attempts)
+
+
+def _converted(configuration: Configuration, agreement: Agreement) -> ConvertedModel:
+    graph = configuration.model.graph
+    return ConvertedModel(
+        file_bytes=graph.file_bytes,
+        nodes=len(graph.nodes) - graph.operators["Constant"],
+        shape_nodes=graph.shape_nodes,
+        is_lossy=configuration.model.is_lossy,
+        agreement=agreement,
+    )
 
 
 def _fits(recipes: Recipes, frames: Frames | None, after: Usage | None) -> bool | None:

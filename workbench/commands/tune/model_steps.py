@@ -36,6 +36,7 @@ _MOST_ERROR_BEFORE_4_BITS = 0.0125
 _EXACT = 1e-6  # An error below it is no more than the rounding of fp32.
 # What publishers add to the name of a converted model.
 _CONVERTED_ENDING = re.compile(r"[._-](quantized|quant|q?u?int8|q8|q4|int4|fp16)$", re.IGNORECASE)
+_CURED_BY_FUSION = ("missed-fusions",)
 _QOPERATOR_PRODUCTS = {"QLinearConv", "QLinearMatMul", "QGemm"}
 
 
@@ -65,7 +66,7 @@ class ConversionSteps:
         self._prospects = prospects
         self._graph = recipes.experiment.workload.graph
         self._original = ModelVariant("original", self._graph)
-        self._fusions: dict[bool, ModelVariant] = {}  # by whether it is for the CPU
+        self._fusions: dict[tuple[Path, bool], ModelVariant] = {}  # by source, and if for the CPU
         # The limit speaks of time. Smaller weights also save memory, and shorten the start.
         self._is_for_size = recipes.goal.needs_fresh_process
 
@@ -75,25 +76,52 @@ class ConversionSteps:
             return "the .ort format cannot be converted"
         return None
 
+    def _source(self, best: Configuration) -> ModelVariant:
+        """Return the model that a conversion starts from."""
+        if any(step.kind == "repair" for step in best.steps):
+            return self._with_constant_weights
+        return self._original
+
     # Without loss
+
+    def constants(self, best: Configuration) -> Iterator[ModelStep]:
+        """Make constants of the weights that are listed as inputs. Later conversions keep that."""
+        if not self._graph.replaceable_weights:
+            return
+        yield SearchStep(
+            "constant weights",
+            lambda name: best.on_top(name, self._with_constant_weights, kind="repair"),
+            left_out=self.why_not_converted(),
+            needs_timing=False,
+            is_cheap=True,
+            is_essential=True,
+            cures=("weights-as-inputs",),
+        )
+
+    @functools.cached_property
+    def _with_constant_weights(self) -> ModelVariant:
+        return self._converter.with_constant_weights(self._original)
 
     def fusion(self, best: Configuration) -> Iterator[ModelStep]:
         """Fuse the model's transformer blocks."""
-        if best.model.name != "original":
+        if best.model.graph.path != self._source(best).graph.path:
             yield SearchStep("fused", left_out="another conversion was already adopted")
         elif reason := self._why_not_fused(best):
             yield SearchStep("fused", left_out=reason)
         else:
-            yield SearchStep("fused", functools.partial(self._with_fusion, best), is_cheap=True)
+            make = functools.partial(self._with_fusion, best)
+            yield SearchStep("fused", make, is_cheap=True, cures=_CURED_BY_FUSION)
 
     def _with_fusion(self, best: Configuration, name: str) -> Configuration:
         return best.with_model((name,), _if_changed(self._fused(best)))
 
     def _fused(self, best: Configuration) -> ModelVariant:
         for_cpu = best.target.provider.is_cpu
-        if for_cpu not in self._fusions:
-            self._fusions[for_cpu] = self._converter.fused(self._original, True, for_cpu)
-        return self._fusions[for_cpu]
+        source = self._source(best)
+        key = (source.graph.path, for_cpu)
+        if key not in self._fusions:
+            self._fusions[key] = self._converter.fused(source, True, for_cpu)
+        return self._fusions[key]
 
     def _why_not_fused(self, best: Configuration) -> str | None:
         provider = best.target.provider
@@ -126,7 +154,12 @@ class ConversionSteps:
         is_qoperator = self._graph.operators.keys() & _QOPERATOR_PRODUCTS
         if is_qoperator and best.target.provider.is_cpu:
             make = functools.partial(self._with_unsigned, best)
-            yield SearchStep("unsigned activations", make, left_out=self.why_not_converted())
+            yield SearchStep(
+                "unsigned activations",
+                make,
+                left_out=self.why_not_converted(),
+                cures=("signed-activations",),
+            )
 
     def _with_unsigned(self, best: Configuration, name: str) -> Configuration:
         model = _if_changed(self._converter.unsigned(best.model))
@@ -155,7 +188,8 @@ class ConversionSteps:
         if self._graph.precision != "fp32":  # Its wide tolerance would let changed outputs pass.
             reason = f"in {self._graph.precision}, it cannot be shown that no output changes"
         make = functools.partial(self._unpadded, best)
-        yield SearchStep("rows without their padding", make, left_out=reason)
+        name = "rows without their padding"
+        yield SearchStep(name, make, left_out=reason, cures=("mostly-padding",))
 
     def _padding_of(self, input_set: InputSet) -> float:
         """Return the share of a set's positions that are masked out."""
@@ -221,7 +255,7 @@ class ConversionSteps:
                 )
 
     def _in_fp16(self, best: Configuration, names: tuple[str, ...]) -> Configuration:
-        source = _if_changed(self._fused(best)) if "fused" in names else self._original
+        source = _if_changed(self._fused(best)) if "fused" in names else self._source(best)
         with self._converter.judging_on(best.target):
             return best.with_model(names, self._converter.fp16(source))
 
@@ -231,7 +265,12 @@ class ConversionSteps:
         if graph is not None:
             model = ModelVariant("fp32", graph, is_lossy=True)  # Its outputs are not the same.
             name = f"{graph.path.name}, in fp32"
-            yield SearchStep(name, lambda _: best.with_model((name,), model), is_lossy=True)
+            yield SearchStep(
+                name,
+                lambda _: best.with_model((name,), model),
+                is_lossy=True,
+                cures=("dynamic-quantized-conv", "fp16-on-cpu"),
+            )
 
     def _suitable_int8(self, best: Configuration) -> Iterator[ModelStep]:
         if self._graph.precision == "fp16":
@@ -261,9 +300,8 @@ class ConversionSteps:
         return not (is_encoder or self._is_for_size) and self._prospects.waits_for_weights
 
     def _in_int8_columns(self, best: Configuration, name: str) -> Configuration:
-        return best.with_model(
-            (name,), _if_changed(self._converter.in_int8_columns(self._original))
-        )
+        model = self._converter.in_int8_columns(self._source(best))
+        return best.with_model((name,), _if_changed(model))
 
     def _why_not_int8(self) -> str | None:
         if self._graph.operators.keys().isdisjoint(HEAVY) and not self._is_for_size:
@@ -301,14 +339,16 @@ class ConversionSteps:
 
     def _blocks_step(self, best: Configuration, bits: int) -> ModelStep:
         name = f"{bits}-bit weights in blocks"
+        cures: tuple[str, ...] = ()
         if self._graph.operators["MatMulNBits"]:
             name = f"accuracy_level=4, and its float weights in {bits}-bit blocks"
+            cures = ("no-accuracy-level",)
 
         def make(name: str) -> Configuration:
-            model = self._converter.in_blocks(self._original, bits)
+            model = self._converter.in_blocks(self._source(best), bits)
             return best.with_model((name,), _if_changed(model))
 
-        return SearchStep(name, make, is_lossy=True)
+        return SearchStep(name, make, is_lossy=True, cures=cures)
 
     def _int8_steps(self, best: Configuration, kind: _Int8Kind) -> Iterator[ModelStep]:
         if not best.target.provider.is_cpu:  # A later one is tried if those before it are wrong.
@@ -326,7 +366,8 @@ class ConversionSteps:
             if kind.fuses_first:
                 names.insert(0, "fused")
             make = functools.partial(self._in_int8, best, kind, form, tuple(names))
-            yield SearchStep(", ".join(names), make, family=str(kind), is_lossy=True)
+            cures = _CURED_BY_FUSION if kind.fuses_first else ()
+            yield SearchStep(", ".join(names), make, family=str(kind), is_lossy=True, cures=cures)
 
     def _never_static(self, form: _Int8Weights) -> list[str]:
         """Return the nodes that static int8 would harm more than it speeds them up."""
@@ -346,7 +387,7 @@ class ConversionSteps:
         names: tuple[str, ...],
         _joined_names: str,
     ) -> Configuration:
-        source = self._fused(best) if kind.fuses_first else self._original
+        source = self._fused(best) if kind.fuses_first else self._source(best)
         in_float = []
         if kind.method == "static" and best.target.provider.is_cpu:
             in_float = self._never_static(form)
@@ -363,6 +404,18 @@ class ConversionSteps:
         if kind.fuses_first and not source.changed:
             names = names[1:]
         return best.with_model(names, _if_changed(model))
+
+
+# The later ones build on what the earlier adopted.
+CONVERSION_STAGES = (
+    ConversionSteps.constants,
+    ConversionSteps.precision,
+    ConversionSteps.other_precision,
+    ConversionSteps.fusion,
+    ConversionSteps.unsigned,
+    ConversionSteps.branch_weights,
+    ConversionSteps.padding,
+)
 
 
 def _if_changed(model: ModelVariant) -> ModelVariant:

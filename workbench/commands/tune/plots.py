@@ -1,5 +1,6 @@
 """Plots of a search."""
 
+import math
 from typing import NamedTuple
 
 from workbench.commands.tune.result import Attempt, Tuning
@@ -30,13 +31,14 @@ def steps(result: Tuning) -> Plot:
 
     note = result.gain
     if result.pairs and result.speedup and result.speedup_ci:
-        name = "measured again"
-        if result.program and result.program.evidence == "estimated":
-            name = "replayed again"
+        percent = 100 / result.speedup
+        name = _last_bar_name(result)
+        if len(bars) > 1 and math.isclose(bars[-1].percent, percent):
+            name = bars.pop().name
         colour = theme.GREEN if result.steps else theme.ORANGE
         low, high = result.speedup_ci
-        bars.append(_Bar(name, 100 / result.speedup, colour, (100 / high, 100 / low)))
-        note = "Shorter is better. Times from the search are optimistic, so trust the last bar."
+        bars.append(_Bar(name, percent, colour, (100 / high, 100 / low)))
+        note = "Shorter is better. The last bar was measured again, and has its 95% interval."
 
     cost_name = result.unit.partition(" (")[0]
     axis = f"{cost_name}, as % of the value before tuning"
@@ -46,12 +48,20 @@ def steps(result: Tuning) -> Plot:
     return chart.label_ends(f"{number(percent)}%" for percent in percents)
 
 
+def _last_bar_name(result: Tuning) -> str:
+    if result.program is None:
+        return "all steps together"
+    if result.program.evidence == "estimated":
+        return "+ starting workbench run"
+    return "the whole program, run again"
+
+
 def trade_offs(result: Tuning) -> Plot:
     """Draw each candidate's time, start-up, memory and error side by side."""
     tried = [attempt for attempt in result.attempts if attempt.start_ms is not None]
     if not tried:
         return theme.empty_plot("Trade-offs", "This result does not have them for each candidate.")
-    note = f"{result.evidence.capitalize()}, one measurement each."
+    note = f"{result.evidence.capitalize()}. Start-up and memory were read once for most steps."
     names = [_label(attempt) for attempt in tried]
     columns: dict[str, theme.Values] = {
         "ms per run": [attempt.latency_ms for attempt in tried],
@@ -89,3 +99,4 @@ def frames(result: Tuning) -> Plot:
 
 
 VIEWS = {"steps": steps, "trade-offs": trade_offs, "frames": frames}
+MAIN_VIEWS = ("steps", "frames")

@@ -28,13 +28,15 @@ class Prospects:
 
     @functools.cached_property
     def _estimate(self) -> LimitEstimate | None:
-        if self._experiment.run_ms < _SHORTEST_RUN_MS:
+        experiment = self._experiment
+        if experiment.run_ms < _SHORTEST_RUN_MS:
             return None
-        if self._experiment.workload.graph.has_kv_cache:
-            return (
-                None  # Memory bounds every decoder, and its thousands of nodes are slow to trace.
-            )
-        return traced_limit(self._experiment)
+        # Memory bounds every decoder, and its thousands of nodes are slow to trace.
+        if experiment.workload.graph.has_kv_cache:
+            return None
+        profiled: LimitEstimate | None
+        profiled = experiment.shared.recall(experiment.fact_name("limit", experiment.cpu))
+        return profiled or traced_limit(experiment)
 
     def why_not_int8(self) -> str | None:
         """Say that int8 could gain too little, if so."""

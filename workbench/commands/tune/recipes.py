@@ -12,7 +12,14 @@ from workbench.commands.tune.configuration import Configuration
 from workbench.commands.tune.goal import Goal
 from workbench.commands.tune.runner import Engines, LiveRecipe
 from workbench.commands.tune.script import write_recipe
-from workbench.commands.tune.subject import Costs, Quality, SearchSubject, Shipped, usage
+from workbench.commands.tune.subject import (
+    LARGE_GAIN_RATIO,
+    Costs,
+    Quality,
+    SearchSubject,
+    Shipped,
+    usage,
+)
 from workbench.eps.provider import Precision
 from workbench.errors import ProviderError
 from workbench.measure import failures
@@ -20,9 +27,9 @@ from workbench.measure.agreement import Allowance
 from workbench.measure.candidates import Target
 from workbench.measure.experiment import Experiment
 from workbench.measure.input_sets import InputSet, by_coverage
-from workbench.measure.interleave import interleave
+from workbench.measure.interleave import Interleaved, interleave
 from workbench.measure.reference import Reference
-from workbench.results.records import Agreement, Device
+from workbench.results.records import Agreement, Device, Stop
 
 # Each candidate is checked on as many sets as fit into this time. The last check takes every set.
 _CHECKING_MS = 1000
@@ -32,6 +39,7 @@ _MOST_SPENT = 0.75
 _TURNS_FOR_USAGE = 3  # the fewest that have a median which ignores one disturbed turn
 # Turns cost less than the start of a new pair, so each pair takes several.
 _MOST_PAIR_TURNS = 8
+_TURNS_FOR_A_LARGE_GAIN = 2
 _PAIR_SECONDS = 1
 _PAIRS_IN_BUDGET = 30  # A short budget shortens each pair too.
 
@@ -101,6 +109,8 @@ class Recipes(SearchSubject[Configuration, LiveRecipe]):
         """Return the target as it runs the model rightly, and whether it is emulated; or raise."""
         if target.provider.is_cpu:
             return target, False
+        if self.experiment.is_known_emulator(target) and not self.experiment.named:
+            return target, True
         with self.experiment.runner(target) as runner:
             self.devices[target.label] = runner.process.device
             if runner.process.evidence == "measured" or self.experiment.named:
@@ -167,7 +177,14 @@ class Recipes(SearchSubject[Configuration, LiveRecipe]):
             return tuned.cold_cost, plain.cold_cost
         seconds = min(_PAIR_SECONDS, self.budget / _PAIRS_IN_BUDGET)
         turns = {"tuned": tuned.cost, "plain": plain.cost}
-        costs = interleave(turns, lambda so_far: so_far.limit(seconds, _MOST_PAIR_TURNS))
+
+        def stop(so_far: Interleaved[float]) -> Stop | None:
+            ratio = median(so_far.samples["tuned"] or [1]) / median(so_far.samples["plain"] or [1])
+            if so_far.rounds >= _TURNS_FOR_A_LARGE_GAIN and ratio < LARGE_GAIN_RATIO:
+                return "tight"
+            return so_far.limit(seconds, _MOST_PAIR_TURNS)
+
+        costs = interleave(turns, stop)
         costs.raise_failure()
         return median(costs.samples["tuned"]), median(costs.samples["plain"])
 

@@ -1,12 +1,13 @@
 """The answer of `tune`."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from statistics import median
 from typing import ClassVar, Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from workbench.commands.prepare.result import Preparation, Status, Step
 from workbench.results.base import OnInputs
 from workbench.results.gains import Gain, GainContext, ModelCosts, quality_text
 from workbench.results.gates import GateOutcome
@@ -63,7 +64,8 @@ _OUTCOME_WORDS = {
     "undecided": "too close to call",
     "wrong": "wrong outputs",
 }
-_FINAL_REASON = "measured again in new processes, so this is the most reliable time"
+_INTERRUPTED = "Interrupted before any improvement was found."
+_FINAL_REASON = "all adopted steps together, measured again in new processes"
 TuningVerdict = Literal["faster", "keep-defaults", "inconclusive"]
 
 
@@ -97,6 +99,27 @@ class Usage(Record, frozen=True, kw_only=True):
             changes["latency_ms"] = cost
         return replace(self, **changes)
 
+    def restated(self, factor: float, delay_ms: float) -> "Usage":
+        """Return a copy whose runs take `factor` times as long, and whose start is that later."""
+        return replace(
+            self,
+            input_ms=factor * self.input_ms,
+            latency_ms=factor * self.latency_ms,
+            p99_ms=factor * self.p99_ms,
+            cpu_ms=factor * self.cpu_ms,
+            start_ms=max(self.start_ms + delay_ms, 0),
+        )
+
+
+class ConvertedModel(Record, frozen=True, kw_only=True):
+    """The model that an attempt ran, and how close its outputs were."""
+
+    file_bytes: int
+    nodes: int
+    shape_nodes: int
+    is_lossy: bool
+    agreement: Agreement
+
 
 class Attempt(Record, frozen=True, kw_only=True):
     """One thing that the search tried, on top of the best before it, or left out."""
@@ -116,6 +139,9 @@ class Attempt(Record, frozen=True, kw_only=True):
     error: float | None = None
     cosine: float | None = None
     metric: float | None = None
+    converted: ConvertedModel | None = None  # of the defaults, and of each conversion
+    cures: tuple[str, ...] = ()  # the ids of the findings that it answers, or their `cause`
+    model: str = ""  # the one that it is for, in a program
 
     @property
     def gain_over_best(self) -> float | None:
@@ -254,6 +280,8 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
             if other_steps:
                 return f"Use {self.provider} with {'; '.join(other_steps)}."
             return f"Use {self.provider}."
+        if self.interrupted:
+            return _INTERRUPTED
         if self.verdict == "inconclusive" and self.speedup is not None:
             return (
                 "Inconclusive: no improvement could be shown, so the recipe uses the default "
@@ -265,7 +293,7 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
         if self.steps:
             return f"Run {name} with {'; '.join(self.steps)}."
         if self.interrupted:
-            return "Interrupted before any improvement was found."
+            return _INTERRUPTED
         if self.verdict == "inconclusive":
             return f"Inconclusive: no improvement could be shown. Keep {name} as it is."
         return f"Keep {name} as it is."
@@ -393,7 +421,7 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
         """Return a row for each configuration that was tried, and one for the final result."""
         tried = [attempt for attempt in self.attempts if attempt.outcome != "left out"]
         rows = [self._attempt_row(attempt) for attempt in tried]
-        if self.pairs and self.costs:  # What the search saw is flattered by luck.
+        if self.pairs and self.costs:
             final: Row = dict.fromkeys(rows[0])
             final["configuration"] = "final result"
             final[self.unit] = self.costs[0]
@@ -413,6 +441,25 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
             row["your metric"] = attempt.metric
         row["reason"] = attempt.reason
         return row
+
+    @property
+    def conversions(self) -> Preparation:
+        """The conversions that the search tried, in the form in which `prepare` shows its own."""
+        steps = []
+        for attempt in self.attempts:
+            if attempt.converted:
+                steps.append(_as_step(attempt, attempt.converted, self.objective == "latency"))
+        return Preparation(
+            environment=self.environment,
+            model=self.model,
+            inputs_supplied=self.inputs_supplied,
+            inputs_checked=self.inputs_checked,
+            inputs_timed=self.inputs_timed,
+            provider=self.provider,
+            evidence=self.evidence,
+            steps=tuple(steps),
+            is_from_tuning=True,
+        )
 
     def measurements(self) -> list[Measurement]:
         """Return the gain, for `compare`."""
@@ -436,8 +483,8 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
         if self.verdict not in ("faster", None) or self.speedup <= 1:
             return None
 
-        recipe = Path(context.section).with_name("recipe")
-        shipped = (context.folder / recipe / "model").rglob("*")
+        folder = Path(context.section).with_name("recipe")
+        shipped = (context.folder / folder / "model").rglob("*")
         shipped_bytes = sum(file.stat().st_size for file in shipped if file.is_file())
 
         shortens: Literal["runs", "start-up", "other"] = "other"
@@ -448,7 +495,8 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
 
         caveat = ""
         if self.is_lossy:
-            caveat = context.loss_caveat(self.agreement, self.inputs_supplied)
+            are_inputs_real = bool(self.inputs_supplied or self.program)
+            caveat = context.loss_caveat(self.agreement, are_inputs_real)
         return Gain(
             advice=self.advice,
             text=self.gain,
@@ -462,7 +510,7 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
             quality=quality_text(self.agreement, is_lossy=self.is_lossy, cosine=self.cosine),
             caveat=caveat,
             is_lossy=self.is_lossy,
-            recipe=(recipe / "recipe.py").as_posix(),
+            recipe=(folder / PureWindowsPath(self.recipe).name).as_posix(),
             create_speedup=self.speedup if shortens == "start-up" else 1,
         )
 
@@ -512,6 +560,27 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
         row["peak memory (MB)"] = usage.peak_bytes / 1e6
         row["memory after running (MB)"] = usage.held_bytes / 1e6
         return row
+
+
+def _as_step(attempt: Attempt, converted: ConvertedModel, is_timed: bool) -> Step:
+    is_original = attempt.outcome == "start"
+    status: Status = "ok"
+    if attempt.outcome == "wrong":
+        status = "differs"
+    elif converted.is_lossy and converted.agreement.verdict == "unproven":
+        status = "ok" if attempt.cost else "unproven"  # It was timed if all its sets had passed.
+    return Step(
+        name="original" if is_original else attempt.name,
+        status=status,
+        note="it is in the recipe" if attempt.outcome == "adopted" else attempt.reason,
+        file_bytes=converted.file_bytes,
+        nodes=converted.nodes,
+        shape_nodes=converted.shape_nodes,
+        agreement=converted.agreement,
+        cosine=converted.agreement.cosine,
+        median_ms=attempt.latency_ms if is_timed else None,
+        lossy=converted.is_lossy,
+    )
 
 
 def _start_and_work(before: ProgramCost, after: ProgramCost) -> Iterator[str]:

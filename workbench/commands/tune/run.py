@@ -118,15 +118,15 @@ def tune(
             outcome = conclude(search)
             frames = measure_frames(recipes, search, outcome.shipped)
             script = write_folder(output, recipes, search.defaults, outcome.shipped)
-    return summarize(
-        recipes,
-        search,
-        outcome,
-        frames=frames,
-        script=script,
-        earlier_findings=findings,
-        seconds=time.monotonic() - began,
-    )
+        return summarize(
+            recipes,
+            search,
+            outcome,
+            frames=frames,
+            script=script,
+            earlier_findings=findings,
+            seconds=time.monotonic() - began,
+        )
 
 
 def _check_command(

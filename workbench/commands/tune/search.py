@@ -66,6 +66,7 @@ class SearchStep(Generic[ConfigT]):
     is_cheap: bool = False  # It risks nothing, so any gain that is sure is taken.
     model: str = ""  # the one that it is for, in a program
     is_essential: bool = False  # It is tried even after the budget has run out.
+    cures: tuple[str, ...] = ()  # the ids of the findings that it answers, or their `cause`
 
 
 Stage = Callable[[ConfigT], Iterable[SearchStep[ConfigT]]]  # offers candidates to the best so far
@@ -115,6 +116,7 @@ class Search(Generic[ConfigT, LiveT]):
         self.log: list[Attempt] = []
         self.adopted = [defaults]  # each one better than the one before
         self.places = [0]  # of those, in the log
+        self.started: dict[int, tuple[ConfigT, Quality | None]] = {}  # by their places in the log
         self.untried: list[str] = []
         self.lacks_evidence = ""  # why no lossy step can be shown to be right
         self.interrupted = False
@@ -171,12 +173,6 @@ class Search(Generic[ConfigT, LiveT]):
     def note(self, place: int, **changes: Any) -> None:
         """Change these fields of an attempt in the log."""
         self.log[place] = replace(self.log[place], **changes)
-
-    def attempts(self, default_cost: float | None) -> tuple[Attempt, ...]:
-        """Return the log, with costs on the scale of the last measurement of the defaults."""
-        if not (default_cost and self.log[0].cost):
-            return tuple(self.log)
-        return scale_costs(self.log, default_cost / self.log[0].cost)
 
     def not_confirmed(self, versus: Comparison) -> None:
         """Take back the adopted steps, since together they gained nothing when measured again."""
@@ -280,6 +276,7 @@ class Search(Generic[ConfigT, LiveT]):
             self.log.append(Attempt(name=step.name, outcome="failed", reason=error.reason))
             return None
         tried.is_cheap = step.is_cheap
+        self.note(tried.place, cures=step.cures, model=step.model)
         if tried.quality is None or not tried.fault:
             return tried
         if tried.quality.lacks_evidence:
@@ -295,6 +292,7 @@ class Search(Generic[ConfigT, LiveT]):
         """Start and check a configuration, and add it to the log."""
         live, quality = self.subject.enter(configuration)
         tried = _Tried(configuration, live, quality, place=len(self.log))
+        self.started[tried.place] = (configuration, quality)
         latency_ms = None
         if self.is_timed and not tried.fault:
             latency_ms = live.read()["input_ms"]
@@ -449,13 +447,3 @@ class _Contest(Generic[ConfigT, LiveT]):
 
     def _note(self, tried: _Tried[ConfigT, LiveT], **changes: Any) -> None:
         self._search.note(tried.place, **changes)
-
-
-def scale_costs(attempts: Iterable[Attempt], scale: float) -> tuple[Attempt, ...]:
-    """Return the attempts with each cost multiplied by `scale`."""
-    scaled = []
-    for attempt in attempts:
-        if attempt.cost:
-            attempt = replace(attempt, cost=attempt.cost * scale)
-        scaled.append(attempt)
-    return tuple(scaled)

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import psutil
 
 from workbench.commands.tune.batching import plan_batching
 from workbench.commands.tune.configuration import Configuration, Saved
-from workbench.commands.tune.model_steps import ConversionSteps, ModelStep
+from workbench.commands.tune.model_steps import CONVERSION_STAGES, ConversionSteps, ModelStep
 from workbench.commands.tune.prospects import Prospects
 from workbench.commands.tune.recipes import Recipes
 from workbench.commands.tune.search import SearchStep, Stage
@@ -70,10 +71,8 @@ class SearchSteps:
 
     @property
     def conversion_stages(self) -> list[Stage[Configuration]]:
-        """The stages that convert the model. The later ones build on what the earlier adopted."""
-        steps = self.conversions
-        lossy = [steps.precision, steps.other_precision]
-        return [*lossy, steps.fusion, steps.unsigned, steps.branch_weights, steps.padding]
+        """The stages that convert the model."""
+        return [functools.partial(stage, self.conversions) for stage in CONVERSION_STAGES]
 
     @property
     def stages(self) -> list[Stage[Configuration]]:
@@ -109,7 +108,7 @@ class SearchSteps:
     def denormals(self, best: Configuration) -> Iterator[ModelStep]:
         """Treat denormal numbers as zero, if the weights have any."""
         if best.target.provider.is_cpu and has_denormal_weights(self.work.graph):
-            yield self._session_step(best, FLUSHED, {FLUSH_DENORMALS: "1"})
+            yield self._session_step(best, FLUSHED, {FLUSH_DENORMALS: "1"}, ("denormal-weights",))
 
     def threads(self, best: Configuration) -> Iterator[ModelStep]:
         """Try other sizes of the CPU's thread pool, and a pool that does not spin."""
@@ -125,10 +124,13 @@ class SearchSteps:
         counts.update(count for count in _SMALL_THREAD_COUNTS if count < cores)
         for count in sorted(counts, reverse=self.objective != "cpu"):
             name = counted(count, "thread")
-            if reason := self._why_not_fewer_threads(best, count, cores):
+            is_default = THREADS not in best.target.session_options
+            if is_default and count == cores == psutil.cpu_count(logical=False):
+                yield SearchStep(name, left_out="that is the default on this machine")
+            elif reason := self._why_not_fewer_threads(best, count, cores):
                 yield SearchStep(name, left_out=reason)
             else:
-                yield self._session_step(best, name, {THREADS: count})
+                yield self._session_step(best, name, {THREADS: count}, ("thread-pool",))
         if cores > 1:
             yield self._session_step(best, "no spinning", {SPINNING: "0"})
 
@@ -166,12 +168,14 @@ class SearchSteps:
             return "it changes only convolutions, and the model has none"
         return self.prospects.why_not_another_layout()
 
-    def _session_step(self, best: Configuration, name: str, options: dict[str, Any]) -> ModelStep:
+    def _session_step(
+        self, best: Configuration, name: str, options: dict[str, Any], cures: tuple[str, ...] = ()
+    ) -> ModelStep:
         if options.keys() & self.recipes.experiment.cpu.session_options.keys():
             return SearchStep(name, left_out=_SET_BY_USER)
         if options.items() <= best.target.session_options.items():
             return SearchStep(name, left_out="it is set already")
-        return SearchStep(name, functools.partial(best.with_session, given=options))
+        return SearchStep(name, functools.partial(best.with_session, given=options), cures=cures)
 
     def options(self, best: Configuration) -> Iterator[ModelStep]:
         """Try the provider options that the provider's module lists as `worth_trying`."""

@@ -16,6 +16,8 @@ from workbench.results.records import Agreement
 from workbench.worker.protocol import Reading
 
 Costs = tuple[float, float]  # when tuned, and at the start
+# Noise does not make a cost this much lower, so fewer measurements show such a gain.
+LARGE_GAIN_RATIO = 2 / 3
 
 
 class Tunable(Protocol):

@@ -29,7 +29,8 @@ FORMAT = 2
 # were `measured`, and which then runs on `provider`. The `skipped` providers take no nodes, and may
 # be listed or not. It changes only these things:
 #   session_options, provider_options  replace the program's values for these keys
-#   recipe            has the model to load instead; the program still sees the old `interface`
+#   recipe            has the model to load instead; the program still sees the old `interface`,
+#                     and a call that feeds a weight runs on the original
 #   changes_provider  the recipe's provider takes the place of the program's
 #   input_limits      a call with values outside (least, greatest, least peak) runs on the original
 #   reuse             a session that is made again is the earlier one; a freed one is kept only

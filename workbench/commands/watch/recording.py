@@ -51,6 +51,7 @@ class Ending:
 
     exit_status: int | None  # None if it was still running
     cpu_ms: float | None
+    bare_command: tuple[str, ...] = ()  # see `Watch`
 
 
 @contextlib.contextmanager
@@ -168,6 +169,7 @@ class Recording:
             stretches=tuple(timeline.stretches(events, wall_ms)),
             threads=thread_use(sessions, events, self._journals),
             log=fallbacks.whole_log(self._journals, unsent),
+            bare_command=ending.bare_command,
             peak_bytes=peak_bytes(self._journals),
             memory=tuple(memory_over_time(self._journals)),
         )

@@ -192,6 +192,8 @@ class Watch(Result, frozen=True, kw_only=True, tag="watch"):
     gate: GateOutcome | None = None
     peak_bytes: int | None = None  # resident, in the process that had most
     memory: tuple[ProcessMemory, ...] = ()  # of the largest processes
+    # Only where it is Python and a script, since arguments may be private.
+    bare_command: tuple[str, ...] = ()
 
     @property
     def main_sessions(self) -> list[WatchedSession]:

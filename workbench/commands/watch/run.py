@@ -233,7 +233,7 @@ def watch_program(
 
         cpu_ms = 1000 * (cpu_seconds(process) - cpu_before)
         was_stopped = process.returncode is None and request.stop
-        ending = Ending(process.returncode, cpu_ms or None)
+        ending = Ending(process.returncode, cpu_ms or None, program.bare_command)
         if was_stopped:
             end_program(process)
         try:

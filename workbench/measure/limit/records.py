@@ -32,6 +32,11 @@ class Limit(Record, frozen=True, kw_only=True):
     most_from_fusion: float | None = None
 
     @property
+    def share_text(self) -> str:
+        """The share, as it is shown."""
+        return f"{self.share:.0%}" if self.share >= 0.01 else "under 1%"
+
+    @property
     def is_near(self) -> bool:
         """Whether the run is so near the limit that only less work can make it much faster."""
         # Nodes may each be at their limit, and yet move bytes that fusion would spare them.

@@ -80,7 +80,7 @@ def work_on_cpu(analysis: Analysis) -> list[Work]:
 
 def cost_of_a_run(analysis: Analysis) -> Costing:
     """Hold costs against the mean run after warm-up."""
-    return Costing(float(analysis.run_duration[analysis.warm_up :].mean()), "a run")
+    return Costing(float(analysis.run_duration[analysis.warm_up :].mean()), "a traced run")
 
 
 def total(nodes: Iterable[Work]) -> float:

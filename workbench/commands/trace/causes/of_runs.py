@@ -174,7 +174,7 @@ def _weights_as_inputs(work: list[Work], cost: Costing, model: ModelFacts) -> It
     message = (
         f"The model lists {counted(model.overridable_weights, 'weight')} among its "
         "inputs, so ONNX Runtime cannot prepack, reorder or fold them when the session "
-        f"starts. The nodes that this affects take {cost.text(spent)}."
+        f"starts. The nodes that this affects take {cost.share(spent):.0%} of a run."
     )
     remedy = f"Unless your program feeds those weights, make them constant with {_REPAIR}."
     data = cost.data(spent) | {"weights": model.overridable_weights}

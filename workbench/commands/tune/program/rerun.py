@@ -12,8 +12,8 @@ from workbench.commands.tune.findings import rough_gain_findings
 from workbench.commands.tune.program.estimate import NEARLY_ZERO_MS
 from workbench.commands.tune.program.outputs import OutputDifference, compare_content
 from workbench.commands.tune.program.starting import MOST_FILES, ProgramRun, ProgramStarter
+from workbench.commands.tune.restating import scale_costs
 from workbench.commands.tune.result import ProgramCost, Tuning
-from workbench.commands.tune.search import scale_costs
 from workbench.commands.tune.subject import Costs
 from workbench.commands.tune.tuned_file import write_tuned
 from workbench.measure import statistics

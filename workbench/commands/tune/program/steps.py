@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 
 from workbench.commands.tune.configuration import Configuration
-from workbench.commands.tune.model_steps import ModelStep
+from workbench.commands.tune.model_steps import CONVERSION_STAGES, ConversionSteps, ModelStep
 from workbench.commands.tune.program.sessions import ModelBench, RecordedSession
 from workbench.commands.tune.program.subject import ProgramConfiguration, ReplayedProgram
 from workbench.commands.tune.search import EMULATED, SearchStep, Stage
@@ -34,6 +34,8 @@ _LESS_SPINNING = (  # a name, a config entry with its value, and the first relea
 _LONGEST_SMALL_CALL_MS = 2  # A longer call gains more from threads than waking them costs.
 # A saved graph spares about half of a start, so a start that takes less of a run cannot gain 3%.
 _LEAST_SHARE_OF_START = 0.06
+_THREAD_PROBLEMS = ("threads-oversubscribed", "threads-spin")
+_CURED_BY_REUSE = ("session-recreated",)
 _LOWERED_LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC")
 
 
@@ -57,7 +59,7 @@ class ProgramSteps:
         for watched in self._work.recording.main_sessions:
             self._main += [session for session in self._sessions if session.watched is watched]
         problems = {finding.id for finding in self._work.recording.findings}
-        self._has_thread_problem = bool(problems & {"threads-oversubscribed", "threads-spin"})
+        self._has_thread_problem = bool(problems.intersection(_THREAD_PROBLEMS))
         self._spinning_tried_on: ProgramConfiguration | None = None
         self._asked_to_open: set[int] = set()
 
@@ -66,16 +68,8 @@ class ProgramSteps:
         """The stages, with the likeliest large gain first, as the budget may end at any point."""
         first = [self.reuse, self.denormals]
         threads = [self.threads, self.spinning]
-        large = self._for_each_model(
-            _providers,
-            _default_optimization,
-            lambda _, bench, best: bench.steps.conversions.precision(best),
-            lambda _, bench, best: bench.steps.conversions.other_precision(best),
-            lambda _, bench, best: bench.steps.conversions.fusion(best),
-            lambda _, bench, best: bench.steps.conversions.unsigned(best),
-            lambda _, bench, best: bench.steps.conversions.branch_weights(best),
-            lambda _, bench, best: bench.steps.conversions.padding(best),
-        )
+        conversions = [functools.partial(_conversions, stage) for stage in CONVERSION_STAGES]
+        large = self._for_each_model(_providers, _default_optimization, *conversions)
         small = self._for_each_model(
             self._single_thread,
             lambda _, bench, best: bench.steps.options(best),
@@ -101,7 +95,7 @@ class ProgramSteps:
                 places.append(session.place)
         if places:
             make = functools.partial(best.with_reuse, places=places)
-            yield SearchStep("sessions reused", make, is_essential=True)
+            yield SearchStep("sessions reused", make, is_essential=True, cures=_CURED_BY_REUSE)
 
     def threads(self, best: ProgramConfiguration) -> Iterator[ProgramStep]:
         """Try smaller pools, beginning with an equal share of the cores for each session."""
@@ -169,7 +163,7 @@ class ProgramSteps:
             return
         if self._work.goal.denormals_as_zero:
             step = self._for_all(best, FLUSHED, self._sessions, {FLUSH_DENORMALS: "1"})
-            yield dataclasses.replace(step, is_essential=True)
+            yield dataclasses.replace(step, is_essential=True, cures=("denormal-weights",))
         else:
             reason = "it would reach the program's own code; `--denormals-as-zero` allows that"
             yield SearchStep(FLUSHED, left_out=reason)
@@ -193,7 +187,7 @@ class ProgramSteps:
     ) -> ProgramStep:
         places = [session.place for session in sessions]
         make = functools.partial(best.with_options, places=places, options=options)
-        return SearchStep(name, make, is_essential=self._has_thread_problem)
+        return SearchStep(name, make, is_essential=self._has_thread_problem, cures=_THREAD_PROBLEMS)
 
     # Steps for one model
 
@@ -232,6 +226,7 @@ class ProgramSteps:
                 is_cheap=step.is_cheap,
                 model=session.name,
                 is_essential=step.is_essential,
+                cures=step.cures,
             )
 
     def _open(self, session: RecordedSession) -> Iterator[ProgramStep]:
@@ -276,7 +271,9 @@ class ProgramSteps:
         if _is_lowered(best) or steers_optimizers or session.watched.disabled_optimizers:
             reason = "the program limits how the graph is optimized"
         make = functools.partial(conversions.optimized, best)
-        yield SearchStep("saved optimized graph", make, left_out=reason)
+        yield SearchStep(
+            "saved optimized graph", make, left_out=reason, cures=("slow-session-start",)
+        )
 
     def _why_loss_is_unseen(self, session: RecordedSession, best: Configuration) -> str | None:
         """Say why a lossy step could do harm that no check would show, if so."""
@@ -331,6 +328,20 @@ def _providers(
         yield SearchStep(target.label, make, left_out=reason, is_essential=True)
 
 
+def _conversions(
+    stage: Callable[[ConversionSteps, Configuration], Iterable[ModelStep]],
+    session: RecordedSession,
+    bench: ModelBench,
+    best: Configuration,
+) -> Iterator[ModelStep]:
+    """Yield the steps of a stage that converts the session's model."""
+    may_bind_weights = session.graph.replaceable_weights and not session.has_plain_calls
+    for step in stage(bench.steps.conversions, best):
+        if may_bind_weights:
+            step = dataclasses.replace(step, left_out="the program may bind some of its weights")
+        yield step
+
+
 def _on_other_provider(best: Configuration, target: Target, name: str) -> Configuration:
     """Return the configuration on that provider. The program's session options stay."""
     target = dataclasses.replace(target, session_options=best.target.session_options)
@@ -351,4 +362,4 @@ def _default_optimization(
     """Try the default level. Outputs are held against those at the program's own."""
     if _is_lowered(best) and not best.target.provider.builds_engine:
         make = functools.partial(best.with_session, given={LEVEL: "ORT_ENABLE_ALL"})
-        yield SearchStep("graph optimization on", make)
+        yield SearchStep("graph optimization on", make, cures=("optimization-off",))

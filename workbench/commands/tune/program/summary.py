@@ -20,6 +20,7 @@ from workbench.commands.tune.program.estimate import NEARLY_ZERO_MS
 from workbench.commands.tune.program.replay import LiveReplay
 from workbench.commands.tune.program.subject import ProgramConfiguration, ReplayedProgram
 from workbench.commands.tune.program.workload import RecordedWork
+from workbench.commands.tune.restating import on_final_scale
 from workbench.commands.tune.result import Attempt, ProgramCost, TunedProgram, Tuning
 from workbench.commands.tune.search import Search
 from workbench.measure import statistics
@@ -105,6 +106,7 @@ def searched_result(
         verdict = "inconclusive"
     agreements = [quality.agreement for quality in program.qualities.values()]
     cosines = [agreement.cosine for agreement in agreements if agreement.cosine is not None]
+    attempts = on_final_scale(search.log, before.of(work.goal.objective), outcome.versus.ratio)
     left_alone = unchanged.attempts[1:]
 
     result = replace(
@@ -119,7 +121,7 @@ def searched_result(
         error=max((agreement.error or 0 for agreement in agreements), default=None),
         cosine=min(cosines, default=None),
         agreement=max(agreements, key=_damage, default=None),
-        attempts=(*search.attempts(before.of(work.goal.objective)), *left_alone),
+        attempts=(*attempts, *left_alone),
         untried=tuple(search.untried),
         interrupted=search.interrupted,
         program=TunedProgram(
