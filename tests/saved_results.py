@@ -4,9 +4,9 @@ from msgspec.structs import replace
 from support import ROOT
 
 import workbench as wb
-from workbench.batch.report.findings import each_once, for_this_machine
+from workbench.batch.report.relevance import for_this_user
+from workbench.batch.report.request import ReportRequest
 from workbench.batch.report.result import Lesson
-from workbench.batch.report.sections import ReportRequest
 from workbench.batch.report.summary import summarize
 from workbench.commands.tune.result import Usage
 from workbench.results.records import Agreement, Comparison
@@ -40,6 +40,7 @@ def compiled(speedup, **changes):
         name="optimized",
         first_result_ms=source.first_result_ms / speedup,
         first_result_ratio=Comparison(1 / speedup, None, "faster"),
+        saved_ms=1,
         agreement=MATCH,
     )
     fields = {"variants": (source, faster), "best": "optimized", "evidence": "measured"}
@@ -62,10 +63,8 @@ def prepared(**changes):
 def summarized(results, folder, **asked):
     request = ReportRequest(**asked)
     sections = [Lesson(name=name, title=name, status="ok", seconds=1) for name in results]
-    sections, results = for_this_machine(sections, results, request)
+    sections, results = for_this_user(sections, results, request)
+    summary, findings = summarize(sections, results, request, folder)
     return replace(
-        saved("report"),
-        lessons=tuple(sections),
-        findings=tuple(each_once(results, request)),
-        summary=summarize(sections, results, request, folder),
+        saved("report"), lessons=tuple(sections), findings=tuple(findings), summary=summary
     )

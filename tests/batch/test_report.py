@@ -22,9 +22,8 @@ from workbench.batch import execution, kernel, lab
 from workbench.files import digest
 from workbench.privacy import Scrubber
 
-LESSONS = sorted(
-    file.stem for file in (ROOT / "notebooks").glob("0[0-8]*.ipynb")
-)  # 09 is on a program.
+# 08 is on two runs, and 09 on a program.
+LESSONS = sorted(file.stem for file in (ROOT / "notebooks").glob("0[0-7]*.ipynb"))
 HOSTILE = '<img src=x onerror="window.hit=1">{x}'
 
 
@@ -111,9 +110,9 @@ def test_failing_notebooks_stop_no_other_and_exit_3(cli, tmp_path):
     lessons = json.loads(done.stdout)["lessons"]
     assert done.returncode == 3
     assert [lesson["status"] for lesson in lessons] == ["failed", "failed", "ok"]
-    assert (lessons[0]["error"], lessons[0]["answer"]) == ("ValueError: on sample:refiner", "")
+    assert (lessons[0]["error"], lessons[0]["answer"]) == ("ValueError: on sample:denoiser", "")
     assert "budget 7" in (tmp_path / "out" / "c.html").read_text("utf-8")
-    assert "on sample:refiner" in (tmp_path / "out" / "index.html").read_text("utf-8")
+    assert "on sample:denoiser" in (tmp_path / "out" / "index.html").read_text("utf-8")
     assert cli(*words.split(), cwd=tmp_path).returncode == 3  # It may replace itself.
 
 
@@ -146,7 +145,7 @@ def test_a_folder_holds_one_model_and_a_failed_section_no_old_result(tmp_path):
     assert wb.report(**where).lessons[0].answer
     with pytest.raises(wb.WorkbenchError, match="another model"):
         wb.report("sample:encoder", lessons="a", **where)
-    with pytest.raises(wb.WorkbenchError, match=r"another model, refiner\.onnx"):
+    with pytest.raises(wb.WorkbenchError, match=r"another model, denoiser\.onnx"):
         wb.report("sample:encoder", **where)
     assert wb.report(lessons="a", parameters="ok=0", **where).failed == ["a"]
     assert (out / "b.html").exists() and not (out / "a.json").exists()

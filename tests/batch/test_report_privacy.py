@@ -11,6 +11,8 @@ from programs import program
 from support import QUICK, write_model
 
 import workbench as wb
+from workbench.batch.report.left_out import remove_possible_copies
+from workbench.commands.watch.model_files import folder_name
 from workbench.measure.agreement.allowance import Allowance
 from workbench.measure.agreement.labels import LabelCount
 
@@ -39,13 +41,18 @@ def findings_of(result):
 def test_a_model_from_memory_is_measured_but_not_copied(recording, tmp_path):
     out = tmp_path / "out"
     report = wb.report(recording.path, "cpu", out=out, lessons="04,06", budget=0.3)
-    [section] = report.lessons
-    assert section.name.endswith("04_profiling_traces") and section.status == "ok"
+    assert not report.failed and len(report.lessons) == 2
     assert files_with_weights(tmp_path / "rec", tmp_path / "layer.onnx")
     assert not files_with_weights(out, tmp_path / "layer.onnx")
-    assert f"workbench tune {recording.path}" in findings_of(report)["tuning-left-out"].remedy
-    assert sum("workbench tune" in text for text in report.summary.untried) == 1
-    assert "was left out" in (out / "index.html").read_text("utf-8")
+
+
+def test_a_tuned_folder_with_a_model_from_memory_is_left_out(recording, tmp_path):
+    [session] = recording.sessions
+    converted = tmp_path / "draft" / "recipe" / "models" / folder_name(session.name) / "m.onnx"
+    converted.parent.mkdir(parents=True)
+    converted.write_bytes(b"weights")
+    [finding] = remove_possible_copies(recording, tmp_path / "draft")
+    assert finding.data["files"] == ["recipe/"] and not list((tmp_path / "draft").iterdir())
 
 
 @pytest.mark.slow

@@ -10,7 +10,9 @@ from saved_results import compiled, prepared, saved, summarized, tuned
 import workbench as wb
 from workbench.batch.report.result import Report
 from workbench.commands.doctor.result import Driver
+from workbench.commands.tune.result import Attempt
 from workbench.commands.watch.model_files import folder_name
+from workbench.measure.limit.records import Limit
 from workbench.results.records import Finding
 
 
@@ -58,6 +60,9 @@ def test_for_a_program_a_small_gain_on_its_main_model_comes_first(tmp_path):
     recording = replace(recording, sessions=sessions, wall_ms=1000, inside_ms=900)
     main, side = (folder_name(session.name) for session in sessions)
     results = {f"{side}/tune": tuned(10), f"{main}/tune": tuned(2)}
+    for part in (main, side):
+        (tmp_path / part / "recipe").mkdir(parents=True)
+        (tmp_path / part / "recipe" / "recipe.py").touch()
     actions = summarized(results, tmp_path, recording=recording).summary.actions
     assert [action.speedup for action in actions] == pytest.approx([1000 / 600, 1000 / 910])
     assert [action.recipe for action in actions] == [f"{p}/recipe/recipe.py" for p in (main, side)]
@@ -100,7 +105,7 @@ def test_each_finding_appears_once_and_no_error_is_lost(tmp_path):
         )
         return replace(saved(kind), findings=findings)
 
-    results = {"select": saying("select", "One."), "compile": saying("compile", "Two.")}
+    results = {"select": saying("select", "One."), "profile": saying("profile", "Two.")}
     shown = [(finding.id, finding.message) for finding in summarized(results, tmp_path).findings]
     assert shown == [("b", "One. Two."), ("a", "One.")]
 
@@ -113,3 +118,68 @@ def test_in_a_terminal_it_ends_with_at_most_30_lines(tmp_path, width):
     Console(file=text, width=width).print(report, crop=False)
     lines = text.getvalue().splitlines()
     assert len(lines) <= 30 and lines[-1].endswith(report.index) and "1 thread" in lines[1]
+
+
+def test_with_no_gain_it_says_keep_it_and_how_near_the_limit_is(tmp_path):
+    limit = Limit(
+        operations=1,
+        bytes=1,
+        least_ms=6.4,
+        share=0.8,
+        bound="arithmetic",
+        counted_share=1,
+        operations_per_second={},
+        bytes_per_second=1,
+    )
+    close_call = tuned(1, steps=(), verdict="inconclusive", untried=(), findings=())
+    results = {"profile": replace(saved("profile"), limit=limit, findings=()), "tune": close_call}
+    summary = summarized(results, tmp_path).summary
+    assert (summary.verdict, summary.advice) == ("keep-defaults", "Keep the model as it is.")
+    assert "80% of this machine's limit" in summary.limit and "1.25×" in summary.limit
+
+
+@pytest.mark.parametrize(("providers", "is_shown"), [((), False), (("qnn",), True)])
+def test_an_emulator_is_spoken_of_only_if_it_was_named(tmp_path, providers, is_shown):
+    advice = Finding("needs-fixed-shapes", "warning", "qnn needs fixed sizes.", "Fix them.", "qnn")
+    emulated = replace(compiled(5, evidence="emulated"), provider="qnn")
+    results = {"compile": emulated, "tune": tuned(2, findings=(advice,))}
+    report = summarized(results, tmp_path, providers=providers)
+    assert (advice in report.findings) == (not report.lessons[0].is_aside) == is_shown
+
+
+@pytest.mark.parametrize(
+    ("outcome", "remedy"), [("adopted", "“fused” removes this"), ("worse", "showed no gain")]
+)
+def test_no_warning_recommends_what_tuning_has_tried(tmp_path, outcome, remedy):
+    advice = Finding("missed-fusions", "warning", "Nodes could be fused.", "Fuse them.")
+    attempt = Attempt(name="fused", outcome=outcome, cures=("missed-fusions",))
+    tuning = tuned(2, attempts=(attempt,), findings=())
+    results = {"profile": replace(saved("profile"), findings=(advice,)), "tune": tuning}
+    [shown] = summarized(results, tmp_path).findings
+    assert shown.severity == "info" and remedy in shown.remedy
+
+
+def watched_with(finding):
+    recording = saved("watch")
+    session = replace(recording.sessions[0], name="m.onnx", run_ms=800, create_ms=0, runs=9)
+    return replace(recording, sessions=(session,), wall_ms=1000, inside_ms=800, findings=(finding,))
+
+
+def test_a_fault_that_only_the_user_can_remove_is_an_action(tmp_path):
+    data = {"run_ms": 800, "new_tokens": 10, "repeated_tokens": 30}
+    fault = Finding("kv-cache-unused", "warning", "No cache.", "Pass it on.", "m.onnx", data)
+    recording = watched_with(fault)
+    report = summarized({"watch": recording}, tmp_path, recording=recording)
+    [action] = report.summary.actions
+    assert action.speedup == pytest.approx(1000 / 400) and action.is_estimate
+    assert report.summary.remarks == ["No cache.", "Pass it on."]
+    assert [finding.severity for finding in report.findings] == ["info"]
+
+
+def test_a_silent_fallback_comes_before_any_gain(tmp_path):
+    fault = Finding("silent-fallback", "warning", "It ran on cpu.", "Install cuDNN.", "m.onnx")
+    recording = watched_with(fault)
+    results = {"watch": recording, f"{folder_name('m.onnx')}/tune": tuned(2)}
+    summary = summarized(results, tmp_path, recording=recording).summary
+    assert (summary.verdict, summary.detail) == ("fix", "It ran on cpu. Install cuDNN.")
+    assert len(summary.other_actions) == 1

@@ -126,7 +126,7 @@ def test_a_command_replaces_its_earlier_output(function, name, arguments, sample
     getattr(wb, function)(samples / "dense.onnx", "cpu", out=folder, **arguments, **QUICK)
     # Which files are written depends on what is measured, but no old one may be left.
     assert [file for file in files_in(folder) if file.stat().st_mtime == LONG_AGO] == []
-    assert list(folder.rglob("*.onnx"))
+    assert [*folder.rglob("*.onnx"), *folder.rglob("*.ort")]
     assert (folder / f".workbench-{function}.json").is_file()
 
 

@@ -219,3 +219,63 @@ def test_the_lab_listens_on_loopback_and_wants_its_token(lab):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with pytest.raises(urllib.error.HTTPError, match="403"):
         direct.open(address.partition("/lab")[0] + "/api/contents")
+
+
+def run_first_cell(page):
+    page.evaluate("jupyterapp.shell.currentWidget.content.activeCellIndex = 0")
+    page.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")
+
+
+def test_a_reopened_panel_comes_back_with_its_settings_its_result_and_a_live_plot(run_in_lab, lab):
+    page = run_in_lab(f'{IMPORT}wb.panel("prepare", **globals().get("controls", {{}}))')
+    area = output(page, 0)
+    expect(area.get_by_label("Model", exact=True)).to_be_visible()
+    (lab[0] / "mine").mkdir()
+    (lab[0] / "mine" / "notes.txt").write_text("not from the run")
+    shutil.copy(open_model("sample:encoder").path, lab[0] / "uploaded.onnx")
+    area.locator(".wb-picker select").select_option("uploaded.onnx")
+    area.get_by_label("Output path").fill("mine")
+    area.get_by_label("Fp16").check()
+    area.get_by_text("More settings").click()
+    area.get_by_label("Time budget (s)").fill("0.1")
+    press(area, "Run")
+    expect(area.locator("code", has_text="mine/uploaded.fp16.onnx").last).to_be_visible()
+    assert "notes.txt" not in area.inner_text() and not area.locator("a[href$='.onnx']").count()
+    assert_drawn(page)
+    saved = "JSON.stringify(jupyterapp.shell.currentWidget.content.model.toJSON())"
+    page.wait_for_function(f"{saved}.includes('image/png')")
+
+    reopen(page)
+    area = output(page, 0)
+    expect(area.locator(".js-plotly-plot .main-svg").first).to_be_visible()
+    run_first_cell(page)
+    expect(area.get_by_label("Model", exact=True)).to_have_value("uploaded.onnx")
+    expect(area).to_contain_text("It is from the last time that this panel ran.")
+    expect(area).to_contain_text("wb.prepare(model='uploaded.onnx'")
+    shot(page, "restored")
+
+
+def test_after_a_restart_the_note_stands_where_the_controls_were(run_in_lab, lab):
+    page = run_in_lab(f'{IMPORT}wb.panel("select", providers="cpu", dims="batch=4000", budget=600)')
+    area = output(page, 0)
+    press(area, "Run")
+    measuring(lab)
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    expect(area.get_by_text("To use the controls")).to_be_visible()
+    expect(area.locator(".wb-panel")).to_have_count(0)
+
+
+def test_a_watched_cell_that_raises_still_shows_its_recording_which_tune_takes(run_in_lab):
+    calls = (
+        "session = ort.InferenceSession(work.path)\n"
+        "for _ in range(20): session.run(None, work.feeds)\n"
+    )
+    page = run_in_lab(
+        f"{IMPORT}import onnxruntime as ort\n%load_ext workbench\nwork = wb.workload()",
+        f"%%watch --out whole\n{calls}",
+        "print(wb.tune('whole', out='whole-tuned', budget=1).program.name)",
+        f"%%watch --out broken\n{calls}raise KeyError('oops')",
+    )
+    expect(output(page, 2)).to_contain_text("The cell")
+    expect(output(page, 3)).to_contain_text("20 calls to 1 model")
+    expect(output(page, 3)).to_contain_text("oops")

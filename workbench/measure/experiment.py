@@ -134,19 +134,22 @@ class Experiment:
         known = self.shared.recall(name)
         if known and recorder.can_build_on(known):
             return recorder.building_on(known, self.scratch)
-        if self.shared.folder is None or self._is_thorough:
+        if self.shared.folder is None or self._is_thorough or not self._has_named_inputs:
             return recorder.record(self.scratch)
         run = recorder.record(Path(tempfile.mkdtemp(dir=self.shared.folder)))
         if not run.is_unoptimized:
             self.shared.first(name, run.portable())
         return run
 
+    @property
+    def _has_named_inputs(self) -> bool:
+        """Arrays have no name, so no other experiment can be known to have the same."""
+        return isinstance(self.settings.inputs, str | None)
+
     def fact_name(self, fact: str, target: Target) -> FactName:
         """Name a fact about the unchanged model on these inputs, as it runs on that target."""
         settings = self.settings
-        inputs: object = settings.inputs
-        if not isinstance(inputs, str | None):
-            inputs = self.scratch  # Arrays have no name, so no other experiment has the same.
+        inputs = settings.inputs if self._has_named_inputs else self.scratch
         workload = (self.workload.path, self._requested, settings.dims, inputs, settings.metric)
         runtime = (target.runtime.interpreter.python, target.runtime.folder)
         options = (sorted(target.options.items()), sorted(target.session_options.items()))

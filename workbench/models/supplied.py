@@ -51,14 +51,16 @@ class SuppliedSets:
         self._first_without: dict[str, str] = {}  # by input: the first set that lacks it
         self._other_kinds: dict[str, str] = {}  # by input: how its values were converted
         self._given: set[str] = set()
-        self._rest = self._read()
-        self.head = list(itertools.islice(self._rest, 2))
+        reading = self._read()
+        self.head = list(itertools.islice(reading, 2))
+        can_read_again = not (callable(inputs) or isinstance(inputs, Iterator))
+        self._rest = None if can_read_again else reading
         if not self.head:
             raise WorkbenchError("The inputs hold no arrays.", HOW_TO_SAVE)
 
     def __iter__(self) -> Iterator[tuple[str, Feeds]]:
-        rest = self._rest
-        if not (callable(self._inputs) or isinstance(self._inputs, Iterator)):
+        rest: Iterator[tuple[str, Feeds]] | None = self._rest
+        if rest is None:
             rest = itertools.islice(self._read(), len(self.head), None)
         return itertools.chain(self.head, rest)
 

@@ -1,5 +1,6 @@
 """A panel's result, as ordinary outputs of its cell, so that it is saved with the notebook."""
 
+import contextlib
 import html
 import itertools
 import os
@@ -20,7 +21,9 @@ from workbench.results.html import summary_html
 
 RESULTS_FOLDER = "workbench-results"
 _MOST_LINKS = 12  # More would push the next cell off the screen.
-_MOST_FILES = 1000  # `out` may be a large folder of the user's.
+_MOST_FILES = 20_000  # `out` may be a large folder of the user's.
+# JupyterLab opens these. A link to any other file, such as a model, would end in an error.
+_VIEWABLE = (".json", ".py", ".html", ".csv", ".txt", ".md", ".yaml", ".ipynb", ".png")
 
 
 class Answer:
@@ -118,16 +121,24 @@ def unused(path: Path, is_folder: bool = False) -> Path:
     return candidate
 
 
-def keep(result: Result, question: str, out: Any) -> list[Path]:
-    """Save the result beside the notebook. Return that file, and what the run wrote to `out`."""
-    written = []
-    if out:
-        written = list(itertools.islice(_files_at(absolute(out)), _MOST_FILES))
+def stamps_at(out: Any) -> dict[Path, tuple[int, int]]:
+    """Return the files at an output path, each with what changes when it is written again."""
+    stamps: dict[Path, tuple[int, int]] = {}
+    if not out:
+        return stamps
+    for file in itertools.islice(_files_at(absolute(out)), _MOST_FILES):
+        with contextlib.suppress(OSError):
+            status = file.stat()
+            stamps[file] = (status.st_mtime_ns, status.st_ino)
+    return stamps
+
+
+def keep(result: Result, question: str) -> list[Path]:
+    """Save the result beside the notebook, and return that file if it could be written."""
     try:
-        saved = result.save(unused(absolute(RESULTS_FOLDER) / f"{question}.json"))
+        return [result.save(unused(absolute(RESULTS_FOLDER) / f"{question}.json"))]
     except WorkbenchError:  # A read-only folder. The result is in the notebook all the same.
-        return written
-    return [saved, *written]
+        return []
 
 
 def _files_at(path: Path) -> Iterator[Path]:
@@ -147,6 +158,8 @@ def _link(file: Path) -> str:
     if not file.is_relative_to(home):
         return f"<code>{html.escape(str(file))}</code> (outside this notebook's folder)"
     name = file.relative_to(home).as_posix()
+    if file.suffix not in _VIEWABLE:
+        return f"<code>{html.escape(name)}</code>"
     return f'<a href="./{quote(name, errors="replace")}">{html.escape(name)}</a>'
 
 

@@ -13,7 +13,7 @@ from workbench.eps.options import is_on
 from workbench.options import Option
 from workbench.results.html import prose as prose_markup
 
-_FROM_PYTHON = "(given in Python)"  # Stands for a value that has no text, such as an array.
+FROM_PYTHON = "(given in Python)"  # Stands for a value that has no text, such as an array.
 _FORMS_OF_NUMBERS = ("N", "X", "MS", "SECONDS")
 
 
@@ -94,9 +94,9 @@ def _as_text(value: Any, option: Option) -> str:
         return pairs_text(value, between="x" if option.name == "shapes" else "..")
     if isinstance(value, list | tuple | set):
         texts = [_as_text(item, option) for item in value]
-        if _FROM_PYTHON not in texts:
+        if FROM_PYTHON not in texts:
             return ", ".join(texts)
-    return _FROM_PYTHON
+    return FROM_PYTHON
 
 
 def pairs_text(pairs: Mapping[str, Any], between: str = "..", prefix: str = "") -> str:

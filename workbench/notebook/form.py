@@ -1,15 +1,17 @@
 """A panel's controls: one for each option of its function."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import ipywidgets as widgets
+import traitlets
 
 from workbench.arguments import as_list, as_pairs
 from workbench.errors import WorkbenchError
 from workbench.measure.settings import SETTINGS
 from workbench.notebook import offers
-from workbench.notebook.fields import Field, pairs_text, prose, row, titled
+from workbench.notebook.fields import FROM_PYTHON, Field, pairs_text, prose, row, titled
 from workbench.notebook.questions import QUESTIONS, panel_options
 from workbench.options import Option
 from workbench.runtime.machine import survey_machine
@@ -33,6 +35,7 @@ _OF_ONE_MODEL = (
     "keep_fp32",
     "dynamic_axes",
 )
+_DECIDING_SIZES = ("model", "pipeline", "feed")
 
 
 class ProviderBoxes:
@@ -105,9 +108,8 @@ class SizeBoxes:
         self.box = row(titled("Open in this model", self._group), "")
         dims_control.observe(self._follow_dims, "value")
 
-    def offer(self, model: str) -> None:
-        """Show the open dimensions of that model, or nothing if it cannot be read."""
-        sizes = offers.open_sizes(model)
+    def offer(self, sizes: tuple[list[str], list[str]] | None) -> None:
+        """Show these open dimensions and inputs with unnamed ones, or else nothing."""
         self.box.layout.display = "none" if sizes is None else None
         names, unnamed_inputs = sizes or ([], [])
         self.boxes = {name: widgets.Text(description=name, placeholder="default") for name in names}
@@ -178,6 +180,7 @@ class Form:
         self.widget = widgets.VBox([*shown, self.notice])
 
         self._model = self._value("model")
+        self._sizes_are_of = [self._value(name) for name in _DECIDING_SIZES]
         self._from_previous_model: dict[str, Any] = {}
         self._offer_providers()
         self.refresh()
@@ -204,13 +207,43 @@ class Form:
 
     def refresh(self) -> None:
         """Look at the folder again: a run may have written or downloaded a model."""
+        self._folders = offers.FolderStamps()
         files = offers.files_nearby()
-        for name, picker in self._pickers.items():
-            entries = [(file, file) for file in offers.suggestions(name, files)]
-            picker.options = [("Choose…", ""), *entries]
-            picker.value = ""
+        for name, field in self.fields.items():
+            offered = offers.suggestions(name, files)
+            if isinstance(field.control, widgets.Combobox):
+                field.control.options = offered
+            if picker := self._pickers.get(name):
+                picker.options = [("Choose…", ""), *((file, file) for file in offered)]
+                picker.value = ""
         if "dims" in self.fields and not self.sizes.boxes:
-            self.sizes.offer(str(self._model or ""))
+            self.sizes.offer(self._open_sizes())
+
+    def refresh_if_changed(self) -> None:
+        """Look at the folder again if a file was added to it, as by an upload."""
+        if self._folders.have_changed():
+            self.refresh()
+
+    def restore(self, controls: dict[str, str | bool], providers: list[str]) -> None:
+        """Set the controls to what they held earlier, as far as they can still hold that."""
+        for name, value in controls.items():
+            if name in self.fields and value != FROM_PYTHON:
+                with contextlib.suppress(traitlets.TraitError):  # It is no longer a choice.
+                    self.fields[name].control.value = value
+        if self.providers:
+            for name, box in self.providers.boxes.items():
+                box.value = name in providers
+        self._from_previous_model = {}
+        self._describe()
+
+    def _open_sizes(self) -> tuple[list[str], list[str]] | None:
+        model = str(self._model or "")
+        if "pipeline" not in self.fields:
+            return offers.open_sizes(model)
+        # In `copies`, a sample's name means its pipeline, unless outputs are fed back.
+        prefers_pipeline = "feed" in self.fields and self._value("feed") is None
+        pipeline = offers.pipeline_named(model, self._value("pipeline"), prefers_pipeline)
+        return offers.pipeline_sizes(pipeline) if pipeline else offers.open_sizes(model)
 
     def _value(self, name: str) -> Any:
         if name in self.fields:
@@ -233,6 +266,10 @@ class Form:
         model = self._value("model")
         if model != self._model:
             self._change_model(model)
+        subject = [self._value(name) for name in _DECIDING_SIZES]
+        if "dims" in self.fields and subject != self._sizes_are_of:
+            self._sizes_are_of = subject
+            self.sizes.offer(self._open_sizes())
         self._describe()
         self._on_change()
 
@@ -242,8 +279,6 @@ class Form:
         for name in _OF_ONE_MODEL:
             if self._value(name) is not None:
                 self._from_previous_model[name] = self.fields[name].control.value
-        if "dims" in self.fields:
-            self.sizes.offer(str(model or ""))
 
     def _describe(self) -> None:
         """Point out what the previous model left, and what is set but folded away."""

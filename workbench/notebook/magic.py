@@ -4,6 +4,7 @@ import argparse
 import ast
 import functools
 import inspect
+import os
 import shlex
 import sys
 import textwrap
@@ -15,6 +16,7 @@ from workbench.arguments import as_amount
 from workbench.errors import WorkbenchError
 from workbench.files import cache_root
 from workbench.measure.candidates import Target, resolve
+from workbench.progress import is_batch_notebook
 from workbench.runtime.client import Worker, WorkerError
 from workbench.runtime.machine import survey_machine
 from workbench.runtime.turns import cell_turn
@@ -52,7 +54,10 @@ def _parse_isolated(line: str) -> argparse.Namespace:
 
 def load_ipython_extension(shell: Any) -> None:
     """`%load_ext workbench` calls this, and gains `%%isolated`, `%%watch` and `%%explain`."""
+    from IPython.display import display
+
     from workbench.notebook import lessons
+    from workbench.notebook.outputs import live_plots_html
 
     def isolated(line: str, cell: str) -> None:
         """Run the cell in a child process in which PROVIDER's plugin and driver can be loaded.
@@ -75,10 +80,14 @@ def load_ipython_extension(shell: Any) -> None:
     shell.register_magic_function(isolated, "cell")
     shell.register_magic_function(watch, "cell")
     lessons.load_ipython_extension(shell)
+    if "JPY_SESSION_NAME" in os.environ and not is_batch_notebook():
+        display({"text/html": live_plots_html(), "text/plain": ""}, raw=True)
 
 
 def run_watched(line: str, code: str, shell: Any) -> Any:
     """Run the code of a `%%watch` cell, plot its recording, and return that."""
+    from IPython.display import display
+
     from workbench.commands.watch.run import Watching, WatchRequest
 
     parser = _Parser("%%watch", _WATCH_USAGE, add_help=False)
@@ -88,8 +97,15 @@ def run_watched(line: str, code: str, shell: Any) -> Any:
     parser.add_argument("--no-inputs", action="store_false", dest="inputs")
     parser.add_argument("--profile", action="store_true")
     request = WatchRequest(**vars(parser.read(line)))
-    with cell_turn(), Watching(request, "The cell") as watching:
-        exec(compile(code, shell.compile.cache(code), "exec"), shell.user_ns)
+    watching = Watching(request, "The cell")
+    try:
+        with cell_turn(), watching:
+            exec(compile(code, shell.compile.cache(code), "exec"), shell.user_ns)
+    except BaseException:
+        if hasattr(watching, "result"):  # What ran before the error may explain it.
+            watching.result.plot()._ipython_display_()
+            display(watching.result)
+        raise
     watching.result.plot()._ipython_display_()
     return watching.result
 

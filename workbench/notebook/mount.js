@@ -31,13 +31,20 @@ export default {
     observer.observe(document.body, { childList: true, subtree: true });
     fillAll();
     model.send("loaded");
-    return () => {
+
+    function showNoteAgain() {
       observer.disconnect();
       sight.disconnect();
       for (const [place, view] of views) {
         view?.el.remove();
         place.firstElementChild.hidden = false;
       }
-    };
+    }
+
+    // After a restart of the kernel, every control would stay, each with a broken link.
+    manager.kernel?.statusChanged.connect((_, status) => {
+      if (["restarting", "autorestarting", "terminating", "dead"].includes(status)) showNoteAgain();
+    });
+    return showNoteAgain;
   },
 };

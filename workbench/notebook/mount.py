@@ -15,7 +15,7 @@ from typing import Any
 import anywidget
 import traitlets
 
-from workbench.notebook.outputs import Slot
+from workbench.notebook.outputs import Slot, live_plots_html
 
 
 class _Script(anywidget.AnyWidget):
@@ -53,7 +53,7 @@ class Mount:
             self._loads = 0
             self._script.on_msg(self._heard)
             note = f'<div class="{self.place}"><div><i>{html.escape(self._note)}</i></div></div>'
-            self._slot.show({"text/html": note, "text/plain": self._note})
+            self._slot.show({"text/html": note + live_plots_html(), "text/plain": self._note})
         self._slot.display()
 
     def close(self) -> None:

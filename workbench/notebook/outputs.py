@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from IPython.core.getipython import get_ipython
@@ -9,6 +10,11 @@ from IPython.display import display
 
 MimeBundle = dict[str, Any]
 EMPTY: MimeBundle = {"text/plain": ""}
+# A plot's text is grey, so that it can be read on any page. Here it takes the theme's colour.
+_PLOT_TEXT = (
+    '.jp-RenderedPlotly text[style*="rgb(123, 123, 123)"] '
+    "{ fill: var(--jp-content-font-color1) !important; }"
+)
 _by_cell: dict[str, list[Callable[[], None]]] = {}  # what to do when each cell is replaced
 
 
@@ -34,6 +40,12 @@ class Slot:
             display(bundle, raw=True, display_id=self._id, update=True)
 
 
+def live_plots_html() -> str:
+    """Return the HTML that keeps the plots of a reopened notebook legible. It shows nothing."""
+    script = Path(__file__).with_name("live_plots.js").read_text(encoding="utf-8")
+    return f"<style>{_PLOT_TEXT}</style><script>{script}</script>"
+
+
 def _request() -> dict[str, Any]:
     kernel = getattr(get_ipython(), "kernel", None)
     if not kernel:
@@ -41,7 +53,7 @@ def _request() -> dict[str, Any]:
     return dict(kernel.get_parent())
 
 
-def _running_cell() -> str | None:
+def running_cell() -> str | None:
     """Name the running cell by its id, or else by its code."""
     request = _request()
     cell: str | None = request.get("metadata", {}).get("cellId")
@@ -51,7 +63,7 @@ def _running_cell() -> str | None:
 def when_cell_is_replaced(action: Callable[[], None]) -> None:
     """Call `action` once, when the running cell is run again or found to be deleted."""
     shell = get_ipython()
-    cell = _running_cell()
+    cell = running_cell()
     if shell is None or cell is None:
         return
     if _before_cell not in shell.events.callbacks["pre_run_cell"]:
@@ -61,6 +73,6 @@ def when_cell_is_replaced(action: Callable[[], None]) -> None:
 
 def _before_cell(*_: object) -> None:
     deleted = _request().get("metadata", {}).get("deletedCells") or []
-    for cell in (_running_cell() or "", *deleted):
+    for cell in (running_cell() or "", *deleted):
         for action in _by_cell.pop(cell, ()):
             action()

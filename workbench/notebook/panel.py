@@ -1,37 +1,50 @@
 """Controls for any of the questions, with progress and a Cancel that works."""
 
 import html
+import os
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ipywidgets as widgets
 from IPython.display import display
 
 from workbench.arguments import Names, as_list
 from workbench.errors import UnknownArgumentError, WorkbenchError, choices
-from workbench.files import PathLike
+from workbench.files import PathLike, absolute
 from workbench.models.locate import DEFAULT_MODEL
-from workbench.notebook.answer import Answer, keep, python_line, unused
+from workbench.notebook.answer import Answer, keep, python_line, stamps_at, unused
 from workbench.notebook.fields import prose
 from workbench.notebook.form import Form
 from workbench.notebook.job import BackgroundCall
+from workbench.notebook.memory import LastRun, PanelMemory
 from workbench.notebook.outputs import when_cell_is_replaced
 from workbench.notebook.questions import QUESTIONS, panel_options
 from workbench.progress import is_batch_notebook
 from workbench.results.base import Result
 from workbench.results.exported import for_display
 from workbench.results.output import OtherModelError
+from workbench.results.saved import load
 from workbench.results.wording import for_place
 
 _RELOADED = "This page was reloaded. To have results saved in the notebook, run this cell again."
+_FROM_BEFORE = "It is from the last time that this panel ran."
+_LOOK_AGAIN_SECONDS = 1  # for files that were uploaded meanwhile
 _KEEP_EVERY_OUTPUT = ("tune", "profile")  # A recipe or a trace belongs to the run that made it.
+
+
+class _Controls(NamedTuple):
+    fields: dict[str, str | bool]
+    providers: list[str]
 
 
 class Panel:
     """Shows itself in a notebook. `result` is the latest answer, and `fields` are its controls."""
 
-    def __init__(self, question: str, arguments: dict[str, Any], result: Result | None) -> None:
+    def __init__(
+        self, question: str, arguments: dict[str, Any], result: Result | None, is_bare: bool = False
+    ) -> None:
+        """`is_bare` says that it was given no argument, so its last settings are the best guess."""
         self.question = question
         self.result = result
         self._job: BackgroundCall | None = None
@@ -39,6 +52,8 @@ class Panel:
         self._is_static = is_batch_notebook()
         if not self._is_static:
             self._build(arguments)
+            if result is None:
+                self._restore(is_bare)
             when_cell_is_replaced(self._stop)
 
     def _build(self, arguments: dict[str, Any]) -> None:
@@ -66,6 +81,27 @@ class Panel:
         self._measured_controls = self._controls()
         self._why_old = ""
         self._offer_views()
+        self._memory = PanelMemory(self.question)
+        self._is_closed = threading.Event()
+
+    def _restore(self, with_controls: bool) -> None:
+        """Show the last result again, since running the cell has cleared it from the notebook."""
+        last = self._memory.recall()
+        if last is None:
+            return
+        try:
+            self.result = load(last.files[0])
+        except WorkbenchError:  # The user has removed it.
+            return
+        if with_controls:
+            self._form.restore(last.controls, last.providers)
+        self._answer.describe(self.result, last.call, [absolute(file) for file in last.files])
+        self._offer_views()
+        self._mark_old(_FROM_BEFORE)
+
+    def _follow_the_folder(self) -> None:
+        while not self._is_closed.wait(_LOOK_AGAIN_SECONDS):
+            self._form.refresh_if_changed()
 
     def _build_actions(self) -> Any:
         self.run_button = widgets.Button(description="Run", button_style="primary")
@@ -75,10 +111,10 @@ class Panel:
         self.bar = widgets.FloatProgress(max=1, layout={"visibility": "hidden"})
         return widgets.HBox([self.run_button, self.cancel_button, self.bar])
 
-    def _controls(self) -> list[Any]:
+    def _controls(self) -> _Controls:
         """Return what every control holds now, to tell later whether any has changed."""
         ticked = [name for name, box in self.providers.items() if box.value]
-        return ticked + [control.value for control in self.fields.values()]
+        return _Controls({name: control.value for name, control in self.fields.items()}, ticked)
 
     def start(self) -> None:
         """Press Run. It returns at once, so that the kernel stays free to hear Cancel."""
@@ -111,6 +147,7 @@ class Panel:
     def _stop(self) -> None:
         self.cancel()
         self.wait()
+        self._is_closed.set()
         self._mount.close()
 
     def _out(self, arguments: dict[str, Any]) -> Any:
@@ -125,23 +162,31 @@ class Panel:
         is_file = self.question in ("profile", "compare") or out.suffix == ".onnx"
         return str(unused(out, is_folder=not is_file))
 
-    def _run(self, job: BackgroundCall) -> Result | None:
+    def _run(self, job: BackgroundCall) -> tuple[Result | None, list[Path]]:
+        """Return the result, and the files that the run wrote."""
+        earlier = stamps_at(self._out(job.arguments))
         try:
-            return job.run(self._progress)
+            result = job.run(self._progress)
         except OtherModelError:  # The user has switched models, and both outputs are kept.
             job.arguments["out"] = self._unused_out(job.arguments)
-            return job.run(self._progress)
+            result = job.run(self._progress)
+        now = stamps_at(self._out(job.arguments))
+        return result, [file for file, stamp in now.items() if earlier.get(file) != stamp]
 
-    def _work(self, job: BackgroundCall, controls: list[Any]) -> None:
+    def _work(self, job: BackgroundCall, controls: _Controls) -> None:
         try:
-            result = self._run(job)
+            result, written = self._run(job)
             if result is None:
                 self._finish(status="Cancelled.", why_old="The last run was cancelled.")
                 return
             self.result = result
             self._measured_controls = controls
-            files = keep(result, self.question, self._out(job.arguments))
-            self._answer.describe(result, python_line(self.question, job.arguments), files)
+            saved = keep(result, self.question)
+            call = python_line(self.question, job.arguments)
+            self._answer.describe(result, call, [*saved, *written])
+            if saved:
+                files = [_from_here(file) for file in (*saved, *written)]
+                self._memory.remember(LastRun(controls.fields, controls.providers, call, files))
             self._offer_views()
             self._form.refresh()
             self._finish(status="", why_old="")
@@ -182,7 +227,7 @@ class Panel:
     def _offer_views(self) -> None:
         if self.result is None:
             return
-        views = self.result.views
+        views = _views_with_content(self.result)
         chosen = self.view.value
         with self.view.hold_trait_notifications():
             self.view.options = views
@@ -220,6 +265,8 @@ class Panel:
         self.widget.children = self._parts
         self._mount.display()
         self._answer.display()
+        self._is_closed.clear()
+        threading.Thread(target=self._follow_the_folder, daemon=True).start()
         when_cell_is_replaced(self._stop)
 
     def _repr_mimebundle_(self, **arguments: Any) -> Any:
@@ -228,6 +275,16 @@ class Panel:
         if self.result is None:
             return {"text/plain": f"In JupyterLab, this is a panel that runs `{self.question}`."}
         return self.result.plot()._repr_mimebundle_(**arguments)
+
+
+def _views_with_content(result: Result) -> tuple[str, ...]:
+    """Leave out the plots that would only say why they are empty, unless all would."""
+    return tuple(view for view in result.views if result.plot(view).data) or result.views[:1]
+
+
+def _from_here(file: Path) -> str:
+    """Name a file from the notebook's folder, which may be moved with it."""
+    return os.fspath(file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file)
 
 
 def _refusal(error: Exception) -> str:
@@ -252,7 +309,8 @@ def panel(
 ) -> Panel:
     """Show controls for a function in a notebook: one for each of its arguments.
 
-    Nothing runs until Run is pressed. The result is saved with the notebook.
+    Nothing runs until Run is pressed. The result is saved with the notebook, and shows again when
+    the cell is run again. A panel that is given no argument also gets its last settings back.
 
     Args:
         question: "select", "compile", "copies", "profile", "prepare", "tune", "footprint",
@@ -273,10 +331,11 @@ def panel(
             cause = f"`{question}` has no argument '{name}'."
             raise UnknownArgumentError(cause, choices(name, known))
 
+    is_bare = model == DEFAULT_MODEL and not (providers or arguments)
     providers = providers or arguments.pop("provider", None)
     given = {**arguments, "model": model, "providers": providers, "provider": providers}
     # Of several, a function that takes one starts with the one that `result` is about.
     measured = getattr(result, "provider", None)
     if measured and measured in as_list(providers):
         given["provider"] = measured
-    return Panel(question, given, result)
+    return Panel(question, given, result, is_bare)

@@ -3,16 +3,13 @@
 import functools
 from typing import Any
 
+from workbench.commands.trace.opening import open_trace
 from workbench.commands.trace.result import Trace, viewer_of
 from workbench.commands.trace.run import traced
 from workbench.commands.trace.summary import all_events
-from workbench.errors import WorkbenchError
-from workbench.files import PathLike, absolute
-from workbench.results.base import Result
-from workbench.results.saved import load
+from workbench.files import PathLike
 from workbench.results.text import plain
 from workbench.traces.analysis import Analysis
-from workbench.traces.formats.recognition import read_events
 from workbench.traces.records import EventTable
 
 
@@ -50,25 +47,7 @@ def trace_panel(file: PathLike | Trace, *, model: PathLike | None = None) -> Tra
     Returns:
         The viewer, which shows itself in a notebook. Its `result` is the `Trace`.
     """
-    if isinstance(file, Result):
-        return _of_result(file)
-    path = absolute(file)
-    try:
-        events = read_events(path)
-    except WorkbenchError as not_a_recording:
-        try:
-            saved = load(path)
-        except WorkbenchError:
-            raise not_a_recording from None
-        return _of_result(saved)
-    analysis = Analysis(events)
-    return TracePanel(analysis, traced(analysis, path.name, model))
-
-
-def _of_result(result: Result) -> TracePanel:
-    if not isinstance(result, Trace):
-        raise WorkbenchError(
-            f"A result of the kind '{result.kind}' holds no trace to view.",
-            "Give a trace file, or the result of `wb.profile` or of `wb.read_trace` on one file.",
-        )
-    return TracePanel(None, result)
+    source, content, _ = open_trace(file)
+    if isinstance(content, Trace):
+        return TracePanel(None, content)
+    return TracePanel(content, traced(content, source, model))

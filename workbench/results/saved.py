@@ -1,7 +1,10 @@
 """Read saved results back."""
 
+import contextlib
 import json
+import os
 import pkgutil
+import re
 from pathlib import Path
 
 import msgspec
@@ -37,6 +40,8 @@ KINDS = {
     "sweep": "batch.sweep.result:Sweep",
 }
 _REMEDY = "Give a file that `result.save(path)` or `--json` wrote, or a command's folder."
+_HEAD_BYTES = 256
+_START = re.compile(r'\s*\{\s*"kind"\s*:\s*"[\w-]+"\s*,\s*"format"')
 _SUMMARIES = ("sweep.json", "report.json", "watch.json")
 
 
@@ -66,6 +71,16 @@ def load(path: PathLike) -> Result:
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         reason = shortened(str(error), 200)
         raise WorkbenchError(f"{file} is not a saved result: {reason}.", _REMEDY) from None
+
+
+def is_saved_result(path: Path) -> bool:
+    """Say whether a file begins as a saved result does, even after an editor has laid it out."""
+    if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a name that is too long)
+        return False
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+        return bool(_START.match(head.decode(text_encoding(head), "replace")))
+    return False
 
 
 def _result_file(path: Path) -> Path:

@@ -37,6 +37,12 @@ def environment_changes(old: Parts, new: Parts) -> tuple[Difference, ...]:
         for what, before in earlier.facts.items():
             after = later_facts.get(what, before)
             differences.append(Difference(key, what, str(before), str(after)))
+        later_measurements = later.named(key)
+        for name, was in earlier.named(key).items():
+            now = later_measurements.get(name, was)
+            if len(was.nodes | now.nodes) == 1 and was.nodes and now.nodes:
+                what = "nodes after optimization"
+                differences.append(Difference(key, what, _node_counts(was), _node_counts(now)))
     return _real_ones(differences)
 
 
@@ -47,13 +53,16 @@ def placement_changes(
     differences = []
     for name, before in old.items():
         after = new.get(name)
-        if after and before.nodes and after.nodes and before.nodes != after.nodes:
+        if not (after and before.nodes and after.nodes) or before.nodes == after.nodes:
+            continue
+        # If one provider has all nodes in both, only the graph has changed.
+        if len(before.nodes | after.nodes) > 1:
             differences.append(Difference(name, "nodes", _node_counts(before), _node_counts(after)))
     return tuple(differences)
 
 
 def _node_counts(measured: Measurement) -> str:
-    return ", ".join(f"{provider} {count}" for provider, count in sorted(measured.nodes.items()))
+    return ", ".join(f"{count} on {provider}" for provider, count in sorted(measured.nodes.items()))
 
 
 def option_changes(old: Parts, new: Parts) -> tuple[Difference, ...]:

@@ -42,11 +42,14 @@ def comparison_findings(result: RunComparison) -> Iterator[Finding]:
         )
     yield from _changed_machine(result)
     yield from _causes(result)
+    if result.by_node:
+        yield from result.by_node.findings
     if result.only_before:
+        names = listed(result.in_words(result.only_before))
         yield Finding(
             "no-longer-measured",
             "warning",
-            f"These were measured only in the first run: {listed(result.only_before)}.",
+            f"These were measured only in the first run: {names}.",
             "Run both with the same options.",
             data={"metrics": result.only_before},
         )
@@ -102,11 +105,11 @@ def _causes(result: RunComparison) -> Iterator[Finding]:
         )
     if result.placement_changes:
         changes = result.placement_changes
-        moves = [f"{change.where}: {change.before} → {change.after}" for change in changes]
+        moves = [f"from {change.before} to {change.after}" for change in changes]
         yield Finding(
             "placement-changed",
             "warning",
-            f"Nodes moved to another provider: {listed(moves)}.",
+            f"The nodes are divided among the providers in another way: {listed(moves)}.",
             "Run `workbench select` to see why each node is where it is.",
             data=_changes_data(changes),
         )

@@ -24,7 +24,8 @@ def judged(result: RunComparison, later: Parts) -> RunComparison:
     regressions = tuple(pair.name for pair in result.pairs if _regresses(pair, limit))
     objections = []
     if regressions:
-        message = f"These no longer run, or are slower than allowed: {listed(regressions)}."
+        names = listed(result.in_words(regressions))
+        message = f"These no longer run, or are slower than allowed: {names}."
         remedy = "Check the changes that are listed here. To be sure, measure both again."
         data = {"metrics": regressions}
         objections.append(Finding("regression", "error", message, remedy, data=data))
@@ -49,14 +50,16 @@ def _regresses(pair: Pair, limit: float | None) -> bool:
 def _untimed(result: RunComparison) -> Iterator[Finding]:
     untimed = [pair.name for pair in result.pairs if _lacks_its_time(pair)]
     if untimed:
-        message = f"These were not timed on real hardware in both runs: {listed(untimed)}."
+        names = listed(result.in_words(untimed))
+        message = f"These were not timed on real hardware in both runs: {names}."
         remedy = "Measure both on the real device, or name only the other providers in both."
         yield undecided(message, remedy, data={"metrics": untimed})
     elif not any(pair.is_timed for pair in result.pairs):
         remedy = "Compare results that hold times, such as those of `workbench select`."
         yield undecided("The two runs have no time in common.", remedy)
     if result.only_before:
-        message = f"The second run did not measure these: {listed(result.only_before)}."
+        names = listed(result.in_words(result.only_before))
+        message = f"The second run did not measure these: {names}."
         remedy = "Run both with the same options."
         yield undecided(message, remedy, data={"metrics": result.only_before})
 
@@ -88,7 +91,8 @@ def _too_noisy(result: RunComparison, limit: float) -> Iterator[Finding]:
         return
     names = [pair.name for pair in unsure]
     message = (
-        f"The noise, or a change in the machine, could hide a regression in these: {listed(names)}."
+        "The noise, or a change in the machine, could hide a regression in these: "
+        f"{listed(result.in_words(names))}."
     )
     remedy = f"Measure both again for longer, on a quiet machine. {SIDE_BY_SIDE}"
     data: dict[str, Any] = {"metrics": names}

@@ -1,6 +1,6 @@
 """The plot of a comparison."""
 
-from workbench.batch.compare.result import Pair, RunComparison, metric_words
+from workbench.batch.compare.result import Pair, RunComparison
 from workbench.results import theme
 from workbench.results.records import Interval
 from workbench.results.theme import Plot
@@ -11,13 +11,16 @@ _COLOURS = {"slower": theme.VERMILION, "faster": theme.GREEN, "noise": theme.GRE
 
 def changes(result: RunComparison) -> Plot:
     """Draw how much each time changed, with the range that noise could cause."""
-    pairs = [pair for pair in result.pairs if pair.verdict in _COLOURS][:_MOST_BARS]
-    if not pairs:
+    titled = zip(result.titles(), result.pairs, strict=True)
+    drawn = [(title, pair) for title, pair in titled if pair.verdict in _COLOURS][:_MOST_BARS]
+    if not drawn:
         return theme.empty_plot("What changed", "Nothing was timed on hardware in both.")
-    note = "Right is slower, left is faster. A line that crosses 0 shows a change within the noise."
-    if any((pair.machine or 1) != 1 for pair in pairs):
-        note += " The bars include the change in the machine's own speed."
-    chart = theme.bar_plot("What changed", note, "change in time, %", _names(pairs))
+    titles, pairs = zip(*drawn, strict=True)
+    note = (
+        "Right is slower, left is faster. A line shows what the change could be, given the noise "
+        "and the machine's own speed."
+    )
+    chart = theme.bar_plot("What changed", note, "change in time, %", titles)
 
     percents = [100 * ((pair.ratio or 1) - 1) for pair in pairs]
     reaches = [_reach(pair) for pair in pairs]
@@ -29,24 +32,19 @@ def changes(result: RunComparison) -> Plot:
     return chart.styled(barmode="relative", xaxis=axis)
 
 
-def _names(pairs: list[Pair]) -> list[str]:
-    """Without the leading parts that all share, which leaves room for those that differ."""
-    names = []
-    for pair in pairs:
-        *place, _metric = pair.name.split(" · ")
-        names.append([*place, metric_words(pair.before.metric)])
-    while all(len(parts) > 2 and parts[0] == names[0][0] for parts in names):
-        names = [parts[1:] for parts in names]
-    return [" · ".join(parts) for parts in names]
-
-
 def _reach(pair: Pair) -> Interval | None:
-    """The least and the largest change, in percent, that the two spreads allow."""
+    """The least and the largest change, in percent. It holds 0 just if the verdict is noise."""
     before = pair.before.spread
     after = pair.after.spread
-    if not (before and after and before[0]):
+    low = high = 100 * ((pair.ratio or 1) - 1)
+    if before and after and before[0]:
+        low = 100 * (after[0] / before[1] - 1)
+        high = 100 * (after[1] / before[0] - 1)
+    if pair.verdict == "noise":  # The machine, or what two sessions differ by, explains the rest.
+        return min(low, 0), max(high, 0)
+    if low < 0 < high:  # Its fastest calls have decided, and the spreads say nothing.
         return None
-    return 100 * (after[0] / before[1] - 1), 100 * (after[1] / before[0] - 1)
+    return low, high
 
 
 def _axis_range(percents: list[float], reaches: list[Interval | None]) -> list[float]:

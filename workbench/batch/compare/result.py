@@ -1,11 +1,18 @@
 """The answer of `compare`."""
 
-from typing import Literal
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal
 
+from workbench.commands.trace.difference import TraceDifference
 from workbench.results.base import Result
 from workbench.results.gates import GateOutcome, outcome_words
 from workbench.results.records import Finding, Measurement, Record
 from workbench.results.text import Row, Value, counted, duration, number
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 PairVerdict = Literal[
     "slower", "faster", "noise", "broken", "mended", "changed", "same", "not timed"
@@ -17,6 +24,7 @@ _OUTPUT_SENTENCES = {
     "changed": "The outputs changed.",
     "unknown": "The outputs cannot be compared.",
 }
+_LESSON = re.compile(r"\b\d\d_\w+\s*$")
 _WORTH_SAYING = 1.05  # A smaller factor is left to the table, to keep the headline short.
 _METRICS = {
     "latency_ms": "latency",
@@ -35,6 +43,12 @@ _METRICS = {
 def metric_words(metric: str) -> str:
     """Return what a sentence calls a metric."""
     return _METRICS.get(metric) or metric.removesuffix("_ms").replace("_", " ")
+
+
+def place_words(name: str) -> list[str]:
+    """Return the parts of a measurement's place, without the notebook that measured it."""
+    words = [_LESSON.sub("", word).strip("/ ") for word in name.split("·")]
+    return [word for word in words if word]
 
 
 class Difference(Record, frozen=True):
@@ -72,15 +86,18 @@ class Pair(Record, frozen=True, kw_only=True):
 
     @property
     def described(self) -> str:
-        """Its name, as the start of a sentence."""
+        """What was measured and where, in ordinary words."""
         metric = self.before.metric
         subject = self.before.subject
-        place = self.name.removesuffix(metric).removesuffix(f"{subject} · ").strip(" ·")
+        place = place_words(self.name.removesuffix(metric).removesuffix(f"{subject} · "))
+        place = [word for word in place if word not in (self.before.kind, subject)]
         if not subject:
-            return place or "The run"
-        text = f"The {metric_words(metric)} of {subject}"
+            return f"run of {', '.join(place)}" if place else "run"
+        text = f"{metric_words(metric)} of {subject}"
+        if metric == "speedup":
+            text = f"gain from tuning for {subject}"
         if place:
-            text += f" ({place})"
+            text += f" ({', '.join(place)})"
         return text
 
     @property
@@ -89,12 +106,14 @@ class Pair(Record, frozen=True, kw_only=True):
         if self.is_lost:
             return f"{self.before.provider} ran before, and is now {self._fate}."
         if self.verdict == "broken":
-            return f"{self.described} was ok before, and its status is now “{self.after.status}”."
+            return (
+                f"The {self.described} was ok before, and its status is now “{self.after.status}”."
+            )
 
         before = duration(self.before.value or 0)
         after = duration(self.after.value or 0)
         speed = number(1 / (self.ratio or 1))
-        text = f"{self.described} went from {before} to {after}, which is {speed}× as fast."
+        text = f"The {self.described} went from {before} to {after}, which is {speed}× as fast."
         if round(self.machine or 1, 2) == 1:
             return text
         if round(self.left, 2) == 1:
@@ -144,10 +163,13 @@ class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
     machine_changes: tuple[MachineChange, ...] = ()  # wherever both recorded their speed
     option_changes: tuple[Difference, ...] = ()
     new_findings: tuple[Finding, ...] = ()
+    by_node: TraceDifference | None = None  # where both runs hold a trace
 
     @property
     def headline(self) -> str:
         """The outcome of the gate, the worst change in time, and whether the outputs changed."""
+        if self.by_node and not self.pairs:  # two raw traces
+            return f"{self._gate} {self.by_node.headline}".strip()
         drift = self._drift
         if self.is_repeat and drift is not None:
             return (
@@ -157,7 +179,8 @@ class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
         outputs = _OUTPUT_SENTENCES[self.outputs]
         if self.outputs == "same" and self.random_outputs:
             outputs = "The outputs are the same, leaving out random ones."
-        return " ".join(filter(None, (self._gate, self._times, outputs)))
+        nodes = self.by_node.what_slowed_down if self.by_node and self.by_node.slower else ""
+        return " ".join(filter(None, (self._gate, self._times, nodes, outputs)))
 
     @property
     def _drift(self) -> float | None:
@@ -223,42 +246,96 @@ class RunComparison(Result, frozen=True, kw_only=True, tag="compare"):
 
     def rows(self) -> list[Row]:
         """Return a row for each metric, the worst first."""
+        if self.by_node and not self.pairs:
+            return self.by_node.rows()
         rows = []
-        for pair in self.pairs:
+        for pair, title in zip(self.pairs, self.titles(), strict=True):
+            unit = " (ms)" if pair.before.metric.endswith("_ms") else ""
             row: Row = {
-                "metric": pair.name,
+                "metric": title + unit,
                 "before": _value_or_status(pair.before),
                 "after": _value_or_status(pair.after),
                 "after ÷ before": pair.ratio,
             }
             if self.machine_changes:
-                row["machine"] = pair.machine
-                row["left"] = pair.left if pair.machine else None
-            row["verdict"] = _VERDICT_WORDS.get(pair.verdict, pair.verdict)
+                row["from the machine's speed (×)"] = pair.machine
+                row["from all else (×)"] = pair.left if pair.machine else None
+            row["verdict"] = _verdict_words(pair)
             rows.append(row)
         return rows
 
+    def titles(self) -> list[str]:
+        """Return a title for each pair. Where two would be alike, it names the command too."""
+        counts = Counter(pair.described for pair in self.pairs)
+        titles = []
+        for pair in self.pairs:
+            title = pair.described[0].upper() + pair.described[1:]
+            if counts[pair.described] > 1 and pair.before.kind:
+                title += f", by {pair.before.kind}"
+            titles.append(title)
+        return titles
+
+    def in_words(self, names: Iterable[str]) -> list[str]:
+        """Return these names of pairs or of measurements in ordinary words."""
+        described = {pair.name: f"the {pair.described}" for pair in self.pairs}
+        return [described.get(name) or _name_in_words(name) for name in names]
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        """The names that `plot` takes. Those of nodes need two traces."""
+        views = ["changes"] if self.pairs else []
+        if self.by_node:
+            views += self.by_node.views
+        return tuple(views)
+
+    def plot(self, view: str | None = None) -> "Figure":
+        """Draw one of `views` as a plotly plot. By default, the first."""
+        view = view or self.views[0]
+        if self.by_node and view in self.by_node.views:
+            return self.by_node.plot(view)
+        return super().plot(view)
+
     def more_tables(self) -> dict[str, list[Row]]:
         """Return the tables of what else changed."""
-        return {
-            "Environment": [_difference_row(change) for change in self.environment_changes],
-            "Placement": [_difference_row(change) for change in self.placement_changes],
-            "Options": [_difference_row(change) for change in self.option_changes],
+        tables = {}
+        if self.by_node:
+            if self.pairs:
+                tables["By node"] = self.by_node.rows()
+            tables |= self.by_node.more_tables()
+        return tables | {
+            "Environment": _difference_rows(self.environment_changes),
+            "Placement": _difference_rows(self.placement_changes),
+            "Options": _difference_rows(self.option_changes),
             "New findings": [_finding_row(finding) for finding in self.new_findings],
         }
+
+
+def _name_in_words(name: str) -> str:
+    *place, metric = place_words(name) or [name]
+    return f"the {metric_words(metric)} of {', '.join(place)}" if place else metric
+
+
+def _verdict_words(pair: Pair) -> str:
+    if pair.verdict == "not timed" and "emulated" in (pair.before.evidence, pair.after.evidence):
+        return "emulated, so not compared"
+    return _VERDICT_WORDS.get(pair.verdict, pair.verdict)
 
 
 def _value_or_status(measured: Measurement) -> Value:
     return measured.value if measured.status == "ok" else measured.status
 
 
-def _difference_row(change: Difference) -> Row:
-    return {
-        "version of": change.where,
-        "what": change.what,
-        "before": change.before,
-        "after": change.after,
-    }
+def _difference_rows(changes: Iterable[Difference]) -> list[Row]:
+    rows: list[Row] = []
+    for change in changes:
+        where = ", ".join(word for word in place_words(change.where) if word not in _METRICS)
+        rows.append(
+            {"where": where, "what": change.what, "before": change.before, "after": change.after}
+        )
+    if not any(row["where"] for row in rows):
+        for row in rows:
+            del row["where"]
+    return rows
 
 
 def _finding_row(finding: Finding) -> Row:

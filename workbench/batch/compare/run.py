@@ -12,6 +12,8 @@ from workbench.batch.compare.machine import machine_change
 from workbench.batch.compare.pairs import paired
 from workbench.batch.compare.result import Pair, RunComparison
 from workbench.batch.compare.sides import Parts, open_parts, source_names
+from workbench.commands.trace.comparing import compare_traces
+from workbench.commands.trace.difference import TraceDifference
 from workbench.errors import WorkbenchError
 from workbench.files import PathLike, absolute
 from workbench.options import Flag, PythonOnly
@@ -32,11 +34,11 @@ def compare(
 ) -> RunComparison:
     """Say what changed between two saved runs.
 
-    It compares times, outputs, node placement and the environment.
+    It compares times, outputs, node placement and the environment, and profiles node by node.
 
     Args:
-        before: The earlier run: a saved result, or the folder of a report, sweep or recording.
-            In Python: also the result itself.
+        before: The earlier run: a saved result, a trace, or the folder of a report, sweep or
+            recording. In Python: also the result itself.
         after: The later run, of the same kind.
         max_regression: Fail if anything stopped working, or became slower by more than this, beyond
             what noise and the machine's speed explain. In Python: such as `"5%"`.
@@ -73,7 +75,8 @@ def compare(
 def _compared(old: Parts, new: Parts, sources: tuple[str, str]) -> RunComparison:
     """The times and settings side by side, with no gate and no findings yet."""
     pairs = sorted(paired(old, new), key=_worst_first)
-    if not pairs:
+    by_node = _by_node(old, new, sources)
+    if not (pairs or by_node):
         raise WorkbenchError(
             f"{' and '.join(sources)} have no metric in common.",
             "Compare two reports, two sweeps of one grid, or two results of one command.",
@@ -103,7 +106,18 @@ def _compared(old: Parts, new: Parts, sources: tuple[str, str]) -> RunComparison
         max_regression=None,
         regressions=(),
         passed=None,
+        by_node=by_node,
     )
+
+
+def _by_node(old: Parts, new: Parts, sources: tuple[str, str]) -> TraceDifference | None:
+    """Compare the first traces that both runs have."""
+    for _, earlier, later in differences.common_parts(old, new):
+        if earlier.trace and later.trace:
+            before = earlier.trace._replace(source=sources[0]).compared()
+            after = later.trace._replace(source=sources[1]).compared()
+            return compare_traces(before, after)
+    return None
 
 
 def _worst_first(pair: Pair) -> tuple[int, float]:

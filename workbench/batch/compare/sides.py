@@ -1,5 +1,6 @@
 """A report, a sweep or a result, as the parts that are compared."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,8 @@ from msgspec.structs import asdict
 
 from workbench.batch.report.result import Report
 from workbench.batch.sweep.result import Sweep
+from workbench.commands.trace.opening import OpenedTrace, open_trace
+from workbench.commands.trace.result import Trace
 from workbench.files import PathLike, absolute
 from workbench.results.base import Result
 from workbench.results.records import (
@@ -17,8 +20,9 @@ from workbench.results.records import (
     Measurement,
     ModelRecord,
 )
-from workbench.results.saved import load
+from workbench.results.saved import is_saved_result, load
 from workbench.results.text import dimensions
+from workbench.traces.formats.recognition import is_recording
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Part:
     model: ModelRecord | None = None
     measurements: tuple[Measurement, ...] = ()
     findings: tuple[Finding, ...] | None = None
+    trace: OpenedTrace | None = None
 
     @property
     def facts(self) -> dict[str, object]:
@@ -96,6 +101,8 @@ def _path_parts(given: PathLike | Result, name: str) -> tuple[str, ...]:
 
 def open_parts(given: PathLike | Result) -> Parts:
     """Return a report's sections or a sweep's runs by name. Any other result is one part."""
+    if not isinstance(given, Result) and _is_raw_trace(absolute(given)):
+        return {"": Part("ok", trace=open_trace(given))}
     result = given if isinstance(given, Result) else load(given)
     if isinstance(result, Sweep):
         return _runs_of(result)
@@ -103,6 +110,12 @@ def open_parts(given: PathLike | Result) -> Parts:
         path = Path(result.index) if isinstance(given, Result) else absolute(given)
         return _sections_of(result, path if path.is_dir() else path.parent)
     return {"": _as_part(result)}
+
+
+def _is_raw_trace(path: Path) -> bool:
+    if not os.path.isfile(path) or is_saved_result(path):  # noqa: PTH113 (it may be any text)
+        return False
+    return is_recording(path)
 
 
 def _runs_of(sweep: Sweep) -> Parts:
@@ -137,4 +150,5 @@ def _as_part(result: Result) -> Part:
         model=result.model,
         measurements=tuple(result.measurements()),
         findings=result.findings,
+        trace=open_trace(result) if isinstance(result, Trace) and result.nodes else None,
     )

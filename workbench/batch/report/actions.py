@@ -10,6 +10,7 @@ from workbench.batch.report import changes
 from workbench.batch.report.faults import costed_faults
 from workbench.batch.report.findings import Occurrence
 from workbench.batch.report.gains import ModelResults
+from workbench.batch.report.remedies import from_here
 from workbench.batch.report.request import ReportRequest
 from workbench.batch.report.result import Action, MetricChange
 from workbench.commands.tune.findings import is_rough
@@ -82,7 +83,7 @@ def _action(
     if cured:
         action = replace(action, reason=cured[0])
     if gain.recipe and (results.folder / gain.recipe).is_file():
-        how = _how_to_use(tuning, Path(request.out, gain.recipe), request.recording)
+        how = _how_to_use(tuning, Path(from_here(request.out), gain.recipe), request.recording)
         return replace(action, recipe=gain.recipe, how=how)
     command = request.remedy_writer(gain.section).section.line("tune")
     return replace(action, how=f"`{command}` writes the tuned folder.")
@@ -96,7 +97,7 @@ def _how_to_use(tuning: Tuning, recipe: Path, recording: Watch | None) -> str:
         )
     run = f"workbench run {shell_word(str(recipe.parent))} --"
     if recording.bare_command:
-        words = " ".join(shell_word(word) for word in recording.bare_command)
+        words = " ".join(shell_word(from_here(word)) for word in recording.bare_command)
         return f"Its code need not change: `{run} {words}`"
     return f"Its code need not change: put `{run}` before the command that starts it."
 

@@ -24,7 +24,8 @@ _IN_THE_SUMMARY = {
 _ON_THE_METHOD = {
     "profiler-distortion", "wide-interval", "warm-up-unfinished", "cache-hit", "cache-miss",
     "compiles-nothing", "variant-left-out", "libraries-dominate", "strategy-not-applicable",
-    "costliest-operator", "policy-fails", "policy-differs",
+    "costliest-operator", "policy-fails", "policy-differs", "unexplained-time", "inputs-saved",
+    "recording-ready",
 }  # fmt: skip
 # The usual remedies of these need a file that the report does not know, or name the report itself.
 _OTHER_REMEDIES = {

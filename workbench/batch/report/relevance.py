@@ -68,7 +68,7 @@ def _emulated(results: Mapping[str, Result]) -> set[str]:
             provider = getattr(part, "provider", None)
             if provider and getattr(part, "evidence", None) == "emulated":
                 emulated.add(provider)
-    return emulated
+    return emulated - {"cpu"}  # It has no emulator, but may run what an emulator left.
 
 
 def _without_providers(result: Result, unwanted: set[str], request: ReportRequest) -> Result:

@@ -4,11 +4,14 @@ A command words its remedies for someone who has just typed it: "give `--fixed-s
 of a report has typed another, so they get the whole line, with the model and their own options.
 """
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from workbench.privacy import Scrubber
 from workbench.results.text import shell_word
 from workbench.spelling import command_index, respelled, split_command, split_flags
 
@@ -37,7 +40,17 @@ class Invocation:
                 words += _spelled(option.flag, value)
         for flag, values in flags.items():
             words += _spelled(flag, values or True)
-        return " ".join(shell_word(word) for word in words)
+        return " ".join(shell_word(from_here(word)) for word in words)
+
+
+def from_here(text: str) -> str:
+    """Name files from the working folder. A path whose user name is removed would not open."""
+    here = os.path.join(Path.cwd(), "")  # noqa: PTH118 (with the separator at its end)
+    if Path(here).parent == Path(here):
+        return text
+    for prefix in (here, Scrubber().text(here)):
+        text = re.sub(rf"(?<![^\s'\"=]){re.escape(prefix)}", "", text)
+    return text
 
 
 def _applies(command: str, argument: str) -> bool:
@@ -123,7 +136,7 @@ class RemedyWriter:
         needs_more = any(option.is_required for option in command_index()[command].options)
         if any(map(_PLACEHOLDER.fullmatch, positional)) or (needs_more and not positional):
             raise _NoSuchCommandError
-        return code
+        return from_here(code)
 
     def _on_the_model(self, command: str, flags: dict[str, list[str]]) -> str:
         if not _takes_a_model(command):

@@ -103,7 +103,7 @@ def _tunes_the_program(source: Path, given: dict[str, Any]) -> bool:
         return False
     if given.get("objective") in _OBJECTIVES_OF_ONE_MODEL:
         return False
-    return given.keys().isdisjoint(_FOR_ONE_MODEL)
+    return not any(given.get(name) for name in _FOR_ONE_MODEL)
 
 
 def as_the_program_runs(session: WatchedSession, given: dict[str, Any]) -> dict[str, Any]:

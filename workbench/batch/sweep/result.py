@@ -49,12 +49,38 @@ class Cell(Record, frozen=True, kw_only=True):
 
         `select` also times the CPU as its reference, which is left out unless it was named.
         """
-        times = [time for time in self.figures if time.metric == metric and time.value]
+        return [time for time in self._of_its_providers if time.metric == metric and time.value]
+
+    @property
+    def _of_its_providers(self) -> list[Measurement]:
         if not self.providers:
-            return times
+            return list(self.figures)
         names = [provider.partition(":")[0] for provider in self.providers.split(", ")]
         named = {describe_provider(name).name for name in names}
-        return [time for time in times if time.provider in named]
+        return [measured for measured in self.figures if measured.provider in named]
+
+    @property
+    def emulated(self) -> list[str]:
+        """Those of its providers that ran on an emulated device."""
+        on_software = [row for row in self._of_its_providers if row.evidence == "emulated"]
+        return list(dict.fromkeys(row.provider or "" for row in on_software if row.status == "ok"))
+
+    @property
+    def outcome(self) -> str:
+        """What it showed of its own providers. `answer` may be about the CPU, its reference."""
+        own = [measured for measured in self._of_its_providers if measured.kind == "select"]
+        if self.error or not own or any(measured.value for measured in own):
+            return self.error or self.answer
+        sentences = []
+        for measured in own:
+            if measured.status == "ok":
+                sentences.append(
+                    f"{measured.subject} gives the right outputs. It is emulated here, so it was "
+                    "not timed."
+                )
+            else:
+                sentences.append(f"The status of {measured.subject} is “{measured.status}”.")
+        return " ".join(sentences)
 
     def described(self, axes: Iterable[str]) -> str:
         """Return its values on those axes, as one name."""
@@ -114,7 +140,10 @@ class Sweep(Result, frozen=True, kw_only=True, tag="sweep"):
             runs += f" ({self.reused:,} kept from an earlier sweep)"
         statuses = Counter(cell.status for cell in self.cells)
         counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
-        return f"{runs}: {counts}."
+        text = f"{runs}: {counts}."
+        if emulated := sum(bool(cell.emulated) for cell in self.cells):
+            text += f" {emulated:,} ran on an emulated device, whose speed says nothing."
+        return text
 
     @property
     def context(self) -> str:
@@ -128,10 +157,10 @@ class Sweep(Result, frozen=True, kw_only=True, tag="sweep"):
         rows = []
         for cell in self.cells:
             row: Row = {axis: getattr(cell, axis) for axis in axes}
-            row["status"] = cell.status
+            row["status"] = f"{cell.status} (emulated)" if cell.emulated else cell.status
             if metric:
                 row[_time_column(metric)] = _times_text(cell.times(metric))
-            row["answer"] = cell.error or cell.answer
+            row["answer"] = cell.outcome
             rows.append(row)
         return rows
 

@@ -24,6 +24,8 @@ from workbench.worker.protocol import Outputs
 # The pixels of a preview are saved in the result, so it stays small.
 _MOST_IMAGES = 10
 _LARGEST_SIDE = 32
+# With no copies to save, the strategies are nearly equal, and no time would tell them apart.
+_SECONDS_WITHOUT_COPIES = 1
 
 
 def measure_strategies(setup: Setup, verified: VerifiedSession, recorder: Recorder) -> Copies:
@@ -35,6 +37,8 @@ def measure_strategies(setup: Setup, verified: VerifiedSession, recorder: Record
     against_cpu = _against_cpu(setup, verified, recorder)
     cost_models = _cost_models(recorder)
     budget = experiment.budget_on(verified.process)
+    if provider.memory is None:
+        budget = min(budget, _SECONDS_WITHOUT_COPIES)
     timing, _ = benchmark(recorder.runners, budget, yardstick=experiment.yardstick)
     timing.raise_failure()
 

@@ -8,10 +8,6 @@ from workbench.results.theme import Plot
 _MOST_BARS = 12  # More would crowd the plot, and the table has them all.
 _ORIGINS = {"the build": theme.BLUE, "a plugin or driver": theme.ORANGE, "the system": theme.GREY}
 _VERDICTS = {"native": theme.GREEN, "compiled at start-up": theme.ORANGE, "cannot run": theme.GREY}
-_GENERATIONS = {
-    61: "GTX 10", 70: "V100", 75: "T4, RTX 20", 80: "A100", 86: "RTX 30", 89: "RTX 40, L4",
-    90: "H100", 100: "B200", 120: "RTX 50", 121: "GB10",
-}  # fmt: skip
 
 
 def sizes(result: Footprint) -> Plot:
@@ -50,13 +46,11 @@ def gpus(result: Footprint) -> Plot:
     if code is None:
         return theme.empty_plot(title, "This build has no CUDA provider.")
     note = f"Read from the CUDA provider: {code}."
-    rows = list(reversed(_VERDICTS))
-    axis = {"categoryorder": "array", "categoryarray": rows, "range": [-0.5, len(rows) - 0.5]}
-    chart = theme.plot(title, note, "compute capability", height=290, yaxis=axis)
-    names = [f"{gpu / 10}<br>{name}" for gpu, name in _GENERATIONS.items()]
-    verdicts = [code.support(gpu) for gpu in _GENERATIONS]
-    colours = [_VERDICTS[verdict] for verdict in verdicts]
-    return chart.dots(names, verdicts, colours, marker={"size": 18}, hoverinfo="skip")
+    support = result.support_by_generation
+    chart = theme.bar_plot(title, note, "", list(support), 24)
+    chart.bars_by_group([1] * len(support), list(support.values()), _VERDICTS)
+    chart.label_ends(support.values(), room=2)
+    return chart.styled(xaxis={"visible": False}, showlegend=False)
 
 
 VIEWS = {"sizes": sizes, "loaded": loaded, "gpus": gpus}

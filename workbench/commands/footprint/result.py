@@ -11,6 +11,10 @@ from workbench.runtime.binaries.headers import Format
 
 Origin = Literal["the build", "a plugin or driver", "the system"]
 
+_GENERATIONS = {
+    61: "GTX 10", 70: "V100", 75: "T4, RTX 20", 80: "A100", 86: "RTX 30", 89: "RTX 40, L4",
+    90: "H100", 100: "B200", 120: "RTX 50", 121: "GB10",
+}  # fmt: skip
 _LOADING_WORDS = {"at once": "at start-up"}
 
 
@@ -80,6 +84,14 @@ class Footprint(Result, frozen=True, kw_only=True, tag="footprint"):
             return f"GPU code: {self.architectures}"
         return ""
 
+    @property
+    def support_by_generation(self) -> dict[str, Support]:
+        """How the build runs on each generation of NVIDIA's GPUs. It is empty without CUDA."""
+        code = self.architectures
+        if code is None:
+            return {}
+        return {f"{name} ({gpu / 10})": code.support(gpu) for gpu, name in _GENERATIONS.items()}
+
     def rows(self) -> list[Row]:
         return [_library_row(library) for library in self.libraries]
 
@@ -90,7 +102,8 @@ class Footprint(Result, frozen=True, kw_only=True, tag="footprint"):
         dependencies: list[Row] = []
         for library in self.libraries:
             dependencies += _tree(library.file_name, library.needs)
-        gpus: list[Row] = [{"GPU": gpu, "with this build": how} for gpu, how in self.gpus.items()]
+        support = self.gpus or self.support_by_generation
+        gpus: list[Row] = [{"GPU": gpu, "with this build": how} for gpu, how in support.items()]
         return {
             "Dependencies, without system libraries": dependencies,
             "GPUs": gpus,

@@ -1,37 +1,22 @@
 """What changed between two recordings, and which of it is only noise."""
 
-import functools
 import re
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
-from workbench.commands.trace.causes.evidence import Known
-from workbench.commands.trace.causes.of_runs import run_causes
 from workbench.commands.trace.costing import duration_us
-from workbench.commands.trace.difference import Change, ChangeVerdict, Side, TraceDifference
-from workbench.commands.trace.findings import file_findings
-from workbench.commands.trace.summary import totals
+from workbench.commands.trace.difference import Change, ChangeVerdict, TraceDifference
+from workbench.commands.trace.sides import VOLATILE, ByName, Call, ComparedTrace, Estimate
 from workbench.errors import WorkbenchError
-from workbench.measure.statistics import students_t
 from workbench.results.base import current_environment
 from workbench.results.records import Finding
 from workbench.results.text import number
-from workbench.traces.analysis import Analysis
-from workbench.worker.arrays import Array
 
-# Fewer runs give no interval: it would be too wide to say anything.
-_LEAST_RUNS = 4
-# Fewer and longer blocks withstand more drift, and give a wider interval.
-_BLOCKS = 8
-# Many nodes are judged at once, so an interval at 95% would often single one out by chance.
-_CONFIDENCE = 0.99
-# A change counts as noise unless it has this ratio, this time and this share of a run. Lower ones
+# A change counts only if it has this ratio, this time and this share of a run. Lower ones
 # would find smaller changes, and report more that do not repeat.
 _LEAST_RATIO = 1.1
 _LEAST_US = 2
@@ -47,178 +32,62 @@ _LARGE_RATIO = 2
 _LARGE_SHARE = 0.2
 _MOST_NAMED = 4  # More nodes would make a message hard to read.
 
-_UNREAL = ("noise", "with the rest")
-# Hashes, and counters that depend on what else the process has done.
-_VOLATILE = re.compile(r"\d{8,}|(?=[a-f]*\d)[0-9a-f]{12,}|(?<=_token_)\d+|(?<=subgraph_)\d+")
+_UNREAL = ("noise", "small", "with the rest")
 # Names that say only where a node is in its graph.
 _NUMBERED = re.compile(r"^[A-Za-z]+_\d+$|_token_#")
-
-_Call = tuple[bytes, ...]  # the dimensions of each input, as text
-
-
-class ComparedTrace(NamedTuple):
-    """One side of a comparison."""
-
-    source: str
-    analysis: Analysis
-
-
-@dataclass(frozen=True)
-class _Estimate:
-    """One quantity in one recording: its mean, and how far off that may be."""
-
-    mean_us: float
-    margin_us: float | None  # None with too few runs
-    operator: str = ""
-    provider: str = ""
-    shapes: Collection[bytes] = ()
-
-
-_ABSENT = _Estimate(mean_us=0, margin_us=0)
-_ByName = dict[str, _Estimate]
-
-
-class _Times(NamedTuple):
-    nodes: _ByName
-    operators: _ByName
-    run: _Estimate
+_ABSENT = Estimate(mean_us=0, margin_us=0)
 
 
 def compare_traces(before: ComparedTrace, after: ComparedTrace) -> TraceDifference:
     """Say which nodes and operators got slower or faster, and what else changed."""
     _check_comparable(before, after)
-    old = _times(before.analysis)
-    new = _times(after.analysis)
-    old_nodes, new_nodes = _told_apart(old.nodes, new.nodes)
+    old_nodes, new_nodes = _told_apart(before.nodes, after.nodes)
     unpacked, has_other_shapes = _shape_changes(old_nodes, new_nodes)
     drift = _Drift(old_nodes, new_nodes, unpacked)
 
-    least_us = max(_LEAST_US, _LEAST_SHARE * old.run.mean_us)
+    least_us = max(_LEAST_US, _LEAST_SHARE * before.run.mean_us)
     by_node = _changes(old_nodes, new_nodes, drift.excusing, least_us)
-    by_operator = _changes(old.operators, new.operators, drift.excusing, least_us)
+    by_operator = _changes(before.operators, after.operators, drift.excusing, least_us)
     result = TraceDifference(
         environment=current_environment(),
-        before=_side(before),
-        after=_side(after),
-        run=_change("run", old.run, new.run, factor=None, least_us=least_us),
+        before=before.side,
+        after=after.side,
+        run=_change("run", before.run, after.run, factor=None, least_us=least_us),
         common_factor=drift.factor,
         nodes=by_node,
-        operators=_confirmed(by_operator, by_node, drift.factor, old.run.mean_us),
+        operators=_confirmed(by_operator, by_node, drift.factor, before.run.mean_us),
     )
 
     findings = []
     if result.run.verdict == "slower":
         findings += _new_causes(before, after, has_unpacked=bool(unpacked))
     for recording in (before, after):
-        for finding in file_findings(recording.analysis.events):
-            findings.append(_about(recording, finding))
+        findings += [_about(recording, finding) for finding in recording.cautions]
     in_both = old_nodes.keys() & new_nodes.keys()
-    moved = {name for name in in_both if old_nodes[name].provider != new_nodes[name].provider}
-    findings += _findings(result, moved, unpacked, has_other_shapes)
+    moved = [key for key in in_both if old_nodes[key].provider != new_nodes[key].provider]
+    findings += _findings(
+        result,
+        moved={new_nodes[key].name for key in moved},
+        unpacked={new_nodes[key].name for key in unpacked},
+        has_other_shapes=has_other_shapes,
+    )
     return result.with_findings(findings)
 
 
 def _check_comparable(before: ComparedTrace, after: ComparedTrace) -> None:
-    first = before.analysis.events.recorder
-    second = after.analysis.events.recorder
-    if first != second:
-        cause = f"The recordings are of two kinds: {first} and {second}."
+    if before.recorder != after.recorder:
+        cause = f"The recordings are of two kinds: {before.recorder} and {after.recorder}."
         raise WorkbenchError(cause, "Compare like with like.")
-    for source, analysis in (before, after):
-        if not analysis.nodes:
-            raise WorkbenchError(f"{source} holds no node to compare.", "Record a few runs.")
-
-
-def _side(recording: ComparedTrace) -> Side:
-    source, analysis = recording
-    runs = len(analysis.runs)
-    if not runs and analysis.events.repeats > 1:
-        runs = analysis.events.repeats
-    return Side(source, runs, totals(analysis))
-
-
-# The times of one recording
-
-
-def _times(analysis: Analysis) -> _Times:
-    """Return the mean time in a run of each node, of each operator and of the whole."""
-    table = analysis.per_run  # runs by nodes
-    if len(analysis.runs):
-        chosen = analysis.without_slow_runs
-        table = table[chosen]
-        whole = analysis.run_duration[analysis.sampled][chosen]
-        kinds = analysis.kinds[analysis.sampled]
-    else:
-        whole = table.sum(axis=1)
-        kinds = np.zeros(1, int)
-    [run] = _measured(whole[:, None], kinds)
-    return _Times(_node_times(analysis, table, kinds), _operator_times(analysis, table, kinds), run)
-
-
-def _node_times(analysis: Analysis, table: Array, kinds: Array) -> _ByName:
-    """Return the nodes in the order of running, under names that are the same in each process."""
-    groups = analysis.shape_groups
-    shapes: list[set[bytes]] = [set() for _ in analysis.nodes]
-    for node, shape in zip(groups.node, groups.shape, strict=True):
-        shapes[node].add(analysis.events.shapes[shape])
-    measured = _measured(table, kinds)
-    _, first_calls = np.unique(analysis.node, return_index=True)
-
-    nodes = {}
-    seen = Counter[str]()
-    for node in np.argsort(first_calls):
-        label = analysis.nodes[node]
-        name = _VOLATILE.sub("#", label.name)
-        if label.detail:
-            name += f", {label.detail}"
-        seen[name] += 1
-        if seen[name] > 1:
-            name += f" ({seen[name]})"
-        nodes[name] = _Estimate(
-            mean_us=measured[node].mean_us,
-            margin_us=measured[node].margin_us,
-            operator=label.operator,
-            provider=label.provider,
-            shapes=shapes[node],
-        )
-    return nodes
-
-
-def _operator_times(analysis: Analysis, table: Array, kinds: Array) -> _ByName:
-    operators, operator_of_node = np.unique(
-        [node.operator for node in analysis.nodes], return_inverse=True
-    )
-    sums = np.zeros((len(operators), len(table)))
-    np.add.at(sums, operator_of_node, table.T)
-    return dict(zip(operators.tolist(), _measured(sums.T, kinds), strict=True))
-
-
-def _measured(table: Array, kinds: Array) -> list[_Estimate]:
-    """Return the mean and its margin for each column of a table that has a row for each run."""
-    means = table.mean(axis=0).tolist()
-    runs = len(table)
-    if runs < _LEAST_RUNS:
-        return [_Estimate(mean, margin_us=None) for mean in means]
-
-    # What the input shapes explain is no noise, so take off the mean of each kind of run.
-    _, kind, counts = np.unique(kinds, return_inverse=True, return_counts=True)
-    sums = np.zeros((len(counts), table.shape[1]))
-    np.add.at(sums, kind, table)
-    noise = table - (sums / counts[:, None])[kind]
-
-    # Neighbouring runs share their noise, so the unit is a block of them.
-    blocks = [block.mean(axis=0) for block in np.array_split(noise, min(_BLOCKS, runs))]
-    error = np.std(blocks, axis=0, ddof=1) / np.sqrt(len(blocks))
-    # A few blocks can agree by chance, better than independent runs would.
-    error = np.maximum(error, noise.std(axis=0) / np.sqrt(runs))
-    margins = students_t(len(blocks), confidence=_CONFIDENCE) * error
-    return [_Estimate(mean, margin) for mean, margin in zip(means, margins.tolist(), strict=True)]
+    for recording in (before, after):
+        if not recording.nodes:
+            cause = f"{recording.side.source} holds no node to compare."
+            raise WorkbenchError(cause, "Record a few runs.")
 
 
 # Which nodes are the same in both
 
 
-def _told_apart(old: _ByName, new: _ByName) -> tuple[_ByName, _ByName]:
+def _told_apart(old: ByName, new: ByName) -> tuple[ByName, ByName]:
     """Rename the nodes that have the same name in both recordings, but are not the same.
 
     Quantizers and optimizers reuse names, and numbered names shift when a graph changes.
@@ -230,7 +99,7 @@ def _told_apart(old: _ByName, new: _ByName) -> tuple[_ByName, _ByName]:
         now = new[name]
         if was.provider != now.provider:  # Each provider has its own fused operators.
             return False
-        if _VOLATILE.sub("#", was.operator) != _VOLATILE.sub("#", now.operator):
+        if VOLATILE.sub("#", was.operator) != VOLATILE.sub("#", now.operator):
             return True
         if not graph_changed or not _NUMBERED.search(name):
             return False
@@ -241,7 +110,7 @@ def _told_apart(old: _ByName, new: _ByName) -> tuple[_ByName, _ByName]:
     return _marked(old, reused, "before"), _marked(new, reused, "after")
 
 
-def _marked(nodes: _ByName, names: set[str], mark: str) -> _ByName:
+def _marked(nodes: ByName, names: set[str], mark: str) -> ByName:
     renamed = {}
     for name, series in nodes.items():
         if name in names:
@@ -250,7 +119,7 @@ def _marked(nodes: _ByName, names: set[str], mark: str) -> _ByName:
     return renamed
 
 
-def _shape_changes(old: _ByName, new: _ByName) -> tuple[set[str], bool]:
+def _shape_changes(old: ByName, new: ByName) -> tuple[set[str], bool]:
     """Return the nodes that have extra inputs in one recording, and whether other shapes differ.
 
     ONNX Runtime lists no weight that it has prepacked.
@@ -258,8 +127,8 @@ def _shape_changes(old: _ByName, new: _ByName) -> tuple[set[str], bool]:
     unpacked = set()
     has_other_shapes = False
     for name in old.keys() & new.keys():
-        was = _calls(old[name])
-        now = _calls(new[name])
+        was = old[name].calls
+        now = new[name].calls
         if not was or not now or was == now:
             continue
         fewer, more = sorted((was, now), key=_input_count)
@@ -270,28 +139,18 @@ def _shape_changes(old: _ByName, new: _ByName) -> tuple[set[str], bool]:
     return unpacked, has_other_shapes
 
 
-def _calls(node: _Estimate) -> set[_Call]:
-    """Return the input shapes that a node was called with, where any were recorded."""
-    return set(filter(None, map(_dimensions, node.shapes)))
-
-
-@functools.lru_cache(maxsize=4096)
-def _dimensions(text: bytes) -> _Call:
-    return tuple(re.findall(rb":\[([^]]*)]", re.sub(rb"\s", b"", text)))
-
-
-def _input_count(calls: set[_Call]) -> int:
+def _input_count(calls: Collection[Call]) -> int:
     return len(min(calls))
 
 
-def _differ_by_weights(fewer: set[_Call], more: set[_Call]) -> bool:
+def _differ_by_weights(fewer: Collection[Call], more: Collection[Call]) -> bool:
     """Say whether the calls are equal, but for inputs whose shape never changes."""
     constant = frozenset.intersection(*map(frozenset, more))
 
-    def varying(call: _Call) -> _Call:
+    def varying(call: Call) -> Call:
         return tuple(shape for shape in call if shape not in constant)
 
-    def is_part_of_another(call: _Call) -> bool:
+    def is_part_of_another(call: Call) -> bool:
         return any(set(call) <= set(full) for full in more)
 
     if set(map(varying, fewer)) != set(map(varying, more)):
@@ -305,7 +164,7 @@ def _differ_by_weights(fewer: set[_Call], more: set[_Call]) -> bool:
 class _Drift:
     """How the nodes changed together, as they do on a slower or busier machine."""
 
-    def __init__(self, old: _ByName, new: _ByName, unpacked: set[str]) -> None:
+    def __init__(self, old: ByName, new: ByName, unpacked: set[str]) -> None:
         ratios: dict[str, list[float]] = {}  # by operator
         all_ratios = []
         for name, was in old.items():
@@ -331,7 +190,7 @@ class _Drift:
 
 
 def _changes(
-    old: _ByName, new: _ByName, excusing: Callable[[str, str], float | None], least_us: float
+    old: ByName, new: ByName, excusing: Callable[[str, str], float | None], least_us: float
 ) -> tuple[Change, ...]:
     changes = []
     for name, series in (old | new).items():
@@ -349,8 +208,8 @@ def _ranked(changes: Iterable[Change]) -> tuple[Change, ...]:
 
 def _change(
     name: str,
-    before: _Estimate | None,
-    after: _Estimate | None,
+    before: Estimate | None,
+    after: Estimate | None,
     factor: float | None,
     least_us: float,
 ) -> Change:
@@ -371,7 +230,7 @@ def _change(
         verdict = _verdict(old.mean_us, new.mean_us, margin, factor, least_us)
     providers = dict.fromkeys(filter(None, (old.provider, new.provider)))
     return Change(
-        name=name,
+        name=new.name or old.name or name,  # as the viewer has it
         operator=new.operator or old.operator,
         providers=" → ".join(providers),
         before_us=old.mean_us,
@@ -385,8 +244,10 @@ def _verdict(
     old_us: float, new_us: float, margin_us: float | None, factor: float | None, least_us: float
 ) -> ChangeVerdict:
     low, high = sorted((old_us, new_us))
-    if high < _LEAST_RATIO * low or high - low < max(least_us, margin_us or 0):
+    if high - low < max(_LEAST_US, margin_us or 0) or high < _LEAST_RATIO * low:
         return "noise"
+    if high - low < least_us:
+        return "small"
     if margin_us is None:
         return "unproven"
     if factor is None:
@@ -425,17 +286,16 @@ def _confirmed(
 
 
 def _about(recording: ComparedTrace, finding: Finding) -> Finding:
-    message = f"{recording.source}: {finding.message}"
-    return replace(finding, message=message, subject=recording.source)
+    message = f"{recording.side.source}: {finding.message}"
+    return replace(finding, message=message, subject=recording.side.source)
 
 
 def _new_causes(before: ComparedTrace, after: ComparedTrace, has_unpacked: bool) -> list[Finding]:
     """Return the known causes of a slow run that only the later recording has."""
-    old = {cause.id for cause in run_causes(before.analysis, Known())}
+    old = {cause.id for cause in before.causes}
     if has_unpacked:
         old.add("weights-not-constant")  # `weights-not-prepacked` says that already.
-    causes = run_causes(after.analysis, Known())
-    return [_about(after, cause) for cause in causes if cause.id not in old]
+    return [_about(after, cause) for cause in after.causes if cause.id not in old]
 
 
 def _listed(changes: Sequence[Change]) -> str:

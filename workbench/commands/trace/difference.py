@@ -1,5 +1,6 @@
 """The answer of `read_trace` for two recordings."""
 
+import math
 from typing import ClassVar, Literal
 
 from workbench.commands.trace.costing import duration_us
@@ -9,9 +10,14 @@ from workbench.results.text import Row, counted, number, plain
 from workbench.traces.records import Totals
 
 ChangeVerdict = Literal[
-    "slower", "faster", "with the rest", "noise", "unproven", "added", "removed"
+    "slower", "faster", "with the rest", "noise", "small", "unproven", "added", "removed"
 ]
-_VERDICT_WORDS = {"with the rest": "changed like the other nodes", "noise": "within the noise"}
+_VERDICT_WORDS = {
+    "with the rest": "changed like the other nodes",
+    "noise": "within the noise",
+    "small": "too little of a run to matter",
+}
+_WORTH_SAYING = 0.01  # A smaller difference between two means hardly shows once they are rounded.
 
 
 class Side(Record, frozen=True):
@@ -20,10 +26,11 @@ class Side(Record, frozen=True):
     source: str
     runs: int
     totals: Totals
+    mean_us: float | None = None  # of a run, where the comparison counts slow runs as usual ones
 
 
 class Change(Record, frozen=True, kw_only=True):
-    """The mean time in a run, in each recording, with slow runs counted as usual ones."""
+    """The mean time in a run, in each recording. In a raw trace, slow runs count as usual ones."""
 
     name: str
     operator: str = ""
@@ -59,16 +66,31 @@ class TraceDifference(Result, frozen=True, kw_only=True, tag="trace-difference")
     @property
     def headline(self) -> str:
         run = self.run
-        text = f"A run went {_from_to(run)}"
+        text = f"A traced run went {_from_to(run)}"
         if run.before_us:
             text += f" ({number(run.after_us / run.before_us)}× as long)"
         if run.ci_us is None:
             return f"{text}, with too few runs to tell change from noise."
         if run.verdict == "noise":
             text += ", which is within the noise"
-        return f"{text}. {self._what_slowed_down()}"
+        return " ".join(filter(None, [f"{text}.", self.what_slowed_down, self._with_slow_runs]))
 
-    def _what_slowed_down(self) -> str:
+    @property
+    def _with_slow_runs(self) -> str:
+        """Say why the times differ from those that each trace gives by itself, if they do."""
+        before_us = self.before.mean_us or self.run.before_us
+        after_us = self.after.mean_us or self.run.after_us
+        is_same_before = math.isclose(before_us, self.run.before_us, rel_tol=_WORTH_SAYING)
+        if is_same_before and math.isclose(after_us, self.run.after_us, rel_tol=_WORTH_SAYING):
+            return ""
+        return (
+            "Slow runs are left out here. With them, the means are "
+            f"{duration_us(before_us)} and {duration_us(after_us)}."
+        )
+
+    @property
+    def what_slowed_down(self) -> str:
+        """The nodes or the operator that lost most time, in a sentence or two."""
         if self.slower:
             worst = self.slower[0]
             return (
@@ -76,7 +98,7 @@ class TraceDifference(Result, frozen=True, kw_only=True, tag="trace-difference")
                 f"'{worst.name}' (+{duration_us(worst.change_us)})."
             )
         worst = max(self.operators, key=lambda operator: operator.change_us)
-        if worst.verdict == "noise" or self.run.verdict != "slower":
+        if worst.verdict in ("noise", "small") or self.run.verdict != "slower":
             return "No node slowed down more than the others."
         text = f"{worst.name} slowed down most"
         if worst.verdict == "with the rest":

@@ -8,7 +8,11 @@ from workbench.results.theme import Plot
 
 _MOST_BARS = 15  # More would be hard to read. The table has them all.
 # What the legend calls a verdict, where that differs.
-_SHOWN = {"with the rest": "like the other nodes", "unproven": "too few runs"}
+_SHOWN = {
+    "with the rest": "like the other nodes",
+    "unproven": "too few runs",
+    "small": "too little",
+}
 _VERDICT_COLOURS = {
     "slower": theme.VERMILION,
     "faster": theme.GREEN,

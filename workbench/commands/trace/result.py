@@ -1,10 +1,12 @@
 """The answer of `read_trace`."""
 
+import re
 from collections.abc import Iterator
 from statistics import fmean
 from typing import NamedTuple
 
 from workbench.commands.trace.costing import duration_us
+from workbench.eps import describe_provider
 from workbench.errors import WorkbenchError, choices
 from workbench.results.base import Result
 from workbench.results.records import Evidence
@@ -26,6 +28,7 @@ from workbench.traces.records import (
 )
 
 _ROWS_AT_A_GLANCE = 10  # of each further table on the screen. CSV has them all.
+_LISTED_SHAPE = re.compile(r"[\[(]?(\d+(?:,\s*\d+)+)[\])]?")
 _RECORDERS = {
     "ort": "ONNX Runtime's profiler",
     "trtexec-profile": "trtexec's layer profile",
@@ -44,7 +47,7 @@ GROUPINGS = {
 }
 _ACTIVITY_TABLES = {"copy": "Copies", "kernel": "Kernels", "wait": "Waits", "call": "Driver calls"}
 # The findings that the viewer shows, since its picture would mislead without them.
-_CAUTIONS = {
+CAUTIONS = {
     "emulated",
     "event-cap-reached",
     "events-unreadable",
@@ -152,10 +155,14 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
         runs = counted(self.steady_count, "run")
         if self.warm_up_runs:
             runs += f" after {counted(self.warm_up_runs, 'warm-up run')}"
-        return (
-            f"A traced run takes {pace} on average ({runs}). "
-            f"{1 - self.unexplained_share:.0%} of that time is spent in nodes."
-        )
+        total_us = sum(run.duration_us for run in self.steady_runs) or 1
+        in_nodes = sum(run.nodes_us for run in self.steady_runs) / total_us
+        in_copies = sum(run.memcpy_us for run in self.steady_runs) / total_us
+        text = f"A traced run takes {pace} on average ({runs}). "
+        text += f"{in_nodes:.0%} of that time is spent in nodes"
+        if in_copies:
+            text += f", and {in_copies:.0%} more in Memcpy nodes"
+        return f"{text}."
 
     def _on_the_gpu(self) -> str:
         use = self.device_use
@@ -209,13 +216,14 @@ class Trace(Result, frozen=True, kw_only=True, tag="trace"):
         """Return the rows of `by("node")` for the nodes that have every word of `text`.
 
         A word may be in a node's name, operator, provider, input shapes, module or origin. Case is
-        ignored.
+        ignored, and a shape may be written as 2x128 or [2, 128].
         """
-        words = text.lower().split()
+        words = _as_searched(text).split()
         rows = []
         for node, row in zip(self.nodes, self.by("node").rows, strict=True):
             about = (node.name, node.operator, node.provider, node.inputs, "/".join(node.module))
-            searched = plain(" ".join([*about, *node.made_from])).lower()
+            ort_name = describe_provider(node.provider).ort_name if node.provider else ""
+            searched = _as_searched(plain(" ".join([*about, ort_name, *node.made_from])))
             if all(word in searched for word in words):
                 rows.append(row)
         return Table(f"Nodes that match '{plain(text)}'", rows)
@@ -297,7 +305,7 @@ def viewer_of(trace: Trace, events: EventTable | None = None) -> str:
     content = page.Content(
         headline=trace.headline,
         context=trace.context,
-        cautions=[finding.message for finding in trace.findings if finding.id in _CAUTIONS],
+        cautions=[finding.message for finding in trace.findings if finding.id in CAUTIONS],
         recorder=trace.recorder,
         per=trace.per,
         steady_count=trace.steady_count,
@@ -312,6 +320,12 @@ def viewer_of(trace: Trace, events: EventTable | None = None) -> str:
         busy=[(lane.name, lane.busy) for lane in trace.overview.lanes if lane.busy],
     )
     return page.embedded(content, fallback=trace.by("node").head(_ROWS_AT_A_GLANCE))
+
+
+def _as_searched(text: str) -> str:
+    """Spell shapes and event names in one way. `asSearched` in the viewer does the same."""
+    text = text.lower().replace("×", "x").replace("_kernel_time", "")
+    return _LISTED_SHAPE.sub(lambda shape: re.sub(r",\s*", "x", shape[1]), text)
 
 
 def _printable(row: Row) -> Row:

@@ -1,5 +1,7 @@
 """Analyse a recording, or compare two."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, overload
 
@@ -7,25 +9,25 @@ from workbench.arguments import is_unset
 from workbench.commands.trace.causes.evidence import Known
 from workbench.commands.trace.causes.of_runs import after_causes, run_causes
 from workbench.commands.trace.causes.of_start_up import start_up_causes
-from workbench.commands.trace.comparing import ComparedTrace, compare_traces
+from workbench.commands.trace.comparing import compare_traces
 from workbench.commands.trace.difference import TraceDifference
 from workbench.commands.trace.findings import costing, file_findings, trace_findings
+from workbench.commands.trace.opening import open_trace
 from workbench.commands.trace.patterns import pattern_findings
 from workbench.commands.trace.result import Trace, viewer_of
 from workbench.commands.trace.summary import all_events, summarise
 from workbench.errors import WorkbenchError
-from workbench.files import PathLike, absolute
+from workbench.files import PathLike
 from workbench.options import Flag
 from workbench.results.output import OutputFile, model_keys, origin_key
 from workbench.traces.analysis import Analysis
-from workbench.traces.formats.recognition import read_events
 from workbench.traces.perfetto import perfetto_text
 from workbench.traces.records import Origins
 
 
 @overload
 def read_trace(
-    file: PathLike,
+    file: PathLike | Trace,
     *,
     model: PathLike | None = None,
     perfetto: PathLike | None = None,
@@ -33,16 +35,16 @@ def read_trace(
 ) -> Trace: ...
 @overload
 def read_trace(
-    file: PathLike,
-    other: PathLike | None,
+    file: PathLike | Trace,
+    other: PathLike | Trace | None,
     *,
     model: PathLike | None = None,
     perfetto: PathLike | None = None,
     html: PathLike | None = None,
 ) -> Trace | TraceDifference: ...
 def read_trace(
-    file: PathLike,
-    other: PathLike | None = None,
+    file: PathLike | Trace,
+    other: PathLike | Trace | None = None,
     *,
     model: Annotated[PathLike | None, Flag("MODEL")] = None,
     perfetto: Annotated[PathLike | None, Flag("FILE")] = None,
@@ -52,6 +54,7 @@ def read_trace(
 
     Args:
         file: A trace from ONNX Runtime, trtexec or Nsight Systems. It may be gzipped or cut off.
+            It may also be the saved result of `profile`. In Python: also that result itself.
         other: A later trace, to compare with the first.
         model: The model of the trace, to map fused nodes back to its own nodes.
         perfetto: Write a cleaned trace for ui.perfetto.dev.
@@ -60,31 +63,60 @@ def read_trace(
     Returns:
         A `Trace`, or a `TraceDifference` for two recordings.
     """
-    paths = [
-        absolute(given) for given in (file, other) if given is not None and not is_unset(given)
-    ]
-    if not paths:
-        paths = [absolute(file)]  # Reading it gives the error.
+    recordings = [open_trace(file, "before")]
+    if other is not None and not is_unset(other):
+        recordings.append(open_trace(other, "after"))
     if is_unset(model):
         model = None
-    recordings = [ComparedTrace(path.name, Analysis(read_events(path))) for path in paths]
-    source, analysis = recordings[-1]  # Of two, the later one is exported.
+    paths = [recording.path for recording in recordings if recording.path]
+    latest = recordings[-1]  # Of two, the later one is exported.
+    if isinstance(latest.content, Trace):
+        trace = _export_result(latest.content, paths, perfetto, html)
+    else:
+        trace = _export_recording(latest.source, latest.content, paths, model, perfetto, html)
 
+    if len(recordings) == 2:
+        return compare_traces(recordings[0].compared(), recordings[1].compared())
+    return trace()
+
+
+def _export_recording(
+    source: str,
+    analysis: Analysis,
+    paths: list[Path],
+    model: PathLike | None,
+    perfetto: PathLike | None,
+    html: PathLike | None,
+) -> Callable[[], Trace]:
+    """Write the files that were asked for. Return a function that gives the result."""
+    trace = functools.cache(lambda: traced(analysis, source, model))
     # Both are checked before either is written.
     perfetto_file = _output(perfetto, "trace", paths, analysis, model)
     html_file = _output(html, "trace viewer", paths, analysis, model)
     if perfetto_file:
         perfetto_file.write(perfetto_text(analysis.events))
-    trace = None
     if html_file:
-        from workbench.commands.trace.viewer.page import whole_page  # Only this needs jinja2.
+        html_file.write(_page(source, viewer_of(trace(), all_events(trace(), analysis))))
+    return trace
 
-        trace = traced(analysis, source, model)
-        html_file.write(whole_page(source, viewer_of(trace, all_events(trace, analysis))))
 
-    if len(recordings) == 2:
-        return compare_traces(before=recordings[0], after=recordings[1])
-    return trace or traced(analysis, source, model)
+def _export_result(
+    trace: Trace, paths: list[Path], perfetto: PathLike | None, html: PathLike | None
+) -> Callable[[], Trace]:
+    if not is_unset(perfetto):
+        cause = "`--perfetto` needs the raw trace, and a result holds only a part of its events."
+        raise WorkbenchError(cause, "Keep the raw trace with `workbench profile MODEL --out FILE`.")
+    if html is not None and not is_unset(html):
+        nodes = sorted((node.name, node.operator, node.inputs) for node in trace.nodes)
+        html_file = OutputFile(html, "trace viewer", keys=[origin_key(str(nodes))], protect=paths)
+        html_file.write(_page(trace.source, trace.viewer_html()))
+    return lambda: trace
+
+
+def _page(title: str, viewer: str) -> bytes:
+    from workbench.commands.trace.viewer.page import whole_page  # Only this needs jinja2.
+
+    return whole_page(title, viewer)
 
 
 def _output(

@@ -285,7 +285,8 @@ def _notices_of_files(result: Watch) -> Iterator[Finding]:
         message = (
             f"The recording is in {result.path}. Its {TIMELINE_FILE} opens in ui.perfetto.dev."
         )
-        remedy = f"Next: `workbench report {shell_word(result.path)}`, or `workbench tune` on it."
+        folder = shell_word(result.path)
+        remedy = f"Next: `workbench tune {folder}`, or `workbench report {folder}`."
         yield Finding("recording-ready", "info", message, remedy)
 
 

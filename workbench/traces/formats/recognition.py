@@ -27,3 +27,11 @@ def read_events(path: Path) -> Events:
     if first_object and _TRTEXEC_KEY.search(first_object[0]) and b'"cat"' not in first_object[0]:
         return read_trtexec(path)
     return read_ort(path)
+
+
+def is_recording(path: Path) -> bool:
+    """Say whether a file begins as a recording of a known format does."""
+    if next(raw_blocks(path), b"").startswith(b"SQLite format 3\0"):
+        return True
+    head = next(text_blocks(path))
+    return bool(_FIRST_OBJECT.match(head)) or b'"traceEvents"' in head

@@ -82,7 +82,7 @@ class Viewer {
   // Reads the controls.
   filter() {
     const { state } = this;
-    state.words = $("search").value.toLowerCase().split(/\s+/).filter(Boolean);
+    state.words = asSearched($("search").value).split(/\s+/).filter(Boolean);
     state.provider = $("provider").value;
     state.operator = $("operator").value;
     state.copiesOnly = $("copies").checked;

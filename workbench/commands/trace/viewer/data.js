@@ -97,7 +97,7 @@ function addBusyShares(lanes, busyByName) {
 const isCopy = (kind, operator) => kind === "copy" || /^(Memcpy|[hd]2[hd]$)/.test(operator);
 
 // An item is a node of the table, or anything else that has events, such as a run or a wait.
-function makeItem(kind, fields) {
+function makeItem(kind, fields, ortNames) {
   const item = {
     ...fields,
     kind,
@@ -110,7 +110,8 @@ function makeItem(kind, fields) {
     made_from: (fields.made_from ?? []).map(plain),
   };
   const searched = [item.name, item.operator, item.provider, item.inputs, item.module];
-  item.words = [...searched, ...item.made_from].join(" ").toLowerCase();
+  const ortName = Object.hasOwn(ortNames, item.provider) ? ortNames[item.provider] : "";
+  item.words = asSearched([...searched, ortName, ...item.made_from].join(" "));
   return item;
 }
 
@@ -120,7 +121,7 @@ function readItems(content) {
   const nodes = [];
   const byIdentity = new Map();
   for (const node of content.nodes) {
-    const item = makeItem("node", node);
+    const item = makeItem("node", node, content.ortNames);
     nodes.push(item);
     byIdentity.set(identity(node), item);
   }
@@ -128,7 +129,8 @@ function readItems(content) {
   for (const [kind, name, operator, provider] of content.events.labels) {
     const fields = { name, operator, provider };
     const isInTable = ["node", "copy"].includes(kind) && byIdentity.has(identity(fields));
-    labels.push(isInTable ? byIdentity.get(identity(fields)) : makeItem(kind, fields));
+    if (isInTable) labels.push(byIdentity.get(identity(fields)));
+    else labels.push(makeItem(kind, fields, content.ortNames));
   }
   return { nodes, labels, items: distinct([...nodes, ...labels]) };
 }

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 from markupsafe import Markup
 
+from workbench.eps import PROVIDERS
 from workbench.errors import WorkbenchError
 from workbench.privacy import Scrubber
 from workbench.results import theme
@@ -25,6 +26,7 @@ _FOLDER = Path(__file__).parent
 # They are joined into one module, in this order.
 _SCRIPTS = ("text", "data", "timeline", "gestures", "runs", "table", "details", "app")
 _RUN_COLUMNS = ("start_us", "duration_us", "nodes_us", "memcpy_us", "gaps_us", "outside_us")
+_ORT_NAMES = {provider.name: provider.ort_name for provider in PROVIDERS}
 _COLOURS = {"series": theme.SERIES, "copies": theme.VERMILION, "others": theme.GREY}
 
 
@@ -53,6 +55,7 @@ class Content(msgspec.Struct, rename="camel", kw_only=True):
     events: EventTable
     end_us: float
     busy: list[tuple[str, Sequence[float]]]  # the name of each summed lane, and its busy shares
+    ort_names: dict[str, str] = msgspec.field(default_factory=_ORT_NAMES.copy)
     most_events: int = MOST_VIEWED_EVENTS
     colours: dict[str, Any] = msgspec.field(default_factory=_COLOURS.copy)
 

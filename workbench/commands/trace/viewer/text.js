@@ -16,6 +16,12 @@ function sum(items, valueOf = (item) => item) {
   return items.reduce((total, item) => total + valueOf(item), 0);
 }
 
+// Spells shapes and event names in one way. `_as_searched` in result.py does the same.
+function asSearched(text) {
+  const plainer = text.toLowerCase().replaceAll("×", "x").replaceAll("_kernel_time", "");
+  return plainer.replace(/[[(]?(\d+(?:,\s*\d+)+)[\])]?/g, (_, sides) => sides.replace(/,\s*/g, "x"));
+}
+
 // Cuts the middle out of a text that is too long.
 function short(text, most) {
   if (text.length <= most) return text;
