@@ -14,6 +14,7 @@ from workbench.cli.commands import make_app
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = "\n".join(page.read_text("utf-8") for page in PAGES)
+PAGES += [ROOT / "CHANGELOG.md", ROOT / "benchmarks" / "README.md"]
 
 
 def flags_of(option):
@@ -49,7 +50,7 @@ def test_every_command_and_option_is_in_the_manual():
                 assert any(flag in MANUAL for flag in flags), flags
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / (file or page.name)
@@ -59,7 +60,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [anchor_of(heading) for heading in headings]
 
 
-@pytest.mark.parametrize("name", ["api", "errors"])
+@pytest.mark.parametrize("name", ["api", "errors", "findings"])
 def test_a_generated_page_is_current(name):
     script = ROOT / "tools" / f"{name}.py"
     written = (ROOT / "docs" / f"{name}.md").read_text("utf-8")
@@ -73,7 +74,7 @@ def test_the_index_of_commands_is_current():
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_the_commands_shown_exist_and_take_their_options(page):
     commands = typer.main.get_command(make_app()).commands
     text = page.read_text("utf-8").replace("\\\n", " ")

@@ -1,11 +1,12 @@
 """Run the manual's examples, and write their output back: `python tools/examples.py [PAGE…]`.
 
-A page's examples run in order, in one temporary folder that holds a copy of data/examples.
+A page's examples run in order, in one temporary folder that holds a copy of data/.
 
 - A block marked `title="FILE"` is written to that file.
 - A block after `<!-- run -->` is run. In a `console` block, the text below each `$ ` is replaced.
-- `<!-- run tables=1 findings=2 -->` keeps only that many of each.
+- `<!-- run tables=1 findings=2 -->` keeps only that many of each, and `lines=9` of those.
 - `<!-- run plot=VIEW:FILE.png -->` also draws that view of the result, which needs Chromium.
+- `<!-- run screenshot=PAGE.html:FILE.png:HEIGHT -->` takes the top of a page that it wrote.
 """
 
 import io
@@ -17,13 +18,18 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 
 import workbench as wb
 from workbench.results.base import Result
+
+if TYPE_CHECKING:
+    from playwright.sync_api import Page
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 WIDTH = 140  # as the command line prints into a pipe
@@ -65,7 +71,8 @@ def examples_of(page: str) -> Iterator[Example]:
         if not block["marks"]:
             continue
         if block["language"] == "sh":
-            yield from map(Example, block["body"].splitlines())
+            for line in block["body"].splitlines():
+                yield Example(line, marks=block["marks"])
         else:
             commands = list(_COMMAND.finditer(page, *block.span("body")))
             ends = [*(command.start() for command in commands[1:]), block.end("body")]
@@ -79,7 +86,7 @@ class Shell:
 
     def __init__(self, folder: Path, page: str) -> None:
         self.folder = folder
-        shutil.copytree(DOCS.parent / "data" / "examples", folder / "data" / "examples")
+        shutil.copytree(DOCS.parent / "data", folder / "data")
         for name, content in files_of(page).items():
             (folder / name).write_text(content, "utf-8")
         packages = str(folder / "packages")
@@ -101,7 +108,9 @@ class Shell:
         if program != "workbench":
             return self._output(command), None
         saved = self.folder / ".result.json"
-        saved.write_text(self._output([*command, "--json"]), "utf-8")
+        end_of_options = command.index("--") if "--" in command else len(command)
+        command.insert(end_of_options, "--json")
+        saved.write_text(self._output(command), "utf-8")
         result = wb.load(saved)
         screen = io.StringIO()
         Console(file=screen, width=WIDTH, highlight=False).print(result, crop=False)
@@ -127,19 +136,35 @@ def shortened(output: str, example: Example) -> str:
     for most in map(int, example.mark("findings")):
         if len(findings) > most:
             findings = [*findings[:most], "…\n"]
-    return (text + "".join(findings)).replace("…\n…\n", "…\n").rstrip("\n") + "\n"
+    text += "".join(findings)
+    for most in map(int, example.mark("lines")):
+        text = "".join(text.splitlines(keepends=True)[:most]) + "…\n"
+    return text.replace("…\n…\n", "…\n").rstrip("\n") + "\n"
 
 
-def draw(result: Result, view: str, file: Path) -> None:
-    """Save a view of the result as a picture."""
+@contextmanager
+def browser_page(width: int, height: int) -> Iterator["Page"]:
+    """Open an empty page of that size in Chromium, with no network."""
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 900, "height": 1200}, offline=True)
+        yield browser.new_page(viewport={"width": width, "height": height}, offline=True)
+        browser.close()
+
+
+def draw(result: Result, view: str, file: Path) -> None:
+    """Save a view of the result as a picture."""
+    with browser_page(900, 1200) as page:
         page.set_content(result.plot(view).to_html(config={"staticPlot": True}))
         page.locator(".main-svg").first.screenshot(path=file)
-        browser.close()
+
+
+def take_screenshot(html: Path, height: int, file: Path) -> None:
+    """Save the top of a page as a picture."""
+    with browser_page(1040, height) as page:
+        page.goto(html.as_uri(), wait_until="networkidle")
+        page.screenshot(path=file)
 
 
 def refresh(file: Path) -> None:
@@ -159,6 +184,9 @@ def refresh(file: Path) -> None:
                 view, picture = plot.split(":")
                 assert result is not None
                 draw(result, view, file.parent / picture)
+            for screenshot in example.mark("screenshot"):
+                html, picture, height = screenshot.split(":")
+                take_screenshot(Path(folder, html), int(height), file.parent / picture)
     for (start, end), output in reversed(outputs.items()):
         page = page[:start] + output + page[end:]
     file.write_text(page, "utf-8")
