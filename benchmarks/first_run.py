@@ -5,12 +5,9 @@ After each report, plain ONNX Runtime times the sample against the report's reci
 """
 
 import argparse
-import json
 import multiprocessing
 import runpy
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 import timeit
@@ -19,8 +16,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 from gate import BUSY_PROCESSES, disturb
+from report_speed import ROOT, cold_report, download_providers
 
-SAMPLE = Path(__file__).resolve().parent.parent / "data" / "samples" / "denoiser.onnx"
+SAMPLE = ROOT / "data" / "samples" / "denoiser.onnx"
 TURNS = 15
 CALLS_IN_A_TURN = 100
 REST_SECONDS = 0.2  # for the other session's threads to stop spinning
@@ -44,10 +42,8 @@ def plain_gain(recipe: Path) -> float:
 
 
 def one_run(folder: Path) -> str:
-    command = [sys.executable, "-m", "workbench", "report", "--fetch", "--json"]
-    start = time.perf_counter()
-    report = json.loads(subprocess.check_output(command, cwd=folder))
-    line = f"{time.perf_counter() - start:.0f} s, {report['summary']['verdict']}"
+    seconds, report = cold_report(ROOT, folder, ["--fetch"])
+    line = f"{seconds:.0f} s, {report['summary']['verdict']}"
     for action in report["summary"]["actions"][:1]:
         line += f": {action['advice']} Reported {action['speedup']:.2f}×"
         if action["recipe"]:
@@ -62,11 +58,12 @@ def main() -> None:
     parser.add_argument("--busy", action="store_true")
     arguments = parser.parse_args()
     ort.set_default_logger_severity(3)  # It warns of each weight that is an input.
-    if arguments.busy:
-        for seed in range(BUSY_PROCESSES):
-            multiprocessing.Process(target=disturb, args=(seed,), daemon=True).start()
-    for _ in range(arguments.runs):
-        with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder:
+        download_providers(ROOT, Path(folder))
+        if arguments.busy:
+            for seed in range(BUSY_PROCESSES):
+                multiprocessing.Process(target=disturb, args=(seed,), daemon=True).start()
+        for _ in range(arguments.runs):
             print(one_run(Path(folder)), flush=True)
 
 

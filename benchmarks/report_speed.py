@@ -1,7 +1,7 @@
 """How long does a report take, against the last release? python benchmarks/report_speed.py [PAIRS]
 
-The two versions take turns, under this interpreter. Each has its own cache, which holds the same
-fetched providers and nothing else. Goals on two cores: 40 s for the sample, and 90 s for MiniLM.
+The two versions take turns, under this interpreter. Each has its own cache, which holds what
+`--fetch` downloads and nothing else. Goals on two cores: 40 s for the sample, and 90 s for MiniLM.
 """
 
 import argparse
@@ -13,10 +13,11 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 from common import MINILM
 
-from workbench.files import cache_root, scratch_folder
+from workbench.files import scratch_folder
 
 RELEASE = "fddbfb2"
 ROOT = Path(__file__).resolve().parent.parent
@@ -31,17 +32,26 @@ def export_release(folder: Path) -> Path:
     return folder / "release"
 
 
-def timed_report(source: Path, home: Path, arguments: list[str]) -> float:
-    for folder in [home / "workbench-report", *(home / "cache").iterdir()]:
+def cold_report(source: Path, home: Path, arguments: list[str]) -> tuple[float, dict[str, Any]]:
+    """Make a report in `home` with the package in `source`. Return the seconds and the result."""
+    for folder in [home / "workbench-report", *home.glob("cache/*")]:
         if folder.name != "providers":
             shutil.rmtree(folder, ignore_errors=True)
     environment = os.environ | {"PYTHONPATH": str(source), "WORKBENCH_CACHE": str(home / "cache")}
     command = [sys.executable, "-m", "workbench", "report", *arguments, "--json"]
     start = time.perf_counter()
-    printed = subprocess.check_output(command, cwd=home, env=environment)
-    seconds = time.perf_counter() - start
-    sections = json.loads(printed)["lessons"]
-    parts = ", ".join(f"{section['name'][:2]}: {section['seconds']}" for section in sections)
+    printed = subprocess.check_output(command, cwd=home, env=environment, stderr=subprocess.DEVNULL)
+    return time.perf_counter() - start, json.loads(printed)
+
+
+def download_providers(source: Path, home: Path) -> None:
+    """This also compiles Python's modules, and is not counted."""
+    cold_report(source, home, ["--fetch", "--lesson", "01", "--budget", "0.1"])
+
+
+def timed_report(source: Path, home: Path, arguments: list[str]) -> float:
+    seconds, report = cold_report(source, home, arguments)
+    parts = ", ".join(f"{part['name'][:2]}: {part['seconds']}" for part in report["lessons"])
     print(f"  {home.name}: {seconds:.1f} s ({parts})", flush=True)
     return seconds
 
@@ -50,15 +60,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pairs", type=int, nargs="?", default=3)
     pairs = parser.parse_args().pairs
-    fetched = cache_root() / "providers"
     with scratch_folder() as scratch:
         sources = {"before": export_release(scratch), "now": ROOT}
-        print("Not counted: this fetches what is missing, and compiles Python's modules.")
         for side, source in sources.items():
-            (scratch / side / "cache").mkdir(parents=True)
-            if fetched.is_dir():
-                shutil.copytree(fetched, scratch / side / "cache" / "providers", symlinks=True)
-            timed_report(source, scratch / side, ["--fetch", "--lesson", "01", "--budget", "0.1"])
+            (scratch / side).mkdir()
+            download_providers(source, scratch / side)
 
         for case, arguments in CASES.items():
             print(case)

@@ -57,7 +57,7 @@ _OUR_WORDS = {
     "start-up", "sweep", "system", "tensorrt-builder", "tensorrt-engine-build",
     "tensorrt-engine-load", "this", "tight", "timed", "trace", "trace-difference", "tune", "type",
     "unavailable", "undecided", "unknown", "unproven", "version", "warm", "warning", "watch",
-    "with", "worse", "wrong", "arithmetic", "overhead",
+    "with", "worse", "wrong", "arithmetic", "overhead", "small",
 }  # fmt: skip
 
 

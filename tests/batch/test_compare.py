@@ -76,12 +76,12 @@ def test_a_repeat_reports_drift_and_fails_no_gate():
 
 
 def test_changes_of_environment_and_placement_are_named():
-    after = selection(environment={"onnxruntime": "9.9"}, nodes={"cpu": 1})
+    after = selection(environment={"onnxruntime": "9.9"}, nodes={"cpu": 1, "cuda": 2})
     result = wb.compare(selection(), after)
     [change] = result.environment_changes
     assert (change.what, change.after) == ("onnxruntime", "9.9")
     assert finding(result, "environment-changed").data["changes"][0]["after"] == "9.9"
-    assert result.placement_changes[0].after == "cpu 1" and result.passed is None
+    assert result.placement_changes[0].after == "1 on cpu, 2 on cuda" and result.passed is None
     assert finding_ids(result) == {"environment-changed", "placement-changed"}
 
 

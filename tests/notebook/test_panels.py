@@ -104,7 +104,7 @@ def test_where_one_provider_is_measured_only_one_can_be_ticked():
 def test_an_empty_model_is_refused_and_a_given_result_is_shown_then_marked_old():
     given = wb.load(SAVED / "select.json")
     panel = wb.panel("select", result=given)
-    assert panel.figure.outputs and panel.view.options == given.views
+    assert panel.figure.outputs and set(given.views) - set(panel.view.options) == {"sizes"}
     panel.fields["budget"].value = "2"
     assert "settings have changed" in panel._answer.head.value
     panel.fields["budget"].value = ""

@@ -15,6 +15,8 @@ import workbench as wb
 from workbench.cli.commands import make_app
 
 RELEASED = json.loads(Path(__file__).with_name("surface.json").read_text("utf-8"))
+# Each has its upgrade step in CHANGELOG.md.
+CHANGED_ON_PURPOSE = {"report: model = 'sample:refiner'"}
 
 
 def each_released(section):
@@ -26,7 +28,7 @@ def assert_nothing_lost(released, today):
     lost = []
     for owner, facts in released.items():
         lost += [f"{owner}: {fact}" for fact in facts if fact not in today.get(owner, ())]
-    assert lost == []
+    assert set(lost) <= CHANGED_ON_PURPOSE
 
 
 def texts_in(node):

@@ -127,7 +127,8 @@ def check_select(folder, noise):
     (best, worst) = result.timed
     assert second.against_first.ratio == approx(second.median_ms / first.median_ms)
     assert worst.against_fastest.ratio == approx(worst.median_ms / best.median_ms)
-    assert times_in(result.headline) == [approx(best.median_ms, SHOWN)]
+    shown = [approx(best.median_ms, SHOWN), approx(worst.median_ms, SHOWN)]
+    assert times_in(result.headline) == (shown[:1] if result.winner else shown)
     assert all(c.ci_ms[0] <= c.median_ms <= c.ci_ms[1] for c in result.candidates)
 
 
@@ -197,9 +198,8 @@ def check_profile(folder, noise):
     result = profile(folder, noise)
     adds_up(result)
     message = finding(result, "profiler-distortion").message
-    on, off = times_in(message)
-    assert ratios_in(message) == [approx(on / off, SHOWN)]
-    assert times_in(result.headline)[1] == off == approx(result.measurements()[0].value, SHOWN)
+    assert ratios_in(message) == [approx(result.profiled_ms / result.unprofiled_ms, SHOWN)]
+    assert times_in(result.headline)[1] == approx(result.measurements()[0].value, SHOWN)
 
 
 def check_trace_difference(folder, noise):
@@ -219,7 +219,8 @@ def check_compare(folder, noise):
     [row] = wb.compare(before, after).rows()
     assert row["before"] == before.candidates[0].median_ms
     assert row["after"] / row["before"] == approx(row["after ÷ before"])
-    assert row["machine"] * row["left"] == approx(row["after ÷ before"])
+    parts = row["from the machine's speed (×)"] * row["from all else (×)"]
+    assert parts == approx(row["after ÷ before"])
 
 
 def check_watch(folder, noise):

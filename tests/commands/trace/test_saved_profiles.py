@@ -30,7 +30,7 @@ def test_two_profiles_compare_node_by_node(profiled, is_saved, tmp_path):
         [slower] = difference.slower
         assert (slower.before_us, slower.after_us) == (50, 500)
         assert difference.run.before_us == pytest.approx(before.typical_us)
-        assert slower.name in [row["node"] for row in after.find(slower.name).rows]
+        assert slower.name in after.find(slower.name).frame.index
     assert comparison.tables["By node"].rows[0]["node"] == slower.name
     assert comparison.plot("nodes").data and slower.name in comparison.headline
     assert wb.load(comparison.save(tmp_path / "c.json")) == comparison

@@ -256,8 +256,8 @@ def test_a_reused_name_is_not_the_same_node_in_two_traces(tmp_path):
 
     before = write("a", "Conv", 100, [[1, 8]])
     result = wb.read_trace(before, write("b", "ConvInteger", 400, [[1, 8], [], []]))
-    verdicts = {node.name: node.verdict for node in result.nodes}
-    assert (verdicts["layer (before)"], verdicts["layer (after)"]) == ("removed", "added")
+    verdicts = {node.operator: node.verdict for node in result.nodes if node.name == "layer"}
+    assert verdicts == {"Conv": "removed", "ConvInteger": "added"}
     assert finding_ids(result) == {"graph-changed", "dynamic-quantized-conv"}
 
 

@@ -183,7 +183,7 @@ def test_a_finding_gives_its_cost(tmp_path, name):
     if name == "missed-fusions":
         cost = cost["fusions"]["layer norm"]
     assert (cost["time_us"], cost["share"]) == (70, 0.7)
-    assert "70.0 µs (70% of a run)" in finding(trace, name).message
+    assert "70.0 µs (70% of a traced run)" in finding(trace, name).message
     assert not finding_ids(trace) & (SEQUENCES.keys() - {name})
 
 
@@ -225,8 +225,8 @@ def test_noise_and_a_new_hash_are_no_change(tmp_path):
 
 def test_one_slower_node_stands_out_even_on_a_slower_machine(tmp_path):
     result = compared(tmp_path, lambda node: 4 if node == 5 else 1.5)
-    assert [node.name for node in result.slower] == ["trt_#_5"]
-    assert finding(result, "nodes-slower").subject == "trt_#_5"
+    assert [node.name for node in result.slower] == ["trt_123456789_5"]
+    assert finding(result, "nodes-slower").subject == "trt_123456789_5"
     assert result.common_factor == pytest.approx(1.5, rel=0.05) and result.run.verdict == "slower"
 
 

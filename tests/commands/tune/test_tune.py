@@ -139,7 +139,8 @@ def test_a_real_gain_is_measured_afresh_with_its_interval(tmp_path, monkeypatch)
     monkeypatch.setattr(SearchSteps, "stages", [stage])
     result = wb.tune(slow, "cpu", out=tmp_path / "out")
     assert result.steps == ("quick",)
-    assert result.attempts[1].gain_over_best == pytest.approx(1e6)
+    assert result.attempts[1].gain_over_best == pytest.approx(result.speedup)
+    assert result.speedup < 1e3
     assert len(started_afresh) == 2 * len(result.pairs) >= 8
 
     versus = statistics.compare(*zip(*result.pairs, strict=True))
@@ -424,7 +425,7 @@ def test_each_objective_is_measured(tmp_path, objective, monkeypatch):
             "memory": steps.session_options,
         }
         stage = stages.get(objective, steps.threads)
-        return [lambda best: itertools.islice(stage(best), 1)]
+        return [lambda best: itertools.islice((s for s in stage(best) if not s.left_out), 1)]
 
     monkeypatch.setattr(SearchSteps, "stages", property(first_stage))
     model = write_model(tmp_path / "m.onnx", RELU)

@@ -140,8 +140,8 @@ def test_a_step_belongs_to_one_model_whatever_their_names(tmp_path, monkeypatch)
         return precision(steps, best) if best.model.graph.path.name == "decoder_model.onnx" else []
 
     adopt_first_candidate(monkeypatch)
-    monkeypatch.setattr(ConversionSteps, "precision", only_for_the_decoder)
-    monkeypatch.setattr(ConversionSteps, "other_precision", lambda *_: [])
+    stages = "workbench.commands.tune.program.steps.CONVERSION_STAGES"
+    monkeypatch.setattr(stages, [only_for_the_decoder])
     monkeypatch.setattr(ProgramSteps, "_precompiled", lambda *_: [])
     tuning = wb.tune("rec", "cpu", min_cosine=0.9, out="tuned")
     assert tuning.steps == ("int8 dynamic, per channel for decoder_model.onnx",)

@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 from statistics import median
-from typing import ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from workbench.commands.prepare.result import Preparation, Status, Step
 from workbench.results.base import OnInputs
 from workbench.results.gains import Gain, GainContext, ModelCosts, quality_text
 from workbench.results.gates import GateOutcome
 from workbench.results.records import Agreement, Comparison, Evidence, Interval, Measurement, Record
 from workbench.results.text import Row, counted, duration, number, size, span
+
+if TYPE_CHECKING:
+    from workbench.commands.prepare.result import Preparation
 
 
 class Objective(NamedTuple):
@@ -443,23 +445,11 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
         return row
 
     @property
-    def conversions(self) -> Preparation:
+    def conversions(self) -> "Preparation":
         """The conversions that the search tried, in the form in which `prepare` shows its own."""
-        steps = []
-        for attempt in self.attempts:
-            if attempt.converted:
-                steps.append(_as_step(attempt, attempt.converted, self.objective == "latency"))
-        return Preparation(
-            environment=self.environment,
-            model=self.model,
-            inputs_supplied=self.inputs_supplied,
-            inputs_checked=self.inputs_checked,
-            inputs_timed=self.inputs_timed,
-            provider=self.provider,
-            evidence=self.evidence,
-            steps=tuple(steps),
-            is_from_tuning=True,
-        )
+        from workbench.commands.tune.as_preparation import as_preparation
+
+        return as_preparation(self)
 
     def measurements(self) -> list[Measurement]:
         """Return the gain, for `compare`."""
@@ -560,27 +550,6 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
         row["peak memory (MB)"] = usage.peak_bytes / 1e6
         row["memory after running (MB)"] = usage.held_bytes / 1e6
         return row
-
-
-def _as_step(attempt: Attempt, converted: ConvertedModel, is_timed: bool) -> Step:
-    is_original = attempt.outcome == "start"
-    status: Status = "ok"
-    if attempt.outcome == "wrong":
-        status = "differs"
-    elif converted.is_lossy and converted.agreement.verdict == "unproven":
-        status = "ok" if attempt.cost else "unproven"  # It was timed if all its sets had passed.
-    return Step(
-        name="original" if is_original else attempt.name,
-        status=status,
-        note="it is in the recipe" if attempt.outcome == "adopted" else attempt.reason,
-        file_bytes=converted.file_bytes,
-        nodes=converted.nodes,
-        shape_nodes=converted.shape_nodes,
-        agreement=converted.agreement,
-        cosine=converted.agreement.cosine,
-        median_ms=attempt.latency_ms if is_timed else None,
-        lossy=converted.is_lossy,
-    )
 
 
 def _start_and_work(before: ProgramCost, after: ProgramCost) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Whether a candidate computes what the reference does. The method is in docs/agreement.md."""
+"""Whether a candidate computes what the reference does. The method is in benchmarks/README.md."""
 
 from workbench.measure.agreement.allowance import TOLERANCES, Allowance
 from workbench.measure.agreement.distance import has_nan, relative_error

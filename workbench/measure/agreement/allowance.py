@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from workbench.eps.provider import Precision
 from workbench.results.records import Agreement
 
-# Relative L2 error. How all of these were calibrated is in docs/agreement.md.
+# Relative L2 error. How all of these were calibrated is in benchmarks/README.md.
 TOLERANCES: dict[Precision, float] = {"fp32": 1e-4, "tf32": 3e-2, "fp16": 3e-2, "int8": 0.2}
 _SLICE_LIMITS: dict[Precision, float] = {"fp32": 0.02, "tf32": 0.3, "fp16": 0.3, "int8": 0.6}
 # In int8 most changed labels are near ties, and they are the loss that is being measured.

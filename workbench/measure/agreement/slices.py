@@ -1,7 +1,7 @@
 """Compare a tensor slice by slice, so that large values cannot hide the ruin of small ones.
 
 A slice is all the values at one place along one axis, such as a channel. Its size is its root mean
-square, and its spread is its standard deviation. docs/agreement.md has the calibration.
+square, and its spread is its standard deviation. benchmarks/README.md has the calibration.
 """
 
 import math
