@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from support import ROOT
 
 import workbench as wb
-from workbench.batch.report.relevance import for_this_user
+from workbench.batch.report.relevance import for_this_user, without_idle_tuning
 from workbench.batch.report.request import ReportRequest
 from workbench.batch.report.result import Lesson
 from workbench.batch.report.summary import summarize
@@ -65,6 +65,7 @@ def summarized(results, folder, **asked):
     sections = [Lesson(name=name, title=name, status="ok", seconds=1) for name in results]
     sections, results = for_this_user(sections, results, request)
     summary, findings = summarize(sections, results, request, folder)
+    sections, _ = without_idle_tuning(sections, results, summary)
     return replace(
         saved("report"), lessons=tuple(sections), findings=tuple(findings), summary=summary
     )

@@ -4,6 +4,7 @@ import html
 import re
 import shlex
 import sys
+from pathlib import Path
 
 import pytest
 from support import ROOT
@@ -93,6 +94,10 @@ def test_the_sample_gains_without_loss_and_without_a_warning_about_it(sample):
 def test_a_programs_fault_is_what_the_box_says(program):
     summary = program.summary
     assert summary.verdict == "faster" and not program.failed
+    tuned = wb.load(Path(program.index).with_name("06_tune_and_ship.json")).program
+    recorded_ms = tuned.before.wall_ms + tuned.recorder_ms
+    assert duration(recorded_ms) in summary.program
+    assert f"without the {duration(tuned.recorder_ms)} that recording took" in summary.detail
     assert "was created 67 times" in summary.actions[0].reason
     assert "session-recreated" not in [f.id for f in program.findings if f.severity != "info"]
 

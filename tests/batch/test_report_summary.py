@@ -183,3 +183,13 @@ def test_a_silent_fallback_comes_before_any_gain(tmp_path):
     summary = summarized(results, tmp_path, recording=recording).summary
     assert (summary.verdict, summary.detail) == ("fix", "It ran on cpu. Install cuDNN.")
     assert len(summary.other_actions) == 1
+
+
+@pytest.mark.parametrize(("start_up_gain", "is_aside"), [(2, True), (1, False)])
+def test_a_search_that_found_nothing_is_not_shown_below_other_advice(
+    tmp_path, start_up_gain, is_aside
+):
+    nothing = tuned(1, steps=(), verdict="keep-defaults", untried=(), findings=(), gate=None)
+    report = summarized({"compile": compiled(start_up_gain), "tune": nothing}, tmp_path)
+    assert report.summary.verdict == ("faster" if is_aside else "keep-defaults")
+    assert report.lessons[-1].is_aside is is_aside

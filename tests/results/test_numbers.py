@@ -147,6 +147,8 @@ def check_compile(folder, noise):
     for variant in result.variants:
         assert sum(phase.ms for phase in variant.phases) == approx(variant.first_result_ms)
         assert sum(phase.ms for phase in variant.phases[3:-1]) == approx(variant.create_ms)
+    lengths = zip(*(series.x for series in result.plot("phases").data[:5]), strict=True)
+    assert list(map(sum, lengths)) == [approx(v.first_result_ms, SHOWN) for v in result.variants]
     assert others
     for variant in others:
         assert variant.create_ratio.ratio == approx(variant.create_ms / source.create_ms)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from workbench.batch.report.request import ReportRequest
-from workbench.batch.report.result import Lesson
+from workbench.batch.report.result import Lesson, ReportSummary
 from workbench.commands.copies.result import Copies
 from workbench.commands.doctor.result import Diagnosis
 from workbench.commands.footprint.result import Footprint
@@ -46,6 +46,19 @@ def for_this_user(
         if not is_aside:
             bearing[section.name] = result
     return marked, bearing
+
+
+def without_idle_tuning(
+    sections: Sequence[Lesson], results: Mapping[str, Result], summary: ReportSummary | None
+) -> tuple[list[Lesson], dict[str, Result]]:
+    """Set aside a search that found nothing, where its "keep it" would stand below other advice."""
+    idle = set()
+    if summary and summary.verdict in ("faster", "fix") and len(sections) > 1:
+        for name, result in results.items():
+            if isinstance(result, Tuning) and not (result.steps or result.gate):
+                idle.add(name)
+    marked = [replace(one, is_aside=True) if one.name in idle else one for one in sections]
+    return marked, {name: result for name, result in results.items() if name not in idle}
 
 
 def _is_aside(result: Result, unwanted: set[str], *, is_tuned: bool) -> bool:

@@ -25,7 +25,7 @@ from workbench.batch.report.parameters import (
     rerunnable,
     set_only,
 )
-from workbench.batch.report.relevance import for_this_user
+from workbench.batch.report.relevance import for_this_user, without_idle_tuning
 from workbench.batch.report.remedies import Invocation
 from workbench.batch.report.request import ReportRequest
 from workbench.batch.report.result import Lesson, Report
@@ -312,6 +312,7 @@ def _conclude(
     executed, results = for_this_user(executed, saved, request)
 
     summary, of_sections = summarize(executed, results, request, draft)
+    executed, results = without_idle_tuning(executed, results, summary)
     findings = [_failure(section) for section in executed if section.error]
     findings += [*request.left_out.values(), *removed, *of_sections]
     result = replace(result, lessons=tuple(executed), summary=summary).with_findings(findings)

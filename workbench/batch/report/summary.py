@@ -128,7 +128,8 @@ def _limits(models: Mapping[str, ModelResults], request: ReportRequest) -> Itera
 def _against_limit(subject: str, limit: Limit) -> str:
     text = f"{subject} runs at {limit.share_text} of this machine's limit"
     if limit.share >= NEAR:
-        return f"{text}, so no setting can make it more than {number(1 / limit.share)}× as fast."
+        most = number(1 / limit.share)
+        return f"{text}, so in its present precision no setting can make it over {most}× as fast."
     if limit.most_from_batch and limit.most_from_batch >= _WORTH_A_BATCH:
         return (
             f"{text}. A larger batch could close some of that gap, and gain at most "

@@ -1,6 +1,6 @@
 """Plots of a compilation."""
 
-from workbench.commands.compile.result import TIMED_PHASES, Compilation, Phase, typical
+from workbench.commands.compile.result import TIMED_PHASES, Compilation, Phase, Variant, typical
 from workbench.results import theme
 from workbench.results.text import duration
 from workbench.results.theme import Plot
@@ -33,9 +33,17 @@ def phases(result: Compilation) -> Plot:
     names = [variant.name for variant in result.variants]
     chart = theme.bar_plot(title, _note(result), "milliseconds", names)
     for field, phase in TIMED_PHASES.items():
-        times = [typical(variant.starts, field) for variant in result.variants]
+        times = [_phase_ms(variant, field) for variant in result.variants]
         chart.bars(times, _COLOURS[phase], phase)
     return chart.label_ends(duration(variant.first_result_ms) for variant in result.variants)
+
+
+def _phase_ms(variant: Variant, field: str) -> float:
+    """Return the phase as it counts in the variant's total, where it may be of all variants."""
+    for phase in variant.phases:
+        if phase.name == TIMED_PHASES[field]:
+            return phase.ms
+    return typical(variant.starts, field)
 
 
 def waterfall(result: Compilation) -> Plot:

@@ -181,10 +181,13 @@ def _compiles_models(provider: Provider) -> bool:
 
 def _stand_ins(machine: Machine, suits: Callable[[Provider], bool]) -> list[Provider]:
     """Return the suitable providers that run in software, unless a suitable one works already."""
+    stand_ins = [provider for provider in PROVIDERS if provider.has_emulator and suits(provider)]
+    if not any(_missing_components(provider, machine) for provider in stand_ins):
+        return []  # There is nothing to download, so no provider need be tried.
     for target in resolve(None, None, machine):
         if suits(target.provider) and state_of(target).status == "ok":
             return []
-    return [provider for provider in PROVIDERS if provider.has_emulator and suits(provider)]
+    return stand_ins
 
 
 def _missing_components(provider: Provider, machine: Machine) -> list[Component]:

@@ -67,6 +67,7 @@ _OUTCOME_WORDS = {
     "wrong": "wrong outputs",
 }
 _INTERRUPTED = "Interrupted before any improvement was found."
+_SHOWS_WHEN_ROUNDED = 0.005  # as a share of a time that has three digits
 _FINAL_REASON = "all adopted steps together, measured again in new processes"
 TuningVerdict = Literal["faster", "keep-defaults", "inconclusive"]
 
@@ -219,6 +220,7 @@ class TunedProgram(Record, frozen=True, kw_only=True):
     # Estimated from a replay of its recording, or measured by running it again.
     evidence: Literal["estimated", "measured"] = "measured"
     untuned: tuple[str, ...] = ()  # the main models that could not be tuned
+    recorder_ms: float = 0  # of the recorded run, and not in `before`
 
 
 class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
@@ -335,8 +337,18 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
         if not self.steps:
             return f"When measured again, the best configuration found was only {gain}."
         if self._is_estimated:
-            return f"That is an estimated {gain}."
+            return f"That is an estimated {gain}{self._without_recorder}."
         return f"That is {gain}."
+
+    @property
+    def _without_recorder(self) -> str:
+        """Say why the time before is less than the recording's, if that shows."""
+        program = self.program
+        if not program or self.objective == "cpu":
+            return ""
+        if program.recorder_ms < _SHOWS_WHEN_ROUNDED * program.before.wall_ms:
+            return ""
+        return f", without the {duration(program.recorder_ms)} that recording took"
 
     def _cost_text(self, cost: float) -> str:
         if self.objective == "memory":

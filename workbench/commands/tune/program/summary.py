@@ -106,6 +106,7 @@ def searched_result(
         verdict = "inconclusive"
     agreements = [quality.agreement for quality in program.qualities.values()]
     cosines = [agreement.cosine for agreement in agreements if agreement.cosine is not None]
+    is_whole_run = work.estimator.per == "run"
     attempts = on_final_scale(search.log, before.of(work.goal.objective), outcome.versus.ratio)
     left_alone = unchanged.attempts[1:]
 
@@ -131,6 +132,7 @@ def searched_result(
             after=after,
             evidence="estimated",
             untuned=(*_unreplayed(work), *unopened),
+            recorder_ms=work.recording.wall_ms - before.wall_ms if is_whole_run else 0,
         ),
     )
     findings = [*outcome.findings, *_change_findings(program, chosen)]
