@@ -200,7 +200,7 @@ def check_profile(folder, noise):
     result = profile(folder, noise)
     adds_up(result)
     message = finding(result, "profiler-distortion").message
-    assert ratios_in(message) == [approx(result.profiled_ms / result.unprofiled_ms, SHOWN)]
+    assert ratios_in(message) == [approx(result.typical_us / 1000 / result.unprofiled_ms, SHOWN)]
     assert times_in(result.headline)[1] == approx(result.measurements()[0].value, SHOWN)
 
 

@@ -76,7 +76,7 @@ def _action(
         return action
 
     if is_rough(tuning):
-        uncertainty = f"The machine's speed varied: the gain may be {span(tuning.speedup_ci)}×."
+        uncertainty = f"The 95% interval is {span(tuning.speedup_ci)}×."
         action = replace(action, gain=f"{gain.text} {uncertainty}")
     adopted = {attempt.name for attempt in tuning.attempts if attempt.outcome == "adopted"}
     cured = [seen.finding.message for seen in occurrences if seen.cured_by in adopted]

@@ -42,16 +42,18 @@ def _emulated(profile: Profile) -> Iterator[Finding]:
 
 def _distortion(profile: Profile) -> Finding:
     distortion = profile.distortion
-    message = f"With the profiler, a run takes {number(distortion.ratio)}× as long"
+    # The paired rounds say whether it is real. Its size is that of the trace which is shown.
+    ratio = profile.profiled_ms / profile.unprofiled_ms
+    message = f"With the profiler, a run takes {number(ratio)}× as long"
     message += _DOUBTS.get(distortion.verdict, ".")
     severity: Severity = "info"
-    if distortion.verdict == "slower" and distortion.ratio > _MUCH_DISTORTION:
+    if distortion.verdict == "slower" and ratio > _MUCH_DISTORTION:
         severity = "warning"
     remedy = "Use the trace to compare nodes, and not to quote the time of a run."
     data = {
         "profiled_ms": profile.profiled_ms,
         "unprofiled_ms": profile.unprofiled_ms,
-        "ratio": distortion.ratio,
+        "ratio": ratio,
     }
     return Finding("profiler-distortion", severity, message, remedy, data=data)
 

@@ -37,8 +37,8 @@ class Profile(Trace, frozen=True, kw_only=True, tag="profile"):
 
     @property
     def profiled_ms(self) -> float:
-        """A run with the profiler on. It and `unprofiled_ms` divide to the paired distortion."""
-        return self.unprofiled_ms * self.distortion.ratio
+        """A run with the profiler on, as the trace has it."""
+        return self.typical_us / 1000
 
     @property
     def headline(self) -> str:

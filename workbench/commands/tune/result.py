@@ -68,7 +68,6 @@ _OUTCOME_WORDS = {
 }
 _INTERRUPTED = "Interrupted before any improvement was found."
 _SHOWS_WHEN_ROUNDED = 0.005  # as a share of a time that has three digits
-_FINAL_REASON = "all adopted steps together, measured again in new processes"
 TuningVerdict = Literal["faster", "keep-defaults", "inconclusive"]
 
 
@@ -439,9 +438,19 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
             final: Row = dict.fromkeys(rows[0])
             final["configuration"] = "final result"
             final[self.unit] = self.costs[0]
-            final["reason"] = _FINAL_REASON
+            final["reason"] = self._final_reason
             rows.append(final)
         return rows
+
+    @property
+    def _final_reason(self) -> str:
+        if self.program is None:
+            return "all adopted steps together, measured again in new processes"
+        if self.program.evidence == "measured":
+            return "the whole program, run again"
+        if self.program.per == "run":
+            return "replayed again, with the start of `workbench run`"
+        return "replayed again"
 
     def _attempt_row(self, attempt: Attempt) -> Row:
         row: Row = {
