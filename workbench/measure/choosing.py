@@ -53,9 +53,9 @@ def choose(
         among = experiment.targets
     passed_over: list[_PassedOver] = []
     for target in _in_order(experiment, among, need, allow_unavailable):
-        profiled = with_profiles(target)
         try:
-            chosen = _try(experiment, need, target, profiled)
+            experiment.raise_if_known_unavailable(target)
+            chosen = _try(experiment, need, target, with_profiles(target))
         except ProviderError as error:
             passed_over.append(_PassedOver(target.label, error))
             continue

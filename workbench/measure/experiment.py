@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from workbench.arguments import as_list
 from workbench.eps import CPU
 from workbench.eps.provider import Precision
-from workbench.errors import ProviderError, WorkbenchError
+from workbench.errors import ProviderError, ProviderUnavailableError, WorkbenchError
 from workbench.files import PathLike, scratch_folder
 from workbench.measure.agreement import TOLERANCES, Allowance
 from workbench.measure.builds import Builds
@@ -177,13 +177,29 @@ class Experiment:
     def launch(self, target: Target) -> Process:
         """Start a process with the target's provider loaded."""
         dims = self.workload.record.dims
-        process = self.keep_open(Process(target, dims, self.timeout, self.builds, self.engines))
-        self.shared.first(_evidence_name(target), process.evidence)
+        self.raise_if_known_unavailable(target)
+        with self._sharing_unavailability(target):
+            process = self.keep_open(Process(target, dims, self.timeout, self.builds, self.engines))
+        self.shared.first(_device_fact("evidence", target), process.evidence)
         return process
+
+    def raise_if_known_unavailable(self, target: Target) -> None:
+        """Raise the error with which an earlier section of the report found it unavailable."""
+        error = self.shared.recall(_device_fact("unavailable", target))
+        if error and not self.named:
+            raise error
+
+    @contextlib.contextmanager
+    def _sharing_unavailability(self, target: Target) -> Iterator[None]:
+        try:
+            yield
+        except ProviderUnavailableError as error:
+            self.shared.first(_device_fact("unavailable", target), error)
+            raise
 
     def is_known_emulator(self, target: Target) -> bool:
         """Say whether an earlier section of the report found the target's device emulated."""
-        return bool(self.shared.recall(_evidence_name(target)) == "emulated")
+        return bool(self.shared.recall(_device_fact("evidence", target)) == "emulated")
 
     def runner(self, target: Target, model: Path | None = None, **options: Any) -> SessionRunner:
         """Return a runner in a process of its own. It is not yet activated."""
@@ -262,8 +278,9 @@ class Experiment:
             return verify(runner, reference, self.allowance(runner.target, others), keep)
         except ProviderError as error:
             runner.deactivate()
-            check_runs_anything(runner.target, error, self.timeout)
-            raise
+            with self._sharing_unavailability(runner.target):
+                check_runs_anything(runner.target, error, self.timeout)
+                raise
 
     def environment(self, target: Target | None = None) -> Environment:
         """Describe the machine for a result. Call it after timing, which measures its speed."""
@@ -306,9 +323,10 @@ def reference_target(runtime: Runtime, settings: Settings) -> Target:
     return Target("cpu", CPU, runtime, session_options=session_options)
 
 
-def _evidence_name(target: Target) -> FactName:
+def _device_fact(fact: str, target: Target) -> FactName:
+    """Name a fact about the target that holds for any model."""
     device = (target.provider.name, target.device_index, sorted(target.options.items()))
-    return ("evidence", target.runtime.interpreter.python, target.runtime.folder, device)
+    return (fact, target.runtime.interpreter.python, target.runtime.folder, device)
 
 
 def _targets(candidates: Candidates, settings: Settings, machine: Machine) -> list[Target]:
