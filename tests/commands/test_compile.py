@@ -105,7 +105,9 @@ def test_a_named_provider_must_be_there_unless_that_is_allowed(empty_cache):
 
 
 @pytest.mark.qnn
-def test_the_keys_route_exports_a_model_that_stands_alone(own_cache, tmp_path):
+def test_the_keys_route_exports_a_model_that_stands_alone(own_cache, tmp_path, monkeypatch):
+    # Which variant starts soonest is up to the noise. With none, the context model is exported.
+    monkeypatch.setattr(summary, "best_of", lambda _: "source")
     model = dense_model(tmp_path / "source" / "m.onnx", external=True)
     out = tmp_path / "out"
     result = wb.compile(model, "qnn", route="keys", out=out, **QUICK)
