@@ -148,7 +148,12 @@ def test_an_emulator_is_spoken_of_only_if_it_was_named(tmp_path, providers, is_s
 
 
 @pytest.mark.parametrize(
-    ("outcome", "remedy"), [("adopted", "“fused” removes this"), ("worse", "showed no gain")]
+    ("outcome", "remedy"),
+    [
+        ("adopted", "“fused” removes this"),
+        ("worse", "showed no gain"),
+        ("wrong", "changed the outputs"),
+    ],
 )
 def test_no_warning_recommends_what_tuning_has_tried(tmp_path, outcome, remedy):
     advice = Finding("missed-fusions", "warning", "Nodes could be fused.", "Fuse them.")

@@ -115,6 +115,10 @@ def _after_tuning(occurrence: Occurrence, attempts: list[Attempt]) -> Occurrence
                 return None
             remedy = f"Tuning tried “{attempt.name}” against this, and showed no gain."
             return with_fields(occurrence, finding=replace(finding, severity="info", remedy=remedy))
+    for attempt in attempts:
+        if attempt.outcome == "wrong":  # The usual remedy would change the user's answers too.
+            remedy = f"Tuning tried “{attempt.name}” against this, and that changed the outputs."
+            return with_fields(occurrence, finding=replace(finding, severity="info", remedy=remedy))
     return occurrence
 
 
