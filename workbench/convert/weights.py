@@ -26,22 +26,22 @@ def expose_weights(model: onnx.ModelProto) -> None:
 def _expose(graph: onnx.GraphProto, outer: _Weights, numbers: Iterator[int]) -> None:
     fed = {value.name for value in graph.input}  # A caller may replace such a weight.
     outer = {name: tensor for name, tensor in outer.items() if name not in fed}
-    own = {tensor.name: tensor for tensor in graph.initializer if tensor.name not in fed}
+    local = {tensor.name: tensor for tensor in graph.initializer if tensor.name not in fed}
     results = {value.name for value in graph.output}
     copies: dict[str, str] = {}  # the names of outer weights in this graph
 
     def add(tensor: TensorProto, name: str) -> None:
         graph.initializer.append(tensor)
-        own[name] = graph.initializer[-1]
-        own[name].name = name
+        local[name] = graph.initializer[-1]
+        local[name].name = name
 
     folded = []
     for place, node in enumerate(graph.node):
-        matrix = _constant_matrix(node, own, outer)
+        matrix = _constant_matrix(node, local, outer)
         if matrix is not None and node.output[0] not in results:
             add(matrix, node.output[0])
             folded.append(place)
-        elif node.op_type in PRODUCTS and node.input[1] in outer and node.input[1] not in own:
+        elif node.op_type in PRODUCTS and node.input[1] in outer and node.input[1] not in local:
             name = node.input[1]
             if name not in copies:
                 copies[name] = f"{name}/copy{next(numbers)}"
@@ -49,19 +49,19 @@ def _expose(graph: onnx.GraphProto, outer: _Weights, numbers: Iterator[int]) -> 
             node.input[1] = copies[name]
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                _expose(attribute.g, outer | own, numbers)
+                _expose(attribute.g, outer | local, numbers)
     for place in reversed(folded):
         del graph.node[place]
 
 
-def _constant_matrix(node: onnx.NodeProto, own: _Weights, outer: _Weights) -> TensorProto | None:
+def _constant_matrix(node: onnx.NodeProto, local: _Weights, outer: _Weights) -> TensorProto | None:
     """Return the weight that a node only passes on, if it does."""
     if node.op_type == "Constant":
         tensor = node.attribute[0].t
         return tensor if len(tensor.dims) >= 2 else None
     if node.op_type not in ("Identity", "Transpose"):
         return None
-    source = own.get(node.input[0], outer.get(node.input[0]))
+    source = local.get(node.input[0], outer.get(node.input[0]))
     if source is None or len(source.dims) < 2:
         return None
     if node.op_type == "Identity":

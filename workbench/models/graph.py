@@ -142,6 +142,11 @@ class Graph:
         return any(node.is_random for node in self.nodes)
 
     @property
+    def computing_nodes(self) -> int:
+        """How many nodes there are besides Constant nodes, which compute nothing."""
+        return len(self.nodes) - self.operators["Constant"]
+
+    @property
     def shape_nodes(self) -> int:
         """How many nodes read a shape, or compute with nothing but shapes and constants."""
         from_data = {info.name for info in self.inputs}

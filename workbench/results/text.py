@@ -95,6 +95,14 @@ def listing(names: Collection[str], most: int = 5) -> str:
     return text
 
 
+def phrase_listing(phrases: Collection[str], most: int) -> str:
+    """Join the first phrases with semicolons, since they may hold commas, and count the rest."""
+    text = "; ".join(list(phrases)[:most])
+    if len(phrases) > most:
+        text += f"; and {len(phrases) - most} more"
+    return text
+
+
 def span(interval: tuple[float, float] | None) -> str | None:
     """Format an interval, if there is one."""
     if not interval:

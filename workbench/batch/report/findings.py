@@ -100,26 +100,30 @@ def _attempts_at(
 
 def _after_tuning(occurrence: Occurrence, attempts: list[Attempt]) -> Occurrence | None:
     """Return the finding as it stands once its cure was tried. None if nothing is left to say."""
-    finding = occurrence.finding
-    is_note = finding.severity == "info"
-    for attempt in attempts:
-        if attempt.outcome == "adopted":
-            if is_note:
-                return None
-            remedy = f"The recommended step “{attempt.name}” removes this."
-            cured = replace(finding, severity="info", remedy=remedy)
-            return with_fields(occurrence, finding=cured, cured_by=attempt.name)
-    for attempt in attempts:
-        if attempt.outcome in ("no better", "worse", "undecided"):
-            if is_note:
-                return None
-            remedy = f"Tuning tried “{attempt.name}” against this, and showed no gain."
-            return with_fields(occurrence, finding=replace(finding, severity="info", remedy=remedy))
-    for attempt in attempts:
-        if attempt.outcome == "wrong":  # The usual remedy would change the user's answers too.
-            remedy = f"Tuning tried “{attempt.name}” against this, and that changed the outputs."
-            return with_fields(occurrence, finding=replace(finding, severity="info", remedy=remedy))
+    is_note = occurrence.finding.severity == "info"
+    if adopted := _first_with(attempts, "adopted"):
+        if is_note:
+            return None
+        cured = with_fields(occurrence, cured_by=adopted.name)
+        return _as_note(cured, f"The recommended step “{adopted.name}” removes this.")
+    if useless := _first_with(attempts, "no better", "worse", "undecided"):
+        if is_note:
+            return None
+        remedy = f"Tuning tried “{useless.name}” against this, and showed no gain."
+        return _as_note(occurrence, remedy)
+    if harmful := _first_with(attempts, "wrong"):  # The usual remedy would change the answers too.
+        remedy = f"Tuning tried “{harmful.name}” against this, and that changed the outputs."
+        return _as_note(occurrence, remedy)
     return occurrence
+
+
+def _first_with(attempts: list[Attempt], *outcomes: str) -> Attempt | None:
+    return next((attempt for attempt in attempts if attempt.outcome in outcomes), None)
+
+
+def _as_note(occurrence: Occurrence, remedy: str) -> Occurrence:
+    note = replace(occurrence.finding, severity="info", remedy=remedy)
+    return with_fields(occurrence, finding=note)
 
 
 def each_once(occurrences: Iterable[Occurrence]) -> list[Finding]:

@@ -9,7 +9,7 @@ from workbench.batch.report.result import Lesson
 from workbench.commands.prepare.result import Preparation
 from workbench.commands.select.result import Selection
 from workbench.commands.tune.result import Tuning
-from workbench.results.text import counted
+from workbench.results.text import counted, phrase_listing
 
 _MOST_NAMES = 4  # More would not fit on the first screen.
 _ALLOWING_LOSS = {"--max-changed": ["2%"]}
@@ -43,7 +43,8 @@ def untried(
 
     failed = [section.name for section in sections if section.status == "failed"]
     if failed:
-        yield f"What {counted(len(failed), 'failed section')} would measure: {_listed(failed)}."
+        listed = phrase_listing(failed, _MOST_NAMES)
+        yield f"What {counted(len(failed), 'failed section')} would measure: {listed}."
 
 
 def _untried_on(model: ModelResults, request: ReportRequest) -> Iterator[str]:
@@ -84,14 +85,8 @@ def _untried_in_tuning(tuning: Tuning, request: ReportRequest) -> Iterator[str]:
         yield f"fp16 and int8, which change the outputs a little. To allow them: `{command}`"
     longer = request.remedy_writer().with_larger_budget()
     if tuning.untried:
-        yield f"The time budget ended before: {_listed(tuning.untried)}. With more: `{longer}`"
+        listed = phrase_listing(tuning.untried, _MOST_NAMES)
+        yield f"The time budget ended before: {listed}. With more: `{longer}`"
     undecided = [attempt.name for attempt in tuning.attempts if attempt.outcome == "undecided"]
     if undecided:
-        yield f"Tried, but too close to call: {_listed(undecided)}."
-
-
-def _listed(names: Sequence[str]) -> str:
-    text = "; ".join(names[:_MOST_NAMES])
-    if len(names) > _MOST_NAMES:
-        text += f"; and {len(names) - _MOST_NAMES} more"
-    return text
+        yield f"Tried, but too close to call: {phrase_listing(undecided, _MOST_NAMES)}."

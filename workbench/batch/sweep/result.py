@@ -68,11 +68,11 @@ class Cell(Record, frozen=True, kw_only=True):
     @property
     def outcome(self) -> str:
         """What it showed of its own providers. `answer` may be about the CPU, its reference."""
-        own = [measured for measured in self._of_its_providers if measured.kind == "select"]
-        if self.error or not own or any(measured.value for measured in own):
+        latencies = [measured for measured in self._of_its_providers if measured.kind == "select"]
+        if self.error or not latencies or any(measured.value for measured in latencies):
             return self.error or self.answer
         sentences = []
-        for measured in own:
+        for measured in latencies:
             if measured.status == "ok":
                 sentences.append(
                     f"{measured.subject} gives the right outputs. It is emulated here, so it was "

@@ -173,7 +173,7 @@ class StepRun:
             kept_float=variant.kept_float,
             lossy=variant.is_lossy,
             file_bytes=graph.file_bytes,
-            nodes=len(graph.nodes) - graph.operators["Constant"],
+            nodes=graph.computing_nodes,
             shape_nodes=graph.shape_nodes,
             agreement=checked.agreement,
             cosine=checked.agreement.cosine,

@@ -15,7 +15,7 @@ from workbench.measure.candidates import Target
 from workbench.measure.statistics import LEAST_SAMPLES_FOR_P99
 from workbench.recorder.interception import FLUSH_DENORMALS
 from workbench.results.records import Agreement, Finding
-from workbench.results.text import counted, duration, shell_word, span
+from workbench.results.text import counted, duration, phrase_listing, shell_word, span
 
 _ENOUGH_FRAMES = 1000  # Then ten frames lie beyond the p99.
 _MOST_LISTED = 8  # steps in one message; the table has them all
@@ -176,9 +176,7 @@ def _recipe_ready(result: Tuning) -> Finding:
 
 
 def _budget_spent(untried: Sequence[str]) -> Finding:
-    listed = "; ".join(untried[:_MOST_LISTED])
-    if len(untried) > _MOST_LISTED:
-        listed += f"; and {len(untried) - _MOST_LISTED} more"
+    listed = phrase_listing(untried, _MOST_LISTED)
     message = f"The time budget ran out before these were tried: {listed}."
     data = {"untried": untried[:_MOST_LISTED], "count": len(untried)}
     return Finding("budget-spent", "info", message, "Raise `--budget`, or give none.", data=data)

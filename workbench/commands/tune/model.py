@@ -255,7 +255,7 @@ def _converted(configuration: Configuration, agreement: Agreement) -> ConvertedM
     graph = configuration.model.graph
     return ConvertedModel(
         file_bytes=graph.file_bytes,
-        nodes=len(graph.nodes) - graph.operators["Constant"],
+        nodes=graph.computing_nodes,
         shape_nodes=graph.shape_nodes,
         is_lossy=configuration.model.is_lossy,
         agreement=agreement,

@@ -11,7 +11,7 @@ from workbench.commands.watch.result import CallShape, Generation, InputHabit, W
 from workbench.eps import describe_provider
 from workbench.errors import WorkbenchError
 from workbench.results.records import Finding, Severity
-from workbench.results.text import counted, duration, shell_word, size
+from workbench.results.text import counted, duration, phrase_listing, shell_word, size
 
 # With these, OpenBLAS and the two OpenMP runtimes spin for about a millisecond or less, and not
 # for up to 200. That still bridges the gaps between their own calls.
@@ -341,9 +341,7 @@ def _copies_finding(
     data: dict[str, Any],
 ) -> Finding:
     """Return a finding on copies that IO binding would save. Each observation is of one input."""
-    observed = "; ".join(observations[:_MOST_INPUTS_NAMED])
-    if len(observations) > _MOST_INPUTS_NAMED:
-        observed += f"; and {len(observations) - _MOST_INPUTS_NAMED} more"
+    observed = phrase_listing(observations, _MOST_INPUTS_NAMED)
     severity: Severity = "info"
     binding = "On a GPU, IO binding"
     if describe_provider(session.provider).memory is not None:
