@@ -202,8 +202,8 @@ class Selection(OnInputs, frozen=True, kw_only=True, tag="select"):
                 for candidate in self.contenders[1:]
             ]
             return (
-                f"Too close to call: {best.label} takes {pace}, and {', '.join(others)}. The "
-                "noise is as large as the difference."
+                f"Too close to call: {best.label} takes {pace}, and {', '.join(others)}. None "
+                "is clearly the fastest."
             )
         second = self.timed[1]
         ratio = number(_ratio_to_fastest(second))
