@@ -1,4 +1,3 @@
-import asyncio
 import functools
 import json
 import shutil
@@ -14,6 +13,7 @@ from lab_browser import browser, lab, open_in_lab, run_in_lab  # noqa: F401
 from short_replays import SHORT_REPLAYS
 
 from workbench.files import cache_root
+from workbench.runtime import conda
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -120,15 +120,12 @@ def library_python(environment):
 @pytest.fixture(scope="session")
 def python39(tmp_path_factory):
     """The oldest Python and ONNX Runtime that can be watched."""
-    rattler = pytest.importorskip("rattler")
+    pytest.importorskip("rattler")
     folder = tmp_path_factory.mktemp("python39")
-
-    async def install():
-        virtual = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], ["python=3.9"], virtual_packages=virtual)
-        await rattler.install(records, folder, show_progress=False)
-
-    asyncio.run(install())
+    scratch = tmp_path_factory.mktemp("conda")
+    subprocess.run(
+        [sys.executable, "-m", conda.__name__, folder, scratch, "python=3.9"], check=True
+    )
     where = ("--python-version", "3.9", "--target", folder / "lib" / "python3.9" / "site-packages")
     pip("install", "--no-compile", "--only-binary=:all:", *where, "onnxruntime==1.16.3", "numpy<2")
     return folder / "bin" / "python"
