@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import subprocess
@@ -167,6 +168,19 @@ def test_an_isolated_cell_gets_plain_values_and_another_process(capsys):
     namespace = {"feeds": {"x": np.arange(3)}, "np": np}
     run_isolated("", "import os\nprint(feeds['x'].sum(), 'np' in dir(), os.getppid())", namespace)
     assert capsys.readouterr().out.startswith("3 False ")
+
+
+def test_a_watched_cell_in_a_terminal_opens_no_plot(tmp_path):
+    code = """from IPython.terminal.interactiveshell import TerminalInteractiveShell
+import plotly.io
+plotly.io.show = None
+shell = TerminalInteractiveShell.instance(simple_prompt=True)
+shell.run_line_magic("load_ext", "workbench")
+print(type(shell.run_cell_magic("watch", "--out rec", "import onnxruntime")).__name__)"""
+    environment = {**os.environ, "IPYTHONDIR": str(tmp_path)}
+    command = [sys.executable, "-c", code]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.stdout == "Watch\n", done.stderr
 
 
 def test_a_crashing_cell_keeps_its_output_and_spares_the_kernel(capsys):

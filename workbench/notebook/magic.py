@@ -10,7 +10,7 @@ import sys
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from workbench.arguments import as_amount
 from workbench.errors import WorkbenchError
@@ -21,6 +21,9 @@ from workbench.runtime.client import Worker, WorkerError
 from workbench.runtime.machine import survey_machine
 from workbench.runtime.turns import cell_turn
 from workbench.worker import api, arrays
+
+if TYPE_CHECKING:
+    from workbench.commands.watch.result import Watch
 
 _USAGE = "%%isolated [PROVIDER] [--log] [--keep-going] [--python PATH] [--timeout SECONDS]"
 _WATCH_USAGE = "%%watch [--out DIR] [--no-inputs] [--profile] [--require NAME [--allow-emulated]]"
@@ -103,11 +106,17 @@ def run_watched(line: str, code: str, shell: Any) -> Any:
             exec(compile(code, shell.compile.cache(code), "exec"), shell.user_ns)
     except BaseException:
         if hasattr(watching, "result"):  # What ran before the error may explain it.
-            watching.result.plot()._ipython_display_()
+            _plot_in_notebook(watching.result, shell)
             display(watching.result)
         raise
-    watching.result.plot()._ipython_display_()
+    _plot_in_notebook(watching.result, shell)
     return watching.result
+
+
+def _plot_in_notebook(recording: "Watch", shell: Any) -> None:
+    """A terminal cannot show a plot: plotly would open a browser there, or fail for lack of one."""
+    if hasattr(shell, "kernel"):
+        recording.plot()._ipython_display_()
 
 
 def run_isolated(line: str, code: str, namespace: Mapping[str, Any]) -> None:
