@@ -102,7 +102,7 @@ def search_findings(result: Tuning, search: Search[Any, Any]) -> Iterator[Findin
     """Say how the search went, for a model or a program."""
     yield from rough_gain_findings(result)
     if search.lacks_evidence:
-        message = f"fp16 and int8 were not used: {search.lacks_evidence}."
+        message = f"Lossy steps were not used: {search.lacks_evidence}."
         remedy = "Give more real inputs with `--inputs`, or your own check with `--metric`."
         if result.program:
             remedy = "Record a run with more varied inputs, or give a check with `--metric`."

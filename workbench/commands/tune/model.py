@@ -20,7 +20,7 @@ from workbench.commands.tune.runner import LiveRecipe, timed_sets
 from workbench.commands.tune.script import SCRIPT, copy_recipe
 from workbench.commands.tune.search import EMULATED, Search, SearchStep
 from workbench.commands.tune.steps import SearchSteps
-from workbench.commands.tune.subject import Shipped
+from workbench.commands.tune.subject import Quality, Shipped
 from workbench.commands.tune.tuned_file import write_tuned
 from workbench.convert.variants import ModelConverter, ModelVariant
 from workbench.errors import WorkbenchError
@@ -29,7 +29,7 @@ from workbench.measure.experiment import Experiment
 from workbench.models.element_types import check_numpy_types
 from workbench.results.gates import GateOutcome, undecided
 from workbench.results.output import Output, model_keys
-from workbench.results.records import Agreement, Finding
+from workbench.results.records import Finding
 from workbench.results.text import inverse
 from workbench.runtime.machine import survey_machine
 from workbench.runtime.programs import TUNED_FILE
@@ -181,7 +181,7 @@ def summarize(
         max_p99_ms=goal.max_p99_ms,
         recipe=str(script),
         recipe_bytes=folder_bytes(script.parent),
-        is_lossy=chosen.is_lossy,
+        is_lossy=shipped.quality.is_lossy,
         kept_float=chosen.model.kept_float,
         error=agreement.error,
         cosine=agreement.cosine,
@@ -223,42 +223,47 @@ def _attempts(
     search: ModelSearch, outcome: Outcome[Configuration], before: Usage | None, after: Usage | None
 ) -> tuple[Attempt, ...]:
     """Return the log, in which all that was measured again has its final value."""
-    shipped = outcome.shipped
     default_cost = before.cost(search.goal.objective) if before else None
     attempts = list(on_final_scale(search.log, default_cost, outcome.versus.ratio))
     delay_ms = before.start_ms - (attempts[0].start_ms or 0) if before else 0
     for place, (configuration, quality) in search.started.items():
         attempt = attempts[place]
-        if configuration.model is shipped.configuration.model:
-            quality = shipped.quality
-        is_conversion = place and configuration.steps[-1].kind in ("repair", "conversion")
-        if quality and (is_conversion or configuration is search.defaults):
-            attempt = replace(attempt, converted=_converted(configuration, quality.agreement))
-
-        usage = before if configuration is search.defaults else after
-        if usage and (configuration is search.defaults or configuration is shipped.configuration):
-            attempt = replace(
-                attempt,
-                latency_ms=usage.input_ms,
-                start_ms=usage.start_ms,
-                peak_bytes=usage.peak_bytes,
-            )
+        if configuration is search.defaults and before:
+            attempt = _with_usage(attempt, before)
+        elif configuration is outcome.shipped.configuration and after:
+            attempt = _with_usage(attempt, after)
         else:
             attempt = replace(attempt, start_ms=max((attempt.start_ms or 0) + delay_ms, 0))
             if search.goal.objective == "latency" and attempt.cost:
                 attempt = replace(attempt, latency_ms=attempt.cost)
-        attempts[place] = attempt
+        converted = _converted(configuration, quality, outcome.shipped)
+        attempts[place] = replace(attempt, converted=converted)
     return tuple(attempts)
 
 
-def _converted(configuration: Configuration, agreement: Agreement) -> ConvertedModel:
+def _with_usage(attempt: Attempt, usage: Usage) -> Attempt:
+    return replace(
+        attempt, latency_ms=usage.input_ms, start_ms=usage.start_ms, peak_bytes=usage.peak_bytes
+    )
+
+
+def _converted(
+    configuration: Configuration, quality: Quality | None, shipped: Shipped[Configuration]
+) -> ConvertedModel | None:
+    """Describe the model of the defaults, or the one that the last step made, if it made one."""
+    if configuration.steps and configuration.steps[-1].kind not in ("repair", "conversion"):
+        return None
+    if configuration.model is shipped.configuration.model:
+        quality = shipped.quality  # The last check took every input.
+    if quality is None:
+        return None
     graph = configuration.model.graph
     return ConvertedModel(
         file_bytes=graph.file_bytes,
         nodes=graph.computing_nodes,
         shape_nodes=graph.shape_nodes,
-        is_lossy=configuration.model.is_lossy,
-        agreement=agreement,
+        is_lossy=quality.is_lossy and bool(configuration.steps),
+        agreement=quality.agreement,
     )
 
 

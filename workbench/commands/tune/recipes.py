@@ -218,11 +218,19 @@ class Recipes(SearchSubject[Configuration, LiveRecipe]):
         allowance = self._allowance(configuration)
         reference = self._reference(configuration, every_set=every_set)
         agreement = verify(reference, allowance)
+        if _is_unplanned_loss(configuration, allowance, agreement):
+            if not self.allows_loss:
+                moved = max(agreement.error or 0, agreement.labels_changed or 0)
+                reason = f"it changes the outputs by {moved:.2%}, and `--max-changed` was not given"
+                return Quality(agreement, reason, is_lossy=True, lacks_permission=True)
+            as_lossy = dataclasses.replace(configuration, is_lossy=True)
+            return self.judge(as_lossy, verify, every_set=every_set)
+
         is_whole = len(reference.sets) == len(self.experiment.reference.sets)
         is_unproven = configuration.is_lossy and agreement.verdict == "unproven"
         if is_unproven and not (is_whole or every_set):
             if configuration.model.has_passed:  # The last check counts the answers again.
-                return Quality(agreement)
+                return Quality(agreement, is_lossy=True)
             # All sets together may have enough answers.
             return self.judge(configuration, verify, every_set=True)
 
@@ -234,7 +242,7 @@ class Recipes(SearchSubject[Configuration, LiveRecipe]):
                 f"it is lossy, and these inputs cannot show that it is correct: {agreement.detail}"
             )
         has_room = is_whole or allowance.spent_by(agreement) < _MOST_SPENT
-        return Quality(agreement, fault, lacks_evidence, has_room)
+        return Quality(agreement, fault, lacks_evidence, has_room, configuration.is_lossy)
 
     def _allowance(self, configuration: Configuration) -> Allowance:
         model = configuration.model
@@ -257,6 +265,19 @@ class Recipes(SearchSubject[Configuration, LiveRecipe]):
             return True
 
         return self.experiment.reference.only(is_wanted)
+
+
+def _is_unplanned_loss(
+    configuration: Configuration, allowance: Allowance, agreement: Agreement
+) -> bool:
+    """Say whether steps that are exact on paper moved the outputs of a model in int8 or fp16.
+
+    There the least change of rounding puts values on another level: fusion moved a quantized ViT's
+    scores by 4%. A device rounds in its own way with any steps, so only the CPU can show this.
+    """
+    if not configuration.steps or not configuration.target.provider.is_cpu:
+        return False
+    return agreement.verdict != "differ" and allowance.hides_a_loss(agreement)
 
 
 def _fault(configuration: Configuration, agreement: Agreement) -> str | None:

@@ -1,6 +1,6 @@
 """The answer of `tune`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from statistics import median
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
@@ -11,7 +11,7 @@ from workbench.results.base import OnInputs
 from workbench.results.gains import Gain, GainContext, ModelCosts, quality_text
 from workbench.results.gates import GateOutcome
 from workbench.results.records import Agreement, Comparison, Evidence, Interval, Measurement, Record
-from workbench.results.text import Row, counted, duration, number, size, span
+from workbench.results.text import Row, counted, duration, number, phrase_listing, size, span
 
 if TYPE_CHECKING:
     from workbench.commands.prepare.result import Preparation
@@ -395,7 +395,9 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
         if self.program and self.steps:
             sentences += _start_and_work(self.program.before, self.program.after)
         if self.program and self.program.untuned:
-            sentences.append(f"Could not be tuned: {_first_few(self.program.untuned)}.")
+            sentences.append(
+                f"Could not be tuned: {phrase_listing(self.program.untuned, _MOST_NAMED)}."
+            )
         if self.is_lossy and self.agreement:
             sentences.append(f"It is lossy: {self.agreement.loss_text}.")
         if self.objective == "throughput" and self.after:
@@ -409,9 +411,9 @@ class Tuning(OnInputs, frozen=True, kw_only=True, tag="tune"):
             sentences.append(f"The folder takes {size(self.recipe_bytes or 0)}.")
         undecided = [attempt.name for attempt in self.attempts if attempt.outcome == "undecided"]
         if undecided:
-            sentences.append(f"Too close to call: {_first_few(undecided)}.")
+            sentences.append(f"Too close to call: {phrase_listing(undecided, _MOST_NAMED)}.")
         if self.untried:
-            sentences.append(f"Not tried: {_first_few(self.untried)}.")
+            sentences.append(f"Not tried: {phrase_listing(self.untried, _MOST_NAMED)}.")
         return " ".join(sentences)
 
     def _limit_sentences(self) -> Iterator[str]:
@@ -581,13 +583,6 @@ def _start_and_work(before: ProgramCost, after: ProgramCost) -> Iterator[str]:
             f"sessions takes {duration(after.sessions_ms)} instead of "
             f"{duration(before.sessions_ms)}."
         )
-
-
-def _first_few(names: Sequence[str]) -> str:
-    text = "; ".join(names[:_MOST_NAMED])
-    if len(names) > _MOST_NAMED:
-        text += f", and {len(names) - _MOST_NAMED} more"
-    return text
 
 
 def _model_costs(usage: Usage | None, file_bytes: int | None) -> ModelCosts:

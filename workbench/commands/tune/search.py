@@ -283,6 +283,8 @@ class Search(Generic[ConfigT, LiveT]):
             self.lacks_evidence = tried.quality.agreement.detail
             self._unproven_models.add(step.model)
             self.note(tried.place, outcome="left out")
+        elif tried.quality.lacks_permission:
+            self.note(tried.place, outcome="left out")
         else:
             self.note(tried.place, outcome="wrong")
         tried.live.deactivate()

@@ -62,6 +62,8 @@ class Quality:
     fault: str | None = None  # why it is not good enough
     lacks_evidence: bool = False  # It is lossy, and these inputs could not show a loss.
     has_room: bool = True  # Its loss is well inside what is allowed.
+    is_lossy: bool = False  # by design, or because its outputs were seen to move
+    lacks_permission: bool = False  # It is lossy, and the user allowed no loss.
 
 
 @dataclass(frozen=True)

@@ -105,6 +105,12 @@ class Allowance:
         cosine = 1 if agreement.cosine is None else agreement.cosine
         return too_far or cosine < (self.min_cosine or -1)
 
+    def hides_a_loss(self, agreement: Agreement) -> bool:
+        """Whether outputs moved by enough to matter, though only a coarse precision excuses it."""
+        if self.is_lossy or self.precision == "fp32":
+            return False
+        return (agreement.error or 0) > _TOO_SMALL_TO_MATTER or bool(agreement.labels_changed)
+
     def spent_by(self, agreement: Agreement) -> float:
         """Return the largest share of any limit that is used up. Beyond 1, it is broken.
 

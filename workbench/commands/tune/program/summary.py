@@ -118,7 +118,7 @@ def searched_result(
         speedup=1 / outcome.versus.ratio,
         speedup_ci=inverse(outcome.versus.ci),
         pairs=outcome.pairs,
-        is_lossy=any(session.is_lossy for session in chosen.sessions.values()),
+        is_lossy=any(quality.is_lossy for quality in program.qualities.values()),
         error=max((agreement.error or 0 for agreement in agreements), default=None),
         cosine=min(cosines, default=None),
         agreement=max(agreements, key=_damage, default=None),
@@ -240,8 +240,9 @@ def _change_findings(program: ReplayedProgram, chosen: ProgramConfiguration) -> 
     flushes_denormals = False
     for session in work.setup.sessions:
         configuration = chosen.sessions[session.place]
-        if configuration.is_lossy:
-            agreement = program.qualities[session.place].agreement
+        quality = program.qualities.get(session.place)
+        if quality and quality.is_lossy:
+            agreement = quality.agreement
             recipes = program.benches[session.place].recipes
             yield from lossy_findings(configuration, agreement, recipes, session=session.name)
         if configuration.adds_session_option(FLUSH_DENORMALS, session.defaults):
