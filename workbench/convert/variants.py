@@ -405,7 +405,7 @@ class ModelConverter:
         self, sensitivity: Sensitivity, tries: list[_Try], most_tries: int
     ) -> Iterator[list[str]]:
         """Yield the fewest nodes that meet a goal, which gets stricter after each failed try."""
-        allowance = self._allowance(tries[0].variant, self._judge_on)
+        allowance = self.allowance(tries[0].variant, self._judge_on)
         goal = 1.0  # the share of the allowance that may be used
         for _ in range(most_tries):
             agreement = tries[-1].agreement
@@ -468,10 +468,11 @@ class ModelConverter:
             list(names.values()),
             self.input_for(variant.graph, file),
         )
-        allowance = self._allowance(variant, target)
+        allowance = self.allowance(variant, target)
         return tensor_errors.differences(original, self._expected[key], actual, names, allowance)
 
-    def _allowance(self, variant: ModelVariant, target: Target) -> Allowance:
+    def allowance(self, variant: ModelVariant, target: Target) -> Allowance:
+        """Return how far the variant's outputs may be from the reference, on that target."""
         precisions = [variant.graph.precision]
         usual = self.experiment.allowance(target, precisions, variant.is_fused, variant.is_lossy)
         return replace(usual, seen_sets=variant.seen_sets)
@@ -506,7 +507,7 @@ class ModelConverter:
         graph = variant.graph
         if target == self._target and not all_shapes and graph.path in self._judged:
             return self._judged.pop(graph.path)
-        allowance = self._allowance(variant, target)
+        allowance = self.allowance(variant, target)
         runner = experiment.runner(target, graph.path)
         reference = experiment.reference_for(
             runner.process, all_shapes=all_shapes, reference=reference

@@ -1,6 +1,7 @@
 """In a quantized model, a step that is exact on paper can move the outputs. That is a loss."""
 
 import numpy as np
+import onnx
 import pytest
 from programs import adopt_first_candidate, program
 from short_replays import shorten_replays
@@ -9,6 +10,8 @@ from support import finding, write_model
 import workbench as wb
 from workbench.commands.tune.program.steps import ProgramSteps
 from workbench.commands.tune.steps import SearchSteps
+from workbench.convert.variants import ModelConverter, ModelVariant
+from workbench.models.graph import read_graph
 
 pytestmark = pytest.mark.slow
 
@@ -45,12 +48,15 @@ def classifier(tmp_path):
     return write_model(tmp_path / "m.onnx", graph, opset=21, ir=10, **weights)
 
 
+def inputs_of(rows):
+    random = np.random.default_rng(1)
+    return [{"x": random.standard_normal((rows, 64), np.float32)} for _ in range(4)]
+
+
 def tune_level(model, monkeypatch, rows=64, **options):
     monkeypatch.setattr(SearchSteps, "stages", property(lambda steps: [steps.optimization]))
-    random = np.random.default_rng(1)
-    inputs = [{"x": random.standard_normal((rows, 64), np.float32)} for _ in range(4)]
     monkeypatch.setattr("workbench.commands.tune.search.Search._contest", last_candidate)
-    tuning = wb.tune(model, "cpu", inputs=inputs, objective="startup", **options)
+    tuning = wb.tune(model, "cpu", inputs=inputs_of(rows), objective="startup", **options)
     return tuning, {attempt.name: attempt for attempt in tuning.attempts}["basic optimization"]
 
 
@@ -88,3 +94,18 @@ def test_a_program_keeps_its_outputs_too(classifier, tmp_path, monkeypatch, max_
     assert ("graph optimization on" in tuning.steps) == is_allowed
     assert tuning.is_lossy == is_allowed
     assert any(found.id == "lossy" for found in tuning.findings) == is_allowed
+
+
+@pytest.mark.parametrize(("rows", "status"), [(2, "unproven"), (64, "ok")])
+def test_prepare_calls_such_a_step_lossy(classifier, monkeypatch, rows, status):
+    """No exact step moves so small a model's outputs, so one is made to change its scale."""
+    rescaled = classifier.with_name("rescaled.onnx")
+    model = onnx.load(classifier)
+    [scales] = [weight for weight in model.graph.initializer if weight.name == "scales"]
+    scales.raw_data = np.full((2, 16), 0.0102, np.float32).tobytes()
+    onnx.save(model, rescaled)
+    moved = ModelVariant("fused", read_graph(rescaled))
+    monkeypatch.setattr(ModelConverter, "fused", lambda *_: moved)
+    result = wb.prepare(classifier, fuse=True, inputs=inputs_of(rows), out="out", budget=0.2)
+    assert (result.step("fused").is_lossy, result.step("fused").status) == (True, status)
+    assert f"With fused, 0 of {4 * rows} best classes" in result.headline

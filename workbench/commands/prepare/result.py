@@ -30,13 +30,16 @@ _HEADINGS = {
     "failed": "Failed",
     "unchanged": "Steps that changed nothing",
 }
-_FLAGS = {
+_FLAGS_THAT_ADD_UP = {  # Each of these steps starts from the one before it.
     "repaired": "--repair",
     "fused": "--fuse",
     "fixed": "--fix-shapes",
     "folded": "--fold",
     "unsigned": "--unsigned",
     "unpadded": "--unpad",
+}
+_FLAGS = {
+    **_FLAGS_THAT_ADD_UP,
     "blocks-4bit": "--blocks 4",
     "blocks-8bit": "--blocks 8",
     "fp16": "--fp16",
@@ -204,7 +207,7 @@ class Preparation(OnInputs, frozen=True, kw_only=True, tag="prepare"):
     def _flags_up_to(self, last: Step) -> str:
         """Return the flags that make a step's model: its own, and those that it built on."""
         steps = self.steps[: self.steps.index(last)]
-        taken = [step for step in steps if step.outcome == "ok" and not step.is_lossy]
+        taken = [step for step in steps if step.outcome == "ok" and step.name in _FLAGS_THAT_ADD_UP]
         return " ".join(_FLAGS[step.name] for step in (*taken, last) if step.name in _FLAGS)
 
     def more_tables(self) -> dict[str, list[Row]]:

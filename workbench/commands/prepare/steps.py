@@ -1,6 +1,7 @@
 """Take a plan's steps in turn, checking and timing the result of each."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -141,13 +142,14 @@ class StepRun:
         try:
             variant = make(source)
             if variant.changed:
-                checked = self.converter.verify(variant, self.target)
+                judged, checked = self._check(variant)
             else:
+                judged = variant
                 checked = self.made[source.name].session
         except (ConversionError, ProviderError) as error:
             self.steps[name] = Step(name=name, status="failed", note=error.reason)
             return None
-        self._add(variant, checked)
+        self._add(judged, checked)
         if checked.agreement.verdict != "differ":
             return variant
         with contextlib.suppress(ProviderError):
@@ -157,6 +159,15 @@ class StepRun:
             node = first_to_diverge(source.graph, tensors, checked.agreement)
             self.steps[name] = replace(self.steps[name], diverges_at=node)
         return None
+
+    def _check(self, variant: ModelVariant) -> _CheckedVariant:
+        """Check a variant. One that is exact on paper, yet moves the outputs, counts as lossy."""
+        checked = self.converter.verify(variant, self.target)
+        allowance = self.converter.allowance(variant, self.target)
+        if self.target.provider.is_cpu and allowance.hides_a_loss(checked.agreement):
+            checked.process.close()
+            return self._check(dataclasses.replace(variant, is_lossy=True))
+        return _CheckedVariant(variant, checked)
 
     def _add(self, variant: ModelVariant, checked: VerifiedSession) -> None:
         graph = variant.graph

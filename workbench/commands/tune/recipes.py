@@ -218,7 +218,8 @@ class Recipes(SearchSubject[Configuration, LiveRecipe]):
         allowance = self._allowance(configuration)
         reference = self._reference(configuration, every_set=every_set)
         agreement = verify(reference, allowance)
-        if _is_unplanned_loss(configuration, allowance, agreement):
+        is_changed_on_cpu = bool(configuration.steps) and configuration.target.provider.is_cpu
+        if is_changed_on_cpu and allowance.hides_a_loss(agreement):
             if not self.allows_loss:
                 moved = max(agreement.error or 0, agreement.labels_changed or 0)
                 reason = f"it changes the outputs by {moved:.2%}, and `--max-changed` was not given"
@@ -265,19 +266,6 @@ class Recipes(SearchSubject[Configuration, LiveRecipe]):
             return True
 
         return self.experiment.reference.only(is_wanted)
-
-
-def _is_unplanned_loss(
-    configuration: Configuration, allowance: Allowance, agreement: Agreement
-) -> bool:
-    """Say whether steps that are exact on paper moved the outputs of a model in int8 or fp16.
-
-    There the least change of rounding puts values on another level: fusion moved a quantized ViT's
-    scores by 4%. A device rounds in its own way with any steps, so only the CPU can show this.
-    """
-    if not configuration.steps or not configuration.target.provider.is_cpu:
-        return False
-    return agreement.verdict != "differ" and allowance.hides_a_loss(agreement)
 
 
 def _fault(configuration: Configuration, agreement: Agreement) -> str | None:

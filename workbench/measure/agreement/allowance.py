@@ -106,8 +106,12 @@ class Allowance:
         return too_far or cosine < (self.min_cosine or -1)
 
     def hides_a_loss(self, agreement: Agreement) -> bool:
-        """Whether outputs moved by enough to matter, though only a coarse precision excuses it."""
-        if self.is_lossy or self.precision == "fp32":
+        """Whether outputs pass only because the model is in int8 or fp16 already.
+
+        There the least change of rounding puts values on another level: fusion moved a quantized
+        ViT's scores by 4%. A device always rounds in its own way, so ask this only of the CPU.
+        """
+        if self.is_lossy or self.precision == "fp32" or agreement.verdict == "differ":
             return False
         return (agreement.error or 0) > _TOO_SMALL_TO_MATTER or bool(agreement.labels_changed)
 
