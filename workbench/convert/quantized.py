@@ -11,7 +11,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from workbench.convert import repairs, weights
-from workbench.convert.rewrites import NOTHING_QUANTIZED, joined_notes
+from workbench.convert.rewrites import NOTHING_QUANTIZED, import_contrib_operators, joined_notes
 from workbench.convert.storage import load, save
 from workbench.models.graph import INT8_LEVEL
 from workbench.models.uses import int_attribute, subgraphs
@@ -53,8 +53,9 @@ def to_blocks(source: str, target: str, bits: int) -> str:
     model = quantizer.model.model
     # It may raise the opset, without converting a node, for a format that is not used here.
     del model.opset_import[:]
-    for domain, version in dict([*opsets, ("com.microsoft", 1)]).items():
+    for domain, version in opsets:
         model.opset_import.add(domain=domain, version=version)
+    import_contrib_operators(model)
     weights.drop_unread_weights(model)
     save(model, target)
 
@@ -78,8 +79,7 @@ def to_int8_columns(source: str, target: str, reduce_range: bool) -> str:
     weights.split_gemms(model)
     largest = 63 if reduce_range else 127
     count = sum(_quantize_columns(graph, largest) for graph in list(subgraphs(model.graph)))
-    if all(opset.domain != "com.microsoft" for opset in model.opset_import):
-        model.opset_import.add(domain="com.microsoft", version=1)
+    import_contrib_operators(model)
     weights.drop_unread_weights(model)
     save(model, target)
     return f"{count} in int8" if count else NOTHING_QUANTIZED

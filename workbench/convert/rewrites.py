@@ -41,6 +41,12 @@ _PERCENTILE = 99.999
 _MOST_NODES_NAMED = 6  # in one note
 
 
+def import_contrib_operators(model: onnx.ModelProto) -> None:
+    """Let the model use ONNX Runtime's own operators."""
+    if all(opset.domain != "com.microsoft" for opset in model.opset_import):
+        model.opset_import.add(domain="com.microsoft", version=1)
+
+
 def joined_notes(*notes: str) -> str:
     """Join the notes that are not empty into one."""
     return "; ".join(note for note in notes if note)
@@ -174,8 +180,7 @@ def fuse(
         fusion = None
     model, counts = fusion or (load(source), Counter())
     model = tidied(model)  # The search for attention needs the nodes in order.
-    if all(opset.domain != "com.microsoft" for opset in model.opset_import):
-        model.opset_import.add(domain="com.microsoft", version=1)
+    import_contrib_operators(model)
     shapes_of = functools.partial(_shapes_in_a_run, model, target, inputs, libraries)
     counts += Counter(MultiHeadAttention=fuse_attention(model, shapes_of))
     save(tidied(model) if counts else load(source), target)

@@ -193,3 +193,11 @@ class ProfiledPipelineRunner(Runner["pipelines.ProfiledPipeline"]):
 
 
 AnyRunner = Runner["runners.LocalRunner"]
+
+
+def saving_optimized(file: Path) -> dict[str, Any]:
+    """Return the session options that save the optimized graph, with its weights beside it."""
+    return {
+        "optimized_model_filepath": str(file),
+        "session.optimized_model_external_initializers_file_name": f"{file.stem}.bin",
+    }

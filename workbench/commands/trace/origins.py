@@ -7,7 +7,7 @@ from workbench.errors import WorkbenchError
 from workbench.files import PathLike
 from workbench.measure.candidates import Target
 from workbench.measure.process import Process
-from workbench.measure.runner import SessionRunner
+from workbench.measure.runner import SessionRunner, saving_optimized
 from workbench.models.graph import Graph, read_graph
 from workbench.models.locate import open_model
 from workbench.results.records import Finding
@@ -52,12 +52,8 @@ def optimized_graph(child: Process, graph: Graph) -> Graph | None:
     if child.target.provider.builds_engine:
         return None  # It would have compiled parts.
     file = child.worker.folder / "optimized.onnx"
-    options = {
-        "optimized_model_filepath": str(file),
-        "session.optimized_model_external_initializers_file_name": "optimized.bin",
-    }
     try:
-        SessionRunner(child, graph.path, **options).activate()
+        SessionRunner(child, graph.path, **saving_optimized(file)).activate()
         return read_graph(file)
     except WorkbenchError:
         return None

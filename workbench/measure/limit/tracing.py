@@ -8,7 +8,7 @@ from workbench.measure.experiment import Experiment
 from workbench.measure.input_sets import stratified
 from workbench.measure.limit.calls import node_calls
 from workbench.measure.limit.estimate import LimitEstimate, estimate_limit, unprofiled_ms
-from workbench.measure.runner import SessionRunner
+from workbench.measure.runner import SessionRunner, saving_optimized
 from workbench.models.graph import parse
 from workbench.traces.analysis import Analysis
 from workbench.traces.formats.recognition import read_events
@@ -30,8 +30,7 @@ def traced_limit(experiment: Experiment) -> LimitEstimate | None:
             options: dict[str, Any] = {
                 "enable_profiling": True,
                 "profile_file_prefix": process.worker.folder / "trace",
-                "optimized_model_filepath": str(optimized),
-                "session.optimized_model_external_initializers_file_name": "optimized.bin",
+                **saving_optimized(optimized),
             }
             runner = SessionRunner(process, experiment.workload.path, **options).activate()
             runner.infer(sets[0].file)
