@@ -3,11 +3,13 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from programs import program, warnings_of
 from support import ROOT, finding, finding_ids
 
 import workbench as wb
+from workbench.commands.watch.journals import pauses_ns
 from workbench.runtime.machine import survey_machine
 
 ENCODER = str(ROOT / "data" / "samples" / "encoder.onnx")
@@ -163,6 +165,16 @@ def test_inputs_that_are_mostly_padding(tmp_path):
         [session.run(None, {{"input_ids": ids, "attention_mask": ids // 5}}) for _ in range(5)]
     """
     assert finding(watched(tmp_path, body), "mostly-padding").data["share"] == 0.75
+
+
+def test_the_recorders_own_work_is_no_pause_of_the_program():
+    fields = [(name, int) for name in ("start_ns", "ns", "process", "thread")]
+    calls = np.array([(100, 10, 0, 7), (200, 10, 0, 7), (300, 10, 0, 7)], fields)
+    in_first_pause = [(110, 50, 0, 7), (160, 30, 0, 7)]
+    elsewhere = [(0, 90, 0, 7), (220, 40, 0, 8), (230, 40, 1, 7), (310, 500, 0, 7)]
+    recorder_work = np.array(in_first_pause + elsewhere, fields)
+    assert pauses_ns(calls, recorder_work).tolist() == [10, 90]
+    assert pauses_ns(calls[:0], recorder_work).tolist() == []
 
 
 def test_many_shapes_single_items_and_time_outside(tmp_path):

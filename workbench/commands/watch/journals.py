@@ -91,6 +91,22 @@ def covered_ms(rows: Array) -> float:
     return float(covered_ns / 1e6)
 
 
+def pauses_ns(calls: Array, recorder_work: Array) -> Array:
+    """Return the time from each call to the next, less the recorder's work in that call's thread.
+
+    The calls are in the order of their starts.
+    """
+    pauses: Array = calls["start_ns"][1:] - (calls["start_ns"] + calls["ns"])[:-1]
+    call_before = np.searchsorted(calls["start_ns"], recorder_work["start_ns"], side="right") - 1
+    is_between_calls = (call_before >= 0) & (call_before < len(pauses))
+    work = recorder_work[is_between_calls]
+    call_before = call_before[is_between_calls]
+    in_its_process = work["process"] == calls["process"][call_before]
+    in_its_thread = in_its_process & (work["thread"] == calls["thread"][call_before])
+    np.subtract.at(pauses, call_before[in_its_thread], work["ns"][in_its_thread])
+    return pauses
+
+
 def levels(starts: Array, ends: Array, weights: Array | int = 1) -> tuple[Array, Array]:
     """Return the summed weight of the open intervals after each start or end, and how long it
     stays at that level."""

@@ -297,9 +297,11 @@ def _sessions(
     draft: Path,
 ) -> tuple[WatchedSession, ...]:
     """Sum up each group, and put its inputs and its trace into `draft`."""
+    recorder_work = events[events["kind"] == journal.RECORDER]
     sessions = []
     for place, group in enumerate(groups):
-        session = summarise(group, events[events["session"] == place], groups, draft)
+        own_events = events[events["session"] == place]
+        session = summarise(group, own_events, recorder_work, groups, draft)
         group_profiles = [profile for profile in profiles if profile.calls["session"][0] == place]
         if group_profiles:
             session = _with_trace(session, group_profiles, draft)

@@ -124,7 +124,7 @@ class WatchedSession(Record, frozen=True, kw_only=True):
     input_bytes: int
     output_bytes: int  # without those of bound calls
     batch_is_open: bool
-    median_pause_ms: float | None
+    median_pause_ms: float | None  # between two calls, without the recorder's own work
     shapes: tuple[CallShape, ...]  # in the order in which they first came
     inputs: str | None  # a folder that `--inputs` takes
     habits: tuple[InputHabit, ...] = ()

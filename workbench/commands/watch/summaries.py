@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 
 from workbench.commands.watch.generation import generation_of
-from workbench.commands.watch.journals import Note, ProcessJournal, are_calls, levels
+from workbench.commands.watch.journals import Note, ProcessJournal, are_calls, levels, pauses_ns
 from workbench.commands.watch.model_files import folder_name
 from workbench.commands.watch.result import CallShape, InputHabit, WatchedSession
 from workbench.commands.watch.samples import write_inputs
@@ -34,7 +34,11 @@ _LEAST_MEDIAN_MS = 1e-9  # so that nothing is divided by zero
 
 
 def summarise(
-    group: SessionGroup, events: Array, groups: Sequence[SessionGroup], draft: Path
+    group: SessionGroup,
+    events: Array,
+    recorder_work: Array,
+    groups: Sequence[SessionGroup],
+    draft: Path,
 ) -> WatchedSession:
     """Sum up a group from its own events, and write its sample of inputs into `draft`."""
     note = group.note
@@ -80,7 +84,7 @@ def summarise(
         input_bytes=sum(shape.input_bytes * shape.runs for shape in shapes),
         output_bytes=int(calls["output_bytes"].sum()),
         batch_is_open=_batch_is_open(note),
-        median_pause_ms=_median_pause_ms(calls),
+        median_pause_ms=_median_ms(pauses_ns(calls, recorder_work)),
         shapes=tuple(shape for shape in shapes if shape.runs),
         inputs=inputs_folder if has_inputs else None,
         habits=_habits(group, calls, groups),
@@ -190,11 +194,6 @@ def _median_ms(times_ns: Array) -> float | None:
     if not len(times_ns):
         return None
     return _ms(np.median(times_ns))
-
-
-def _median_pause_ms(calls: Array) -> float | None:
-    ends = calls["start_ns"] + calls["ns"]
-    return _median_ms(calls["start_ns"][1:] - ends[:-1])
 
 
 def _without_pool_ms(group: SessionGroup) -> float:
