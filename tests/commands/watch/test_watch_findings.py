@@ -29,11 +29,11 @@ def watched(folder, body, width=64, **options):
         """
         import threading
         barrier = threading.Barrier(4)
-        def work():
+        def work(first_seed):
             session = make(1)
             barrier.wait()
-            [session.run(None, x(64, n)) for n in range(50)]
-        [threading.Thread(target=work).start() for _ in range(4)]
+            [session.run(None, x(64, first_seed + n)) for n in range(50)]
+        [threading.Thread(target=work, args=[50 * n]).start() for n in range(4)]
         """,
         "s = make(1)\nfor n in range(30): s.run(None, x(1, n)); time.sleep(0.01)",
     ],
