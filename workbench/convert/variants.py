@@ -340,7 +340,7 @@ class ModelConverter:
             first = _Try(plain, self._judge(plain))
             if first.agreement.verdict != "differ" or self._seconds_left < try_seconds:
                 return replace(plain, has_passed=first.agreement.verdict == "match")
-            return self._retry(source, first, attempt, with_readers, try_seconds)
+            return self._retry(source, first, attempt, with_readers)
         except (ProviderError, ConversionError):
             return plain  # `verify` will report it.
 
@@ -350,7 +350,6 @@ class ModelConverter:
         first: _Try,
         attempt: Callable[[list[str]], ModelVariant],
         with_readers: bool,
-        try_seconds: float,
     ) -> ModelVariant:
         """Keep more and more nodes in float, until a try agrees or the suspects or time run out."""
         plain = first.variant
@@ -359,8 +358,10 @@ class ModelConverter:
             for nodes in suspects:
                 if set(nodes) <= set(tries[-1].variant.kept_float):
                     continue
+                start = time.monotonic()
                 made = attempt(nodes)
                 agreement = self._judge(made)
+                try_seconds = time.monotonic() - start  # Only the first try had to calibrate.
                 tries.append(_Try(made, agreement))
                 if agreement.verdict != "differ":
                     self._forget(plain)
