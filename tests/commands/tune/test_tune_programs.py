@@ -187,6 +187,24 @@ def test_too_many_threads_in_several_processes_are_replayed_together(tmp_path):
     assert "model-not-tuned" not in finding_ids(tuning)
 
 
+def test_where_calls_overlap_the_threads_are_settled_before_the_model(
+    tmp_path, monkeypatch, short_replays
+):
+    body = """
+        import threading
+        session, feeds = make(2), x(256)
+        def work():
+            [session.run(None, feeds) for _ in range(100)]
+        [threading.Thread(target=work).start() for _ in range(2)]
+    """
+    recording = wb.watch(program(tmp_path, body, 512), out="rec")
+    assert recording.sessions[0].callers == 2
+    adopt_first_candidate(monkeypatch)
+    monkeypatch.setattr(ProgramSteps, "_precompiled", lambda *_: [])
+    names = [attempt.name for attempt in wb.tune("rec", "cpu", out="tuned").attempts]
+    assert names.index("no spinning") < names.index("int8")
+
+
 def test_spinning_in_a_paced_program_is_tuned_for_cpu_time(tmp_path):
     body = "s = make(2)\nfor n in range(80): s.run(None, x(64, n)); time.sleep(0.02)"
     wb.watch(program(tmp_path, body, 512), out="rec")

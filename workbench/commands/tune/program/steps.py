@@ -77,7 +77,7 @@ class ProgramSteps:
             lambda _, bench, best: bench.steps.session_options(best),
             self._precompiled,
         )
-        if self._has_thread_problem:
+        if self._is_crowded:  # Threads that fight for the cores blur every other comparison.
             return [*first, *threads, *large, *small]
         return [*first, *large, *threads, *small]
 
