@@ -84,6 +84,12 @@ def are_calls(rows: Array) -> Array:
     return is_call
 
 
+def ends_ns(events: Array) -> Array:
+    """Return when each event ended."""
+    ends: Array = events["start_ns"] + events["ns"]
+    return ends
+
+
 def covered_ms(rows: Array) -> float:
     """Return the time in which at least one of these events is going on."""
     one_group = np.zeros(len(rows), int)
@@ -96,7 +102,7 @@ def pauses_ns(calls: Array, recorder_work: Array) -> Array:
 
     The calls are in the order of their starts.
     """
-    pauses: Array = calls["start_ns"][1:] - (calls["start_ns"] + calls["ns"])[:-1]
+    pauses: Array = calls["start_ns"][1:] - ends_ns(calls)[:-1]
     call_before = np.searchsorted(calls["start_ns"], recorder_work["start_ns"], side="right") - 1
     is_between_calls = (call_before >= 0) & (call_before < len(pauses))
     work = recorder_work[is_between_calls]

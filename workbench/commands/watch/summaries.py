@@ -11,7 +11,14 @@ import numpy as np
 import psutil
 
 from workbench.commands.watch.generation import generation_of
-from workbench.commands.watch.journals import Note, ProcessJournal, are_calls, levels, pauses_ns
+from workbench.commands.watch.journals import (
+    Note,
+    ProcessJournal,
+    are_calls,
+    ends_ns,
+    levels,
+    pauses_ns,
+)
 from workbench.commands.watch.model_files import folder_name
 from workbench.commands.watch.result import CallShape, InputHabit, WatchedSession
 from workbench.commands.watch.samples import write_inputs
@@ -220,7 +227,7 @@ def _calls_by_method(calls: Array) -> dict[str, int]:
 
 
 def _most_callers(calls: Array) -> int:
-    callers, _ = levels(calls["start_ns"], calls["start_ns"] + calls["ns"])
+    callers, _ = levels(calls["start_ns"], ends_ns(calls))
     return int(callers.max(initial=0))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from workbench.commands.doctor.cpu_limits import cpu_limits
-from workbench.commands.watch.journals import ProcessJournal, are_calls, covered_ms, levels
+from workbench.commands.watch.journals import ProcessJournal, are_calls, covered_ms, ends_ns, levels
 from workbench.commands.watch.result import ThreadUse, WatchedSession
 from workbench.recorder import journal
 from workbench.worker.arrays import Array
@@ -71,7 +71,7 @@ def _busy_spans(calls: Array) -> tuple[Array, Array, Array]:
     """
     calls = calls[np.lexsort((calls["start_ns"], calls["instance"], calls["process"]))]
     starts = calls["start_ns"]
-    ends = starts + calls["ns"]
+    ends = ends_ns(calls)
     if not len(calls):
         return starts, ends, calls["session"]
 
@@ -108,5 +108,5 @@ def _ms_between_calls(events: Array) -> float:
     first_call_ns = events["start_ns"][is_call].min()
     is_busy = is_call | (events["kind"] == journal.CREATE)
     busy = events[is_busy & (events["start_ns"] >= first_call_ns)]
-    span_ms = np.ptp(busy["start_ns"] + busy["ns"]) / 1e6 + busy["ns"][0] / 1e6
+    span_ms = np.ptp(ends_ns(busy)) / 1e6 + busy["ns"][0] / 1e6
     return float(span_ms - covered_ms(busy))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.commands.watch.journals import are_calls, covered_ms
+from workbench.commands.watch.journals import are_calls, covered_ms, ends_ns
 from workbench.commands.watch.result import Watch
 from workbench.recorder import journal
 from workbench.worker.arrays import Array
@@ -55,12 +55,6 @@ class Arrival:
         if not len(self.work):
             return 0
         return float(ends_ns(self.work).max() - self.work["start_ns"][0]) / 1e6
-
-
-def ends_ns(events: Array) -> Array:
-    """Return when each event ended."""
-    ends: Array = events["start_ns"] + events["ns"]
-    return ends
 
 
 def idle_ns(work: Array) -> Array:
